@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.20)
+project(rdmx VERSION 0.1.0 LANGUAGES C
+    DESCRIPTION "One-sided RDMA primitives for disaggregated memory")
+
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
+option(RDMX_TOOLS "Build rdmx, rdmx-ycsb and the simulator" ${top_level})
+option(RDMX_TESTS "Build the tests and examples (needs cmocka)" OFF)
+option(RDMX_BENCHMARKS "Build the benchmarks (needs Google Benchmark and the peers)" OFF)
+option(RDMX_WERROR "Treat warnings as errors" OFF)
+set(RDMX_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize= takes them")
+
+if(top_level AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Flags.cmake)
+if(RDMX_TESTS)
+    enable_testing()
+    include(cmake/Testing.cmake)
+endif()
+
+foreach(dir src sim tools compat bench examples tests)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${dir}/CMakeLists.txt)
+        add_subdirectory(${dir})
+    endif()
+endforeach()

@@ -1,0 +1,52 @@
+# How a test is built, and how it is run on each device.
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# rdmx_test_program(NAME SOURCE... [LIBS TARGET...]): a cmocka program in the build's tests/bin.
+function(rdmx_test_program name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LIBS")
+    add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+    target_link_libraries(${name} PRIVATE PkgConfig::CMOCKA Threads::Threads ${arg_LIBS})
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
+
+# rdmx_test(NAME ON WHERE... COMMAND ARG... [TIMEOUT SECONDS] [LABELS LABEL...])
+#
+# Adds NAME.WHERE, labelled WHERE, for each of:
+#   host       needs no device, or starts its own
+#   shm        the shm back end
+#   rxe        Soft-RoCE; scripts/test runs this label inside a guest
+#   sim-verbs  the verbs back end on the simulator
+#   sim-mlx5   the mlx5 back end on the simulator
+# The build's programs are on PATH. Exit status 77 is a skip.
+function(rdmx_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "ON;COMMAND;LABELS")
+    if(NOT arg_TIMEOUT)
+        set(arg_TIMEOUT 300)
+    endif()
+    list(POP_FRONT arg_COMMAND program)
+    if(TARGET ${program})
+        set(program $<TARGET_FILE:${program}>)
+    endif()
+
+    foreach(where ${arg_ON})
+        set(wrapper "")
+        set(env "")
+        if(where STREQUAL "shm")
+            set(env RDMX_DEVICE=shm)
+        elseif(where STREQUAL "rxe")
+            set(env RDMX_DEVICE=rxe0)
+        elseif(where MATCHES "^sim-(verbs|mlx5)$")
+            set(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=${CMAKE_MATCH_1})
+            set(wrapper ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/rdmx sim --)
+        elseif(NOT where STREQUAL "host")
+            message(FATAL_ERROR "rdmx_test(${name}): unknown place '${where}'")
+        endif()
+        add_test(NAME ${name}.${where} COMMAND ${wrapper} ${program} ${arg_COMMAND})
+        set_tests_properties(${name}.${where} PROPERTIES
+            LABELS "${where};${arg_LABELS}"
+            TIMEOUT ${arg_TIMEOUT}
+            SKIP_RETURN_CODE 77
+            ENVIRONMENT "PATH=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}:$ENV{PATH};${env}")
+    endforeach()
+endfunction()
