@@ -1,0 +1,116 @@
+# shellcheck shell=bash
+# What every script shares: messages, package installation and CMake builds.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+
+say() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+}
+
+# die STATUS MESSAGE...
+die() {
+    say "${@:2}"
+    exit "$1"
+}
+
+usage_error() {
+    die 2 "$* (see --help)"
+}
+
+# A script's help is the comment at its top.
+print_help() {
+    sed -n '2,/^[^#]/s/^# \?//p' "$0"
+}
+
+# packages_of GROUP...
+packages_of() {
+    local group
+    for group; do
+        grep -qxF "[$group]" "$root/scripts/packages" || die 2 "no [$group] in scripts/packages"
+        awk -v want="[$group]" '/^\[/ { on = $0 == want; next } on && /^[a-z0-9]/ { print $1 }' \
+            "$root/scripts/packages"
+    done
+}
+
+# missing_packages PACKAGE...
+missing_packages() {
+    local installed
+    installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null |
+        sed -n 's/^installed //p') || true
+    printf '%s\n' "$@" | grep -vxF "$installed" | sort -u || true
+}
+
+as_root() {
+    if [[ $(id -u) == 0 ]]; then
+        "$@"
+    else
+        sudo "$@"
+    fi
+}
+
+apt_get() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+# Debian starts memcached on installing it. Jobs start their own, so nobody asked for that one.
+retire_memcached_service() {
+    if [[ -d /run/systemd/system ]]; then
+        as_root systemctl disable --now memcached
+    else
+        as_root invoke-rc.d memcached stop && as_root update-rc.d memcached disable
+    fi >&2 || say "could not turn off the memcached service; rdmx does not need it"
+}
+
+# need_packages GROUP...: installs what is missing of those groups of scripts/packages.
+need_packages() {
+    local list wanted missing
+    list=$(packages_of "$@") || exit
+    mapfile -t wanted <<<"$list"
+    if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
+        say "packages are installed only on Debian and Ubuntu." \
+            "Going on, assuming that you have the equivalents of: ${wanted[*]}"
+        return
+    fi
+
+    mapfile -t missing < <(missing_packages "${wanted[@]}")
+    ((${#missing[@]})) || return 0
+    local install=(install -y --no-install-recommends "${missing[@]}")
+    local cure="As root, run: apt-get update && apt-get ${install[*]}"
+    [[ $(id -u) == 0 ]] || command -v sudo >/dev/null ||
+        die 1 "packages are missing and there is no sudo. $cure"
+
+    say "installing ${missing[*]}"
+    # One unreachable source fails the update, although the others may have all that we need.
+    apt_get update || say "apt-get update failed; trying the lists at hand"
+    apt_get "${install[@]}" || die 1 "the installation failed. $cure"
+    if [[ " ${missing[*]} " == *" memcached "* ]]; then
+        retire_memcached_service
+    fi
+}
+
+# quietly CMD...: shows CMD's output, on standard error, only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) && return
+    printf '%s\n' "$output" >&2
+    return 1
+}
+
+# configure DIR [CMAKE-OPTION...]
+configure() {
+    local generator=(-G Ninja)
+    # A folder configured by hand keeps its generator, which CMake refuses to change.
+    [[ ! -f $1/CMakeCache.txt ]] || generator=()
+    quietly cmake -S "$root" -B "$1" "${generator[@]}" "${@:2}"
+}
+
+# compile DIR [TARGET...]: shows progress on a terminal, and elsewhere only failures.
+compile() {
+    local build=(cmake --build "$1" --parallel "$(nproc)")
+    (($# == 1)) || build+=(--target "${@:2}")
+    if [[ -t 2 ]]; then
+        "${build[@]}" >&2
+    else
+        quietly "${build[@]}"
+    fi
+}
