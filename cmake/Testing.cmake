@@ -2,12 +2,25 @@
 
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+set(RDMX_TEST_LABEL "" CACHE STRING "Build only the test programs that have this label")
+
 # rdmx_test_program(NAME SOURCE... [LIBS TARGET...]): a cmocka program in the build's tests/bin.
 function(rdmx_test_program name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LIBS")
     add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
     target_link_libraries(${name} PRIVATE PkgConfig::CMOCKA Threads::Threads ${arg_LIBS})
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
+
+# Keeps a test program out of the default build until a test with RDMX_TEST_LABEL runs it.
+function(rdmx_build_if_labelled program labels)
+    get_target_property(folder ${program} RUNTIME_OUTPUT_DIRECTORY)
+    get_target_property(needed ${program} RDMX_NEEDED)
+    if(RDMX_TEST_LABEL STREQUAL "" OR RDMX_TEST_LABEL IN_LIST labels)
+        set_target_properties(${program} PROPERTIES EXCLUDE_FROM_ALL OFF RDMX_NEEDED ON)
+    elseif(NOT needed AND folder MATCHES "/tests/bin$")
+        set_target_properties(${program} PROPERTIES EXCLUDE_FROM_ALL ON)
+    endif()
 endfunction()
 
 # rdmx_test(NAME ON WHERE... COMMAND ARG... [TIMEOUT SECONDS] [LABELS LABEL...])
@@ -18,6 +31,9 @@ endfunction()
 #   rxe        Soft-RoCE; scripts/test runs this label inside a guest
 #   sim-verbs  the verbs back end on the simulator
 #   sim-mlx5   the mlx5 back end on the simulator
+# scripts/test runs the host and shm tests again if LABELS has:
+#   sanitize      under ASan with UBSan, and under TSan
+#   unprivileged  in a guest, without privilege and with kernel.yama.ptrace_scope=1
 # The build's programs are on PATH. Exit status 77 is a skip.
 function(rdmx_test name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "ON;COMMAND;LABELS")
@@ -26,6 +42,7 @@ function(rdmx_test name)
     endif()
     list(POP_FRONT arg_COMMAND program)
     if(TARGET ${program})
+        rdmx_build_if_labelled(${program} "${arg_ON};${arg_LABELS}")
         set(program $<TARGET_FILE:${program}>)
     endif()
 

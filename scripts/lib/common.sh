@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What every script shares: messages, package installation and CMake builds.
+# What the scripts share: messages, package installation, CMake builds and background jobs.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 
@@ -106,11 +106,32 @@ configure() {
 
 # compile DIR [TARGET...]: shows progress on a terminal, and elsewhere only failures.
 compile() {
-    local build=(cmake --build "$1" --parallel "$(nproc)")
-    (($# == 1)) || build+=(--target "${@:2}")
+    local command=(cmake --build "$1" --parallel "$(nproc)")
+    (($# == 1)) || command+=(--target "${@:2}")
     if [[ -t 2 ]]; then
-        "${build[@]}" >&2
+        "${command[@]}" >&2
     else
-        quietly "${build[@]}"
+        quietly "${command[@]}"
     fi
+}
+
+# The one configuration that has every source file in it.
+# shellcheck disable=SC2034 # for scripts/test and scripts/lint
+readonly everything=(-DRDMX_TESTS=ON -DRDMX_BENCHMARKS=ON)
+
+# in_background CMD...: as a process group, $!, which ends if this script does.
+in_background() {
+    set -m
+    "$@" </dev/null &
+    set +m
+    trap end_background EXIT
+    trap 'exit 130' INT
+}
+
+end_background() {
+    local job
+    for job in $(jobs -pr); do
+        kill -- "-$job" 2>/dev/null || true
+    done
+    wait
 }

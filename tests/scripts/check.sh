@@ -18,7 +18,7 @@ expect_status() {
     ((status == $1)) || fail "exit status $status, not $1, from: ${*:2}"
 }
 
-# expect_line out|err REGEX
+# expect_line FILE REGEX: FILE is in $scratch.
 expect_line() {
     grep -qE -- "$2" "$scratch/$1" || fail "no line of $1 matches: $2"
 }
