@@ -1,0 +1,726 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/**
+ * One-sided RDMA primitives: contexts, regions, queues and the operations on them.
+ *
+ * These rules hold for every call.
+ *
+ * Errors. A call returns zero or a count, or a negative errno; rdmx_last_error() then has the cause
+ * and the cure. Beside those it lists, any call may give -EINVAL (a NULL argument, an unknown flag,
+ * a value out of range), and one that creates something -ENOMEM or the device's own error.
+ *
+ * Options. Set `size` to the struct's sizeof. A field left zero takes its default, and a NULL
+ * pointer takes all defaults. Fields named `reserved` are left zero.
+ *
+ * Threads. A context, its regions and its address handles serve any number of threads. A CQ, the
+ * QPs that complete to it and their SRQs are used by one thread at a time, and may move between
+ * threads. The child of a fork() opens its own context and leaves its parent's handles alone.
+ *
+ * Closing. Handles close in any order, and closing NULL does nothing. What another open handle
+ * still needs lives on until that one closes.
+ */
+#ifndef RDMX_RDMA_H
+#define RDMX_RDMA_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* The library exports a twin of each function defined in a header, for language bindings. */
+#ifndef RDMX_HEADER_FN
+#define RDMX_HEADER_FN static inline
+#endif
+
+struct rdmx_ctx;
+struct rdmx_mr;
+struct rdmx_cq;
+struct rdmx_srq;
+struct rdmx_qp;
+struct rdmx_ah;
+
+/** The library's version, as "MAJOR.MINOR.PATCH". */
+const char *rdmx_version(void);
+
+/** One sentence on this thread's latest failed call. It lasts until the thread's next call. */
+const char *rdmx_last_error(void);
+
+/* ---- Contexts ---- */
+
+enum rdmx_ctx_flags {
+    RDMX_CTX_NATIVE_ONLY = 1 << 0, /* what would be emulated is absent ($RDMX_NATIVE_ONLY=1) */
+    RDMX_CTX_GID_INDEX = 1 << 1,   /* use gid_index, which may well be zero */
+};
+
+/** Options in code win over variables, those over the settings file, and that over detection. */
+struct rdmx_ctx_opts {
+    size_t size;
+    const char *device;      /* "shm", "mlx5_1" or "mlx5_1:2" ($RDMX_DEVICE) */
+    const char *backend;     /* "verbs" or "mlx5" ($RDMX_BACKEND) */
+    const char *include;     /* detect only among these: "mlx5_*,rxe0:1" ($RDMX_INCLUDE) */
+    const char *exclude;     /* never detect these ($RDMX_EXCLUDE) */
+    const char *settings;    /* an INI file of settings by vendor and part ($RDMX_SETTINGS) */
+    uint32_t flags;          /* enum rdmx_ctx_flags */
+    uint32_t gid_index;      /* default: RoCE v2 over IPv4, if there is one ($RDMX_GID_INDEX) */
+    uint32_t mtu_bytes;      /* 256 to 4096; default: the port's ($RDMX_MTU) */
+    uint32_t pkey;           /* the partition; default: the port's first */
+    uint32_t service_level;  /* 0 to 15 */
+    uint32_t traffic_class;  /* 0 to 255 */
+    uint32_t path_bits;      /* the low bits of the source LID */
+    uint32_t read_depth;     /* READs and atomics in flight on a QP; default 16 */
+    uint32_t ack_timeout_us; /* one attempt to reach a peer, rounded up; default 67000 */
+    uint32_t attempts;       /* 1 to 7, before -EHOSTUNREACH; default 7 */
+    uint32_t rnr_delay_us;   /* pause after a send finds no receive, rounded up; default 40000 */
+    uint32_t rnr_attempts;   /* 1 to 7, before -ENOBUFS; default 7 */
+};
+
+/**
+ * Open a device: the one named, else the fastest active port, else shared memory if the host has no
+ * RDMA device at all. A host whose devices are unusable gets an error, never shared memory.
+ * Returns 0, -ENODEV (no such device), -ENETDOWN (no active port), -EACCES (no right to the device)
+ * or -EOPNOTSUPP (the device cannot run that back end).
+ */
+int rdmx_ctx_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out);
+void rdmx_ctx_close(struct rdmx_ctx *ctx);
+
+enum rdmx_support {
+    RDMX_ABSENT,
+    RDMX_EMULATED,
+    RDMX_NATIVE,
+};
+
+enum rdmx_link {
+    RDMX_LINK_SHM = 1,
+    RDMX_LINK_INFINIBAND,
+    RDMX_LINK_ROCE,
+};
+
+/** What a context chose and what it can do. The strings last as long as the context. */
+struct rdmx_ctx_info {
+    size_t size;
+    const char *device;
+    const char *backend;        /* "shm", "verbs" or "mlx5" */
+    const char *reason;         /* why this device and this back end */
+    uint64_t on_chip_bytes;     /* all that the device has, shared among its users */
+    uint32_t link;              /* enum rdmx_link */
+    uint32_t port;              /* from 1 */
+    int32_t gid_index;          /* -1 if none is used */
+    int32_t numa_node;          /* -1 if unknown */
+    uint32_t mtu_bytes;         /* also the limit of a UD message */
+    uint32_t max_message_bytes; /* the limit of any other operation */
+    uint32_t max_depth;         /* of a QP or an SRQ */
+    uint32_t max_cq_depth;
+    uint32_t max_sge;
+    uint32_t untorn_bytes;   /* an aligned block this large is read and written whole: 8 or 64 */
+    uint32_t masked_atomics; /* enum rdmx_support, as are the four below */
+    uint32_t wide_atomics;
+    uint32_t on_chip;
+    uint32_t dc;
+    uint32_t dmabuf;
+    uint32_t reserved;
+};
+
+/** Describe @ctx in @info, whose size the caller sets. Returns 0. */
+int rdmx_ctx_query(const struct rdmx_ctx *ctx, struct rdmx_ctx_info *info);
+
+/** One port of one of the host's RDMA devices. */
+struct rdmx_port {
+    char device[64];
+    char problem[256]; /* why it cannot be used, or empty */
+    uint32_t port;     /* 0 if the device could not be opened */
+    uint32_t link;     /* enum rdmx_link */
+    uint32_t speed_mbps;
+    uint32_t mtu_bytes;
+    uint32_t vendor_id;
+    uint32_t part_id;
+    int32_t numa_node;
+    uint32_t reserved[9];
+};
+
+/** Describe up to @max of the host's ports, usable or not. Returns how many there are in all. */
+int rdmx_port_list(int max, struct rdmx_port *out);
+
+enum rdmx_event_type {
+    RDMX_EVENT_PORT_DOWN = 1,
+    RDMX_EVENT_PORT_UP,
+    RDMX_EVENT_DEVICE_FATAL,
+    RDMX_EVENT_QP_FATAL,
+    RDMX_EVENT_CQ_FATAL,
+    RDMX_EVENT_SRQ_FATAL,
+    RDMX_EVENT_SRQ_LIMIT, /* see rdmx_srq_arm() */
+};
+
+/** Something that happened outside any operation. Its handle may since have been closed. */
+struct rdmx_event {
+    uint32_t type; /* enum rdmx_event_type */
+    uint32_t port;
+    struct rdmx_qp *qp;
+    struct rdmx_cq *cq;
+    struct rdmx_srq *srq;
+    uint64_t reserved[4];
+};
+
+/** Returns a descriptor, owned by @ctx, that is readable while an event may be waiting. */
+int rdmx_ctx_event_fd(struct rdmx_ctx *ctx);
+
+/** Take the next event without waiting. Returns 1, or 0 if there is none. */
+int rdmx_ctx_poll_event(struct rdmx_ctx *ctx, struct rdmx_event *out);
+
+/* ---- Regions ---- */
+
+/** A place in this process's registered memory. */
+struct rdmx_local {
+    void *addr;
+    uint32_t key;
+    uint32_t reserved;
+};
+
+/** A place in a peer's registered memory. */
+struct rdmx_remote {
+    uint64_t addr;
+    uint32_t key;
+    uint32_t peer; /* on a DC initiator, the number given to rdmx_qp_set_peer(); else ignored */
+};
+
+/** @local, moved on by @bytes. */
+RDMX_HEADER_FN struct rdmx_local rdmx_local_add(struct rdmx_local local, size_t bytes)
+{
+    local.addr = (char *)local.addr + bytes;
+    return local;
+}
+
+/** @remote, moved on by @bytes. */
+RDMX_HEADER_FN struct rdmx_remote rdmx_remote_add(struct rdmx_remote remote, uint64_t bytes)
+{
+    remote.addr += bytes;
+    return remote;
+}
+
+/** Unregistered memory, as the source of an operation with RDMX_INLINE. */
+RDMX_HEADER_FN struct rdmx_local rdmx_inline(const void *data)
+{
+    struct rdmx_local local = {(void *)(uintptr_t)data, 0, 0};
+
+    return local;
+}
+
+/** Rights to a region. With none, it serves only as a local buffer. */
+enum rdmx_access {
+    RDMX_REMOTE_READ = 1 << 0,
+    RDMX_REMOTE_WRITE = 1 << 1,
+    RDMX_REMOTE_ATOMIC = 1 << 2,
+    RDMX_REMOTE_ALL = RDMX_REMOTE_READ | RDMX_REMOTE_WRITE | RDMX_REMOTE_ATOMIC,
+    RDMX_READ_ONLY = 1 << 3, /* nothing is ever stored there, so the memory may be const */
+};
+
+/**
+ * Register the caller's memory, which stays mapped until the region closes.
+ * Returns 0, -EFAULT (not mapped, or not writable) or -ENOMEM (it cannot be pinned).
+ */
+int rdmx_mr_register(struct rdmx_ctx *ctx, void *data, size_t len, unsigned access,
+                     struct rdmx_mr **out);
+
+/**
+ * Allocate and register zeroed, page-aligned memory: on the device's NUMA node, and in huge pages
+ * if there are some. On shm peers map it, which is much faster than the caller's own memory.
+ * Returns 0 or -ENOMEM (it cannot be had, or pinned).
+ */
+int rdmx_mr_alloc(struct rdmx_ctx *ctx, size_t len, unsigned access, struct rdmx_mr **out);
+
+/**
+ * Allocate zeroed memory on the device itself, a multiple of 8 bytes long. Its remote addresses
+ * start at zero, and it has no local ones: see rdmx_mr_load().
+ * Returns 0, -ENOSPC (the device has less free) or -EOPNOTSUPP (absent).
+ */
+int rdmx_mr_alloc_on_chip(struct rdmx_ctx *ctx, size_t len, unsigned access, struct rdmx_mr **out);
+
+/**
+ * Register @len bytes at @offset of a dma-buf, such as GPU memory, for peers to access. Its remote
+ * addresses start at @offset, and it has no local ones. Returns 0 or -EOPNOTSUPP (absent).
+ */
+int rdmx_mr_register_dmabuf(struct rdmx_ctx *ctx, int fd, uint64_t offset, size_t len,
+                            unsigned access, struct rdmx_mr **out);
+
+/** Deregister, and free what the library allocated. The region's keys stop working. */
+void rdmx_mr_close(struct rdmx_mr *mr);
+
+/** The length of @mr in bytes. */
+size_t rdmx_mr_len(const struct rdmx_mr *mr);
+
+/** The place @offset bytes into @mr; all zeros if that is past its end or has no local address. */
+struct rdmx_local rdmx_mr_local(const struct rdmx_mr *mr, size_t offset);
+
+/** The place @offset bytes into @mr as peers name it; all zeros if that is past its end. */
+struct rdmx_remote rdmx_mr_remote(const struct rdmx_mr *mr, size_t offset);
+
+/**
+ * Copy out of, or into, a region with the CPU: the way to reach on-chip memory, where @offset and
+ * @len are multiples of 4. Not atomic against remote operations.
+ * Returns 0, -ERANGE, -EACCES (a store to a read-only region) or -EOPNOTSUPP (a dma-buf).
+ */
+int rdmx_mr_load(const struct rdmx_mr *mr, void *dst, size_t offset, size_t len);
+int rdmx_mr_store(struct rdmx_mr *mr, size_t offset, const void *src, size_t len);
+
+/** A region's address: versioned bytes in a fixed order, for any transport to carry as they are. */
+struct rdmx_mr_addr {
+    uint8_t bytes[32];
+};
+
+/** Pack the address of @mr for a peer. Returns 0. */
+int rdmx_mr_pack(const struct rdmx_mr *mr, struct rdmx_mr_addr *out);
+
+/**
+ * Unpack a peer's region into its first byte and, unless @len is NULL, its length.
+ * Returns 0, -EBADMSG (damaged, or not a region's address) or -EPROTO (a later format).
+ */
+int rdmx_mr_unpack(const struct rdmx_mr_addr *addr, struct rdmx_remote *base, uint64_t *len);
+
+/* ---- Completions ---- */
+
+enum rdmx_op {
+    RDMX_OP_READ = 1,
+    RDMX_OP_WRITE,
+    RDMX_OP_WRITE_IMM,
+    RDMX_OP_SEND,
+    RDMX_OP_SEND_IMM,
+    RDMX_OP_CAS,
+    RDMX_OP_FAA,
+    RDMX_OP_MASKED_CAS,
+    RDMX_OP_MASKED_FAA,
+    RDMX_OP_WIDE_CAS,
+    RDMX_OP_WIDE_FAA,
+    RDMX_OP_RECV,       /* a receive, taken by a send unless it failed */
+    RDMX_OP_RECV_WRITE, /* a receive taken by a write with immediate; its buffer is untouched */
+    RDMX_OP_RAW,        /* a request that the caller posted through verbs: see rdmx_verbs.h */
+};
+
+enum rdmx_outcome {
+    RDMX_DONE,
+    RDMX_NOT_EXECUTED,
+    RDMX_UNKNOWN, /* it may have taken effect, in whole or in part */
+};
+
+enum rdmx_completion_flags {
+    RDMX_HAS_IMM = 1 << 0,
+};
+
+/**
+ * The end of one operation. Its status is zero or one of these, and any of them stops the QP:
+ *
+ *   -EFAULT        the local buffer's key, range or rights are wrong
+ *   -EACCES        the remote key, range or rights are wrong
+ *   -EPROTO        the peer's QP refuses such a request, or its receive buffer is too small
+ *   -EMSGSIZE      the message did not fit this receive's buffer
+ *   -ENOBUFS       the peer posted no receive in time
+ *   -EREMOTEIO     the peer could not carry the request out
+ *   -EHOSTUNREACH  the peer does not answer
+ *   -ETIMEDOUT     a blocking operation or an emulated atomic ran out of time
+ *   -EIO           any other fault of the device
+ *   -ECANCELED     flushed: not the culprit, but behind it on a QP that stopped
+ */
+struct rdmx_completion {
+    uint64_t tag;
+    uint32_t len;    /* bytes requested; for a receive, bytes that arrived */
+    uint8_t op;      /* enum rdmx_op */
+    uint8_t outcome; /* enum rdmx_outcome */
+    uint16_t flags;  /* enum rdmx_completion_flags */
+    int32_t status;
+    uint32_t peer; /* the QP's peer option; for a UD or DC request, the peer it went to */
+    struct rdmx_qp *qp;
+    uint32_t imm;    /* with RDMX_HAS_IMM */
+    uint32_t sender; /* for a UD receive, the number of the sender's QP */
+    uint64_t private_[3];
+};
+
+/** Returns the status of @done, and if that is a failure has rdmx_last_error() explain it. */
+int rdmx_completion_check(const struct rdmx_completion *done);
+
+/** The name of an enum rdmx_op, such as "masked CAS". */
+const char *rdmx_op_name(unsigned op);
+
+enum rdmx_cq_flags {
+    RDMX_CQ_WAKEUP = 1 << 0, /* allow rdmx_cq_fd() and rdmx_cq_arm() */
+};
+
+struct rdmx_cq_opts {
+    size_t size;
+    uint32_t depth; /* default 1024; fastest if at least the sum of its QPs' cq_entries */
+    uint32_t flags; /* enum rdmx_cq_flags */
+};
+
+/** Open a completion queue. It cannot overrun: its QPs refuse work for which it has no room. */
+int rdmx_cq_open(struct rdmx_ctx *ctx, const struct rdmx_cq_opts *opts, struct rdmx_cq **out);
+void rdmx_cq_close(struct rdmx_cq *cq);
+
+/**
+ * Take up to @max completions without waiting. Those of one QP's requests come in order, as do
+ * those of its receives. Returns how many, or -EIO (the device failed).
+ */
+int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out);
+
+/**
+ * Like rdmx_cq_poll(), but wait up to @timeout_us for the first: spinning, then yielding the CPU.
+ * Returns how many, -EIO or -ETIMEDOUT, after which operations are still in flight.
+ */
+int rdmx_cq_wait(struct rdmx_cq *cq, int max, uint64_t timeout_us, struct rdmx_completion *out);
+
+/** Returns a descriptor for poll() or epoll, owned by @cq, or -EINVAL without RDMX_CQ_WAKEUP. */
+int rdmx_cq_fd(const struct rdmx_cq *cq);
+
+/**
+ * Clear the descriptor, and have it turn readable when there may be something to poll.
+ * Returns 0 if the caller may now sleep on it, or 1 if completions are already waiting.
+ */
+int rdmx_cq_arm(struct rdmx_cq *cq);
+
+/* ---- Shared receive queues ---- */
+
+struct rdmx_srq_opts {
+    size_t size;
+    uint32_t depth;   /* default 256 */
+    uint32_t max_sge; /* default 1 */
+};
+
+/** Open a queue of receives that several QPs draw from. */
+int rdmx_srq_open(struct rdmx_ctx *ctx, const struct rdmx_srq_opts *opts, struct rdmx_srq **out);
+void rdmx_srq_close(struct rdmx_srq *srq);
+
+/** Raise RDMX_EVENT_SRQ_LIMIT once, when fewer than @limit receives remain. Returns 0. */
+int rdmx_srq_arm(struct rdmx_srq *srq, uint32_t limit);
+
+/* ---- Queue pairs ---- */
+
+enum rdmx_qp_type {
+    RDMX_QP_RC,           /* reliable, to one peer; every operation */
+    RDMX_QP_UC,           /* unreliable, to one peer; writes and sends */
+    RDMX_QP_UD,           /* unreliable, to any peer; sends of up to one MTU */
+    RDMX_QP_DC_INITIATOR, /* reliable, to any DC target; every operation but receives */
+    RDMX_QP_DC_TARGET,    /* serves any number of initiators, and receives through its SRQ */
+};
+
+enum rdmx_qp_state {
+    RDMX_QP_RESET,
+    RDMX_QP_INIT, /* takes receives */
+    RDMX_QP_RTR,  /* serves its peer */
+    RDMX_QP_RTS,  /* takes requests */
+    RDMX_QP_ERR,  /* stopped */
+};
+
+struct rdmx_qp_opts {
+    size_t size;
+    struct rdmx_cq *recv_cq; /* default: the CQ of its requests */
+    struct rdmx_srq *srq;    /* default: a receive queue of its own */
+    uint64_t timeout_us;     /* of a blocking operation or an emulated atomic; default 10 s */
+    uint64_t key;            /* a DC target's key or a UD QP's Q_Key; default random */
+    uint32_t type;           /* enum rdmx_qp_type */
+    uint32_t depth;          /* requests in one submit; default 128 */
+    uint32_t recv_depth;     /* default 128 */
+    uint32_t max_sge;        /* default 4 */
+    uint32_t max_inline;     /* default: 220 bytes, or as many as the device allows */
+    uint32_t deny;           /* RDMX_REMOTE_* rights refused to the peer, whatever the region */
+    uint32_t peer;           /* any number, returned in completions */
+    uint32_t psn;            /* the first packet's sequence number; default random */
+};
+
+/**
+ * Open a queue pair in RESET, whose requests complete to @cq.
+ * Returns 0, -EOPNOTSUPP (no DC on this device) or -ENOSPC (the SRQ is deeper than the CQ).
+ */
+int rdmx_qp_open(struct rdmx_cq *cq, const struct rdmx_qp_opts *opts, struct rdmx_qp **out);
+
+/** Close @qp and take back its buffers. Its completions that were not yet polled are dropped. */
+void rdmx_qp_close(struct rdmx_qp *qp);
+
+struct rdmx_qp_info {
+    size_t size;
+    uint32_t number;
+    uint32_t type;  /* enum rdmx_qp_type */
+    uint32_t state; /* enum rdmx_qp_state, as the device has it */
+    uint32_t depth;
+    uint32_t recv_depth;
+    uint32_t max_sge;
+    uint32_t max_inline;
+    uint32_t cq_entries;      /* the most CQ entries that it can fill at once */
+    uint32_t mtu_bytes;       /* from RTR on, what both ends can do; so are the next two */
+    uint32_t masked_atomics;  /* enum rdmx_support */
+    uint32_t wide_atomics;    /* enum rdmx_support */
+    uint32_t shared_doorbell; /* 1 if the device had no doorbell register left for its CQ alone */
+};
+
+/** Describe @qp in @info, whose size the caller sets. It may make a system call. Returns 0. */
+int rdmx_qp_query(struct rdmx_qp *qp, struct rdmx_qp_info *info);
+
+/** A QP's address: versioned bytes in a fixed order, for any transport to carry as they are. */
+struct rdmx_qp_addr {
+    uint8_t bytes[64];
+};
+
+/** Pack the address of @qp for a peer. Returns 0 or -ENOTCONN (a DC target before RTR). */
+int rdmx_qp_pack(const struct rdmx_qp *qp, struct rdmx_qp_addr *out);
+
+/**
+ * Take @qp through the steps that remain up to RTS; a DC target ends at RTR. @peer is the other
+ * end's address for RC and UC, and NULL for the other types. Both ends connect before either posts.
+ * Returns 0, -EBADMSG or -EPROTO (see rdmx_mr_unpack()), -ENETUNREACH (the peer is on another kind
+ * of network), -EHOSTUNREACH (it cannot be found) or -EISCONN (@qp is in RTS or ERR).
+ */
+int rdmx_qp_connect(struct rdmx_qp *qp, const struct rdmx_qp_addr *peer);
+
+/** The steps of rdmx_qp_connect(), one by one. A step from the wrong state is -EINVAL. */
+int rdmx_qp_to_init(struct rdmx_qp *qp);
+int rdmx_qp_to_rtr(struct rdmx_qp *qp, const struct rdmx_qp_addr *peer);
+int rdmx_qp_to_rts(struct rdmx_qp *qp);
+
+/**
+ * Move @qp to ERR: it no longer serves its peer or touches a buffer, and all that was in flight
+ * completes as -ECANCELED. Returns 0 or -EOPNOTSUPP (a DC target, which can only be closed).
+ */
+int rdmx_qp_stop(struct rdmx_qp *qp);
+
+/**
+ * Stop @qp, discard what is queued and return to RESET: the way back from ERR. Both ends of an RC
+ * or UC pair reset, pack their new addresses and connect again. Returns as rdmx_qp_stop().
+ */
+int rdmx_qp_reset(struct rdmx_qp *qp);
+
+/**
+ * Open the route to a UD QP or a DC target, for any number of this context's QPs to share.
+ * Returns 0, or as rdmx_qp_connect().
+ */
+int rdmx_ah_open(struct rdmx_ctx *ctx, const struct rdmx_qp_addr *peer, struct rdmx_ah **out);
+void rdmx_ah_close(struct rdmx_ah *ah);
+
+#define RDMX_MAX_PEERS 65536
+
+/**
+ * On a UD QP or a DC initiator, let the number @peer, below RDMX_MAX_PEERS, stand for @ah, or for
+ * nothing if that is NULL. Returns 0 or -EBUSY (requests to its former meaning are unfinished).
+ */
+int rdmx_qp_set_peer(struct rdmx_qp *qp, uint32_t peer, struct rdmx_ah *ah);
+
+/* ---- Operations ---- */
+
+/**
+ * An operation is queued, and goes out with the next rdmx_qp_submit(). Its @tag comes back in its
+ * completion. A failure completes even without RDMX_SIGNAL.
+ *
+ * Buffers. A local buffer is borrowed until the operation's completion, a later one of that QP's
+ * requests, or the QP's closing. Argument structs and arrays are free again on return.
+ *
+ * Order. Operations to one peer start in order. A later one may still pass an earlier READ or
+ * atomic, unless the two are linked: a chain runs in program order, with the fences that this
+ * takes. An aligned 8-byte word never tears. Atomics are atomic against other atomics through the
+ * same device only, their results are in host byte order, and none is ever repeated.
+ *
+ * Refusals. A refused operation queues nothing, and drops the unfinished chain that it was to join.
+ *
+ *   -EAGAIN      the queue or its CQ is full: submit, poll and try again
+ *   -EINVAL      an atomic's word is unaligned, the flags clash, or the peer number is not set
+ *   -EMSGSIZE    too long for the device, for one UD packet, or to go inline
+ *   -E2BIG       more operations than the QP's depth, or more pieces than its max_sge
+ *   -ENOTCONN    the QP is not in RTS
+ *   -EOPNOTSUPP  this type of QP, this device or the peer's lacks the operation
+ */
+enum rdmx_op_flags {
+    /** Chain the next operation on this QP behind this one. */
+    RDMX_LINK = 1 << 0,
+    /**
+     * Block: send this operation, with the chain that it ends, ahead of any other queued work, wait
+     * for it, and return its status instead of a completion. Other work stays queued and other
+     * completions stay for the next poll. After the QP's timeout, stop the QP: -ETIMEDOUT.
+     */
+    RDMX_WAIT = 1 << 1,
+    /** Copy the source now, so that it needs no key and is free on return. */
+    RDMX_INLINE = 1 << 2,
+    /** Complete on success too. */
+    RDMX_SIGNAL = 1 << 3,
+    /** Leave out the fence that the chain would give this operation. */
+    RDMX_NO_FENCE = 1 << 4,
+    /** Deliver a wide atomic's result as a ConnectX does, each half big-endian. */
+    RDMX_BIG_ENDIAN = 1 << 5,
+    /** Start only after all earlier READs and atomics of this QP have ended. */
+    RDMX_FENCE = 1 << 7,
+};
+
+/** Read @len bytes at @src into @dst. */
+int rdmx_qp_read(struct rdmx_qp *qp, struct rdmx_local dst, struct rdmx_remote src, size_t len,
+                 uint64_t tag, unsigned flags);
+
+/** Write @len bytes at @src to @dst. */
+int rdmx_qp_write(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
+                  uint64_t tag, unsigned flags);
+
+/** Write, then complete one of the peer's receives with @imm. */
+int rdmx_qp_write_imm(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
+                      uint32_t imm, uint64_t tag, unsigned flags);
+
+/** Set the 64-bit @word to @desired if it holds @expect. Its former value goes to @old. */
+int rdmx_qp_cas(struct rdmx_qp *qp, struct rdmx_remote word, uint64_t expect, uint64_t desired,
+                struct rdmx_local old, uint64_t tag, unsigned flags);
+
+/** Add @add to the 64-bit @word. Its former value goes to @old. */
+int rdmx_qp_faa(struct rdmx_qp *qp, struct rdmx_remote word, uint64_t add, struct rdmx_local old,
+                uint64_t tag, unsigned flags);
+
+/**
+ * If @word and @expect agree on the bits of @compare_mask, the bits of @swap_mask take their value
+ * from @desired. All of the former word goes to @old. With neither mask set, it is a plain CAS.
+ */
+struct rdmx_cas {
+    struct rdmx_remote word;
+    struct rdmx_local old;
+    uint64_t expect;
+    uint64_t desired;
+    uint64_t compare_mask;
+    uint64_t swap_mask;
+};
+
+/**
+ * Add @add to @word field by field. Each bit of @boundary marks the top bit of a field, whose carry
+ * is dropped. All of the former word goes to @old. With no boundary, it is a plain FAA.
+ */
+struct rdmx_faa {
+    struct rdmx_remote word;
+    struct rdmx_local old;
+    uint64_t add;
+    uint64_t boundary;
+};
+
+/** Masked atomics. Where they are emulated, rdmx_qp_submit() finishes them with a loop of CAS. */
+int rdmx_qp_masked_cas(struct rdmx_qp *qp, const struct rdmx_cas *cas, uint64_t tag,
+                       unsigned flags);
+int rdmx_qp_masked_faa(struct rdmx_qp *qp, const struct rdmx_faa *faa, uint64_t tag,
+                       unsigned flags);
+
+/** A struct rdmx_cas on 16 aligned bytes, as two 64-bit halves in address order. */
+struct rdmx_wide_cas {
+    struct rdmx_remote word;
+    struct rdmx_local old;
+    uint64_t expect[2];
+    uint64_t desired[2];
+    uint64_t compare_mask[2];
+    uint64_t swap_mask[2];
+};
+
+/** A struct rdmx_faa on 16 aligned bytes. No carry passes from one half to the other. */
+struct rdmx_wide_faa {
+    struct rdmx_remote word;
+    struct rdmx_local old;
+    uint64_t add[2];
+    uint64_t boundary[2];
+};
+
+/** Masked atomics on 16 bytes. They are never emulated. */
+int rdmx_qp_wide_cas(struct rdmx_qp *qp, const struct rdmx_wide_cas *cas, uint64_t tag,
+                     unsigned flags);
+int rdmx_qp_wide_faa(struct rdmx_qp *qp, const struct rdmx_wide_faa *faa, uint64_t tag,
+                     unsigned flags);
+
+/** Send @len bytes into one of the peer's receives. @peer counts on UD and DC only. */
+int rdmx_qp_send(struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src, size_t len, uint64_t tag,
+                 unsigned flags);
+
+/** Send, with @imm for the receiver's completion. */
+int rdmx_qp_send_imm(struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src, size_t len,
+                     uint32_t imm, uint64_t tag, unsigned flags);
+
+/** One piece of a scatter or gather list. */
+struct rdmx_sge {
+    struct rdmx_local local;
+    size_t len;
+    uint64_t reserved;
+};
+
+/** Read, write and send with the local side in @count pieces. */
+int rdmx_qp_readv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count,
+                  struct rdmx_remote src, uint64_t tag, unsigned flags);
+int rdmx_qp_writev(struct rdmx_qp *qp, struct rdmx_remote dst, const struct rdmx_sge *src,
+                   size_t count, uint64_t tag, unsigned flags);
+int rdmx_qp_sendv(struct rdmx_qp *qp, uint32_t peer, const struct rdmx_sge *src, size_t count,
+                  uint64_t tag, unsigned flags);
+
+/** A UD message starts this far into its receive buffer, and its completion's len counts that. */
+#define RDMX_UD_HEADER_BYTES 40
+
+/**
+ * Post a buffer for one incoming send or write with immediate. It takes effect at once, with no
+ * submit, and always completes. The buffer is borrowed until then.
+ * Returns 0, -EAGAIN (full), -E2BIG, -EMSGSIZE, -ENOTCONN (the QP is in RESET or ERR) or
+ * -EOPNOTSUPP (it has no receive queue of its own).
+ */
+int rdmx_qp_recv(struct rdmx_qp *qp, struct rdmx_local dst, size_t len, uint64_t tag);
+int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, uint64_t tag);
+int rdmx_srq_recv(struct rdmx_srq *srq, struct rdmx_local dst, size_t len, uint64_t tag);
+int rdmx_srq_recvv(struct rdmx_srq *srq, const struct rdmx_sge *dst, size_t count, uint64_t tag);
+
+/* ---- Chains and batches ---- */
+
+/** One read or write of a chain or a batch. */
+struct rdmx_xfer {
+    struct rdmx_local local;
+    struct rdmx_remote remote;
+    size_t len;
+    uint64_t reserved;
+};
+
+/**
+ * Queue two linked operations, both or neither. Both carry @tag. RDMX_INLINE applies to the write
+ * and the other flags to the second operation, so a chain that succeeds completes at most once.
+ * The read runs even if the CAS loses, and the write even if the CAS behind it will.
+ */
+int rdmx_qp_cas_read(struct rdmx_qp *qp, const struct rdmx_cas *cas, const struct rdmx_xfer *read,
+                     uint64_t tag, unsigned flags);
+int rdmx_qp_write_cas(struct rdmx_qp *qp, const struct rdmx_xfer *write, const struct rdmx_cas *cas,
+                      uint64_t tag, unsigned flags);
+int rdmx_qp_write_faa(struct rdmx_qp *qp, const struct rdmx_xfer *write, const struct rdmx_faa *faa,
+                      uint64_t tag, unsigned flags);
+
+/**
+ * Queue @count reads or writes, all or none, with no fences between them. All carry @tag. The flags
+ * apply to the batch as one operation, so a batch that succeeds completes at most once.
+ */
+int rdmx_qp_read_many(struct rdmx_qp *qp, const struct rdmx_xfer *reads, size_t count, uint64_t tag,
+                      unsigned flags);
+int rdmx_qp_write_many(struct rdmx_qp *qp, const struct rdmx_xfer *writes, size_t count,
+                       uint64_t tag, unsigned flags);
+
+/**
+ * Send all that is queued, with one doorbell. Room was taken when queueing, so from here on every
+ * failure is a completion; on a QP that has stopped since, each is -ECANCELED and not executed.
+ * Returns 0, or -EINVAL if the last operation has RDMX_LINK: that chain is dropped, nothing is
+ * sent.
+ */
+int rdmx_qp_submit(struct rdmx_qp *qp);
+
+/** Drop all that is queued and not yet submitted, with no completions. */
+void rdmx_qp_discard(struct rdmx_qp *qp);
+
+/** Returns how many more operations @qp can queue now, or -ENOTCONN. */
+int rdmx_qp_room(struct rdmx_qp *qp);
+
+/* ---- Counters ---- */
+
+/** What a QP has submitted since it was opened. Receives do not count. */
+struct rdmx_counters {
+    size_t size;
+    uint64_t operations;
+    uint64_t bytes;
+    uint64_t doorbells;
+    uint64_t fences;
+    uint64_t
+        round_trips;   /* one per signalled or blocking operation, fence and CAS of an emulation */
+    uint64_t emulated; /* masked atomics done by a loop of CAS */
+    uint64_t emulation_retries; /* the turns of those loops after the first */
+};
+
+/** Fill in @counters, whose size the caller sets. Returns 0. */
+int rdmx_qp_counters(const struct rdmx_qp *qp, struct rdmx_counters *counters);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,50 @@
+pkg_check_modules(VERBS REQUIRED libibverbs libmlx5) # headers only: both are loaded at run time
+pkg_check_modules(XXHASH REQUIRED libxxhash)         # header only
+
+# Compiled once for the shared and the static library. Each folder adds its sources, and puts the
+# libraries that they need on rdmx_deps.
+add_library(rdmx_deps INTERFACE)
+target_link_libraries(rdmx_deps INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(rdmx_objects OBJECT
+    util/error.c
+    util/opts.c
+    util/wait.c)
+target_include_directories(rdmx_objects PRIVATE
+    . ${PROJECT_SOURCE_DIR}/include ${VERBS_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
+target_compile_definitions(rdmx_objects PRIVATE RDMX_VERSION="${PROJECT_VERSION}")
+target_compile_options(rdmx_objects PRIVATE -fno-semantic-interposition -fno-plt)
+target_link_libraries(rdmx_objects PRIVATE rdmx_deps)
+set_target_properties(rdmx_objects PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    C_VISIBILITY_PRESET hidden)
+rdmx_strict(rdmx_objects)
+
+foreach(dir backend/shm backend/verbs backend/mlx5 cluster sync msg)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${dir}/CMakeLists.txt)
+        add_subdirectory(${dir})
+    endif()
+endforeach()
+
+add_library(rdmx SHARED $<TARGET_OBJECTS:rdmx_objects>)
+set_target_properties(rdmx PROPERTIES
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}
+    LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rdmx.map)
+target_link_options(rdmx PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/rdmx.map LINKER:-Bsymbolic-functions)
+
+add_library(rdmx_static STATIC $<TARGET_OBJECTS:rdmx_objects>)
+set_target_properties(rdmx_static PROPERTIES OUTPUT_NAME rdmx)
+
+# Programs write <rdmx/rdma.h>, whether the library is installed or not.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/include/rdmx SYMBOLIC)
+
+foreach(library rdmx rdmx_static)
+    add_library(rdmx::${library} ALIAS ${library})
+    target_link_libraries(${library} PRIVATE rdmx_deps)
+    target_include_directories(${library} INTERFACE
+        $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endforeach()

@@ -1,0 +1,150 @@
+/*
+ * The contract between the core and a back end.
+ *
+ * The core validates arguments, counts slots, places fences and signals, emulates masked atomics,
+ * keeps the state machine and makes every completion. A back end moves requests and reports what
+ * became of them. A function that fails sets the sentence and returns a negative errno.
+ */
+#ifndef RDMX_BACKEND_H
+#define RDMX_BACKEND_H
+
+#include <string.h>
+
+#include "core.h"
+
+struct backend {
+    const char *name;
+
+    /* The core allocates this much for each object, zeroed and aligned to a cache line. */
+    size_t mr_bytes, cq_bytes, srq_bytes, qp_bytes, ah_bytes;
+
+    /* Called after the last of its objects has closed. Frees @ctx. */
+    void (*ctx_close)(struct rdmx_ctx *ctx);
+    int (*event_fd)(struct rdmx_ctx *ctx);
+    int (*poll_event)(struct rdmx_ctx *ctx, struct rdmx_event *out);
+
+    /* An open() finds the core's fields set, and undoes its own work if it fails. */
+    int (*mr_open)(struct rdmx_mr *mr);
+    void (*mr_close)(struct rdmx_mr *mr);
+    /* For on-chip regions only, with range and alignment checked. */
+    int (*mr_load)(const struct rdmx_mr *mr, void *dst, size_t offset, size_t len);
+    int (*mr_store)(struct rdmx_mr *mr, size_t offset, const void *src, size_t len);
+
+    int (*ah_open)(struct rdmx_ah *ah);
+    void (*ah_close)(struct rdmx_ah *ah);
+
+    /* The device's queue holds at least cq->depth entries. */
+    int (*cq_open)(struct rdmx_cq *cq);
+    void (*cq_close)(struct rdmx_cq *cq);
+    /*
+     * Take up to @max entries from the device, and report each through the functions below.
+     * Returns how many it took; fewer than @max means that it found no more.
+     */
+    int (*cq_reap)(struct rdmx_cq *cq, int max);
+    /*
+     * Clear cq->fd and have the next entry make it readable. Returns 0, or 1 if the caller must not
+     * sleep because progress depends on its polling. The core reaps afterwards.
+     */
+    int (*cq_arm)(struct rdmx_cq *cq);
+
+    int (*srq_open)(struct rdmx_srq *srq);
+    void (*srq_close)(struct rdmx_srq *srq);
+    int (*srq_arm)(struct rdmx_srq *srq, uint32_t limit);
+    /* @count may be zero, and no piece is empty. The core never exceeds the queue's depth. */
+    int (*srq_recv)(struct rdmx_srq *srq, uint32_t slot, const struct rdmx_sge *sges, size_t count);
+
+    /* The send queue holds at least qp->capacity requests. A DC target always has an SRQ. */
+    int (*qp_open)(struct rdmx_qp *qp);
+    /* On return the device touches none of its buffers, and does not serve its peer. */
+    void (*qp_close)(struct rdmx_qp *qp);
+    /*
+     * One legal step from qp->state. ERR comes from any state, and then the promise of qp_close()
+     * holds. RESET comes from ERR, and empties the queues; the core reaps before and after it.
+     */
+    int (*qp_modify)(struct rdmx_qp *qp, enum rdmx_qp_state to);
+    /* Returns the state that the device has, which a peer's bad request may have made ERR. */
+    int (*qp_state)(struct rdmx_qp *qp);
+    int (*qp_recv)(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_sge *sges, size_t count);
+    /*
+     * Start the requests from @first up to qp->sent, with one doorbell. Their slots stay intact
+     * until they are reported, which may happen before this returns. A write or send no longer than
+     * max_inline may go inline unasked. If the device refuses one, report it as failed. A number is
+     * posted again, after it was reported, for each turn of an emulated atomic.
+     */
+    void (*qp_post)(struct rdmx_qp *qp, uint64_t first);
+};
+
+/* Each allocates its context and fills it in. @opts has the variables merged in. */
+int rdmxi_shm_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out);
+/* Gives -ENXIO, and only then, if no device was named and the host has none at all. */
+int rdmxi_verbs_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out);
+
+/* Fill in what @opts leaves unset from the RDMX_* variables, and check the values. */
+int rdmxi_settings_from_env(struct rdmx_ctx_opts *opts);
+/* Give the timers, attempts and read depth that are still unset their defaults. */
+void rdmxi_settings_defaults(struct rdmx_ctx_opts *opts);
+
+/* The bytes of a packed QP address. */
+void rdmxi_endpoint_pack(const struct endpoint *endpoint, struct rdmx_qp_addr *out);
+int rdmxi_endpoint_unpack(const struct rdmx_qp_addr *addr, struct endpoint *out);
+
+/*
+ * The public open calls, around an object of the caller's; backend/verbs/ checks and describes it.
+ * The context takes its first reference and the checks of rdmx_ctx_open() from ctx_finish().
+ */
+int rdmxi_ctx_finish(struct rdmx_ctx *ctx, struct rdmx_ctx **out);
+int rdmxi_mr_open(const struct rdmx_mr *wanted, struct rdmx_mr **out);
+int rdmxi_cq_open(struct rdmx_ctx *ctx, const struct backend *backend,
+                  const struct rdmx_cq_opts *opts, void *adopted, struct rdmx_cq **out);
+/*
+ * For an adopted QP, opts->depth is all that its send queue holds, and qp_open() sets qp->state and
+ * qp->peer to what it finds.
+ */
+int rdmxi_qp_open(struct rdmx_cq *cq, const struct rdmx_qp_opts *opts, void *adopted,
+                  struct rdmx_qp **out);
+
+/*
+ * Reports. One that no longer matters, such as a flush behind a failure, is ignored. After a
+ * failure the core stops the QP and flushes both its queues, once the back end has returned.
+ */
+
+/* The QP of @cq with this number, or NULL if it has closed. */
+struct rdmx_qp *rdmxi_cq_find(const struct rdmx_cq *cq, uint32_t number);
+
+/* Request @seq has succeeded, with all before it. Any number of them may be signalled. */
+void rdmxi_request_done(struct rdmx_qp *qp, uint64_t seq);
+
+/* Request @seq has failed with @status, and all before it succeeded. @detail may be NULL. */
+COLD void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
+                               const struct verbs_detail *detail);
+
+/*
+ * The receive in @slot, of the QP's SRQ if it has one, has ended. Of @done the back end sets op,
+ * status, len, flags, imm, sender and the detail.
+ */
+void rdmxi_recv_done(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_completion *done);
+
+/* Pass a whole completion to the user, for a request that is not ours. */
+void rdmxi_cq_push(struct rdmx_cq *cq, const struct rdmx_completion *done);
+
+/* The full number of the request in flight whose low bits, as far as @mask, are @low. */
+HOT_INLINE uint64_t request_seq(const struct rdmx_qp *qp, uint64_t low, uint64_t mask)
+{
+    return qp->done + ((low - qp->done) & mask);
+}
+
+static inline void detail_set(struct rdmx_completion *done, const struct verbs_detail *detail)
+{
+    _Static_assert(sizeof(*detail) <= sizeof(done->private_), "the detail must fit");
+    memcpy(done->private_, detail, sizeof(*detail));
+}
+
+static inline struct verbs_detail detail_get(const struct rdmx_completion *done)
+{
+    struct verbs_detail detail;
+
+    memcpy(&detail, done->private_, sizeof(detail));
+    return detail;
+}
+
+#endif

@@ -1,0 +1,274 @@
+/*
+ * The objects behind the handles of rdma.h. A back end embeds each as the first member of its own.
+ * The core owns every field here unless its comment says otherwise; backend/backend.h is the
+ * contract between the two.
+ */
+#ifndef RDMX_CORE_H
+#define RDMX_CORE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "rdma.h"
+#include "util/compiler.h"
+
+struct backend;
+
+enum endpoint_caps {
+    CAP_MASKED = 1 << 0,       /* serves masked atomics natively */
+    CAP_WIDE = 1 << 1,         /* and 16-byte ones */
+    CAP_PCIE_ATOMICS = 1 << 2, /* a READ may pass an earlier atomic */
+};
+
+/* A struct rdmx_qp_addr, unpacked. */
+struct endpoint {
+    uint8_t gid[16]; /* on shm, the identity of the context */
+    uint64_t key;    /* the Q_Key or the DC key */
+    uint32_t number;
+    uint32_t psn;
+    uint16_t lid;
+    uint16_t mtu_bytes;
+    uint8_t link; /* enum rdmx_link */
+    uint8_t type; /* enum rdmx_qp_type */
+    uint8_t caps; /* enum endpoint_caps */
+    uint8_t read_depth;
+};
+
+struct rdmx_ctx {
+    const struct backend *backend;
+    atomic_uint refs;
+
+    /* The back end fills in the rest when it opens the context. */
+    struct rdmx_ctx_opts opts; /* with every number resolved; its strings do not last */
+    struct rdmx_ctx_info info; /* but for the strings; emulation is reported even if refused */
+    struct endpoint self;      /* what its QPs have in common: gid, lid, mtu, link, caps, depth */
+    uint8_t dc_caps;           /* stands in for self.caps on DC */
+    bool wide_big_endian;      /* wide atomics reply with big-endian halves */
+    char device[64];
+    char reason[512];
+};
+
+enum mr_kind {
+    MR_USER,
+    MR_ALLOCATED,
+    MR_ON_CHIP,
+    MR_DMABUF,
+};
+
+struct rdmx_mr {
+    struct rdmx_ctx *ctx;
+    enum mr_kind kind;
+    unsigned access;
+    size_t len;
+    int dmabuf_fd; /* valid only while opening */
+    void *adopted; /* the caller's verbs object, or NULL; likewise in the structs below */
+
+    /* The back end fills these in, except data for MR_USER and base for MR_USER and MR_DMABUF. */
+    void *data;    /* NULL if it has no local address */
+    uint64_t base; /* the remote address of its first byte */
+    uint32_t lkey;
+    uint32_t rkey;
+};
+
+struct rdmx_ah {
+    struct rdmx_ctx *ctx;
+    atomic_uint refs;
+    struct endpoint peer;
+};
+
+/* Beside enum rdmx_op_flags. On a request, RDMX_SIGNAL and RDMX_FENCE say what goes on the wire. */
+enum request_flags {
+    REQ_HIDDEN = 1 << 8,    /* signalled for our own sake: its success does not surface */
+    REQ_BLOCKING = 1 << 9,  /* a call is waiting for it: its failure does not surface either */
+    REQ_GATHER = 1 << 10,   /* the local side is the list in sges */
+    REQ_EMULATED = 1 << 11, /* a masked atomic that submit finishes; never reaches a back end */
+};
+
+/* One queued operation, validated. Only the fields that its op and flags call for are set. */
+struct request {
+    uint64_t tag;
+    uint32_t len; /* in all; 8 or 16 for an atomic */
+    uint8_t op;   /* enum rdmx_op */
+    uint8_t sge_count;
+    uint16_t flags;
+    union {
+        struct rdmx_local local;     /* with RDMX_INLINE, a copy of the data that has no key */
+        const struct rdmx_sge *sges; /* never with RDMX_INLINE; none is empty */
+    };
+    struct rdmx_remote remote; /* of a send, only peer is set */
+    union {
+        uint32_t imm;
+        struct {
+            uint64_t expect;
+            uint64_t desired;
+            uint64_t compare_mask;
+            uint64_t swap_mask;
+        };
+        struct {
+            uint64_t add;
+            uint64_t boundary;
+        };
+        const struct rdmx_wide_cas *wide_cas; /* for their operands alone */
+        const struct rdmx_wide_faa *wide_faa;
+    };
+};
+
+/* The tags of posted receives, by slot. A back end knows a receive by its slot. */
+struct recv_queue {
+    struct recv_slot {
+        uint64_t tag;
+        bool posted;
+    } * slots;
+    uint32_t depth;
+    uint32_t max_sge;
+    uint32_t posted;
+    uint32_t next; /* where the search for a free slot starts */
+};
+
+struct rdmx_srq {
+    const struct backend *backend;
+    struct rdmx_ctx *ctx;
+    unsigned refs;
+    struct recv_queue rq;
+};
+
+struct rdmx_cq {
+    /* Completions taken from the device, or made by us, that the user has yet to poll. */
+    struct rdmx_completion *backlog;
+    uint32_t first;
+    uint32_t count;
+    uint32_t mask;
+    bool direct; /* set by the mlx5 back end: rdmx_cq_poll() reads its CQEs in line */
+
+    const struct backend *backend;
+    struct rdmx_ctx *ctx;
+    void *adopted;
+    unsigned refs;
+    uint32_t flags;
+    uint32_t depth;
+    int fd; /* set by the back end, with RDMX_CQ_WAKEUP */
+
+    /* The QPs that complete here, sorted by number. */
+    struct rdmx_qp **qps;
+    uint32_t qp_count;
+
+    /* They could together overrun it, so each operation asks for room. */
+    bool tight;
+};
+
+/* How a request reaches the device. */
+enum qp_path {
+    PATH_STORED, /* kept in its slot for the back end's post() */
+    PATH_SHM,    /* the same, but a blocking one may run at once, in line */
+    PATH_MLX5,   /* written to the send ring in line; the slot keeps only what completions need */
+};
+
+/*
+ * Requests are numbered from zero for the life of the QP, and done <= sent <= head <= limit:
+ * [done, sent) are in flight, [sent, head) are queued, and [head, limit) is room known to be free.
+ * A QP that is not in RTS has no such room, so the fast path needs no test of the state.
+ */
+struct rdmx_qp {
+    uint64_t head;
+    uint64_t limit;
+    uint64_t sent;
+    uint64_t done;
+    struct request *slots;
+    uint32_t mask;
+    uint32_t max_len;
+    uint8_t path;  /* enum qp_path */
+    uint8_t chain; /* enum chain_state; zero unless a chain is open */
+    uint8_t type;  /* enum rdmx_qp_type */
+    uint8_t state; /* enum rdmx_qp_state */
+    uint8_t caps;  /* enum endpoint_caps that both ends have; PCIe atomics if the peer has */
+    bool fixups;   /* some request in flight is a wide atomic, whose reply may need swapping */
+    bool emulates; /* some queued request is REQ_EMULATED */
+    uint64_t chain_start;
+    uint64_t signalled; /* one past the latest request with RDMX_SIGNAL */
+    uint32_t signal_every;
+    uint32_t capacity; /* the most requests that are queued or in flight */
+
+    /* Queued requests are counted in these, and taken out again if they are dropped. */
+    struct tally {
+        uint64_t bytes;
+        uint64_t signals;
+        uint64_t fences;
+    } tally;
+    uint64_t doorbells;
+    uint64_t immediates; /* blocking operations and chains that ran in line, with no slot */
+    uint64_t immediate_links;
+    uint64_t emulated;
+    uint64_t emulation_retries;
+
+    const struct backend *backend;
+    struct rdmx_ctx *ctx;
+    struct rdmx_cq *cq;
+    void *adopted;
+    struct rdmx_qp_opts opts; /* resolved; the back end may lower max_inline if it was not given */
+    bool inline_given;
+    bool psn_given;
+    bool shared_doorbell; /* set by the back end */
+    struct endpoint self; /* the back end sets number, on a DC target at RTR */
+    struct endpoint peer; /* RC and UC, from RTR on; mtu and read depth are the lesser of both */
+
+    char *extras; /* for each slot, room for inline data, a gather list or wide operands */
+    size_t extra_bytes;
+    struct rdmx_ah **peers;
+    uint32_t peer_count;
+    struct recv_queue rq;
+
+    struct rdmx_completion culprit; /* what stopped it, if its status is set */
+    struct rdmx_completion blocked; /* the first failure of the current blocking call */
+};
+
+/* What verbs says of a completion beyond its public fields. It lives in private_. */
+struct verbs_detail {
+    uint32_t vendor_err;
+    uint32_t qp_num;
+    uint32_t wc_flags;
+    uint16_t pkey_index;
+    uint16_t slid;
+    uint8_t status; /* enum ibv_wc_status, or zero if the device did not report it */
+    uint8_t opcode;
+    uint8_t sl;
+    uint8_t dlid_path_bits;
+};
+
+HOT_INLINE struct request *qp_slot(const struct rdmx_qp *qp, uint64_t seq)
+{
+    return &qp->slots[seq & qp->mask];
+}
+
+HOT_INLINE bool op_is_atomic(unsigned op)
+{
+    return op >= RDMX_OP_CAS && op <= RDMX_OP_WIDE_FAA;
+}
+
+HOT_INLINE bool op_is_wide(unsigned op)
+{
+    return op == RDMX_OP_WIDE_CAS || op == RDMX_OP_WIDE_FAA;
+}
+
+HOT_INLINE bool op_is_send(unsigned op)
+{
+    return op == RDMX_OP_SEND || op == RDMX_OP_SEND_IMM;
+}
+
+HOT_INLINE bool op_has_imm(unsigned op)
+{
+    return op == RDMX_OP_WRITE_IMM || op == RDMX_OP_SEND_IMM;
+}
+
+/* Whether its local side is a source, which can therefore go inline. */
+HOT_INLINE bool op_has_payload(unsigned op)
+{
+    return op >= RDMX_OP_WRITE && op <= RDMX_OP_SEND_IMM;
+}
+
+/* Whether each request names its peer: qp->peers[req->remote.peer], which the core has checked. */
+HOT_INLINE bool qp_is_addressed(const struct rdmx_qp *qp)
+{
+    return qp->type == RDMX_QP_UD || qp->type == RDMX_QP_DC_INITIATOR;
+}
+
+#endif

@@ -1,0 +1,53 @@
+/* What every layer asks of the compiler. */
+#ifndef RDMX_UTIL_COMPILER_H
+#define RDMX_UTIL_COMPILER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define likely(x)   __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+
+#define HOT_INLINE   static inline __attribute__((always_inline))
+#define NOINLINE     __attribute__((noinline))
+#define COLD         __attribute__((cold, noinline))
+#define PRINTF(f, a) __attribute__((format(printf, f, a)))
+
+#define ARRAY_LEN(a)                    (sizeof(a) / sizeof((a)[0]))
+#define container_of(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
+
+#define CACHE_LINE 64
+
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint32_t min_u32(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint32_t max_u32(uint32_t a, uint32_t b)
+{
+    return a > b ? a : b;
+}
+
+/* @align is a power of two. */
+static inline uint64_t align_up(uint64_t n, uint64_t align)
+{
+    return (n + align - 1) & ~(align - 1);
+}
+
+static inline uint32_t pow2_at_least(uint32_t n)
+{
+    return n <= 1 ? 1 : UINT32_C(1) << (32 - __builtin_clz(n - 1));
+}
+
+/* Whether @len bytes at @offset lie within @total, in a form that cannot wrap. */
+static inline int range_fits(uint64_t offset, uint64_t len, uint64_t total)
+{
+    return len <= total && offset <= total - len;
+}
+
+#endif

@@ -1,0 +1,79 @@
+#include "util/error.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "rdma.h"
+
+#define SENTENCE_BYTES 1024
+
+static _Thread_local char formatted[SENTENCE_BYTES];
+static _Thread_local const char *current = "no error";
+
+const char *rdmx_last_error(void)
+{
+    return current;
+}
+
+void rdmxi_set_error(const char *format, ...)
+{
+    char next[SENTENCE_BYTES];
+    int saved = errno;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(next, sizeof(next), format, args);
+    va_end(args);
+    memcpy(formatted, next, strlen(next) + 1);
+    current = formatted;
+    rdmxi_log(LOG_LEVEL_DEBUG, "%s", formatted);
+    errno = saved; /* fail(errno, ...) reads it after us */
+}
+
+void rdmxi_set_error_literal(const char *sentence)
+{
+    current = sentence;
+}
+
+const char *rdmxi_size_text(char buf[static 32], uint64_t bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    unsigned unit = 0;
+
+    while (unit + 1 < ARRAY_LEN(units) && bytes >> (10 * (unit + 1)) != 0)
+        unit++;
+
+    uint64_t one = UINT64_C(1) << (10 * unit);
+
+    if (bytes % one == 0)
+        snprintf(buf, 32, "%" PRIu64 " %s", bytes / one, units[unit]);
+    else
+        snprintf(buf, 32, "%.2f %s", (double)bytes / (double)one, units[unit]);
+    return buf;
+}
+
+void rdmxi_log(enum log_level level, const char *format, ...)
+{
+    static const char *const names[] = {"", "error", "warn", "info", "debug"};
+    const char *wanted = getenv("RDMX_LOG");
+    char line[SENTENCE_BYTES];
+    unsigned limit = LOG_LEVEL_DEBUG;
+    va_list args;
+
+    if (!wanted || !*wanted)
+        return;
+    while (limit > LOG_LEVEL_ERROR && strncasecmp(wanted, names[limit], strlen(names[limit])) != 0)
+        limit--;
+    if (level > limit)
+        return;
+
+    va_start(args, format);
+    vsnprintf(line, sizeof(line), format, args);
+    va_end(args);
+    fprintf(stderr, "rdmx[%d] %s: %s\n", (int)getpid(), names[level], line);
+}

@@ -1,0 +1,35 @@
+/* The sentence behind rdmx_last_error(), and the log that RDMX_LOG turns on. */
+#ifndef RDMX_UTIL_ERROR_H
+#define RDMX_UTIL_ERROR_H
+
+#include <errno.h>
+
+#include "util/compiler.h"
+
+/* Set this thread's sentence. An argument may be rdmx_last_error(), to add to the cause. */
+COLD PRINTF(1, 2) void rdmxi_set_error(const char *format, ...);
+
+/* Set it to a string literal, without formatting: for refusals that a loop may meet often. */
+void rdmxi_set_error_literal(const char *sentence);
+
+/* Set the sentence, which gives the cause and the cure, and yield -@code. */
+#define fail(code, ...) (rdmxi_set_error(__VA_ARGS__), -(code))
+
+#define fail_null()   fail(EINVAL, "%s: a required argument is NULL", __func__)
+#define fail_memory() fail(ENOMEM, "%s: out of memory", __func__)
+
+/* "8 GiB" or "1000 bytes", in storage that lasts to the end of the enclosing block. */
+#define SIZE_TEXT(bytes) rdmxi_size_text((char[32]){0}, (bytes))
+const char *rdmxi_size_text(char buf[static 32], uint64_t bytes);
+
+enum log_level {
+    LOG_LEVEL_ERROR = 1,
+    LOG_LEVEL_WARN,
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_DEBUG,
+};
+
+/* Print a line to standard error if RDMX_LOG asks for this level. Not for fast paths. */
+COLD PRINTF(2, 3) void rdmxi_log(enum log_level level, const char *format, ...);
+
+#endif
