@@ -1,0 +1,433 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/**
+ * A job of memory nodes and compute nodes: joining it, global addresses, per-thread workers,
+ * allocation, named roots and collectives.
+ *
+ * The rules of rdma.h on errors, options and closing hold here too.
+ *
+ * Threads. A cluster serves any number of threads, except that one at a time reserves, joins or is
+ * in a collective. A worker is used by one thread at a time, and may move between threads.
+ *
+ * Timeouts. The cluster's calls sleep while they wait, and a @timeout_us of zero stands for the
+ * cluster's own. A worker's calls wait as a QP's do.
+ *
+ * The leader. The first memory node to arrive admits the others, and keeps the roots and the
+ * collectives. Without it those give -EHOSTDOWN, while workers go on using the other nodes.
+ */
+#ifndef RDMX_CLUSTER_H
+#define RDMX_CLUSTER_H
+
+#include <sys/uio.h>
+
+#include "rdma.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct rdmx_cluster;
+struct rdmx_worker;
+
+/* ---- Global addresses ---- */
+
+/**
+ * A byte of a memory node: the offset in bits 0 to 46, the space in bit 47 and the node above it.
+ * Zero is null.
+ */
+struct rdmx_gaddr {
+    uint64_t raw;
+};
+
+enum rdmx_space {
+    RDMX_HOST,
+    RDMX_ON_CHIP,
+};
+
+#define RDMX_OFFSET_BITS 47
+
+/** Each node's host space starts with this many bytes that only the library uses. */
+#define RDMX_HOST_START 4096
+
+/** The address of @offset, which is below 2^47, in a space of the memory node numbered @node. */
+RDMX_HEADER_FN struct rdmx_gaddr rdmx_gaddr_make(uint32_t node, unsigned space, uint64_t offset)
+{
+    struct rdmx_gaddr addr = {((uint64_t)node << 1 | space) << RDMX_OFFSET_BITS | offset};
+
+    return addr;
+}
+
+RDMX_HEADER_FN uint32_t rdmx_gaddr_node(struct rdmx_gaddr addr)
+{
+    return (uint32_t)(addr.raw >> (RDMX_OFFSET_BITS + 1));
+}
+
+RDMX_HEADER_FN unsigned rdmx_gaddr_space(struct rdmx_gaddr addr)
+{
+    return (unsigned)(addr.raw >> RDMX_OFFSET_BITS) & 1;
+}
+
+RDMX_HEADER_FN uint64_t rdmx_gaddr_offset(struct rdmx_gaddr addr)
+{
+    return addr.raw & ((UINT64_C(1) << RDMX_OFFSET_BITS) - 1);
+}
+
+/** @addr, moved on by @bytes. */
+RDMX_HEADER_FN struct rdmx_gaddr rdmx_gaddr_add(struct rdmx_gaddr addr, uint64_t bytes)
+{
+    addr.raw += bytes;
+    return addr;
+}
+
+/* ---- Joining ---- */
+
+#define RDMX_MAX_NODES 4096 /* of each role */
+#define RDMX_MAX_NAME  128  /* bytes in the name of a job or a root */
+
+enum rdmx_role {
+    RDMX_COMPUTE = 1 << 0,
+    RDMX_MEMORY = 1 << 1,
+};
+
+enum rdmx_transport {
+    RDMX_TRANSPORT_RC = 1, /* a worker has a QP for each memory node */
+    RDMX_TRANSPORT_DC,     /* a worker has one QP */
+};
+
+enum rdmx_cluster_flags {
+    RDMX_CLUSTER_RANK = 1 << 0,       /* use rank, which may well be zero */
+    RDMX_CLUSTER_NO_ON_CHIP = 1 << 1, /* serve no on-chip memory */
+};
+
+struct rdmx_cluster_opts {
+    size_t size;
+    const char *memcached; /* "host:port" or a socket's path ($RDMX_MEMCACHED); no default */
+    const char *job;       /* letters, digits and "-_.:/@+" ($RDMX_JOB); default "default" */
+    struct rdmx_ctx *ctx;  /* stays open as long as the cluster; default: one of its own */
+
+    /* What a memory node serves. Nothing else may use the first RDMX_HOST_START bytes. */
+    void *memory;           /* aligned to 8 bytes at least; default: as from rdmx_mr_alloc() */
+    uint64_t memory_bytes;  /* default 256 MiB */
+    uint64_t on_chip_bytes; /* default: as much as can be had, up to 128 KiB */
+
+    uint64_t timeout_us;         /* default 60 s ($RDMX_TIMEOUT, in seconds) */
+    uint64_t failure_timeout_us; /* of silence; default 3 s, UINT64_MAX never
+                                    ($RDMX_FAILURE_TIMEOUT, in seconds, 0 never) */
+    uint32_t roles;              /* enum rdmx_role, one or both; default RDMX_COMPUTE */
+    uint32_t flags;              /* enum rdmx_cluster_flags */
+    uint32_t memory_nodes;       /* default 1 ($RDMX_MEMORY_NODES) */
+    uint32_t compute_nodes;      /* those that start the job; default 1 ($RDMX_COMPUTE_NODES) */
+    uint32_t rank;      /* in each role ($RDMX_RANK); default: MPI's or Slurm's, else by arrival */
+    uint32_t transport; /* enum rdmx_transport; default RC ($RDMX_TRANSPORT, "rc" or "dc") */
+};
+
+/**
+ * Prepare this process's part in a job: its context and, on a memory node, its memory. Nobody hears
+ * of it before rdmx_cluster_join().
+ * Returns 0, -ENOSPC (less on-chip memory is free than was stated), -EOPNOTSUPP (the device lacks
+ * that or DC), or as rdmx_ctx_open() and rdmx_mr_alloc().
+ */
+int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster **out);
+
+/** Leave the job, once the last worker has closed. A memory node's memory goes with it. */
+void rdmx_cluster_close(struct rdmx_cluster *cluster);
+
+/**
+ * Before joining, keep @len bytes of one of this memory node's spaces from the allocator. Ranges
+ * follow each other from the start of the space, so equal calls give equal offsets on every node.
+ * @align is a power of two, or zero for 8. Returns 0, -ENOSPC or -EISCONN (too late).
+ */
+int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t len, uint64_t align,
+                         uint64_t *offset);
+
+/** The region behind one of this node's spaces, to fill or inspect; NULL if there is none. */
+struct rdmx_mr *rdmx_cluster_region(struct rdmx_cluster *cluster, unsigned space);
+
+/**
+ * Announce this process and wait until the job has all its nodes. A compute node may also join a
+ * running job: it gets the rank of one that died, or else a rank past compute_nodes. Returns 0 or:
+ *
+ *   -ETIMEDOUT     the sentence says who is missing; another call waits on
+ *   -ECONNREFUSED  memcached cannot be reached
+ *   -EADDRINUSE    the rank is taken, or the job already has its memory nodes
+ *   -EINVAL        this process and the job disagree on the number of nodes
+ *   -EHOSTDOWN     the leader went away
+ */
+int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us);
+
+/**
+ * Sleep until the job ends: when all its compute nodes have left or, if one died instead, when none
+ * has been there for the cluster's timeout. A node with both roles leaves as a compute node by this
+ * call. Returns 0, -ETIMEDOUT (it is still running) or -EHOSTDOWN (it ended by a death).
+ */
+int rdmx_cluster_serve(struct rdmx_cluster *cluster, uint64_t timeout_us);
+
+/** This process's place in its job. The pointers last as long as the cluster. */
+struct rdmx_cluster_info {
+    size_t size;
+    struct rdmx_ctx *ctx;
+    const char *job;
+    uint32_t id;          /* see struct rdmx_member; 0 before joining */
+    int32_t memory_rank;  /* its node in global addresses; -1 before joining, or without the role */
+    int32_t compute_rank; /* likewise */
+    uint32_t memory_nodes;
+    uint32_t compute_nodes;
+    uint32_t transport; /* enum rdmx_transport */
+};
+
+/** Describe @cluster in @info, whose size the caller sets. Returns 0. */
+int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *info);
+
+#define RDMX_MAX_REGIONS 256
+
+/**
+ * Let every worker use @mr, a region of the cluster's context, for local buffers. On success the
+ * cluster owns @mr, and closes it. Returns 0 or -ENOSPC (there are RDMX_MAX_REGIONS).
+ */
+int rdmx_cluster_add_region(struct rdmx_cluster *cluster, struct rdmx_mr *mr);
+
+/* ---- Members and failures ---- */
+
+enum rdmx_member_state {
+    RDMX_ALIVE = 1,
+    RDMX_SILENT,  /* stopped or cut off: it may come back, and a NIC goes on serving its memory */
+    RDMX_REVOKED, /* see rdmx_cluster_revoke() */
+    RDMX_DEAD,    /* it ended without closing its cluster */
+    RDMX_LEFT,
+};
+
+/** One process of a job. */
+struct rdmx_member {
+    uint32_t id;          /* 1 to 65535, in order of arrival, and never reused within the job */
+    uint32_t state;       /* enum rdmx_member_state */
+    int32_t memory_rank;  /* -1 without the role */
+    int32_t compute_rank; /* likewise */
+    uint64_t host_bytes;  /* where its spaces end */
+    uint64_t on_chip_bytes;
+    char host[64];
+    uint32_t pid;
+    uint32_t reserved[7];
+};
+
+/** Describe the process numbered @id. Returns 0 or -ESRCH. */
+int rdmx_cluster_member(struct rdmx_cluster *cluster, uint32_t id, struct rdmx_member *out);
+
+/** Describe the latest process to hold @rank in one @role. Returns 0 or -ESRCH. */
+int rdmx_cluster_node(struct rdmx_cluster *cluster, unsigned role, uint32_t rank,
+                      struct rdmx_member *out);
+
+/** Returns a descriptor, owned by @cluster, that is readable while an event is waiting. */
+int rdmx_cluster_event_fd(struct rdmx_cluster *cluster);
+
+/**
+ * Take the next event without waiting: another process, as it was when it joined or changed its
+ * state. The latest 65536 are kept. Returns 1, or 0 if there is none.
+ */
+int rdmx_cluster_poll_event(struct rdmx_cluster *cluster, struct rdmx_member *out);
+
+/**
+ * Shut the compute process @id out of the job's memory for good, and wait until every living memory
+ * node has confirmed that nothing more of it can land there.
+ * Returns 0, -ESRCH, -ETIMEDOUT or, on shm, -EBUSY (it is not dead, so it cannot be shut out).
+ */
+int rdmx_cluster_revoke(struct rdmx_cluster *cluster, uint32_t id, uint64_t timeout_us);
+
+/* ---- Roots and collectives ---- */
+
+/** Give @addr a name for the rest of the job. Returns 0 or -EEXIST (the name has an address). */
+int rdmx_cluster_publish(struct rdmx_cluster *cluster, const char *name, struct rdmx_gaddr addr);
+
+/** Wait until @name is published, and get its address. Returns 0 or -ETIMEDOUT. */
+int rdmx_cluster_lookup(struct rdmx_cluster *cluster, const char *name, uint64_t timeout_us,
+                        struct rdmx_gaddr *out);
+
+/**
+ * Collectives: each compute rank below compute_nodes makes the same calls in the same order. They
+ * wait for no operation of any worker. Each returns 0 or:
+ *
+ *   -ETIMEDOUT  the sentence says who is missing; the same call again waits on
+ *   -EHOSTDOWN  a node that was to take part died or left; the sentence says which
+ *   -EINVAL     the nodes made different calls
+ *   -EPERM      this process has no such rank
+ */
+int rdmx_cluster_barrier(struct rdmx_cluster *cluster, uint64_t timeout_us);
+
+/** Replace each of @count values with its sum over the nodes, modulo 2^64. At most 16 MiB. */
+int rdmx_cluster_sum(struct rdmx_cluster *cluster, uint64_t *values, size_t count,
+                     uint64_t timeout_us);
+
+/** Collect every node's @len bytes in @all, by rank. At most 16 MiB each, and 1 GiB in all. */
+int rdmx_cluster_allgather(struct rdmx_cluster *cluster, const void *mine, size_t len, void *all,
+                           uint64_t timeout_us);
+
+/* ---- Workers ---- */
+
+struct rdmx_worker_opts {
+    size_t size;
+    uint64_t scratch_bytes; /* default 256 KiB */
+    uint64_t chunk_bytes;   /* the most that it allocates ahead on one node; default 1 MiB */
+    uint64_t timeout_us;    /* of a blocking operation, or of connecting; default 10 s */
+    uint32_t depth;         /* operations in one submit: to each node, or over DC to all; 128 */
+    uint32_t max_sge;       /* as in struct rdmx_qp_opts; so is the next */
+    uint32_t max_inline;
+    uint32_t reserved;
+};
+
+/**
+ * Open a worker on a compute node that has joined: queues of its own, connected to the memory nodes
+ * that answer. Returns 0, -ENOTCONN (not joined), -EPERM (no compute node) or -EKEYREVOKED.
+ */
+int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *opts,
+                     struct rdmx_worker **out);
+
+/** Close @worker and take back its buffers. What is in flight may or may not take effect. */
+void rdmx_worker_close(struct rdmx_worker *worker);
+
+struct rdmx_cluster *rdmx_worker_cluster(const struct rdmx_worker *worker);
+
+/** The worker's scratch_bytes of registered, page-aligned memory. All of it is the caller's. */
+void *rdmx_worker_scratch(const struct rdmx_worker *worker);
+
+/** As the node of an allocation: each in turn, skipping those that are full or gone. */
+#define RDMX_ANY_NODE UINT32_MAX
+
+/**
+ * Allocate @len bytes in a space of @node, without that node's CPU. It blocks for a round trip only
+ * when the worker's chunk runs out. @align applies to the offset: a power of two, or zero for 8.
+ * Memory that was never used is zero, unless its node supplied it.
+ * Returns 0, -ENOSPC (the space is full, and stays as it was), or as a blocking operation.
+ */
+int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
+                      uint64_t align, struct rdmx_gaddr *out);
+
+/* ---- Operations ---- */
+
+/**
+ * Each call below is its rdmx_qp_ namesake, with the same flags, order, refusals and completions.
+ * A completion's peer is the memory node, and its qp is not the caller's to use.
+ *
+ * A local buffer lies in the worker's scratch, a region added to the cluster or this node's own
+ * host space. It may lie anywhere if it is a source with RDMX_INLINE, or if the call has RDMX_WAIT
+ * and such buffers come to at most RDMX_BOUNCE_BYTES. A NULL `old` discards an atomic's result.
+ *
+ * A failure stops the connection to its node (over DC, to all nodes) and flushes what is behind it.
+ * Once those completions have been polled, the next operation connects again.
+ *
+ * There are these further refusals, after which the worker is as usable as before:
+ *
+ *   -ERANGE       a global address is null, or its range is not within a node's space
+ *   -EFAULT       a local buffer is not registered
+ *   -EXDEV        a chain spans nodes
+ *   -EAGAIN       also: the connection has failures that were not yet polled
+ *   -EHOSTDOWN    the node died or left
+ *   -EKEYREVOKED  this process was revoked
+ *   -ETIMEDOUT    the node did not answer in time when connecting again
+ */
+#define RDMX_BOUNCE_BYTES 4096
+
+int rdmx_worker_read(struct rdmx_worker *worker, void *dst, struct rdmx_gaddr src, size_t len,
+                     uint64_t tag, unsigned flags);
+int rdmx_worker_write(struct rdmx_worker *worker, struct rdmx_gaddr dst, const void *src,
+                      size_t len, uint64_t tag, unsigned flags);
+int rdmx_worker_cas(struct rdmx_worker *worker, struct rdmx_gaddr word, uint64_t expect,
+                    uint64_t desired, uint64_t *old, uint64_t tag, unsigned flags);
+int rdmx_worker_faa(struct rdmx_worker *worker, struct rdmx_gaddr word, uint64_t add, uint64_t *old,
+                    uint64_t tag, unsigned flags);
+
+/** A struct rdmx_cas by global address. The next four follow their namesakes likewise. */
+struct rdmx_gcas {
+    struct rdmx_gaddr word;
+    uint64_t *old;
+    uint64_t expect;
+    uint64_t desired;
+    uint64_t compare_mask;
+    uint64_t swap_mask;
+};
+
+struct rdmx_gfaa {
+    struct rdmx_gaddr word;
+    uint64_t *old;
+    uint64_t add;
+    uint64_t boundary;
+};
+
+struct rdmx_wide_gcas {
+    struct rdmx_gaddr word;
+    uint64_t *old; /* two words */
+    uint64_t expect[2];
+    uint64_t desired[2];
+    uint64_t compare_mask[2];
+    uint64_t swap_mask[2];
+};
+
+struct rdmx_wide_gfaa {
+    struct rdmx_gaddr word;
+    uint64_t *old; /* two words */
+    uint64_t add[2];
+    uint64_t boundary[2];
+};
+
+struct rdmx_gxfer {
+    void *local;
+    struct rdmx_gaddr remote;
+    size_t len;
+    uint64_t reserved;
+};
+
+int rdmx_worker_masked_cas(struct rdmx_worker *worker, const struct rdmx_gcas *cas, uint64_t tag,
+                           unsigned flags);
+int rdmx_worker_masked_faa(struct rdmx_worker *worker, const struct rdmx_gfaa *faa, uint64_t tag,
+                           unsigned flags);
+int rdmx_worker_wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas, uint64_t tag,
+                         unsigned flags);
+int rdmx_worker_wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa, uint64_t tag,
+                         unsigned flags);
+
+int rdmx_worker_readv(struct rdmx_worker *worker, const struct iovec *dst, size_t count,
+                      struct rdmx_gaddr src, uint64_t tag, unsigned flags);
+int rdmx_worker_writev(struct rdmx_worker *worker, struct rdmx_gaddr dst, const struct iovec *src,
+                       size_t count, uint64_t tag, unsigned flags);
+
+int rdmx_worker_cas_read(struct rdmx_worker *worker, const struct rdmx_gcas *cas,
+                         const struct rdmx_gxfer *read, uint64_t tag, unsigned flags);
+int rdmx_worker_write_cas(struct rdmx_worker *worker, const struct rdmx_gxfer *write,
+                          const struct rdmx_gcas *cas, uint64_t tag, unsigned flags);
+int rdmx_worker_write_faa(struct rdmx_worker *worker, const struct rdmx_gxfer *write,
+                          const struct rdmx_gfaa *faa, uint64_t tag, unsigned flags);
+
+/**
+ * A batch holds up to the worker's depth, and may span nodes unless it is part of a chain. If it
+ * succeeds it still completes at most once, when every node's share has.
+ */
+int rdmx_worker_read_many(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count,
+                          uint64_t tag, unsigned flags);
+int rdmx_worker_write_many(struct rdmx_worker *worker, const struct rdmx_gxfer *writes,
+                           size_t count, uint64_t tag, unsigned flags);
+
+/** Send all that is queued, with one doorbell for each QP. Returns as rdmx_qp_submit(). */
+int rdmx_worker_submit(struct rdmx_worker *worker);
+void rdmx_worker_discard(struct rdmx_worker *worker);
+
+/** Returns how many more operations can be queued for @node now, or why none can. */
+int rdmx_worker_room(struct rdmx_worker *worker, uint32_t node);
+
+/** As rdmx_cq_poll() and rdmx_cq_wait(), for all nodes. */
+int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out);
+int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
+                     struct rdmx_completion *out);
+
+/**
+ * Submit, then block until every operation has ended, signalled or not, so that all buffers are
+ * free. Completions stay for the next poll. Returns 0, or the status of a failure among them.
+ */
+int rdmx_worker_drain(struct rdmx_worker *worker);
+
+/** The sum of its QPs' counters, the allocator's own operations included. Returns 0. */
+int rdmx_worker_counters(const struct rdmx_worker *worker, struct rdmx_counters *counters);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif
