@@ -1,0 +1,217 @@
+/*
+ * The one encoder of ConnectX send requests (WQEs), for the mlx5 back end's ring and for the raw
+ * WQEs of the verbs back end. A WQE is a run of 16-byte segments with big-endian fields, and takes
+ * whole 64-byte blocks of the ring. With a constant op, all of this folds to a few stores.
+ */
+#ifndef RDMX_MLX5_WQE_H
+#define RDMX_MLX5_WQE_H
+
+#include <endian.h>
+#include <infiniband/mlx5dv.h>
+#include <string.h>
+
+#include "core.h"
+
+#define MLX5_SEGMENT_BYTES 16
+#define MLX5_BLOCK_BYTES   64
+
+/* The segment count has six bits. */
+#define MLX5_MAX_WQE_BYTES 1024
+
+/* A 16-byte masked CAS on DC: control, address vector, remote address, operands, reply. */
+#define MLX5_MAX_ATOMIC_WQE_BYTES (16 + 48 + 16 + 64 + 16)
+
+/* Extended atomics give their operand size as log2(bytes) - 2 beside this bit. */
+#define MLX5_OPMOD_EXTENDED 0x08
+
+#define TOP_BIT (UINT64_C(1) << 63)
+
+_Static_assert((int)RDMX_SIGNAL == MLX5_WQE_CTRL_CQ_UPDATE &&
+                   (int)RDMX_FENCE == MLX5_WQE_CTRL_FENCE,
+               "the two flags go into the control segment untranslated");
+
+/* The control segment's first word, less the index: the modifier in the top byte. */
+HOT_INLINE uint32_t wqe_opcode(unsigned op)
+{
+    switch (op) {
+    case RDMX_OP_READ:
+        return MLX5_OPCODE_RDMA_READ;
+    case RDMX_OP_WRITE:
+        return MLX5_OPCODE_RDMA_WRITE;
+    case RDMX_OP_WRITE_IMM:
+        return MLX5_OPCODE_RDMA_WRITE_IMM;
+    case RDMX_OP_SEND:
+        return MLX5_OPCODE_SEND;
+    case RDMX_OP_SEND_IMM:
+        return MLX5_OPCODE_SEND_IMM;
+    case RDMX_OP_CAS:
+        return MLX5_OPCODE_ATOMIC_CS;
+    case RDMX_OP_FAA:
+        return MLX5_OPCODE_ATOMIC_FA;
+    case RDMX_OP_MASKED_CAS:
+        return (MLX5_OPMOD_EXTENDED | 1) << 24 | MLX5_OPCODE_ATOMIC_MASKED_CS;
+    case RDMX_OP_MASKED_FAA:
+        return (MLX5_OPMOD_EXTENDED | 1) << 24 | MLX5_OPCODE_ATOMIC_MASKED_FA;
+    case RDMX_OP_WIDE_CAS:
+        return (MLX5_OPMOD_EXTENDED | 2) << 24 | MLX5_OPCODE_ATOMIC_MASKED_CS;
+    default:
+        return (MLX5_OPMOD_EXTENDED | 2) << 24 | MLX5_OPCODE_ATOMIC_MASKED_FA;
+    }
+}
+
+/* Each of these writes whole segments at @at, and returns the next. */
+
+HOT_INLINE __be64 *wqe_put_pair(__be64 *at, uint64_t first, uint64_t second)
+{
+    at[0] = htobe64(first);
+    at[1] = htobe64(second);
+    return at + 2;
+}
+
+HOT_INLINE __be64 *wqe_put_remote(__be64 *at, struct rdmx_remote remote)
+{
+    at[0] = htobe64(remote.addr);
+    at[1] = htole64(__builtin_bswap32(remote.key)); /* the key, then four zero bytes */
+    return at + 2;
+}
+
+/* Also the entry of a receive's scatter list. A length of zero would mean 2 GiB. */
+HOT_INLINE __be64 *wqe_put_buffer(__be64 *at, struct rdmx_local local, uint32_t len)
+{
+    __be32 words[2] = {htobe32(len), htobe32(local.key)};
+
+    memcpy(at, &words[0], sizeof(words[0]));
+    memcpy((char *)at + 4, &words[1], sizeof(words[1]));
+    at[1] = htobe64((uintptr_t)local.addr);
+    return at + 2;
+}
+
+HOT_INLINE __be64 *wqe_put_operands(__be64 *at, const struct request *req)
+{
+    switch (req->op) {
+    case RDMX_OP_CAS:
+        return wqe_put_pair(at, req->desired, req->expect);
+    case RDMX_OP_FAA:
+        return wqe_put_pair(at, req->add, 0);
+    case RDMX_OP_MASKED_CAS:
+        at = wqe_put_pair(at, req->desired, req->expect);
+        return wqe_put_pair(at, req->swap_mask, req->compare_mask);
+    case RDMX_OP_MASKED_FAA:
+        return wqe_put_pair(at, req->add, req->boundary);
+    case RDMX_OP_WIDE_CAS:
+        at = wqe_put_pair(at, req->wide_cas->desired[0], req->wide_cas->desired[1]);
+        at = wqe_put_pair(at, req->wide_cas->expect[0], req->wide_cas->expect[1]);
+        at = wqe_put_pair(at, req->wide_cas->swap_mask[0], req->wide_cas->swap_mask[1]);
+        return wqe_put_pair(at, req->wide_cas->compare_mask[0], req->wide_cas->compare_mask[1]);
+    case RDMX_OP_WIDE_FAA:
+        at = wqe_put_pair(at, req->wide_faa->add[0], req->wide_faa->add[1]);
+        return wqe_put_pair(at, req->wide_faa->boundary[0] | TOP_BIT,
+                            req->wide_faa->boundary[1] | TOP_BIT);
+    default:
+        return at;
+    }
+}
+
+/* memcpy() without the call, which would cost the posting function its registers. @len > 0. */
+HOT_INLINE void wqe_copy(char *dst, const char *src, size_t len)
+{
+    if (len > 32) {
+        for (size_t i = 0; i < len - 32; i += 32) {
+            memcpy(dst + i, src + i, 32);
+            __asm__("" : "+r"(i)); /* or the compiler makes this loop a call after all */
+        }
+        memcpy(dst + len - 32, src + len - 32, 32);
+    } else if (len >= 16) {
+        memcpy(dst, src, 16);
+        memcpy(dst + len - 16, src + len - 16, 16);
+    } else if (len >= 8) {
+        memcpy(dst, src, 8);
+        memcpy(dst + len - 8, src + len - 8, 8);
+    } else if (len >= 4) {
+        memcpy(dst, src, 4);
+        memcpy(dst + len - 4, src + len - 4, 4);
+    } else {
+        dst[0] = src[0];
+        dst[len / 2] = src[len / 2];
+        dst[len - 1] = src[len - 1];
+    }
+}
+
+/* The segments that @len bytes take inline, behind their 4-byte header. */
+HOT_INLINE uint32_t wqe_inline_segments(uint32_t len)
+{
+    return (len + 4 + MLX5_SEGMENT_BYTES - 1) / MLX5_SEGMENT_BYTES;
+}
+
+HOT_INLINE void wqe_put_inline(__be64 *at, const void *data, uint32_t len)
+{
+    __be32 header = htobe32(len | MLX5_INLINE_SEG);
+
+    memcpy(at, &header, sizeof(header));
+    wqe_copy((char *)at + sizeof(header), data, len);
+}
+
+/* The segments before the data: control, address vector, remote address and operands. */
+HOT_INLINE uint32_t wqe_header_segments(unsigned op, bool addressed)
+{
+    uint32_t operands = op == RDMX_OP_WIDE_CAS                               ? 4
+                        : op == RDMX_OP_MASKED_CAS || op == RDMX_OP_WIDE_FAA ? 2
+                                                                             : op_is_atomic(op);
+
+    return 1 + (addressed ? 3 : 0) + !op_is_send(op) + operands;
+}
+
+/* The length of the WQE for @req. @inlined is only for a payload in one non-empty piece. */
+HOT_INLINE uint32_t wqe_segments(const struct request *req, bool addressed, bool inlined)
+{
+    uint32_t data = inlined                   ? wqe_inline_segments(req->len)
+                    : req->flags & REQ_GATHER ? req->sge_count
+                                              : req->len != 0;
+
+    return wqe_header_segments(req->op, addressed) + data;
+}
+
+HOT_INLINE uint32_t wqe_blocks(uint32_t segments)
+{
+    return (segments + 3) / 4;
+}
+
+/* Write @req at @wqe, in one run, as the WQE at block @index. @av is for UD and DC, else NULL. */
+HOT_INLINE void wqe_encode(void *wqe, const struct request *req, uint32_t qpn, uint16_t index,
+                           const struct mlx5_wqe_av *av, bool inlined)
+{
+    __be32 head[2] = {htobe32(wqe_opcode(req->op) | (uint32_t)index << 8),
+                      htobe32(qpn << 8 | wqe_segments(req, av, inlined))};
+    uint64_t imm = op_has_imm(req->op) ? __builtin_bswap32(req->imm) : 0;
+    __be64 *at = wqe;
+
+    memcpy(at, &head[0], sizeof(head[0]));
+    memcpy((char *)at + 4, &head[1], sizeof(head[1]));
+    at[1] = htole64((uint32_t)(req->flags & (RDMX_SIGNAL | RDMX_FENCE)) << 24 | imm << 32);
+    at += 2;
+
+    if (av) {
+        memcpy(at, av, sizeof(*av));
+        at += sizeof(*av) / sizeof(*at);
+    }
+    if (!op_is_send(req->op))
+        at = wqe_put_remote(at, req->remote);
+    at = wqe_put_operands(at, req);
+
+    if (inlined)
+        wqe_put_inline(at, req->local.addr, req->len);
+    else if (req->flags & REQ_GATHER)
+        for (unsigned i = 0; i < req->sge_count; i++)
+            at = wqe_put_buffer(at, req->sges[i].local, (uint32_t)req->sges[i].len);
+    else if (req->len)
+        wqe_put_buffer(at, req->local, req->len);
+}
+
+/* An atomic for mlx5dv_wr_raw_wqe(), which fills in the index. */
+static inline void mlx5_wqe_encode_flat(void *wqe, const struct request *req, uint32_t qpn,
+                                        const struct mlx5_wqe_av *av)
+{
+    wqe_encode(wqe, req, qpn, 0, av, false);
+}
+
+#endif
