@@ -64,6 +64,6 @@ function(rdmx_test name)
             LABELS "${where};${arg_LABELS}"
             TIMEOUT ${arg_TIMEOUT}
             SKIP_RETURN_CODE 77
-            ENVIRONMENT "PATH=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}:$ENV{PATH};${env}")
+            ENVIRONMENT "PATH=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}:$ENV{PATH}:/usr/sbin:/sbin;${env}")
     endforeach()
 endfunction()

@@ -13,7 +13,8 @@ command_runs_as_if_here() {
     echo neighbour >beside
     cd "a b,c'd"
     RDMX_JOB="x'y z" OTHER=hidden expect_status 42 "$vm" --cpus 1 -- sh -c '
-        printf "[%s]\n" "$@" "$RDMX_JOB" "${OTHER-unset}" "$PATH" "$PWD" "$(nproc)"
+        printf "[%s]\n" "$@" "$RDMX_JOB" "${OTHER-unset}" "${PATH%:/usr/sbin:/sbin}" \
+            "$PWD" "$(nproc)"
         cat ../beside /sys/class/net/lo/carrier
         echo kept >written
         touch ../beside 2>/dev/null && echo "wrote outside the folder"
@@ -65,6 +66,8 @@ output_streams_and_interrupt_leaves_nothing() {
     set -m # without job control, a background job would ignore SIGINT
     TMPDIR=$PWD/tmp "$vm" -- sh -c 'echo early; sleep 1000' >"$scratch/out" 2>"$scratch/err" &
     pid=$!
+    # shellcheck disable=SC2064 # pid is local, so gone by the time of the trap
+    trap "kill $pid 2>/dev/null || true; rm -rf ${scratch@Q}" EXIT
     await grep -qs early "$scratch/out"
     kill -INT "$pid"
     wait "$pid" || status=$?
