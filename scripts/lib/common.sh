@@ -119,13 +119,22 @@ compile() {
 # shellcheck disable=SC2034 # for scripts/test and scripts/lint
 readonly everything=(-DRDMX_TESTS=ON -DRDMX_BENCHMARKS=ON)
 
+# at_exit FUNCTION: runs it however the script ends, and to its end even if Ctrl-C comes twice.
+# shellcheck disable=SC2064 # the name is wanted now
+at_exit() {
+    local deaf="trap '' HUP INT TERM"
+    trap "$deaf; $1" EXIT
+    trap "$deaf; exit 129" HUP
+    trap "$deaf; exit 130" INT
+    trap "$deaf; exit 143" TERM
+}
+
 # in_background CMD...: as a process group, $!, which ends if this script does.
 in_background() {
     set -m
     "$@" </dev/null &
     set +m
-    trap end_background EXIT
-    trap 'exit 130' INT
+    at_exit end_background
 }
 
 end_background() {

@@ -9,6 +9,7 @@ endfunction()
 script_tests(commands
     run_lets_arguments_win
     test_counts_every_outcome
+    test_ends_its_stages_when_interrupted
     test_runs_the_sanitizers
     lint_fails_on_each_kind_of_finding
     only_missing_packages_are_installed)

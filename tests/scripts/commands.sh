@@ -83,6 +83,20 @@ test_counts_every_outcome() {
     expect_status 2 scripts/test hots
 }
 
+test_ends_its_stages_when_interrupted() {
+    local pid status=0
+    tiny_project tests \
+        "rdmx_test(slow ON host COMMAND flock $PWD/held -c \"touch $PWD/up; sleep 60\")"
+    set -m # without job control, a background job would ignore SIGINT
+    scripts/test host >"$scratch/out" 2>"$scratch/err" &
+    pid=$!
+    await test -e up
+    kill -INT "$pid" "$pid"
+    wait "$pid" || status=$?
+    ((status == 130)) || fail "exit status $status, not 130"
+    flock -w 30 held true || fail "the test is still running"
+}
+
 test_runs_the_sanitizers() {
     tiny_project tests 'rdmx_test_program(leak leak.c)' 'rdmx_test_program(race race.c)' \
         'rdmx_test_program(other other.c)' 'rdmx_test(other ON host COMMAND other)' \
