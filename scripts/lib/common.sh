@@ -122,10 +122,11 @@ readonly everything=(-DRDMX_TESTS=ON -DRDMX_BENCHMARKS=ON)
 # at_exit FUNCTION: runs it however the script ends, and to its end even if Ctrl-C comes twice.
 # shellcheck disable=SC2064 # the name is wanted now
 at_exit() {
-    local deaf="trap '' HUP INT TERM"
+    local deaf="trap '' HUP INT PIPE TERM"
     trap "$deaf; $1" EXIT
     trap "$deaf; exit 129" HUP
     trap "$deaf; exit 130" INT
+    trap "$deaf; exit 141" PIPE
     trap "$deaf; exit 143" TERM
 }
 

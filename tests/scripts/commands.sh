@@ -86,9 +86,9 @@ test_counts_every_outcome() {
 test_ends_its_stages_when_interrupted() {
     local pid status=0
     tiny_project tests \
-        "rdmx_test(slow ON host COMMAND flock $PWD/held -c \"touch $PWD/up; sleep 60\")"
+        "rdmx_test(slow ON host COMMAND flock $PWD/held -c \"touch $PWD/up && sleep 60\")"
     set -m # without job control, a background job would ignore SIGINT
-    scripts/test host >"$scratch/out" 2>"$scratch/err" &
+    bash scripts/test host >"$scratch/out" 2>"$scratch/err" &
     pid=$!
     await test -e up
     kill -INT "$pid" "$pid"
