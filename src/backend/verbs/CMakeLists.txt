@@ -1,0 +1,7 @@
+pkg_check_modules(NUMA REQUIRED numa)
+pkg_check_modules(INIH REQUIRED inih)
+target_include_directories(rdmx_deps INTERFACE ${NUMA_INCLUDE_DIRS} ${INIH_INCLUDE_DIRS})
+target_link_libraries(rdmx_deps INTERFACE ${NUMA_LINK_LIBRARIES} ${INIH_LINK_LIBRARIES})
+
+target_sources(rdmx_objects PRIVATE
+    ../../settings.c)

@@ -1,0 +1,151 @@
+/* The verbs back end's objects. The mlx5 back end embeds them, and calls through the table. */
+#ifndef RDMX_BACKEND_VERBS_H
+#define RDMX_BACKEND_VERBS_H
+
+#include <infiniband/mlx5dv.h>
+#include <infiniband/verbs.h>
+#include <pthread.h>
+
+#include "backend/backend.h"
+
+/*
+ * The symbols that we load, each with the version that our headers declare. Header inlines that
+ * only follow a pointer are called as they are; those that fall back on a symbol must not be.
+ */
+#define IBVERBS_SYMBOLS(X)                                                                         \
+    X(ibv_create_comp_channel, "1.0")                                                              \
+    X(ibv_destroy_comp_channel, "1.0")                                                             \
+    X(ibv_get_device_list, "1.1")                                                                  \
+    X(ibv_free_device_list, "1.1")                                                                 \
+    X(ibv_open_device, "1.1")                                                                      \
+    X(ibv_close_device, "1.1")                                                                     \
+    X(ibv_query_device, "1.1")                                                                     \
+    X(ibv_query_port, "1.1")                                                                       \
+    X(ibv_query_pkey, "1.1")                                                                       \
+    X(ibv_fork_init, "1.1")                                                                        \
+    X(ibv_get_async_event, "1.1")                                                                  \
+    X(ibv_ack_async_event, "1.1")                                                                  \
+    X(ibv_alloc_pd, "1.1")                                                                         \
+    X(ibv_dealloc_pd, "1.1")                                                                       \
+    X(ibv_dereg_mr, "1.1")                                                                         \
+    X(ibv_create_cq, "1.1")                                                                        \
+    X(ibv_destroy_cq, "1.1")                                                                       \
+    X(ibv_get_cq_event, "1.1")                                                                     \
+    X(ibv_ack_cq_events, "1.1")                                                                    \
+    X(ibv_create_srq, "1.1")                                                                       \
+    X(ibv_modify_srq, "1.1")                                                                       \
+    X(ibv_destroy_srq, "1.1")                                                                      \
+    X(ibv_create_qp, "1.1")                                                                        \
+    X(ibv_modify_qp, "1.1")                                                                        \
+    X(ibv_query_qp, "1.1")                                                                         \
+    X(ibv_destroy_qp, "1.1")                                                                       \
+    X(ibv_create_ah, "1.1")                                                                        \
+    X(ibv_destroy_ah, "1.1")                                                                       \
+    X(ibv_qp_to_qp_ex, "1.6")                                                                      \
+    X(ibv_reg_mr_iova2, "1.8")                                                                     \
+    X(_ibv_query_gid_ex, "1.11")
+
+#define IBVERBS_OPTIONAL_SYMBOLS(X)                                                                \
+    X(ibv_reg_dmabuf_mr, "1.12")                                                                   \
+    X(ibv_is_fork_initialized, "1.13")
+
+/* The last is never called: it came with raw WQEs, which have no symbol of their own. */
+#define MLX5_SYMBOLS(X)                                                                            \
+    X(mlx5dv_init_obj, "1.2")                                                                      \
+    X(mlx5dv_create_qp, "1.3")                                                                     \
+    X(mlx5dv_devx_general_cmd, "1.7")                                                              \
+    X(mlx5dv_is_supported, "1.8")                                                                  \
+    X(mlx5dv_qp_ex_from_ibv_qp_ex, "1.10")                                                         \
+    X(mlx5dv_qp_cancel_posted_send_wrs, "1.20")
+
+struct verbs_lib {
+#define X(name, version) __typeof__(name) *(name);
+    IBVERBS_SYMBOLS(X)
+    IBVERBS_OPTIONAL_SYMBOLS(X)
+    MLX5_SYMBOLS(X)
+#undef X
+};
+
+/* Scatter lists are built on the stack. */
+#define VERBS_MAX_SGE 32
+
+/* Leads from the verbs object that an event names to our handle. Its user context may be taken. */
+struct verbs_watch {
+    struct verbs_watch *next;
+    struct verbs_watch **link; /* what points here */
+    const void *raw;
+    void *handle;
+};
+
+struct verbs_ctx {
+    struct rdmx_ctx core;
+    struct verbs_lib lib;
+    struct ibv_context *raw;
+    struct ibv_pd *pd;
+    bool adopted;
+    bool connectx; /* libmlx5 drives it, and the mlx5dv functions are loaded */
+    bool soft_roce;
+    bool atomics;
+    bool global; /* every packet has a global route header */
+    uint8_t port;
+    uint8_t gid_index;
+    uint16_t pkey_index;
+    atomic_size_t on_chip_used;
+    pthread_mutex_t watch_lock;
+    struct verbs_watch *watched;
+};
+
+struct verbs_mr {
+    struct rdmx_mr core;
+    struct ibv_mr *raw;
+    struct ibv_dm *dm;
+    char *mapping; /* host memory of ours, or NULL */
+    size_t mapping_len;
+};
+
+struct verbs_ah {
+    struct rdmx_ah core;
+    struct ibv_ah *raw;
+    _Alignas(16) struct mlx5_wqe_av av; /* on ConnectX, with the key and the destination */
+};
+
+struct verbs_cq {
+    struct rdmx_cq core;
+    struct ibv_cq *raw;
+    struct ibv_comp_channel *channel;
+    /* On ConnectX, the doorbell register of its QPs, and the domain that gives it to them. */
+    struct ibv_td *td;
+    struct ibv_pd *td_pd;
+    struct verbs_watch watch;
+};
+
+struct verbs_srq {
+    struct rdmx_srq core;
+    struct ibv_srq *raw;
+    struct verbs_watch watch;
+};
+
+struct verbs_qp {
+    struct rdmx_qp core;
+    struct ibv_qp *raw;
+    /* Our own QPs on ConnectX post through these two, and all others through the next two. */
+    struct ibv_qp_ex *ex;
+    struct mlx5dv_qp_ex *dv;
+    struct ibv_send_wr *wrs; /* linked, each with its share of sges */
+    struct ibv_sge *sges;
+    struct verbs_watch watch;
+};
+
+#define to_verbs_ctx(handle) container_of(handle, struct verbs_ctx, core)
+#define to_verbs_mr(handle)  container_of(handle, struct verbs_mr, core)
+#define to_verbs_ah(handle)  container_of(handle, struct verbs_ah, core)
+#define to_verbs_cq(handle)  container_of(handle, struct verbs_cq, core)
+#define to_verbs_srq(handle) container_of(handle, struct verbs_srq, core)
+#define to_verbs_qp(handle)  container_of(handle, struct verbs_qp, core)
+
+extern const struct backend rdmxi_verbs_backend;
+
+/* The status of struct rdmx_completion for an enum ibv_wc_status: zero or a negative errno. */
+int rdmxi_verbs_status(unsigned wc_status);
+
+#endif
