@@ -1,0 +1,142 @@
+#!/usr/bin/env bash
+# Tests of how rdmx launch starts and ends processes. Its jobs here never join.
+# shellcheck disable=SC2016 # the nodes' own shells expand these
+set -euo pipefail
+# shellcheck source=tests/scripts/check.sh
+. "$(dirname "$0")/../scripts/check.sh"
+
+export TMPDIR=$scratch/tmp
+mkdir "$TMPDIR"
+# Every process of a job inherits this lock, wherever it moves in the tree of processes.
+launch=(bash -c 'exec 9>"$0" && flock -s 9 && exec "$@"' "$scratch/lock"
+    rdmx launch --memory-nodes 0)
+
+job_processes() {
+    ! flock -n "$scratch/lock" true
+}
+
+nothing_is_left() {
+    ! job_processes && [[ -z $(ls -A "$TMPDIR") ]]
+}
+
+expect_nothing_left() {
+    nothing_is_left || fail "a process or a file is left: $(ls -A "$TMPDIR")"
+}
+
+# start_job: in a process group, $job, of two nodes that each leave a daemon behind.
+start_job() {
+    set -m
+    env --default-signal "${launch[@]}" --compute-nodes 2 -- sh -c \
+        "${1-setsid sleep 300 &}"' echo $PPID >"up.$RDMX_RANK"; exec sleep 300' \
+        >"$scratch/out" 2>"$scratch/err" &
+    job=$!
+    set +m
+    await test -s up.0 -a -s up.1
+    job_processes || fail "the job's processes cannot be seen"
+}
+
+expect_job_status() {
+    local status=0
+    wait "$job" || status=$?
+    ((status == $1)) || fail "exit status $status, not $1"
+}
+
+nodes_get_their_variables_and_one_gets_input() {
+    RDMX_RANK=7 RDMX_MEMCACHED=/elsewhere expect_status 0 "${launch[@]}" --compute-nodes 3 -- \
+        sh -c 'test -S "$RDMX_MEMCACHED" &&
+               echo "$RDMX_RANK of $RDMX_COMPUTE_NODES, $RDMX_MEMORY_NODES:$(cat)"' <<<input
+    sort -o "$scratch/out" "$scratch/out"
+    expect_text out '0 of 3, 3:input' '1 of 3, 3:' '2 of 3, 3:'
+    [[ ! -s $scratch/err ]] || fail "a good job is not silent"
+    expect_nothing_left
+}
+
+memcached_is_private() {
+    expect_status 0 "${launch[@]}" -- sh -c '
+        stat -c "%a %u" "${RDMX_MEMCACHED%/*}" "$RDMX_MEMCACHED"
+        read -r pid _ <"/proc/$PPID/task/$PPID/children"
+        grep -qx memcached "/proc/$pid/comm" || exit
+        stat -c %u "/proc/$pid"
+        readlink "/proc/$pid"/fd/* | sed -n "s/^socket:\[\(.*\)\]/\1/p" >sockets
+        test -s sockets && ! grep -swFf sockets /proc/net/tcp /proc/net/tcp6 /proc/net/udp6 \
+            /proc/net/udp | grep .'
+    expect_text out "700 $(id -u)" "600 $(id -u)" "$(id -u)"
+}
+
+first_failure_ends_the_job() {
+    expect_status 42 "${launch[@]}" --compute-nodes 3 -- \
+        sh -c '[ "$RDMX_RANK" != 1 ] || exit 42; exec sleep 300'
+    expect_line err '^rdmx launch: compute node 1 \(process [0-9]+\) exited with status 42'
+    expect_nothing_left
+    expect_status 137 "${launch[@]}" -- sh -c 'kill -KILL $$'
+    expect_line err 'compute node 0 .* was killed by signal 9'
+}
+
+node_that_ignores_sigterm_is_killed() {
+    expect_status 3 "${launch[@]}" --compute-nodes 2 -- sh -c '
+        if [ "$RDMX_RANK" = 0 ]; then trap "" TERM; : >deaf; sleep 300; fi
+        until [ -e deaf ]; do sleep 0.1; done; exit 3'
+    expect_nothing_left
+}
+
+interrupt_leaves_nothing() {
+    start_job
+    kill -INT -- "-$job"
+    expect_job_status 130
+    [[ ! -s $scratch/err ]] || fail "a node got the blame"
+    expect_nothing_left
+}
+
+sigkill_leaves_nothing() {
+    local target
+    for target in '' -; do
+        rm -f up.*
+        start_job
+        kill -KILL -- "$target$job"
+        expect_job_status 137
+        await nothing_is_left
+    done
+}
+
+sigkill_of_the_supervisor_leaves_nothing() {
+    start_job ''
+    kill -KILL "$(<up.0)"
+    expect_job_status 137
+    expect_line err 'the supervisor was killed'
+    await nothing_is_left
+}
+
+long_tmpdir_still_works() {
+    local long
+    long=$TMPDIR/$(printf '%0120d' 0)
+    mkdir "$long"
+    TMPDIR=$long expect_status 0 "${launch[@]}" -- sh -c 'test -S "$RDMX_MEMCACHED"'
+}
+
+failure_to_start_is_explained() {
+    expect_status 127 "${launch[@]}" -- ./absent
+    expect_line err 'cannot run ./absent: No such file'
+    expect_status 1 env PATH=/absent "$(command -v rdmx)" launch --memory-nodes 0 -- /bin/true
+    expect_line err 'cannot run memcached: .*apt-get install memcached'
+    TMPDIR=$TMPDIR/absent expect_status 1 "${launch[@]}" -- true
+    expect_line err 'cannot make a folder in .*set TMPDIR'
+    fake memcached 'exit 64'
+    expect_status 1 "${launch[@]}" -- true
+    expect_line err 'memcached exited with status 64 before it was ready'
+    expect_nothing_left
+}
+
+bad_usage_is_refused() {
+    local arguments
+    for arguments in '' '--compute-nodes 0 true' '--memory-nodes -1 true' '--memory-nodes 4097 true' \
+        '--compute-nodes 2x true' '--size 0 true' '--size 1.5G true' '--size 8Q true' \
+        '--size 17179869184T true' '--on-chip K true' '--size' '--nodes 2 true'; do
+        # shellcheck disable=SC2086 # several words
+        expect_status 2 rdmx launch $arguments
+        expect_line err '^rdmx launch: .*\(see --help\)$'
+    done
+    expect_status 0 "${launch[@]}" --size 1GiB --on-chip 64k true
+    expect_nothing_left
+}
+
+"$1"

@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* rdmx serve: a memory node. */
+#include <errno.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <unistd.h>
+
+#include <rdmx/rdmx_cluster.h>
+
+#include "cli.h"
+
+static const char help[] =
+    "Usage: rdmx serve [OPTION...]\n"
+    "\n"
+    "Serves memory to the job $RDMX_JOB, which meets at $RDMX_MEMCACHED and has\n"
+    "$RDMX_MEMORY_NODES memory nodes and $RDMX_COMPUTE_NODES compute nodes. Ends with the job.\n"
+    "\n"
+    "  --size SIZE     host memory, such as 512M or 8G (default 256M)\n"
+    "  --on-chip SIZE  on-chip memory, or 0 for none (default: what is free, up to 128K)\n"
+    "  --keep          wait for a job however long it takes, and after each serve the next\n"
+    "                  with cleared memory\n"
+    "  --quiet         report only failures\n";
+
+enum {
+    SIGNAL_CHECK_US = 200000
+};
+
+struct server {
+    struct rdmx_cluster_opts opts;
+    bool keep, quiet;
+};
+
+static volatile sig_atomic_t interrupt;
+
+static void note_interrupt(int number)
+{
+    interrupt = number;
+}
+
+static void handle_interrupts(void (*handler)(int))
+{
+    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
+
+    for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
+        if (signal(numbers[i], handler) == SIG_IGN)
+            signal(numbers[i], SIG_IGN);
+    }
+}
+
+static void parse_arguments(struct server *server, int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"size", required_argument, NULL, 's'}, {"on-chip", required_argument, NULL, 'o'},
+        {"keep", no_argument, NULL, 'k'},       {"quiet", no_argument, NULL, 'q'},
+        {"help", no_argument, NULL, 'h'},       {0},
+    };
+
+    for (int option; (option = next_option(argc, argv, options, help)) != -1;) {
+        if (option == 's') {
+            server->opts.memory_bytes = parse_size("--size", optarg, RDMX_HOST_START);
+        } else if (option == 'o') {
+            server->opts.on_chip_bytes = parse_size("--on-chip", optarg, 0);
+            server->opts.flags = server->opts.on_chip_bytes ? 0 : RDMX_CLUSTER_NO_ON_CHIP;
+        } else if (option == 'k') {
+            server->keep = true;
+        } else {
+            server->quiet = true;
+        }
+    }
+    refuse_operands(argc, argv);
+}
+
+static size_t space_bytes(struct rdmx_cluster *cluster, unsigned space)
+{
+    const struct rdmx_mr *region = rdmx_cluster_region(cluster, space);
+
+    return region ? rdmx_mr_len(region) : 0;
+}
+
+static void announce(struct rdmx_cluster *cluster)
+{
+    struct rdmx_cluster_info job = {.size = sizeof(job)};
+    struct rdmx_ctx_info ctx = {.size = sizeof(ctx)};
+
+    if (rdmx_cluster_query(cluster, &job) < 0 || rdmx_ctx_query(job.ctx, &ctx) < 0)
+        return;
+    if (job.memory_rank >= 0)
+        say("serving as memory node %d of the job '%s'", job.memory_rank, job.job);
+    else
+        say("offering %s and %s on-chip through %s; waiting for the job '%s'",
+            format_size(space_bytes(cluster, RDMX_HOST)).text,
+            format_size(space_bytes(cluster, RDMX_ON_CHIP)).text, ctx.device, job.job);
+}
+
+/* Returns 0 when the job ends or a signal comes, or a negative errno. */
+static int serve_job(const struct server *server, struct rdmx_cluster *cluster)
+{
+    int rc;
+
+    if (!server->quiet)
+        announce(cluster);
+    do
+        rc = rdmx_cluster_join(cluster, 0);
+    while (rc == -ETIMEDOUT && server->keep);
+    if (rc < 0)
+        return rc;
+
+    /* From here on there are peers, who should hear that we left and not that we died. */
+    handle_interrupts(note_interrupt);
+    if (!server->quiet)
+        announce(cluster);
+    do
+        rc = rdmx_cluster_serve(cluster, SIGNAL_CHECK_US);
+    while (rc == -ETIMEDOUT && !interrupt);
+    return interrupt ? 0 : rc;
+}
+
+int run_serve(int argc, char **argv)
+{
+    struct server server = {.opts = {.size = sizeof(server.opts), .roles = RDMX_MEMORY}};
+
+    parse_arguments(&server, argc, argv);
+    for (bool first = true;; first = false) {
+        struct rdmx_cluster *cluster = NULL;
+        int rc = rdmx_cluster_open(&server.opts, &cluster);
+
+        if (rc == 0)
+            rc = serve_job(&server, cluster);
+        if (rc < 0)
+            say("%s", rdmx_last_error());
+        rdmx_cluster_close(cluster);
+        handle_interrupts(SIG_DFL);
+        if (interrupt)
+            raise(interrupt);
+
+        /* The last job's other memory nodes may not have left it yet. */
+        bool passing = rc == -EHOSTDOWN || (rc == -EADDRINUSE && !first);
+
+        if (rc < 0 && !(server.keep && passing))
+            return rc == -EINVAL ? STATUS_USAGE : STATUS_FAILED;
+        if (!server.keep)
+            return 0;
+        if (rc < 0)
+            sleep(1);
+    }
+}
