@@ -122,12 +122,12 @@ readonly everything=(-DRDMX_TESTS=ON -DRDMX_BENCHMARKS=ON)
 # at_exit FUNCTION: runs it however the script ends, and to its end even if Ctrl-C comes twice.
 # shellcheck disable=SC2064 # the name is wanted now
 at_exit() {
-    local deaf="trap '' HUP INT PIPE TERM"
-    trap "$deaf; $1" EXIT
-    trap "$deaf; exit 129" HUP
-    trap "$deaf; exit 130" INT
-    trap "$deaf; exit 141" PIPE
-    trap "$deaf; exit 143" TERM
+    local signal finish="trap '' HUP INT PIPE TERM; trap - EXIT; $1"
+    trap "$finish" EXIT
+    # A pending signal can interrupt the EXIT trap at its start, so each one does the work itself.
+    for signal in HUP INT PIPE TERM; do
+        trap "$finish; exit $((128 + $(kill -l $signal)))" $signal
+    done
 }
 
 # in_background CMD...: as a process group, $!, which ends if this script does.
