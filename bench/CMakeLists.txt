@@ -1,0 +1,6 @@
+if(RDMX_TOOLS)
+    add_subdirectory(ycsb)
+endif()
+if(RDMX_BENCHMARKS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/micro/CMakeLists.txt)
+    add_subdirectory(micro)
+endif()

@@ -1,0 +1,1 @@
+install(DIRECTORY workloads DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmx)
