@@ -122,7 +122,7 @@ readonly everything=(-DRDMX_TESTS=ON -DRDMX_BENCHMARKS=ON)
 # at_exit FUNCTION: runs it however the script ends, and to its end even if Ctrl-C comes twice.
 # shellcheck disable=SC2064 # the name is wanted now
 at_exit() {
-    local signal finish="trap '' HUP INT PIPE TERM; trap - EXIT; $1"
+    local signal finish="set +e; trap '' HUP INT PIPE TERM; trap - EXIT; $1"
     trap "$finish" EXIT
     # A pending signal can interrupt the EXIT trap at its start, so each one does the work itself.
     for signal in HUP INT PIPE TERM; do
