@@ -4,4 +4,17 @@ target_include_directories(rdmx_deps INTERFACE ${NUMA_INCLUDE_DIRS} ${INIH_INCLU
 target_link_libraries(rdmx_deps INTERFACE ${NUMA_LINK_LIBRARIES} ${INIH_LINK_LIBRARIES})
 
 target_sources(rdmx_objects PRIVATE
-    ../../settings.c)
+    ../../settings.c
+    completion.c
+    connectx.c
+    context.c
+    detect.c
+    events.c
+    interop.c
+    load.c
+    memory.c
+    post.c
+    qp.c
+    queues.c
+    route.c
+    survey.c)

@@ -1,0 +1,217 @@
+/* From the completions of verbs to ours, and back. */
+#include "backend/verbs/internal.h"
+
+#define REAP_BATCH 32
+
+/* Where several verbs statuses share one of ours, the first stands for them on the way back. */
+static const struct {
+    enum ibv_wc_status verbs;
+    int error;
+} statuses[] = {
+    {IBV_WC_SUCCESS, 0},
+    {IBV_WC_WR_FLUSH_ERR, ECANCELED},
+    {IBV_WC_LOC_PROT_ERR, EFAULT},
+    {IBV_WC_LOC_ACCESS_ERR, EFAULT},
+    {IBV_WC_LOC_LEN_ERR, EMSGSIZE},
+    {IBV_WC_REM_ACCESS_ERR, EACCES},
+    {IBV_WC_REM_INV_REQ_ERR, EPROTO},
+    {IBV_WC_REM_OP_ERR, EREMOTEIO},
+    {IBV_WC_RNR_RETRY_EXC_ERR, ENOBUFS},
+    {IBV_WC_RETRY_EXC_ERR, EHOSTUNREACH},
+    {IBV_WC_RESP_TIMEOUT_ERR, ETIMEDOUT},
+};
+
+int rdmxi_verbs_status(unsigned wc_status)
+{
+    for (size_t i = 0; i < ARRAY_LEN(statuses); i++)
+        if (statuses[i].verbs == wc_status)
+            return -statuses[i].error;
+    return -EIO;
+}
+
+static enum ibv_wc_status status_to_verbs(int status)
+{
+    for (size_t i = 0; i < ARRAY_LEN(statuses); i++)
+        if (-statuses[i].error == status)
+            return statuses[i].verbs;
+    return IBV_WC_GENERAL_ERR;
+}
+
+/* Soft-RoCE gives a bad local key, and a message too long for its receive, unusual statuses. */
+static int status_of(const struct rdmx_cq *cq, const struct ibv_wc *wc, bool receive)
+{
+    if (likely(wc->status == IBV_WC_SUCCESS))
+        return 0;
+    if (wc->status == IBV_WC_LOC_QP_OP_ERR && to_verbs_ctx(cq->ctx)->soft_roce)
+        return -EFAULT;
+    if (wc->status == IBV_WC_REM_INV_REQ_ERR && receive)
+        return -EMSGSIZE;
+    return rdmxi_verbs_status(wc->status);
+}
+
+/* Of a failed completion, only the fields that are set first have a value. */
+static struct verbs_detail detail_of(const struct ibv_wc *wc)
+{
+    struct verbs_detail detail = {.qp_num = wc->qp_num, .status = (uint8_t)wc->status};
+
+    if (wc->status != IBV_WC_SUCCESS) {
+        detail.vendor_err = wc->vendor_err;
+        return detail;
+    }
+    detail.opcode = (uint8_t)wc->opcode;
+    detail.wc_flags = wc->wc_flags;
+    if (wc->opcode & IBV_WC_RECV) {
+        detail.pkey_index = wc->pkey_index;
+        detail.slid = wc->slid;
+        detail.sl = wc->sl;
+        detail.dlid_path_bits = wc->dlid_path_bits;
+    }
+    return detail;
+}
+
+/* What receives and raw completions have in common. */
+static struct rdmx_completion from_verbs(const struct ibv_wc *wc, int status)
+{
+    struct rdmx_completion done = {.status = status};
+    struct verbs_detail detail = detail_of(wc);
+
+    detail_set(&done, &detail);
+    if (status < 0)
+        return done;
+    done.len = wc->byte_len;
+    if (wc->opcode & IBV_WC_RECV)
+        done.sender = wc->src_qp;
+    if (wc->wc_flags & IBV_WC_WITH_IMM)
+        done.flags = RDMX_HAS_IMM;
+    /* An invalidated key shares the immediate's place. */
+    if (wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV))
+        done.imm = be32toh(wc->imm_data);
+    return done;
+}
+
+static NOINLINE void report_raw(struct rdmx_cq *cq, struct rdmx_qp *qp, const struct ibv_wc *wc)
+{
+    struct rdmx_completion done = from_verbs(wc, status_of(cq, wc, false));
+
+    done.tag = wc->wr_id;
+    done.op = RDMX_OP_RAW;
+    done.outcome = done.status < 0 ? RDMX_UNKNOWN : RDMX_DONE;
+    done.qp = qp;
+    done.peer = qp ? qp->opts.peer : 0;
+    rdmxi_cq_push(cq, &done);
+}
+
+static NOINLINE void report_recv(struct rdmx_qp *qp, const struct ibv_wc *wc)
+{
+    struct rdmx_completion done = from_verbs(wc, status_of(qp->cq, wc, true));
+    bool written = done.status == 0 && wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+
+    done.op = written ? RDMX_OP_RECV_WRITE : RDMX_OP_RECV;
+    if (qp->type != RDMX_QP_UD)
+        done.sender = 0;
+    rdmxi_recv_done(qp, (uint32_t)wc->wr_id, &done);
+}
+
+static COLD void report_failure(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)
+{
+    struct verbs_detail detail = detail_of(wc);
+
+    rdmxi_request_failed(qp, seq, status_of(qp->cq, wc, false), &detail);
+}
+
+HOT_INLINE void report(struct rdmx_cq *cq, struct rdmx_qp *qp, const struct ibv_wc *wc)
+{
+    if (unlikely(wc->wr_id >> WR_ID_PREFIX_SHIFT != RDMX_WR_ID_PREFIX))
+        report_raw(cq, qp, wc);
+    else if (unlikely(!qp))
+        return;
+    else if (wc->wr_id & WR_ID_RECV)
+        report_recv(qp, wc);
+    else if (likely(wc->status == IBV_WC_SUCCESS))
+        rdmxi_request_done(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER));
+    else
+        report_failure(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER), wc);
+}
+
+int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max)
+{
+    struct ibv_cq *raw = to_verbs_cq(handle)->raw;
+    struct rdmx_qp *qp = NULL;
+    int taken = 0;
+
+    while (taken < max) {
+        struct ibv_wc wcs[REAP_BATCH];
+        int wanted = max - taken < REAP_BATCH ? max - taken : REAP_BATCH;
+        int count = ibv_poll_cq(raw, wanted, wcs);
+
+        if (unlikely(count < 0))
+            return fail(EIO, "cannot poll a CQ of %s: it overran, or the device failed; see dmesg",
+                        handle->ctx->device);
+        for (int i = 0; i < count; i++) {
+            if (!qp || qp->self.number != wcs[i].qp_num)
+                qp = rdmxi_cq_find(handle, wcs[i].qp_num);
+            report(handle, qp, &wcs[i]);
+        }
+        taken += count;
+        if (count < wanted)
+            break;
+    }
+    return taken;
+}
+
+static enum ibv_wc_opcode opcode_to_verbs(unsigned op)
+{
+    switch (op) {
+    case RDMX_OP_READ:
+        return IBV_WC_RDMA_READ;
+    case RDMX_OP_WRITE:
+    case RDMX_OP_WRITE_IMM:
+        return IBV_WC_RDMA_WRITE;
+    case RDMX_OP_CAS:
+    case RDMX_OP_MASKED_CAS:
+    case RDMX_OP_WIDE_CAS:
+        return IBV_WC_COMP_SWAP;
+    case RDMX_OP_FAA:
+    case RDMX_OP_MASKED_FAA:
+    case RDMX_OP_WIDE_FAA:
+        return IBV_WC_FETCH_ADD;
+    case RDMX_OP_RECV:
+        return IBV_WC_RECV;
+    case RDMX_OP_RECV_WRITE:
+        return IBV_WC_RECV_RDMA_WITH_IMM;
+    default:
+        return IBV_WC_SEND;
+    }
+}
+
+int rdmx_completion_to_verbs(const struct rdmx_completion *done, struct ibv_wc *out)
+{
+    if (!done || !out)
+        return fail_null();
+
+    /* The core leaves no detail in a completion that it makes for a request's success. */
+    bool detailed = done->status < 0 || done->op >= RDMX_OP_RECV;
+    struct verbs_detail detail = detailed ? detail_get(done) : (struct verbs_detail){0};
+
+    if (!detail.qp_num && done->qp) {
+        if (done->qp->self.link == RDMX_LINK_SHM)
+            return fail(EOPNOTSUPP, "a completion of shm has no verbs form; use an RDMA device");
+        detail.qp_num = done->qp->self.number;
+    }
+    *out = (struct ibv_wc){
+        .wr_id = done->tag,
+        .status = detail.status ? detail.status : status_to_verbs(done->status),
+        .opcode = done->op == RDMX_OP_RAW ? detail.opcode : opcode_to_verbs(done->op),
+        .vendor_err = detail.vendor_err,
+        .byte_len = done->len,
+        .imm_data = htobe32(done->imm),
+        .qp_num = detail.qp_num,
+        .src_qp = done->sender,
+        .wc_flags = detail.wc_flags | (done->flags & RDMX_HAS_IMM ? IBV_WC_WITH_IMM : 0),
+        .pkey_index = detail.pkey_index,
+        .slid = detail.slid,
+        .sl = detail.sl,
+        .dlid_path_bits = detail.dlid_path_bits,
+    };
+    return 0;
+}

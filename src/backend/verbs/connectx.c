@@ -1,0 +1,217 @@
+/* What a ConnectX has beyond verbs: masked atomics, DC, and doorbell registers of one's own. */
+#include "backend/mlx5/wqe.h"
+#include "backend/verbs/internal.h"
+
+/* The firmware's QUERY_HCA_CAP command, for the current atomic capabilities. */
+enum {
+    QUERY_OPCODE = 0x0100,
+    QUERY_ATOMICS = 0x0007,
+    REPLY_BYTES = 4112,
+    REPLY_OPERATIONS = 34,
+    REPLY_RC_SIZES = 38,
+    REPLY_DC_SIZES = 42,
+    OPERATION_MASKED_CAS = 4,
+    OPERATION_MASKED_FAA = 8,
+};
+
+/*
+ * libmlx5 reserves no room for a raw WQE, and would let a long one overrun the ring. It does
+ * reserve an ordinary atomic's 96 bytes of headers on DC, 48 on RC, and a segment for each SGE.
+ */
+#define ATOMIC_SGES ((MLX5_MAX_ATOMIC_WQE_BYTES - 96) / MLX5_SEGMENT_BYTES)
+
+static unsigned be16_at(const uint8_t *reply, size_t offset)
+{
+    return (unsigned)reply[offset] << 8 | reply[offset + 1];
+}
+
+/* An operand size is supported if its value is a set bit. */
+static uint8_t caps_of_sizes(unsigned sizes)
+{
+    if (!(sizes & 8))
+        return 0;
+    return sizes & 16 ? CAP_MASKED | CAP_WIDE : CAP_MASKED;
+}
+
+static void detect_masked_atomics(struct verbs_ctx *ctx)
+{
+    const unsigned both = OPERATION_MASKED_CAS | OPERATION_MASKED_FAA;
+    const uint32_t query[4] = {htobe32(QUERY_OPCODE << 16), htobe32(QUERY_ATOMICS)};
+    _Alignas(8) uint8_t reply[REPLY_BYTES] = {0};
+    struct rdmx_ctx *core = &ctx->core;
+    int error =
+        ctx->lib.mlx5dv_devx_general_cmd(ctx->raw, query, sizeof(query), reply, REPLY_BYTES);
+
+    if (error || reply[0]) {
+        append(core->reason, "; masked atomics are emulated, as the DEVX query for them fails");
+        return;
+    }
+    if ((be16_at(reply, REPLY_OPERATIONS) & both) != both)
+        return;
+    core->self.caps |= caps_of_sizes(be16_at(reply, REPLY_RC_SIZES));
+    core->dc_caps |= caps_of_sizes(be16_at(reply, REPLY_DC_SIZES));
+    if (core->self.caps & CAP_MASKED)
+        core->info.masked_atomics = RDMX_NATIVE;
+    if (core->self.caps & CAP_WIDE)
+        core->info.wide_atomics = RDMX_NATIVE;
+}
+
+/* No attribute tells of DC, and the firmware hears of a target only at RTR. */
+static bool trial_target_starts(struct verbs_ctx *ctx, struct ibv_cq *cq, struct ibv_srq *srq)
+{
+    struct verbs_qp trial = {.core = {.ctx = &ctx->core, .type = RDMX_QP_DC_TARGET, .self.key = 1}};
+    struct ibv_qp_init_attr attr = {
+        .send_cq = cq, .recv_cq = cq, .srq = srq, .qp_type = IBV_QPT_DRIVER};
+    struct ibv_ah_attr route;
+
+    trial.core.opts.deny = RDMX_REMOTE_ALL;
+    trial.raw = rdmxi_connectx_create_qp(&trial, &attr);
+    if (!trial.raw)
+        return false;
+
+    bool starts = rdmxi_verbs_route(ctx, &ctx->core.self, &route) == 0 &&
+                  rdmxi_verbs_to_init(&trial) == 0 && rdmxi_verbs_to_rtr(&trial, &route) == 0;
+
+    ctx->lib.ibv_destroy_qp(trial.raw);
+    return starts;
+}
+
+static bool has_dc(struct verbs_ctx *ctx)
+{
+    struct ibv_srq_init_attr init = {.attr = {.max_wr = 1, .max_sge = 1}};
+    struct ibv_cq *cq = ctx->lib.ibv_create_cq(ctx->raw, 1, NULL, NULL, 0);
+    struct ibv_srq *srq = ctx->lib.ibv_create_srq(ctx->pd, &init);
+    bool found = cq && srq && trial_target_starts(ctx, cq, srq);
+
+    if (srq)
+        ctx->lib.ibv_destroy_srq(srq);
+    if (cq)
+        ctx->lib.ibv_destroy_cq(cq);
+    return found;
+}
+
+void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr_ex *device)
+{
+    struct rdmx_ctx *core = &ctx->core;
+
+    if (!rdmxi_verbs_load_mlx5(&ctx->lib)) {
+        if (strncmp(core->device, "mlx5", 4) == 0)
+            append(core->reason, "; DC and native masked atomics need rdma-core 36 or later");
+        return;
+    }
+    ctx->connectx = ctx->lib.mlx5dv_is_supported(ctx->raw->device);
+    if (!ctx->connectx)
+        return;
+    core->wide_big_endian = true;
+    core->info.untorn_bytes = CACHE_LINE;
+    core->dc_caps = core->self.caps;
+    /* The limit counts blocks of the ring, and a request that may be any atomic takes three. */
+    core->info.max_depth = min_u32(core->info.max_depth, (uint32_t)device->orig_attr.max_qp_wr / 4);
+    if (ctx->atomics)
+        detect_masked_atomics(ctx);
+    core->info.dc = has_dc(ctx) ? RDMX_NATIVE : RDMX_ABSENT;
+}
+
+/*
+ * A thread domain gives its QPs a doorbell register to themselves and drops their locks, which is
+ * safe as a CQ and its QPs have one thread at a time. Returns NULL when the registers have run out.
+ */
+static struct ibv_pd *doorbell_domain(const struct verbs_ctx *ctx, struct verbs_cq *cq)
+{
+    if (!cq->td)
+        cq->td = ibv_alloc_td(ctx->raw, &(struct ibv_td_init_attr){0});
+    if (cq->td && !cq->td_pd)
+        cq->td_pd = ibv_alloc_parent_domain(
+            ctx->raw, &(struct ibv_parent_domain_init_attr){.pd = ctx->pd, .td = cq->td});
+    return cq->td_pd;
+}
+
+static uint64_t send_ops(const struct verbs_ctx *ctx, enum rdmx_qp_type type)
+{
+    uint64_t ops = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+
+    if (type == RDMX_QP_UD)
+        return ops;
+    ops |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+    if (type == RDMX_QP_UC)
+        return ops;
+    if (ctx->atomics)
+        ops |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    return ops | IBV_QP_EX_WITH_RDMA_READ;
+}
+
+static void ask_for_send_queue(struct verbs_qp *qp, struct ibv_qp_init_attr_ex *attr,
+                               struct mlx5dv_qp_init_attr *dv)
+{
+    struct rdmx_qp *core = &qp->core;
+    const struct verbs_ctx *ctx = to_verbs_ctx(core->ctx);
+    struct ibv_pd *domain = doorbell_domain(ctx, to_verbs_cq(core->cq));
+
+    core->shared_doorbell = !domain;
+    if (domain)
+        attr->pd = domain;
+    attr->comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    attr->send_ops_flags = send_ops(ctx, core->type);
+    if (attr->send_ops_flags & IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP) {
+        attr->cap.max_send_sge = max_u32(attr->cap.max_send_sge, ATOMIC_SGES);
+        dv->comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
+        dv->send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE;
+    }
+}
+
+/* Returns NULL with errno set, like the call that it stands in for. */
+struct ibv_qp *rdmxi_connectx_create_qp(struct verbs_qp *qp, const struct ibv_qp_init_attr *basic)
+{
+    const struct verbs_ctx *ctx = to_verbs_ctx(qp->core.ctx);
+    bool target = qp->core.type == RDMX_QP_DC_TARGET;
+    struct ibv_qp_init_attr_ex attr = {
+        .send_cq = basic->send_cq,
+        .recv_cq = basic->recv_cq,
+        .srq = basic->srq,
+        .cap = basic->cap,
+        .qp_type = basic->qp_type,
+        .comp_mask = IBV_QP_INIT_ATTR_PD,
+        .pd = ctx->pd,
+    };
+    /* libmlx5 cannot unpack a masked atomic's reply from a CQE, and the mlx5 back end none. */
+    struct mlx5dv_qp_init_attr dv = {
+        .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+        .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
+    };
+
+    if (basic->qp_type == IBV_QPT_DRIVER) {
+        dv.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_DC;
+        dv.dc_init_attr.dc_type = target ? MLX5DV_DCTYPE_DCT : MLX5DV_DCTYPE_DCI;
+    }
+    if (target)
+        dv.dc_init_attr.dct_access_key = qp->core.self.key;
+    else
+        ask_for_send_queue(qp, &attr, &dv);
+
+    struct ibv_qp *raw = ctx->lib.mlx5dv_create_qp(ctx->raw, &attr, &dv);
+
+    if (raw && !target) {
+        qp->ex = ctx->lib.ibv_qp_to_qp_ex(raw);
+        qp->dv = ctx->lib.mlx5dv_qp_ex_from_ibv_qp_ex(qp->ex);
+    }
+    return raw;
+}
+
+int rdmxi_connectx_fill_av(const struct verbs_ctx *ctx, struct verbs_ah *ah)
+{
+    const struct endpoint *peer = &ah->core.peer;
+    struct mlx5dv_ah exposed = {0};
+    struct mlx5dv_obj obj = {.ah = {.in = ah->raw, .out = &exposed}};
+    int error = ctx->lib.mlx5dv_init_obj(&obj, MLX5DV_OBJ_AH);
+
+    if (error)
+        return fail(EIO, "libmlx5 does not show an address vector (error %d); upgrade rdma-core",
+                    error);
+    ah->av = *exposed.av;
+    ah->av.dqp_dct |= htobe32(peer->number | MLX5_EXTENDED_UD_AV);
+    if (peer->type == RDMX_QP_UD)
+        ah->av.key.qkey.qkey = htobe32((uint32_t)peer->key);
+    else
+        ah->av.key.dc_key = htobe64(peer->key);
+    return 0;
+}

@@ -1,0 +1,113 @@
+/* Asynchronous events. */
+#include <fcntl.h>
+
+#include "backend/verbs/internal.h"
+
+void rdmxi_verbs_watch(struct verbs_ctx *ctx, struct verbs_watch *watch, const void *raw,
+                       void *handle)
+{
+    pthread_mutex_lock(&ctx->watch_lock);
+    *watch = (struct verbs_watch){ctx->watched, &ctx->watched, raw, handle};
+    if (watch->next)
+        watch->next->link = &watch->next;
+    ctx->watched = watch;
+    pthread_mutex_unlock(&ctx->watch_lock);
+}
+
+void rdmxi_verbs_unwatch(struct verbs_ctx *ctx, struct verbs_watch *watch)
+{
+    pthread_mutex_lock(&ctx->watch_lock);
+    *watch->link = watch->next;
+    if (watch->next)
+        watch->next->link = watch->link;
+    pthread_mutex_unlock(&ctx->watch_lock);
+}
+
+/* NULL for an object that the user made through verbs and never adopted. */
+static void *handle_of(struct verbs_ctx *ctx, const void *raw)
+{
+    void *handle = NULL;
+
+    pthread_mutex_lock(&ctx->watch_lock);
+    for (const struct verbs_watch *watch = ctx->watched; watch && !handle; watch = watch->next)
+        if (watch->raw == raw)
+            handle = watch->handle;
+    pthread_mutex_unlock(&ctx->watch_lock);
+    return handle;
+}
+
+/* Returns @fd. */
+int rdmxi_verbs_set_nonblocking(int fd)
+{
+    int flags = fcntl(fd, F_GETFL);
+
+    if (flags < 0 || (!(flags & O_NONBLOCK) && fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0))
+        return fail(errno, "cannot use the device's event descriptor: %s", strerror(errno));
+    return fd;
+}
+
+/* Not done at open, since a program that lends us its device may read the events itself. */
+int rdmxi_verbs_event_fd(struct rdmx_ctx *handle)
+{
+    return rdmxi_verbs_set_nonblocking(to_verbs_ctx(handle)->raw->async_fd);
+}
+
+/* The type stays zero for an event that asks nothing of the user. */
+static struct rdmx_event translate(struct verbs_ctx *ctx, const struct ibv_async_event *event)
+{
+    struct rdmx_event out = {.port = ctx->port};
+    enum ibv_event_type type = event->event_type;
+
+    switch (type) {
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_PORT_ACTIVE:
+        if (event->element.port_num == ctx->port)
+            out.type = type == IBV_EVENT_PORT_ERR ? RDMX_EVENT_PORT_DOWN : RDMX_EVENT_PORT_UP;
+        break;
+    case IBV_EVENT_DEVICE_FATAL:
+        out.type = RDMX_EVENT_DEVICE_FATAL;
+        break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+        out.type = RDMX_EVENT_QP_FATAL;
+        out.qp = handle_of(ctx, event->element.qp);
+        break;
+    case IBV_EVENT_CQ_ERR:
+        out.type = RDMX_EVENT_CQ_FATAL;
+        out.cq = handle_of(ctx, event->element.cq);
+        break;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+        out.type = type == IBV_EVENT_SRQ_ERR ? RDMX_EVENT_SRQ_FATAL : RDMX_EVENT_SRQ_LIMIT;
+        out.srq = handle_of(ctx, event->element.srq);
+        break;
+    default:
+        break;
+    }
+    return out;
+}
+
+int rdmxi_verbs_poll_event(struct rdmx_ctx *handle, struct rdmx_event *out)
+{
+    struct verbs_ctx *ctx = to_verbs_ctx(handle);
+    struct ibv_async_event event;
+    int fd = rdmxi_verbs_event_fd(handle);
+
+    if (fd < 0)
+        return fd;
+    while (ctx->lib.ibv_get_async_event(ctx->raw, &event) == 0) {
+        struct rdmx_event ours = translate(ctx, &event);
+
+        /* Destroying an object waits until its events are acknowledged. */
+        ctx->lib.ibv_ack_async_event(&event);
+        if (ours.type) {
+            *out = ours;
+            return 1;
+        }
+    }
+    if (errno == EAGAIN || errno == EINTR)
+        return 0;
+    return fail(EIO, "cannot read the events of %s: %s; the device is gone, see dmesg",
+                handle->device, strerror(errno));
+}

@@ -1,0 +1,111 @@
+/* What the files of the verbs back end share among themselves. */
+#ifndef RDMX_BACKEND_VERBS_INTERNAL_H
+#define RDMX_BACKEND_VERBS_INTERNAL_H
+
+#include <arpa/inet.h>
+
+#include "backend/verbs/verbs.h"
+#include "rdmx_verbs.h"
+#include "util/error.h"
+
+/* A provider need not set errno when it returns NULL. */
+static inline int verbs_errno(void)
+{
+    return errno > 0 ? errno : EIO;
+}
+
+static inline uint32_t mtu_to_bytes(enum ibv_mtu mtu)
+{
+    return UINT32_C(128) << mtu;
+}
+
+/* The verbs form of the RDMX_REMOTE_* rights in @access. A device refuses those that it lacks. */
+static inline unsigned remote_rights(const struct verbs_ctx *ctx, unsigned access)
+{
+    return (access & RDMX_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+           (access & RDMX_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
+           (access & RDMX_REMOTE_ATOMIC && ctx->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+/* load.c */
+int rdmxi_verbs_load(struct verbs_lib *lib);
+bool rdmxi_verbs_load_mlx5(struct verbs_lib *lib);
+void rdmxi_verbs_allow_fork(const struct verbs_lib *lib);
+int rdmxi_verbs_query_device(const struct verbs_lib *lib, struct ibv_context *raw,
+                             struct ibv_device_attr_ex *attr);
+int rdmxi_verbs_query_port(const struct verbs_lib *lib, struct ibv_context *raw, uint32_t port,
+                           struct ibv_port_attr *attr);
+
+/* detect.c. Each sets the context's raw device, port, name, NUMA node and reason. */
+int rdmxi_verbs_detect(struct verbs_ctx *ctx, const struct rdmx_ctx_opts *opts);
+int rdmxi_verbs_detect_port(struct verbs_ctx *ctx, struct ibv_context *raw, const char *device);
+
+/* Add to the text in the array @text, as far as it fits. */
+#define append(text, ...) rdmxi_verbs_append(text, sizeof(text), __VA_ARGS__)
+PRINTF(3, 4) void rdmxi_verbs_append(char *text, size_t size, const char *format, ...);
+
+/* route.c */
+int rdmxi_verbs_address_port(struct verbs_ctx *ctx, const struct ibv_port_attr *port);
+int rdmxi_verbs_route(const struct verbs_ctx *ctx, const struct endpoint *peer,
+                      struct ibv_ah_attr *out);
+COLD int rdmxi_verbs_route_failed(const struct verbs_ctx *ctx, const struct endpoint *peer,
+                                  const char *step, int error);
+int rdmxi_verbs_ah_open(struct rdmx_ah *handle);
+void rdmxi_verbs_ah_close(struct rdmx_ah *handle);
+
+/* events.c */
+void rdmxi_verbs_watch(struct verbs_ctx *ctx, struct verbs_watch *watch, const void *raw,
+                       void *handle);
+void rdmxi_verbs_unwatch(struct verbs_ctx *ctx, struct verbs_watch *watch);
+int rdmxi_verbs_set_nonblocking(int fd);
+int rdmxi_verbs_event_fd(struct rdmx_ctx *handle);
+int rdmxi_verbs_poll_event(struct rdmx_ctx *handle, struct rdmx_event *out);
+
+/* memory.c */
+COLD int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what, int error);
+bool rdmxi_verbs_has_dmabuf(const struct verbs_ctx *ctx);
+int rdmxi_verbs_mr_open(struct rdmx_mr *handle);
+void rdmxi_verbs_mr_close(struct rdmx_mr *handle);
+int rdmxi_verbs_mr_load(const struct rdmx_mr *handle, void *dst, size_t offset, size_t len);
+int rdmxi_verbs_mr_store(struct rdmx_mr *handle, size_t offset, const void *src, size_t len);
+
+/* queues.c */
+int rdmxi_verbs_cq_open(struct rdmx_cq *handle);
+void rdmxi_verbs_cq_close(struct rdmx_cq *handle);
+int rdmxi_verbs_cq_arm(struct rdmx_cq *handle);
+int rdmxi_verbs_srq_open(struct rdmx_srq *handle);
+void rdmxi_verbs_srq_close(struct rdmx_srq *handle);
+int rdmxi_verbs_srq_arm(struct rdmx_srq *handle, uint32_t limit);
+
+/* qp.c */
+int rdmxi_verbs_qp_open(struct rdmx_qp *handle);
+void rdmxi_verbs_qp_close(struct rdmx_qp *handle);
+int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to);
+int rdmxi_verbs_qp_state(struct rdmx_qp *handle);
+/* Each returns the positive errno of ibv_modify_qp(), and sets no sentence. */
+int rdmxi_verbs_to_init(const struct verbs_qp *qp);
+int rdmxi_verbs_to_rtr(const struct verbs_qp *qp, const struct ibv_ah_attr *route);
+
+/* connectx.c */
+void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr_ex *device);
+struct ibv_qp *rdmxi_connectx_create_qp(struct verbs_qp *qp, const struct ibv_qp_init_attr *basic);
+int rdmxi_connectx_fill_av(const struct verbs_ctx *ctx, struct verbs_ah *ah);
+
+/* post.c */
+int rdmxi_verbs_prebuild(struct verbs_qp *qp);
+void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first);
+int rdmxi_verbs_qp_recv(struct rdmx_qp *handle, uint32_t slot, const struct rdmx_sge *sges,
+                        size_t count);
+int rdmxi_verbs_srq_recv(struct rdmx_srq *handle, uint32_t slot, const struct rdmx_sge *sges,
+                         size_t count);
+
+/* completion.c */
+int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max);
+
+/* A wr_id is the prefix, a bit for receives, and a receive's slot or a request's low bits. */
+#define WR_ID_PREFIX_SHIFT 48
+#define WR_ID_OURS         ((uint64_t)RDMX_WR_ID_PREFIX << WR_ID_PREFIX_SHIFT)
+#define WR_ID_RECV         (UINT64_C(1) << 47)
+#define WR_ID_NUMBER       (WR_ID_RECV - 1)
+
+#endif

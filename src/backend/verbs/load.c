@@ -1,0 +1,137 @@
+/* Loading rdma-core at run time, so that one binary starts on a host that lacks it. */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/utsname.h>
+
+#include "backend/verbs/internal.h"
+
+struct symbol {
+    const char *name;
+    const char *version;
+    size_t offset;
+};
+
+#define X(name, version) {#name, "IBVERBS_" version, offsetof(struct verbs_lib, name)},
+static const struct symbol required[] = {IBVERBS_SYMBOLS(X)};
+static const struct symbol optional[] = {IBVERBS_OPTIONAL_SYMBOLS(X)};
+#undef X
+#define X(name, version) {#name, "MLX5_" version, offsetof(struct verbs_lib, name)},
+static const struct symbol direct[] = {MLX5_SYMBOLS(X)};
+#undef X
+
+/* Returns the name of a symbol that is missing, or NULL. */
+static const char *bind_symbols(struct verbs_lib *lib, void *library, const struct symbol *symbols,
+                                size_t count)
+{
+    const char *missing = NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        void *address = dlvsym(library, symbols[i].name, symbols[i].version);
+
+        memcpy((char *)lib + symbols[i].offset, &address, sizeof(address));
+        if (!address)
+            missing = symbols[i].name;
+    }
+    return missing;
+}
+
+/* Providers register with libibverbs for good, so neither library is ever unloaded. */
+static void *open_library(const char *name)
+{
+    return dlopen(name, RTLD_NOW | RTLD_NODELETE);
+}
+
+int rdmxi_verbs_load(struct verbs_lib *lib)
+{
+    void *library = open_library("libibverbs.so.1");
+
+    if (!library)
+        return fail(ENODEV,
+                    "libibverbs cannot be loaded (%s); install the packages libibverbs1 and "
+                    "ibverbs-providers, or rdma-core",
+                    dlerror());
+
+    const char *missing = bind_symbols(lib, library, required, ARRAY_LEN(required));
+
+    bind_symbols(lib, library, optional, ARRAY_LEN(optional));
+    dlclose(library);
+    if (missing)
+        return fail(ENODEV, "this libibverbs lacks %s; install rdma-core 32 or later", missing);
+    return 0;
+}
+
+bool rdmxi_verbs_load_mlx5(struct verbs_lib *lib)
+{
+    void *library = open_library("libmlx5.so.1");
+
+    if (!library)
+        return false;
+
+    const char *missing = bind_symbols(lib, library, direct, ARRAY_LEN(direct));
+
+    dlclose(library);
+    return !missing;
+}
+
+static bool kernel_copies_pinned_pages(void)
+{
+    struct utsname host;
+    char *rest;
+
+    if (uname(&host) < 0)
+        return false;
+
+    unsigned long major = strtoul(host.release, &rest, 10);
+
+    return major > 5 || (major == 5 && *rest == '.' && strtoul(rest + 1, NULL, 10) >= 12);
+}
+
+/*
+ * Before Linux 5.12, a store after fork() moves the parent to a copy that the device never sees.
+ * The remedy hides registered pages from the child, so it is used only where it must be. libibverbs
+ * knows of backports, but cannot tell without netlink.
+ */
+void rdmxi_verbs_allow_fork(const struct verbs_lib *lib)
+{
+    if (kernel_copies_pinned_pages() ||
+        (lib->ibv_is_fork_initialized && lib->ibv_is_fork_initialized() != IBV_FORK_DISABLED))
+        return;
+    if (lib->ibv_fork_init())
+        rdmxi_log(LOG_LEVEL_WARN, "fork() is unsafe, as memory was registered before rdmx could "
+                                  "prepare for it; set RDMAV_FORK_SAFE=1");
+}
+
+/* The two queries below are header inlines that would link us against their fallbacks. */
+
+int rdmxi_verbs_query_device(const struct verbs_lib *lib, struct ibv_context *raw,
+                             struct ibv_device_attr_ex *attr)
+{
+    struct verbs_context *extended = verbs_get_ctx_op(raw, query_device_ex);
+
+    memset(attr, 0, sizeof(*attr));
+
+    int error = extended ? extended->query_device_ex(raw, NULL, attr, sizeof(*attr)) : EOPNOTSUPP;
+
+    if (error == EOPNOTSUPP || error == ENOSYS)
+        error = lib->ibv_query_device(raw, &attr->orig_attr);
+    if (error)
+        return fail(error, "%s does not answer a query: %s; see dmesg", raw->device->name,
+                    strerror(error));
+    return 0;
+}
+
+int rdmxi_verbs_query_port(const struct verbs_lib *lib, struct ibv_context *raw, uint32_t port,
+                           struct ibv_port_attr *attr)
+{
+    struct verbs_context *extended = verbs_get_ctx_op(raw, query_port);
+
+    memset(attr, 0, sizeof(*attr));
+
+    int error = extended ? extended->query_port(raw, (uint8_t)port, attr, sizeof(*attr))
+                         : (lib->ibv_query_port)(raw, (uint8_t)port, (void *)attr);
+
+    if (error)
+        return fail(error, "port %u of %s does not answer a query: %s; see dmesg", port,
+                    raw->device->name, strerror(error));
+    return 0;
+}

@@ -1,0 +1,254 @@
+/*
+ * Posting requests and receives. A ConnectX takes them through ibv_wr_*(), its cheapest way and the
+ * only one to DC and raw WQEs. Other devices get ibv_post_send(), which they all have right.
+ */
+#include <stdlib.h>
+
+#include "backend/mlx5/wqe.h"
+#include "backend/verbs/internal.h"
+
+HOT_INLINE struct ibv_sge make_sge(struct rdmx_local local, size_t len)
+{
+    return (struct ibv_sge){(uintptr_t)local.addr, (uint32_t)len, local.key};
+}
+
+HOT_INLINE int copy_sges(struct ibv_sge *out, const struct rdmx_sge *sges, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = make_sge(sges[i].local, sges[i].len);
+    return (int)count;
+}
+
+HOT_INLINE uint64_t request_id(uint64_t seq)
+{
+    return WR_ID_OURS | (seq & WR_ID_NUMBER);
+}
+
+HOT_INLINE unsigned send_flags(const struct request *req)
+{
+    return (req->flags & RDMX_SIGNAL ? IBV_SEND_SIGNALED : 0) |
+           (req->flags & RDMX_FENCE ? IBV_SEND_FENCE : 0);
+}
+
+/* For a request that is not a gather. One with RDMX_INLINE is always short enough. */
+HOT_INLINE bool goes_inline(const struct rdmx_qp *qp, const struct request *req)
+{
+    return op_has_payload(req->op) && req->len <= qp->opts.max_inline;
+}
+
+HOT_INLINE const struct verbs_ah *destination(const struct rdmx_qp *qp, const struct request *req)
+{
+    return to_verbs_ah(qp->peers[req->remote.peer]);
+}
+
+int rdmxi_verbs_prebuild(struct verbs_qp *qp)
+{
+    size_t count = qp->core.capacity, share = qp->core.opts.max_sge;
+
+    qp->wrs = calloc(count, sizeof(*qp->wrs));
+    qp->sges = calloc(count * share, sizeof(*qp->sges));
+    if (!qp->wrs || !qp->sges)
+        return fail_memory();
+    for (size_t i = 0; i < count; i++) {
+        qp->wrs[i].next = &qp->wrs[i + 1];
+        qp->wrs[i].sg_list = &qp->sges[i * share];
+    }
+    return 0;
+}
+
+HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64_t seq)
+{
+    static const enum ibv_wr_opcode opcodes[] = {
+        [RDMX_OP_READ] = IBV_WR_RDMA_READ,
+        [RDMX_OP_WRITE] = IBV_WR_RDMA_WRITE,
+        [RDMX_OP_WRITE_IMM] = IBV_WR_RDMA_WRITE_WITH_IMM,
+        [RDMX_OP_SEND] = IBV_WR_SEND,
+        [RDMX_OP_SEND_IMM] = IBV_WR_SEND_WITH_IMM,
+        [RDMX_OP_CAS] = IBV_WR_ATOMIC_CMP_AND_SWP,
+        [RDMX_OP_FAA] = IBV_WR_ATOMIC_FETCH_AND_ADD,
+    };
+    const struct request *req = qp_slot(qp, seq);
+
+    wr->wr_id = request_id(seq);
+    wr->opcode = opcodes[req->op];
+    wr->send_flags = send_flags(req);
+    if (unlikely(req->flags & REQ_GATHER)) {
+        wr->num_sge = copy_sges(wr->sg_list, req->sges, req->sge_count);
+    } else {
+        /* Some devices read an SGE of no bytes as one of 2 GiB. */
+        wr->num_sge = req->len != 0;
+        wr->sg_list[0] = make_sge(req->local, req->len);
+        if (goes_inline(qp, req))
+            wr->send_flags |= IBV_SEND_INLINE;
+    }
+
+    if (op_is_atomic(req->op)) {
+        wr->wr.atomic.remote_addr = req->remote.addr;
+        wr->wr.atomic.rkey = req->remote.key;
+        wr->wr.atomic.compare_add = req->op == RDMX_OP_CAS ? req->expect : req->add;
+        wr->wr.atomic.swap = req->op == RDMX_OP_CAS ? req->desired : 0;
+        return;
+    }
+    if (op_has_imm(req->op))
+        wr->imm_data = htobe32(req->imm);
+    if (qp->type == RDMX_QP_UD) {
+        const struct verbs_ah *ah = destination(qp, req);
+
+        wr->wr.ud.ah = ah->raw;
+        wr->wr.ud.remote_qpn = ah->core.peer.number;
+        wr->wr.ud.remote_qkey = (uint32_t)ah->core.peer.key;
+    } else {
+        wr->wr.rdma.remote_addr = req->remote.addr;
+        wr->wr.rdma.rkey = req->remote.key;
+    }
+}
+
+static int post_list(struct verbs_qp *qp, uint64_t first)
+{
+    const struct rdmx_qp *core = &qp->core;
+    struct ibv_send_wr *wr = qp->wrs, *refused;
+
+    for (uint64_t seq = first; seq != core->sent; seq++)
+        fill_wr(core, wr++, seq);
+    wr[-1].next = NULL;
+
+    int error = ibv_post_send(qp->raw, qp->wrs, &refused);
+
+    wr[-1].next = wr;
+    return error;
+}
+
+static NOINLINE void build_masked(struct verbs_qp *qp, const struct request *req)
+{
+    _Alignas(16) uint8_t wqe[MLX5_MAX_ATOMIC_WQE_BYTES];
+    bool dc = qp->core.type == RDMX_QP_DC_INITIATOR;
+
+    mlx5_wqe_encode_flat(wqe, req, qp->raw->qp_num, dc ? &destination(&qp->core, req)->av : NULL);
+    mlx5dv_wr_raw_wqe(qp->dv, wqe);
+}
+
+HOT_INLINE void build_opcode(struct ibv_qp_ex *ex, const struct request *req)
+{
+    switch (req->op) {
+    case RDMX_OP_READ:
+        ibv_wr_rdma_read(ex, req->remote.key, req->remote.addr);
+        break;
+    case RDMX_OP_WRITE:
+        ibv_wr_rdma_write(ex, req->remote.key, req->remote.addr);
+        break;
+    case RDMX_OP_WRITE_IMM:
+        ibv_wr_rdma_write_imm(ex, req->remote.key, req->remote.addr, htobe32(req->imm));
+        break;
+    case RDMX_OP_SEND:
+        ibv_wr_send(ex);
+        break;
+    case RDMX_OP_SEND_IMM:
+        ibv_wr_send_imm(ex, htobe32(req->imm));
+        break;
+    case RDMX_OP_CAS:
+        ibv_wr_atomic_cmp_swp(ex, req->remote.key, req->remote.addr, req->expect, req->desired);
+        break;
+    default:
+        ibv_wr_atomic_fetch_add(ex, req->remote.key, req->remote.addr, req->add);
+    }
+}
+
+static NOINLINE void set_gather_list(struct ibv_qp_ex *ex, const struct request *req)
+{
+    struct ibv_sge sges[VERBS_MAX_SGE];
+
+    ibv_wr_set_sge_list(ex, (size_t)copy_sges(sges, req->sges, req->sge_count), sges);
+}
+
+HOT_INLINE void set_destination(struct verbs_qp *qp, const struct verbs_ah *ah)
+{
+    const struct endpoint *peer = &ah->core.peer;
+
+    if (qp->core.type == RDMX_QP_UD)
+        ibv_wr_set_ud_addr(qp->ex, ah->raw, peer->number, (uint32_t)peer->key);
+    else
+        mlx5dv_wr_set_dc_addr(qp->dv, ah->raw, peer->number, peer->key);
+}
+
+static int post_built(struct verbs_qp *qp, uint64_t first)
+{
+    const struct rdmx_qp *core = &qp->core;
+    struct ibv_qp_ex *ex = qp->ex;
+
+    ibv_wr_start(ex);
+    for (uint64_t seq = first; seq != core->sent; seq++) {
+        const struct request *req = qp_slot(core, seq);
+
+        ex->wr_id = request_id(seq);
+        ex->wr_flags = send_flags(req);
+        if (req->op >= RDMX_OP_MASKED_CAS) {
+            build_masked(qp, req);
+            continue;
+        }
+        build_opcode(ex, req);
+        if (qp_is_addressed(core))
+            set_destination(qp, destination(core, req));
+        if (unlikely(req->flags & REQ_GATHER))
+            set_gather_list(ex, req);
+        else if (goes_inline(core, req))
+            ibv_wr_set_inline_data(ex, req->local.addr, req->len);
+        else
+            ibv_wr_set_sge(ex, req->local.key, (uintptr_t)req->local.addr, req->len);
+    }
+    return ibv_wr_complete(ex);
+}
+
+/*
+ * To blame the refused request would vouch for those before it, which are still in flight. So the
+ * oldest takes the blame, with a status that leaves its outcome unknown.
+ */
+static COLD void post_refused(struct rdmx_qp *qp, int error)
+{
+    rdmxi_log(LOG_LEVEL_ERROR, "%s refuses a request on QP %u: %s", qp->ctx->device,
+              qp->self.number, strerror(error));
+    rdmxi_request_failed(qp, qp->done, -EIO, NULL);
+}
+
+void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first)
+{
+    struct verbs_qp *qp = to_verbs_qp(handle);
+    int error = qp->ex ? post_built(qp, first) : post_list(qp, first);
+
+    if (unlikely(error))
+        post_refused(handle, error);
+}
+
+static COLD int recv_refused(const struct rdmx_ctx *ctx, int error)
+{
+    if (error == ENOMEM)
+        return fail(EAGAIN, "the receive queue is full of raw receives; poll, and try again");
+    return fail(EIO, "%s refuses a receive: %s; see dmesg", ctx->device, strerror(error));
+}
+
+HOT_INLINE struct ibv_recv_wr make_recv(struct ibv_sge *list, uint32_t slot,
+                                        const struct rdmx_sge *sges, size_t count)
+{
+    return (struct ibv_recv_wr){.wr_id = WR_ID_OURS | WR_ID_RECV | slot,
+                                .sg_list = list,
+                                .num_sge = copy_sges(list, sges, count)};
+}
+
+int rdmxi_verbs_qp_recv(struct rdmx_qp *handle, uint32_t slot, const struct rdmx_sge *sges,
+                        size_t count)
+{
+    struct ibv_sge list[VERBS_MAX_SGE];
+    struct ibv_recv_wr wr = make_recv(list, slot, sges, count), *refused;
+    int error = ibv_post_recv(to_verbs_qp(handle)->raw, &wr, &refused);
+
+    return unlikely(error) ? recv_refused(handle->ctx, error) : 0;
+}
+
+int rdmxi_verbs_srq_recv(struct rdmx_srq *handle, uint32_t slot, const struct rdmx_sge *sges,
+                         size_t count)
+{
+    struct ibv_sge list[VERBS_MAX_SGE];
+    struct ibv_recv_wr wr = make_recv(list, slot, sges, count), *refused;
+    int error = ibv_post_srq_recv(to_verbs_srq(handle)->raw, &wr, &refused);
+
+    return unlikely(error) ? recv_refused(handle->ctx, error) : 0;
+}

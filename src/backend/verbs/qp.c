@@ -1,0 +1,355 @@
+/* Creating queue pairs, and the attributes of each step between their states. */
+#include <stdlib.h>
+
+#include "backend/verbs/internal.h"
+
+static const struct verbs_ctx *ctx_of(const struct verbs_qp *qp)
+{
+    return to_verbs_ctx(qp->core.ctx);
+}
+
+static struct ibv_qp_init_attr basic_attr(const struct rdmx_qp *qp)
+{
+    static const enum ibv_qp_type types[] = {
+        [RDMX_QP_RC] = IBV_QPT_RC,
+        [RDMX_QP_UC] = IBV_QPT_UC,
+        [RDMX_QP_UD] = IBV_QPT_UD,
+        [RDMX_QP_DC_INITIATOR] = IBV_QPT_DRIVER,
+        [RDMX_QP_DC_TARGET] = IBV_QPT_DRIVER,
+    };
+    const struct rdmx_qp_opts *opts = &qp->opts;
+    bool receives = qp->type != RDMX_QP_DC_INITIATOR;
+    struct ibv_qp_init_attr attr = {
+        .send_cq = to_verbs_cq(qp->cq)->raw,
+        .recv_cq = to_verbs_cq(opts->recv_cq ? opts->recv_cq : qp->cq)->raw,
+        .srq = receives && opts->srq ? to_verbs_srq(opts->srq)->raw : NULL,
+        .qp_type = types[qp->type],
+    };
+
+    if (qp->type != RDMX_QP_DC_TARGET) {
+        attr.cap.max_send_wr = qp->capacity;
+        attr.cap.max_send_sge = opts->max_sge;
+        attr.cap.max_inline_data = opts->max_inline;
+    }
+    if (receives && !opts->srq) {
+        attr.cap.max_recv_wr = opts->recv_depth;
+        attr.cap.max_recv_sge = opts->max_sge;
+    }
+    return attr;
+}
+
+/* No attribute gives the limit on inline data, so a default that is refused is lowered. */
+static int create(struct verbs_qp *qp)
+{
+    const struct verbs_ctx *ctx = ctx_of(qp);
+    struct rdmx_qp_opts *opts = &qp->core.opts;
+    char what[128] = "";
+
+    for (;;) {
+        struct ibv_qp_init_attr attr = basic_attr(&qp->core);
+
+        errno = 0;
+        qp->raw = ctx->connectx ? rdmxi_connectx_create_qp(qp, &attr)
+                                : ctx->lib.ibv_create_qp(ctx->pd, &attr);
+        if (qp->raw)
+            return 0;
+        if (errno != EINVAL || qp->core.inline_given || !opts->max_inline)
+            break;
+        opts->max_inline = (opts->max_inline - 1) & ~UINT32_C(31);
+    }
+
+    int error = verbs_errno();
+
+    append(what, "a QP with depth %u, recv_depth %u, max_sge %u and max_inline %u", opts->depth,
+           opts->recv_depth, opts->max_sge, opts->max_inline);
+    return rdmxi_verbs_create_failed(ctx, what, error);
+}
+
+static int query(const struct verbs_qp *qp, int mask, struct ibv_qp_attr *attr)
+{
+    struct ibv_qp_init_attr unused;
+
+    memset(attr, 0, sizeof(*attr));
+
+    int error = ctx_of(qp)->lib.ibv_query_qp(qp->raw, attr, IBV_QP_STATE | mask, &unused);
+
+    if (error)
+        return fail(error, "%s does not answer a query of a QP: %s; see dmesg",
+                    qp->core.ctx->device, strerror(error));
+    return 0;
+}
+
+static enum rdmx_qp_state state_from_verbs(enum ibv_qp_state state)
+{
+    switch (state) {
+    case IBV_QPS_RESET:
+        return RDMX_QP_RESET;
+    case IBV_QPS_INIT:
+        return RDMX_QP_INIT;
+    case IBV_QPS_RTR:
+        return RDMX_QP_RTR;
+    case IBV_QPS_RTS:
+    case IBV_QPS_SQD:
+        return RDMX_QP_RTS;
+    default:
+        return RDMX_QP_ERR;
+    }
+}
+
+/* Learn how far the user has taken an adopted QP, and to whom. */
+static int inspect(struct verbs_qp *qp)
+{
+    struct rdmx_qp *core = &qp->core;
+    struct ibv_qp_attr attr;
+    int rc = query(qp,
+                   IBV_QP_CAP | IBV_QP_QKEY | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                       IBV_QP_RQ_PSN | IBV_QP_SQ_PSN,
+                   &attr);
+
+    if (rc < 0)
+        return rc;
+    core->state = (uint8_t)state_from_verbs(attr.qp_state);
+    core->opts.max_inline = min_u32(core->opts.max_inline, attr.cap.max_inline_data);
+    /* Its slots may be too small for a masked atomic, and its replies may go to the CQE. */
+    core->self.caps &= CAP_PCIE_ATOMICS;
+    if (core->type == RDMX_QP_UD && core->state != RDMX_QP_RESET)
+        core->self.key = attr.qkey;
+    if (core->state == RDMX_QP_RTS)
+        core->self.psn = attr.sq_psn;
+    if (core->type == RDMX_QP_UD || core->state < RDMX_QP_RTR)
+        return 0;
+    core->peer = core->self;
+    core->peer.number = attr.dest_qp_num;
+    core->peer.psn = attr.rq_psn;
+    core->peer.lid = attr.ah_attr.dlid;
+    core->peer.mtu_bytes = (uint16_t)mtu_to_bytes(attr.path_mtu);
+    memcpy(core->peer.gid, attr.ah_attr.grh.dgid.raw, sizeof(core->peer.gid));
+    return 0;
+}
+
+static void release(struct verbs_qp *qp)
+{
+    if (!qp->core.adopted)
+        ctx_of(qp)->lib.ibv_destroy_qp(qp->raw);
+    free(qp->wrs);
+    free(qp->sges);
+}
+
+int rdmxi_verbs_qp_open(struct rdmx_qp *handle)
+{
+    struct verbs_qp *qp = to_verbs_qp(handle);
+
+    qp->raw = handle->adopted;
+
+    int rc = qp->raw ? inspect(qp) : create(qp);
+
+    if (rc < 0)
+        return rc;
+    if (!qp->ex && handle->type != RDMX_QP_DC_TARGET)
+        rc = rdmxi_verbs_prebuild(qp);
+    if (rc < 0) {
+        release(qp);
+        return rc;
+    }
+    if (handle->type != RDMX_QP_DC_TARGET)
+        handle->self.number = qp->raw->qp_num;
+    rdmxi_verbs_watch(to_verbs_ctx(handle->ctx), &qp->watch, qp->raw, handle);
+    return 0;
+}
+
+static int modify(const struct verbs_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+    return ctx_of(qp)->lib.ibv_modify_qp(qp->raw, attr, IBV_QP_STATE | mask);
+}
+
+static int set_state(const struct verbs_qp *qp, enum ibv_qp_state state)
+{
+    return modify(qp, &(struct ibv_qp_attr){.qp_state = state}, 0);
+}
+
+void rdmxi_verbs_qp_close(struct rdmx_qp *handle)
+{
+    struct verbs_qp *qp = to_verbs_qp(handle);
+
+    /* An adopted QP lives on, so it is stopped if it would still use buffers of the handle's. */
+    if (handle->adopted && (handle->done != handle->sent || handle->rq.posted))
+        set_state(qp, IBV_QPS_ERR);
+    rdmxi_verbs_unwatch(to_verbs_ctx(handle->ctx), &qp->watch);
+    release(qp);
+}
+
+/* The kernel wants each mask below exactly: one bit more or less is EINVAL. */
+
+int rdmxi_verbs_to_init(const struct verbs_qp *qp)
+{
+    const struct verbs_ctx *ctx = ctx_of(qp);
+    const struct rdmx_qp *core = &qp->core;
+    unsigned allowed = core->type == RDMX_QP_UC ? RDMX_REMOTE_WRITE : RDMX_REMOTE_ALL;
+    struct ibv_qp_attr attr = {
+        .qp_state = IBV_QPS_INIT, .pkey_index = ctx->pkey_index, .port_num = ctx->port};
+    int mask = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+
+    if (core->type == RDMX_QP_UD) {
+        attr.qkey = (uint32_t)core->self.key;
+        mask |= IBV_QP_QKEY;
+    } else if (core->type != RDMX_QP_DC_INITIATOR) {
+        attr.qp_access_flags = remote_rights(ctx, allowed & ~core->opts.deny);
+        mask |= IBV_QP_ACCESS_FLAGS;
+    }
+    return modify(qp, &attr, mask);
+}
+
+/* The codes from 2 on stand for 20, 30, 40, 60, 80 us and so on; after 31 comes 0, the longest. */
+static uint8_t rnr_timer_code(uint32_t delay_us)
+{
+    if (delay_us <= 10)
+        return 1;
+    for (uint8_t code = 2; code < 32; code++)
+        if ((code % 2 ? 15U : 10U) << (code / 2) >= delay_us)
+            return code;
+    return 0;
+}
+
+/* One attempt lasts 4096 ns times two to this power. Zero would mean for ever. */
+static uint8_t ack_timeout_code(uint32_t timeout_us)
+{
+    uint8_t code = 1;
+
+    while (UINT64_C(4096) << code < UINT64_C(1000) * timeout_us)
+        code++;
+    return code;
+}
+
+static bool is_paired(const struct rdmx_qp *qp)
+{
+    return qp->type == RDMX_QP_RC || qp->type == RDMX_QP_UC;
+}
+
+/* A DC end has no one peer, and takes only our side of the path from its route. */
+static const struct endpoint *far_end(const struct rdmx_qp *qp)
+{
+    return is_paired(qp) ? &qp->peer : &qp->ctx->self;
+}
+
+int rdmxi_verbs_to_rtr(const struct verbs_qp *qp, const struct ibv_ah_attr *route)
+{
+    enum {
+        PATH = IBV_QP_AV | IBV_QP_PATH_MTU,
+        PAIR = PATH | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN
+    };
+    static const int masks[] = {
+        [RDMX_QP_RC] = PAIR | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+        [RDMX_QP_UC] = PAIR,
+        [RDMX_QP_UD] = 0,
+        [RDMX_QP_DC_INITIATOR] = PATH,
+        [RDMX_QP_DC_TARGET] = PATH | IBV_QP_MIN_RNR_TIMER,
+    };
+    const struct rdmx_qp *core = &qp->core;
+    const struct endpoint *peer = far_end(core);
+    struct ibv_qp_attr attr = {
+        .qp_state = IBV_QPS_RTR,
+        .ah_attr = *route,
+        .path_mtu = (enum ibv_mtu)__builtin_ctz(peer->mtu_bytes / 128U),
+        .dest_qp_num = peer->number,
+        .rq_psn = peer->psn,
+        .max_dest_rd_atomic = core->ctx->self.read_depth,
+        .min_rnr_timer = rnr_timer_code(core->ctx->opts.rnr_delay_us),
+    };
+
+    return modify(qp, &attr, masks[core->type]);
+}
+
+static int to_rtr(struct verbs_qp *qp)
+{
+    const struct endpoint *peer = far_end(&qp->core);
+    struct ibv_ah_attr route;
+    int rc = rdmxi_verbs_route(ctx_of(qp), peer, &route);
+
+    if (rc < 0)
+        return rc;
+
+    int error = rdmxi_verbs_to_rtr(qp, &route);
+
+    if (error)
+        return rdmxi_verbs_route_failed(ctx_of(qp), peer, "take a QP to RTR", error);
+    /* A DC target gets its number only now. */
+    qp->core.self.number = qp->raw->qp_num;
+    return 0;
+}
+
+static int to_rts(const struct verbs_qp *qp)
+{
+    const struct rdmx_qp *core = &qp->core;
+    const struct rdmx_ctx_opts *opts = &core->ctx->opts;
+    /* Seven attempts at most: seven retries would mean for ever, on RNR and on Soft-RoCE. */
+    struct ibv_qp_attr attr = {
+        .qp_state = IBV_QPS_RTS,
+        .sq_psn = core->self.psn,
+        .timeout = ack_timeout_code(opts->ack_timeout_us),
+        .retry_cnt = (uint8_t)(opts->attempts - 1),
+        .rnr_retry = (uint8_t)(opts->rnr_attempts - 1),
+        .max_rd_atomic = far_end(core)->read_depth,
+    };
+    int mask = IBV_QP_SQ_PSN;
+
+    if (core->type == RDMX_QP_RC || core->type == RDMX_QP_DC_INITIATOR)
+        mask |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+
+    int error = modify(qp, &attr, mask);
+
+    /* DC has a lower limit of its own, which only recent libraries tell. */
+    while (error == EINVAL && core->type == RDMX_QP_DC_INITIATOR && (attr.max_rd_atomic /= 2))
+        error = modify(qp, &attr, mask);
+    return error;
+}
+
+/* Verbs has no step from RESET to ERR. */
+static int to_err(const struct verbs_qp *qp)
+{
+    int error = qp->core.state == RDMX_QP_RESET ? rdmxi_verbs_to_init(qp) : 0;
+
+    return error ? error : set_state(qp, IBV_QPS_ERR);
+}
+
+int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
+{
+    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "ERR"};
+    struct verbs_qp *qp = to_verbs_qp(handle);
+    int error;
+
+    switch (to) {
+    case RDMX_QP_INIT:
+        error = rdmxi_verbs_to_init(qp);
+        break;
+    case RDMX_QP_RTR:
+        return to_rtr(qp);
+    case RDMX_QP_RTS:
+        error = to_rts(qp);
+        break;
+    case RDMX_QP_ERR:
+        error = to_err(qp);
+        break;
+    default:
+        error = set_state(qp, IBV_QPS_RESET);
+    }
+    if (error == EPERM && handle->type == RDMX_QP_UD)
+        return fail(EACCES, "the Q_Key %#x is privileged; choose one below 0x80000000",
+                    (uint32_t)handle->self.key);
+    if (error)
+        return fail(error, "%s refuses to take a QP from %s to %s: %s; see dmesg",
+                    handle->ctx->device, names[handle->state], names[to], strerror(error));
+    return 0;
+}
+
+int rdmxi_verbs_qp_state(struct rdmx_qp *handle)
+{
+    struct ibv_qp_attr attr;
+
+    /* No initiator can stop a DC target, and a query of one does not return its state. */
+    if (handle->type == RDMX_QP_DC_TARGET)
+        return handle->state;
+
+    int rc = query(to_verbs_qp(handle), 0, &attr);
+
+    return rc < 0 ? rc : (int)state_from_verbs(attr.qp_state);
+}
