@@ -1,0 +1,11 @@
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/operation.c OR
+   NOT EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
+    return()
+endif()
+
+rdmx_test_program(test-conformance
+    main.c model.c operations.c
+    addresses.c arguments.c atomics.c blocking.c chains.c closing.c contention.c contexts.c
+    counters.c failures.c messages.c mixes.c queues.c regions.c states.c transfers.c wakeups.c
+    LIBS rdmx_test_support)
+rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged)

@@ -1,0 +1,175 @@
+/* Opening and describing a context. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "suite.h"
+
+static void the_device_and_back_end_are_those_asked_for(void **state)
+{
+    struct rdmx_ctx_info info = ctx_info(ctx_of(state));
+    const char *device = getenv("RDMX_DEVICE"), *backend = getenv("RDMX_BACKEND");
+    bool shm = strcmp(info.device, "shm") == 0;
+
+    print_message("on %s through %s: %s\n", info.device, info.backend, info.reason);
+    if (device && *device) {
+        assert_int_equal(strlen(info.device), strcspn(device, ":"));
+        assert_memory_equal(info.device, device, strlen(info.device));
+    }
+    if (shm)
+        assert_string_equal(info.backend, "shm");
+    else if (backend && *backend)
+        assert_string_equal(info.backend, backend);
+    assert_int_equal(info.link == RDMX_LINK_SHM, shm);
+    assert_true(strlen(info.reason) > 0);
+}
+
+/* Otherwise a capability that went missing there would only turn its tests into skips. */
+static void shm_and_connectx_emulate_nothing(void **state)
+{
+    struct rdmx_ctx_info info = ctx_info(ctx_of(state));
+
+    if (info.link != RDMX_LINK_SHM && strncmp(info.device, "mlx5_", 5) != 0)
+        skip();
+    assert_int_equal(info.masked_atomics, RDMX_NATIVE);
+    assert_int_equal(info.wide_atomics, RDMX_NATIVE);
+    assert_int_equal(info.on_chip, RDMX_NATIVE);
+    assert_int_equal(info.dc, RDMX_NATIVE);
+}
+
+static void the_limits_that_a_context_reports_make_sense(void **state)
+{
+    struct rdmx_ctx_info info = ctx_info(ctx_of(state));
+
+    assert_in_range(info.link, RDMX_LINK_SHM, RDMX_LINK_ROCE);
+    assert_true(info.port >= 1 && info.gid_index >= -1 && info.numa_node >= -1);
+    assert_in_set(info.mtu_bytes, ((const LargestIntegralType[]){256, 512, 1024, 2048, 4096}), 5);
+    assert_true(info.untorn_bytes == 8 || info.untorn_bytes == 64);
+    assert_true(info.max_message_bytes >= info.mtu_bytes);
+    assert_true(info.max_depth >= 128 && info.max_cq_depth >= 1024 && info.max_sge >= 4);
+    assert_true(info.on_chip != RDMX_NATIVE || info.on_chip_bytes > 0);
+}
+
+static void a_device_named_in_code_wins_over_the_variable(void **state)
+{
+    struct rdmx_ctx_opts opts = {.size = sizeof(opts), .device = "no_such_0"};
+    struct rdmx_ctx *ctx;
+
+    (void)state;
+    assert_fails(rdmx_ctx_open(&opts, &ctx), -ENODEV);
+    assert_non_null(strstr(rdmx_last_error(), "no_such_0"));
+}
+
+static void the_port_list_has_the_port_in_use(void **state)
+{
+    struct rdmx_ctx_info info = ctx_info(ctx_of(state));
+    int count = rdmx_port_list(0, NULL), found = 0;
+
+    assert_true(count >= 0);
+
+    struct rdmx_port *ports = new_memory((count + 1) * sizeof(*ports));
+    assert_returns(rdmx_port_list(count + 1, ports), count);
+    assert_string_equal(ports[count].device, "");
+    for (int i = 0; i < count; i++) {
+        if (strcmp(ports[i].device, info.device) != 0 || ports[i].port != info.port)
+            continue;
+        assert_string_equal(ports[i].problem, "");
+        assert_int_equal(ports[i].link, info.link);
+        found++;
+    }
+    assert_int_equal(found, info.link != RDMX_LINK_SHM);
+}
+
+static void the_version_has_three_numbers(void **state)
+{
+    const char *text = rdmx_version();
+
+    (void)state;
+    for (size_t i = 0; i < 3; i++) {
+        size_t digits = strspn(text, "0123456789");
+
+        assert_true(digits > 0);
+        assert_int_equal(text[digits], i < 2 ? '.' : '\0');
+        text += digits + 1;
+    }
+}
+
+static void every_operation_has_a_name_of_its_own(void **state)
+{
+    (void)state;
+    assert_string_equal(rdmx_op_name(RDMX_OP_MASKED_CAS), "masked CAS");
+    assert_non_null(rdmx_op_name(UINT32_MAX));
+    for (unsigned op = RDMX_OP_READ; op <= RDMX_OP_RAW; op++) {
+        for (unsigned other = 0; other < op; other++)
+            assert_string_not_equal(rdmx_op_name(op), rdmx_op_name(other));
+    }
+}
+
+static void every_status_has_a_sentence_of_its_own(void **state)
+{
+    static const int errors[] = {EFAULT,    EACCES,       EPROTO,    EMSGSIZE, ENOBUFS,
+                                 EREMOTEIO, EHOSTUNREACH, ETIMEDOUT, EIO,      ECANCELED};
+    char sentences[COUNT_OF(errors)][512];
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(errors); i++) {
+        struct rdmx_completion done = {
+            .op = RDMX_OP_SEND, .status = -errors[i], .outcome = RDMX_UNKNOWN};
+
+        assert_fails(rdmx_completion_check(&done), -errors[i]);
+        snprintf(sentences[i], sizeof(sentences[i]), "%s", rdmx_last_error());
+        assert_non_null(strstr(sentences[i], rdmx_op_name(RDMX_OP_SEND)));
+        for (size_t other = 0; other < i; other++)
+            assert_string_not_equal(sentences[i], sentences[other]);
+    }
+}
+
+static void *fail_elsewhere(void *result)
+{
+    *(int *)result = rdmx_qp_submit(NULL);
+    return NULL;
+}
+
+static void each_thread_has_its_own_sentence(void **state)
+{
+    char ours[512];
+    pthread_t thread;
+    int result = 0;
+
+    (void)state;
+    plant_sentence();
+    snprintf(ours, sizeof(ours), "%s", rdmx_last_error());
+    assert_ok(pthread_create(&thread, NULL, fail_elsewhere, &result));
+    assert_ok(pthread_join(thread, NULL));
+    assert_returns(result, -EINVAL);
+    assert_string_equal(rdmx_last_error(), ours);
+}
+
+/* TSan refuses to start threads in the child of a process that has some. */
+#ifndef __SANITIZE_THREAD__
+static void the_child_of_a_fork_opens_its_own_and_disturbs_nothing(void **state)
+{
+    struct pair *p = pair_of(state);
+
+    assert_usable(p);
+
+    struct pair *child = pair_open(rc_caller_forked);
+    assert_usable(child);
+    release(child->peer);
+    assert_usable(p);
+}
+#else
+static void the_child_of_a_fork_opens_its_own_and_disturbs_nothing(void **state)
+{
+    (void)state;
+    skip();
+}
+#endif
+
+TOPIC(contexts, TEST(the_device_and_back_end_are_those_asked_for),
+      TEST(shm_and_connectx_emulate_nothing), TEST(the_limits_that_a_context_reports_make_sense),
+      TEST(a_device_named_in_code_wins_over_the_variable), TEST(the_port_list_has_the_port_in_use),
+      TEST(the_version_has_three_numbers), TEST(every_operation_has_a_name_of_its_own),
+      TEST(every_status_has_a_sentence_of_its_own), TEST(each_thread_has_its_own_sentence),
+      TEST(the_child_of_a_fork_opens_its_own_and_disturbs_nothing),
+      ON(rc_caller, the_child_of_a_fork_opens_its_own_and_disturbs_nothing));

@@ -1,0 +1,86 @@
+/* One suite for every back end: rdma.h is the specification, and the environment picks the device.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "suite.h"
+
+#define DC RDMX_QP_DC_INITIATOR
+
+const struct shape rc = {0};
+const struct shape rc_caller = {.memory = MEMORY_CALLER};
+const struct shape rc_chip = {.memory = MEMORY_ON_CHIP};
+const struct shape rc_loop = {.one_ctx = true};
+const struct shape rc_forked = {.forked = true};
+const struct shape rc_caller_forked = {.memory = MEMORY_CALLER, .forked = true};
+const struct shape rc_chip_forked = {.memory = MEMORY_ON_CHIP, .forked = true};
+const struct shape rc_srq = {.srq = true};
+const struct shape rc_srq_forked = {.srq = true, .forked = true};
+const struct shape uc = {.type = RDMX_QP_UC};
+const struct shape uc_caller_forked = {.type = RDMX_QP_UC, .memory = MEMORY_CALLER, .forked = true};
+const struct shape ud = {.type = RDMX_QP_UD};
+const struct shape ud_srq = {.type = RDMX_QP_UD, .srq = true};
+const struct shape ud_forked = {.type = RDMX_QP_UD, .forked = true};
+const struct shape dc = {.type = DC};
+const struct shape dc_chip = {.type = DC, .memory = MEMORY_ON_CHIP};
+const struct shape dc_forked = {.type = DC, .forked = true};
+const struct shape dc_caller_forked = {.type = DC, .memory = MEMORY_CALLER, .forked = true};
+
+extern const struct topic contexts_topic, regions_topic, addresses_topic, states_topic,
+    transfers_topic, atomics_topic, messages_topic, chains_topic, blocking_topic, counters_topic,
+    arguments_topic, failures_topic, wakeups_topic, closing_topic, mixes_topic, contention_topic,
+    queues_topic;
+
+static const struct topic *const topics[] = {
+    &contexts_topic,   &regions_topic,  &addresses_topic, &states_topic,   &transfers_topic,
+    &atomics_topic,    &messages_topic, &chains_topic,    &blocking_topic, &counters_topic,
+    &arguments_topic,  &failures_topic, &wakeups_topic,   &closing_topic,  &mixes_topic,
+    &contention_topic, &queues_topic,
+};
+
+static const char usage[] =
+    "usage: test-conformance [FILTER...]\n"
+    "\n"
+    "Checks the device that RDMX_DEVICE and RDMX_BACKEND name against rdma.h.\n"
+    "A FILTER picks a topic by name, or the tests whose names contain it; -FILTER drops them.\n"
+    "RDMX_TEST_SEED sets the seed of the random inputs.\n";
+
+static bool is_wanted(const struct topic *topic, const char *test, char **filters)
+{
+    bool any = false, picked = false;
+
+    for (; *filters; filters++) {
+        bool drops = **filters == '-';
+        const char *text = *filters + drops;
+        bool matches = strcmp(topic->name, text) == 0 || strstr(test, text);
+
+        if (drops && matches)
+            return false;
+        any |= !drops;
+        picked |= matches;
+    }
+    return picked || !any;
+}
+
+int main(int argc, char **argv)
+{
+    static struct CMUnitTest wanted[1024];
+    size_t count = 0;
+
+    if (argc > 1 && strcmp(argv[1], "--help") == 0)
+        return fputs(usage, stdout) == EOF;
+    for (size_t t = 0; t < COUNT_OF(topics); t++) {
+        for (size_t i = 0; i < topics[t]->count; i++) {
+            if (count == COUNT_OF(wanted))
+                abort();
+            if (is_wanted(topics[t], topics[t]->tests[i].name, argv + 1))
+                wanted[count++] = topics[t]->tests[i];
+        }
+    }
+    if (count == 0) {
+        fprintf(stderr, "no test matches\n%s", usage);
+        return 2;
+    }
+    printf("RDMX_TEST_SEED=%ju\n", rng_seed());
+    return _cmocka_run_group_tests("conformance", wanted, count, NULL, NULL) != 0;
+}
