@@ -430,7 +430,10 @@ struct rdmx_qp_opts {
  */
 int rdmx_qp_open(struct rdmx_cq *cq, const struct rdmx_qp_opts *opts, struct rdmx_qp **out);
 
-/** Close @qp and take back its buffers. Its completions that were not yet polled are dropped. */
+/**
+ * Close @qp and take back its buffers. Its completions that were not yet polled are dropped, except
+ * those of an SRQ's receives, which stay with a NULL qp.
+ */
 void rdmx_qp_close(struct rdmx_qp *qp);
 
 struct rdmx_qp_info {

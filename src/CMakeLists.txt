@@ -7,6 +7,19 @@ add_library(rdmx_deps INTERFACE)
 target_link_libraries(rdmx_deps INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(rdmx_objects OBJECT
+    address.c
+    batch.c
+    completion.c
+    cq_members.c
+    emulate.c
+    header_fns.c
+    operation.c
+    queue.c
+    region.c
+    resource.c
+    room.c
+    state_trans.c
+    utility.c
     util/error.c
     util/opts.c
     util/wait.c)

@@ -20,6 +20,8 @@ enum endpoint_caps {
     CAP_PCIE_ATOMICS = 1 << 2, /* a READ may pass an earlier atomic */
 };
 
+#define MAX_PSN 0xffffff
+
 /* A struct rdmx_qp_addr, unpacked. */
 struct endpoint {
     uint8_t gid[16]; /* on shm, the identity of the context */
@@ -81,7 +83,8 @@ enum request_flags {
     REQ_HIDDEN = 1 << 8,    /* signalled for our own sake: its success does not surface */
     REQ_BLOCKING = 1 << 9,  /* a call is waiting for it: its failure does not surface either */
     REQ_GATHER = 1 << 10,   /* the local side is the list in sges */
-    REQ_EMULATED = 1 << 11, /* a masked atomic that submit finishes; never reaches a back end */
+    REQ_EMULATED = 1 << 11, /* a masked atomic; a back end sees only the CASes made of it */
+    REQ_FAILED = 1 << 12,
 };
 
 /* One queued operation, validated. Only the fields that its op and flags call for are set. */
@@ -152,13 +155,16 @@ struct rdmx_cq {
     struct rdmx_qp **qps;
     uint32_t qp_count;
 
-    /* They could together overrun it, so each operation asks for room. */
-    bool tight;
+    uint64_t demand;      /* the entries that they could fill at once */
+    uint32_t srq_entries; /* of those, their SRQs' */
+    bool tight;           /* demand exceeds depth, so each operation asks for room */
+    bool faulted;         /* one of them has failed and is not yet flushed */
+    bool lost;            /* the backlog could not grow */
 };
 
 /* How a request reaches the device. */
 enum qp_path {
-    PATH_STORED, /* kept in its slot for the back end's post() */
+    PATH_STORED, /* kept in its slot for the back end's qp_post() */
     PATH_SHM,    /* the same, but a blocking one may run at once, in line */
     PATH_MLX5,   /* written to the send ring in line; the slot keeps only what completions need */
 };
@@ -177,13 +183,16 @@ struct rdmx_qp {
     uint32_t mask;
     uint32_t max_len;
     uint8_t path;  /* enum qp_path */
+    uint8_t lane;  /* the same on an RC QP in RTS with no open chain or fixups; else PATH_STORED */
     uint8_t chain; /* enum chain_state; zero unless a chain is open */
     uint8_t type;  /* enum rdmx_qp_type */
     uint8_t state; /* enum rdmx_qp_state */
     uint8_t caps;  /* enum endpoint_caps that both ends have; PCIe atomics if the peer has */
     bool fixups;   /* some request in flight is a wide atomic, whose reply may need swapping */
     bool emulates; /* some queued request is REQ_EMULATED */
+    uint8_t emulating; /* the op of the one whose slot now holds a plain CAS */
     uint64_t chain_start;
+    uint64_t fixups_end;
     uint64_t signalled; /* one past the latest request with RDMX_SIGNAL */
     uint32_t signal_every;
     uint32_t capacity; /* the most requests that are queued or in flight */
@@ -216,6 +225,10 @@ struct rdmx_qp {
     struct rdmx_ah **peers;
     uint32_t peer_count;
     struct recv_queue rq;
+
+    /* What the latest emulated atomic left where: the best first guess for the next. */
+    struct rdmx_remote guess_word;
+    uint64_t guess;
 
     struct rdmx_completion culprit; /* what stopped it, if its status is set */
     struct rdmx_completion blocked; /* the first failure of the current blocking call */

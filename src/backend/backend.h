@@ -79,6 +79,12 @@ int rdmxi_shm_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out);
 /* Gives -ENXIO, and only then, if no device was named and the host has none at all. */
 int rdmxi_verbs_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out);
 
+/*
+ * Move a verbs context that has no objects yet to the mlx5 back end, if it is a ConnectX and passes
+ * a loopback check; else add why not to its reason. If @required, skip the check, or fail.
+ */
+int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required);
+
 /* Fill in what @opts leaves unset from the RDMX_* variables, and check the values. */
 int rdmxi_settings_from_env(struct rdmx_ctx_opts *opts);
 /* Give the timers, attempts and read depth that are still unset their defaults. */

@@ -1,0 +1,146 @@
+/*
+ * Packed addresses of QPs and regions. Each is a kind byte, a version byte, little-endian fields,
+ * zero padding, and in the last four bytes the XXH32 of all before them. A later release may give
+ * the padding a meaning without a new version; it raises the version only for what we would
+ * misread.
+ */
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "backend/backend.h"
+#include "util/bytes.h"
+#include "util/error.h"
+
+#define FORMAT_VERSION 1
+#define CHECKSUM_BYTES 4
+
+enum kind {
+    KIND_QP = 'Q',
+    KIND_REGION = 'M',
+};
+
+static struct writer begin(enum kind kind, uint8_t *bytes, size_t len)
+{
+    struct writer out = {.at = bytes, .left = len - CHECKSUM_BYTES};
+
+    memset(bytes, 0, len);
+    put_uint(&out, kind, 1);
+    put_uint(&out, FORMAT_VERSION, 1);
+    return out;
+}
+
+static void seal(uint8_t *bytes, size_t len)
+{
+    struct writer out = {.at = bytes + len - CHECKSUM_BYTES, .left = CHECKSUM_BYTES};
+
+    put_uint(&out, XXH32(bytes, len - CHECKSUM_BYTES, 0), CHECKSUM_BYTES);
+}
+
+static int unseal(enum kind kind, const uint8_t *bytes, size_t len, struct reader *in)
+{
+    const char *what = kind == KIND_QP ? "QP" : "region";
+    struct reader tail = {.at = bytes + len - CHECKSUM_BYTES, .left = CHECKSUM_BYTES};
+
+    *in = (struct reader){.at = bytes, .left = len - CHECKSUM_BYTES};
+    if (get_uint(in, 1) != kind ||
+        get_uint(&tail, CHECKSUM_BYTES) != XXH32(bytes, len - CHECKSUM_BYTES, 0))
+        return fail(EBADMSG,
+                    "this is not a packed %s address, or it was damaged on its way; "
+                    "send all %zu bytes as they are",
+                    what, len);
+
+    unsigned version = (unsigned)get_uint(in, 1);
+
+    if (version != FORMAT_VERSION)
+        return fail(EPROTO,
+                    "the peer's %s address has format %u, and this rdmx reads %u; upgrade it", what,
+                    version, FORMAT_VERSION);
+    return 0;
+}
+
+void rdmxi_endpoint_pack(const struct endpoint *endpoint, struct rdmx_qp_addr *addr)
+{
+    struct writer out = begin(KIND_QP, addr->bytes, sizeof(addr->bytes));
+
+    put_uint(&out, endpoint->link, 1);
+    put_uint(&out, endpoint->type, 1);
+    put_uint(&out, endpoint->caps, 1);
+    put_uint(&out, endpoint->read_depth, 1);
+    put_uint(&out, endpoint->mtu_bytes, 2);
+    put_uint(&out, endpoint->number, 4);
+    put_uint(&out, endpoint->psn, 4);
+    put_uint(&out, endpoint->key, 8);
+    put_bytes(&out, endpoint->gid, sizeof(endpoint->gid));
+    put_uint(&out, endpoint->lid, 2);
+    seal(addr->bytes, sizeof(addr->bytes));
+}
+
+int rdmxi_endpoint_unpack(const struct rdmx_qp_addr *addr, struct endpoint *out)
+{
+    struct reader in;
+    int rc = unseal(KIND_QP, addr->bytes, sizeof(addr->bytes), &in);
+
+    if (rc < 0)
+        return rc;
+    out->link = (uint8_t)get_uint(&in, 1);
+    out->type = (uint8_t)get_uint(&in, 1);
+    out->caps = (uint8_t)get_uint(&in, 1);
+    out->read_depth = (uint8_t)get_uint(&in, 1);
+    out->mtu_bytes = (uint16_t)get_uint(&in, 2);
+    out->number = (uint32_t)get_uint(&in, 4);
+    out->psn = (uint32_t)get_uint(&in, 4);
+    out->key = get_uint(&in, 8);
+    get_bytes(&in, out->gid, sizeof(out->gid));
+    out->lid = (uint16_t)get_uint(&in, 2);
+
+    if (out->link < RDMX_LINK_SHM || out->link > RDMX_LINK_ROCE || out->type > RDMX_QP_DC_TARGET ||
+        out->mtu_bytes < 256 || out->mtu_bytes > 4096 || out->mtu_bytes & (out->mtu_bytes - 1) ||
+        out->psn > MAX_PSN)
+        return fail(EBADMSG, "the peer's QP address has a field out of range");
+    return 0;
+}
+
+int rdmx_qp_pack(const struct rdmx_qp *qp, struct rdmx_qp_addr *out)
+{
+    if (!qp || !out)
+        return fail_null();
+    if (qp->type == RDMX_QP_DC_TARGET && qp->state != RDMX_QP_RTR)
+        return fail(ENOTCONN, "a DC target has no number before RTR; connect it first");
+    rdmxi_endpoint_pack(&qp->self, out);
+    return 0;
+}
+
+int rdmx_mr_pack(const struct rdmx_mr *mr, struct rdmx_mr_addr *addr)
+{
+    if (!mr || !addr)
+        return fail_null();
+
+    struct writer out = begin(KIND_REGION, addr->bytes, sizeof(addr->bytes));
+
+    put_uint(&out, 0, 2);
+    put_uint(&out, mr->rkey, 4);
+    put_uint(&out, mr->base, 8);
+    put_uint(&out, mr->len, 8);
+    seal(addr->bytes, sizeof(addr->bytes));
+    return 0;
+}
+
+int rdmx_mr_unpack(const struct rdmx_mr_addr *addr, struct rdmx_remote *base, uint64_t *len)
+{
+    struct reader in;
+
+    if (!addr || !base)
+        return fail_null();
+
+    int rc = unseal(KIND_REGION, addr->bytes, sizeof(addr->bytes), &in);
+
+    if (rc < 0)
+        return rc;
+    get_uint(&in, 2);
+    base->key = (uint32_t)get_uint(&in, 4);
+    base->addr = get_uint(&in, 8);
+    base->peer = 0;
+    if (len)
+        *len = get_uint(&in, 8);
+    return 0;
+}

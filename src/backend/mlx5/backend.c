@@ -1,0 +1,229 @@
+/* The mlx5 back end's table: the verbs back end opens each object, and we find its rings. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/mlx5/ring.h"
+#include "util/error.h"
+
+#define VERBS (&rdmxi_verbs_backend)
+
+static int expose(struct rdmx_ctx *ctx, struct mlx5dv_obj *object, uint64_t type)
+{
+    int rc = to_verbs_ctx(ctx)->lib.mlx5dv_init_obj(object, type);
+
+    if (rc)
+        return fail(EIO, "libmlx5 does not expose a queue of %s: %s; try RDMX_BACKEND=verbs",
+                    ctx->device, strerror(rc));
+    return 0;
+}
+
+static int cq_open(struct rdmx_cq *handle)
+{
+    struct mlx5_cq *cq = to_mlx5_cq(handle);
+    struct mlx5dv_cq dv = {0};
+    int rc = VERBS->cq_open(handle);
+
+    if (rc < 0)
+        return rc;
+    rc = expose(handle->ctx, &(struct mlx5dv_obj){.cq = {cq->verbs.raw, &dv}}, MLX5DV_OBJ_CQ);
+    if (rc < 0) {
+        VERBS->cq_close(handle);
+        return rc;
+    }
+
+    /* Of a 128-byte entry, the second half is the CQE proper. */
+    cq->start = (char *)dv.buf + dv.cqe_size - sizeof(struct mlx5_cqe64);
+    cq->end = cq->start + (size_t)dv.cqe_cnt * dv.cqe_size;
+    cq->next = (struct mlx5_cqe64 *)cq->start;
+    cq->stride = dv.cqe_size;
+    cq->record = dv.dbrec;
+    cq->uar = dv.cq_uar;
+    cq->cqn = dv.cqn;
+    for (size_t i = 0; i < MLX5_RECENT_QPS; i++)
+        cq->recent[i].qpn = MLX5_NO_QPN;
+    handle->direct = true;
+    return 0;
+}
+
+static int rq_init(struct mlx5_rq *rq, void *buf, uint32_t entries, uint32_t stride, __be32 *record)
+{
+    rq->buf = buf;
+    rq->mask = entries - 1;
+    rq->stride = stride;
+    rq->record = record;
+    rq->slot_at = calloc(entries, sizeof(*rq->slot_at));
+    return rq->slot_at ? 0 : fail_memory();
+}
+
+static void srq_close(struct rdmx_srq *handle)
+{
+    VERBS->srq_close(handle);
+    free(to_mlx5_srq(handle)->rq.slot_at);
+}
+
+static int srq_open(struct rdmx_srq *handle)
+{
+    struct mlx5_srq *srq = to_mlx5_srq(handle);
+    struct mlx5dv_srq dv = {0};
+    int rc = VERBS->srq_open(handle);
+
+    if (rc < 0)
+        return rc;
+    rc = expose(handle->ctx, &(struct mlx5dv_obj){.srq = {srq->verbs.raw, &dv}}, MLX5DV_OBJ_SRQ);
+    if (rc == 0) /* a new list runs from the first entry to the last */
+        rc = rq_init(&srq->rq, dv.buf, pow2_at_least(dv.tail + 1), dv.stride, dv.dbrec);
+    if (rc < 0) {
+        srq_close(handle);
+        return rc;
+    }
+    srq->rq.head = dv.head;
+    srq->rq.tail = dv.tail;
+    return 0;
+}
+
+/*
+ * Two threads' BlueFlame writes to one register would mix, but an 8-byte doorbell is a single
+ * store. So a register that is not this CQ's alone takes only those, and needs no lock.
+ */
+static struct mlx5_bell *choose_bell(struct mlx5_qp *qp, const struct mlx5dv_qp *dv)
+{
+    struct mlx5_bell *own = &to_mlx5_cq(qp->verbs.core.cq)->bell;
+
+    if (qp->verbs.core.shared_doorbell) {
+        qp->shared_bell.reg = (uintptr_t)dv->bf.reg;
+        return &qp->shared_bell;
+    }
+    if (!own->reg)
+        *own = (struct mlx5_bell){(uintptr_t)dv->bf.reg, dv->bf.size};
+    return own;
+}
+
+static int find_rings(struct mlx5_qp *qp)
+{
+    struct rdmx_qp *core = &qp->verbs.core;
+    struct mlx5dv_qp dv = {0};
+    int rc = expose(core->ctx, &(struct mlx5dv_obj){.qp = {qp->verbs.raw, &dv}}, MLX5DV_OBJ_QP);
+
+    if (rc < 0)
+        return rc;
+    qp->sq.buf = dv.sq.buf;
+    qp->sq.mask = dv.sq.wqe_cnt - 1;
+    qp->sq.record = &dv.dbrec[MLX5_SND_DBR];
+    qp->sq.bell = choose_bell(qp, &dv);
+    qp->sq.qpn = core->self.number;
+    qp->sq.seq_at = calloc(dv.sq.wqe_cnt, sizeof(*qp->sq.seq_at));
+    if (!qp->sq.seq_at)
+        return fail_memory();
+    if (!core->rq.depth)
+        return 0;
+    return rq_init(&qp->rq, dv.rq.buf, dv.rq.wqe_cnt, dv.rq.stride, &dv.dbrec[MLX5_RCV_DBR]);
+}
+
+static void forget(struct rdmx_cq *cq, const struct rdmx_qp *qp)
+{
+    struct mlx5_recent *recent = cq_recent(to_mlx5_cq(cq), htobe32(qp->self.number));
+
+    if (recent->qp == qp)
+        *recent = (struct mlx5_recent){.qpn = MLX5_NO_QPN};
+}
+
+static void qp_close(struct rdmx_qp *handle)
+{
+    struct mlx5_qp *qp = to_mlx5_qp(handle);
+
+    VERBS->qp_close(handle);
+    /* The device has stopped, so these are the last entries that name receives of its SRQ. */
+    if (handle->opts.srq)
+        rdmxi_mlx5_reap(handle->opts.recv_cq, (int)handle->opts.recv_cq->depth);
+    forget(handle->cq, handle);
+    forget(handle->opts.recv_cq, handle);
+    free(qp->sq.seq_at);
+    free(qp->rq.slot_at);
+}
+
+static int qp_open(struct rdmx_qp *handle)
+{
+    int rc = VERBS->qp_open(handle);
+
+    if (rc < 0 || handle->type == RDMX_QP_DC_TARGET)
+        return rc;
+    rc = find_rings(to_mlx5_qp(handle));
+    if (rc < 0)
+        qp_close(handle);
+    return rc;
+}
+
+static int qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
+{
+    struct mlx5_qp *qp = to_mlx5_qp(handle);
+    int rc = VERBS->qp_modify(handle, to);
+
+    if (rc < 0)
+        return rc;
+    if (to == RDMX_QP_INIT) { /* libmlx5 zeroed the records on the way through RESET */
+        qp->sq.index = 0;
+        qp->rq.head = qp->rq.tail = 0;
+    } else if (to == RDMX_QP_RTS && handle->type == RDMX_QP_RC && handle->caps & CAP_MASKED) {
+        handle->path = PATH_MLX5;
+    } else if (to == RDMX_QP_ERR) {
+        handle->path = PATH_STORED; /* what is still queued will only be flushed */
+    }
+    return 0;
+}
+
+static struct backend mlx5_backend;
+static pthread_once_t table_once = PTHREAD_ONCE_INIT;
+
+/* Constant from then on. It starts as a copy of another file's table, which no initialiser can do.
+ */
+static void fill_table(void)
+{
+    struct backend *table = &mlx5_backend;
+
+    *table = *VERBS;
+    table->name = "mlx5";
+    table->cq_bytes = sizeof(struct mlx5_cq);
+    table->srq_bytes = sizeof(struct mlx5_srq);
+    table->qp_bytes = sizeof(struct mlx5_qp);
+    table->cq_open = cq_open;
+    table->cq_reap = rdmxi_mlx5_reap;
+    table->cq_arm = rdmxi_mlx5_arm;
+    table->srq_open = srq_open;
+    table->srq_close = srq_close;
+    table->srq_recv = rdmxi_mlx5_srq_recv;
+    table->qp_open = qp_open;
+    table->qp_close = qp_close;
+    table->qp_modify = qp_modify;
+    table->qp_recv = rdmxi_mlx5_qp_recv;
+    table->qp_post = rdmxi_mlx5_post;
+}
+
+static void add_reason(struct rdmx_ctx *ctx, const char *text, const char *detail)
+{
+    size_t used = strlen(ctx->reason);
+
+    snprintf(ctx->reason + used, sizeof(ctx->reason) - used, "; %s%s", text, detail);
+}
+
+int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)
+{
+    if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS)
+        return required ? fail(EOPNOTSUPP,
+                               "the mlx5 back end needs a ConnectX on x86-64 or Arm64, and %s is "
+                               "not one; unset RDMX_BACKEND",
+                               ctx->device)
+                        : 0;
+
+    pthread_once(&table_once, fill_table);
+    ctx->backend = &mlx5_backend;
+    if (required) {
+        add_reason(ctx, "the mlx5 back end was asked for", "");
+    } else if (rdmxi_mlx5_probe(ctx) == 0) {
+        add_reason(ctx, "the mlx5 back end passed its loopback check", "");
+    } else {
+        ctx->backend = VERBS;
+        add_reason(ctx, "the mlx5 back end failed its loopback check: ", rdmx_last_error());
+        rdmxi_log(LOG_LEVEL_WARN, "%s falls back to verbs: %s", ctx->device, rdmx_last_error());
+    }
+    return 0;
+}

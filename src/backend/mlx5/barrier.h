@@ -1,0 +1,50 @@
+/* Ordering our accesses against the device's: in host memory, and in its write-combining pages. */
+#ifndef RDMX_MLX5_BARRIER_H
+#define RDMX_MLX5_BARRIER_H
+
+#include "util/compiler.h"
+
+#if defined(__x86_64__)
+
+#define MLX5_HAS_BARRIERS 1
+
+/* Stores to ordinary memory keep their order, and so do loads; DMA is coherent with both. */
+#define to_device_barrier()   __asm__ volatile("" ::: "memory")
+#define from_device_barrier() __asm__ volatile("" ::: "memory")
+#define mmio_barrier()        __asm__ volatile("sfence" ::: "memory")
+
+#elif defined(__aarch64__)
+
+#define MLX5_HAS_BARRIERS     1
+
+/* The device is in the outer shareable domain. A load barrier also holds back later stores. */
+#define to_device_barrier()   __asm__ volatile("dmb oshst" ::: "memory")
+#define from_device_barrier() __asm__ volatile("dmb oshld" ::: "memory")
+#define mmio_barrier()        __asm__ volatile("dsb st" ::: "memory")
+
+#else
+
+/* These only let the code compile: the back end is never chosen here. */
+#define MLX5_HAS_BARRIERS 0
+
+#define to_device_barrier()   __sync_synchronize()
+#define from_device_barrier() __sync_synchronize()
+#define mmio_barrier()        __sync_synchronize()
+
+#endif
+
+/* A 64-byte block to a write-combining page, in ascending stores that leave as one burst. */
+HOT_INLINE void mmio_write_block(char *reg, const char *block)
+{
+    typedef uint64_t __attribute__((vector_size(16), may_alias)) segment;
+    const segment *from = (const segment *)block;
+    volatile segment *to = (volatile segment *)reg;
+    segment a = from[0], b = from[1], c = from[2], d = from[3];
+
+    to[0] = a;
+    to[1] = b;
+    to[2] = c;
+    to[3] = d;
+}
+
+#endif

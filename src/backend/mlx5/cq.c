@@ -1,0 +1,151 @@
+/* Reading CQEs of every kind, and arming the CQ. */
+#include "backend/mlx5/ring.h"
+
+/* The CQ's second doorbell record. */
+#define ARM_RECORD 1
+
+static enum ibv_wc_status status_of(unsigned syndrome)
+{
+    static const uint8_t statuses[] = {
+        [MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR] = IBV_WC_LOC_LEN_ERR,
+        [MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR] = IBV_WC_LOC_QP_OP_ERR,
+        [MLX5_CQE_SYNDROME_LOCAL_PROT_ERR] = IBV_WC_LOC_PROT_ERR,
+        [MLX5_CQE_SYNDROME_WR_FLUSH_ERR] = IBV_WC_WR_FLUSH_ERR,
+        [MLX5_CQE_SYNDROME_BAD_RESP_ERR] = IBV_WC_BAD_RESP_ERR,
+        [MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR] = IBV_WC_LOC_ACCESS_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR] = IBV_WC_REM_INV_REQ_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR] = IBV_WC_REM_ACCESS_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_OP_ERR] = IBV_WC_REM_OP_ERR,
+        [MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR] = IBV_WC_RETRY_EXC_ERR,
+        [MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR] = IBV_WC_RNR_RETRY_EXC_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR] = IBV_WC_REM_ABORT_ERR,
+    };
+
+    return syndrome < ARRAY_LEN(statuses) && statuses[syndrome] ? statuses[syndrome]
+                                                                : IBV_WC_GENERAL_ERR;
+}
+
+static COLD void report_failure(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe, bool requester)
+{
+    struct mlx5_err_cqe error;
+
+    memcpy(&error, cqe, sizeof(error));
+
+    struct verbs_detail detail = {
+        .status = (uint8_t)status_of(error.syndrome),
+        .vendor_err = error.vendor_err_synd,
+        .qp_num = qp->self.number,
+    };
+    struct rdmx_completion done = {.status = rdmxi_verbs_status(detail.status)};
+
+    if (requester) {
+        rdmxi_request_failed(qp, cqe_request(cqe, qp), done.status, &detail);
+        return;
+    }
+    detail_set(&done, &detail);
+    rdmxi_recv_done(qp, rdmxi_mlx5_recv_taken(qp, be16toh(cqe->wqe_counter)), &done);
+}
+
+static void report_receive(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe, unsigned opcode)
+{
+    uint32_t source = be32toh(cqe->flags_rqpn);
+    bool written = opcode == MLX5_CQE_RESP_WR_IMM;
+    bool has_imm = written || opcode == MLX5_CQE_RESP_SEND_IMM;
+    struct rdmx_completion done = {
+        .len = be32toh(cqe->byte_cnt),
+        .op = written ? RDMX_OP_RECV_WRITE : RDMX_OP_RECV,
+        .flags = has_imm ? RDMX_HAS_IMM : 0,
+        .imm = has_imm ? be32toh(cqe->imm_inval_pkey) : 0,
+        .sender = source & MLX5_QPN_MASK,
+    };
+    struct verbs_detail detail = {
+        .qp_num = qp->self.number,
+        .wc_flags = (has_imm ? IBV_WC_WITH_IMM : 0) | (source >> 28 & 3 ? IBV_WC_GRH : 0),
+        .slid = be16toh(cqe->slid),
+        .opcode = written ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+        .sl = source >> 24 & 0xf,
+        .dlid_path_bits = cqe->ml_path & 0x7f,
+    };
+
+    detail_set(&done, &detail);
+    rdmxi_recv_done(qp, rdmxi_mlx5_recv_taken(qp, be16toh(cqe->wqe_counter)), &done);
+}
+
+static struct rdmx_qp *find_qp(struct mlx5_cq *cq, __be32 qpn)
+{
+    struct mlx5_recent *recent = cq_recent(cq, qpn);
+
+    if (likely(recent->qpn == qpn))
+        return recent->qp;
+
+    struct rdmx_qp *qp = rdmxi_cq_find(&cq->verbs.core, be32toh(qpn));
+
+    if (qp)
+        *recent = (struct mlx5_recent){qpn, qp};
+    return qp;
+}
+
+static void report(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, unsigned opcode)
+{
+    struct rdmx_qp *qp = find_qp(cq, cqe_qpn(cqe));
+
+    if (unlikely(!qp))
+        return;
+    switch (opcode) {
+    case MLX5_CQE_REQ:
+        rdmxi_request_done(qp, cqe_request(cqe, qp));
+        break;
+    case MLX5_CQE_RESP_WR_IMM:
+    case MLX5_CQE_RESP_SEND:
+    case MLX5_CQE_RESP_SEND_IMM:
+    case MLX5_CQE_RESP_SEND_INV:
+        report_receive(qp, cqe, opcode);
+        break;
+    case MLX5_CQE_REQ_ERR:
+    case MLX5_CQE_RESP_ERR:
+        report_failure(qp, cqe, opcode == MLX5_CQE_REQ_ERR);
+        break;
+    default: /* belongs to features that we never turn on */
+        break;
+    }
+}
+
+int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max)
+{
+    struct mlx5_cq *cq = to_mlx5_cq(handle);
+    int taken = 0;
+
+    for (; taken < max; taken++) {
+        uint8_t op_own = cqe_op_own(cq->next);
+
+        if (!cqe_is_new(cq, op_own))
+            break;
+        /* Pairs with the device's write order: the data, the CQE's body, then its last byte. */
+        from_device_barrier();
+        report(cq, cq->next, op_own >> 4);
+        cq_advance(cq);
+    }
+    return taken;
+}
+
+/* libmlx5 would arm at its own consumer index, which has never moved. */
+int rdmxi_mlx5_arm(struct rdmx_cq *handle)
+{
+    struct mlx5_cq *cq = to_mlx5_cq(handle);
+    const struct verbs_lib *lib = &to_verbs_ctx(handle->ctx)->lib;
+    struct ibv_cq *notified;
+    void *unused;
+
+    for (; lib->ibv_get_cq_event(cq->verbs.channel, &notified, &unused) == 0; cq->events++)
+        lib->ibv_ack_cq_events(notified, 1);
+
+    /* The count of events tells the device that this is a new request, not a repeated one. */
+    uint32_t request = (cq->events & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (cq->consumed & 0xffffff);
+
+    cq->record[ARM_RECORD] = htobe32(request);
+    /* The register's write sends the device to the record, so it must not pass that store. */
+    mmio_barrier();
+    *(volatile __be64 *)(cq->uar + MLX5_CQ_DOORBELL) = htobe64((uint64_t)request << 32 | cq->cqn);
+    mmio_barrier();
+    return 0;
+}

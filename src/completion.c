@@ -1,0 +1,298 @@
+#include "completion.h"
+
+#include <endian.h>
+#include <stdlib.h>
+
+#include "queue.h"
+#include "util/error.h"
+#include "util/wait.h"
+
+#define REAP_BATCH 32
+
+/*
+ * A QP takes new work only while the backlog holds less than the CQ's depth, and no more than that
+ * depth is ever outstanding. So twice the depth suffices, but for work that we do not meter:
+ * the caller's raw requests, and receives that are posted again while none is polled.
+ */
+int rdmxi_backlog_init(struct rdmx_cq *cq)
+{
+    uint32_t entries = 2 * pow2_at_least(cq->depth);
+
+    cq->backlog = aligned_alloc(CACHE_LINE, entries * sizeof(*cq->backlog));
+    cq->mask = entries - 1;
+    return cq->backlog ? 0 : fail_memory();
+}
+
+static COLD bool backlog_grow(struct rdmx_cq *cq)
+{
+    size_t entries = 2 * (size_t)cq->count;
+    struct rdmx_completion *larger = aligned_alloc(CACHE_LINE, entries * sizeof(*larger));
+
+    if (!larger) {
+        cq->lost = true;
+        return false;
+    }
+    cq->count = (uint32_t)backlog_take(cq, cq->count, larger);
+    free(cq->backlog);
+    cq->backlog = larger;
+    cq->mask = (uint32_t)entries - 1;
+    return true;
+}
+
+HOT_INLINE struct rdmx_completion *backlog_add(struct rdmx_cq *cq)
+{
+    if (unlikely(cq->count > cq->mask) && !backlog_grow(cq))
+        return NULL;
+    return &cq->backlog[(cq->first + cq->count++) & cq->mask];
+}
+
+void rdmxi_cq_push(struct rdmx_cq *cq, const struct rdmx_completion *done)
+{
+    struct rdmx_completion *entry = backlog_add(cq);
+
+    if (entry)
+        *entry = *done;
+}
+
+void rdmxi_backlog_forget(struct rdmx_cq *cq, const struct rdmx_qp *qp)
+{
+    uint32_t kept = 0;
+
+    for (uint32_t i = 0; i < cq->count; i++) {
+        struct rdmx_completion done = cq->backlog[(cq->first + i) & cq->mask];
+
+        if (done.qp == qp) {
+            bool received = done.op == RDMX_OP_RECV || done.op == RDMX_OP_RECV_WRITE;
+
+            if (done.op != RDMX_OP_RAW && !(received && qp->opts.srq))
+                continue;
+            done.qp = NULL;
+        }
+        cq->backlog[(cq->first + kept++) & cq->mask] = done;
+    }
+    cq->count = kept;
+}
+
+HOT_INLINE uint32_t peer_of(const struct rdmx_qp *qp, const struct request *req)
+{
+    return qp_is_addressed(qp) ? req->remote.peer : qp->opts.peer;
+}
+
+HOT_INLINE bool is_in_flight(const struct rdmx_qp *qp, uint64_t seq)
+{
+    return seq - qp->done < qp->sent - qp->done;
+}
+
+/* Give the wide atomics in [done, end) their results in the byte order that was asked for. */
+static COLD void fix_wide_replies(struct rdmx_qp *qp, uint64_t end)
+{
+    for (uint64_t seq = qp->done; seq < end; seq++) {
+        const struct request *req = qp_slot(qp, seq);
+        uint64_t halves[2];
+
+        if (!op_is_wide(req->op) || !!(req->flags & RDMX_BIG_ENDIAN) == qp->ctx->wide_big_endian)
+            continue;
+        memcpy(halves, req->local.addr, sizeof(halves));
+        halves[0] = htobe64(halves[0]);
+        halves[1] = htobe64(halves[1]);
+        memcpy(req->local.addr, halves, sizeof(halves));
+    }
+    qp->fixups = end < qp->fixups_end;
+    qp_update_lane(qp);
+}
+
+void rdmxi_request_done(struct rdmx_qp *qp, uint64_t seq)
+{
+    if (unlikely(!is_in_flight(qp, seq)))
+        return;
+    if (unlikely(qp->fixups))
+        fix_wide_replies(qp, seq + 1);
+
+    for (uint64_t next = qp->done; next <= seq; next++) {
+        const struct request *req = qp_slot(qp, next);
+
+        if (is_reported(req->flags)) {
+            struct rdmx_completion *done = backlog_add(qp->cq);
+
+            if (likely(done))
+                completion_fill(done, qp, req, peer_of(qp, req));
+        }
+    }
+    qp->done = seq + 1;
+}
+
+/* From here on @qp takes no work. The device is told in rdmxi_cq_settle(). */
+static void mark_failed(struct rdmx_qp *qp, const struct rdmx_completion *culprit)
+{
+    if (qp_has_failed(qp))
+        return;
+    qp->culprit = *culprit;
+    qp->limit = qp->head;
+    qp_update_lane(qp);
+    qp->cq->faulted = true;
+    qp->opts.recv_cq->faulted = true;
+}
+
+static struct rdmx_completion fail_oldest(struct rdmx_qp *qp, int status, enum rdmx_outcome outcome,
+                                          const struct verbs_detail *detail)
+{
+    struct request *req = qp_slot(qp, qp->done++);
+    struct rdmx_completion done;
+    bool surfaces = !(req->flags & REQ_BLOCKING) || is_reported(req->flags);
+
+    req->flags |= REQ_FAILED;
+    completion_fill(&done, qp, req, peer_of(qp, req));
+    done.status = status;
+    done.outcome = (uint8_t)outcome;
+    if (detail)
+        detail_set(&done, detail);
+    if (req->flags & REQ_EMULATED && req->op == RDMX_OP_CAS)
+        done.op = qp->emulating;
+
+    if (req->flags & REQ_BLOCKING && !qp->blocked.status)
+        qp->blocked = done;
+    if (surfaces)
+        rdmxi_cq_push(qp->cq, &done);
+    return done;
+}
+
+void rdmxi_qp_flush(struct rdmx_qp *qp, enum rdmx_outcome outcome)
+{
+    while (qp->done != qp->sent)
+        fail_oldest(qp, -ECANCELED, outcome, NULL);
+}
+
+void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
+                          const struct verbs_detail *detail)
+{
+    /* A responder works in order, so its refusal vouches for all behind. Silence does not. */
+    bool refused = status == -EACCES || status == -EPROTO || status == -ENOBUFS;
+    enum rdmx_outcome outcome = refused ? RDMX_NOT_EXECUTED : RDMX_UNKNOWN;
+
+    if (!is_in_flight(qp, seq))
+        return;
+    rdmxi_request_done(qp, seq - 1);
+
+    struct rdmx_completion culprit = fail_oldest(qp, status, outcome, detail);
+
+    mark_failed(qp, &culprit);
+    rdmxi_qp_flush(qp, outcome);
+}
+
+void rdmxi_recv_done(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_completion *report)
+{
+    struct recv_queue *rq = qp->opts.srq ? &qp->opts.srq->rq : &qp->rq;
+
+    if (unlikely(slot >= rq->depth || !rq->slots[slot].posted))
+        return;
+    rq->slots[slot].posted = false;
+    rq->posted--;
+
+    struct rdmx_completion *done = backlog_add(qp->opts.recv_cq);
+
+    if (unlikely(!done))
+        return;
+    *done = *report;
+    done->tag = rq->slots[slot].tag;
+    done->outcome = RDMX_DONE;
+    done->peer = qp->opts.peer;
+    done->qp = qp;
+    if (unlikely(done->status)) {
+        done->op = RDMX_OP_RECV;
+        done->len = 0;
+        done->outcome = done->status == -ECANCELED ? RDMX_NOT_EXECUTED : RDMX_UNKNOWN;
+        if (qp->type != RDMX_QP_DC_TARGET)
+            mark_failed(qp, done);
+    }
+}
+
+/* Devices differ in whether and when they flush, so we never count on it. */
+static void flush_receives(struct rdmx_qp *qp)
+{
+    const struct rdmx_completion flushed = {.status = -ECANCELED};
+
+    /* Slots are handed out in a circle, so the oldest follows the one that is next. */
+    for (uint32_t i = 0; qp->rq.posted && i < qp->rq.depth; i++)
+        rdmxi_recv_done(qp, (qp->rq.next + i) % qp->rq.depth, &flushed);
+}
+
+/* Bounded, as an SRQ or the caller's raw requests could otherwise keep us here. */
+static int reap_all(struct rdmx_cq *cq)
+{
+    int taken = REAP_BATCH;
+
+    for (uint32_t total = 0; taken == REAP_BATCH && total <= 2 * cq->depth; total += REAP_BATCH)
+        taken = cq->backend->cq_reap(cq, REAP_BATCH);
+    return taken < 0 ? taken : 0;
+}
+
+int rdmxi_qp_halt(struct rdmx_qp *qp)
+{
+    if (qp->state == RDMX_QP_ERR)
+        return 0;
+
+    int rc = qp->backend->qp_modify(qp, RDMX_QP_ERR);
+
+    /* What ended before the stop is reported as what it was, and may name the real culprit. */
+    qp->state = RDMX_QP_ERR;
+    reap_all(qp->cq);
+    if (qp->opts.recv_cq != qp->cq)
+        reap_all(qp->opts.recv_cq);
+    mark_failed(qp, &(struct rdmx_completion){.status = -ECANCELED});
+    rdmxi_qp_flush(qp, RDMX_UNKNOWN);
+    flush_receives(qp);
+    return rc;
+}
+
+void rdmxi_cq_settle(struct rdmx_cq *cq)
+{
+    while (cq->faulted) {
+        cq->faulted = false;
+        for (uint32_t i = 0; i < cq->qp_count; i++)
+            if (qp_has_failed(cq->qps[i]))
+                rdmxi_qp_halt(cq->qps[i]);
+    }
+}
+
+int rdmxi_cq_reap(struct rdmx_cq *cq, int max)
+{
+    int rc = cq->backend->cq_reap(cq, max);
+
+    if (unlikely(cq->faulted))
+        rdmxi_cq_settle(cq);
+    if (unlikely(cq->lost))
+        return fail(EIO, "completions were lost for want of memory; poll more often");
+    return rc;
+}
+
+int rdmxi_cq_drain(struct rdmx_cq *cq)
+{
+    int rc = reap_all(cq);
+
+    if (cq->faulted)
+        rdmxi_cq_settle(cq);
+    return rc;
+}
+
+bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t timeout_us)
+{
+    struct waiter waiter = {.timeout_us = timeout_us};
+
+    while (qp->done != qp->sent) {
+        int taken = rdmxi_cq_reap(qp->cq, REAP_BATCH);
+
+        if (taken < 0) {
+            rdmxi_request_failed(qp, qp->done, -EIO, NULL);
+            rdmxi_cq_settle(qp->cq);
+        } else if (taken == 0 && qp->done != qp->sent && !rdmxi_waiter_pause(&waiter)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void rdmxi_qp_time_out(struct rdmx_qp *qp)
+{
+    rdmxi_request_failed(qp, qp->done, -ETIMEDOUT, NULL);
+    rdmxi_qp_halt(qp);
+}

@@ -1,0 +1,78 @@
+/* Completions: the CQ's backlog, and what becomes of a QP's work when it fails. */
+#ifndef RDMX_COMPLETION_H
+#define RDMX_COMPLETION_H
+
+#include "backend/backend.h"
+
+int rdmxi_backlog_init(struct rdmx_cq *cq);
+
+/* Drop the completions of @qp. Those of its SRQ's receives stay, as their buffers must return. */
+void rdmxi_backlog_forget(struct rdmx_cq *cq, const struct rdmx_qp *qp);
+
+/* Move up to @max entries from the device to the backlog, and flush the QPs that they stopped. */
+int rdmxi_cq_reap(struct rdmx_cq *cq, int max);
+
+/* The same for all that the device has. */
+int rdmxi_cq_drain(struct rdmx_cq *cq);
+
+/* Stop and flush the failed QPs of @cq. */
+COLD void rdmxi_cq_settle(struct rdmx_cq *cq);
+
+/* Put @qp in ERR, and complete all that it has in flight. Returns the device's answer. */
+COLD int rdmxi_qp_halt(struct rdmx_qp *qp);
+
+/* Complete the requests in [done, sent) as -ECANCELED. */
+COLD void rdmxi_qp_flush(struct rdmx_qp *qp, enum rdmx_outcome outcome);
+
+/* Wait for all that @qp has in flight, of which the last is signalled. False after @timeout_us. */
+bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t timeout_us);
+
+/* Give up on @qp: its oldest request in flight, if any, fails with -ETIMEDOUT and it stops. */
+COLD void rdmxi_qp_time_out(struct rdmx_qp *qp);
+
+/* Set the sentence for a failed completion. */
+COLD void rdmxi_explain(const struct rdmx_completion *done);
+
+HOT_INLINE bool qp_has_failed(const struct rdmx_qp *qp)
+{
+    return qp->culprit.status != 0;
+}
+
+/* Whether the user asked for the completion of a request with these flags. */
+HOT_INLINE bool is_reported(unsigned flags)
+{
+    return (flags & (RDMX_SIGNAL | REQ_HIDDEN)) == RDMX_SIGNAL;
+}
+
+/* The completion of a request that succeeded. */
+HOT_INLINE void completion_fill(struct rdmx_completion *done, struct rdmx_qp *qp,
+                                const struct request *req, uint32_t peer)
+{
+    done->tag = req->tag;
+    done->len = req->len;
+    done->op = req->op;
+    done->outcome = RDMX_DONE;
+    done->flags = 0;
+    done->status = 0;
+    done->peer = peer;
+    done->qp = qp;
+    memset(&done->imm, 0, sizeof(*done) - offsetof(struct rdmx_completion, imm));
+}
+
+/* Move up to @max completions, and at least one, out of the backlog. */
+HOT_INLINE int backlog_take(struct rdmx_cq *cq, uint32_t max, struct rdmx_completion *out)
+{
+    uint32_t first = cq->first, taken = min_u32(max, cq->count), left = taken;
+
+    do {
+        *out++ = cq->backlog[first];
+        first = (first + 1) & cq->mask;
+    } while (--left);
+
+    /* Start over whenever it is empty, so that the same few lines stay in the cache. */
+    cq->count -= taken;
+    cq->first = cq->count ? first : 0;
+    return (int)taken;
+}
+
+#endif

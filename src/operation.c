@@ -1,0 +1,399 @@
+/* Single operations, receives, submitting and polling. */
+#include "completion.h"
+#include "fastpath.h"
+#include "util/error.h"
+#include "util/wait.h"
+#include "utility.h"
+
+HOT_INLINE int queue_one(struct rdmx_qp *qp, struct draft draft, unsigned flags)
+{
+    if (likely(fast_path(qp, NULL, &draft, flags)))
+        return 0;
+
+    /* Only this copy has its address taken, so the fast path keeps the draft in registers. */
+    struct draft copy = draft;
+
+    return rdmxi_queue(qp, &copy, flags);
+}
+
+static COLD int refuse_null(struct rdmx_qp *qp)
+{
+    return rdmxi_queue_refuse(qp, fail(EINVAL, "the operation's argument struct is NULL"));
+}
+
+int rdmx_qp_read(struct rdmx_qp *qp, struct rdmx_local dst, struct rdmx_remote src, size_t len,
+                 uint64_t tag, unsigned flags)
+{
+    return queue_one(qp, draft_transfer(RDMX_OP_READ, dst, src, len, tag), flags);
+}
+
+int rdmx_qp_write(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
+                  uint64_t tag, unsigned flags)
+{
+    return queue_one(qp, draft_transfer(RDMX_OP_WRITE, src, dst, len, tag), flags);
+}
+
+int rdmx_qp_write_imm(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
+                      uint32_t imm, uint64_t tag, unsigned flags)
+{
+    struct draft draft = draft_transfer(RDMX_OP_WRITE_IMM, src, dst, len, tag);
+
+    draft.req.imm = imm;
+    return rdmxi_queue(qp, &draft, flags);
+}
+
+int rdmx_qp_cas(struct rdmx_qp *qp, struct rdmx_remote word, uint64_t expect, uint64_t desired,
+                struct rdmx_local old, uint64_t tag, unsigned flags)
+{
+    struct draft draft = draft_transfer(RDMX_OP_CAS, old, word, 8, tag);
+
+    draft.req.expect = expect;
+    draft.req.desired = desired;
+    return queue_one(qp, draft, flags);
+}
+
+int rdmx_qp_faa(struct rdmx_qp *qp, struct rdmx_remote word, uint64_t add, struct rdmx_local old,
+                uint64_t tag, unsigned flags)
+{
+    struct draft draft = draft_transfer(RDMX_OP_FAA, old, word, 8, tag);
+
+    draft.req.add = add;
+    draft.req.boundary = 0;
+    return queue_one(qp, draft, flags);
+}
+
+int rdmx_qp_masked_cas(struct rdmx_qp *qp, const struct rdmx_cas *cas, uint64_t tag, unsigned flags)
+{
+    if (unlikely(!cas))
+        return refuse_null(qp);
+    if (unlikely(!cas_is_masked(cas)))
+        return rdmx_qp_cas(qp, cas->word, cas->expect, cas->desired, cas->old, tag, flags);
+    return queue_one(qp, draft_cas(RDMX_OP_MASKED_CAS, cas, tag), flags);
+}
+
+int rdmx_qp_masked_faa(struct rdmx_qp *qp, const struct rdmx_faa *faa, uint64_t tag, unsigned flags)
+{
+    if (unlikely(!faa))
+        return refuse_null(qp);
+    if (unlikely(!faa->boundary))
+        return rdmx_qp_faa(qp, faa->word, faa->add, faa->old, tag, flags);
+    return queue_one(qp, draft_faa(RDMX_OP_MASKED_FAA, faa, tag), flags);
+}
+
+int rdmx_qp_wide_cas(struct rdmx_qp *qp, const struct rdmx_wide_cas *cas, uint64_t tag,
+                     unsigned flags)
+{
+    if (!cas)
+        return refuse_null(qp);
+
+    struct draft draft = draft_transfer(RDMX_OP_WIDE_CAS, cas->old, cas->word, 16, tag);
+    struct rdmx_wide_cas operands = *cas;
+
+    if (!(cas->compare_mask[0] | cas->compare_mask[1] | cas->swap_mask[0] | cas->swap_mask[1])) {
+        memset(operands.compare_mask, 0xff, sizeof(operands.compare_mask));
+        memset(operands.swap_mask, 0xff, sizeof(operands.swap_mask));
+    }
+    draft.req.wide_cas = &operands;
+    return rdmxi_queue(qp, &draft, flags);
+}
+
+int rdmx_qp_wide_faa(struct rdmx_qp *qp, const struct rdmx_wide_faa *faa, uint64_t tag,
+                     unsigned flags)
+{
+    if (!faa)
+        return refuse_null(qp);
+
+    struct draft draft = draft_transfer(RDMX_OP_WIDE_FAA, faa->old, faa->word, 16, tag);
+
+    draft.req.wide_faa = faa;
+    return rdmxi_queue(qp, &draft, flags);
+}
+
+static struct rdmx_remote to_peer(uint32_t peer)
+{
+    return (struct rdmx_remote){.peer = peer};
+}
+
+int rdmx_qp_send(struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src, size_t len, uint64_t tag,
+                 unsigned flags)
+{
+    struct draft draft = draft_transfer(RDMX_OP_SEND, src, to_peer(peer), len, tag);
+
+    return rdmxi_queue(qp, &draft, flags);
+}
+
+int rdmx_qp_send_imm(struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src, size_t len,
+                     uint32_t imm, uint64_t tag, unsigned flags)
+{
+    struct draft draft = draft_transfer(RDMX_OP_SEND_IMM, src, to_peer(peer), len, tag);
+
+    draft.req.imm = imm;
+    return rdmxi_queue(qp, &draft, flags);
+}
+
+/* A scatter or gather list without its empty pieces, which devices do not agree on. */
+struct pieces {
+    struct rdmx_sge sges[MAX_SGE];
+    size_t count;
+    size_t len; /* saturating */
+};
+
+static int collect_pieces(const struct rdmx_sge *sges, size_t count, uint32_t max_sge,
+                          struct pieces *out)
+{
+    out->count = 0;
+    out->len = 0;
+    if (count > max_sge)
+        return fail(E2BIG, "a list of %zu pieces exceeds this queue's max_sge of %u", count,
+                    max_sge);
+    if (count && !sges)
+        return fail(EINVAL, "the list of pieces is NULL");
+
+    for (size_t i = 0; i < count; i++) {
+        if (!sges[i].len)
+            continue;
+        if (!sges[i].local.addr)
+            return fail(EINVAL, "the buffer of piece %zu is NULL", i);
+        if (__builtin_add_overflow(out->len, sges[i].len, &out->len))
+            out->len = SIZE_MAX;
+        out->sges[out->count++] = sges[i];
+    }
+    return 0;
+}
+
+static int queue_list(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_sge *sges,
+                      size_t count, struct rdmx_remote remote, uint64_t tag, unsigned flags)
+{
+    struct pieces pieces;
+
+    if (!qp)
+        return fail(EINVAL, "the QP is NULL");
+
+    int rc = collect_pieces(sges, count, qp->opts.max_sge, &pieces);
+
+    if (rc < 0)
+        return rdmxi_queue_refuse(qp, rc);
+
+    struct draft draft = draft_transfer(op, rdmx_inline(NULL), remote, pieces.len, tag);
+
+    if (pieces.count == 1) {
+        draft.req.local = pieces.sges[0].local;
+    } else if (pieces.count > 1) {
+        draft.req.flags = REQ_GATHER;
+        draft.req.sges = pieces.sges;
+        draft.req.sge_count = (uint8_t)pieces.count;
+    }
+    return rdmxi_queue(qp, &draft, flags);
+}
+
+int rdmx_qp_readv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count,
+                  struct rdmx_remote src, uint64_t tag, unsigned flags)
+{
+    return queue_list(qp, RDMX_OP_READ, dst, count, src, tag, flags);
+}
+
+int rdmx_qp_writev(struct rdmx_qp *qp, struct rdmx_remote dst, const struct rdmx_sge *src,
+                   size_t count, uint64_t tag, unsigned flags)
+{
+    return queue_list(qp, RDMX_OP_WRITE, src, count, dst, tag, flags);
+}
+
+int rdmx_qp_sendv(struct rdmx_qp *qp, uint32_t peer, const struct rdmx_sge *src, size_t count,
+                  uint64_t tag, unsigned flags)
+{
+    return queue_list(qp, RDMX_OP_SEND, src, count, to_peer(peer), tag, flags);
+}
+
+/* Check a receive and find it a slot, which posted() then takes. Returns the slot. */
+static int prepare_recv(struct recv_queue *rq, const struct rdmx_ctx *ctx,
+                        const struct rdmx_sge *sges, size_t count, struct pieces *pieces)
+{
+    int rc = collect_pieces(sges, count, rq->max_sge, pieces);
+
+    if (rc < 0)
+        return rc;
+    if (pieces->len > ctx->info.max_message_bytes)
+        return fail(EMSGSIZE, "a receive of %s exceeds the device's limit of %s",
+                    SIZE_TEXT(pieces->len), SIZE_TEXT(ctx->info.max_message_bytes));
+    if (rq->posted == rq->depth) {
+        rdmxi_set_error_literal("the receive queue is full; poll it, or open it with more depth");
+        return -EAGAIN;
+    }
+    while (rq->slots[rq->next].posted)
+        rq->next = rq->next + 1 == rq->depth ? 0 : rq->next + 1;
+    return (int)rq->next;
+}
+
+static void posted(struct recv_queue *rq, uint64_t tag)
+{
+    rq->slots[rq->next] = (struct recv_slot){.tag = tag, .posted = true};
+    rq->next = rq->next + 1 == rq->depth ? 0 : rq->next + 1;
+    rq->posted++;
+}
+
+int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, uint64_t tag)
+{
+    struct pieces pieces;
+
+    if (!qp)
+        return fail_null();
+    if (!qp->rq.depth)
+        return fail(EOPNOTSUPP, "this %s QP has no receive queue of its own%s",
+                    rdmxi_type_name(qp->type), qp->opts.srq ? "; post to its SRQ" : "");
+    if (qp->state == RDMX_QP_RESET || qp_has_failed(qp))
+        return rdmxi_qp_not_ready(qp);
+    if (qp->opts.recv_cq->tight && rdmxi_cq_room(qp->opts.recv_cq).now == 0) {
+        rdmxi_set_error_literal("the CQ has no room for another receive; use a deeper CQ");
+        return -EAGAIN;
+    }
+
+    int rc = prepare_recv(&qp->rq, qp->ctx, dst, count, &pieces);
+
+    if (rc >= 0)
+        rc = qp->backend->qp_recv(qp, (uint32_t)rc, pieces.sges, pieces.count);
+    if (rc == 0)
+        posted(&qp->rq, tag);
+    return rc;
+}
+
+int rdmx_srq_recvv(struct rdmx_srq *srq, const struct rdmx_sge *dst, size_t count, uint64_t tag)
+{
+    struct pieces pieces;
+
+    if (!srq)
+        return fail_null();
+
+    int rc = prepare_recv(&srq->rq, srq->ctx, dst, count, &pieces);
+
+    if (rc >= 0)
+        rc = srq->backend->srq_recv(srq, (uint32_t)rc, pieces.sges, pieces.count);
+    if (rc == 0)
+        posted(&srq->rq, tag);
+    return rc;
+}
+
+int rdmx_qp_recv(struct rdmx_qp *qp, struct rdmx_local dst, size_t len, uint64_t tag)
+{
+    return rdmx_qp_recvv(qp, &(struct rdmx_sge){.local = dst, .len = len}, 1, tag);
+}
+
+int rdmx_srq_recv(struct rdmx_srq *srq, struct rdmx_local dst, size_t len, uint64_t tag)
+{
+    return rdmx_srq_recvv(srq, &(struct rdmx_sge){.local = dst, .len = len}, 1, tag);
+}
+
+static NOINLINE int submit_any(struct rdmx_qp *qp)
+{
+    if (unlikely(!qp))
+        return fail(EINVAL, "the QP is NULL");
+    if (unlikely(qp->chain))
+        return rdmxi_queue_refuse(
+            qp, fail(EINVAL, "the last operation has RDMX_LINK but nothing follows it"));
+    if (qp->head != qp->sent)
+        rdmxi_queue_post(qp, qp->head);
+    return 0;
+}
+
+int rdmx_qp_submit(struct rdmx_qp *qp)
+{
+    if (unlikely(!qp || qp->lane != PATH_MLX5))
+        return submit_any(qp);
+
+    uint64_t head = qp->head, count = head - qp->sent;
+
+    if (unlikely(count == 0 || head - qp->signalled >= qp->signal_every))
+        return submit_any(qp);
+    qp->sent = head;
+    qp->doorbells++;
+    mlx5_ring_all(qp, count == 1);
+    return 0;
+}
+
+void rdmx_qp_discard(struct rdmx_qp *qp)
+{
+    if (qp)
+        rdmxi_queue_rewind(qp, qp->sent);
+}
+
+static NOINLINE int poll_any(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
+{
+    if (unlikely(!cq || !out || max <= 0)) {
+        if (cq && max == 0)
+            return 0;
+        return fail(EINVAL, "polling needs a CQ, room for completions and a count that is not "
+                            "negative");
+    }
+
+    /* Hidden signals take entries too, so go on while the device has more. */
+    while (cq->count < (uint32_t)max) {
+        int wanted = max - (int)cq->count, taken = rdmxi_cq_reap(cq, wanted);
+
+        if (unlikely(taken < 0) && !cq->count)
+            return taken;
+        if (taken < wanted)
+            break;
+    }
+    return cq->count ? backlog_take(cq, (uint32_t)max, out) : 0;
+}
+
+int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
+{
+    if (unlikely(!cq || !out || max <= 0))
+        return poll_any(cq, max, out);
+    if (cq->count)
+        return cq->count < (uint32_t)max ? poll_any(cq, max, out)
+                                         : backlog_take(cq, (uint32_t)max, out);
+    if (!cq->direct)
+        return poll_any(cq, max, out);
+
+    int taken = 0;
+
+    do {
+        enum mlx5_polled polled = mlx5_poll_one(cq, &out[taken]);
+
+        if (polled == MLX5_POLLED_NOTHING)
+            break;
+        if (unlikely(polled == MLX5_POLLED_OTHER))
+            return taken ? taken : poll_any(cq, max, out);
+    } while (++taken < max);
+    return taken;
+}
+
+int rdmx_cq_wait(struct rdmx_cq *cq, int max, uint64_t timeout_us, struct rdmx_completion *out)
+{
+    struct waiter waiter = {.timeout_us = timeout_us};
+
+    if (max <= 0)
+        return fail(EINVAL, "cannot wait for %d completions", max);
+    do {
+        int rc = rdmx_cq_poll(cq, max, out);
+
+        if (rc != 0)
+            return rc;
+    } while (rdmxi_waiter_pause(&waiter));
+    return rdmxi_cq_timed_out(cq, timeout_us);
+}
+
+int rdmx_cq_fd(const struct rdmx_cq *cq)
+{
+    if (!cq)
+        return fail_null();
+    if (!(cq->flags & RDMX_CQ_WAKEUP))
+        return fail(EINVAL, "this CQ has no descriptor; open it with RDMX_CQ_WAKEUP");
+    return cq->fd;
+}
+
+int rdmx_cq_arm(struct rdmx_cq *cq)
+{
+    int busy = rdmx_cq_fd(cq);
+
+    if (busy >= 0)
+        busy = cq->backend->cq_arm(cq);
+    if (busy < 0)
+        return busy;
+
+    /* What arrived before the arming raises no event. */
+    int rc = rdmxi_cq_drain(cq);
+
+    return rc < 0 ? rc : busy || cq->count;
+}

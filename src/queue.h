@@ -1,0 +1,126 @@
+/*
+ * The send queue, by the general route: any operation on any QP, with a sentence for each refusal.
+ * fastpath.h has short cuts for the common cases, and falls back on this.
+ */
+#ifndef RDMX_QUEUE_H
+#define RDMX_QUEUE_H
+
+#include "backend/backend.h"
+
+/* What the open chain has started since its last fence. */
+enum chain_state {
+    CHAIN_OPEN = 1 << 0,
+    CHAIN_READ = 1 << 1,
+    CHAIN_ATOMIC = 1 << 2,
+};
+
+/* An operation as the caller gave it. Its length is checked before it is narrowed into req. */
+struct draft {
+    struct request req;
+    size_t len;
+};
+
+/* Check and queue one operation; with RDMX_WAIT, also send it and wait. */
+int rdmxi_queue(struct rdmx_qp *qp, const struct draft *draft, unsigned flags);
+
+/* Check @flags and make sure of room for @count operations. A failure drops the open chain. */
+int rdmxi_queue_reserve(struct rdmx_qp *qp, size_t count, unsigned flags);
+
+/* Drop the open chain, if there is one, and return @rc. */
+COLD int rdmxi_queue_refuse(struct rdmx_qp *qp, int rc);
+
+/* Drop the queued requests from @seq on. */
+void rdmxi_queue_rewind(struct rdmx_qp *qp, uint64_t seq);
+
+/* Send the queued requests up to @end. */
+void rdmxi_queue_post(struct rdmx_qp *qp, uint64_t end);
+
+/* Send the requests from @first on, ahead of the others queued, and return their status. */
+int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first);
+
+/* Whether @op, next in the chain, must wait for what the chain has started. In batch.c. */
+bool rdmxi_chain_needs_fence(unsigned chain, unsigned op, unsigned caps);
+
+/* Send the queued requests before @seq, and finish that one by a loop of CAS. In emulate.c. */
+void rdmxi_emulate(struct rdmx_qp *qp, uint64_t seq);
+
+/* How many more operations fit now, and how many would once all in flight had ended. In room.c. */
+struct room {
+    uint32_t now;
+    uint32_t at_best;
+};
+
+struct room rdmxi_qp_room(const struct rdmx_qp *qp);
+struct room rdmxi_cq_room(const struct rdmx_cq *cq);
+
+/* Raise qp->limit to fit @count more operations; if they are @blocking, wait for the room. */
+int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking);
+
+/* The error for a QP that takes no work in its present state. */
+COLD int rdmxi_qp_not_ready(const struct rdmx_qp *qp);
+
+HOT_INLINE bool qp_is_ready(const struct rdmx_qp *qp)
+{
+    return qp->state == RDMX_QP_RTS && !qp->culprit.status;
+}
+
+HOT_INLINE void qp_update_lane(struct rdmx_qp *qp)
+{
+    bool plain = qp->type == RDMX_QP_RC && !qp->chain && !qp->fixups;
+
+    qp->lane = plain && qp_is_ready(qp) ? qp->path : PATH_STORED;
+}
+
+/* Give the device [sent, end), of which the last is signalled if it needs to be. */
+HOT_INLINE void qp_ring(struct rdmx_qp *qp, uint64_t end)
+{
+    uint64_t first = qp->sent;
+
+    qp->sent = end;
+    qp->doorbells++;
+    qp->backend->qp_post(qp, first);
+}
+
+/* Drafts of each kind of operation. */
+
+HOT_INLINE struct draft draft_transfer(enum rdmx_op op, struct rdmx_local local,
+                                       struct rdmx_remote remote, size_t len, uint64_t tag)
+{
+    struct draft draft;
+
+    draft.len = len;
+    draft.req.tag = tag;
+    draft.req.op = (uint8_t)op;
+    draft.req.sge_count = 0;
+    draft.req.flags = 0;
+    draft.req.local = local;
+    draft.req.remote = remote;
+    return draft;
+}
+
+HOT_INLINE struct draft draft_cas(enum rdmx_op op, const struct rdmx_cas *cas, uint64_t tag)
+{
+    struct draft draft = draft_transfer(op, cas->old, cas->word, 8, tag);
+
+    draft.req.expect = cas->expect;
+    draft.req.desired = cas->desired;
+    draft.req.compare_mask = cas->compare_mask;
+    draft.req.swap_mask = cas->swap_mask;
+    return draft;
+}
+
+HOT_INLINE struct draft draft_faa(enum rdmx_op op, const struct rdmx_faa *faa, uint64_t tag)
+{
+    struct draft draft = draft_transfer(op, faa->old, faa->word, 8, tag);
+
+    draft.req.add = faa->add;
+    draft.req.boundary = faa->boundary;
+    return draft;
+}
+
+HOT_INLINE bool cas_is_masked(const struct rdmx_cas *cas)
+{
+    return cas->compare_mask | cas->swap_mask;
+}
+
+#endif

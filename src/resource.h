@@ -1,0 +1,34 @@
+/* What the files that open and close objects share. */
+#ifndef RDMX_RESOURCE_H
+#define RDMX_RESOURCE_H
+
+#include "backend/backend.h"
+
+/* Zeroed, and aligned so that no two threads' objects share a cache line. */
+void *rdmxi_object_alloc(size_t bytes);
+
+/* Each handle holds a reference to those that it needs, and a close call drops one. */
+static inline struct rdmx_ctx *ctx_hold(struct rdmx_ctx *ctx)
+{
+    atomic_fetch_add_explicit(&ctx->refs, 1, memory_order_relaxed);
+    return ctx;
+}
+
+/* Make @qp known to its CQs, and back. In cq_members.c. */
+int rdmxi_qp_attach(struct rdmx_qp *qp);
+void rdmxi_qp_detach(struct rdmx_qp *qp);
+
+/* Restore the order of its CQs' lists after @qp got its number. */
+void rdmxi_qp_renumbered(struct rdmx_qp *qp);
+
+/* Draw a new first sequence number, unless the caller chose one. In state_trans.c. */
+int rdmxi_qp_choose_psn(struct rdmx_qp *qp);
+
+/* Take @qp into the state that its device now has. */
+void rdmxi_qp_entered(struct rdmx_qp *qp, enum rdmx_qp_state state);
+
+/* Unpack @addr, and check that @ctx can reach it. */
+int rdmxi_peer_unpack(const struct rdmx_ctx *ctx, const struct rdmx_qp_addr *addr,
+                      struct endpoint *out);
+
+#endif

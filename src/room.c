@@ -1,0 +1,134 @@
+/*
+ * Slot counting: how much more a QP may take without jamming its queue or overrunning its CQ.
+ *
+ * A slot is free once its request or a later one has completed. Submit leaves fewer than
+ * signal_every requests unsignalled at the end of the queue, and the capacity exceeds the depth by
+ * just that many, so a whole submit always fits again once the signalled work has ended.
+ */
+#include "completion.h"
+#include "queue.h"
+#include "util/error.h"
+#include "util/wait.h"
+
+static uint32_t left_of(uint64_t total, uint64_t used)
+{
+    return used < total ? (uint32_t)(total - used) : 0;
+}
+
+/* Any request can fail, and then completes, so each one outstanding holds an entry. */
+struct room rdmxi_cq_room(const struct rdmx_cq *cq)
+{
+    uint64_t held = cq->srq_entries, in_flight = 0;
+
+    for (uint32_t i = 0; i < cq->qp_count; i++) {
+        const struct rdmx_qp *qp = cq->qps[i];
+
+        if (qp->cq == cq) {
+            held += qp->head - qp->sent;
+            in_flight += qp->sent - qp->done;
+        }
+        if (qp->opts.recv_cq == cq)
+            held += qp->rq.posted;
+    }
+    return (struct room){left_of(cq->depth, held + in_flight), left_of(cq->depth, held)};
+}
+
+struct room rdmxi_qp_room(const struct rdmx_qp *qp)
+{
+    struct room room = {.at_best = left_of(qp->opts.depth, qp->head - qp->sent)};
+
+    room.now = min_u32(room.at_best, left_of(qp->capacity, qp->head - qp->done));
+    if (qp->cq->tight) {
+        struct room shared = rdmxi_cq_room(qp->cq);
+
+        room.now = min_u32(room.now, shared.now);
+        room.at_best = min_u32(room.at_best, shared.at_best);
+    }
+    return room;
+}
+
+static bool backlog_is_full(const struct rdmx_cq *cq)
+{
+    return cq->count >= cq->depth;
+}
+
+static bool try_room(struct rdmx_qp *qp, uint32_t count, bool blocking)
+{
+    bool full = backlog_is_full(qp->cq);
+    uint32_t room = rdmxi_qp_room(qp).now;
+
+    if (room < count || (full && !blocking))
+        return false;
+    qp->limit = qp->head + (full || qp->cq->tight ? count : room);
+    return true;
+}
+
+static int refuse_full(const struct rdmx_qp *qp, uint32_t count)
+{
+    if (backlog_is_full(qp->cq))
+        rdmxi_set_error_literal("the CQ is full of completions; poll it and try again");
+    else if (qp->head - qp->sent + count > qp->opts.depth)
+        rdmxi_set_error_literal(
+            "the send queue is full; submit it, or open the QP with more depth");
+    else if (qp->head - qp->done + count > qp->capacity)
+        rdmxi_set_error_literal("the send queue is full of work in flight; poll and try again");
+    else
+        rdmxi_set_error_literal("the CQ has no room for more outstanding work; submit, poll and "
+                                "try again, or use a deeper CQ");
+    return -EAGAIN;
+}
+
+int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking)
+{
+    struct waiter waiter = {.timeout_us = qp->opts.timeout_us};
+    uint32_t wanted = (uint32_t)count;
+
+    if (!qp_is_ready(qp))
+        return rdmxi_qp_not_ready(qp);
+    if (count > qp->opts.depth || count > qp->cq->depth)
+        return fail(E2BIG, "%zu operations do not fit a QP of depth %u on a CQ of depth %u", count,
+                    qp->opts.depth, qp->cq->depth);
+    if (try_room(qp, wanted, blocking))
+        return 0;
+
+    do {
+        if (rdmxi_qp_room(qp).at_best < wanted || (backlog_is_full(qp->cq) && !blocking))
+            return refuse_full(qp, wanted);
+
+        /* The caller may never poll, since hidden signals are no business of theirs. */
+        int rc = rdmxi_cq_drain(qp->cq);
+
+        if (rc < 0)
+            return rc;
+        if (!qp_is_ready(qp))
+            return rdmxi_qp_not_ready(qp);
+        if (try_room(qp, wanted, blocking))
+            return 0;
+        if (!blocking)
+            return refuse_full(qp, wanted);
+    } while (rdmxi_waiter_pause(&waiter));
+
+    rdmxi_qp_time_out(qp);
+    return fail(ETIMEDOUT, "earlier requests did not end within the QP's timeout; it is stopped");
+}
+
+int rdmx_qp_room(struct rdmx_qp *qp)
+{
+    if (!qp)
+        return fail_null();
+
+    uint32_t room = rdmxi_qp_room(qp).now;
+
+    /* Reaping can only help when in-flight work, not the depth, is what limits us. */
+    if (room < qp->opts.depth - (qp->head - qp->sent) && !backlog_is_full(qp->cq)) {
+        rdmxi_cq_drain(qp->cq);
+        room = rdmxi_qp_room(qp).now;
+    }
+    if (!qp_is_ready(qp))
+        return rdmxi_qp_not_ready(qp);
+    if (backlog_is_full(qp->cq))
+        return (int)(qp->limit - qp->head);
+    if (!qp->cq->tight)
+        qp->limit = qp->head + room; /* so that the answer holds whatever completes next */
+    return (int)room;
+}

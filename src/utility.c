@@ -1,0 +1,240 @@
+/* Queries, counters and error text. */
+#include "utility.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "completion.h"
+#include "queue.h"
+#include "util/error.h"
+#include "util/opts.h"
+
+#define NAME_OF(names, i) ((i) < ARRAY_LEN(names) && (names)[i] ? (names)[i] : "unknown")
+
+const char *rdmx_version(void)
+{
+    return RDMX_VERSION;
+}
+
+const char *rdmx_op_name(unsigned op)
+{
+    static const char *const names[] = {
+        [RDMX_OP_READ] = "read",
+        [RDMX_OP_WRITE] = "write",
+        [RDMX_OP_WRITE_IMM] = "write with immediate",
+        [RDMX_OP_SEND] = "send",
+        [RDMX_OP_SEND_IMM] = "send with immediate",
+        [RDMX_OP_CAS] = "CAS",
+        [RDMX_OP_FAA] = "FAA",
+        [RDMX_OP_MASKED_CAS] = "masked CAS",
+        [RDMX_OP_MASKED_FAA] = "masked FAA",
+        [RDMX_OP_WIDE_CAS] = "wide CAS",
+        [RDMX_OP_WIDE_FAA] = "wide FAA",
+        [RDMX_OP_RECV] = "receive",
+        [RDMX_OP_RECV_WRITE] = "receive of a write",
+        [RDMX_OP_RAW] = "raw request",
+    };
+
+    return NAME_OF(names, op);
+}
+
+const char *rdmxi_type_name(unsigned type)
+{
+    static const char *const names[] = {"RC", "UC", "UD", "DC initiator", "DC target"};
+
+    return NAME_OF(names, type);
+}
+
+const char *rdmxi_state_name(unsigned state)
+{
+    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "ERR"};
+
+    return NAME_OF(names, state);
+}
+
+const char *rdmxi_link_name(unsigned link)
+{
+    static const char *const names[] = {NULL, "shared memory", "InfiniBand", "RoCE"};
+
+    return NAME_OF(names, link);
+}
+
+static const char *cause_of(int status)
+{
+    switch (-status) {
+    case EFAULT:
+        return "its local buffer is not inside the region of its key, or that region is closed or "
+               "read-only; check the rdmx_local and the length";
+    case EACCES:
+        return "the peer refused its key, range or rights; check the rdmx_remote, the length, and "
+               "that the region is still open with that access";
+    case EPROTO:
+        return "the peer found it invalid; check the deny option of the peer's QP, and that a "
+               "send fits the receive buffer";
+    case EMSGSIZE:
+        return "the message is longer than the buffer; post larger receives";
+    case ENOBUFS:
+        return "the peer had no receive posted; post receives before it is sent to";
+    case EREMOTEIO:
+        return "the peer could not carry it out; check the buffers of the peer's receives";
+    case EHOSTUNREACH:
+        return "the peer does not answer; check that it is alive, that its QP is connected back to "
+               "this one, and that both ends use GIDs and an MTU that the network carries";
+    case ETIMEDOUT:
+        return "it did not end within the QP's timeout; check the peer, or raise timeout_us";
+    case ECANCELED:
+        return "it was flushed, because its QP failed earlier or was stopped; see the first failed "
+               "completion, then reset the QP and connect again";
+    default:
+        return "the device reported a fault; see the kernel's log";
+    }
+}
+
+void rdmxi_explain(const struct rdmx_completion *done)
+{
+    struct verbs_detail detail = detail_get(done);
+    char codes[64] = "";
+
+    if (detail.status && done->status != -ECANCELED)
+        snprintf(codes, sizeof(codes), " (verbs status %u, vendor error %#x)", detail.status,
+                 detail.vendor_err);
+    rdmxi_set_error("the %s with tag %" PRIu64 " for peer %u failed%s%s: %s",
+                    rdmx_op_name(done->op), done->tag, done->peer, codes,
+                    done->outcome == RDMX_UNKNOWN ? " and may have taken effect" : "",
+                    cause_of(done->status));
+}
+
+int rdmx_completion_check(const struct rdmx_completion *done)
+{
+    if (!done)
+        return fail_null();
+    if (done->status)
+        rdmxi_explain(done);
+    return done->status;
+}
+
+int rdmxi_qp_not_ready(const struct rdmx_qp *qp)
+{
+    if (qp->type == RDMX_QP_DC_TARGET)
+        return fail(EOPNOTSUPP, "a DC target only serves requests; post on a DC initiator");
+    if (!qp_has_failed(qp))
+        return fail(ENOTCONN, "the QP is in %s; call rdmx_qp_connect() first",
+                    rdmxi_state_name(qp->state));
+    if (qp->culprit.status == -ECANCELED)
+        return fail(ENOTCONN, "the QP is in ERR, stopped by a call or by a bad request of its "
+                              "peer; reset it and connect again");
+    rdmxi_explain(&qp->culprit);
+    return fail(ENOTCONN, "the QP is in ERR and needs rdmx_qp_reset(), since %s",
+                rdmx_last_error());
+}
+
+int rdmxi_cq_timed_out(const struct rdmx_cq *cq, uint64_t timeout_us)
+{
+    uint64_t queued = 0, signalled = 0, receives = cq->srq_entries;
+    const char *hint = "the peer may be slow, stopped or gone";
+
+    for (uint32_t i = 0; i < cq->qp_count; i++) {
+        const struct rdmx_qp *qp = cq->qps[i];
+
+        receives += qp->opts.recv_cq == cq ? qp->rq.posted : 0;
+        if (qp->cq != cq)
+            continue;
+        queued += qp->head - qp->sent;
+        for (uint64_t seq = qp->done; seq < qp->sent; seq++)
+            signalled += is_reported(qp_slot(qp, seq)->flags);
+    }
+    if (queued && !signalled)
+        hint = "operations are queued but not sent; call rdmx_qp_submit()";
+    else if (!signalled && !receives)
+        hint = "nothing in flight has RDMX_SIGNAL, and no receive is posted";
+    return fail(ETIMEDOUT, "no completion within %" PRIu64 " us: %s", timeout_us, hint);
+}
+
+uint32_t rdmxi_support(const struct rdmx_ctx *ctx, uint32_t support)
+{
+    return support == RDMX_EMULATED && ctx->opts.flags & RDMX_CTX_NATIVE_ONLY ? RDMX_ABSENT
+                                                                              : support;
+}
+
+int rdmx_ctx_query(const struct rdmx_ctx *ctx, struct rdmx_ctx_info *info)
+{
+    if (!ctx || !info)
+        return fail_null();
+
+    struct rdmx_ctx_info ours = ctx->info;
+
+    ours.device = ctx->device;
+    ours.backend = ctx->backend->name;
+    ours.reason = ctx->reason;
+    ours.masked_atomics = rdmxi_support(ctx, ours.masked_atomics);
+    ours.on_chip = rdmxi_support(ctx, ours.on_chip);
+    if (ours.on_chip == RDMX_ABSENT)
+        ours.on_chip_bytes = 0;
+    return info_write(info, &ours);
+}
+
+int rdmx_qp_query(struct rdmx_qp *qp, struct rdmx_qp_info *info)
+{
+    if (!qp || !info)
+        return fail_null();
+
+    int state = qp_has_failed(qp) ? RDMX_QP_ERR : qp->backend->qp_state(qp);
+
+    if (state < 0)
+        return state;
+
+    bool atomics = qp->type != RDMX_QP_UC && qp->type != RDMX_QP_UD;
+    struct rdmx_qp_info ours = {
+        .number = qp->self.number,
+        .type = qp->type,
+        .state = (uint32_t)state,
+        .depth = qp->opts.depth,
+        .recv_depth = qp->rq.depth,
+        .max_sge = qp->opts.max_sge,
+        .max_inline = qp->opts.max_inline,
+        .cq_entries = qp->capacity + qp->rq.depth,
+        .mtu_bytes = qp->peer.mtu_bytes ? qp->peer.mtu_bytes : qp->self.mtu_bytes,
+        .shared_doorbell = qp->shared_doorbell,
+    };
+
+    if (atomics) {
+        ours.masked_atomics =
+            qp->caps & CAP_MASKED ? RDMX_NATIVE : rdmxi_support(qp->ctx, RDMX_EMULATED);
+        ours.wide_atomics = qp->caps & CAP_WIDE ? RDMX_NATIVE : RDMX_ABSENT;
+    }
+    return info_write(info, &ours);
+}
+
+struct tally rdmxi_tally_before(const struct rdmx_qp *qp, uint64_t seq)
+{
+    struct tally tally = qp->tally;
+
+    for (; seq < qp->head; seq++) {
+        const struct request *req = qp_slot(qp, seq);
+
+        tally.bytes -= req->len;
+        tally.signals -= is_reported(req->flags);
+        tally.fences -= !!(req->flags & RDMX_FENCE);
+    }
+    return tally;
+}
+
+int rdmx_qp_counters(const struct rdmx_qp *qp, struct rdmx_counters *counters)
+{
+    if (!qp || !counters)
+        return fail_null();
+
+    struct tally sent = rdmxi_tally_before(qp, qp->sent);
+    struct rdmx_counters ours = {
+        .operations = qp->sent + qp->immediates + qp->immediate_links,
+        .bytes = sent.bytes,
+        .doorbells = qp->doorbells + qp->immediates,
+        .fences = sent.fences,
+        .round_trips =
+            sent.signals + sent.fences + qp->immediates + qp->emulated + qp->emulation_retries,
+        .emulated = qp->emulated,
+        .emulation_retries = qp->emulation_retries,
+    };
+
+    return info_write(counters, &ours);
+}
