@@ -4,12 +4,10 @@
  * the padding a meaning without a new version; it raises the version only for what we would
  * misread.
  */
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "backend/backend.h"
 #include "util/bytes.h"
 #include "util/error.h"
+#include "util/hash.h"
 
 #define FORMAT_VERSION 1
 #define CHECKSUM_BYTES 4
@@ -58,21 +56,21 @@ static int unseal(enum kind kind, const uint8_t *bytes, size_t len, struct reade
     return 0;
 }
 
-void rdmxi_endpoint_pack(const struct endpoint *endpoint, struct rdmx_qp_addr *addr)
+void rdmxi_endpoint_pack(const struct endpoint *endpoint, struct rdmx_qp_addr *out)
 {
-    struct writer out = begin(KIND_QP, addr->bytes, sizeof(addr->bytes));
+    struct writer to = begin(KIND_QP, out->bytes, sizeof(out->bytes));
 
-    put_uint(&out, endpoint->link, 1);
-    put_uint(&out, endpoint->type, 1);
-    put_uint(&out, endpoint->caps, 1);
-    put_uint(&out, endpoint->read_depth, 1);
-    put_uint(&out, endpoint->mtu_bytes, 2);
-    put_uint(&out, endpoint->number, 4);
-    put_uint(&out, endpoint->psn, 4);
-    put_uint(&out, endpoint->key, 8);
-    put_bytes(&out, endpoint->gid, sizeof(endpoint->gid));
-    put_uint(&out, endpoint->lid, 2);
-    seal(addr->bytes, sizeof(addr->bytes));
+    put_uint(&to, endpoint->link, 1);
+    put_uint(&to, endpoint->type, 1);
+    put_uint(&to, endpoint->caps, 1);
+    put_uint(&to, endpoint->read_depth, 1);
+    put_uint(&to, endpoint->mtu_bytes, 2);
+    put_uint(&to, endpoint->number, 4);
+    put_uint(&to, endpoint->psn, 4);
+    put_uint(&to, endpoint->key, 8);
+    put_bytes(&to, endpoint->gid, sizeof(endpoint->gid));
+    put_uint(&to, endpoint->lid, 2);
+    seal(out->bytes, sizeof(out->bytes));
 }
 
 int rdmxi_endpoint_unpack(const struct rdmx_qp_addr *addr, struct endpoint *out)
@@ -110,18 +108,18 @@ int rdmx_qp_pack(const struct rdmx_qp *qp, struct rdmx_qp_addr *out)
     return 0;
 }
 
-int rdmx_mr_pack(const struct rdmx_mr *mr, struct rdmx_mr_addr *addr)
+int rdmx_mr_pack(const struct rdmx_mr *mr, struct rdmx_mr_addr *out)
 {
-    if (!mr || !addr)
+    if (!mr || !out)
         return fail_null();
 
-    struct writer out = begin(KIND_REGION, addr->bytes, sizeof(addr->bytes));
+    struct writer to = begin(KIND_REGION, out->bytes, sizeof(out->bytes));
 
-    put_uint(&out, 0, 2);
-    put_uint(&out, mr->rkey, 4);
-    put_uint(&out, mr->base, 8);
-    put_uint(&out, mr->len, 8);
-    seal(addr->bytes, sizeof(addr->bytes));
+    put_uint(&to, 0, 2);
+    put_uint(&to, mr->rkey, 4);
+    put_uint(&to, mr->base, 8);
+    put_uint(&to, mr->len, 8);
+    seal(out->bytes, sizeof(out->bytes));
     return 0;
 }
 

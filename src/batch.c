@@ -103,13 +103,14 @@ HOT_INLINE bool fast_many(struct rdmx_qp *qp, enum qp_path lane, enum rdmx_op op
                           const struct rdmx_xfer *xfers, size_t count, uint64_t tag, unsigned flags)
 {
     struct cursor cursor = cursor_start(qp, lane);
+    const struct rdmx_xfer *end = xfers + count;
 
-    for (const struct rdmx_xfer *xfer = xfers; xfer != xfers + count; xfer++) {
-        struct draft draft = draft_xfer(op, xfer, tag);
+    do {
+        struct draft draft = draft_xfer(op, xfers, tag);
 
         if (!cursor_put(qp, lane, &cursor, &draft, 0))
             return false;
-    }
+    } while (++xfers != end);
     cursor_commit(qp, lane, &cursor, flags);
     if (flags & RDMX_SIGNAL) {
         qp_slot(qp, cursor.head - 1)->flags = RDMX_SIGNAL;

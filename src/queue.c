@@ -76,7 +76,7 @@ static int check_atomic(const struct rdmx_qp *qp, const struct draft *draft)
         qp->ctx->opts.flags & RDMX_CTX_NATIVE_ONLY)
         return fail(EOPNOTSUPP, "%s or its peer has no masked atomics, and emulation is turned off",
                     qp->ctx->device);
-    if (req->remote.addr % draft->len != 0)
+    if (req->remote.addr & (draft->len - 1))
         return fail(EINVAL,
                     "the word of a %s must be aligned to %zu bytes, and %#" PRIx64 " is not",
                     rdmx_op_name(req->op), draft->len, req->remote.addr);

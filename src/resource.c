@@ -9,12 +9,13 @@
 #include "util/random.h"
 #include "utility.h"
 
-#define DEFAULT_CQ_DEPTH   1024
-#define DEFAULT_SRQ_DEPTH  256
-#define DEFAULT_QP_DEPTH   128
-#define DEFAULT_MAX_SGE    4
-#define DEFAULT_MAX_INLINE 220 /* with its headers, a write that fills four blocks of a ConnectX   \
-                                */
+#define DEFAULT_CQ_DEPTH  1024
+#define DEFAULT_SRQ_DEPTH 256
+#define DEFAULT_QP_DEPTH  128
+#define DEFAULT_MAX_SGE   4
+#define DEFAULT_MAX_INLINE                                                                         \
+    220 /* with its headers, a write that fills four blocks of a ConnectX                          \
+         */
 #define DEFAULT_TIMEOUT_US 10000000
 #define MAX_INLINE         4096
 
@@ -442,22 +443,27 @@ int rdmx_qp_open(struct rdmx_cq *cq, const struct rdmx_qp_opts *user_opts, struc
     return rc < 0 ? rc : rdmxi_qp_open(cq, &opts, NULL, out);
 }
 
+/* Whether closing the device's QP would not be enough. */
+static bool must_stop_first(struct rdmx_qp *qp)
+{
+    /* Closing drops its entries from the device's CQ, and with them the SRQ slots that they name.
+     */
+    if (!qp->adopted)
+        return qp->opts.srq && qp->state != RDMX_QP_RESET;
+
+    /* This one outlives us, so only stopping it takes back the buffers that are in flight. */
+    rdmxi_cq_drain(qp->cq);
+    return qp->rq.posted || qp->sent != qp->done;
+}
+
 void rdmx_qp_close(struct rdmx_qp *qp)
 {
     if (!qp)
         return;
-
-    /*
-     * Closing drops its entries from the device's CQ, and with them the SRQ slots that they name.
-     * An adopted QP outlives us, so only stopping it can take back buffers that are in flight.
-     */
     if (qp->type == RDMX_QP_DC_TARGET)
         rdmxi_cq_drain(qp->opts.recv_cq);
-    else if (qp->opts.srq && qp->state != RDMX_QP_RESET && !qp->adopted)
+    else if (must_stop_first(qp))
         rdmxi_qp_halt(qp);
-    else if (qp->adopted && (qp->rq.posted || (rdmxi_cq_drain(qp->cq), qp->sent != qp->done)))
-        rdmxi_qp_halt(qp);
-
     qp->backend->qp_close(qp);
     rdmxi_qp_detach(qp);
     qp_free(qp);

@@ -113,14 +113,14 @@ int rdmx_qp_to_init(struct rdmx_qp *qp)
     return rc < 0 ? rc : step(qp, RDMX_QP_INIT);
 }
 
-int rdmx_qp_to_rtr(struct rdmx_qp *qp, const struct rdmx_qp_addr *addr)
+int rdmx_qp_to_rtr(struct rdmx_qp *qp, const struct rdmx_qp_addr *peer)
 {
-    struct endpoint peer;
+    struct endpoint agreed;
     int rc = check_step(qp, RDMX_QP_RTR);
 
     if (rc == 0)
-        rc = negotiate(qp, addr, &peer);
-    return rc < 0 ? rc : enter_rtr(qp, &peer);
+        rc = negotiate(qp, peer, &agreed);
+    return rc < 0 ? rc : enter_rtr(qp, &agreed);
 }
 
 int rdmx_qp_to_rts(struct rdmx_qp *qp)
@@ -130,9 +130,9 @@ int rdmx_qp_to_rts(struct rdmx_qp *qp)
     return rc < 0 ? rc : step(qp, RDMX_QP_RTS);
 }
 
-int rdmx_qp_connect(struct rdmx_qp *qp, const struct rdmx_qp_addr *addr)
+int rdmx_qp_connect(struct rdmx_qp *qp, const struct rdmx_qp_addr *peer)
 {
-    struct endpoint peer;
+    struct endpoint agreed;
 
     if (!qp)
         return fail_null();
@@ -144,12 +144,12 @@ int rdmx_qp_connect(struct rdmx_qp *qp, const struct rdmx_qp_addr *addr)
                     qp_has_failed(qp) ? "ERR" : rdmxi_state_name(qp->state));
 
     /* Before the first step, so that a bad address leaves the QP as it was. */
-    int rc = qp->state < RDMX_QP_RTR ? negotiate(qp, addr, &peer) : 0;
+    int rc = qp->state < RDMX_QP_RTR ? negotiate(qp, peer, &agreed) : 0;
 
     if (rc == 0 && qp->state == RDMX_QP_RESET)
         rc = step(qp, RDMX_QP_INIT);
     if (rc == 0 && qp->state == RDMX_QP_INIT)
-        rc = enter_rtr(qp, &peer);
+        rc = enter_rtr(qp, &agreed);
     if (rc == 0 && last == RDMX_QP_RTS)
         rc = step(qp, RDMX_QP_RTS);
     return rc;

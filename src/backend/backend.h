@@ -125,10 +125,10 @@ COLD void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
                                const struct verbs_detail *detail);
 
 /*
- * The receive in @slot, of the QP's SRQ if it has one, has ended. Of @done the back end sets op,
+ * The receive in @slot, of the QP's SRQ if it has one, has ended. Of @report the back end sets op,
  * status, len, flags, imm, sender and the detail.
  */
-void rdmxi_recv_done(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_completion *done);
+void rdmxi_recv_done(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_completion *report);
 
 /* Pass a whole completion to the user, for a request that is not ours. */
 void rdmxi_cq_push(struct rdmx_cq *cq, const struct rdmx_completion *done);

@@ -100,8 +100,8 @@ int rdmxi_mlx5_srq_recv(struct rdmx_srq *srq, uint32_t slot, const struct rdmx_s
 /* The slot of the receive that a CQE of @qp with this counter has used up. */
 uint32_t rdmxi_mlx5_recv_taken(struct rdmx_qp *qp, uint16_t counter);
 
-int rdmxi_mlx5_reap(struct rdmx_cq *cq, int max);
-int rdmxi_mlx5_arm(struct rdmx_cq *cq);
+int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max);
+int rdmxi_mlx5_arm(struct rdmx_cq *handle);
 
 /* Run each operation over loopback, through the context's back end, and check its result. */
 int rdmxi_mlx5_probe(struct rdmx_ctx *ctx);
