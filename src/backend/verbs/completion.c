@@ -189,9 +189,7 @@ int rdmx_completion_to_verbs(const struct rdmx_completion *done, struct ibv_wc *
     if (!done || !out)
         return fail_null();
 
-    /* The core leaves no detail in a completion that it makes for a request's success. */
-    bool detailed = done->status < 0 || done->op >= RDMX_OP_RECV;
-    struct verbs_detail detail = detailed ? detail_get(done) : (struct verbs_detail){0};
+    struct verbs_detail detail = detail_get(done);
 
     if (!detail.qp_num && done->qp) {
         if (done->qp->self.link == RDMX_LINK_SHM)

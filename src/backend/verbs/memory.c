@@ -1,11 +1,10 @@
 /* Regions: the user's memory, ours, the device's own, and dma-bufs. */
 #include <numaif.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "backend/verbs/internal.h"
+#include "util/memory_limit.h"
 
 #define HUGE_PAGE_SHIFT  21
 #define GIANT_PAGE_SHIFT 30
@@ -16,21 +15,6 @@
 
 #define MEMLOCK_CURE                                                                               \
     "raise it with ulimit -l unlimited, or start the container with --ulimit memlock=-1"
-
-static uint64_t pinned_bytes(void)
-{
-    FILE *status = fopen("/proc/self/status", "re");
-    uint64_t kib = 0;
-    char line[128];
-
-    if (!status)
-        return 0;
-    while (fgets(line, sizeof(line), status))
-        if (strncmp(line, "VmPin:", 6) == 0)
-            kib = strtoull(line + 6, NULL, 10);
-    fclose(status);
-    return kib << 10;
-}
 
 /* The locked-memory limit, if it can be behind @error; else RLIM_INFINITY. */
 static rlim_t suspect_limit(int error)
@@ -51,7 +35,7 @@ int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what, int
         return fail(
             ENOMEM,
             "%s has no memory for %s: the locked-memory limit is %s, with %s in use; " MEMLOCK_CURE,
-            ctx->core.device, what, SIZE_TEXT(limit), SIZE_TEXT(pinned_bytes()));
+            ctx->core.device, what, SIZE_TEXT(limit), SIZE_TEXT(rdmxi_process_bytes("VmPin")));
     return fail(error, "%s refuses %s: %s; ask for less, within the limits that rdmx info shows",
                 ctx->core.device, what, strerror(error));
 }
@@ -68,7 +52,7 @@ static int pin_failed(const struct rdmx_mr *mr, int error)
     if (limit != RLIM_INFINITY)
         return fail(ENOMEM,
                     "cannot pin %s: the locked-memory limit is %s, with %s in use; " MEMLOCK_CURE,
-                    SIZE_TEXT(mr->len), SIZE_TEXT(limit), SIZE_TEXT(pinned_bytes()));
+                    SIZE_TEXT(mr->len), SIZE_TEXT(limit), SIZE_TEXT(rdmxi_process_bytes("VmPin")));
     return fail(error == EFAULT ? ENOMEM : error,
                 "%s cannot register %s: %s; ask for less, or free some memory", mr->ctx->device,
                 SIZE_TEXT(mr->len), strerror(error));
@@ -148,7 +132,11 @@ static int allocate(struct verbs_mr *mr)
     for (size_t i = 0; i < ARRAY_LEN(shifts); i++)
         if (mr->core.len >> shifts[i] && map_and_pin(mr, shifts[i]) == 0)
             return 0;
-    return map_and_pin(mr, 0);
+
+    /* Reserved pages are not charged to the group; pinning others past its limit gets us killed. */
+    int rc = mr->core.len >= HUGE_PAGE_BYTES ? rdmxi_check_memory_limit(mr->core.len) : 0;
+
+    return rc < 0 ? rc : map_and_pin(mr, 0);
 }
 
 static int on_chip_full(const struct rdmx_mr *mr, size_t used)
@@ -233,11 +221,6 @@ static int register_dmabuf(struct verbs_mr *mr)
     struct rdmx_mr *core = &mr->core;
     struct verbs_ctx *ctx = to_verbs_ctx(core->ctx);
 
-    if (ctx->core.info.dmabuf == RDMX_ABSENT)
-        return fail(EOPNOTSUPP,
-                    "%s cannot register a dma-buf; that takes Linux 5.12, rdma-core 34 and a NIC "
-                    "whose driver has it",
-                    ctx->core.device);
     mr->raw = ctx->lib.ibv_reg_dmabuf_mr(ctx->pd, core->base, core->len, core->base,
                                          core->dmabuf_fd, (int)rights(core));
     if (!mr->raw)

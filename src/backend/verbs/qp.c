@@ -110,8 +110,6 @@ static int inspect(struct verbs_qp *qp)
         return rc;
     core->state = (uint8_t)state_from_verbs(attr.qp_state);
     core->opts.max_inline = min_u32(core->opts.max_inline, attr.cap.max_inline_data);
-    /* Its slots may be too small for a masked atomic, and its replies may go to the CQE. */
-    core->self.caps &= CAP_PCIE_ATOMICS;
     if (core->type == RDMX_QP_UD && core->state != RDMX_QP_RESET)
         core->self.key = attr.qkey;
     if (core->state == RDMX_QP_RTS)
@@ -171,9 +169,6 @@ void rdmxi_verbs_qp_close(struct rdmx_qp *handle)
 {
     struct verbs_qp *qp = to_verbs_qp(handle);
 
-    /* An adopted QP lives on, so it is stopped if it would still use buffers of the handle's. */
-    if (handle->adopted && (handle->done != handle->sent || handle->rq.posted))
-        set_state(qp, IBV_QPS_ERR);
     rdmxi_verbs_unwatch(to_verbs_ctx(handle->ctx), &qp->watch);
     release(qp);
 }
@@ -332,9 +327,6 @@ int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     default:
         error = set_state(qp, IBV_QPS_RESET);
     }
-    if (error == EPERM && handle->type == RDMX_QP_UD)
-        return fail(EACCES, "the Q_Key %#x is privileged; choose one below 0x80000000",
-                    (uint32_t)handle->self.key);
     if (error)
         return fail(error, "%s refuses to take a QP from %s to %s: %s; see dmesg",
                     handle->ctx->device, names[handle->state], names[to], strerror(error));
