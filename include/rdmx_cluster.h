@@ -295,10 +295,32 @@ void *rdmx_worker_scratch(const struct rdmx_worker *worker);
  * Allocate @len bytes in a space of @node, without that node's CPU. It blocks for a round trip only
  * when the worker's chunk runs out. @align applies to the offset: a power of two, or zero for 8.
  * Memory that was never used is zero, unless its node supplied it.
- * Returns 0, -ENOSPC (the space is full, and stays as it was), or as a blocking operation.
+ * Returns 0, -ENOSPC (the space is full, and stays as it was), -EAGAIN (also: it is full until the
+ * worker leaves its read sections), or as a blocking operation.
  */
 int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
                       uint64_t align, struct rdmx_gaddr *out);
+
+/**
+ * Give back what any worker of the job allocated, with the same @len. Nothing may use it any more.
+ * It blocks only to share a surplus with other workers. Returns 0 or -ERANGE.
+ */
+int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
+
+/**
+ * Like rdmx_worker_free(), for memory that others may still be reading: it is reused only after
+ * every read section that is open now, anywhere in the job, has ended. Call it once the operation
+ * that unlinked the memory has completed.
+ */
+int rdmx_worker_retire(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
+
+/**
+ * Open a read section, before reading the address of anything that may be retired, and end it when
+ * the operations on that have ended. Sections may overlap in any order, and cost no remote
+ * operation. Entering returns a ticket for leaving, which returns 0.
+ */
+int rdmx_worker_enter(struct rdmx_worker *worker);
+int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
 
 /* ---- Operations ---- */
 
@@ -318,7 +340,7 @@ int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space,
  *   -ERANGE       a global address is null, or its range is not within a node's space
  *   -EFAULT       a local buffer is not registered
  *   -EXDEV        a chain spans nodes
- *   -EAGAIN       also: the connection has failures that were not yet polled
+ *   -EAGAIN       also: the connection has stopped, and there are failures to poll
  *   -EHOSTDOWN    the node died or left
  *   -EKEYREVOKED  this process was revoked
  *   -ETIMEDOUT    the node did not answer in time when connecting again

@@ -1,0 +1,172 @@
+/* A worker: one thread's queues, and the tables that turn its addresses into a QP's. */
+#ifndef RDMX_CLUSTER_WORKER_H
+#define RDMX_CLUSTER_WORKER_H
+
+#include "cluster/cluster.h"
+
+/*
+ * The way to one space of one node, indexed by an address's bits above the offset. A route is shut
+ * (len is 0) until it is connected and whenever its QP may have stopped, so that the fast path's
+ * range check is its only check.
+ */
+struct route {
+    uint64_t first; /* the raw global address of the first byte that users may touch */
+    uint64_t len;
+    struct rdmx_remote remote; /* of that byte; peer is the node */
+    struct rdmx_qp *qp;
+    uint64_t lane_bit;
+    uint64_t size; /* where the space ends */
+    void *sink;    /* for results that nobody wants; an emulation reads it, so QPs cannot share */
+};
+
+/* A QP: over RC one for each node, over DC one for all. */
+struct lane {
+    struct rdmx_qp *qp;
+    uint64_t drained; /* its count of operations when it was last known to be idle */
+    uint32_t share;   /* of the batch that is being spread */
+    bool begun;       /* likewise */
+    bool connected;
+};
+
+/* A batch spread over several QPs, which completes when the last operation on each has. */
+struct span {
+    struct rdmx_completion result;
+    uint64_t tag;
+    uint64_t submit; /* the worker's count of submits when it was queued */
+    uint32_t pending;
+    bool blocking;
+};
+
+/* A bounced buffer that receives. */
+struct copy_out {
+    void *to;
+    uint32_t offset;
+    uint32_t len;
+};
+
+struct extent {
+    struct rdmx_gaddr addr;
+    uint64_t len;
+};
+
+struct limbo {
+    struct extent *extents;
+    size_t count;
+    size_t slots;
+    uint64_t bytes;
+};
+
+struct heap;
+
+struct rdmx_worker {
+    struct route *routes;
+    uint64_t route_count;
+    struct window scratch;
+    struct window recent;     /* the added region that was last used */
+    const struct route *last; /* of the latest operation */
+    uint64_t queued;          /* a bit for each lane, modulo 64, that may have queued work */
+    uint64_t submits;
+    uint32_t linked; /* the latest operation left a chain open */
+    uint32_t lane_count;
+    struct lane *lanes;
+    struct rdmx_cq *cq;
+
+    /* Completions that were taken from the CQ before the user polled. */
+    struct rdmx_completion *held;
+    uint32_t held_first;
+    uint32_t held_count;
+    uint32_t held_slots;
+
+    uint32_t open_spans;
+    uint32_t next_span;
+    struct span *spans; /* as many as the depth */
+    uint64_t span_tags; /* random, so that no tag of the user's is taken for a span's */
+
+    struct rdmx_cluster *cluster;
+    struct rdmx_worker_opts opts; /* resolved */
+    uint64_t number;
+    bool cq_is_tight;
+    bool privileged; /* the allocator is at work, and may address the nodes' headers */
+    bool *peer_is_set;
+    struct rdmx_mr *mr; /* the scratch, the bounce buffer and the sinks */
+    char *bounce;
+    struct copy_out *copies;
+    struct rdmx_xfer *xfers;
+    struct rdmx_sge *sges;
+
+    struct heap **heaps; /* indexed as the routes; made on first use */
+    uint32_t next_node;
+
+    /* Read sections are counted in two generations, so that overlapping ones still age. */
+    struct section_mark mark;
+    struct generation {
+        uint64_t epoch;
+        uint64_t open;
+    } generations[2];
+    unsigned young;
+
+    struct limbo retired; /* not yet covered by a request for a grace period */
+    struct limbo sealed;  /* covered by the one below */
+    struct call grace;
+};
+
+static inline struct route *route_of(const struct rdmx_worker *worker, uint32_t node,
+                                     unsigned space)
+{
+    return &worker->routes[(size_t)node * SPACES + space];
+}
+
+static inline bool worker_uses_dc(const struct rdmx_worker *worker)
+{
+    return worker->cluster->opts.transport == RDMX_TRANSPORT_DC;
+}
+
+/* worker.c */
+
+/* Check that @len bytes at @addr lie within a space. */
+int rdmxi_check_range(const struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
+int rdmxi_check_node(const struct rdmx_worker *worker, uint32_t node);
+/* Open the routes to @node if they are shut, connecting again if need be. */
+int rdmxi_reach(struct rdmx_worker *worker, uint32_t node);
+/* Shut the routes through the QP that leads to @node. */
+COLD void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node);
+/* Pass on a QP's verdict @rc, which is negative, on an operation by the latest route. */
+COLD int rdmxi_failed(struct rdmx_worker *worker, int rc);
+/* Drop the open chain, if there is one, and yield @rc with its sentence. */
+COLD int rdmxi_refuse(struct rdmx_worker *worker, int rc);
+
+/* completions.c */
+
+/* Make room to hold @count more completions. */
+int rdmxi_hold_reserve(struct rdmx_worker *worker, uint32_t count);
+/* Hold @done, for which there is room, unless a span takes it. */
+void rdmxi_hold(struct rdmx_worker *worker, struct rdmx_completion *done);
+/* Hold all that the CQ has. */
+int rdmxi_gather(struct rdmx_worker *worker);
+/* The first failure that the user has yet to poll, or NULL. */
+const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *worker);
+
+/* spans.c */
+
+/* Queue the first @count of worker->xfers, which lie on several nodes, over RC. */
+int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, size_t count, uint64_t tag,
+                 unsigned flags);
+/* Returns whether @done, perhaps replaced by its batch's completion, is for the user. */
+bool rdmxi_span_filter(struct rdmx_worker *worker, struct rdmx_completion *done);
+void rdmxi_spans_discard(struct rdmx_worker *worker);
+
+/* alloc.c */
+int rdmxi_check_allocation(const struct rdmx_worker *worker, struct extent extent);
+/* Free @extent, which has been checked. */
+int rdmxi_release(struct rdmx_worker *worker, struct extent extent);
+/* Return what the worker holds to the nodes, as far as time allows, and free its heaps. */
+void rdmxi_heaps_close(struct rdmx_worker *worker);
+
+/* retire.c */
+
+/* Free what has waited long enough. */
+void rdmxi_retired_collect(struct rdmx_worker *worker);
+/* Free all that is retired. Returns 1, 0 if there is nothing, or -EAGAIN. */
+int rdmxi_retired_flush(struct rdmx_worker *worker, uint64_t timeout_us);
+
+#endif
