@@ -1,8 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/operation.c OR
-   NOT EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
-    return()
-endif()
-
 rdmx_test_program(test-conformance
     main.c model.c operations.c
     addresses.c arguments.c atomics.c blocking.c chains.c closing.c contention.c contexts.c

@@ -29,7 +29,8 @@ static void null_is_refused_by_contexts_and_regions(void **state)
     assert_invalid(rdmx_mr_alloc_on_chip(NULL, 8, 0, &mr));
     assert_invalid(rdmx_mr_alloc_on_chip(p->ctx, 8, 0, NULL));
     assert_invalid(rdmx_mr_register_dmabuf(NULL, 0, 0, 8, 0, &mr));
-    assert_invalid(rdmx_mr_register_dmabuf(p->ctx, 0, 0, 8, 0, NULL));
+    assert_fails(rdmx_mr_register_dmabuf(p->ctx, 0, 0, 8, 0, NULL),
+                 p->info.dmabuf ? -EINVAL : -EOPNOTSUPP);
     assert_invalid(rdmx_mr_load(NULL, p->bytes, 0, 8));
     assert_invalid(rdmx_mr_load(p->mr, NULL, 0, 8));
     assert_invalid(rdmx_mr_store(NULL, 0, p->bytes, 8));
@@ -155,6 +156,7 @@ static void unknown_and_clashing_flags_are_refused(void **state)
             assert_invalid(o->queue(p->qp, x, 0, flag | RDMX_WAIT));
         }
         assert_invalid(o->queue(p->qp, x, 0, RDMX_LINK | RDMX_WAIT));
+        assert_invalid(o->queue(p->qp, x, 0, RDMX_SIGNAL | RDMX_WAIT));
         assert_invalid(o->queue(p->qp, x, 0, RDMX_FENCE | RDMX_NO_FENCE));
         if (!(o->traits & (WRITES | SENDS)))
             assert_invalid(o->queue(p->qp, x, 0, RDMX_INLINE));
@@ -216,6 +218,7 @@ static void senseless_regions_are_refused(void **state)
     assert_invalid(rdmx_mr_register(p->ctx, p->bytes, 0, 0, &mr));
     assert_invalid(rdmx_mr_register(p->ctx, p->bytes, SIZE_MAX, 0, &mr));
     assert_invalid(rdmx_mr_alloc(p->ctx, 0, 0, &mr));
+    assert_invalid(rdmx_mr_alloc(p->ctx, SIZE_MAX, 0, &mr));
     assert_invalid(rdmx_mr_alloc_on_chip(p->ctx, 0, 0, &mr));
 }
 
@@ -328,10 +331,16 @@ static void descriptions_fill_exactly_the_size_given(void **state)
     }
 }
 
-TOPIC(arguments, TEST(null_is_refused_by_contexts_and_regions), TEST(null_is_refused_by_queues),
-      ON(rc_srq, null_is_refused_by_operations),
-      ON_RELIABLE(unknown_and_clashing_flags_are_refused),
-      TEST(lengths_and_counts_that_would_wrap_are_refused), TEST(senseless_regions_are_refused),
-      ON(rc_srq, options_out_of_range_are_refused),
-      TEST(options_from_a_later_header_pass_only_if_the_new_fields_are_zero),
-      TEST(descriptions_fill_exactly_the_size_given));
+static const struct CMUnitTest tests[] = {
+    TEST(null_is_refused_by_contexts_and_regions),
+    TEST(null_is_refused_by_queues),
+    ON(rc_srq, null_is_refused_by_operations),
+    ON_RELIABLE(unknown_and_clashing_flags_are_refused),
+    TEST(lengths_and_counts_that_would_wrap_are_refused),
+    TEST(senseless_regions_are_refused),
+    ON(rc_srq, options_out_of_range_are_refused),
+    TEST(options_from_a_later_header_pass_only_if_the_new_fields_are_zero),
+    TEST(descriptions_fill_exactly_the_size_given),
+};
+
+TOPIC(arguments, tests);

@@ -188,9 +188,16 @@ static void native_only_refuses_what_would_be_emulated(void **state)
     assert_int_equal(qp_counters(p->qp).emulated, 0);
 }
 
-TOPIC(atomics, ON_EACH_TARGET(cas_swaps_only_on_a_match),
-      ON_EACH_TARGET(faa_carries_through_the_word_and_no_further),
-      ON_RELIABLE(masked_atomics_give_known_answers),
-      ON_EACH_TARGET(masked_atomics_match_the_model), ON_EACH_TARGET(wide_atomics_match_the_model),
-      ON_RELIABLE(wide_results_can_be_big_endian), TEST(wide_atomics_are_native_or_refused),
-      ON_RELIABLE(an_unaligned_word_is_refused), TEST(native_only_refuses_what_would_be_emulated));
+static const struct CMUnitTest tests[] = {
+    ON_EACH_TARGET(cas_swaps_only_on_a_match),
+    ON_EACH_TARGET(faa_carries_through_the_word_and_no_further),
+    ON_RELIABLE(masked_atomics_give_known_answers),
+    ON_EACH_TARGET(masked_atomics_match_the_model),
+    ON_EACH_TARGET(wide_atomics_match_the_model),
+    ON_RELIABLE(wide_results_can_be_big_endian),
+    TEST(wide_atomics_are_native_or_refused),
+    ON_RELIABLE(an_unaligned_word_is_refused),
+    TEST(native_only_refuses_what_would_be_emulated),
+};
+
+TOPIC(atomics, tests);

@@ -83,7 +83,7 @@ static void a_blocking_call_keeps_other_completions_for_the_next_poll(void **sta
 static void a_blocking_failure_is_returned_and_not_completed(void **state)
 {
     struct pair *p = pair_of(state);
-    struct rdmx_xfer write = xfer_at(p, PAIR_BYTES - 4, 8);
+    struct rdmx_xfer write = {here(p, 0), there(p, PAIR_BYTES - 4), 8, 0};
     struct rdmx_faa faa = {there(p, 0), here(p, 0), 1, 0};
 
     assert_ok(write_word(p, 8, 1, 1, RDMX_SIGNAL));
@@ -126,12 +126,16 @@ static void waiting_on_an_idle_cq_times_out(void **state)
     assert_returns(rdmx_cq_wait(p->cq, 1, UINT64_MAX, &done), 1);
 }
 
-TOPIC(blocking, ON_RELIABLE(every_call_can_block_and_leaves_no_completion),
-      ON(rc_caller_forked, every_call_can_block_and_leaves_no_completion),
-      ON_RELIABLE(a_blocking_chain_passes_queued_work_and_leaves_it_queued),
-      ON(rc_caller, a_blocking_chain_passes_queued_work_and_leaves_it_queued),
-      ON_RELIABLE(a_blocking_call_keeps_other_completions_for_the_next_poll),
-      ON(rc_caller, a_blocking_call_keeps_other_completions_for_the_next_poll),
-      ON_RELIABLE(a_blocking_failure_is_returned_and_not_completed),
-      ON_RELIABLE(a_blocking_call_that_times_out_stops_its_qp),
-      TEST(waiting_on_an_idle_cq_times_out));
+static const struct CMUnitTest tests[] = {
+    ON_RELIABLE(every_call_can_block_and_leaves_no_completion),
+    ON(rc_caller_forked, every_call_can_block_and_leaves_no_completion),
+    ON_RELIABLE(a_blocking_chain_passes_queued_work_and_leaves_it_queued),
+    ON(rc_caller, a_blocking_chain_passes_queued_work_and_leaves_it_queued),
+    ON_RELIABLE(a_blocking_call_keeps_other_completions_for_the_next_poll),
+    ON(rc_caller, a_blocking_call_keeps_other_completions_for_the_next_poll),
+    ON_RELIABLE(a_blocking_failure_is_returned_and_not_completed),
+    ON_RELIABLE(a_blocking_call_that_times_out_stops_its_qp),
+    TEST(waiting_on_an_idle_cq_times_out),
+};
+
+TOPIC(blocking, tests);

@@ -224,13 +224,17 @@ static void discard_drops_what_is_queued_but_not_what_was_sent(void **state)
     assert_int_equal(target_word(p, 0) | target_word(p, 8), 0);
 }
 
-TOPIC(chains, ON_EACH_TARGET(cas_read_reads_after_the_cas_won_or_lost),
-      ON_EACH_TARGET(write_then_atomic_writes_first_and_always),
-      ON_EACH_MEMORY(batches_of_any_length_up_to_the_depth_complete_once),
-      ON(dc, batches_of_any_length_up_to_the_depth_complete_once),
-      ON_RELIABLE(a_chain_may_be_as_long_as_the_depth),
-      ON_EACH_MEMORY(a_fenced_write_sends_what_the_read_before_it_fetched),
-      ON_RELIABLE(any_refused_call_drops_the_open_chain_and_nothing_else),
-      ON_RELIABLE(submit_drops_an_unfinished_chain_and_sends_nothing),
-      TEST(a_batch_with_one_bad_member_queues_none),
-      ON_RELIABLE(discard_drops_what_is_queued_but_not_what_was_sent));
+static const struct CMUnitTest tests[] = {
+    ON_EACH_TARGET(cas_read_reads_after_the_cas_won_or_lost),
+    ON_EACH_TARGET(write_then_atomic_writes_first_and_always),
+    ON_EACH_MEMORY(batches_of_any_length_up_to_the_depth_complete_once),
+    ON(dc, batches_of_any_length_up_to_the_depth_complete_once),
+    ON_RELIABLE(a_chain_may_be_as_long_as_the_depth),
+    ON_EACH_MEMORY(a_fenced_write_sends_what_the_read_before_it_fetched),
+    ON_RELIABLE(any_refused_call_drops_the_open_chain_and_nothing_else),
+    ON_RELIABLE(submit_drops_an_unfinished_chain_and_sends_nothing),
+    TEST(a_batch_with_one_bad_member_queues_none),
+    ON_RELIABLE(discard_drops_what_is_queued_but_not_what_was_sent),
+};
+
+TOPIC(chains, tests);

@@ -47,6 +47,11 @@ static void close_in_random_order(void **state, struct rng *rng)
         if (i % 2)
             assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 256, i, 0));
     }
+    /* In one of the two byte orders, the library itself rewrites the result. */
+    for (size_t i = 0; i < 2 && shape.type != RDMX_QP_UD && p->info.wide_atomics; i++)
+        assert_ok(operation_of(RDMX_OP_WIDE_FAA)
+                      ->queue(p->qp, operands_at(p, 30000 + 16 * i, 0), 0,
+                              RDMX_SIGNAL | (i ? RDMX_BIG_ENDIAN : 0)));
     assert_ok(rdmx_qp_submit(p->qp));
     /* One more stays queued, in an open chain. */
     assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 8, 0, RDMX_LINK));
@@ -120,7 +125,7 @@ static void closing_a_qp_drops_its_completions_and_no_others(void **state)
     }
 }
 
-static void an_srq_gets_back_the_room_that_a_closed_qp_used(void **state)
+static void an_srqs_completions_outlive_their_qp(void **state)
 {
     struct pair *p = pair_with(state, (struct rdmx_qp_opts){.recv_depth = 4});
 
@@ -134,18 +139,23 @@ static void an_srq_gets_back_the_room_that_a_closed_qp_used(void **state)
         assert_ok(rdmx_qp_send(sender, 0, here(p, 0), 8, 0, RDMX_WAIT));
         release(receiver);
         release(sender);
+        assert_null(expect_done(p->target.cq, 99, RDMX_OP_RECV).qp);
     }
     target_recv(p, 0, 8, 1);
     assert_ok(rdmx_qp_send(p->qp, 0, here(p, 0), 8, 0, RDMX_WAIT));
     expect_received(p, 1, RDMX_OP_RECV);
 }
 
-TOPIC(closing, TEST(closing_null_does_nothing),
-      ON_RELIABLE(handles_close_in_any_order_with_work_in_flight),
-      ON(rc_caller, handles_close_in_any_order_with_work_in_flight),
-      ON(ud_srq, handles_close_in_any_order_with_work_in_flight),
-      ON(rc_srq, a_qp_works_on_after_all_that_it_needs_has_closed),
-      ON(dc, a_qp_works_on_after_all_that_it_needs_has_closed),
-      TEST(closing_a_qp_drops_its_completions_and_no_others),
-      ON(rc_caller, closing_a_qp_drops_its_completions_and_no_others),
-      ON(rc_srq, an_srq_gets_back_the_room_that_a_closed_qp_used));
+static const struct CMUnitTest tests[] = {
+    TEST(closing_null_does_nothing),
+    ON_RELIABLE(handles_close_in_any_order_with_work_in_flight),
+    ON(rc_caller, handles_close_in_any_order_with_work_in_flight),
+    ON(ud_srq, handles_close_in_any_order_with_work_in_flight),
+    ON(rc_srq, a_qp_works_on_after_all_that_it_needs_has_closed),
+    ON(dc, a_qp_works_on_after_all_that_it_needs_has_closed),
+    TEST(closing_a_qp_drops_its_completions_and_no_others),
+    ON(rc_caller, closing_a_qp_drops_its_completions_and_no_others),
+    ON(rc_srq, an_srqs_completions_outlive_their_qp),
+};
+
+TOPIC(closing, tests);

@@ -130,10 +130,10 @@ static void admit(struct pair *p, unsigned index, struct peer *peer, struct work
 
     hello.qp = qp_addr(server);
     assert_ok(rdmx_mr_pack(p->target.mr, &hello.mr));
-    if (peer)
-        peer_call(peer, join, &hello, sizeof(hello));
-    else
+    if (w)
         join_from(p->ctx, w, &hello);
+    else
+        peer_call(peer, join, &hello, sizeof(hello));
     if (!hello.dc)
         assert_ok(rdmx_qp_connect(server, &hello.qp));
 }
@@ -210,6 +210,10 @@ static void counters_end_exact_across_threads_of_one_context(void **state)
     assert_exact(p, tickets);
 }
 
-TOPIC(contention, ON_EACH_MEMORY(counters_end_exact_across_processes),
-      ON(dc, counters_end_exact_across_processes),
-      ON_RELIABLE(counters_end_exact_across_threads_of_one_context));
+static const struct CMUnitTest tests[] = {
+    ON_EACH_MEMORY(counters_end_exact_across_processes),
+    ON(dc, counters_end_exact_across_processes),
+    ON_RELIABLE(counters_end_exact_across_threads_of_one_context),
+};
+
+TOPIC(contention, tests);

@@ -166,10 +166,18 @@ static void the_child_of_a_fork_opens_its_own_and_disturbs_nothing(void **state)
 }
 #endif
 
-TOPIC(contexts, TEST(the_device_and_back_end_are_those_asked_for),
-      TEST(shm_and_connectx_emulate_nothing), TEST(the_limits_that_a_context_reports_make_sense),
-      TEST(a_device_named_in_code_wins_over_the_variable), TEST(the_port_list_has_the_port_in_use),
-      TEST(the_version_has_three_numbers), TEST(every_operation_has_a_name_of_its_own),
-      TEST(every_status_has_a_sentence_of_its_own), TEST(each_thread_has_its_own_sentence),
-      TEST(the_child_of_a_fork_opens_its_own_and_disturbs_nothing),
-      ON(rc_caller, the_child_of_a_fork_opens_its_own_and_disturbs_nothing));
+static const struct CMUnitTest tests[] = {
+    TEST(the_device_and_back_end_are_those_asked_for),
+    TEST(shm_and_connectx_emulate_nothing),
+    TEST(the_limits_that_a_context_reports_make_sense),
+    TEST(a_device_named_in_code_wins_over_the_variable),
+    TEST(the_port_list_has_the_port_in_use),
+    TEST(the_version_has_three_numbers),
+    TEST(every_operation_has_a_name_of_its_own),
+    TEST(every_status_has_a_sentence_of_its_own),
+    TEST(each_thread_has_its_own_sentence),
+    TEST(the_child_of_a_fork_opens_its_own_and_disturbs_nothing),
+    ON(rc_caller, the_child_of_a_fork_opens_its_own_and_disturbs_nothing),
+};
+
+TOPIC(contexts, tests);

@@ -169,9 +169,13 @@ static void receives_do_not_count_and_a_reset_clears_nothing(void **state)
     assert_counted(p, &last, .operations = 1, .bytes = 20, .doorbells = 1, .round_trips = 1);
 }
 
-TOPIC(counters, ON_RELIABLE(one_submit_is_one_doorbell_and_only_submitted_work_counts),
-      ON_RELIABLE(named_chains_and_batches_take_one_round_trip),
-      ON(rc_caller, named_chains_and_batches_take_one_round_trip),
-      ON_RELIABLE(a_chain_gets_the_fences_that_program_order_takes),
-      ON_RELIABLE(emulation_is_counted_exactly_where_it_happens),
-      TEST(receives_do_not_count_and_a_reset_clears_nothing));
+static const struct CMUnitTest tests[] = {
+    ON_RELIABLE(one_submit_is_one_doorbell_and_only_submitted_work_counts),
+    ON_RELIABLE(named_chains_and_batches_take_one_round_trip),
+    ON(rc_caller, named_chains_and_batches_take_one_round_trip),
+    ON_RELIABLE(a_chain_gets_the_fences_that_program_order_takes),
+    ON_RELIABLE(emulation_is_counted_exactly_where_it_happens),
+    TEST(receives_do_not_count_and_a_reset_clears_nothing),
+};
+
+TOPIC(counters, tests);

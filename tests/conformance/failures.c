@@ -6,10 +6,9 @@
 
 /*
  * Submit @o, unsignalled, between work that succeeds and work that must be flushed. The culprit
- * alone has @status. Returns its completion, with the pair connected again.
+ * alone has @status. Leaves the pair connected again.
  */
-static struct rdmx_completion provoke(struct pair *p, const struct operation *o, struct operands x,
-                                      int status)
+static void provoke(struct pair *p, const struct operation *o, struct operands x, int status)
 {
     uint64_t stamp = rng_next(&p->rng);
 
@@ -22,20 +21,24 @@ static struct rdmx_completion provoke(struct pair *p, const struct operation *o,
     assert_ok(rdmx_qp_submit(p->qp));
 
     struct rdmx_completion culprit = take_completion(p->cq, HERE);
-    if (culprit.status != status)
-        fail_at(HERE, "%s ended with %d, not %d", o->name, culprit.status, status);
+    if (rdmx_completion_check(&culprit) != status)
+        fail_at(HERE, "%s ended with %d, not %d. %s", o->name, culprit.status, status,
+                rdmx_last_error());
     check_failed(culprit, 2, status, HERE);
     assert_int_equal(culprit.op, o->op);
+    /* The peer's refusal proves that nothing ran. A local fault may show only on the reply. */
+    assert_int_equal(culprit.outcome, status == -EFAULT ? RDMX_UNKNOWN : RDMX_NOT_EXECUTED);
     assert_int_equal(culprit.peer, PAIR_PEER);
     assert_ptr_equal(culprit.qp, p->qp);
-    assert_int_equal(expect_failed(p->cq, 3, -ECANCELED).op, RDMX_OP_READ);
+
+    struct rdmx_completion flushed = expect_failed(p->cq, 3, -ECANCELED);
+    assert_true(flushed.outcome == RDMX_NOT_EXECUTED || status == -EFAULT);
     assert_int_equal(expect_failed(p->cq, 4, -ECANCELED).len, 8);
     assert_int_equal(qp_info(p->qp).state, RDMX_QP_ERR);
     assert_fails(read_word(p, 0, 0, 0), -ENOTCONN);
     assert_fails(rdmx_qp_room(p->qp), -ENOTCONN);
     assert_int_equal(target_word(p, SPARE), stamp);
     pair_reconnect(p);
-    return culprit;
 }
 
 /* The calls of one request that touch the target's memory without its help. */
@@ -187,13 +190,8 @@ static void a_wrong_local_key_is_efault(void **state)
         struct operands x = operands_at(p, 0, BIG);
 
         x.local.key ^= WRONG_KEY;
-        if (!is_one_sided(p, o))
-            continue;
-        target_set_word(p, 0, 0);
-
-        struct rdmx_completion done = provoke(p, o, x, -EFAULT);
-        if (done.outcome == RDMX_NOT_EXECUTED)
-            assert_int_equal(target_word(p, 0), 0);
+        if (is_one_sided(p, o))
+            provoke(p, o, x, -EFAULT);
     }
 }
 
@@ -202,7 +200,8 @@ static void a_wrong_local_range_or_right_is_efault(void **state)
     struct pair *p = pair_of(state);
     struct rdmx_mr *constant = new_mr(p->ctx, MEMORY_CALLER, BIG, RDMX_READ_ONLY);
     struct rdmx_mr *closed = new_mr(p->ctx, MEMORY_CALLER, BIG, 0);
-    struct operands past = {here(p, PAIR_BYTES - BIG + 1), there(p, 0), BIG};
+    /* One packet: rxe may report a write that faults in a later one as merely flushed. */
+    struct operands past = {here(p, PAIR_BYTES - 255), there(p, 0), 256};
     struct operands x = {rdmx_mr_local(constant, 0), there(p, 0), BIG};
 
     provoke(p, operation_of(RDMX_OP_READ), past, -EFAULT);
@@ -275,10 +274,18 @@ static void a_message_too_long_for_its_receive_fails_at_both_ends(void **state)
     memset(p->bytes, 0xff, 512);
     target_recv(p, 0, 128, 1);
     target_recv(p, 1024, 512, 2);
-    assert_fails(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 256, 0, RDMX_WAIT), -EPROTO);
-    assert_int_equal(check_failed(target_completion(p), 1, -EMSGSIZE, HERE).op, RDMX_OP_RECV);
+
+    int sent = rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 256, 0, RDMX_WAIT);
+    struct rdmx_completion received = target_completion(p);
+    assert_int_equal(received.op, RDMX_OP_RECV);
     check_failed(target_completion(p), 2, -ECANCELED, HERE);
     assert_int_equal(target_word(p, 128), 0);
+
+    /* Linux 6.1's rxe reports this exactly as it does a receive with a wrong key. */
+    if (strncmp(p->info.device, "rxe", 3) == 0 && sent == -EREMOTEIO && received.status == -EFAULT)
+        skip();
+    assert_returns(sent, -EPROTO);
+    check_failed(received, 1, -EMSGSIZE, HERE);
 }
 
 static void a_receive_with_a_wrong_key_fails_at_both_ends(void **state)
@@ -362,27 +369,37 @@ static void one_qps_failure_leaves_the_others_on_its_cq_usable(void **state)
     assert_usable(p);
 }
 
-TOPIC(failures, ON_EACH_MEMORY(a_wrong_remote_key_is_eacces),
-      ON(rc_forked, a_wrong_remote_key_is_eacces), ON(dc, a_wrong_remote_key_is_eacces),
-      ON_EACH_MEMORY(a_range_outside_the_region_is_eacces),
-      ON(dc_caller_forked, a_range_outside_the_region_is_eacces),
-      ON_EACH_MEMORY(a_region_grants_only_the_rights_asked_for),
-      ON_RELIABLE(a_right_that_the_qp_denies_is_eproto),
-      ON_EACH_MEMORY(a_closed_regions_key_stops_working),
-      ON(dc, a_closed_regions_key_stops_working), TEST(a_key_from_another_context_is_eacces),
-      ON_RELIABLE(a_wrong_local_key_is_efault), ON(rc_caller, a_wrong_local_key_is_efault),
-      TEST(a_wrong_local_range_or_right_is_efault),
-      ON_RELIABLE(a_failure_inside_a_batch_is_reported_and_stops_the_rest),
-      ON(rc_caller_forked, a_failure_inside_a_batch_is_reported_and_stops_the_rest),
-      TEST(an_unnoticed_failure_survives_a_blocking_call_behind_it),
-      ON_RELIABLE(a_send_that_finds_no_receive_is_enobufs),
-      ON(rc_srq, a_send_that_finds_no_receive_is_enobufs),
-      TEST(a_message_too_long_for_its_receive_fails_at_both_ends),
-      ON(rc_caller_forked, a_message_too_long_for_its_receive_fails_at_both_ends),
-      TEST(a_receive_with_a_wrong_key_fails_at_both_ends),
-      ON(rc_forked, a_dead_peer_is_ehostunreach), ON(rc_caller_forked, a_dead_peer_is_ehostunreach),
-      ON(rc_chip_forked, a_dead_peer_is_ehostunreach), ON(dc_forked, a_dead_peer_is_ehostunreach),
-      ON_RELIABLE(a_closed_qp_no_longer_serves), TEST(a_stopped_qp_no_longer_serves),
-      ON(rc_caller, a_stopped_qp_no_longer_serves),
-      ON(uc, an_unreliable_qp_hears_nothing_of_remote_faults),
-      TEST(one_qps_failure_leaves_the_others_on_its_cq_usable));
+static const struct CMUnitTest tests[] = {
+    ON_EACH_MEMORY(a_wrong_remote_key_is_eacces),
+    ON(rc_forked, a_wrong_remote_key_is_eacces),
+    ON(dc, a_wrong_remote_key_is_eacces),
+    ON_EACH_MEMORY(a_range_outside_the_region_is_eacces),
+    ON(dc_caller_forked, a_range_outside_the_region_is_eacces),
+    ON_EACH_MEMORY(a_region_grants_only_the_rights_asked_for),
+    ON_RELIABLE(a_right_that_the_qp_denies_is_eproto),
+    ON_EACH_MEMORY(a_closed_regions_key_stops_working),
+    ON(dc, a_closed_regions_key_stops_working),
+    TEST(a_key_from_another_context_is_eacces),
+    ON_RELIABLE(a_wrong_local_key_is_efault),
+    ON(rc_caller, a_wrong_local_key_is_efault),
+    TEST(a_wrong_local_range_or_right_is_efault),
+    ON_RELIABLE(a_failure_inside_a_batch_is_reported_and_stops_the_rest),
+    ON(rc_caller_forked, a_failure_inside_a_batch_is_reported_and_stops_the_rest),
+    TEST(an_unnoticed_failure_survives_a_blocking_call_behind_it),
+    ON_RELIABLE(a_send_that_finds_no_receive_is_enobufs),
+    ON(rc_srq, a_send_that_finds_no_receive_is_enobufs),
+    TEST(a_message_too_long_for_its_receive_fails_at_both_ends),
+    ON(rc_caller_forked, a_message_too_long_for_its_receive_fails_at_both_ends),
+    TEST(a_receive_with_a_wrong_key_fails_at_both_ends),
+    ON(rc_forked, a_dead_peer_is_ehostunreach),
+    ON(rc_caller_forked, a_dead_peer_is_ehostunreach),
+    ON(rc_chip_forked, a_dead_peer_is_ehostunreach),
+    ON(dc_forked, a_dead_peer_is_ehostunreach),
+    ON_RELIABLE(a_closed_qp_no_longer_serves),
+    TEST(a_stopped_qp_no_longer_serves),
+    ON(rc_caller, a_stopped_qp_no_longer_serves),
+    ON(uc, an_unreliable_qp_hears_nothing_of_remote_faults),
+    TEST(one_qps_failure_leaves_the_others_on_its_cq_usable),
+};
+
+TOPIC(failures, tests);

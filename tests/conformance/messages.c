@@ -274,21 +274,28 @@ static void dc_ends_have_no_receive_queue(void **state)
 #define ON_FORKED_RECEIVERS(fn)                                                                    \
     ON(rc_caller_forked, fn), ON(rc_srq_forked, fn), ON(uc_caller_forked, fn), ON(dc_forked, fn)
 
-TOPIC(messages, ON_EACH_RECEIVER(sends_arrive_whole_with_their_immediates),
-      ON_FORKED_RECEIVERS(sends_arrive_whole_with_their_immediates),
-      ON(ud_forked, sends_arrive_whole_with_their_immediates),
-      ON_EACH_RECEIVER(receives_are_taken_in_order_across_the_ring),
-      ON(rc_forked, receives_are_taken_in_order_across_the_ring),
-      ON(rc, a_write_with_immediate_takes_a_receive_and_spares_its_buffer),
-      ON_FORKED_RECEIVERS(a_write_with_immediate_takes_a_receive_and_spares_its_buffer),
-      ON_EACH_RECEIVER(messages_gather_and_scatter),
-      ON_FORKED_RECEIVERS(a_write_is_in_place_before_the_send_behind_it),
-      ON_RELIABLE(a_reliable_send_waits_for_a_late_receive),
-      ON(uc, an_unreliable_send_without_a_receive_is_lost_quietly),
-      ON(ud, an_unreliable_send_without_a_receive_is_lost_quietly),
-      ON(ud, a_datagram_is_at_most_one_mtu), ON(ud, a_datagram_goes_to_the_peer_that_it_names),
-      ON(ud, peer_numbers_are_set_cleared_and_held_while_in_use),
-      ON(dc, peer_numbers_are_set_cleared_and_held_while_in_use),
-      ON(rc_srq, several_qps_draw_from_one_srq), TEST(receives_can_complete_to_a_cq_of_their_own),
-      ON(uc, each_type_refuses_what_it_lacks), ON(ud, each_type_refuses_what_it_lacks),
-      ON(dc, dc_ends_have_no_receive_queue));
+static const struct CMUnitTest tests[] = {
+    ON_EACH_RECEIVER(sends_arrive_whole_with_their_immediates),
+    ON_FORKED_RECEIVERS(sends_arrive_whole_with_their_immediates),
+    ON(ud_forked, sends_arrive_whole_with_their_immediates),
+    ON_EACH_RECEIVER(receives_are_taken_in_order_across_the_ring),
+    ON(rc_forked, receives_are_taken_in_order_across_the_ring),
+    ON(rc, a_write_with_immediate_takes_a_receive_and_spares_its_buffer),
+    ON_FORKED_RECEIVERS(a_write_with_immediate_takes_a_receive_and_spares_its_buffer),
+    ON_EACH_RECEIVER(messages_gather_and_scatter),
+    ON_FORKED_RECEIVERS(a_write_is_in_place_before_the_send_behind_it),
+    ON_RELIABLE(a_reliable_send_waits_for_a_late_receive),
+    ON(uc, an_unreliable_send_without_a_receive_is_lost_quietly),
+    ON(ud, an_unreliable_send_without_a_receive_is_lost_quietly),
+    ON(ud, a_datagram_is_at_most_one_mtu),
+    ON(ud, a_datagram_goes_to_the_peer_that_it_names),
+    ON(ud, peer_numbers_are_set_cleared_and_held_while_in_use),
+    ON(dc, peer_numbers_are_set_cleared_and_held_while_in_use),
+    ON(rc_srq, several_qps_draw_from_one_srq),
+    TEST(receives_can_complete_to_a_cq_of_their_own),
+    ON(uc, each_type_refuses_what_it_lacks),
+    ON(ud, each_type_refuses_what_it_lacks),
+    ON(dc, dc_ends_have_no_receive_queue),
+};
+
+TOPIC(messages, tests);

@@ -214,7 +214,11 @@ static void random_mixes_match_the_model_at_depth_one(void **state)
     run_mixes(state, 1, 100);
 }
 
-TOPIC(mixes, ON_EACH_TARGET(random_mixes_match_the_model),
-      ON_RELIABLE(random_mixes_match_the_model_on_a_short_ring),
-      ON(rc_caller, random_mixes_match_the_model_on_a_short_ring),
-      ON_RELIABLE(random_mixes_match_the_model_at_depth_one));
+static const struct CMUnitTest tests[] = {
+    ON_EACH_TARGET(random_mixes_match_the_model),
+    ON_RELIABLE(random_mixes_match_the_model_on_a_short_ring),
+    ON(rc_caller, random_mixes_match_the_model_on_a_short_ring),
+    ON_RELIABLE(random_mixes_match_the_model_at_depth_one),
+};
+
+TOPIC(mixes, tests);

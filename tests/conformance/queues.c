@@ -244,15 +244,20 @@ static void an_srq_deeper_than_the_cq_is_refused(void **state)
                  -ENOSPC);
 }
 
-TOPIC(queues, ON_RELIABLE(a_full_queue_refuses_and_loses_nothing),
-      ON(rc, a_full_receive_queue_refuses_until_one_is_taken),
-      ON(rc_srq, a_full_receive_queue_refuses_until_one_is_taken),
-      ON(ud, a_full_receive_queue_refuses_until_one_is_taken),
-      ON_RELIABLE(a_cq_that_nobody_polls_refuses_work_and_loses_none),
-      ON_RELIABLE(unsignalled_writes_never_jam_a_short_queue),
-      ON(rc_caller, unsignalled_writes_never_jam_a_short_queue),
-      ON_RELIABLE(a_full_batch_fits_after_any_unsignalled_work),
-      TEST(a_small_cq_under_deep_qps_neither_overruns_nor_jams),
-      ON(rc_caller, a_small_cq_under_deep_qps_neither_overruns_nor_jams),
-      TEST(a_small_cq_has_room_for_every_flush), TEST(an_srq_deeper_than_the_cq_is_refused),
-      TEST(a_million_unsignalled_writes_never_stall));
+static const struct CMUnitTest tests[] = {
+    ON_RELIABLE(a_full_queue_refuses_and_loses_nothing),
+    ON(rc, a_full_receive_queue_refuses_until_one_is_taken),
+    ON(rc_srq, a_full_receive_queue_refuses_until_one_is_taken),
+    ON(ud, a_full_receive_queue_refuses_until_one_is_taken),
+    ON_RELIABLE(a_cq_that_nobody_polls_refuses_work_and_loses_none),
+    ON_RELIABLE(unsignalled_writes_never_jam_a_short_queue),
+    ON(rc_caller, unsignalled_writes_never_jam_a_short_queue),
+    ON_RELIABLE(a_full_batch_fits_after_any_unsignalled_work),
+    TEST(a_small_cq_under_deep_qps_neither_overruns_nor_jams),
+    ON(rc_caller, a_small_cq_under_deep_qps_neither_overruns_nor_jams),
+    TEST(a_small_cq_has_room_for_every_flush),
+    TEST(an_srq_deeper_than_the_cq_is_refused),
+    TEST(a_million_unsignalled_writes_never_stall),
+};
+
+TOPIC(queues, tests);

@@ -12,18 +12,16 @@ struct topic {
     size_t count;
 };
 
-#define TOPIC(name, ...)                                                                           \
-    static const struct CMUnitTest name##_tests[] = {__VA_ARGS__};                                 \
-    const struct topic name##_topic = {#name, name##_tests, COUNT_OF(name##_tests)}
+#define TOPIC(name, tests) const struct topic name##_topic = {#name, tests, COUNT_OF(tests)}
 
 /* A test runs on one shape of pair, which it finds in its state. */
 #define TEST(fn)                                                                                   \
     {                                                                                              \
-#fn, fn, NULL, release_all, (void *)&rc                                                    \
+        .name = #fn, fn, NULL, release_all, (void *)&rc                                            \
     }
 #define ON(shape, fn)                                                                              \
     {                                                                                              \
-#fn "/" #shape, fn, NULL, release_all, (void *)&(shape)                                    \
+        .name = #fn "/" #shape, fn, NULL, release_all, (void *)&(shape)                            \
     }
 
 #define ON_RELIABLE(fn)    ON(rc, fn), ON(dc, fn)
@@ -91,7 +89,7 @@ struct operation {
 /* Ends with a NULL name. On zeroed memory, each atomic among them changes its word. */
 extern const struct operation operations[];
 
-#define FOR_EACH_OPERATION(o) for (const struct operation *o = operations; (o)->name; (o)++)
+#define FOR_EACH_OPERATION(o) for (const struct operation *(o) = operations; (o)->name; (o)++)
 
 const struct operation *operation_of(unsigned op);
 bool device_has(const struct pair *p, const struct operation *o);

@@ -243,21 +243,35 @@ static void one_dc_initiator_reaches_many_targets(void **state)
     assert_int_equal(target_word(p, 0), 10);
     assert_int_equal(target_word(other, 0), 30);
     assert_usable(other);
+
+    /* Nothing orders requests to two peers, so they cannot form a chain. */
+    assert_ok(read_word(p, 0, 0, RDMX_LINK | RDMX_SIGNAL));
+    assert_fails(rdmx_qp_read(p->qp, here(p, 0), far, 8, 0, 0), -EINVAL);
+    assert_usable(p);
 }
 
-TOPIC(transfers, ON_EACH_TARGET(writes_change_exactly_their_bytes),
-      ON(uc, writes_change_exactly_their_bytes),
-      ON(uc_caller_forked, writes_change_exactly_their_bytes),
-      ON_EACH_TARGET(reads_change_exactly_their_bytes),
-      ON_RELIABLE(a_whole_large_region_moves_in_one_operation),
-      ON(rc_caller_forked, a_whole_large_region_moves_in_one_operation),
-      ON_RELIABLE(inline_data_is_copied_at_once_at_every_length),
-      ON(uc, inline_data_is_copied_at_once_at_every_length),
-      ON_EACH_MEMORY(a_write_gathers_its_pieces), ON(uc, a_write_gathers_its_pieces),
-      ON(dc, a_write_gathers_its_pieces), ON_EACH_MEMORY(a_read_scatters_into_its_pieces),
-      ON(dc, a_read_scatters_into_its_pieces),
-      ON_RELIABLE(every_call_completes_once_if_signalled_and_never_if_not),
-      ON(rc_caller_forked, every_call_completes_once_if_signalled_and_never_if_not),
-      ON_RELIABLE(nothing_goes_out_before_submit), ON_EACH_MEMORY(order_holds_across_submits),
-      ON(dc, order_holds_across_submits), TEST(both_ends_initiate), TEST(a_qp_connects_to_itself),
-      ON(dc, one_dc_initiator_reaches_many_targets));
+static const struct CMUnitTest tests[] = {
+    ON_EACH_TARGET(writes_change_exactly_their_bytes),
+    ON(uc, writes_change_exactly_their_bytes),
+    ON(uc_caller_forked, writes_change_exactly_their_bytes),
+    ON_EACH_TARGET(reads_change_exactly_their_bytes),
+    ON_RELIABLE(a_whole_large_region_moves_in_one_operation),
+    ON(rc_caller_forked, a_whole_large_region_moves_in_one_operation),
+    ON_RELIABLE(inline_data_is_copied_at_once_at_every_length),
+    ON(uc, inline_data_is_copied_at_once_at_every_length),
+    ON_EACH_MEMORY(a_write_gathers_its_pieces),
+    ON(uc, a_write_gathers_its_pieces),
+    ON(dc, a_write_gathers_its_pieces),
+    ON_EACH_MEMORY(a_read_scatters_into_its_pieces),
+    ON(dc, a_read_scatters_into_its_pieces),
+    ON_RELIABLE(every_call_completes_once_if_signalled_and_never_if_not),
+    ON(rc_caller_forked, every_call_completes_once_if_signalled_and_never_if_not),
+    ON_RELIABLE(nothing_goes_out_before_submit),
+    ON_EACH_MEMORY(order_holds_across_submits),
+    ON(dc, order_holds_across_submits),
+    TEST(both_ends_initiate),
+    TEST(a_qp_connects_to_itself),
+    ON(dc, one_dc_initiator_reaches_many_targets),
+};
+
+TOPIC(transfers, tests);

@@ -150,12 +150,18 @@ static void an_srq_raises_its_limit_once_for_each_arming(void **state)
     assert_false(turns_readable(rdmx_ctx_event_fd(ctx), 0));
 }
 
-TOPIC(wakeups, TEST(a_cq_has_a_descriptor_only_on_request),
-      ON_RELIABLE(a_message_wakes_an_armed_receiver), ON(ud, a_message_wakes_an_armed_receiver),
-      TEST(a_request_wakes_a_cq_that_was_armed_before_it),
-      ON(rc_caller, a_request_wakes_a_cq_that_was_armed_before_it),
-      TEST(arming_says_when_completions_already_wait),
-      ON(rc_forked, two_sleeping_processes_lose_no_wakeup),
-      ON(rc_caller_forked, two_sleeping_processes_lose_no_wakeup),
-      TEST(a_sleeper_learns_of_a_failure), ON(rc_srq, an_srq_raises_its_limit_once_for_each_arming),
-      ON(dc, an_srq_raises_its_limit_once_for_each_arming));
+static const struct CMUnitTest tests[] = {
+    TEST(a_cq_has_a_descriptor_only_on_request),
+    ON_RELIABLE(a_message_wakes_an_armed_receiver),
+    ON(ud, a_message_wakes_an_armed_receiver),
+    TEST(a_request_wakes_a_cq_that_was_armed_before_it),
+    ON(rc_caller, a_request_wakes_a_cq_that_was_armed_before_it),
+    TEST(arming_says_when_completions_already_wait),
+    ON(rc_forked, two_sleeping_processes_lose_no_wakeup),
+    ON(rc_caller_forked, two_sleeping_processes_lose_no_wakeup),
+    TEST(a_sleeper_learns_of_a_failure),
+    ON(rc_srq, an_srq_raises_its_limit_once_for_each_arming),
+    ON(dc, an_srq_raises_its_limit_once_for_each_arming),
+};
+
+TOPIC(wakeups, tests);
