@@ -3,4 +3,7 @@ rdmx_test_program(test-conformance
     addresses.c arguments.c atomics.c blocking.c chains.c closing.c contention.c contexts.c
     counters.c failures.c messages.c mixes.c queues.c regions.c states.c transfers.c wakeups.c
     LIBS rdmx_test_support)
-rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged)
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
+    rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged)
+    rdmx_test(conformance ON rxe COMMAND test-conformance)
+endif()
