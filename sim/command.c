@@ -1,0 +1,165 @@
+/* The user's command: its environment, the signals meant for it, and its end. */
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "host.h"
+#include "protocol.h"
+
+#define GRACE_NS (2 * SECOND)
+
+static void set_variable(const char *name, const char *value)
+{
+    if (setenv(name, value, 1))
+        die("cannot set %s", name);
+}
+
+static void append_to_variable(const char *name, const char *item)
+{
+    const char *old = getenv(name);
+    char *joined;
+
+    if (asprintf(&joined, "%s%s%s", old ? old : "", old && *old ? ":" : "", item) < 0)
+        die("cannot set %s", name);
+    set_variable(name, joined);
+    free(joined);
+}
+
+static void add_preload(const struct sim *sim)
+{
+    char path[PATH_MAX + sizeof(PRELOAD_NAME)];
+    char link[sizeof(sim->folder) + sizeof(PRELOAD_NAME)];
+
+    if (!realpath("/proc/self/exe", path))
+        die("cannot resolve /proc/self/exe");
+    memcpy(strrchr(path, '/') + 1, PRELOAD_NAME, sizeof(PRELOAD_NAME));
+    if (access(path, R_OK))
+        die("cannot read %s, which is installed with the simulator", path);
+    if (!strpbrk(path, " :")) {
+        append_to_variable("LD_PRELOAD", path);
+        return;
+    }
+    /* The loader would split this path. */
+    snprintf(link, sizeof(link), "%s/%s", sim->folder, PRELOAD_NAME);
+    if (symlink(path, link))
+        die("cannot create %s", link);
+    append_to_variable("LD_PRELOAD", link);
+}
+
+static void prepare_environment(const struct sim *sim)
+{
+    char text[sizeof(sim->folder) + sizeof(CONTROL_SOCKET)];
+
+    add_preload(sim);
+    /* ASan wants to be first in line, though it works behind a preload that calls on to it. */
+    append_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+    set_variable("SYSFS_PATH", sim->folder);
+    set_variable(SIM_FOLDER_VARIABLE, sim->folder);
+    snprintf(text, sizeof(text), "%s/%s", sim->folder, CONTROL_SOCKET);
+    set_variable(CONTROL_VARIABLE, text);
+    snprintf(text, sizeof(text), "%d", getpid());
+    set_variable("RDMX_SIM_PID", text);
+}
+
+static void reap(struct sim *sim)
+{
+    int status;
+    pid_t pid;
+
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        if (pid == sim->janitor)
+            sim->janitor = 0;
+        if (pid != sim->command)
+            continue;
+        sim->command = 0;
+        sim->command_ended_ns = clock_ns();
+        sim->exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    }
+}
+
+static void take_signals(void *owner)
+{
+    struct sim *sim = owner;
+    struct signalfd_siginfo info;
+
+    while (read(sim->signals.fd, &info, sizeof(info)) == sizeof(info)) {
+        if (info.ssi_signo == SIGCHLD) {
+            reap(sim);
+            continue;
+        }
+        /*
+         * The command decides what a signal means: gdb, for one, carries on after Ctrl-C. The
+         * terminal's keys have reached it already.
+         */
+        sim->interrupted = true;
+        if (sim->command && (info.ssi_code != SI_KERNEL || info.ssi_signo == SIGHUP))
+            kill(sim->command, (int)info.ssi_signo);
+    }
+}
+
+__attribute__((noreturn)) static void become_command(char **command, const sigset_t *mask)
+{
+    int error;
+
+    sigprocmask(SIG_SETMASK, mask, NULL);
+    execvp(command[0], command);
+    error = errno;
+    dprintf(STDERR_FILENO, "rdmx sim: cannot run %s: %s\n", command[0], strerror(error));
+    _exit(error == ENOENT ? 127 : 126);
+}
+
+void command_start(struct sim *sim)
+{
+    static const int handled[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    sigset_t mask;
+    sigset_t original;
+
+    prepare_environment(sim);
+    /* Yama lets us reach only our descendants' memory, so orphans must become our children. */
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1))
+        die("cannot adopt the command's orphans");
+    signal(SIGCHLD, SIG_DFL);
+    sigemptyset(&mask);
+    for (size_t i = 0; i < COUNT_OF(handled); i++)
+        sigaddset(&mask, handled[i]);
+    sigprocmask(SIG_BLOCK, &mask, &original);
+    sim->signals =
+        (struct watch){signalfd(-1, &mask, SFD_CLOEXEC | SFD_NONBLOCK), sim, take_signals};
+    watch_add(sim->calls_epoll, &sim->signals, EPOLLIN);
+
+    sim->command = fork();
+    if (sim->command < 0)
+        die("cannot start %s", sim->options.command[0]);
+    if (!sim->command)
+        become_command(sim->options.command, &original);
+    signal(SIGPIPE, SIG_IGN);
+    /* gdb gives the terminal to the program it runs, and reports must still get through. */
+    signal(SIGTTOU, SIG_IGN);
+}
+
+/* Programs that outlive the command with a device open get a moment, or they would spin forever. */
+bool command_finished(struct sim *sim)
+{
+    struct process *process;
+    bool in_use = false;
+
+    if (sim->command)
+        return false;
+    TAILQ_FOREACH(process, &sim->processes, link) {
+        if (process->dead || TAILQ_EMPTY(&process->contexts))
+            continue;
+        in_use = true;
+        if (sim->now_ns > sim->command_ended_ns + (sim->interrupted ? GRACE_NS / 8 : GRACE_NS)) {
+            remark(process, "killed, because it still has a device open and the command has ended");
+            process_kill(process);
+        }
+    }
+    return !in_use;
+}

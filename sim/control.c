@@ -1,0 +1,195 @@
+/* Requests that tests and benchmarks make of a running simulation: one line in, one line out. */
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "kernel.h"
+
+#define LINE_BYTES      512
+#define MAX_WORDS       3
+#define REPLY_TIMEOUT_S 10
+#define ERROR_PREFIX    "error: "
+
+struct client {
+    struct watch watch;
+    struct sim *sim;
+    pid_t pid;
+};
+
+static struct device *find_device(struct sim *sim, const char *name)
+{
+    for (unsigned i = 0; i < sim->options.devices; i++)
+        if (strcmp(sim->devices[i].name, name) == 0)
+            return &sim->devices[i];
+    return NULL;
+}
+
+static struct process *find_process(const struct client *client, const char *word)
+{
+    uint64_t pid;
+
+    if (strcmp(word, "self") == 0)
+        return process_get(client->sim, client->pid);
+    if (!parse_number(word, &pid) || pid > INT_MAX)
+        return NULL;
+    return process_find(client->sim, (pid_t)pid);
+}
+
+/* Each of these returns what is wrong with the request, or NULL. */
+
+static const char *set_port(struct sim *sim, char *name, const char *state)
+{
+    struct device *device = find_device(sim, strsep(&name, ":"));
+    bool up = strcmp(state, "up") == 0;
+    struct port *port;
+    uint64_t number;
+
+    if (!device || !name || !parse_number(name, &number) || !number || number > sim->options.ports)
+        return "no such port; name one like mlx5_0:1";
+    if (!up && strcmp(state, "down") != 0)
+        return "a port is either up or down";
+    port = device_port(device, (unsigned)number);
+    if (port->up != up) {
+        port->up = up;
+        device_event(device, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, port->number);
+    }
+    return NULL;
+}
+
+static const char *break_device(struct sim *sim, const char *name)
+{
+    struct device *device = find_device(sim, name);
+
+    if (!device)
+        return "no such device; name one like mlx5_0";
+    for (uint32_t i = 0; i < sim->qps.size; i++) {
+        struct qp *qp = sim->qps.slots[i];
+
+        if (qp && qp->object.context->device == device && qp->state != IBV_QPS_RESET)
+            qp_break(qp);
+    }
+    device_event(device, IBV_EVENT_DEVICE_FATAL, 0);
+    return NULL;
+}
+
+static const char *plan_kill(struct process *process, const char *count)
+{
+    uint64_t requests;
+
+    if (!parse_number(count, &requests))
+        return "the count of requests must be a whole number";
+    process->kill_after = requests;
+    if (!requests)
+        process_kill(process);
+    return NULL;
+}
+
+static const char *obey(const struct client *client, char **words, size_t count, FILE *reply)
+{
+    bool kills = count == 3 && strcmp(words[0], "kill") == 0;
+    struct process *process;
+
+    if (count == 3 && strcmp(words[0], "port") == 0)
+        return set_port(client->sim, words[1], words[2]);
+    if (count == 2 && strcmp(words[0], "fatal") == 0)
+        return break_device(client->sim, words[1]);
+    if (!kills && (count != 2 || strcmp(words[0], "counters") != 0))
+        return "the requests are 'port DEVICE:PORT down|up', 'fatal DEVICE', 'kill PID N' and "
+               "'counters PID'";
+    process = find_process(client, words[1]);
+    if (!process)
+        return "no living process with that PID has opened a simulated device";
+    if (kills)
+        return plan_kill(process, words[2]);
+    report_counters(process, reply);
+    return NULL;
+}
+
+static void answer(const struct client *client, char *line)
+{
+    char text[LINE_BYTES] = "";
+    FILE *reply = fmemopen(text, sizeof(text), "w");
+    char *words[MAX_WORDS + 1];
+    char *rest = NULL;
+    size_t count = 0;
+    const char *error;
+
+    if (!reply)
+        die("cannot answer a request");
+    for (char *word = strtok_r(line, " \n", &rest); word && count < COUNT_OF(words);
+         word = strtok_r(NULL, " \n", &rest))
+        words[count++] = word;
+    error = obey(client, words, count, reply);
+    if (error)
+        fprintf(reply, ERROR_PREFIX "%s\n", error);
+    else if (!ftell(reply))
+        fputs("ok\n", reply);
+    fclose(reply);
+    send(client->watch.fd, text, strlen(text), MSG_NOSIGNAL);
+}
+
+static void serve_client(void *owner)
+{
+    struct client *client = owner;
+    char line[LINE_BYTES] = "";
+
+    if (recv(client->watch.fd, line, sizeof(line) - 1, 0) > 0) {
+        answer(client, line);
+        return;
+    }
+    close(client->watch.fd);
+    free(client);
+}
+
+static void accept_client(void *owner)
+{
+    struct sim *sim = owner;
+    struct client *client;
+    pid_t pid;
+    int fd = accept_own_user(sim->control.fd, &pid);
+
+    if (fd < 0)
+        return;
+    client = allocate(sizeof(*client));
+    *client = (struct client){{fd, client, serve_client}, sim, pid};
+    watch_add(sim->calls_epoll, &client->watch, EPOLLIN);
+}
+
+void control_open(struct sim *sim)
+{
+    sim->control = (struct watch){folder_listen(sim, CONTROL_SOCKET), sim, accept_client};
+    watch_add(sim->calls_epoll, &sim->control, EPOLLIN);
+}
+
+int control_send(const char *request)
+{
+    const char *path = getenv(CONTROL_VARIABLE);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct timeval timeout = {.tv_sec = REPLY_TIMEOUT_S};
+    char reply[LINE_BYTES] = "";
+    int fd;
+
+    if (!path) {
+        fputs("rdmx sim: --control works only in a command that rdmx sim started\n", stderr);
+        return EXIT_USAGE;
+    }
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+    fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    errno = ECONNRESET;
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) ||
+        connect(fd, (struct sockaddr *)&address, sizeof(address)) ||
+        send(fd, request, strlen(request) + 1, MSG_NOSIGNAL) < 0 ||
+        recv(fd, reply, sizeof(reply) - 1, 0) <= 0)
+        die("no answer from the simulator at %s", path);
+    close(fd);
+    if (strncmp(reply, ERROR_PREFIX, strlen(ERROR_PREFIX)) == 0) {
+        fprintf(stderr, "rdmx sim: %s", reply + strlen(ERROR_PREFIX));
+        return EXIT_USAGE;
+    }
+    if (reply[0] == '{')
+        fputs(reply, stdout);
+    return EXIT_SUCCESS;
+}

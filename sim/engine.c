@@ -1,0 +1,473 @@
+/*
+ * When requests run. A request is accepted in its QP's order, executed in steps, and retired in
+ * order again. Ordinarily its steps follow each other at once. Under --strict each step has a
+ * time of its own, and the earliest one that the ordering rules allow goes next.
+ */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "nic.h"
+
+#define WINDOW        64 /* requests of one QP that execute at once */
+#define STRICT_WINDOW 16
+#define STRICT_STEPS  16 /* between two looks at the doorbells */
+#define RETRY_FOREVER 7
+#define RECHECK_NS    MILLISECOND
+
+static uint64_t one_way_ns(const struct sim *sim)
+{
+    return sim->options.latency_us * MICROSECOND / 2;
+}
+
+/*
+ * Steps cost more real time than the gaps planned between them, so under --strict the plan can run
+ * late. New work joins the plan where it stands, or it would never overlap with what is there.
+ */
+static uint64_t plan_time_ns(const struct sim *sim)
+{
+    return sim->backlog_ns && !sim->options.latency_us ? sim->backlog_ns : sim->now_ns;
+}
+
+void engine_wake(struct qp *qp)
+{
+    if (!qp->busy)
+        TAILQ_INSERT_TAIL(&sim_of(qp)->busy_qps, qp, on_busy);
+    qp->busy = true;
+}
+
+static void put_to_sleep(struct qp *qp)
+{
+    if (qp->busy)
+        TAILQ_REMOVE(&sim_of(qp)->busy_qps, qp, on_busy);
+    qp->busy = false;
+}
+
+/* A request follows every completion already written, and a fenced one also the replies due. */
+static void count_round_trips(struct qp *qp, struct request *request)
+{
+    struct process *process = owner_of(&qp->object);
+    struct send_queue *sq = &qp->sq;
+
+    sq->depth =
+        MAX(sq->depth, MAX(process->known_depth, request->wqe.fenced ? sq->reply_depth : 0) + 1);
+    request->depth = sq->depth;
+    if (wqe_has_reply(&request->wqe))
+        sq->reply_depth = sq->depth;
+    if (request->wqe.operation == OP_SEND || request->wqe.has_immediate)
+        process->sent_depth = MAX(process->sent_depth, sq->depth);
+    process->counters.round_trips = MAX(process->counters.round_trips, sq->depth);
+}
+
+void engine_enqueue(struct qp *qp, const uint8_t *bytes, unsigned blocks)
+{
+    struct request *request = allocate(sizeof(*request) + (size_t)blocks * WQE_BLOCK);
+    struct send_queue *sq = &qp->sq;
+
+    memcpy(request->bytes, bytes, (size_t)blocks * WQE_BLOCK);
+    request->malformed = wqe_decode(request->bytes, qp->transport, &request->wqe);
+    request->position = sq->fetched;
+    request->due_ns = plan_time_ns(sim_of(qp));
+    strict_seed(qp, request);
+    count_round_trips(qp, request);
+    TAILQ_INSERT_TAIL(&sq->requests, request, link);
+    if (!sq->running)
+        sq->running = request;
+    if (!sq->waiting)
+        sq->waiting = request;
+    engine_wake(qp);
+}
+
+static void remove_oldest(struct qp *qp)
+{
+    struct send_queue *sq = &qp->sq;
+    struct request *request = TAILQ_FIRST(&sq->requests);
+    struct request *next = TAILQ_NEXT(request, link);
+
+    if (sq->waiting == request) {
+        sq->waiting = next;
+    } else {
+        sq->executing -= request->stage != DONE;
+        sq->replies_due -= wqe_has_reply(&request->wqe);
+    }
+    if (sq->running == request)
+        sq->running = next;
+    while (sq->running && sq->running->stage == DONE)
+        sq->running = TAILQ_NEXT(sq->running, link);
+    if (next)
+        next->stalled = false;
+    TAILQ_REMOVE(&sq->requests, request, link);
+    transport_release(sim_of(qp), request);
+    free(request);
+}
+
+void engine_discard(struct qp *qp)
+{
+    while (!TAILQ_EMPTY(&qp->sq.requests))
+        remove_oldest(qp);
+    put_to_sleep(qp);
+}
+
+static void complete_oldest(struct qp *qp, enum syndrome syndrome, const uint8_t *scattered)
+{
+    const struct request *request = TAILQ_FIRST(&qp->sq.requests);
+    struct process *process = owner_of(&qp->object);
+    struct completion completion = {
+        .scattered = scattered,
+        .type = syndrome ? CQE_REQUEST_ERROR : CQE_REQUEST,
+        .syndrome = syndrome,
+        .length = syndrome ? 0 : (uint32_t)request->wqe.length,
+        .index = request->position,
+        .opcode = request->wqe.opcode,
+    };
+
+    if (syndrome || request->wqe.signalled) {
+        cq_push(qp->send_cq, qp, &completion);
+        qp->sq.reported = (uint16_t)(request->position + wqe_blocks(request->bytes));
+        process->known_depth = MAX(process->known_depth, request->depth);
+    }
+    process->counters.errors += syndrome != SUCCESS;
+    report_request(qp, request, syndrome);
+    remove_oldest(qp);
+}
+
+static void count_executed(struct qp *qp, const struct wqe *wqe)
+{
+    struct process *process = owner_of(&qp->object);
+    struct counters *counters = &process->counters;
+
+    counters->operations++;
+    counters->reads += wqe->operation == OP_READ;
+    counters->writes += wqe->operation == OP_WRITE;
+    counters->sends += wqe->operation == OP_SEND;
+    counters->atomics += wqe_is_atomic(wqe);
+    counters->fences += wqe->fenced;
+    counters->bytes += wqe->length;
+    if (process->kill_after && !--process->kill_after) {
+        dma_flush(process->sim);
+        process_kill(process);
+    }
+}
+
+static void executed(struct qp *qp, struct request *request)
+{
+    struct send_queue *sq = &qp->sq;
+
+    sq->executing--;
+    request->due_ns += one_way_ns(sim_of(qp));
+    while (sq->running && sq->running->stage == DONE)
+        sq->running = TAILQ_NEXT(sq->running, link);
+    count_executed(qp, &request->wqe);
+}
+
+static bool is_reliable(const struct qp *qp)
+{
+    return qp->transport == RC || qp->transport == DCI;
+}
+
+/* The codes 1, 2, 3, 4, 5... stand for 10, 20, 30, 40, 60... microseconds, and 0 for the longest.
+ */
+static uint64_t rnr_delay_ns(unsigned code)
+{
+    code = code ? code : 32;
+    if (code == 1)
+        return 10 * MICROSECOND;
+    return (code % 2 ? 15 : 10) * MICROSECOND << code / 2;
+}
+
+static bool plan_retry(struct qp *qp, struct request *request, const struct fault *fault)
+{
+    const struct ib_uverbs_modify_qp *limits = &qp->attributes;
+    uint64_t attempt_ns = UINT64_C(4096) << limits->timeout;
+    uint64_t now_ns = sim_of(qp)->now_ns;
+
+    if (fault->syndrome == RNR_RETRIES_EXCEEDED) {
+        request->give_up_ns = 0;
+        request->due_ns = now_ns + rnr_delay_ns(fault->responder->attributes.min_rnr_timer);
+        return limits->rnr_retry == RETRY_FOREVER || request->rnr_retries++ < limits->rnr_retry;
+    }
+    if (fault->syndrome != RETRIES_EXCEEDED)
+        return false;
+    if (!request->give_up_ns)
+        request->give_up_ns =
+            limits->timeout ? now_ns + attempt_ns * (limits->retry_cnt + 1U) : NEVER;
+    request->due_ns = MIN(now_ns + RECHECK_NS, request->give_up_ns);
+    return now_ns < request->give_up_ns;
+}
+
+static bool is_remote(enum syndrome syndrome)
+{
+    return syndrome >= REMOTE_INVALID;
+}
+
+static void explain(struct qp *qp, const struct wqe *wqe, const struct fault *fault)
+{
+    const char *outcome = is_reliable(qp) ? "ran out of retries" : "was dropped";
+
+    if (fault->syndrome < RETRIES_EXCEEDED)
+        qp_violation(qp, wqe, "%s", fault->rule);
+    else
+        remark(owner_of(&qp->object), "%s QP %#" PRIx32 ": a %s %s: %s",
+               transport_name(qp->transport), qp->number, wqe->name, outcome, fault->rule);
+}
+
+/* A DCT serves many, and one initiator's mistake does not take it from the rest. */
+static void tell_responder(const struct fault *fault)
+{
+    struct qp *responder = fault->responder;
+
+    if (!is_remote(fault->syndrome) || fault->syndrome >= RETRIES_EXCEEDED)
+        return;
+    if (fault->receive_syndrome) {
+        receive_fail(responder, fault->receive_syndrome);
+        if (responder->transport != DCT)
+            qp_break(responder);
+    } else if (responder->transport == RC) {
+        qp_break_with_event(responder, fault->syndrome == REMOTE_ACCESS ? IBV_EVENT_QP_ACCESS_ERR
+                                                                        : IBV_EVENT_QP_REQ_ERR);
+    }
+}
+
+/* A fault waits until its request is the oldest, so that everything before it still succeeds. */
+static void handle_fault(struct qp *qp, struct request *request, const struct fault *fault)
+{
+    if (request != TAILQ_FIRST(&qp->sq.requests) || qp->object.context->closed) {
+        request->stalled = true;
+        return;
+    }
+    if (is_reliable(qp) && plan_retry(qp, request, fault))
+        return;
+    explain(qp, &request->wqe, fault);
+    tell_responder(fault);
+    if (!is_reliable(qp) && is_remote(fault->syndrome)) {
+        count_executed(qp, &request->wqe);
+        complete_oldest(qp, SUCCESS, NULL);
+        return;
+    }
+    complete_oldest(qp, fault->syndrome, NULL);
+    if (!is_reliable(qp) && qp->state == IBV_QPS_RTS)
+        qp->state = IBV_QPS_SQE;
+    else
+        qp_break(qp);
+}
+
+static bool is_flushing(const struct qp *qp)
+{
+    return qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE;
+}
+
+static bool is_working(const struct qp *qp)
+{
+    return !is_flushing(qp) && !qp->object.context->closed;
+}
+
+static bool must_wait_for_replies(const struct qp *qp, const struct wqe *wqe)
+{
+    return qp->sq.replies_due &&
+           (wqe->fenced ||
+            (wqe_has_reply(wqe) && qp->sq.replies_due >= qp->attributes.max_rd_atomic));
+}
+
+/* Returns the request that is next to be accepted, if only time stands in its way. */
+static struct request *next_to_accept(struct qp *qp)
+{
+    struct send_queue *sq = &qp->sq;
+
+    if (!sq->waiting || sq->waiting->stalled || !is_working(qp) ||
+        sq->executing >= (sim_of(qp)->options.strict ? STRICT_WINDOW : WINDOW))
+        return NULL;
+    if (!must_wait_for_replies(qp, &sq->waiting->wqe))
+        return sq->waiting;
+    sq->paused = true;
+    return NULL;
+}
+
+static void accept_requests(struct qp *qp)
+{
+    const struct sim *sim = sim_of(qp);
+    struct send_queue *sq = &qp->sq;
+    struct request *request;
+    struct fault fault;
+
+    while ((request = next_to_accept(qp)) && request->due_ns <= sim->now_ns) {
+        if (!transport_accept(qp, request, &fault)) {
+            handle_fault(qp, request, &fault);
+            continue;
+        }
+        if (sq->paused)
+            sq->resumed_ns = plan_time_ns(sim);
+        sq->paused = false;
+        sq->waiting = TAILQ_NEXT(request, link);
+        sq->executing++;
+        sq->replies_due += wqe_has_reply(&request->wqe);
+        request->give_up_ns = 0;
+        request->due_ns = MAX(request->due_ns, sq->resumed_ns) + one_way_ns(sim);
+        if (sim->options.strict) {
+            strict_plan(request);
+            request->due_ns += strict_delay_ns(request, true);
+        }
+        if (request->stage == DONE)
+            executed(qp, request);
+    }
+}
+
+static void retire(struct qp *qp, struct request *request)
+{
+    const struct wqe *wqe = &request->wqe;
+    bool in_cqe = wqe_has_reply(wqe) && qp->scatter_replies && wqe->signalled &&
+                  cq_can_scatter(qp->send_cq, wqe->length);
+    struct fault fault;
+
+    if (wqe_has_reply(wqe) && !in_cqe && !transport_return_reply(qp, request, &fault))
+        handle_fault(qp, request, &fault);
+    else
+        complete_oldest(qp, SUCCESS, in_cqe ? request->data : NULL);
+}
+
+static void step(struct qp *qp, struct request *request)
+{
+    struct sim *sim = sim_of(qp);
+    struct fault fault;
+
+    if (request->stage == DONE) {
+        retire(qp, request);
+        return;
+    }
+    if (!sim->options.strict)
+        transport_preload(qp, request);
+    if (!transport_step(qp, request, &fault)) {
+        handle_fault(qp, request, &fault);
+        return;
+    }
+    request->give_up_ns = 0;
+    if (sim->options.strict)
+        request->due_ns = MAX(request->due_ns, sim->backlog_ns) + strict_delay_ns(request, false);
+    if (request->stage == DONE)
+        executed(qp, request);
+}
+
+/* The request of this QP that is soonest to take a step or to retire. */
+static struct request *next_to_step(const struct qp *qp)
+{
+    const struct send_queue *sq = &qp->sq;
+    struct request *best = TAILQ_FIRST(&sq->requests);
+    bool strict = sim_of(qp)->options.strict;
+
+    if (!best || !is_working(qp))
+        return NULL;
+    if (best->stage != DONE)
+        best = NULL;
+    for (struct request *request = sq->running; request != sq->waiting;
+         request = TAILQ_NEXT(request, link)) {
+        if (request->stage != DONE && !request->stalled &&
+            (!best || request->due_ns < best->due_ns) && strict_may_step(qp, request))
+            best = request;
+        if (!strict)
+            break;
+    }
+    return best;
+}
+
+/* Accepts and flushes what it can. Returns the QP's next step, and lowers *due_ns to its time. */
+static struct request *prepare(struct qp *qp, uint64_t *due_ns)
+{
+    struct request *request;
+
+    accept_requests(qp);
+    if (is_flushing(qp) && !qp->object.context->closed) {
+        while (!TAILQ_EMPTY(&qp->sq.requests))
+            complete_oldest(qp, FLUSHED, NULL);
+        if (qp->flushing)
+            receive_flush(qp);
+    }
+    request = next_to_accept(qp);
+    if (request)
+        *due_ns = MIN(*due_ns, request->due_ns);
+    request = next_to_step(qp);
+    if (request && request->due_ns > sim_of(qp)->now_ns)
+        *due_ns = MIN(*due_ns, request->due_ns);
+    return request;
+}
+
+static bool is_due(const struct qp *qp, const struct request *request)
+{
+    return request && request->due_ns <= sim_of(qp)->now_ns;
+}
+
+/* Each QP in turn runs all that it can, in order. */
+static uint64_t run_in_order(struct sim *sim, bool *worked)
+{
+    uint64_t due_ns = NEVER;
+    struct qp *next;
+
+    for (struct qp *qp = TAILQ_FIRST(&sim->busy_qps); qp; qp = next) {
+        struct request *request = prepare(qp, &due_ns);
+
+        /* Accepting more only when these are done keeps the runs of preloaded requests long. */
+        while (is_due(qp, request)) {
+            *worked |= !request->give_up_ns;
+            step(qp, request);
+            request = next_to_step(qp);
+            if (!is_due(qp, request))
+                request = prepare(qp, &due_ns);
+        }
+        next = TAILQ_NEXT(qp, on_busy);
+        if (TAILQ_EMPTY(&qp->sq.requests))
+            put_to_sleep(qp);
+    }
+    return due_ns;
+}
+
+static bool step_earliest(struct sim *sim, uint64_t *due_ns)
+{
+    struct request *earliest = NULL;
+    struct qp *chosen = NULL;
+    struct qp *next;
+
+    for (struct qp *qp = TAILQ_FIRST(&sim->busy_qps); qp; qp = next) {
+        struct request *request = prepare(qp, due_ns);
+
+        if (is_due(qp, request) && (!earliest || request->due_ns < earliest->due_ns)) {
+            earliest = request;
+            chosen = qp;
+        }
+        next = TAILQ_NEXT(qp, on_busy);
+        if (TAILQ_EMPTY(&qp->sq.requests))
+            put_to_sleep(qp);
+    }
+    sim->backlog_ns = earliest ? MAX(sim->backlog_ns, earliest->due_ns) : 0;
+    if (earliest && is_working(chosen))
+        step(chosen, earliest);
+    return earliest;
+}
+
+static uint64_t run_interleaved(struct sim *sim, bool *worked)
+{
+    for (int steps = 0; steps < STRICT_STEPS; steps++) {
+        uint64_t due_ns = NEVER;
+
+        if (!step_earliest(sim, &due_ns))
+            return due_ns;
+        *worked = true;
+        cq_publish_all(sim);
+        sim->now_ns = clock_ns();
+    }
+    return sim->now_ns;
+}
+
+uint64_t engine_run(struct sim *sim, bool *worked)
+{
+    uint64_t due_ns;
+    struct qp *qp;
+
+    sim->now_ns = clock_ns();
+    /* Receives posted to a broken QP are flushed too, and nothing announces them. */
+    if (sim->now_ns - sim->flushed_ns >= RECHECK_NS) {
+        sim->flushed_ns = sim->now_ns;
+        LIST_FOREACH(qp, &sim->flushing_qps, on_flushing)
+            engine_wake(qp);
+    }
+    due_ns = sim->options.strict ? run_interleaved(sim, worked) : run_in_order(sim, worked);
+    cq_publish_all(sim);
+    return due_ns;
+}

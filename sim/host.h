@@ -1,0 +1,81 @@
+/* The simulator as a Linux program: its folder, its command, its clients and their memory. */
+#ifndef SIM_HOST_H
+#define SIM_HOST_H
+
+#include <sys/socket.h>
+
+#include "model.h"
+
+/* report.c */
+
+PRINTF_LIKE(1) __attribute__((noreturn)) void die(const char *format, ...);
+void *allocate(size_t size);
+uint64_t clock_ns(void);
+
+/* A violation is a program's mistake. A remark explains a failure that may be nobody's. */
+PRINTF_LIKE(2) void violation(struct process *process, const char *format, ...);
+PRINTF_LIKE(3) void qp_violation(struct qp *qp, const struct wqe *wqe, const char *format, ...);
+PRINTF_LIKE(2) void remark(struct process *process, const char *format, ...);
+
+const char *transport_name(enum transport transport);
+const char *state_name(enum ibv_qp_state state);
+void report_open(struct sim *sim);
+void report_request(const struct qp *qp, const struct request *request, enum syndrome syndrome);
+void report_counters(const struct process *process, FILE *out);
+bool report_close(struct sim *sim);
+
+/* folder.c */
+
+void folder_create(struct sim *sim);
+int folder_listen(const struct sim *sim, const char *name);
+void folder_remove(struct sim *sim);
+
+/* command.c */
+
+void command_start(struct sim *sim);
+bool command_finished(struct sim *sim);
+
+/* server.c */
+
+void watch_add(int epoll, struct watch *watch, uint32_t events);
+int accept_own_user(int listener, pid_t *pid);
+void server_open(struct sim *sim);
+void server_run(struct sim *sim);
+
+/* control.c */
+
+#define CONTROL_VARIABLE "RDMX_SIM_CONTROL"
+#define CONTROL_SOCKET   "control"
+
+void control_open(struct sim *sim);
+int control_send(const char *request);
+
+/* process.c */
+
+struct process *process_find(struct sim *sim, pid_t pid);
+struct process *process_get(struct sim *sim, pid_t pid);
+void process_mark_dead(struct process *process);
+void process_kill(struct process *process);
+bool process_is_stopped(const struct process *process);
+bool process_has_mapped(const struct process *process, uint64_t start, uint64_t length,
+                        bool writable);
+void context_open(struct device *device, int fd, pid_t pid);
+void context_mark_closed(struct context *context);
+/* Frees what was marked. Nothing may hold a pointer to a context's objects across this call. */
+void process_sweep(struct sim *sim);
+
+/* dma.c: a function that returns false has failed, and has marked a dead process as such. */
+
+/* These two act at once. They are for rings and arguments, which no queued write is aimed at. */
+bool copy_from(struct process *process, uint64_t address, void *to, size_t length);
+bool copy_to(struct process *process, uint64_t address, const void *from, size_t length);
+
+/* Reads see every earlier write. Their buffers are filled once dma_finish_reads() succeeds. */
+void dma_read(struct sim *sim, struct span from, void *to);
+bool dma_finish_reads(struct sim *sim);
+
+/* Writes land in the order given, by dma_flush() at the latest. @from is free on return. */
+void dma_write(struct sim *sim, struct span to, const void *from);
+void dma_flush(struct sim *sim);
+
+#endif

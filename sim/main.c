@@ -1,0 +1,42 @@
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "kernel.h"
+
+static void sim_init(struct sim *sim)
+{
+    TAILQ_INIT(&sim->processes);
+    TAILQ_INIT(&sim->departed);
+    TAILQ_INIT(&sim->busy_qps);
+    table_init(&sim->objects, 1, MAX_OBJECTS);
+    /* Low QP numbers belong to management, and index 1 would form the list terminator's key. */
+    table_init(&sim->qps, 0x100, MAX_QPS);
+    table_init(&sim->keys, 0x100, MAX_KEYS);
+    sim->page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    sim->started_ns = sim->now_ns = clock_ns();
+    for (unsigned i = 0; i < sim->options.devices; i++)
+        device_init(sim, i);
+}
+
+int main(int argc, char **argv)
+{
+    static struct sim sim;
+
+    /* Keeps each report in one piece beside the programs' own output. */
+    setvbuf(stderr, NULL, _IOFBF, BUFSIZ);
+    options_parse(argc, argv, &sim.options);
+    if (sim.options.control)
+        return control_send(sim.options.control);
+
+    report_open(&sim);
+    sim_init(&sim);
+    folder_create(&sim);
+    server_open(&sim);
+    control_open(&sim);
+    command_start(&sim);
+    server_run(&sim);
+    folder_remove(&sim);
+    if (!report_close(&sim) && !sim.exit_status)
+        return EXIT_FAILURE;
+    return sim.exit_status;
+}

@@ -1,0 +1,341 @@
+/*
+ * The simulator's state. One thread is every kernel, every NIC and the switch between them, so
+ * nothing here is locked.
+ */
+#ifndef SIM_MODEL_H
+#define SIM_MODEL_H
+
+#include <infiniband/verbs.h>
+#include <rdma/ib_user_verbs.h>
+#include <sys/param.h>
+#include <sys/queue.h>
+#include <sys/uio.h>
+
+#include "options.h"
+#include "wqe.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
+#define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
+
+#define MICROSECOND UINT64_C(1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND      (1000 * MILLISECOND)
+#define NEVER       UINT64_MAX
+
+/* The limits of a ConnectX-5, where they cost the simulator nothing. */
+#define MAX_QPS           (1U << 18)
+#define MAX_KEYS          (1U << 20)
+#define MAX_OBJECTS       (1U << 22)
+#define MAX_RING          (1U << 15)
+#define MAX_CQ_ENTRIES    (1U << 22)
+#define MAX_RECEIVE_BYTES 512
+#define LOG_MAX_READS     4
+#define GID_TABLE_SIZE    8
+#define REGISTER_BYTES    512
+#define PAGE_REGISTERS    2
+#define BLUEFLAME_WORDS   (REGISTER_BYTES / 2 / 8)
+#define GRH_BYTES         40
+#define NUMBER_MASK       0xffffffU /* QP numbers, PSNs and CQ indexes have 24 bits */
+
+/* Why a work request failed, as an error CQE gives it. */
+enum syndrome {
+    SUCCESS = 0x00,
+    LOCAL_LENGTH = 0x01,
+    LOCAL_OPERATION = 0x02,
+    LOCAL_PROTECTION = 0x04,
+    FLUSHED = 0x05,
+    REMOTE_INVALID = 0x12,
+    REMOTE_ACCESS = 0x13,
+    REMOTE_OPERATION = 0x14,
+    RETRIES_EXCEEDED = 0x15,
+    RNR_RETRIES_EXCEEDED = 0x16,
+};
+
+/* Hands out numbers in rotation, so that a stale one stays invalid for as long as possible. */
+struct table {
+    void **slots;
+    uint32_t first, size, next;
+};
+
+/* A descriptor that the main loop waits on. */
+struct watch {
+    int fd;
+    void *owner;
+    void (*ready)(void *owner);
+};
+
+struct counters {
+    uint64_t operations, reads, writes, sends, atomics, bytes, doorbells, fences, round_trips,
+        errors, violations;
+};
+
+struct process {
+    TAILQ_ENTRY(process) link;
+    TAILQ_HEAD(, context) contexts;
+    struct sim *sim;
+    struct watch death;
+    struct counters counters;
+    uint64_t known_depth; /* the longest chain of requests whose end the process can have seen */
+    uint64_t sent_depth;  /* the longest that ends in a message, which a receive may answer */
+    uint64_t locked_bytes;
+    uint64_t kill_after; /* requests left before SIGKILL, or zero */
+    pid_t pid;
+    bool dead;
+    char name[16];
+};
+
+struct port {
+    struct device *device;
+    uint16_t lid; /* on RoCE it only makes the addresses distinct */
+    uint8_t number;
+    bool up;
+};
+
+struct device {
+    struct sim *sim;
+    struct watch listener;
+    struct port ports[MAX_PORTS];
+    struct table doorbell_pages;
+    TAILQ_HEAD(, chip_memory) chip_allocations; /* by offset */
+    const struct request *atomic_in_progress;
+    uint8_t *bar; /* on-chip memory and then doorbell pages, shared with the programs */
+    size_t doorbell_offset;
+    int bar_fd;
+    unsigned index;
+    char name[16];
+};
+
+/* The writing end of a completion channel, or of a context's asynchronous events. */
+struct channel {
+    LIST_ENTRY(channel) link;
+    unsigned users;
+    ino_t inode;
+    int fd;
+};
+
+struct context {
+    TAILQ_ENTRY(context) link;
+    TAILQ_HEAD(object_list, object) objects; /* oldest first, so users follow what they use */
+    LIST_HEAD(, doorbell_page) pages;
+    LIST_HEAD(, channel) channels;
+    LIST_HEAD(, cq) notifying_cqs;
+    struct sim *sim;
+    struct process *process;
+    struct device *device;
+    struct channel *async;
+    struct watch calls, hangup;
+    bool ready, closed;
+};
+
+enum kind {
+    KIND_PD,
+    KIND_AH,
+    KIND_MR,
+    KIND_CHIP_MEMORY,
+    KIND_DOORBELL_PAGE,
+    KIND_CQ,
+    KIND_SRQ,
+    KIND_QP,
+};
+
+/* The first member of everything that has a handle. */
+struct object {
+    TAILQ_ENTRY(object) link;
+    struct context *context;
+    struct object *uses[5];
+    void (*release)(struct object *object);
+    uint64_t cookie; /* names the object in events */
+    uint32_t async_events;
+    uint32_t handle;
+    unsigned users;
+    enum kind kind;
+};
+
+struct chip_memory {
+    struct object object;
+    TAILQ_ENTRY(chip_memory) link;
+    uint64_t offset, length;
+};
+
+/* Memory of a process, or of the simulator itself if there is none. */
+struct span {
+    struct process *process;
+    uint64_t address, length;
+};
+
+struct mr {
+    struct object object;
+    struct object *pd;
+    struct span memory;
+    uint64_t iova, locked_bytes;
+    uint32_t key, access;
+};
+
+struct doorbell_page {
+    struct object object;
+    LIST_ENTRY(doorbell_page) link;
+    LIST_HEAD(, qp) qps;
+    uint8_t *memory;
+    uint32_t number;
+};
+
+struct cq {
+    struct object object;
+    LIST_ENTRY(cq) notifying;
+    SLIST_ENTRY(cq) unpublished;
+    struct channel *channel;
+    uint8_t *pending; /* CQEs not yet in the ring */
+    uint64_t ring, record;
+    uint32_t entries, entry_bytes, pending_count, pending_room;
+    uint32_t produced, consumed, solicited_end;
+    uint32_t arm_sequence, events;
+    bool ignore_overrun, broken;
+};
+
+/* A QP's own receive ring, or the linked list of a shared one. */
+struct receive_queue {
+    struct object *pd;
+    uint64_t ring, record;
+    uint32_t entries, entry_bytes;
+    uint16_t posted, taken;
+};
+
+struct srq {
+    struct object object;
+    struct receive_queue queue;
+    uint32_t limit;
+    uint16_t head;
+};
+
+enum stage {
+    QUEUED,  /* fetched from the ring */
+    GATHER,  /* a WRITE or SEND is to read its source */
+    PLACE,   /* a WRITE has pieces to store */
+    DELIVER, /* a SEND or an immediate is to take a receive */
+    FETCH,   /* a READ has pieces to load, or an atomic its word */
+    MODIFY,  /* an atomic is to store */
+    DONE,    /* the reply and the completion are on their way back */
+};
+
+#define MAX_PIECES 32
+
+struct request {
+    TAILQ_ENTRY(request) link;
+    struct wqe wqe;
+    const char *malformed;
+    uint8_t *data; /* the message in flight */
+    uint64_t due_ns, give_up_ns;
+    uint64_t depth; /* round trips in the longest chain that ends here */
+    uint64_t random;
+    uint32_t piece_bytes, piece_skew;
+    uint8_t piece_order[MAX_PIECES];
+    uint8_t pieces, pieces_done, rnr_retries;
+    uint16_t position;
+    enum stage stage;
+    bool loaded;  /* data was read together with an earlier request's */
+    bool relaxed; /* the target region allows relaxed ordering */
+    bool stalled; /* it met a fault, which takes effect only once it is the oldest */
+    uint8_t small[64];
+    uint8_t bytes[];
+};
+
+#define RECENT_WQES 8
+
+/* What a QP's BlueFlame copies are compared with. */
+struct blueflame_log {
+    uint64_t recent[RECENT_WQES][BLUEFLAME_WORDS];
+    uint64_t oldest_visible[2]; /* the first WQE that may have left words in each half */
+};
+
+struct send_queue {
+    TAILQ_HEAD(request_list, request) requests;
+    struct request *running; /* the oldest that is not DONE */
+    struct request *waiting; /* the oldest that is QUEUED */
+    struct blueflame_log *log;
+    uint64_t ring, record;
+    uint64_t total; /* WQEs ever fetched */
+    uint64_t depth, reply_depth;
+    uint64_t resumed_ns;
+    uint32_t blocks;
+    unsigned executing, replies_due, silent_audits;
+    int doorbell_register;      /* -1 until a doorbell shows which */
+    uint16_t fetched, reported; /* in blocks; software may reuse only what a CQE has reported */
+    uint8_t record_bytes[4];
+    bool paused; /* by a fence, or by the limit on READs and atomics */
+};
+
+struct qp {
+    struct object object;
+    LIST_ENTRY(qp) on_page;
+    TAILQ_ENTRY(qp) on_busy;
+    LIST_ENTRY(qp) on_flushing;
+    struct object *pd;
+    struct cq *send_cq, *receive_cq;
+    struct srq *srq;
+    struct doorbell_page *page;
+    struct send_queue sq;
+    struct receive_queue rq;
+    struct ib_uverbs_modify_qp attributes;
+    uint64_t dc_key;
+    uint32_t number, user_index;
+    enum transport transport;
+    enum ibv_qp_state state;
+    bool signal_all, scatter_receives, scatter_replies, established, busy, flushing;
+};
+
+#define BATCH_SPANS 256
+#define BATCH_BYTES (256 << 10)
+
+/* Copies to or from one process that will share a system call. */
+struct batch {
+    struct process *process;
+    struct iovec local[BATCH_SPANS], remote[BATCH_SPANS];
+    unsigned count;
+};
+
+struct sim {
+    struct options options;
+    struct device devices[MAX_DEVICES];
+    TAILQ_HEAD(, process) processes, departed;
+    TAILQ_HEAD(, qp) busy_qps;
+    LIST_HEAD(, qp) flushing_qps;
+    SLIST_HEAD(, cq) unpublished_cqs;
+    struct table objects, qps, keys;
+    struct batch reads, writes;
+    struct watch signals, control;
+    FILE *trace, *json;
+    uint64_t started_ns, now_ns, flushed_ns;
+    uint64_t backlog_ns; /* under --strict, when the step that is running late was due; or zero */
+    uint64_t command_ended_ns;
+    size_t page_bytes, staged_bytes;
+    unsigned reports;
+    uint8_t key_variant;
+    int calls_epoll, endings_epoll;
+    pid_t command, janitor;
+    int janitor_fd, exit_status;
+    bool read_failed, needs_sweep, interrupted;
+    char folder[80];
+    uint8_t staging[BATCH_BYTES];
+};
+
+static inline struct sim *sim_of(const struct qp *qp)
+{
+    return qp->object.context->sim;
+}
+
+static inline struct process *owner_of(const struct object *object)
+{
+    return object->context->process;
+}
+
+static inline uint32_t mtu_bytes(unsigned code)
+{
+    return 128U << code;
+}
+
+static inline bool is_power_of_two(uint64_t value)
+{
+    return value && !(value & (value - 1));
+}
+
+#endif

@@ -1,0 +1,92 @@
+/* The simulator as the NIC: from a doorbell to a completion. */
+#ifndef SIM_NIC_H
+#define SIM_NIC_H
+
+#include "kernel.h"
+
+/* doorbell.c */
+
+/* Fetches the WQEs of every doorbell rung since the last call. Returns whether there were any. */
+bool doorbells_collect(struct sim *sim);
+/* Looks for work that was published and never rung for. */
+void doorbells_audit(struct sim *sim);
+void doorbell_detach(struct qp *qp);
+
+/* engine.c */
+
+void engine_enqueue(struct qp *qp, const uint8_t *bytes, unsigned blocks);
+void engine_wake(struct qp *qp);
+void engine_discard(struct qp *qp);
+/* Does what is due. Returns when it next has something to do, or NEVER. */
+uint64_t engine_run(struct sim *sim, bool *worked);
+
+/* strict.c */
+
+void strict_seed(const struct qp *qp, struct request *request);
+void strict_plan(struct request *request);
+uint64_t strict_delay_ns(struct request *request, bool first);
+bool strict_may_step(const struct qp *qp, const struct request *request);
+
+/* transport.c */
+
+/*
+ * Why a request cannot go on. RETRIES_EXCEEDED stands for no answer and RNR_RETRIES_EXCEEDED for
+ * no receive; both are tried again before they become errors.
+ */
+struct fault {
+    enum syndrome syndrome;
+    enum syndrome receive_syndrome; /* the receive that was offered fails too */
+    struct qp *responder;
+    char rule[200];
+};
+
+struct range {
+    uint64_t offset, length;
+};
+
+/* A function that takes a fault returns false after filling it in, and can be called again. */
+PRINTF_LIKE(3) bool fail(struct fault *fault, enum syndrome syndrome, const char *format, ...);
+bool transport_accept(struct qp *qp, struct request *request, struct fault *fault);
+bool transport_step(struct qp *qp, struct request *request, struct fault *fault);
+bool transport_return_reply(struct qp *qp, const struct request *request, struct fault *fault);
+/* Reads the data of a run of WRITEs, or of READs, with one system call. */
+void transport_preload(struct qp *qp, struct request *first);
+void transport_release(struct sim *sim, struct request *request);
+struct range request_piece(const struct request *request, unsigned turn);
+
+/* cq.c */
+
+enum cqe_type {
+    CQE_REQUEST = 0,
+    CQE_WRITE_IMMEDIATE = 1,
+    CQE_SEND = 2,
+    CQE_SEND_IMMEDIATE = 3,
+    CQE_REQUEST_ERROR = 13,
+    CQE_RECEIVE_ERROR = 14,
+};
+
+struct completion {
+    const uint8_t *scattered; /* data to carry in the CQE itself */
+    enum cqe_type type;
+    enum syndrome syndrome;
+    uint32_t length, immediate, source_qp;
+    uint16_t index, source_lid;
+    uint8_t opcode, service_level;
+    bool has_header, solicited;
+};
+
+bool cq_can_scatter(const struct cq *cq, uint64_t length);
+void cq_push(struct cq *cq, const struct qp *qp, const struct completion *completion);
+/* Makes all queued writes visible, and after them the completions. */
+void cq_publish_all(struct sim *sim);
+void cq_notify(struct cq *cq);
+
+/* receive.c */
+
+bool receive_is_posted(struct qp *responder, struct fault *fault);
+bool receive_deliver(struct qp *responder, const struct qp *sender, const struct path *path,
+                     const struct request *request, struct fault *fault);
+void receive_fail(struct qp *qp, enum syndrome syndrome);
+void receive_flush(struct qp *qp);
+
+#endif

@@ -1,0 +1,181 @@
+#include "options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char help[] =
+    "usage: rdmx sim [OPTION]... -- COMMAND [ARGUMENT]...\n"
+    "       rdmx sim --control REQUEST\n"
+    "\n"
+    "Runs a verbs program, with its children, on a simulated ConnectX, and exits as it does.\n"
+    "\n"
+    "  --strict SEED         reorder and delay requests in the ways that hardware may\n"
+    "  --link ib|roce        the link layer (ib)\n"
+    "  --mtu BYTES           the ports' MTU: 256, 512, 1024, 2048 or 4096 (4096)\n"
+    "  --devices N           devices, named mlx5_0 onwards (1)\n"
+    "  --ports N             ports on each device (1)\n"
+    "  --on-chip SIZE        memory on each device, shared by all its users (256K)\n"
+    "  --doorbell-pages N    pages on each device, of two doorbell registers each (2048)\n"
+    "  --memlock SIZE        the most that one process may register (no limit)\n"
+    "  --latency US          microseconds added to each round trip (0)\n"
+    "  --trace FILE          write a line for each request; - is standard error\n"
+    "  --summary             print each process's counters to standard error at the end\n"
+    "  --summary-json FILE   write them to FILE, one JSON object a line\n"
+    "  --help                print this text\n"
+    "\n"
+    "From inside a simulation, --control sends it one request:\n"
+    "  port DEVICE:PORT down|up   change the state of a port, such as mlx5_0:1\n"
+    "  fatal DEVICE               break every QP of a device and raise its fatal event\n"
+    "  kill PID N                 SIGKILL a process once N more of its requests have executed\n"
+    "  counters PID               print a process's counters so far, as JSON\n";
+
+static const struct option names[] = {
+    {"strict", required_argument, NULL, 's'},
+    {"link", required_argument, NULL, 'l'},
+    {"mtu", required_argument, NULL, 'm'},
+    {"devices", required_argument, NULL, 'd'},
+    {"ports", required_argument, NULL, 'p'},
+    {"on-chip", required_argument, NULL, 'o'},
+    {"doorbell-pages", required_argument, NULL, 'b'},
+    {"memlock", required_argument, NULL, 'k'},
+    {"latency", required_argument, NULL, 'y'},
+    {"trace", required_argument, NULL, 't'},
+    {"summary", no_argument, NULL, 'u'},
+    {"summary-json", required_argument, NULL, 'j'},
+    {"control", required_argument, NULL, 'c'},
+    {"help", no_argument, NULL, 'h'},
+    {0},
+};
+
+__attribute__((noreturn, format(printf, 1, 2))) static void reject(const char *format, ...)
+{
+    va_list arguments;
+
+    fputs("rdmx sim: ", stderr);
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputs("; see rdmx sim --help\n", stderr);
+    exit(EXIT_USAGE);
+}
+
+bool parse_number(const char *text, uint64_t *value)
+{
+    static const char suffixes[] = "KMG";
+    const char *suffix;
+    unsigned shift;
+    char *end;
+
+    errno = 0;
+    *value = strtoull(text, &end, 10);
+    if (errno || !isdigit((unsigned char)*text))
+        return false;
+    if (!*end)
+        return true;
+    suffix = strchr(suffixes, toupper((unsigned char)*end));
+    if (!suffix || end[1])
+        return false;
+    shift = 10 * (unsigned)(suffix - suffixes + 1);
+    if (*value > UINT64_MAX >> shift)
+        return false;
+    *value <<= shift;
+    return true;
+}
+
+static uint64_t number(const char *name, uint64_t least, uint64_t most)
+{
+    uint64_t value;
+
+    if (!parse_number(optarg, &value) || value < least || value > most)
+        reject("--%s takes a number from %" PRIu64 " to %" PRIu64 ", not '%s'", name, least, most,
+               optarg);
+    return value;
+}
+
+static void apply(struct options *options, int letter, const char *name)
+{
+    switch (letter) {
+    case 's':
+        options->strict = true;
+        options->seed = number(name, 0, UINT64_MAX);
+        break;
+    case 'l':
+        options->roce = strcmp(optarg, "roce") == 0;
+        if (!options->roce && strcmp(optarg, "ib") != 0)
+            reject("--link takes ib or roce, not '%s'", optarg);
+        break;
+    case 'm':
+        options->mtu_bytes = number(name, 256, 4096);
+        if (options->mtu_bytes & (options->mtu_bytes - 1))
+            reject("--mtu takes a power of two, not '%s'", optarg);
+        break;
+    case 'd':
+        options->devices = number(name, 1, MAX_DEVICES);
+        break;
+    case 'p':
+        options->ports = number(name, 1, MAX_PORTS);
+        break;
+    case 'o':
+        options->on_chip_bytes = number(name, 0, 64 << 20);
+        break;
+    case 'b':
+        options->doorbell_pages = number(name, 2, 32768);
+        break;
+    case 'k':
+        options->memlock_bytes = number(name, 0, UINT64_MAX);
+        break;
+    case 'y':
+        options->latency_us = number(name, 0, 10000000);
+        break;
+    case 't':
+        options->trace_path = optarg;
+        break;
+    case 'u':
+        options->summary = true;
+        break;
+    case 'j':
+        options->json_path = optarg;
+        break;
+    case 'c':
+        options->control = optarg;
+        break;
+    default:
+        fputs(help, stdout);
+        exit(EXIT_SUCCESS);
+    }
+}
+
+void options_parse(int argc, char **argv, struct options *options)
+{
+    int letter;
+    int which = 0;
+
+    *options = (struct options){
+        .devices = 1,
+        .ports = 1,
+        .mtu_bytes = 4096,
+        .on_chip_bytes = 256 << 10,
+        .doorbell_pages = 2048,
+        .memlock_bytes = UINT64_MAX,
+    };
+    while ((letter = getopt_long(argc, argv, "+:h", names, &which)) != -1) {
+        if (letter == ':')
+            reject("%s needs a value", argv[optind - 1]);
+        if (letter == '?' && optopt)
+            reject("unknown option -%c", optopt);
+        if (letter == '?')
+            reject("unknown option %s", argv[optind - 1]);
+        apply(options, letter, names[which].name);
+    }
+    options->command = argv + optind;
+    if (options->control && optind < argc)
+        reject("--control takes one request, in quotes, and no command");
+    if (!options->control && optind == argc)
+        reject("no command to run");
+}

@@ -1,0 +1,33 @@
+#ifndef SIM_OPTIONS_H
+#define SIM_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MAX_DEVICES 16
+#define MAX_PORTS   2
+#define EXIT_USAGE  2
+
+struct options {
+    char **command;
+    const char *control;
+    const char *trace_path;
+    const char *json_path;
+    uint64_t devices;
+    uint64_t ports;
+    uint64_t mtu_bytes;
+    uint64_t on_chip_bytes;
+    uint64_t memlock_bytes;
+    uint64_t doorbell_pages;
+    uint64_t latency_us;
+    uint64_t seed;
+    bool roce, strict, summary;
+};
+
+/* Exits after --help, or with EXIT_USAGE after saying what is wrong. */
+void options_parse(int argc, char **argv, struct options *options);
+
+/* Reads a whole number, which may end in K, M or G. */
+bool parse_number(const char *text, uint64_t *value);
+
+#endif

@@ -1,0 +1,348 @@
+/*
+ * Stands in for the kernel inside each simulated program. An open device is a socket to the
+ * simulator, and the ioctl and mmap calls made on it are forwarded. Posting and polling never
+ * come here: they touch only memory, as they do on a NIC.
+ */
+#undef _FORTIFY_SOURCE /* its inline open() would clash with ours */
+#undef _FILE_OFFSET_BITS
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <pthread.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "protocol.h"
+
+#define NODE_FOLDER     "/dev/infiniband/"
+#define NODE_PREFIX     "uverbs"
+#define REPLY_TIMEOUT_S 10
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+
+/* The definition that ours hides, looked up on first use. */
+#define NEXT(name)                                                                                 \
+    ({                                                                                             \
+        static void *cached;                                                                       \
+        (__typeof__(&(name)))find_next(&cached, #name);                                            \
+    })
+
+/* Programs built against glibc before 2.33 call these in place of stat() and fstat(). */
+int __xstat(int version, const char *path, struct stat *status);
+int __fxstat(int version, int fd, struct stat *status);
+
+static pthread_mutex_t call_lock = PTHREAD_MUTEX_INITIALIZER;
+static __typeof__(&mmap) next_mmap;
+static char folder[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
+
+static void *find_next(void **cached, const char *name)
+{
+    void *function = __atomic_load_n(cached, __ATOMIC_RELAXED);
+
+    if (!function) {
+        function = dlsym(RTLD_NEXT, name);
+        __atomic_store_n(cached, function, __ATOMIC_RELAXED);
+    }
+    return function;
+}
+
+static const char *simulator_folder(void)
+{
+    /* Another library's constructor may open a device before ours has run. */
+    return folder[0] ? folder : getenv(SIM_FOLDER_VARIABLE);
+}
+
+static void unlock_in_child(void)
+{
+    pthread_mutex_init(&call_lock, NULL);
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    const char *path = getenv(SIM_FOLDER_VARIABLE);
+
+    if (path)
+        snprintf(folder, sizeof(folder), "%s", path);
+    next_mmap = NEXT(mmap);
+    pthread_atfork(NULL, NULL, unlock_in_child);
+}
+
+static int fail(int error)
+{
+    errno = error;
+    return -1;
+}
+
+static bool is_node(const char *path)
+{
+    /* The C library declares paths non-null, yet answers a null one with EFAULT. */
+    const char *volatile checked = path;
+
+    return checked && !strncmp(path, NODE_FOLDER NODE_PREFIX, strlen(NODE_FOLDER NODE_PREFIX)) &&
+           simulator_folder();
+}
+
+static const char *stand_in(const char *path)
+{
+    return is_node(path) ? SIM_STAND_IN_NODE : path;
+}
+
+static bool is_device(int fd)
+{
+    struct sockaddr_un peer = {0};
+    socklen_t length = sizeof(peer) - 1;
+    const char *path = simulator_folder();
+    int saved = errno;
+    bool found = path && !getpeername(fd, (struct sockaddr *)&peer, &length) &&
+                 peer.sun_family == AF_UNIX && !strncmp(peer.sun_path, path, strlen(path)) &&
+                 strstr(peer.sun_path + strlen(path), NODE_PREFIX);
+
+    errno = saved;
+    return found;
+}
+
+static int open_device(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct timeval timeout = {.tv_sec = REPLY_TIMEOUT_S};
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -1;
+    snprintf(address.sun_path, sizeof(address.sun_path), "%.80s/%.16s", simulator_folder(),
+             path + strlen(NODE_FOLDER));
+    /* The owner is recorded so that a forked child cannot talk over its parent. */
+    if (fcntl(fd, F_SETOWN, getpid()) ||
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) ||
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) ||
+        connect(fd, (struct sockaddr *)&address, sizeof(address))) {
+        int error = errno;
+
+        close(fd);
+        return fail(error);
+    }
+    return fd;
+}
+
+static int receive_reply(int fd, struct sim_reply *reply, int *passed)
+{
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof(int))];
+    } control = {0};
+    struct iovec iov = {reply, sizeof(*reply)};
+    struct msghdr message = {.msg_iov = &iov,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+
+    if (TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC)) != sizeof(*reply)) {
+        /* A late reply would answer the wrong call, so the device is lost for good. */
+        shutdown(fd, SHUT_RDWR);
+        return EIO;
+    }
+    if (message.msg_flags & MSG_CTRUNC)
+        return EMFILE;
+    if (CMSG_FIRSTHDR(&message))
+        memcpy(passed, CMSG_DATA(&control.header), sizeof(*passed));
+    return reply->error;
+}
+
+/* Returns zero or an errno. *passed is the descriptor that came with the reply, or -1. */
+static int call_simulator(int fd, struct sim_call call, struct sim_reply *reply, int *passed)
+{
+    int error = EIO;
+    int cancel_state;
+
+    *passed = -1;
+    if (fcntl(fd, F_GETOWN) != getpid())
+        return EACCES;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&call_lock);
+    if (TEMP_FAILURE_RETRY(send(fd, &call, sizeof(call), MSG_NOSIGNAL)) == sizeof(call))
+        error = receive_reply(fd, reply, passed);
+    pthread_mutex_unlock(&call_lock);
+    pthread_setcancelstate(cancel_state, NULL);
+    return error;
+}
+
+static int device_ioctl(int fd, const struct ib_uverbs_ioctl_hdr *header)
+{
+    struct sim_call call = {.kind = SIM_CALL_IOCTL, .argument = (uintptr_t)header};
+    struct sim_reply reply = {0};
+    int passed;
+    int error = call_simulator(fd, call, &reply, &passed);
+
+    /* libmlx5 aborts if it cannot give back a doorbell page, even to a lost device. */
+    if ((error == EIO || error == EACCES) && header->object_id == MLX5_IB_OBJECT_UAR &&
+        header->method_id == MLX5_IB_METHOD_UAR_OBJ_DESTROY)
+        return 0;
+    if (error)
+        return fail(error);
+    if (passed >= 0) {
+        int64_t wide = passed;
+
+        memcpy((void *)(uintptr_t)reply.place,
+               reply.fd_bytes == sizeof(wide) ? (void *)&wide : (void *)&passed, reply.fd_bytes);
+    }
+    return 0;
+}
+
+static void *plain_mmap(void *address, size_t length, int protection, int flags, int fd,
+                        off_t offset)
+{
+    /* An allocator may map memory before dlsym(), which allocates, can be called. */
+    if (!next_mmap)
+        return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
+    return next_mmap(address, length, protection, flags, fd, offset);
+}
+
+static void *device_mmap(void *address, size_t length, int protection, int flags, int fd,
+                         off_t offset)
+{
+    struct sim_call call = {.kind = SIM_CALL_MMAP, .argument = offset, .length = length};
+    struct sim_reply reply = {0};
+    void *memory = MAP_FAILED;
+    int passed;
+    int error = call_simulator(fd, call, &reply, &passed);
+
+    if (!error) {
+        memory = plain_mmap(address, length, protection, flags, passed, (off_t)reply.place);
+        error = errno;
+        close(passed);
+    }
+    errno = error;
+    return memory;
+}
+
+/* Ordinary pages, with the size and alignment that huge ones would have had. */
+static void *imitate_huge_mmap(void *address, size_t length, int protection, int flags)
+{
+    size_t rounded = (length + HUGE_PAGE_BYTES - 1) & ~(HUGE_PAGE_BYTES - 1);
+    size_t lead;
+    char *memory;
+
+    /* The bits that choose a page size are the highest. */
+    flags = (flags & ~MAP_HUGETLB & ((1 << MAP_HUGE_SHIFT) - 1)) | MAP_NORESERVE;
+    if (address || !rounded || rounded > SIZE_MAX - HUGE_PAGE_BYTES)
+        return plain_mmap(address, rounded, protection, flags, -1, 0);
+    memory = plain_mmap(NULL, rounded + HUGE_PAGE_BYTES, protection, flags, -1, 0);
+    if (memory == MAP_FAILED)
+        return memory;
+    lead = -(uintptr_t)memory & (HUGE_PAGE_BYTES - 1);
+    if (lead)
+        munmap(memory, lead);
+    munmap(memory + lead + rounded, HUGE_PAGE_BYTES - lead);
+    return memory + lead;
+}
+
+static int disguise(int result, int fd, struct stat *status)
+{
+    if (!result && S_ISSOCK(status->st_mode) && is_device(fd))
+        return fstatat(AT_FDCWD, SIM_STAND_IN_NODE, status, 0);
+    return result;
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved */
+
+void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+    void *memory = plain_mmap(address, length, protection, flags, fd, offset);
+
+    if (memory != MAP_FAILED)
+        return memory;
+    if (flags & MAP_ANONYMOUS)
+        return flags & MAP_HUGETLB ? imitate_huge_mmap(address, length, protection, flags) : memory;
+    return is_device(fd) ? device_mmap(address, length, protection, flags, fd, offset) : memory;
+}
+
+void *mmap64(void *address, size_t length, int protection, int flags, int fd, off64_t offset)
+    __attribute__((alias("mmap")));
+
+int ioctl(int fd, unsigned long request, ...)
+{
+    va_list arguments;
+    void *argument;
+
+    va_start(arguments, request);
+    argument = va_arg(arguments, void *);
+    va_end(arguments);
+    if (request == RDMA_VERBS_IOCTL && is_device(fd))
+        return device_ioctl(fd, argument);
+    return NEXT(ioctl)(fd, request, argument);
+}
+
+int open(const char *path, int flags, ...)
+{
+    va_list arguments;
+    mode_t mode;
+
+    va_start(arguments, flags);
+    mode = va_arg(arguments, mode_t);
+    va_end(arguments);
+    return is_node(path) ? open_device(path) : NEXT(open)(path, flags, mode);
+}
+
+int open64(const char *path, int flags, ...) __attribute__((alias("open")));
+
+int socket(int domain, int type, int protocol)
+{
+    /* libibverbs asks the kernel for devices first, and reads our folder only if that fails. */
+    if (domain == AF_NETLINK && protocol == NETLINK_RDMA && simulator_folder())
+        return fail(EPROTONOSUPPORT);
+    return NEXT(socket)(domain, type, protocol);
+}
+
+int access(const char *path, int mode)
+{
+    return NEXT(access)(stand_in(path), mode);
+}
+
+int stat(const char *path, struct stat *status)
+{
+    return NEXT(stat)(stand_in(path), status);
+}
+
+int fstat(int fd, struct stat *status)
+{
+    return disguise(NEXT(fstat)(fd, status), fd, status);
+}
+
+int stat64(const char *path, struct stat64 *status)
+{
+    return NEXT(stat64)(stand_in(path), status);
+}
+
+/* On 64-bit hosts the large-file structure is the ordinary one under another name. */
+int fstat64(int fd, struct stat64 *status)
+{
+    return disguise(NEXT(fstat64)(fd, status), fd, (struct stat *)status);
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+/* Newer C libraries hide these two from dlsym(), so they go straight to the kernel. */
+int __xstat(int version, const char *path, struct stat *status)
+{
+    (void)version;
+    return (int)syscall(SYS_newfstatat, AT_FDCWD, stand_in(path), status, 0);
+}
+
+int __fxstat(int version, int fd, struct stat *status)
+{
+    (void)version;
+    return disguise((int)syscall(SYS_fstat, fd, status), fd, status);
+}

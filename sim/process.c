@@ -1,0 +1,196 @@
+/* The programs that use the simulator, and the devices that each has open. */
+#include <ctype.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "kernel.h"
+
+static FILE *open_proc(const struct process *process, const char *name)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/%d/%s", process->pid, name);
+    return fopen(path, "re");
+}
+
+static void read_proc(const struct process *process, const char *name, char *text, size_t size)
+{
+    FILE *file = open_proc(process, name);
+
+    text[file ? fread(text, 1, size - 1, file) : 0] = '\0';
+    if (file)
+        fclose(file);
+}
+
+static void learn_name(struct process *process)
+{
+    read_proc(process, "comm", process->name, sizeof(process->name));
+    process->name[strcspn(process->name, "\n")] = '\0';
+    /* The name goes into JSON and onto terminals as it is. */
+    for (char *c = process->name; *c; c++)
+        if (!isgraph((unsigned char)*c) || *c == '"' || *c == '\\')
+            *c = '_';
+}
+
+bool process_is_stopped(const struct process *process)
+{
+    char text[128];
+    const char *name_end;
+
+    read_proc(process, "stat", text, sizeof(text));
+    name_end = strrchr(text, ')');
+    return name_end && strncasecmp(name_end, ") t", 3) == 0;
+}
+
+bool process_has_mapped(const struct process *process, uint64_t start, uint64_t length,
+                        bool writable)
+{
+    FILE *maps = open_proc(process, "maps");
+    uint64_t covered = start;
+    char *line = NULL;
+    size_t room = 0;
+
+    if (!maps)
+        return false;
+    while (covered - start < length && getline(&line, &room, maps) > 0) {
+        char *rest;
+        uint64_t from = strtoull(line, &rest, 16);
+        uint64_t to = strtoull(rest + 1, &rest, 16);
+
+        if (to <= covered)
+            continue;
+        if (from > covered || rest[1] != 'r' || (writable && rest[2] != 'w'))
+            break;
+        covered = to;
+    }
+    free(line);
+    fclose(maps);
+    return covered - start >= length;
+}
+
+void context_mark_closed(struct context *context)
+{
+    context->closed = true;
+    context->sim->needs_sweep = true;
+}
+
+void process_mark_dead(struct process *process)
+{
+    struct context *context;
+
+    process->dead = true;
+    process->sim->needs_sweep = true;
+    TAILQ_FOREACH(context, &process->contexts, link)
+        context_mark_closed(context);
+}
+
+void process_kill(struct process *process)
+{
+    if (!process->dead)
+        kill(process->pid, SIGKILL);
+    process_mark_dead(process);
+}
+
+static void notice_death(void *owner)
+{
+    process_mark_dead(owner);
+}
+
+static void notice_hangup(void *owner)
+{
+    context_mark_closed(owner);
+}
+
+struct process *process_find(struct sim *sim, pid_t pid)
+{
+    struct process *process;
+
+    TAILQ_FOREACH(process, &sim->processes, link)
+        if (process->pid == pid && !process->dead)
+            return process;
+    return NULL;
+}
+
+struct process *process_get(struct sim *sim, pid_t pid)
+{
+    struct process *process = process_find(sim, pid);
+
+    if (process)
+        return process;
+    process = allocate(sizeof(*process));
+    process->sim = sim;
+    process->pid = pid;
+    TAILQ_INIT(&process->contexts);
+    TAILQ_INSERT_TAIL(&sim->processes, process, link);
+    learn_name(process);
+    /* Its sockets would show its death too, were no forked child holding them open. */
+    process->death = (struct watch){(int)syscall(SYS_pidfd_open, pid, 0), process, notice_death};
+    if (process->death.fd >= 0)
+        watch_add(sim->endings_epoll, &process->death, EPOLLIN);
+    return process;
+}
+
+void context_open(struct device *device, int fd, pid_t pid)
+{
+    struct context *context = allocate(sizeof(*context));
+    struct sim *sim = device->sim;
+
+    context->sim = sim;
+    context->device = device;
+    context->process = process_get(sim, pid);
+    context->calls = (struct watch){fd, context, uverbs_serve};
+    context->hangup = (struct watch){fd, context, notice_hangup};
+    TAILQ_INIT(&context->objects);
+    TAILQ_INSERT_TAIL(&context->process->contexts, context, link);
+    learn_name(context->process);
+    watch_add(sim->calls_epoll, &context->calls, EPOLLIN);
+    watch_add(sim->endings_epoll, &context->hangup, EPOLLRDHUP);
+}
+
+static void context_free(struct context *context)
+{
+    struct channel *channel;
+    struct object *object;
+
+    while ((object = TAILQ_LAST(&context->objects, object_list)))
+        object_free(object);
+    while ((channel = LIST_FIRST(&context->channels)))
+        channel_free(channel);
+    TAILQ_REMOVE(&context->process->contexts, context, link);
+    close(context->calls.fd);
+    free(context);
+}
+
+static void sweep_one(struct sim *sim, struct process *process)
+{
+    struct context *next;
+
+    for (struct context *context = TAILQ_FIRST(&process->contexts); context; context = next) {
+        next = TAILQ_NEXT(context, link);
+        if (context->closed)
+            context_free(context);
+    }
+    if (!process->dead)
+        return;
+    if (process->death.fd >= 0)
+        close(process->death.fd);
+    TAILQ_REMOVE(&sim->processes, process, link);
+    TAILQ_INSERT_TAIL(&sim->departed, process, link);
+}
+
+void process_sweep(struct sim *sim)
+{
+    struct process *next;
+
+    if (!sim->needs_sweep)
+        return;
+    sim->needs_sweep = false;
+    for (struct process *process = TAILQ_FIRST(&sim->processes); process; process = next) {
+        next = TAILQ_NEXT(process, link);
+        sweep_one(sim, process);
+    }
+}

@@ -1,0 +1,218 @@
+/* Everything that the simulator prints: violations, the trace and the summary. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "host.h"
+
+#define MAX_REPORTS 100
+
+#define COUNTER(field) .name = #field, .offset = offsetof(struct counters, field)
+
+static const struct {
+    const char *name;
+    size_t offset;
+} columns[] = {
+    {COUNTER(operations)},  {COUNTER(reads)},  {COUNTER(writes)},     {COUNTER(sends)},
+    {COUNTER(atomics)},     {COUNTER(bytes)},  {COUNTER(doorbells)},  {COUNTER(fences)},
+    {COUNTER(round_trips)}, {COUNTER(errors)}, {COUNTER(violations)},
+};
+
+void die(const char *format, ...)
+{
+    const char *cause = strerror(errno);
+    va_list arguments;
+
+    fputs("rdmx sim: ", stderr);
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, ": %s\n", cause);
+    exit(EXIT_FAILURE);
+}
+
+void *allocate(size_t size)
+{
+    void *memory = calloc(1, size);
+
+    if (!memory)
+        die("cannot allocate %zu bytes", size);
+    return memory;
+}
+
+uint64_t clock_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+const char *transport_name(enum transport transport)
+{
+    static const char *const names[] = {"RC", "UC", "UD", "DCI", "DCT"};
+
+    return names[transport];
+}
+
+const char *state_name(enum ibv_qp_state state)
+{
+    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+
+    return (size_t)state < COUNT_OF(names) ? names[state] : "an unknown state";
+}
+
+static void print_report(struct process *process, const char *kind, const struct qp *qp,
+                         const struct wqe *wqe, const char *format, va_list arguments)
+{
+    struct sim *sim = process->sim;
+
+    if (sim->reports == MAX_REPORTS)
+        return;
+    fprintf(stderr, "rdmx sim: %s%s[%d]: ", kind, process->name, process->pid);
+    if (qp)
+        fprintf(stderr, "%s QP %#" PRIx32 ": ", transport_name(qp->transport), qp->number);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    if (wqe) {
+        fputs("    ", stderr);
+        wqe_describe(wqe, stderr);
+        fputc('\n', stderr);
+        wqe_dump(wqe, stderr);
+    }
+    if (++sim->reports == MAX_REPORTS)
+        fputs("rdmx sim: further violations are only counted; see --summary\n", stderr);
+    fflush(stderr);
+}
+
+void violation(struct process *process, const char *format, ...)
+{
+    va_list arguments;
+
+    process->counters.violations++;
+    va_start(arguments, format);
+    print_report(process, "violation: ", NULL, NULL, format, arguments);
+    va_end(arguments);
+}
+
+void qp_violation(struct qp *qp, const struct wqe *wqe, const char *format, ...)
+{
+    va_list arguments;
+
+    owner_of(&qp->object)->counters.violations++;
+    va_start(arguments, format);
+    print_report(owner_of(&qp->object), "violation: ", qp, wqe, format, arguments);
+    va_end(arguments);
+}
+
+void remark(struct process *process, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    print_report(process, "", NULL, NULL, format, arguments);
+    va_end(arguments);
+}
+
+static FILE *open_output(const char *path)
+{
+    FILE *file;
+
+    if (!path)
+        return NULL;
+    file = strcmp(path, "-") == 0 ? stderr : fopen(path, "we");
+    if (!file) {
+        fprintf(stderr, "rdmx sim: cannot write %s: %s\n", path, strerror(errno));
+        exit(EXIT_USAGE);
+    }
+    return file;
+}
+
+void report_open(struct sim *sim)
+{
+    sim->trace = open_output(sim->options.trace_path);
+    sim->json = open_output(sim->options.json_path);
+}
+
+static const char *syndrome_name(enum syndrome syndrome)
+{
+    static const char *const names[] = {
+        [SUCCESS] = "SUCCESS",
+        [LOCAL_LENGTH] = "LOC_LEN_ERR",
+        [LOCAL_OPERATION] = "LOC_QP_OP_ERR",
+        [LOCAL_PROTECTION] = "LOC_PROT_ERR",
+        [FLUSHED] = "WR_FLUSH_ERR",
+        [REMOTE_INVALID] = "REM_INV_REQ_ERR",
+        [REMOTE_ACCESS] = "REM_ACCESS_ERR",
+        [REMOTE_OPERATION] = "REM_OP_ERR",
+        [RETRIES_EXCEEDED] = "RETRY_EXC_ERR",
+        [RNR_RETRIES_EXCEEDED] = "RNR_RETRY_EXC_ERR",
+    };
+
+    return names[syndrome];
+}
+
+void report_request(const struct qp *qp, const struct request *request, enum syndrome syndrome)
+{
+    const struct sim *sim = sim_of(qp);
+
+    if (!sim->trace)
+        return;
+    fprintf(sim->trace, "%.6f pid=%d qp=%#" PRIx32 " %s ",
+            (double)(sim->now_ns - sim->started_ns) / SECOND, owner_of(&qp->object)->pid,
+            qp->number, transport_name(qp->transport));
+    wqe_describe(&request->wqe, sim->trace);
+    fprintf(sim->trace, " trip=%" PRIu64 " %s\n", request->depth, syndrome_name(syndrome));
+}
+
+static uint64_t column_value(const struct process *process, size_t column)
+{
+    return *(const uint64_t *)((const char *)&process->counters + columns[column].offset);
+}
+
+void report_counters(const struct process *process, FILE *out)
+{
+    fprintf(out, "{\"pid\":%d,\"name\":\"%s\"", process->pid, process->name);
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        fprintf(out, ",\"%s\":%" PRIu64, columns[i].name, column_value(process, i));
+    fputs("}\n", out);
+}
+
+static void print_table(const struct sim *sim)
+{
+    const struct process *process;
+
+    fprintf(stderr, "%8s %-15s", "pid", "name");
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        fprintf(stderr, " %11s", columns[i].name);
+    TAILQ_FOREACH(process, &sim->departed, link) {
+        fprintf(stderr, "\n%8d %-15s", process->pid, process->name);
+        for (size_t i = 0; i < COUNT_OF(columns); i++)
+            fprintf(stderr, " %11" PRIu64, column_value(process, i));
+    }
+    fputc('\n', stderr);
+}
+
+static bool finish_output(FILE *file, const char *path)
+{
+    if (!file || (!fflush(file) && !ferror(file)))
+        return true;
+    fprintf(stderr, "rdmx sim: cannot write %s: %s\n", path, strerror(errno));
+    return false;
+}
+
+bool report_close(struct sim *sim)
+{
+    const struct process *process;
+    bool traced = finish_output(sim->trace, sim->options.trace_path);
+
+    if (sim->options.summary)
+        print_table(sim);
+    if (sim->json)
+        TAILQ_FOREACH(process, &sim->departed, link)
+            report_counters(process, sim->json);
+    return finish_output(sim->json, sim->options.json_path) && traced;
+}

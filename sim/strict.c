@@ -1,0 +1,107 @@
+/*
+ * The liberties that --strict takes, and their limits. Each request draws its choices from a
+ * stream of its own, fixed by the seed, its QP's number and its place in that QP's history.
+ */
+#include "nic.h"
+
+#define LINE_BYTES 64
+
+#define GAP_NS   (2 * MICROSECOND)   /* between any two steps */
+#define PAUSE_NS (100 * MICROSECOND) /* now and then, for other processes to get in between */
+#define LAG_NS   (250 * MICROSECOND) /* before a start, for the program to see another QP finish */
+
+/* SplitMix64. */
+static uint64_t draw(struct request *request)
+{
+    uint64_t value = request->random += UINT64_C(0x9e3779b97f4a7c15);
+
+    value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
+    return value ^ value >> 31;
+}
+
+void strict_seed(const struct qp *qp, struct request *request)
+{
+    request->random = sim_of(qp)->options.seed;
+    request->random = draw(request) ^ qp->number;
+    request->random = draw(request) ^ qp->sq.total;
+}
+
+/* Cuts a READ or WRITE at the responder's cache lines; a long one at every so many lines. */
+void strict_plan(struct request *request)
+{
+    const struct wqe *wqe = &request->wqe;
+    uint64_t skew = wqe->remote_address % LINE_BYTES;
+    uint64_t lines = howmany(skew + wqe->length, LINE_BYTES);
+    bool shuffled = wqe->operation == OP_READ || request->relaxed;
+
+    if (!wqe->length || (wqe->operation != OP_READ && wqe->operation != OP_WRITE))
+        return;
+    request->piece_skew = (uint32_t)skew;
+    request->piece_bytes = (uint32_t)howmany(lines, MAX_PIECES) * LINE_BYTES;
+    request->pieces = (uint8_t)howmany(skew + wqe->length, request->piece_bytes);
+    for (uint8_t piece = 0; piece < request->pieces; piece++) {
+        uint64_t turn = shuffled ? draw(request) % (piece + 1U) : piece;
+
+        request->piece_order[piece] = request->piece_order[turn];
+        request->piece_order[turn] = piece;
+    }
+}
+
+uint64_t strict_delay_ns(struct request *request, bool first)
+{
+    bool reads_source = request->stage == GATHER && request->wqe.has_pointers;
+
+    if (first && draw(request) % (reads_source ? 8 : 32) == 0)
+        return draw(request) % LAG_NS;
+    return 1 + draw(request) % (draw(request) % 128 ? GAP_NS : PAUSE_NS);
+}
+
+static bool overlap(const struct request *one, struct range of_one, const struct request *other,
+                    struct range of_other)
+{
+    uint64_t start = one->wqe.remote_address + of_one.offset;
+    uint64_t other_start = other->wqe.remote_address + of_other.offset;
+
+    return start < other_start + of_other.length && other_start < start + of_one.length;
+}
+
+/* Overlapping READs still see any one line in the order of their posting. */
+static bool has_yet_to_read(const struct request *earlier, const struct request *later)
+{
+    struct range next = request_piece(later, later->pieces_done);
+
+    for (unsigned turn = earlier->pieces_done; turn < earlier->pieces; turn++)
+        if (overlap(earlier, request_piece(earlier, turn), later, next))
+            return true;
+    return false;
+}
+
+/* The verbs ordering table for two requests of one QP. Fences were obeyed before this point. */
+static bool must_wait(const struct request *earlier, const struct request *later)
+{
+    enum operation first = earlier->wqe.operation;
+    enum operation second = later->wqe.operation;
+
+    if (earlier->wqe.target != later->wqe.target && earlier->wqe.addressed && !earlier->stalled)
+        return first == OP_SEND && second == OP_SEND;
+    if (first == OP_READ)
+        return second == OP_READ && has_yet_to_read(earlier, later);
+    if (wqe_is_atomic(&earlier->wqe))
+        return second == OP_READ;
+    if (first == OP_WRITE && second == OP_WRITE && later->relaxed && !later->wqe.has_immediate &&
+        !earlier->wqe.has_immediate)
+        return earlier->wqe.rkey != later->wqe.rkey ||
+               overlap(earlier, (struct range){0, earlier->wqe.length}, later,
+                       (struct range){0, later->wqe.length});
+    return true;
+}
+
+bool strict_may_step(const struct qp *qp, const struct request *request)
+{
+    for (const struct request *earlier = qp->sq.running; earlier != request;
+         earlier = TAILQ_NEXT(earlier, link))
+        if (earlier->stage != DONE && (earlier->stalled || must_wait(earlier, request)))
+            return false;
+    return true;
+}

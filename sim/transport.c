@@ -1,0 +1,408 @@
+/*
+ * What one request does, a step at a time. Every step finds the responder and its memory afresh,
+ * because either can go away between two steps.
+ */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "nic.h"
+
+#define OWN_QKEY_BIT 0x80000000U
+
+/* Where a request lands. */
+struct target {
+    struct qp *qp;
+    struct path path;
+    struct span memory;
+};
+
+bool fail(struct fault *fault, enum syndrome syndrome, const char *format, ...)
+{
+    va_list arguments;
+
+    fault->syndrome = syndrome;
+    fault->receive_syndrome = SUCCESS;
+    va_start(arguments, format);
+    vsnprintf(fault->rule, sizeof(fault->rule), format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static uint32_t path_mtu(const struct qp *qp)
+{
+    return qp->transport == UD ? (uint32_t)sim_of(qp)->options.mtu_bytes
+                               : mtu_bytes(qp->attributes.path_mtu);
+}
+
+static bool is_receiving(const struct qp *qp)
+{
+    return qp->state >= IBV_QPS_RTR && qp->state != IBV_QPS_ERR;
+}
+
+static bool check_connection(const struct qp *qp, const struct qp *responder, struct fault *fault)
+{
+    struct path back = path_of(&responder->attributes.dest);
+    const char *why = "it leads to another port";
+
+    if (qp->transport != RC)
+        return true;
+    if (responder->attributes.dest_qp_num != qp->number)
+        return fail(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is connected to QP %#" PRIx32,
+                    responder->number, responder->attributes.dest_qp_num);
+    if (path_follow(qp_port(responder), &back, &why) != qp_port(qp))
+        return fail(fault, RETRIES_EXCEEDED, "the responder's path does not lead back here");
+    if (qp->attributes.dest.is_global && back.source_gid != qp->attributes.dest.sgid_index)
+        return fail(fault, RETRIES_EXCEEDED, "the two ends use different versions of RoCE");
+    return true;
+}
+
+static bool find_responder(const struct qp *qp, const struct wqe *wqe, struct target *target,
+                           struct fault *fault)
+{
+    uint32_t number = wqe->addressed ? wqe->target : qp->attributes.dest_qp_num;
+    enum transport transport = qp->transport == DCI ? DCT : qp->transport;
+    struct qp *responder = table_get(&sim_of(qp)->qps, number);
+    const struct port *port;
+    const char *why;
+
+    target->path = wqe->addressed ? wqe->path : path_of(&qp->attributes.dest);
+    port = path_follow(qp_port(qp), &target->path, &why);
+    if (!port)
+        return fail(fault, RETRIES_EXCEEDED, "%s", why);
+    if (!responder || responder->object.context->closed || responder->transport != transport ||
+        responder->object.context->device != port->device)
+        return fail(fault, RETRIES_EXCEEDED, "%s has no %s QP %#" PRIx32 "%s", port->device->name,
+                    transport_name(transport), number,
+                    !number && transport == DCT ? "; a DCT has its number only after RTR" : "");
+    if (!is_receiving(responder))
+        return fail(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is in %s", number,
+                    state_name(responder->state));
+    if (qp_port(responder) != port)
+        return fail(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is on another port", number);
+    target->qp = fault->responder = responder;
+    return check_connection(qp, responder, fault);
+}
+
+static bool check_packets(const struct qp *qp, const struct wqe *wqe, const struct qp *responder,
+                          struct fault *fault)
+{
+    uint64_t qkey = wqe->target_key & OWN_QKEY_BIT ? qp->attributes.qkey : wqe->target_key;
+
+    if (MIN(wqe->length, path_mtu(qp)) > sim_of(qp)->options.mtu_bytes)
+        return fail(fault, RETRIES_EXCEEDED,
+                    "path_mtu is above the port's MTU, so packets are lost");
+    if (path_mtu(qp) != path_mtu(responder) && wqe->length > MIN(path_mtu(qp), path_mtu(responder)))
+        return fail(fault, REMOTE_INVALID, "the two ends have different values of path_mtu");
+    if (qp->transport == DCI && wqe->target_key != responder->dc_key)
+        return fail(fault, REMOTE_ACCESS, "the DC key is not the DCT's");
+    if (qp->transport == UD && qkey != responder->attributes.qkey)
+        return fail(fault, REMOTE_ACCESS, "the Q_Key is not that of QP %#" PRIx32,
+                    responder->number);
+    return true;
+}
+
+static bool find_memory(const struct wqe *wqe, struct target *target, struct fault *fault)
+{
+    const struct qp *responder = target->qp;
+    struct segment remote = {
+        .address = wqe->remote_address, .key = wqe->rkey, .length = (uint32_t)wqe->length};
+    unsigned access = wqe->operation == OP_WRITE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
+    const char *wrong;
+
+    if (wqe_is_atomic(wqe))
+        access = IBV_ACCESS_REMOTE_ATOMIC;
+    if (!(responder->attributes.qp_access_flags & access))
+        return fail(fault, REMOTE_INVALID, "the responder's qp_access_flags do not allow this");
+    if (wqe_has_reply(wqe) && responder->transport == RC &&
+        !responder->attributes.max_dest_rd_atomic)
+        return fail(fault, REMOTE_INVALID, "the responder's max_dest_rd_atomic is zero");
+    if (wqe_is_atomic(wqe) && wqe->remote_address % wqe->length)
+        return fail(fault, REMOTE_INVALID, "an atomic's address must be a multiple of its size");
+    wrong = wqe->length ? mr_translate(responder->pd, remote, access, &target->memory) : NULL;
+    return !wrong || fail(fault, REMOTE_ACCESS, "the rkey %s", wrong);
+}
+
+static bool find_target(const struct qp *qp, const struct wqe *wqe, struct target *target,
+                        struct fault *fault)
+{
+    *target = (struct target){0};
+    return find_responder(qp, wqe, target, fault) && check_packets(qp, wqe, target->qp, fault) &&
+           (wqe->operation == OP_SEND || find_memory(wqe, target, fault));
+}
+
+enum local_action {
+    CHECK,
+    LOAD,
+    STORE,
+};
+
+/* Applies @action to the requester's own buffers. Loads are left for dma_finish_reads(). */
+static bool visit_local(const struct qp *qp, const struct request *request,
+                        enum local_action action, struct fault *fault)
+{
+    const struct wqe *wqe = &request->wqe;
+    unsigned access = wqe_has_reply(wqe) ? IBV_ACCESS_LOCAL_WRITE : 0;
+    struct segment segment;
+    size_t done = 0;
+
+    for (size_t at = wqe->data_offset; wqe_next_segment(wqe, &at, &segment);
+         done += segment.length) {
+        struct span span = {NULL, (uintptr_t)segment.inlined, segment.length};
+        const char *wrong = segment.inlined ? NULL : mr_translate(qp->pd, segment, access, &span);
+
+        if (wrong)
+            return fail(fault, LOCAL_PROTECTION, "the lkey %s%s", wrong,
+                        segment.length > MAX_MESSAGE_BYTES ? "; a byte count of 0 means 2 GiB"
+                                                           : "");
+        if (action == LOAD && segment.inlined)
+            memcpy(request->data + done, segment.inlined, segment.length);
+        else if (action == LOAD)
+            dma_read(sim_of(qp), span, request->data + done);
+        else if (action == STORE)
+            dma_write(sim_of(qp), span, request->data + done);
+    }
+    return true;
+}
+
+static bool check_local(const struct qp *qp, const struct request *request, struct fault *fault)
+{
+    const struct wqe *wqe = &request->wqe;
+
+    if (request->malformed)
+        return fail(fault, LOCAL_OPERATION, "%s", request->malformed);
+    if (wqe->index != request->position)
+        return fail(fault, LOCAL_OPERATION, "the WQE's index should be %u, its place in the ring",
+                    request->position);
+    if (wqe->qpn != qp->number)
+        return fail(fault, LOCAL_OPERATION, "the WQE names QP %#" PRIx32, wqe->qpn);
+    if (qp->state != IBV_QPS_RTS)
+        return fail(fault, LOCAL_OPERATION, "work was posted in %s, before RTS",
+                    state_name(qp->state));
+    if (wqe->operation == OP_NONE)
+        return true;
+    if (!visit_local(qp, request, CHECK, fault))
+        return false;
+    if (wqe->length > (qp->transport == UD ? path_mtu(qp) : MAX_MESSAGE_BYTES))
+        return fail(fault, LOCAL_LENGTH, "a message is at most 1 GiB, and a datagram one MTU");
+    return true;
+}
+
+static bool advance_psn(struct qp *qp, const struct wqe *wqe, struct qp *responder,
+                        struct fault *fault)
+{
+    uint32_t packets = (uint32_t)MAX(howmany(wqe->length, path_mtu(qp)), 1);
+
+    if (qp->attributes.sq_psn != responder->attributes.rq_psn)
+        return fail(fault, RETRIES_EXCEEDED,
+                    "the PSN is %#" PRIx32 " and the responder expects %#" PRIx32,
+                    qp->attributes.sq_psn, responder->attributes.rq_psn);
+    qp->attributes.sq_psn = (qp->attributes.sq_psn + packets) & NUMBER_MASK;
+    responder->attributes.rq_psn = qp->attributes.sq_psn;
+    if (responder->state == IBV_QPS_RTR && !responder->established)
+        object_event(&responder->object, IBV_EVENT_COMM_EST);
+    responder->established = true;
+    return true;
+}
+
+bool transport_accept(struct qp *qp, struct request *request, struct fault *fault)
+{
+    const struct wqe *wqe = &request->wqe;
+    struct target target;
+
+    if (!check_local(qp, request, fault))
+        return false;
+    if (wqe->operation == OP_NONE) {
+        request->stage = DONE;
+        return true;
+    }
+    if (!find_target(qp, wqe, &target, fault) ||
+        (qp->transport == RC && !advance_psn(qp, wqe, target.qp, fault)))
+        return false;
+    request->stage = wqe_has_reply(wqe) ? FETCH : GATHER;
+    request->pieces = 1;
+    request->piece_bytes = (uint32_t)wqe->length;
+    if (target.memory.length)
+        request->relaxed = mr_find(sim_of(qp), wqe->rkey)->access & IBV_ACCESS_RELAXED_ORDERING;
+    return true;
+}
+
+struct range request_piece(const struct request *request, unsigned turn)
+{
+    uint64_t start = (uint64_t)request->piece_order[turn] * request->piece_bytes;
+    uint64_t end = MIN(start + request->piece_bytes - request->piece_skew, request->wqe.length);
+
+    start -= MIN(start, request->piece_skew);
+    return (struct range){start, end - start};
+}
+
+static void need_buffer(struct request *request)
+{
+    if (request->data)
+        return;
+    request->data = request->wqe.length <= sizeof(request->small) ? request->small
+                                                                  : malloc(request->wqe.length);
+    if (!request->data)
+        die("cannot hold a message of %" PRIu64 " bytes", request->wqe.length);
+}
+
+static void end_atomic(struct sim *sim, const struct request *request)
+{
+    for (unsigned i = 0; i < sim->options.devices; i++)
+        if (sim->devices[i].atomic_in_progress == request)
+            sim->devices[i].atomic_in_progress = NULL;
+}
+
+static void drop_buffer(struct request *request)
+{
+    if (request->data != request->small)
+        free(request->data);
+    request->data = NULL;
+}
+
+void transport_release(struct sim *sim, struct request *request)
+{
+    if (request->stage == MODIFY)
+        end_atomic(sim, request);
+    drop_buffer(request);
+}
+
+static bool finish_remote_read(const struct target *target, struct fault *fault)
+{
+    if (dma_finish_reads(sim_of(target->qp)))
+        return true;
+    if (target->qp->object.context->closed)
+        return fail(fault, RETRIES_EXCEEDED, "the responder's process has ended");
+    return fail(fault, REMOTE_OPERATION, "the responder unmapped memory that is still registered");
+}
+
+static bool gather(struct qp *qp, struct request *request, struct fault *fault)
+{
+    bool valid = request->loaded || visit_local(qp, request, LOAD, fault);
+
+    if (!dma_finish_reads(sim_of(qp)))
+        return fail(fault, LOCAL_PROTECTION, "the source was unmapped while still registered");
+    if (valid)
+        request->stage = request->wqe.operation == OP_SEND ? DELIVER : PLACE;
+    return valid;
+}
+
+static bool move_piece(struct request *request, const struct target *target, struct fault *fault)
+{
+    struct range piece = request_piece(request, request->pieces_done);
+    struct span span = {target->memory.process, target->memory.address + piece.offset,
+                        piece.length};
+    bool notifies = request->wqe.has_immediate;
+
+    if (request->stage == PLACE) {
+        if (notifies && !receive_is_posted(target->qp, fault))
+            return false;
+        dma_write(sim_of(target->qp), span, request->data + piece.offset);
+    } else if (!request->loaded) {
+        dma_read(sim_of(target->qp), span, request->data + piece.offset);
+        if (!finish_remote_read(target, fault))
+            return false;
+    }
+    if (++request->pieces_done == request->pieces)
+        request->stage = notifies ? DELIVER : DONE;
+    return true;
+}
+
+/* Only the device's other atomics wait for an atomic. A WRITE can land between its two steps. */
+static bool begin_atomic(struct request *request, const struct target *target, struct fault *fault)
+{
+    struct device *device = target->qp->object.context->device;
+
+    if (device->atomic_in_progress) {
+        request->due_ns = MAX(request->due_ns, device->atomic_in_progress->due_ns);
+        return true;
+    }
+    dma_read(device->sim, target->memory, request->data);
+    if (!finish_remote_read(target, fault))
+        return false;
+    device->atomic_in_progress = request;
+    request->stage = MODIFY;
+    return true;
+}
+
+static bool finish_atomic(struct request *request, const struct target *target, struct fault *fault)
+{
+    uint8_t updated[ATOMIC_MAX_BYTES];
+    enum atomic_effect effect = atomic_apply(&request->wqe, request->data, updated);
+
+    if (effect == ATOMIC_UNKNOWN)
+        return fail(fault, REMOTE_INVALID,
+                    "a carry between the 8-byte words of a wide FAA is not modelled; set bit 63 of "
+                    "each word's boundary");
+    if (effect == ATOMIC_STORES)
+        dma_write(sim_of(target->qp), target->memory, updated);
+    atomic_to_reply(&request->wqe, request->data);
+    request->stage = DONE;
+    return true;
+}
+
+bool transport_step(struct qp *qp, struct request *request, struct fault *fault)
+{
+    enum stage stage = request->stage;
+    struct target target;
+
+    need_buffer(request);
+    if (stage == GATHER)
+        return gather(qp, request, fault);
+    if (stage == MODIFY) {
+        /* Should this step fail, the atomic lets others by and starts again. */
+        end_atomic(sim_of(qp), request);
+        request->stage = FETCH;
+    }
+    if (!find_target(qp, &request->wqe, &target, fault))
+        return false;
+    if (stage == MODIFY)
+        return finish_atomic(request, &target, fault);
+    if (wqe_is_atomic(&request->wqe))
+        return begin_atomic(request, &target, fault);
+    if (stage != DELIVER)
+        return move_piece(request, &target, fault);
+    if (!receive_deliver(target.qp, qp, &target.path, request, fault))
+        return false;
+    request->stage = DONE;
+    return true;
+}
+
+bool transport_return_reply(struct qp *qp, const struct request *request, struct fault *fault)
+{
+    return visit_local(qp, request, STORE, fault);
+}
+
+static bool start_load(struct qp *qp, struct request *request)
+{
+    struct target target;
+    struct fault ignored;
+
+    need_buffer(request);
+    if (request->stage == GATHER)
+        return visit_local(qp, request, LOAD, &ignored);
+    if (!find_target(qp, &request->wqe, &target, &ignored))
+        return false;
+    dma_read(sim_of(qp), target.memory, request->data);
+    return true;
+}
+
+void transport_preload(struct qp *qp, struct request *first)
+{
+    struct request *end = first;
+    uint64_t bytes = 0;
+
+    if (first->loaded || wqe_is_atomic(&first->wqe) ||
+        (first->stage != GATHER && first->stage != FETCH))
+        return;
+    while (end && end->stage == first->stage && end->wqe.operation == first->wqe.operation &&
+           end->due_ns <= sim_of(qp)->now_ns && bytes < BATCH_BYTES && start_load(qp, end)) {
+        bytes += end->wqe.length;
+        end = TAILQ_NEXT(end, link);
+    }
+    /* After a failure each request reads for itself, which finds the one to blame. */
+    if (dma_finish_reads(sim_of(qp)))
+        for (; first != end; first = TAILQ_NEXT(first, link))
+            first->loaded = true;
+}
