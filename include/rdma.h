@@ -243,7 +243,10 @@ int rdmx_mr_alloc_on_chip(struct rdmx_ctx *ctx, size_t len, unsigned access, str
 int rdmx_mr_register_dmabuf(struct rdmx_ctx *ctx, int fd, uint64_t offset, size_t len,
                             unsigned access, struct rdmx_mr **out);
 
-/** Deregister, and free what the library allocated. The region's keys stop working. */
+/**
+ * Deregister, and free what the library allocated. The region's keys stop working. An operation
+ * that still borrows a buffer there must have its QP closed before that QP's CQ is next polled.
+ */
 void rdmx_mr_close(struct rdmx_mr *mr);
 
 /** The length of @mr in bytes. */

@@ -22,9 +22,13 @@ int rdmxi_mr_open(const struct rdmx_mr *wanted, struct rdmx_mr **out)
 {
     if (!wanted->ctx || !out)
         return fail(EINVAL, "a region needs a context and a place for its handle");
-    if (wanted->len == 0 || wanted->len > (size_t)PTRDIFF_MAX ||
-        wanted->base + wanted->len < wanted->base)
+    if (wanted->len == 0 || wanted->base + wanted->len < wanted->base)
         return fail(EINVAL, "a region cannot be %zu bytes long", wanted->len);
+    if (wanted->len > (size_t)PTRDIFF_MAX)
+        return fail(wanted->kind == MR_ALLOCATED ? ENOMEM
+                    : wanted->kind == MR_ON_CHIP ? ENOSPC
+                                                 : EINVAL,
+                    "no memory is %s large; was the length negative?", SIZE_TEXT(wanted->len));
 
     int rc = check_access(wanted->access, wanted->kind);
 
@@ -69,7 +73,7 @@ int rdmx_mr_alloc_on_chip(struct rdmx_ctx *ctx, size_t len, unsigned access, str
 {
     struct rdmx_mr wanted = {.ctx = ctx, .kind = MR_ON_CHIP, .access = access, .len = len};
 
-    if (!ctx)
+    if (!ctx || !out)
         return fail_null();
     if (rdmxi_support(ctx, ctx->info.on_chip) == RDMX_ABSENT)
         return fail(EOPNOTSUPP, "%s has no on-chip memory, and emulation is turned off",
@@ -84,7 +88,7 @@ int rdmx_mr_register_dmabuf(struct rdmx_ctx *ctx, int fd, uint64_t offset, size_
 {
     struct rdmx_mr wanted = {.ctx = ctx, .kind = MR_DMABUF, .access = access, .len = len};
 
-    if (!ctx)
+    if (!ctx || !out)
         return fail_null();
     if (ctx->info.dmabuf == RDMX_ABSENT)
         return fail(EOPNOTSUPP, "%s cannot register dma-buf memory; copy through host memory",

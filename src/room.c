@@ -81,13 +81,16 @@ static int refuse_full(const struct rdmx_qp *qp, uint32_t count)
 int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking)
 {
     struct waiter waiter = {.timeout_us = qp->opts.timeout_us};
-    uint32_t wanted = (uint32_t)count;
+    uint32_t wanted = (uint32_t)count, most = min_u32(qp->opts.depth, qp->cq->depth);
+    uint64_t linked = qp->chain ? qp->head - qp->chain_start : 0;
 
     if (!qp_is_ready(qp))
         return rdmxi_qp_not_ready(qp);
-    if (count > qp->opts.depth || count > qp->cq->depth)
-        return fail(E2BIG, "%zu operations do not fit a QP of depth %u on a CQ of depth %u", count,
-                    qp->opts.depth, qp->cq->depth);
+    if (count > most || count + linked > most)
+        return fail(
+            E2BIG,
+            "a chain or batch this long can never fit: the QP's depth is %u and its CQ's is %u",
+            qp->opts.depth, qp->cq->depth);
     if (try_room(qp, wanted, blocking))
         return 0;
 

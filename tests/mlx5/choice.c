@@ -1,0 +1,63 @@
+/* When the mlx5 back end becomes the default, and who gets a doorbell register. */
+#include <stdlib.h>
+
+#include "backend/mlx5/ring.h"
+#include "support/pair.h"
+
+/* More than a ConnectX has registers. */
+#define MOST_CQS 4096
+
+static int clear_variables(void **state)
+{
+    (void)state;
+    return unsetenv("RDMX_BACKEND") || unsetenv("MLX5_QP_SIGNATURE");
+}
+
+static void it_is_the_default_after_its_check(void **state)
+{
+    struct rdmx_ctx_info info = ctx_info(new_ctx((struct rdmx_ctx_opts){0}));
+
+    (void)state;
+    assert_string_equal(info.backend, "mlx5");
+    assert_non_null(strstr(info.reason, "passed its loopback check"));
+}
+
+static void registers_are_exclusive_until_they_run_out(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
+    struct rdmx_qp_opts small = {.depth = 2, .recv_depth = 1};
+    struct rdmx_mr *mr = new_mr(ctx, MEMORY_LIBRARY, 4096, RDMX_REMOTE_ALL);
+    uintptr_t *registers = new_memory(MOST_CQS * sizeof(*registers));
+    struct rdmx_qp *qp;
+    size_t count = 0;
+
+    (void)state;
+    for (;; count++) {
+        assert_true(count < MOST_CQS);
+        qp = new_qp(new_cq(ctx, (struct rdmx_cq_opts){.depth = 8}), small);
+        registers[count] = to_mlx5_qp(qp)->sq.bell->reg;
+        for (size_t i = 0; i < count; i++)
+            assert_int_not_equal(registers[i], registers[count]);
+        if (qp_info(qp).shared_doorbell)
+            break;
+    }
+    assert_true(count >= 2);
+
+    /* One that shares still works, without BlueFlame. */
+    assert_int_equal(to_mlx5_qp(qp)->sq.bell->half_bytes, 0);
+    connect_both(qp, new_qp(qp->cq, small));
+    assert_ok(rdmx_qp_faa(qp, rdmx_mr_remote(mr, 0), 7, rdmx_mr_local(mr, 8), 0, RDMX_WAIT));
+    assert_int_equal(*(uint64_t *)rdmx_mr_local(mr, 0).addr, 7);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(it_is_the_default_after_its_check, clear_variables,
+                                        release_all),
+        cmocka_unit_test_setup_teardown(registers_are_exclusive_until_they_run_out, clear_variables,
+                                        release_all),
+    };
+
+    return cmocka_run_group_tests_name("mlx5 choice", tests, NULL, NULL);
+}
