@@ -10,12 +10,17 @@
 #define YIELD_US 20000
 #define NAP_NS   200000
 
-uint64_t rdmxi_now_us(void)
+uint64_t rdmxi_now_ns(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+uint64_t rdmxi_now_us(void)
+{
+    return rdmxi_now_ns() / 1000;
 }
 
 uint64_t rdmxi_deadline_us(uint64_t timeout_us)

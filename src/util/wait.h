@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 /* CLOCK_MONOTONIC. */
+uint64_t rdmxi_now_ns(void);
 uint64_t rdmxi_now_us(void);
 
 /* The time @timeout_us from now, saturating. */

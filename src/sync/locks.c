@@ -1,0 +1,296 @@
+/* Lock tables: the remote half of a lock, and the steps of taking and releasing one. */
+#include "sync/locks.h"
+
+#include <stdlib.h>
+
+#include "util/opts.h"
+
+#define DEFAULT_HANDOVERS 8
+
+static int check_table(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32_t count,
+                       const struct rdmx_locks_opts *opts)
+{
+    struct rdmx_member node;
+
+    if (opts->word_bits != 16 && opts->word_bits != 64)
+        return fail(EINVAL, "a lock word has 16 or 64 bits, not %u", opts->word_bits);
+    if (opts->flags & ~(RDMX_LOCKS_NO_HANDOVER | RDMX_LOCKS_NO_REVOKE) || opts->reserved)
+        return fail(EINVAL, "unknown lock table flags %#x", opts->flags);
+    if (count == 0 || base.raw % 8 != 0)
+        return fail(EINVAL, "a lock table has at least one word, at an address aligned to 8 bytes");
+    if (!base.raw || rdmx_cluster_node(cluster, RDMX_MEMORY, rdmx_gaddr_node(base), &node) < 0)
+        return fail(ERANGE, "the lock table's address is null, or on no node of this job");
+
+    uint64_t bytes = align_up((uint64_t)count * opts->word_bits / 8, 8);
+    uint64_t space = rdmx_gaddr_space(base) == RDMX_ON_CHIP ? node.on_chip_bytes : node.host_bytes;
+
+    if (!range_fits(rdmx_gaddr_offset(base), bytes, space))
+        return fail(ERANGE, "%u lock words take %s, which run past the %s of their node's space",
+                    count, SIZE_TEXT(bytes), SIZE_TEXT(space));
+    return 0;
+}
+
+int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32_t count,
+                    const struct rdmx_locks_opts *opts, struct rdmx_locks **out)
+{
+    struct rdmx_cluster_info info = {.size = sizeof(info)};
+    struct rdmx_locks_opts chosen;
+    int rc = cluster && out ? opts_read(&chosen, opts) : fail_null();
+
+    if (rc == 0)
+        rc = rdmx_cluster_query(cluster, &info);
+    if (rc < 0)
+        return rc;
+    if (!info.id)
+        return fail(ENOTCONN, "a lock word names its holder, so join the job before opening locks");
+
+    chosen.word_bits = chosen.word_bits ? chosen.word_bits : 16;
+    chosen.backoff_ns =
+        chosen.backoff_ns ? min_u64(chosen.backoff_ns, UINT32_MAX) : DEFAULT_BACKOFF_NS;
+    chosen.handovers = chosen.handovers ? chosen.handovers : DEFAULT_HANDOVERS;
+    if (chosen.flags & RDMX_LOCKS_NO_HANDOVER)
+        chosen.handovers = 0;
+    rc = check_table(cluster, base, count, &chosen);
+    if (rc < 0)
+        return rc;
+
+    struct rdmx_locks *locks = aligned_alloc(CACHE_LINE, sizeof(*locks));
+    struct local_lock *local = calloc(count, sizeof(*local));
+
+    if (!locks || !local) {
+        free(locks);
+        free(local);
+        return fail_memory();
+    }
+    *locks = (struct rdmx_locks){.cluster = cluster,
+                                 .base = base,
+                                 .opts = chosen,
+                                 .count = count,
+                                 .id = info.id,
+                                 .local = local};
+    for (size_t i = 0; i < LINE_STRIPES; i++)
+        pthread_mutex_init(&locks->lines[i].mutex, NULL);
+    *out = locks;
+    return 0;
+}
+
+void rdmx_locks_close(struct rdmx_locks *locks)
+{
+    if (!locks)
+        return;
+    for (size_t i = 0; i < LINE_STRIPES; i++)
+        pthread_mutex_destroy(&locks->lines[i].mutex);
+    free(locks->local);
+    free(locks);
+}
+
+/* Where the task's lock lies within its 64-bit word. */
+static unsigned shift_of(const struct rdmx_task *task)
+{
+    return task->locks->opts.word_bits == 16 ? task->index % 4 * 16 : 0;
+}
+
+static struct rdmx_gcas swap_of(const struct rdmx_task *task, uint64_t from, uint64_t to)
+{
+    bool narrow = task->locks->opts.word_bits == 16;
+    uint64_t mask = narrow ? UINT64_C(0xffff) << shift_of(task) : 0;
+
+    return (struct rdmx_gcas){
+        .word = rdmx_gaddr_add(task->locks->base,
+                               (uint64_t)(narrow ? task->index / 4 : task->index) * 8),
+        .old = task->old,
+        .expect = from << shift_of(task),
+        .desired = to << shift_of(task),
+        .compare_mask = mask,
+        .swap_mask = mask,
+    };
+}
+
+static uint64_t holder_found(const struct rdmx_task *task)
+{
+    return task->locks->opts.word_bits == 16 ? *task->old >> shift_of(task) & 0xffff : *task->old;
+}
+
+static int choose_lock(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index)
+{
+    if (!locks)
+        return fail(EINVAL, "the lock table is NULL");
+    if (index >= locks->count)
+        return fail(ERANGE, "lock %u is not in a table of %u", index, locks->count);
+    task->locks = locks;
+    task->index = index;
+    return 0;
+}
+
+static int give_up(struct rdmx_task *task, int rc)
+{
+    rdmxi_local_pass(task, GRANT_LOCAL);
+    return rc;
+}
+
+/* ---- Releasing ---- */
+
+static int released(struct rdmx_task *task)
+{
+    if (holder_found(task) != task->locks->id)
+        return fail(EPERM, "lock %u was not this process's any more; something else wrote to it",
+                    task->index);
+    return give_up(task, RDMX_TASK_DONE);
+}
+
+/* By an atomic, never a write: that could be lost beside a neighbour's masked CAS. */
+static int release_word(struct rdmx_task *task)
+{
+    struct rdmx_gcas clear = swap_of(task, task->locks->id, 0);
+    int rc;
+
+    if (task->write_count == 1) {
+        rc = rdmx_worker_write_cas(task->worker, task->writes, &clear, task->tag,
+                                   task->flags | task->inlined);
+    } else {
+        rc = rdmxi_task_link_writes(task);
+        if (rc == 0)
+            rc = rdmx_worker_masked_cas(task->worker, &clear, task->tag, task->flags);
+    }
+    return rdmxi_task_posted(task, rc, RDMX_OP_CAS, released);
+}
+
+static int hand_over(struct rdmx_task *task)
+{
+    task->locks->local[task->index].handovers++;
+    if (rdmxi_local_pass(task, GRANT_BOTH))
+        return RDMX_TASK_DONE;
+    task->write_count = 0; /* the waiter timed out meanwhile */
+    return task_go(task, release_word);
+}
+
+/*
+ * The next holder reads through another QP, which nothing orders behind ours. A write's completion
+ * says that the peer's NIC has it; a READ behind it says that memory has.
+ */
+static int write_then_hand_over(struct rdmx_task *task)
+{
+    if (!task->write_count)
+        return task_go(task, hand_over);
+
+    int rc = rdmxi_task_link_writes(task);
+
+    if (rc == 0)
+        rc = rdmx_worker_read(task->worker, task->old, swap_of(task, 0, 0).word, 8, task->tag,
+                              task->flags);
+    return rdmxi_task_posted(task, rc, RDMX_OP_READ, hand_over);
+}
+
+/* These are refusals, or failures of a write that kept the release behind it from running. */
+static int release_failed(struct rdmx_task *task, int rc)
+{
+    bool still_held = rc == -EINVAL || rc == -ERANGE || rc == -EXDEV || rc == -E2BIG ||
+                      rc == -EMSGSIZE || rc == -EAGAIN || rc == -EFAULT || rc == -EACCES;
+
+    return still_held ? rc : give_up(task, rc);
+}
+
+int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
+                       const struct rdmx_gxfer *writes, size_t count, unsigned flags)
+{
+    int rc = rdmxi_task_begin_writes(task, writes, count, flags);
+
+    if (rc == 0)
+        rc = choose_lock(task, locks, index);
+    if (rc < 0)
+        return rc;
+    if (!rdmxi_local_is_held(task))
+        return fail(EPERM, "lock %u is not held by this process", index);
+
+    bool keep =
+        rdmxi_local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers;
+
+    task->abandon = release_failed;
+    return rdmxi_task_run(task, keep ? write_then_hand_over : release_word);
+}
+
+/* ---- Taking ---- */
+
+static int attempt(struct rdmx_task *task);
+
+static int attempted(struct rdmx_task *task)
+{
+    task->holder = holder_found(task);
+    if (likely(task->holder == task->replace) || task->holder == task->locks->id) {
+        task->locks->local[task->index].handovers = 0;
+        return task->holder ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
+    }
+
+    /* The read ran although the CAS lost, and is worth nothing. */
+    bool just_freed = task->holder == 0;
+
+    task->replace = !just_freed && rdmxi_holder_is_shut_out(task) ? task->holder : 0;
+    if (just_freed || task->replace)
+        return task_go(task, attempt);
+    if (rdmxi_task_expired(task))
+        return rdmxi_holder_outlasted(task);
+    return rdmxi_task_back_off(task, task->locks->opts.backoff_ns, attempt);
+}
+
+static int attempt(struct rdmx_task *task)
+{
+    struct rdmx_gcas take = swap_of(task, task->replace, task->locks->id);
+
+    return rdmxi_task_swap(task, &take, attempted);
+}
+
+static int read_handed_over(struct rdmx_task *task)
+{
+    return rdmxi_task_read(task, rdmxi_task_done);
+}
+
+static int leave_line(struct rdmx_task *task, int rc)
+{
+    return rdmxi_local_withdraw(task) == GRANT_NONE ? rc : give_up(task, rc);
+}
+
+static int await_grant(struct rdmx_task *task)
+{
+    /* Pairs with the release in rdmxi_local_pass(): we see all that the last holder did. */
+    enum grant grant = atomic_load_explicit(&task->grant, memory_order_acquire);
+
+    if (grant == GRANT_NONE) {
+        if (!rdmxi_task_expired(task))
+            return RDMX_TASK_PAUSED;
+        grant = rdmxi_local_withdraw(task);
+    }
+    if (grant == GRANT_NONE)
+        return fail(ETIMEDOUT,
+                    "lock %u stayed with other callers in this process until the timeout; "
+                    "does this thread hold it already?",
+                    task->index);
+    task->abandon = give_up;
+    return task_go(task, grant == GRANT_BOTH ? read_handed_over : attempt);
+}
+
+int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
+                       const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags)
+{
+    int rc = rdmxi_task_begin(task, read, timeout_us, flags);
+
+    if (rc == 0)
+        rc = choose_lock(task, locks, index);
+    if (rc < 0)
+        return rc;
+    /* Not left to the worker, which after a hand-over sees the read alone. */
+    if (task->read.len && rdmx_gaddr_node(task->read.remote) != rdmx_gaddr_node(locks->base))
+        return fail(EXDEV, "what a lock guards must be on the lock's node to be read with it");
+
+    task->replace = 0;
+    task->next_enquiry_ns = 0;
+    if (likely(rdmxi_local_take(task, timeout_us != 0))) {
+        task->abandon = give_up;
+        return rdmxi_task_run(task, attempt);
+    }
+    if (timeout_us == 0) {
+        rdmxi_set_error_literal("the lock is held or wanted within this process");
+        return -EBUSY;
+    }
+    task->abandon = leave_line;
+    return rdmxi_task_run(task, await_grant);
+}

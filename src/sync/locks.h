@@ -1,0 +1,65 @@
+/*
+ * A lock has two halves. The local one picks the one task of this process that may act for it; the
+ * remote word then picks one process. Whoever has the local half and finds the process's own id in
+ * the word therefore knows that an earlier holder here gave up midway.
+ */
+#ifndef RDMX_SYNC_LOCKS_H
+#define RDMX_SYNC_LOCKS_H
+
+#include <pthread.h>
+
+#include "sync/task.h"
+
+#define LINE_STRIPES 64
+#define MEMBER_IDS   65536
+
+struct local_lock {
+    atomic_uint state;  /* enum local_state */
+    uint32_t handovers; /* in a row; only its holder touches this */
+};
+
+/* The tasks that wait for any of the locks whose index falls on this stripe, oldest first. */
+struct line {
+    _Alignas(CACHE_LINE) pthread_mutex_t mutex;
+    struct rdmx_task *first;
+};
+
+struct rdmx_locks {
+    struct rdmx_cluster *cluster;
+    struct rdmx_gaddr base;
+    struct rdmx_locks_opts opts;
+    uint32_t count;
+    uint32_t id;
+    struct local_lock *local;
+    struct line lines[LINE_STRIPES];
+    _Atomic uint64_t revoked[MEMBER_IDS / 64]; /* those whom every memory node has shut out */
+};
+
+enum grant {
+    GRANT_NONE,
+    GRANT_LOCAL, /* the local half */
+    GRANT_BOTH,  /* and the word, handed over */
+};
+
+/* Take the local half, or else join its line if @wait. Returns whether it was taken. */
+bool rdmxi_local_take(struct rdmx_task *task, bool wait);
+
+/* Leave the line. Returns what was granted in the meantime, which the task then has. */
+enum grant rdmxi_local_withdraw(struct rdmx_task *task);
+
+/*
+ * Pass what the task has to the next in line. If there is none, free a GRANT_LOCAL; a GRANT_BOTH
+ * stays the task's, and the result is false.
+ */
+bool rdmxi_local_pass(struct rdmx_task *task, enum grant grant);
+
+bool rdmxi_local_is_held(const struct rdmx_task *task);
+bool rdmxi_local_has_waiters(const struct rdmx_task *task);
+
+/* Whether nothing more of task->holder can land, so that its lock may be taken. It may revoke. */
+bool rdmxi_holder_is_shut_out(struct rdmx_task *task);
+
+/* The error for a lock that task->holder would not give up. */
+int rdmxi_holder_outlasted(const struct rdmx_task *task);
+
+#endif

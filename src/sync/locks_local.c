@@ -1,0 +1,114 @@
+/* The local half of a lock: one atomic word while it is uncontended, a line under a mutex if not.
+ */
+#include "sync/locks.h"
+
+enum local_state {
+    LOCAL_FREE,
+    LOCAL_HELD,
+    LOCAL_WANTED, /* held, and tasks are in line; entered and left only under the mutex */
+};
+
+static atomic_uint *state_of(const struct rdmx_task *task)
+{
+    return &task->locks->local[task->index].state;
+}
+
+static struct line *line_of(const struct rdmx_task *task)
+{
+    return &task->locks->lines[task->index % LINE_STRIPES];
+}
+
+/* Each step into LOCAL_HELD acquires what the step into LOCAL_FREE before it released. */
+static bool change(atomic_uint *state, unsigned from, unsigned to)
+{
+    return atomic_compare_exchange_strong_explicit(state, &from, to, memory_order_acq_rel,
+                                                   memory_order_relaxed);
+}
+
+/* The link to the first task from @link on that waits for lock @index, or the line's end. */
+static struct rdmx_task **find_waiter(struct rdmx_task **link, uint32_t index)
+{
+    while (*link && (*link)->index != index)
+        link = &(*link)->next_in_line;
+    return link;
+}
+
+static void unlink_waiter(struct line *line, struct rdmx_task **link)
+{
+    struct rdmx_task *task = *link;
+
+    *link = task->next_in_line;
+    if (!*find_waiter(&line->first, task->index))
+        change(state_of(task), LOCAL_WANTED, LOCAL_HELD);
+}
+
+bool rdmxi_local_take(struct rdmx_task *task, bool wait)
+{
+    atomic_uint *state = state_of(task);
+    struct line *line = line_of(task);
+    bool taken = change(state, LOCAL_FREE, LOCAL_HELD);
+
+    if (likely(taken) || !wait)
+        return taken;
+
+    pthread_mutex_lock(&line->mutex);
+    while (!taken && !rdmxi_local_has_waiters(task) && !change(state, LOCAL_HELD, LOCAL_WANTED))
+        taken = change(state, LOCAL_FREE, LOCAL_HELD);
+    if (!taken) {
+        struct rdmx_task **link = &line->first;
+
+        while (*link)
+            link = &(*link)->next_in_line;
+        atomic_store_explicit(&task->grant, GRANT_NONE, memory_order_relaxed);
+        task->next_in_line = NULL;
+        *link = task;
+    }
+    pthread_mutex_unlock(&line->mutex);
+    return taken;
+}
+
+enum grant rdmxi_local_withdraw(struct rdmx_task *task)
+{
+    struct line *line = line_of(task);
+    struct rdmx_task **link = &line->first;
+
+    pthread_mutex_lock(&line->mutex);
+    while (*link && *link != task)
+        link = &(*link)->next_in_line;
+    if (*link)
+        unlink_waiter(line, link);
+    pthread_mutex_unlock(&line->mutex);
+    return atomic_load_explicit(&task->grant, memory_order_relaxed);
+}
+
+bool rdmxi_local_pass(struct rdmx_task *task, enum grant grant)
+{
+    struct line *line = line_of(task);
+
+    if (grant == GRANT_LOCAL && likely(change(state_of(task), LOCAL_HELD, LOCAL_FREE)))
+        return true;
+
+    pthread_mutex_lock(&line->mutex);
+
+    struct rdmx_task **link = find_waiter(&line->first, task->index), *next = *link;
+
+    if (next) {
+        unlink_waiter(line, link);
+        /* Pairs with the acquire in await_grant(). From here on @next is not ours to touch. */
+        atomic_store_explicit(&next->grant, grant, memory_order_release);
+    } else if (grant == GRANT_LOCAL) {
+        change(state_of(task), LOCAL_HELD, LOCAL_FREE);
+    }
+    pthread_mutex_unlock(&line->mutex);
+    return next || grant == GRANT_LOCAL;
+}
+
+bool rdmxi_local_is_held(const struct rdmx_task *task)
+{
+    return atomic_load_explicit(state_of(task), memory_order_relaxed) != LOCAL_FREE;
+}
+
+bool rdmxi_local_has_waiters(const struct rdmx_task *task)
+{
+    return atomic_load_explicit(state_of(task), memory_order_relaxed) == LOCAL_WANTED;
+}

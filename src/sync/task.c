@@ -1,0 +1,232 @@
+#include "sync/task.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/random.h"
+#include "util/wait.h"
+
+#define FIRST_BACKOFF_NS 1000
+
+/* How long a full queue may stay full before the caller is taken to have stopped polling. */
+#define FULL_QUEUE_US 10000000
+
+int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, struct rdmx_task **out)
+{
+    struct rdmx_cluster_info cluster = {.size = sizeof(cluster)};
+    struct rdmx_ctx_info ctx = {.size = sizeof(ctx)};
+    uint64_t random;
+
+    if (!worker || !scratch || !out)
+        return fail_null();
+    if ((uintptr_t)scratch % 8 != 0)
+        return fail(EINVAL, "a task's scratch memory must be aligned to 8 bytes");
+
+    int rc = rdmx_cluster_query(rdmx_worker_cluster(worker), &cluster);
+
+    if (rc == 0)
+        rc = rdmx_ctx_query(cluster.ctx, &ctx);
+    if (rc == 0)
+        rc = random_bytes(&random, sizeof(random));
+    if (rc < 0)
+        return rc;
+
+    struct rdmx_task *task = aligned_alloc(CACHE_LINE, align_up(sizeof(*task), CACHE_LINE));
+
+    if (!task)
+        return fail_memory();
+    *task = (struct rdmx_task){
+        .worker = worker,
+        .old = scratch,
+        .tag = tag,
+        .random = random | 1,
+        .lines_tear = ctx.untorn_bytes < 64,
+    };
+    *out = task;
+    return 0;
+}
+
+void rdmx_task_close(struct rdmx_task *task)
+{
+    if (task && task->step && task->abandon)
+        task->abandon(task, -ECANCELED);
+    free(task);
+}
+
+int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
+                     unsigned flags)
+{
+    if (!task)
+        return fail(EINVAL, "the task is NULL");
+    if (flags & ~RDMX_WAIT)
+        return fail(EINVAL, "flags %#x do not apply to this operation", flags & ~RDMX_WAIT);
+    if (task->step)
+        return fail(EALREADY, "the task is busy; advance it to its end, or use another");
+    if (task->has_ticket)
+        return fail(EALREADY, "the task has a place in line for a reader-writer lock, which holds "
+                              "up all behind it; call rdmx_rwlock_acquire() for that lock again");
+
+    task->flags = flags & RDMX_WAIT ? RDMX_WAIT : RDMX_SIGNAL;
+    task->abandon = NULL;
+    task->read = read ? *read : (struct rdmx_gxfer){0};
+    task->timeout_us = timeout_us;
+    task->waiting_since_ns = 0;
+    task->not_before_ns = 0;
+    task->backoff_ns = FIRST_BACKOFF_NS;
+    return 0;
+}
+
+int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes, size_t count,
+                            unsigned flags)
+{
+    if (count && !writes)
+        return fail(EINVAL, "the list of writes is NULL");
+
+    int rc = rdmxi_task_begin(task, NULL, 0, flags & ~RDMX_INLINE);
+
+    if (rc < 0)
+        return rc;
+    task->writes = writes;
+    task->write_count = count;
+    task->inlined = flags & RDMX_INLINE;
+    return 0;
+}
+
+static uint64_t waited_us(struct rdmx_task *task)
+{
+    uint64_t now_ns = rdmxi_now_ns();
+
+    if (!task->waiting_since_ns)
+        task->waiting_since_ns = now_ns;
+    return (now_ns - task->waiting_since_ns) / 1000;
+}
+
+bool rdmxi_task_expired(struct rdmx_task *task)
+{
+    return task->timeout_us == 0 || waited_us(task) >= task->timeout_us;
+}
+
+int rdmxi_task_done(struct rdmx_task *task)
+{
+    (void)task;
+    return RDMX_TASK_DONE;
+}
+
+int rdmxi_task_posted(struct rdmx_task *task, int rc, enum rdmx_op last_op, task_step *next)
+{
+    /* The caller's own submitting and polling will make room, and then this step runs again. */
+    if (rc == -EAGAIN && task->flags != RDMX_WAIT &&
+        (waited_us(task) < FULL_QUEUE_US || !rdmxi_task_expired(task)))
+        return RDMX_TASK_PAUSED;
+    if (rc < 0)
+        return rc;
+    if (task->flags == RDMX_WAIT)
+        return task_go(task, next);
+
+    task->step = next;
+    task->last_op = (uint8_t)last_op;
+    task->culprit.status = 0;
+    return RDMX_TASK_POSTED;
+}
+
+int rdmxi_task_link_writes(struct rdmx_task *task)
+{
+    if (!task->write_count)
+        return 0;
+    return rdmx_worker_write_many(task->worker, task->writes, task->write_count, task->tag,
+                                  RDMX_LINK | task->inlined);
+}
+
+int rdmxi_task_read(struct rdmx_task *task, task_step *next)
+{
+    if (!task->read.len)
+        return task_go(task, next);
+
+    int rc = rdmx_worker_read(task->worker, task->read.local, task->read.remote, task->read.len,
+                              task->tag, task->flags);
+
+    return rdmxi_task_posted(task, rc, RDMX_OP_READ, next);
+}
+
+int rdmxi_task_swap(struct rdmx_task *task, const struct rdmx_gcas *cas, task_step *next)
+{
+    bool reads = task->read.len != 0;
+    int rc = reads ? rdmx_worker_cas_read(task->worker, cas, &task->read, task->tag, task->flags)
+                   : rdmx_worker_masked_cas(task->worker, cas, task->tag, task->flags);
+
+    return rdmxi_task_posted(task, rc, reads ? RDMX_OP_READ : RDMX_OP_CAS, next);
+}
+
+int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *next)
+{
+    uint64_t range_ns = min_u64(task->backoff_ns, longest_ns);
+
+    /* Random, or those who collided once would collide again. */
+    task->random ^= task->random << 13;
+    task->random ^= task->random >> 7;
+    task->random ^= task->random << 17;
+    task->not_before_ns = rdmxi_now_ns() + range_ns / 2 + task->random % (range_ns / 2 + 1);
+    task->backoff_ns = 2 * range_ns;
+    task->step = next;
+    return RDMX_TASK_PAUSED;
+}
+
+static int end(struct rdmx_task *task, int rc)
+{
+    if (rc < 0 && task->abandon)
+        rc = task->abandon(task, rc);
+    task->step = NULL;
+    return rc;
+}
+
+static bool is_backing_off(struct rdmx_task *task)
+{
+    if (task->not_before_ns && rdmxi_now_ns() >= task->not_before_ns)
+        task->not_before_ns = 0;
+    return task->not_before_ns != 0;
+}
+
+int rdmxi_task_run(struct rdmx_task *task, task_step *first)
+{
+    /* Each step that pauses watches the operation's own deadline. */
+    struct waiter waiter = {.timeout_us = UINT64_MAX};
+
+    for (task->step = first;;) {
+        int rc = is_backing_off(task) ? RDMX_TASK_PAUSED : task->step(task);
+
+        if (rc == RDMX_TASK_PAUSED && task->flags == RDMX_WAIT)
+            rdmxi_waiter_pause(&waiter);
+        else if (rc == RDMX_TASK_PAUSED || rc == RDMX_TASK_POSTED)
+            return rc;
+        else if (rc != TASK_CONTINUE)
+            return end(task, rc);
+    }
+}
+
+/* A masked atomic with every bit in its masks, or none, may complete as a plain one. */
+static bool is_last(const struct rdmx_task *task, const struct rdmx_completion *done)
+{
+    return done->op != RDMX_OP_WRITE &&
+           (done->op == RDMX_OP_READ) == (task->last_op == RDMX_OP_READ);
+}
+
+int rdmx_task_advance(struct rdmx_task *task, const struct rdmx_completion *done)
+{
+    if (!task)
+        return fail_null();
+    if (!task->step)
+        return fail(EINVAL, "the task has no operation to advance");
+    if (done && (done->tag != task->tag || !task->last_op))
+        return fail(EINVAL, "the task is not waiting for this completion; is its tag unique?");
+
+    if (task->last_op) {
+        if (done && done->status && !task->culprit.status)
+            task->culprit = *done;
+        if (!done || !is_last(task, done))
+            return RDMX_TASK_POSTED;
+        task->last_op = 0;
+        if (task->culprit.status)
+            return end(task, rdmx_completion_check(&task->culprit));
+    }
+    return rdmxi_task_run(task, task->step);
+}

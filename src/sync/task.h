@@ -1,0 +1,104 @@
+/*
+ * An operation is a chain of steps. A step ends the operation with its result, or names the next
+ * step and returns RDMX_TASK_POSTED or RDMX_TASK_PAUSED. The same steps serve blocking callers,
+ * whose requests carry RDMX_WAIT and so have ended by the time they are "posted".
+ */
+#ifndef RDMX_SYNC_TASK_H
+#define RDMX_SYNC_TASK_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "rdmx_sync.h"
+#include "util/error.h"
+
+#define DEFAULT_BACKOFF_NS 100000
+
+typedef int task_step(struct rdmx_task *task);
+
+struct rdmx_task {
+    struct rdmx_worker *worker;
+    uint64_t *old; /* registered, for an atomic's result or a read of the lock word */
+    uint64_t tag;
+    uint64_t random;
+    bool lines_tear;
+
+    task_step *step; /* NULL while it is idle */
+    /* Undoes the operation's hold on local state after an error, and returns that error. */
+    int (*abandon)(struct rdmx_task *task, int rc);
+    unsigned flags;   /* RDMX_WAIT or RDMX_SIGNAL, for the last request of each post */
+    unsigned inlined; /* RDMX_INLINE or zero */
+
+    /* Whatever else fails, a post's last request completes, and is its only one of this kind. */
+    uint8_t last_op; /* zero if nothing is posted */
+    struct rdmx_completion culprit;
+
+    uint64_t timeout_us;
+    uint64_t waiting_since_ns; /* zero until it first has to wait */
+    uint64_t not_before_ns;
+    uint64_t backoff_ns;
+
+    struct rdmx_gxfer read; /* no read if its len is zero */
+    const struct rdmx_gxfer *writes;
+    size_t write_count;
+
+    /* Lock tables. */
+    struct rdmx_locks *locks;
+    uint32_t index;
+    uint64_t holder;  /* as the latest attempt found it */
+    uint64_t replace; /* what the next attempt expects: zero, or a holder to take over from */
+    uint64_t next_enquiry_ns; /* when to ask the cluster about the holder */
+    struct rdmx_task *next_in_line;
+    atomic_uint grant; /* enum grant, set by the thread that lets it out of the line */
+
+    /* Reader-writer locks. */
+    struct rdmx_gaddr word;
+    unsigned mode;
+    bool has_ticket;
+    uint64_t ticket;
+
+    uint64_t seed;
+};
+
+/* Check the arguments that all operations share, and make the task busy with @read, or NULL. */
+int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
+                     unsigned flags);
+
+/* The same for a release, with its writes. */
+int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes, size_t count,
+                            unsigned flags);
+
+/* Run from @first until the operation ends or, unless it is blocking, has to wait. */
+int rdmxi_task_run(struct rdmx_task *task, task_step *first);
+
+/* Go on with @next once a post that returned @rc, and ends in @last_op, has succeeded. */
+int rdmxi_task_posted(struct rdmx_task *task, int rc, enum rdmx_op last_op, task_step *next);
+
+/* Queue the task's writes, linked to whatever is queued next. */
+int rdmxi_task_link_writes(struct rdmx_task *task);
+
+/* Do the task's read, then @next. */
+int rdmxi_task_read(struct rdmx_task *task, task_step *next);
+
+/* Do @cas with the task's read behind it, then @next. */
+int rdmxi_task_swap(struct rdmx_task *task, const struct rdmx_gcas *cas, task_step *next);
+
+/* Go on with @next after a random pause, whose range doubles each time up to @longest_ns. */
+int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *next);
+
+/* Whether the operation has waited for its timeout. The first call starts the clock. */
+bool rdmxi_task_expired(struct rdmx_task *task);
+
+/* A last step, for an operation that has nothing more to do. */
+int rdmxi_task_done(struct rdmx_task *task);
+
+/* Not a status of the API: the next step can run at once. */
+#define TASK_CONTINUE (RDMX_TASK_PAUSED + 1)
+
+static inline int task_go(struct rdmx_task *task, task_step *next)
+{
+    task->step = next;
+    return TASK_CONTINUE;
+}
+
+#endif
