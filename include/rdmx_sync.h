@@ -87,6 +87,7 @@ void rdmx_locks_close(struct rdmx_locks *locks);
  * doorbell. Callers within a process queue in order, and only the first goes to the network. A
  * holder that is dead, gone or silent is first revoked, which blocks, and then loses the lock.
  * Returns an enum rdmx_task_status, -EBUSY (taken, and @timeout_us is zero) or -ETIMEDOUT.
+ * After a failed request the word may still name this process, as after closing a busy task.
  */
 int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags);
