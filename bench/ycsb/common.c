@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "common.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdmx/rdma.h>
+
+static _Thread_local char cause[FAILURE_BYTES];
+
+int fail(int rc, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    if (!cause[0])
+        vsnprintf(cause, sizeof(cause), format, args);
+    va_end(args);
+    return rc;
+}
+
+int fail_library(int rc)
+{
+    if (rc < 0)
+        fail(rc, "%s", *rdmx_last_error() ? rdmx_last_error() : strerror(-rc));
+    return rc;
+}
+
+const char *failure(void)
+{
+    return cause;
+}
+
+void failure_clear(void)
+{
+    cause[0] = '\0';
+}
+
+void notice(const char *format, ...)
+{
+    char line[2 * FAILURE_BYTES];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(line, sizeof(line), format, args);
+    va_end(args);
+    /* In one write, since the nodes of a local job share the stream. */
+    fprintf(stderr, "rdmx-ycsb: %s\n", line);
+}
+
+void *allocate(size_t count, size_t size)
+{
+    size_t bytes = 0;
+    void *memory = NULL;
+
+    if (!__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2)
+        memory = aligned_alloc(CACHE_LINE, round_up(max_u64(bytes, 1), CACHE_LINE));
+    if (!memory) {
+        fail(-ENOMEM, "out of memory for %zu items of %zu bytes", count, size);
+        return NULL;
+    }
+    return memset(memory, 0, bytes);
+}
+
+void sleep_ns(uint64_t ns)
+{
+    struct timespec span = {(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
+
+    nanosleep(&span, NULL);
+}

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Text files line by line, however they were saved: LF, CRLF or CR, and UTF-8 or UTF-16 marks. */
+#ifndef YCSB_LINES_H
+#define YCSB_LINES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "common.h"
+
+enum {
+    LINE_BYTES = 64 * 1024
+};
+
+struct lines {
+    const char *path;
+    uint64_t number; /* of the line in text, from 1 */
+    uint64_t bytes;  /* read so far */
+    char text[LINE_BYTES + 1];
+
+    FILE *file;
+    enum {
+        BYTES,
+        UTF16_LE,
+        UTF16_BE
+    } encoding;
+    bool after_cr;
+};
+
+/* Call @visit on each line of @path until it fails. Returns 0 or a negative errno. */
+int lines_read(const char *path, int (*visit)(struct lines *lines, void *arg), void *arg);
+
+/* fail(-EINVAL), after the file's name and the line's number. */
+PRINTF(2) int lines_fail(const struct lines *lines, const char *format, ...);
+
+/* Split @text in place at blanks. Returns how many words it has, of which @max are stored. */
+size_t split_words(char *text, char **words, size_t max);
+
+/* Whether @text is nothing but a decimal number that fits. */
+bool parse_u64(const char *text, uint64_t *value);
+
+/* Append @unit, below 0x10000, as UTF-8. Returns the bytes written, 3 at most. */
+size_t put_utf8(char *out, unsigned unit);
+
+#endif

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the compute nodes do together. Each waits for as long as the others are alive. */
+#ifndef YCSB_MEETING_H
+#define YCSB_MEETING_H
+
+#include "plan.h"
+#include "results.h"
+
+/*
+ * A barrier that spreads failure. Returns 0 if @rc was 0 everywhere; else -ECANCELED, with the
+ * cause of the first node that failed noted on all; or why the nodes could not meet.
+ */
+int meeting_agree(const struct rdmx_ycsb_job *job, int rc);
+
+/* Fail unless all nodes are about to run the same workload. */
+int meeting_compare(const struct plan *plan);
+
+/* Replace this node's @results with the job's. */
+int meeting_merge(const struct rdmx_ycsb_job *job, struct results *results);
+
+/* Without waiting: fail if a node has died since the last call. */
+int meeting_check(const struct rdmx_ycsb_job *job);
+
+#endif

@@ -1,0 +1,329 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "node.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client.h"
+#include "meeting.h"
+#include "report.h"
+
+enum {
+    EXCHANGE_NS = 10000000,
+    TERMINAL_NS = 250000000,
+    STATUS_NS = 1000000000,
+};
+
+struct thread {
+    struct node *node;
+    struct client *client;
+    pthread_t id;
+    uint32_t index;
+    int rc;
+    char cause[FAILURE_BYTES];
+};
+
+struct node {
+    struct board board;
+    struct plan *plan;
+    struct rdmx_ycsb_job *job;
+    struct rdmx_worker *worker; /* the main thread's */
+    struct key_list loaded;
+    struct thread *threads;
+    enum phase phase; /* PHASES while the clients open */
+    uint64_t start_ns;
+    uint64_t shown_ns;
+    uint64_t shown_done;
+    bool terminal;
+    struct report report;
+    struct results results[PHASES];
+};
+
+static const char *const phase_names[PHASES] = {"load", "run"};
+
+static void show_progress(struct node *node)
+{
+    const struct report_settings *report = &node->plan->settings.report;
+    uint64_t total = plan_operations(node->plan, node->phase);
+    uint64_t done = board_done(&node->board, node->phase);
+    uint64_t now = now_ns();
+    char share[32] = "";
+
+    if (node->job->rank != 0 || !(node->terminal || report->status) ||
+        now - node->shown_ns < (node->terminal ? TERMINAL_NS : STATUS_NS))
+        return;
+    if (total != UINT64_MAX)
+        snprintf(share, sizeof(share), " (%.0f%%)", 100.0 * (double)done / (double)total);
+    fprintf(stderr, "%s%s%s: %.1f s, %" PRIu64 " operations%s, now %.0f a second%s",
+            report->label ? report->label : "", report->label ? " " : "", phase_names[node->phase],
+            (double)(now - node->start_ns) / NS_PER_S, done, share,
+            (double)(done - node->shown_done) * NS_PER_S / (double)(now - node->shown_ns),
+            node->terminal ? "\033[K\r" : "\n");
+    node->shown_ns = now;
+    node->shown_done = done;
+}
+
+static void clear_progress(const struct node *node)
+{
+    if (node->terminal && node->shown_ns != node->start_ns)
+        fputs("\033[K", stderr);
+}
+
+static void *thread_main(void *arg)
+{
+    struct thread *thread = arg;
+    struct node *node = thread->node;
+
+    if (node->phase == PHASES)
+        thread->rc =
+            client_open(node->plan, &node->board, &node->loaded, thread->index, &thread->client);
+    else
+        thread->rc = client_run(thread->client, node->phase, node->start_ns);
+    if (thread->rc < 0)
+        node->board.stop = true;
+    snprintf(thread->cause, sizeof(thread->cause), "%s", failure());
+    return NULL;
+}
+
+static int start_thread(struct node *node, struct thread *thread)
+{
+    const struct settings *s = &node->plan->settings;
+    uint64_t number = node->job->rank * s->threads + thread->index;
+    unsigned cpu = s->cpu_count ? s->cpus[number % s->cpu_count] : 0;
+    pthread_attr_t attr;
+    cpu_set_t cpus;
+    int error;
+
+    CPU_ZERO(&cpus);
+    CPU_SET(cpu, &cpus);
+    pthread_attr_init(&attr);
+    error = s->cpu_count ? pthread_attr_setaffinity_np(&attr, sizeof(cpus), &cpus) : 0;
+    if (!error)
+        error = pthread_create(&thread->id, &attr, thread_main, thread);
+    pthread_attr_destroy(&attr);
+    if (error == EINVAL)
+        return fail(-error,
+                    "cannot pin a thread to CPU %u, which this process may not use; "
+                    "check --cpus",
+                    cpu);
+    return error ? fail(-error, "cannot start a thread: %s; lower -threads", strerror(error)) : 0;
+}
+
+/* While a phase runs, the main thread keeps the board and the progress line. */
+static int watch(struct node *node, struct thread *thread)
+{
+    int rc = 0;
+
+    for (;;) {
+        struct timespec until;
+        long ns;
+
+        clock_gettime(CLOCK_REALTIME, &until);
+        ns = until.tv_nsec + (node->job->compute_nodes > 1 ? EXCHANGE_NS : TERMINAL_NS);
+        until = (struct timespec){until.tv_sec + ns / (long)NS_PER_S, ns % (long)NS_PER_S};
+        if (pthread_timedjoin_np(thread->id, NULL, &until) != ETIMEDOUT)
+            return rc;
+        if (node->phase == PHASES || rc < 0)
+            continue;
+        rc = board_exchange(&node->board);
+        if (rc == 0)
+            rc = meeting_check(node->job);
+        if (rc < 0)
+            node->board.stop = true;
+        show_progress(node);
+    }
+}
+
+static int run_threads(struct node *node, enum phase phase)
+{
+    uint32_t started = 0;
+    int rc = 0;
+
+    node->phase = phase;
+    node->start_ns = node->shown_ns = now_ns();
+    node->shown_done = 0;
+    while (started < node->job->threads && (rc = start_thread(node, &node->threads[started])) == 0)
+        started++;
+    if (rc < 0)
+        node->board.stop = true;
+    for (struct thread *thread = node->threads; thread < node->threads + started; thread++) {
+        int watched = watch(node, thread);
+
+        if (rc == 0)
+            rc = thread->rc < 0 ? fail(thread->rc, "%s", thread->cause) : watched;
+    }
+    clear_progress(node);
+    return rc;
+}
+
+static int run_phase(struct node *node, enum phase phase)
+{
+    struct results *results = &node->results[phase];
+    int rc = run_threads(node, phase);
+    int exchanged = board_exchange(&node->board);
+
+    for (uint32_t i = 0; i < node->job->threads; i++)
+        client_collect(node->threads[i].client, results);
+    if (meeting_merge(node->job, results) == 0)
+        node->report.phases[phase] = results;
+    else if (rc == 0)
+        rc = -EIO;
+    return meeting_agree(node->job, rc < 0 ? rc : exchanged);
+}
+
+static int open_shared(struct node *node)
+{
+    int rc = board_open(&node->board, node->job, node->worker);
+
+    return rc < 0 ? rc : store_open(&node->plan->store, node->worker);
+}
+
+static int open_private(struct node *node)
+{
+    struct plan *plan = node->plan;
+    const struct settings *s = &plan->settings;
+    struct rdmx_worker_opts opts = {
+        .size = sizeof(opts),
+        .scratch_bytes = max_u64(board_bytes(node->job), plan->store.needs.scratch_bytes),
+        .chunk_bytes = CHUNK_BYTES,
+        .timeout_us = s->timeout_ns / NS_PER_US,
+    };
+    int rc = node->job->rank == 0 ? report_check(&s->report) : 0;
+
+    if (rc == 0)
+        rc = plan_keep_traces(plan, node->job->rank * s->threads, s->threads);
+    if (rc == 0 && s->record.verify && node->job->scan_records && !s->load_trace &&
+        !plan->traces[PHASE_RUN].counts[OP_DELETE])
+        rc = key_list_of_load(s, &node->loaded);
+    if (rc < 0)
+        return rc;
+    node->threads = allocate(s->threads, sizeof(*node->threads));
+    if (!node->threads)
+        return -ENOMEM;
+    for (uint32_t i = 0; i < s->threads; i++)
+        node->threads[i] = (struct thread){.node = node, .index = i};
+    return fail_library(rdmx_worker_open(node->job->cluster, &opts, &node->worker));
+}
+
+static int set_up(struct node *node)
+{
+    const struct rdmx_ycsb_job *job = node->job;
+    int rc = meeting_agree(job, meeting_compare(node->plan));
+
+    if (rc == 0)
+        rc = meeting_agree(job, open_private(node));
+    if (rc == 0)
+        rc = meeting_agree(job, job->rank == 0 ? open_shared(node) : 0);
+    if (rc == 0)
+        rc = meeting_agree(job, job->rank != 0 ? open_shared(node) : 0);
+    return rc < 0 ? rc : meeting_agree(job, run_threads(node, PHASES));
+}
+
+static int judge(const struct plan *plan, const struct results *results)
+{
+    uint64_t wrong = results_count(results, STATUS_UNEXPECTED);
+    uint64_t missing = plan->traces[PHASE_RUN].path ? 0 : results_count(results, STATUS_NOT_FOUND);
+
+    if (wrong || missing)
+        return fail(-EIO,
+                    "the store gave %" PRIu64 " wrong results and lost a key %" PRIu64 " times",
+                    wrong, missing);
+    return 0;
+}
+
+static int benchmark(struct node *node)
+{
+    const struct results *load = &node->results[PHASE_LOAD];
+    enum phase last = plan_last_phase(node->plan);
+    int rc = set_up(node);
+    int reported = 0;
+
+    if (rc == 0)
+        rc = run_phase(node, PHASE_LOAD);
+    if (rc == 0 && last == PHASE_RUN) {
+        if (node->job->rank == 0)
+            notice("loaded %" PRIu64 " records in %.3f s", load->totals[TOTAL_OPERATIONS],
+                   (double)load->runtime_ns / NS_PER_S);
+        rc = run_phase(node, PHASE_RUN);
+    }
+    if (!node->report.phases[last])
+        return rc;
+    if (node->job->rank == 0) {
+        if (rc == 0)
+            rc = judge(node->plan, &node->results[last]);
+        node->report.failure = rc < 0 ? failure() : NULL;
+        reported = report_write(&node->report);
+    }
+    /* A launcher ends the job when one node fails, so none leaves before the report is out. */
+    return meeting_agree(node->job, rc < 0 ? rc : reported);
+}
+
+static int join(struct node *node)
+{
+    struct rdmx_ycsb_job *job = node->job;
+    struct rdmx_cluster_opts opts = {
+        .size = sizeof(opts),
+        .memory_nodes = job->memory_nodes,
+        .compute_nodes = job->compute_nodes,
+    };
+    struct rdmx_cluster_info info = {.size = sizeof(info)};
+    int rc = rdmx_cluster_open(&opts, &job->cluster);
+
+    if (rc == 0)
+        rc = rdmx_cluster_join(job->cluster, 0);
+    if (rc < 0)
+        return fail_library(rc);
+    rdmx_cluster_query(job->cluster, &info);
+    job->rank = (uint32_t)info.compute_rank;
+    if (job->rank >= job->compute_nodes)
+        return fail(-EBUSY,
+                    "the job \"%s\" already has its %u compute nodes; set RDMX_JOB to a "
+                    "name of your own",
+                    info.job, job->compute_nodes);
+    node->report.plan = node->plan;
+    node->report.transport = info.transport;
+    node->report.device.size = sizeof(node->report.device);
+    return fail_library(rdmx_ctx_query(info.ctx, &node->report.device));
+}
+
+static void leave(struct node *node)
+{
+    for (uint32_t i = 0; node->threads && i < node->job->threads; i++)
+        client_close(node->threads[i].client);
+    store_close(&node->plan->store);
+    rdmx_worker_close(node->worker);
+    rdmx_cluster_close(node->job->cluster);
+    free(node->threads);
+    free(node->loaded.keys);
+    free(node->board.threads);
+}
+
+int node_run(struct plan *plan)
+{
+    struct node *node = allocate(1, sizeof(*node));
+    int rc = -ENOMEM;
+
+    if (node) {
+        node->plan = plan;
+        node->job = &plan->store.job;
+        node->terminal = isatty(STDERR_FILENO);
+        rc = join(node);
+    }
+    if (rc == 0)
+        rc = benchmark(node);
+    /* All nodes have the same cause by now, unless they could not meet. */
+    if (rc < 0 && (rc != -ECANCELED || plan->store.job.rank == 0))
+        notice("%s", failure());
+    if (rc == -ECANCELED)
+        meeting_agree(&plan->store.job, 0);
+    if (node)
+        leave(node);
+    free(node);
+    return rc < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,292 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "properties.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lines.h"
+
+#define BLANKS " \t\f"
+
+/* One setting, put together from its continued lines. */
+struct loader {
+    struct properties *props;
+    bool continued;
+    size_t len;
+    char origin[FAILURE_BYTES / 2];
+    char text[LINE_BYTES + 1];
+};
+
+static struct property *find(struct properties *props, const char *key)
+{
+    for (size_t i = 0; i < props->count; i++) {
+        if (strcmp(props->items[i].key, key) == 0)
+            return &props->items[i];
+    }
+    return NULL;
+}
+
+static void property_free(struct property *item)
+{
+    free(item->key);
+    free(item->value);
+    free(item->origin);
+}
+
+/* Java keeps trailing blanks and then fails to parse the number; nobody means them. */
+static char *trimmed_copy(const char *text)
+{
+    size_t len;
+
+    text += strspn(text, BLANKS);
+    len = strlen(text);
+    while (len > 0 && isspace((unsigned char)text[len - 1]))
+        len--;
+    return strndup(text, len);
+}
+
+static int put(struct properties *props, const char *origin, const char *key, const char *value,
+               bool argument)
+{
+    struct property item = {trimmed_copy(key), trimmed_copy(value), strdup(origin), argument,
+                            false};
+    struct property *slot;
+    int rc = 0;
+
+    if (!item.key || !item.value || !item.origin) {
+        rc = fail(-ENOMEM, "%s: out of memory", origin);
+    } else if ((slot = find(props, item.key))) {
+        if (argument || !slot->argument) {
+            property_free(slot);
+            *slot = item;
+            return 0;
+        }
+    } else if (props->count < MAX_PROPERTIES) {
+        props->items[props->count++] = item;
+        return 0;
+    } else {
+        rc = fail(-EINVAL, "%s: more than the limit of %d properties", origin, MAX_PROPERTIES);
+    }
+    property_free(&item);
+    return rc;
+}
+
+int properties_set(struct properties *props, const char *option, const char *key, const char *value)
+{
+    return put(props, option, key, value, true);
+}
+
+int properties_assign(struct properties *props, const char *option, const char *assignment)
+{
+    const char *equals = strchr(assignment, '=');
+    char *key;
+    int rc;
+
+    if (!equals || equals == assignment)
+        return fail(-EINVAL, "%s %s: expected key=value", option, assignment);
+    key = strndup(assignment, (size_t)(equals - assignment));
+    rc = key ? put(props, option, key, equals + 1, true) : fail(-ENOMEM, "out of memory");
+    free(key);
+    return rc;
+}
+
+/* Resolve backslashes in place. Fails only for a \u without four digits, or for NUL. */
+static bool unescape(char *text)
+{
+    static const char letters[] = "tnrf";
+    char *out = text;
+
+    for (; *text; text++) {
+        if (*text != '\\' || !text[1]) {
+            *out++ = *text;
+        } else if (*++text == 'u') {
+            char digits[5] = "";
+            unsigned unit;
+
+            strncat(digits, text + 1, 4);
+            unit = (unsigned)strtoul(digits, NULL, 16);
+            if (strspn(digits, "0123456789abcdefABCDEF") != 4 || unit == 0)
+                return false;
+            out += put_utf8(out, unit);
+            text += 4;
+        } else {
+            const char *letter = strchr(letters, *text);
+
+            *out++ = *(letter ? &"\t\n\r\f"[letter - letters] : text);
+        }
+    }
+    *out = '\0';
+    return true;
+}
+
+static int finish_setting(struct loader *loader)
+{
+    char *key = loader->text;
+    char *end = key;
+    char *value;
+
+    loader->text[loader->len] = '\0';
+    loader->len = 0;
+    if (!*key)
+        return 0;
+    while (*end && !strchr("=:" BLANKS, *end))
+        end += *end == '\\' && end[1] ? 2 : 1;
+    value = end + strspn(end, BLANKS);
+    if (*value == '=' || *value == ':')
+        value++;
+    *end = '\0';
+    if (!unescape(key) || !unescape(value))
+        return fail(-EINVAL,
+                    "%s: %.80s: \\u needs four hexadecimal digits; write a backslash as \\\\",
+                    loader->origin, key);
+    return put(loader->props, loader->origin, key, value, false);
+}
+
+/* Text pasted from a web page has no-break spaces, which would hide a key behind a lookalike. */
+static void plain_spaces(char *text)
+{
+    while ((text = strstr(text, "\xc2\xa0")))
+        text[0] = text[1] = ' ';
+}
+
+static int add_line(struct lines *lines, void *arg)
+{
+    struct loader *loader = arg;
+    size_t backslashes = 0;
+    const char *text;
+    size_t len;
+
+    if (lines->bytes > PROPERTY_FILE_BYTES + 1)
+        return lines_fail(lines, "the file is larger than the limit of %d bytes",
+                          PROPERTY_FILE_BYTES);
+    plain_spaces(lines->text);
+    text = lines->text + strspn(lines->text, BLANKS);
+    if (!loader->continued) {
+        if (*text == '#' || *text == '!')
+            return 0;
+        snprintf(loader->origin, sizeof(loader->origin), "%s:%" PRIu64, lines->path, lines->number);
+    }
+    len = strlen(text);
+    while (backslashes < len && text[len - 1 - backslashes] == '\\')
+        backslashes++;
+    loader->continued = backslashes % 2;
+    len -= loader->continued;
+    if (len > LINE_BYTES - loader->len)
+        return lines_fail(lines, "the continued line is longer than the limit of %d bytes",
+                          LINE_BYTES);
+    memcpy(loader->text + loader->len, text, len);
+    loader->len += len;
+    return loader->continued ? 0 : finish_setting(loader);
+}
+
+int properties_load(struct properties *props, const char *path)
+{
+    struct loader *loader = allocate(1, sizeof(*loader));
+    int rc;
+
+    if (!loader)
+        return -ENOMEM;
+    loader->props = props;
+    rc = lines_read(path, add_line, loader);
+    if (rc == 0)
+        rc = finish_setting(loader);
+    free(loader);
+    return rc;
+}
+
+void properties_free(struct properties *props)
+{
+    while (props->count > 0)
+        property_free(&props->items[--props->count]);
+}
+
+const char *property_text(struct properties *props, const char *key)
+{
+    struct property *item = find(props, key);
+
+    if (!item)
+        return NULL;
+    item->used = true;
+    return item->value;
+}
+
+int property_fail(struct properties *props, const char *key, const char *format, ...)
+{
+    const struct property *item = find(props, key);
+    char problem[FAILURE_BYTES];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(problem, sizeof(problem), format, args);
+    va_end(args);
+    if (!item)
+        return fail(-EINVAL, "%s is not set: %s", key, problem);
+    return fail(-EINVAL, "%s: %s=%.100s: %s", item->origin, key, item->value, problem);
+}
+
+int property_u64(struct properties *props, const char *key, uint64_t min, uint64_t max,
+                 uint64_t *value)
+{
+    const char *text = property_text(props, key);
+    uint64_t number;
+
+    if (!text)
+        return 0;
+    if (!parse_u64(text + (*text == '+'), &number) || number < min || number > max)
+        return property_fail(
+            props, key, "expected a whole number from %" PRIu64 " to %" PRIu64 ", in digits alone",
+            min, max);
+    *value = number;
+    return 0;
+}
+
+int property_real(struct properties *props, const char *key, double min, double max, double *value)
+{
+    const char *text = property_text(props, key);
+    double number;
+    char *end;
+
+    if (!text)
+        return 0;
+    number = strtod(text, &end);
+    if (end == text || *end || !(number >= min && number <= max))
+        return property_fail(props, key, "expected a number from %g to %g, written like 0.5", min,
+                             max);
+    *value = number;
+    return 0;
+}
+
+int property_bool(struct properties *props, const char *key, bool *value)
+{
+    static const char *const names[] = {"false", "true", NULL};
+    unsigned index = *value;
+    int rc = property_choice(props, key, names, &index);
+
+    *value = index;
+    return rc;
+}
+
+int property_choice(struct properties *props, const char *key, const char *const *names,
+                    unsigned *value)
+{
+    const char *text = property_text(props, key);
+    char list[FAILURE_BYTES / 2] = "";
+
+    if (!text)
+        return 0;
+    for (unsigned i = 0; names[i]; i++) {
+        const char *separator = names[i + 1] ? ", " : " or ";
+        size_t len = strlen(list);
+
+        if (strcasecmp(text, names[i]) == 0) {
+            *value = i;
+            return 0;
+        }
+        snprintf(list + len, sizeof(list) - len, "%s%s", i ? separator : "", names[i]);
+    }
+    return property_fail(props, key, "expected %s", list);
+}

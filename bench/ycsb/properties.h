@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Settings from Java property files and the command line, each remembering where it was set. */
+#ifndef YCSB_PROPERTIES_H
+#define YCSB_PROPERTIES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common.h"
+
+enum {
+    PROPERTY_FILE_BYTES = 1024 * 1024,
+    MAX_PROPERTIES = 1024
+};
+
+struct property {
+    char *key;
+    char *value;
+    char *origin;  /* "FILE:LINE", or the option */
+    bool argument; /* from the command line, so no file overrides it */
+    bool used;
+};
+
+struct properties {
+    size_t count;
+    struct property items[MAX_PROPERTIES];
+};
+
+int properties_load(struct properties *props, const char *path);
+int properties_set(struct properties *props, const char *option, const char *key,
+                   const char *value);
+/* The same from "key=value". */
+int properties_assign(struct properties *props, const char *option, const char *assignment);
+void properties_free(struct properties *props);
+
+/* The value of @key, which now counts as used, or NULL. */
+const char *property_text(struct properties *props, const char *key);
+
+/* fail(-EINVAL), after the place, key and value. */
+PRINTF(3) int property_fail(struct properties *props, const char *key, const char *format, ...);
+
+/* These leave @value, the default, alone if @key is not set. They return 0 or -EINVAL. */
+int property_u64(struct properties *props, const char *key, uint64_t min, uint64_t max,
+                 uint64_t *value);
+int property_real(struct properties *props, const char *key, double min, double max, double *value);
+int property_bool(struct properties *props, const char *key, bool *value);
+/* @value is an index into @names, which ends with NULL. */
+int property_choice(struct properties *props, const char *key, const char *const *names,
+                    unsigned *value);
+
+#endif

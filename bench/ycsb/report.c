@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "report.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct lister {
+    void (*emit)(const struct metric *metric, void *arg);
+    void *arg;
+    char section[NAME_BYTES];
+    bool first;
+};
+
+static void section(struct lister *lister, const char *name, const char *suffix)
+{
+    snprintf(lister->section, sizeof(lister->section), "%s%s", name, suffix);
+    lister->first = true;
+}
+
+static void put(struct lister *lister, const char *name, const char *value, bool number)
+{
+    struct metric metric = {lister->section, name, value, lister->first, number};
+
+    lister->emit(&metric, lister->arg);
+    lister->first = false;
+}
+
+static void put_count(struct lister *lister, const char *name, uint64_t count)
+{
+    char value[NAME_BYTES];
+
+    snprintf(value, sizeof(value), "%" PRIu64, count);
+    put(lister, name, value, true);
+}
+
+static void put_ratio(struct lister *lister, const char *name, double amount, uint64_t per)
+{
+    char value[NAME_BYTES];
+
+    snprintf(value, sizeof(value), "%.3f", per ? amount / (double)per : 0);
+    put(lister, name, value, true);
+}
+
+const char *percentile_name(double percent, char name[NAME_BYTES])
+{
+    static const char *const endings[] = {"th", "st", "nd", "rd"};
+    int whole = (int)percent;
+
+    if (percent != floor(percent))
+        snprintf(name, NAME_BYTES, "%.12g", percent);
+    else
+        snprintf(name, NAME_BYTES, "%d%s", whole,
+                 endings[whole % 10 > 3 || whole / 10 == 1 ? 0 : whole % 10]);
+    return name;
+}
+
+static void put_latencies(struct lister *lister, const struct histogram *histogram,
+                          const struct report_settings *settings)
+{
+    put_count(lister, "Operations", histogram->count);
+    put_ratio(lister, "AverageLatency(us)", (double)histogram->sum_ns,
+              histogram->count * NS_PER_US);
+    put_ratio(lister, "MinLatency(us)", (double)histogram->min_ns, NS_PER_US);
+    put_ratio(lister, "MaxLatency(us)", (double)histogram->max_ns, NS_PER_US);
+    for (size_t i = 0; i < settings->percentile_count; i++) {
+        double percent = settings->percentiles[i];
+        char ordinal[NAME_BYTES];
+        char name[2 * NAME_BYTES];
+
+        snprintf(name, sizeof(name), "%sPercentileLatency(us)", percentile_name(percent, ordinal));
+        put_ratio(lister, name, (double)histogram_percentile(histogram, percent), NS_PER_US);
+    }
+}
+
+static void put_measure(struct lister *lister, const struct results *results, enum op op,
+                        const struct report_settings *settings)
+{
+    static const char *const returns[STATUS_KINDS] = {"Return=OK", "Return=NOT_FOUND",
+                                                      "Return=ERROR", "Return=UNEXPECTED_STATE"};
+    const struct measure *measure = &results->measures[op];
+    uint64_t count = measure->ok.count + measure->failed.count;
+
+    if (count == 0)
+        return;
+    section(lister, op_name(op), "");
+    put_latencies(lister, &measure->ok, settings);
+    for (size_t status = 0; status < STATUS_KINDS && op != OP_RMW; status++) {
+        if (measure->statuses[status])
+            put_count(lister, returns[status], measure->statuses[status]);
+    }
+    if (measure->waits)
+        put_ratio(lister, "WaitsPerOp", (double)measure->waits, count);
+    if (op == OP_SCAN)
+        put_ratio(lister, "RecordsPerOp", (double)results->totals[TOTAL_SCANNED], count);
+    if (measure->failed.count) {
+        section(lister, op_name(op), "-FAILED");
+        put_latencies(lister, &measure->failed, settings);
+    }
+}
+
+static void put_job(struct lister *lister, const struct plan *plan)
+{
+    const struct rdmx_ycsb_job *job = &plan->store.job;
+
+    section(lister, "JOB", "");
+    put(lister, "Store", plan->store.ops.name, false);
+    put_count(lister, "MemoryNodes", job->memory_nodes);
+    put_count(lister, "ComputeNodes", job->compute_nodes);
+    put_count(lister, "ThreadsPerNode", job->threads);
+    put_count(lister, "Depth", job->depth);
+    put_count(lister, "Records", plan_operations(plan, PHASE_LOAD));
+    put_count(lister, "RecordBytes", job->record_bytes);
+}
+
+static void put_device(struct lister *lister, const struct report *report, const uint64_t *totals)
+{
+    static const char *const support[] = {"absent", "emulated", "native"};
+    static const char *const names[TOTAL_KINDS] = {
+        [TOTAL_ROUND_TRIPS] = "RoundTripsPerOp",
+        [TOTAL_REQUESTS] = "RequestsPerOp",
+        [TOTAL_BYTES] = "BytesPerOp",
+        [TOTAL_DOORBELLS] = "DoorbellsPerOp",
+        [TOTAL_EMULATED] = "EmulatedAtomicsPerOp",
+    };
+
+    section(lister, "RDMA", "");
+    put(lister, "Device", report->device.device, false);
+    put(lister, "BackEnd", report->device.backend, false);
+    put(lister, "Transport", report->transport == RDMX_TRANSPORT_DC ? "dc" : "rc", false);
+    put(lister, "MaskedAtomics", support[report->device.masked_atomics], false);
+    put(lister, "OnChipMemory", support[report->device.on_chip], false);
+    for (size_t i = TOTAL_ROUND_TRIPS; i < TOTAL_KINDS; i++)
+        put_ratio(lister, names[i], (double)totals[i], totals[TOTAL_OPERATIONS]);
+}
+
+void report_metrics(const struct report *report, enum phase phase,
+                    void (*emit)(const struct metric *metric, void *arg), void *arg)
+{
+    const struct results *results = report->phases[phase];
+    struct lister lister = {.emit = emit, .arg = arg};
+
+    section(&lister, "OVERALL", "");
+    put_count(&lister, "RunTime(ms)", round_up(results->runtime_ns, NS_PER_MS) / NS_PER_MS);
+    put_ratio(&lister, "Throughput(ops/sec)", (double)results->totals[TOTAL_OPERATIONS] * NS_PER_S,
+              results->runtime_ns);
+    for (enum op op = OP_READ; op < OP_KINDS; op++)
+        put_measure(&lister, results, op, &report->plan->settings.report);
+    put_job(&lister, report->plan);
+    put_device(&lister, report, results->totals);
+}
+
+size_t report_timeline_bins(const struct results *results)
+{
+    return min_u64(results->runtime_ns / timeline_bin_ns(&results->timeline) + 1, TIMELINE_BINS);
+}
+
+size_t utf8_length(const char *text)
+{
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    size_t len = bytes[0] < 0xc0 || bytes[0] > 0xf4 ? 0
+                 : bytes[0] < 0xe0                  ? 2
+                                                    : 3U + (bytes[0] >= 0xf0);
+    uint32_t point = bytes[0] & (0x7fU >> len);
+
+    if (bytes[0] < 0x80)
+        return 1;
+    for (size_t i = 1; i < len; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (bytes[i] & 0x3f);
+    }
+    return point < least[len] || point > 0x10ffff || point >> 11 == 0xd800 >> 11 ? 0 : len;
+}
+
+static void print_line(const struct metric *metric, void *out)
+{
+    fprintf(out, "[%s], %s, %s\n", metric->section, metric->name, metric->value);
+}
+
+void report_text(const struct report *report, FILE *out)
+{
+    report_metrics(report, plan_last_phase(report->plan), print_line, out);
+}
+
+static bool is_stdout(const char *path)
+{
+    return path && strcmp(path, "-") == 0;
+}
+
+static int check_writable(const char *path)
+{
+    char copy[PATH_MAX];
+    struct stat status;
+
+    if (!path || is_stdout(path))
+        return 0;
+    snprintf(copy, sizeof(copy), "%s", path);
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        errno = EISDIR;
+    else if (access(path, W_OK) == 0 || (errno == ENOENT && *path && !access(dirname(copy), W_OK)))
+        return 0;
+    return fail(-EINVAL, "cannot write \"%s\": %s", path, strerror(errno));
+}
+
+int report_check(const struct report_settings *settings)
+{
+    const char *paths[] = {settings->text_path, settings->json_path, settings->html_path};
+
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        const char *next = paths[(i + 1) % ARRAY_SIZE(paths)];
+
+        if (paths[i] && next && strcmp(paths[i], next) == 0)
+            return fail(-EINVAL, "two reports would go to \"%s\"; give each its own file", next);
+        if (check_writable(paths[i]) < 0)
+            return -EINVAL;
+    }
+    return 0;
+}
+
+static bool write_file(const struct report *report, const char *path,
+                       void (*writer)(const struct report *report, FILE *out))
+{
+    FILE *out = is_stdout(path) ? stdout : fopen(path, "we");
+    bool written = out;
+
+    if (out) {
+        writer(report, out);
+        written = !ferror(out);
+        written &= (out == stdout ? fflush(out) : fclose(out)) == 0;
+    }
+    if (!written)
+        fail(-EIO, "cannot write %s: %s", is_stdout(path) ? "the results" : path, strerror(errno));
+    return written;
+}
+
+int report_write(const struct report *report)
+{
+    const struct report_settings *s = &report->plan->settings.report;
+    bool stdout_taken = is_stdout(s->json_path) || is_stdout(s->html_path);
+    bool written = true;
+
+    if (s->text_path)
+        written &= write_file(report, s->text_path, report_text);
+    if (s->json_path)
+        written &= write_file(report, s->json_path, report_json);
+    if (s->html_path)
+        written &= write_file(report, s->html_path, report_html);
+    /* A run may have taken hours, so its lines are not lost with a file. */
+    if (!stdout_taken && (!s->text_path || (!written && !is_stdout(s->text_path))))
+        written &= write_file(report, "-", report_text);
+    return written ? 0 : -EIO;
+}

@@ -1,0 +1,313 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "settings.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdmx/rdmx_cluster.h>
+
+#include "lines.h"
+
+/* The readers below chain their steps with ||, and so return whether one failed. */
+
+static bool read_class(struct properties *props)
+{
+    const char *name = property_text(props, "workload");
+    const char *dot = name ? strrchr(name, '.') : NULL;
+
+    /* These name things that a store here does not have. */
+    property_text(props, "table");
+    property_text(props, "fieldnameprefix");
+    property_text(props, "readallfieldsbyname");
+    return name && strcmp(dot ? dot + 1 : name, "CoreWorkload") != 0 &&
+           property_fail(props, "workload", "only site.ycsb.workloads.CoreWorkload is supported");
+}
+
+static bool read_traces(struct properties *props, struct settings *s)
+{
+    static const char *const kinds[] = {"number", "string", NULL};
+    unsigned kind = 0;
+
+    s->load_trace = property_text(props, "trace.load");
+    s->run_trace = property_text(props, "trace.run");
+    if (property_choice(props, "trace.keys", kinds, &kind) ||
+        property_bool(props, "dotransactions", &s->transactions))
+        return true;
+    s->string_keys = kind;
+    return s->load_trace && !s->run_trace && s->transactions &&
+           property_fail(props, "trace.load",
+                         "generated operations would not find its keys; add --run-trace or -load");
+}
+
+static bool read_counts(struct properties *props, struct settings *s)
+{
+    if (property_u64(props, "recordcount", 0, MAX_COUNT, &s->record_count) ||
+        property_u64(props, "operationcount", 0, MAX_COUNT, &s->operation_count) ||
+        property_u64(props, "maxexecutiontime", 0, INT32_MAX, &s->seconds) ||
+        property_u64(props, "target", 0, NS_PER_S, &s->target) ||
+        property_u64(props, "seed", 0, UINT64_MAX, &s->seed))
+        return true;
+    if (!s->record_count && !s->load_trace && !s->run_trace)
+        return property_fail(props, "recordcount",
+                             "there must be records to load; give a workload with -P FILE, or "
+                             "-p recordcount=N");
+    if (!s->operation_count && !s->seconds && s->transactions && !s->run_trace)
+        return property_fail(props, "operationcount",
+                             "the run would never end; set it, or maxexecutiontime");
+    if (property_u64(props, "insertstart", 0, max_u64(s->record_count, 1) - 1, &s->insert_start))
+        return true;
+    s->insert_count = s->record_count - s->insert_start;
+    return property_u64(props, "insertcount", 1, s->insert_count, &s->insert_count);
+}
+
+static bool read_mix(struct properties *props, struct settings *s)
+{
+    static const char *const keys[] = {
+        [OP_READ] = "readproportion",           [OP_UPDATE] = "updateproportion",
+        [OP_INSERT] = "insertproportion",       [OP_SCAN] = "scanproportion",
+        [OP_RMW] = "readmodifywriteproportion",
+    };
+    double sum = 0;
+
+    for (size_t op = 0; op < ARRAY_SIZE(keys); op++) {
+        if (property_real(props, keys[op], 0, 1e9, &s->shares[op]))
+            return true;
+        sum += s->shares[op];
+    }
+    if (sum == 0)
+        return property_fail(props, keys[OP_READ], "every operation's proportion is zero");
+    for (size_t op = 0; op < ARRAY_SIZE(keys); op++)
+        s->shares[op] /= sum;
+    return false;
+}
+
+static bool read_keys(struct properties *props, struct key_settings *keys)
+{
+    static const char *const choices[] = {"uniform",    "zipfian",     "latest", "hotspot",
+                                          "sequential", "exponential", NULL};
+    static const char *const orders[] = {"hashed", "ordered", NULL};
+    unsigned order = 0;
+
+    if (property_choice(props, "insertorder", orders, &order))
+        return true;
+    keys->ordered = order;
+    return property_choice(props, "requestdistribution", choices, &keys->choice) ||
+           property_u64(props, "zeropadding", 0, MAX_ZERO_PADDING, &keys->zero_padding) ||
+           property_real(props, "zipfian.theta", 0, 3, &keys->theta) ||
+           property_bool(props, "zipfian.scrambled", &keys->scrambled) ||
+           property_real(props, "hotspotdatafraction", 0, 1, &keys->hot_data) ||
+           property_real(props, "hotspotopnfraction", 0, 1, &keys->hot_operations) ||
+           property_real(props, "exponential.percentile", 1, 99.9999,
+                         &keys->exponential_percentile) ||
+           property_real(props, "exponential.frac", 1e-9, 100, &keys->exponential_fraction);
+}
+
+static bool read_scans(struct properties *props, struct lengths *scan)
+{
+    static const char *const choices[] = {"uniform", "zipfian", NULL};
+
+    return property_u64(props, "maxscanlength", 1, MAX_SCAN, &scan->max) ||
+           property_u64(props, "minscanlength", 1, scan->max, &scan->min) ||
+           property_choice(props, "scanlengthdistribution", choices, &scan->choice);
+}
+
+static int add_length_bucket(struct lines *lines, void *arg)
+{
+    struct record_settings *record = arg;
+    char *words[2];
+    size_t count = split_words(lines->text, words, 2);
+    uint64_t bucket;
+    uint64_t weight;
+
+    if (count == 0)
+        return 0;
+    if (!record->block_bytes) {
+        if (count != 2 || strcmp(words[0], "BlockSize") != 0 ||
+            !parse_u64(words[1], &record->block_bytes) || !record->block_bytes ||
+            record->block_bytes > MAX_RECORD_BYTES)
+            return lines_fail(lines, "expected BlockSize and 1 to %d bytes", MAX_RECORD_BYTES);
+        return 0;
+    }
+    if (count != 2 || !parse_u64(words[0], &bucket) || !parse_u64(words[1], &weight) ||
+        bucket != record->buckets || weight > MAX_COUNT)
+        return lines_fail(lines, "expected bucket number %zu and its weight", record->buckets);
+    if (bucket == MAX_LENGTH_BUCKETS)
+        return lines_fail(lines, "more than the limit of %d buckets", MAX_LENGTH_BUCKETS);
+    record->weights[record->buckets++] = weight + (bucket ? record->weights[bucket - 1] : 0);
+    if (weight)
+        record->field.max = record->buckets * record->block_bytes;
+    return 0;
+}
+
+static bool read_length_histogram(struct properties *props, struct record_settings *record)
+{
+    const char *path = property_text(props, "fieldlengthhistogram");
+
+    if (record->field.choice != LENGTH_HISTOGRAM)
+        return false;
+    path = path ? path : "hist.txt";
+    record->field.max = 0;
+    return lines_read(path, add_length_bucket, record) ||
+           (!record->field.max && fail(-EINVAL, "%s: no field length has any weight", path));
+}
+
+static bool read_record(struct properties *props, struct record_settings *record)
+{
+    static const char *const choices[] = {"uniform", "zipfian", "constant", "histogram", NULL};
+    struct lengths *field = &record->field;
+
+    if (property_u64(props, "fieldcount", 1, MAX_FIELDS, &record->fields) ||
+        property_u64(props, "fieldlength", 1, MAX_RECORD_BYTES, &field->max) ||
+        property_u64(props, "minfieldlength", 1, field->max, &field->min) ||
+        property_choice(props, "fieldlengthdistribution", choices, &field->choice) ||
+        read_length_histogram(props, record))
+        return true;
+    if (record->fields * field->max > MAX_RECORD_BYTES)
+        return property_fail(props, record->buckets ? "fieldlengthdistribution" : "fieldlength",
+                             "%" PRIu64 " fields of %" PRIu64
+                             " bytes pass the limit of %d bytes in a record",
+                             record->fields, field->max, MAX_RECORD_BYTES);
+    return property_bool(props, "readallfields", &record->read_all) ||
+           property_bool(props, "writeallfields", &record->write_all) ||
+           property_bool(props, "dataintegrity", &record->verify);
+}
+
+static bool parse_cpus(const char *text, struct settings *s)
+{
+    char *end;
+
+    do {
+        unsigned long first = strtoul(text, &end, 10);
+        unsigned long last = first;
+
+        if (end != text && *end == '-') {
+            text = end + 1;
+            last = strtoul(text, &end, 10);
+        }
+        if (end == text || first > last || last >= MAX_CPUS ||
+            last - first >= MAX_CPUS - s->cpu_count)
+            return false;
+        while (first <= last)
+            s->cpus[s->cpu_count++] = (uint16_t)first++;
+        text = end + 1;
+    } while (*end == ',');
+    return !*end;
+}
+
+static bool read_node_count(struct properties *props, const char *key, const char *variable,
+                            uint64_t *count)
+{
+    const char *text = getenv(variable);
+
+    if (!property_text(props, key) && text && *text && properties_set(props, variable, key, text))
+        return true;
+    return property_u64(props, key, 1, RDMX_MAX_NODES, count);
+}
+
+static bool read_job(struct properties *props, struct settings *s)
+{
+    const char *store = property_text(props, "store");
+    const char *cpus = property_text(props, "cpus");
+    double timeout_s = 60;
+
+    s->store = store ? store : "hash";
+    s->size = property_text(props, "memorysize");
+    if (cpus && !parse_cpus(cpus, s))
+        return property_fail(props, "cpus", "expected CPUs below %d, as in 0-3,8", MAX_CPUS);
+    if (property_real(props, "operationtimeout", 0.001, 1e6, &timeout_s))
+        return true;
+    s->timeout_ns = (uint64_t)(timeout_s * NS_PER_S);
+    return read_node_count(props, "memorynodes", "RDMX_MEMORY_NODES", &s->memory_nodes) ||
+           read_node_count(props, "computenodes", "RDMX_COMPUTE_NODES", &s->compute_nodes) ||
+           property_u64(props, "threadcount", 1, MAX_THREADS, &s->threads) ||
+           property_u64(props, "depth", 1, MAX_DEPTH, &s->depth);
+}
+
+static bool parse_percentiles(const char *text, struct report_settings *report)
+{
+    char *end;
+
+    do {
+        double percent = strtod(text, &end);
+
+        if (end == text || !(percent >= 0 && percent <= 100) ||
+            report->percentile_count == MAX_PERCENTILES)
+            return false;
+        report->percentiles[report->percentile_count++] = percent;
+        end += strspn(end, " \t");
+        text = end + 1;
+    } while (*end == ',');
+    return !*end;
+}
+
+static bool read_report(struct properties *props, struct report_settings *report)
+{
+    static const char *const intervals[] = {"op", "intended", NULL};
+    const char *percentiles = property_text(props, "hdrhistogram.percentiles");
+    const char *type = property_text(props, "measurementtype");
+    unsigned interval = 0;
+
+    report->text_path = property_text(props, "exportfile");
+    report->json_path = property_text(props, "report.json");
+    report->html_path = property_text(props, "report.html");
+    report->label = property_text(props, "label");
+    if (type && strcmp(type, "hdrhistogram") != 0 &&
+        properties_set(props, "", "measurementtype", "hdrhistogram") == 0) {
+        notice("warning: measurementtype is always hdrhistogram; --json gives the raw bins and "
+               "throughput over time");
+        property_text(props, "measurementtype");
+    }
+    if (!parse_percentiles(percentiles ? percentiles : "50,95,99", report))
+        return property_fail(props, "hdrhistogram.percentiles",
+                             "expected up to %d numbers from 0 to 100, as in 50,99,99.9",
+                             MAX_PERCENTILES);
+    if (property_choice(props, "measurement.interval", intervals, &interval))
+        return true;
+    report->intended = interval;
+    return property_bool(props, "status", &report->status);
+}
+
+int settings_read(struct properties *props, struct settings *s)
+{
+    *s = (struct settings){
+        .seed = 1,
+        .transactions = true,
+        .shares = {[OP_READ] = 0.95, [OP_UPDATE] = 0.05},
+        .keys = {.scrambled = true,
+                 .zero_padding = 1,
+                 .theta = 0.99,
+                 .hot_data = 0.2,
+                 .hot_operations = 0.8,
+                 .exponential_percentile = 95,
+                 .exponential_fraction = 0.8571428571},
+        .scan = {LENGTH_UNIFORM, 1, 1000},
+        .record = {.fields = 10, .field = {LENGTH_CONSTANT, 1, 100}, .read_all = true},
+        .memory_nodes = 1,
+        .compute_nodes = 1,
+        .threads = 1,
+        .depth = 1,
+    };
+    if (read_class(props) || read_traces(props, s) || read_mix(props, s) ||
+        read_keys(props, &s->keys) || read_scans(props, &s->scan) ||
+        read_record(props, &s->record) || read_job(props, s) || read_report(props, &s->report) ||
+        read_counts(props, s))
+        return -EINVAL;
+    return 0;
+}
+
+void settings_warn_unused(const struct properties *props)
+{
+    for (size_t i = 0; i < props->count; i++) {
+        const struct property *item = &props->items[i];
+
+        if (!item->used)
+            notice("warning: %s: unknown property \"%.100s\" is ignored", item->origin, item->key);
+    }
+}
+
+uint64_t settings_new_keys(const struct settings *s)
+{
+    return (uint64_t)((double)s->operation_count * s->shares[OP_INSERT] * 2);
+}

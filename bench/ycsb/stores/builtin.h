@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The stores that --store knows by name. */
+#ifndef YCSB_STORES_BUILTIN_H
+#define YCSB_STORES_BUILTIN_H
+
+#include <rdmx/rdmx_ycsb.h>
+
+extern const struct rdmx_ycsb_store hash_store;
+
+#define BUILTIN_STORES &hash_store
+
+#endif

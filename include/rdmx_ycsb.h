@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/**
+ * How a store plugs into rdmx-ycsb. Define rdmx_ycsb_store in a shared object, and run it with
+ * `rdmx-ycsb --store ./mine.so`.
+ *
+ * Fibers. Each thread has a worker and `depth` fibers, and each fiber does one operation at a time
+ * as straight-line code, on a stack of 256 KiB. It queues requests on the worker with its tag,
+ * signals those that it will wait for, and calls wait(). The driver submits for all fibers at once.
+ * A fiber gives way only in wait() and pause(), so what a thread's fibers share needs no lock; a
+ * chain must be whole before either, and no mutex may be held across them.
+ *
+ * Errors. A store's functions return zero or a negative errno. -ENOENT is YCSB's NOT_FOUND. Any
+ * other ends the run, with the sentence given to fail(), or else the library's.
+ */
+#ifndef RDMX_YCSB_H
+#define RDMX_YCSB_H
+
+#include "rdmx_cluster.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/** The run, as one compute node sees it. Later versions only append fields, here and below. */
+struct rdmx_ycsb_job {
+    size_t size;
+    void *state;                  /* needs.job_bytes, zeroed, from open() on */
+    struct rdmx_cluster *cluster; /* from open() on; so is the rank */
+    uint32_t rank;
+    uint32_t memory_nodes;
+    uint32_t compute_nodes;
+    uint32_t threads;      /* on each compute node */
+    uint32_t depth;        /* fibers on each thread */
+    uint32_t record_bytes; /* the longest record */
+    uint32_t scan_records; /* the longest scan; 0 if there are none */
+    uint32_t reserved;
+    uint64_t records; /* how many to expect, with the run's inserts */
+
+    /** In plan() and open(): the value of a property, or NULL. Ask in plan() for all you know. */
+    const char *(*text)(const struct rdmx_ycsb_job *job, const char *key);
+
+    /** Likewise for a number; @value keeps its default if it is not set. Returns 0 or -EINVAL. */
+    int (*number)(const struct rdmx_ycsb_job *job, const char *key, uint64_t min, uint64_t max,
+                  uint64_t *value);
+
+    /** Give the cause of an error that is about to be returned. Returns @rc. */
+    int (*fail)(int rc, const char *format, ...) __attribute__((format(printf, 2, 3)));
+};
+
+/** What a store asks of the driver. All are zero when plan() is called. */
+struct rdmx_ycsb_needs {
+    uint64_t memory_bytes;  /* of all memory nodes together, to size a job that is launched */
+    uint64_t scratch_bytes; /* registered memory for each fiber */
+    uint64_t requests;      /* the most that a fiber queues before it waits; default 4 */
+    uint64_t job_bytes;     /* the sizes of the three kinds of state */
+    uint64_t thread_bytes;
+    uint64_t fiber_bytes;
+};
+
+struct rdmx_ycsb_fiber {
+    const struct rdmx_ycsb_job *job;
+    struct rdmx_worker *worker; /* the thread's: leave submitting and polling to the driver */
+    uint64_t tag;               /* for every request of this fiber */
+    void *scratch;              /* aligned to 64 bytes, as all state is */
+    void *state;                /* needs.fiber_bytes, zeroed */
+    void *thread_state;         /* needs.thread_bytes, zeroed, shared by the thread's fibers */
+    uint32_t thread;            /* within the compute node, from 0 */
+    uint32_t index;             /* within the thread, from 0 */
+
+    /**
+     * Let other fibers run until @count signalled requests of this one have completed.
+     * Returns 0, or why the thread is stopping: pass that on, and queue nothing more.
+     */
+    int (*wait)(struct rdmx_ycsb_fiber *fiber, unsigned count);
+
+    /** Let other fibers run for a turn, and at least @ns: to back off. Returns as wait(). */
+    int (*pause)(struct rdmx_ycsb_fiber *fiber, uint64_t ns);
+
+    /** In scan(): hand over the next record. @data is free again on return. */
+    void (*found)(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data, size_t len);
+};
+
+/**
+ * A key is any 64-bit number: for YCSB's "user123" it is 123. A record is a run of bytes whose
+ * length is set by its insert. The driver's buffers are not registered.
+ */
+struct rdmx_ycsb_store {
+    size_t size; /* sizeof(struct rdmx_ycsb_store) */
+    const char *name;
+
+    /** Read properties and fill in @needs, before there is a job. It acquires nothing. */
+    int (*plan)(const struct rdmx_ycsb_job *job, struct rdmx_ycsb_needs *needs);
+
+    /**
+     * Build the store or find it, with blocking calls on @worker, which is only lent. Rank 0 has
+     * returned before the others are called. close() follows even a failure, and may be NULL.
+     */
+    int (*open)(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker);
+    void (*close)(const struct rdmx_ycsb_job *job);
+
+    /**
+     * Optional: set a fiber up, with blocking calls, and release what it has. A thread's fibers
+     * start in order and stop in reverse, so fiber 0 can look after the thread's state.
+     */
+    int (*start)(struct rdmx_ycsb_fiber *fiber);
+    void (*stop)(struct rdmx_ycsb_fiber *fiber);
+
+    /** Add a record, or replace the one that has this key. */
+    int (*insert)(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data, size_t len);
+
+    /** Copy out, or overwrite, @len bytes at @offset of a record, as one atomic step. */
+    int (*read)(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, void *data, size_t len);
+    int (*update)(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, const void *data,
+                  size_t len);
+
+    /** Optional: give found() the first @count records from @key on, in ascending order. */
+    int (*scan)(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t count);
+
+    /** Optional: delete a record. */
+    int (*erase)(struct rdmx_ycsb_fiber *fiber, uint64_t key);
+};
+
+/** The symbol that --store looks for. */
+extern const struct rdmx_ycsb_store rdmx_ycsb_store;
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,58 @@
+if(NOT TARGET ycsb OR NOT EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
+    return()
+endif()
+
+foreach(part input generators results fibers)
+    rdmx_test_program(test-ycsb-${part} ${part}.c LIBS ycsb)
+    rdmx_test(ycsb.${part} ON host COMMAND test-ycsb-${part} LABELS sanitize)
+endforeach()
+
+set(everywhere shm rxe)
+if(EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt)
+    list(APPEND everywhere sim-verbs sim-mlx5)
+endif()
+
+rdmx_test_program(test-ycsb-hash hash.c LIBS ycsb)
+rdmx_test(ycsb.hash ON ${everywhere} LABELS sanitize
+    COMMAND $<TARGET_FILE:rdmx_command> launch --memory-nodes 2 --size 512K --
+        $<TARGET_FILE:test-ycsb-hash>)
+
+add_library(example-store MODULE ${PROJECT_SOURCE_DIR}/examples/store.c)
+add_library(faulty-store MODULE faulty_store.c)
+foreach(store example-store faulty-store)
+    target_link_libraries(${store} PRIVATE rdmx)
+    set_target_properties(${store} PROPERTIES
+        PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+
+# ycsb_runs(ON WHERE... [LABELS LABEL...] TESTS TEST...): each TEST is a function in runs.sh.
+function(ycsb_runs)
+    cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "ON;LABELS;TESTS")
+    foreach(test ${arg_TESTS})
+        rdmx_test(ycsb.${test} ON ${arg_ON} LABELS ${arg_LABELS}
+            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/runs.sh ${test} ${CMAKE_CURRENT_BINARY_DIR})
+    endforeach()
+endfunction()
+
+ycsb_runs(ON ${everywhere} LABELS sanitize TESTS
+    core_workloads_pass_on_four_nodes
+    hot_records_stay_right)
+ycsb_runs(ON shm LABELS sanitize TESTS
+    nodes_read_each_others_inserts
+    a_full_node_ends_the_run_cleanly
+    traces_are_replayed
+    reports_agree_with_the_lines
+    the_example_store_passes
+    wrong_scans_are_caught)
+ycsb_runs(ON shm TESTS
+    round_trips_are_counted
+    records_of_any_shape_pass
+    updates_need_no_more_memory
+    time_and_rate_limit_a_run
+    a_terminal_gets_a_progress_line
+    threads_are_pinned
+    bad_input_is_told_once_and_starts_nothing
+    nodes_must_agree_on_the_workload
+    a_dead_node_ends_the_run
+    wrong_values_are_caught
+    a_wait_for_nothing_times_out)

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * An ordered store in the memory of one thread, which goes wrong as the property `fault` says: to
+ * show that the driver notices. It needs -p insertorder=ordered, and keys below twice recordcount.
+ */
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdmx/rdmx_ycsb.h>
+
+/* Faults strike at this key alone. */
+enum {
+    VICTIM = 7
+};
+
+struct table {
+    const char *fault;
+    uint64_t slots;
+    size_t *lengths;
+    unsigned char *records;
+};
+
+static bool strikes(const struct rdmx_ycsb_fiber *fiber, uint64_t key, const char *fault)
+{
+    const struct table *table = fiber->job->state;
+
+    return key == VICTIM && table->fault && strcmp(table->fault, fault) == 0;
+}
+
+static unsigned char *record(const struct rdmx_ycsb_fiber *fiber, uint64_t key)
+{
+    return ((struct table *)fiber->job->state)->records + key * fiber->job->record_bytes;
+}
+
+static int plan(const struct rdmx_ycsb_job *job, struct rdmx_ycsb_needs *needs)
+{
+    job->text(job, "fault");
+    needs->job_bytes = sizeof(struct table);
+    needs->fiber_bytes = job->record_bytes;
+    return 0;
+}
+
+static int open_table(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker)
+{
+    struct table *table = job->state;
+
+    (void)worker;
+    table->fault = job->text(job, "fault");
+    table->slots = 2 * job->records;
+    table->lengths = calloc(table->slots, sizeof(*table->lengths));
+    table->records = calloc(table->slots, job->record_bytes);
+    return table->lengths && table->records ? 0 : -ENOMEM;
+}
+
+static void close_table(const struct rdmx_ycsb_job *job)
+{
+    free(((struct table *)job->state)->lengths);
+    free(((struct table *)job->state)->records);
+}
+
+static int insert(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data, size_t len)
+{
+    struct table *table = fiber->job->state;
+
+    if (key >= table->slots)
+        return fiber->job->fail(-ERANGE, "the key is too large");
+    table->lengths[key] = strikes(fiber, key, "lost") ? 0 : len;
+    memcpy(record(fiber, key), data, len);
+    record(fiber, key)[len - 1] ^= strikes(fiber, key, "flipped");
+    return fiber->pause(fiber, 0);
+}
+
+static int read_record(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, void *data,
+                       size_t len)
+{
+    if (!((struct table *)fiber->job->state)->lengths[key])
+        return -ENOENT;
+    if (strikes(fiber, key, "unsignalled"))
+        return fiber->wait(fiber, 1);
+    if (!strikes(fiber, key, "uncopied"))
+        memcpy(data, record(fiber, key + strikes(fiber, key, "foreign")) + offset, len);
+    return fiber->pause(fiber, 0);
+}
+
+static int update(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, const void *data,
+                  size_t len)
+{
+    unsigned char *at = record(fiber, key) + offset;
+    unsigned char *previous = fiber->state;
+
+    if (strikes(fiber, key, "lagging")) {
+        /* Each update stores the one before it, so even the first stores a value once written. */
+        memcpy(at, previous[len / 2] | previous[len - 1] ? previous : data, len);
+        memcpy(previous, data, len);
+    } else if (!strikes(fiber, key, "dropped")) {
+        memcpy(at, data, strikes(fiber, key, "torn") ? len / 2 : len);
+    }
+    return fiber->pause(fiber, 0);
+}
+
+static int scan(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t count)
+{
+    const struct table *table = fiber->job->state;
+
+    count += strikes(fiber, key, "overlong");
+    for (; key < table->slots && count > 0 && !strikes(fiber, key, "short"); key++) {
+        uint64_t given = key - strikes(fiber, key, "repeated");
+
+        if (!table->lengths[key] || strikes(fiber, key, "skipped"))
+            continue;
+        fiber->found(fiber, given, record(fiber, given),
+                     table->lengths[given] - strikes(fiber, key, "truncated"));
+        count--;
+    }
+    return fiber->pause(fiber, 0);
+}
+
+const struct rdmx_ycsb_store rdmx_ycsb_store = {
+    .size = sizeof(rdmx_ycsb_store),
+    .name = "faulty",
+    .plan = plan,
+    .open = open_table,
+    .close = close_table,
+    .insert = insert,
+    .read = read_record,
+    .update = update,
+    .scan = scan,
+};

@@ -1,0 +1,281 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Property files, options and traces: what they mean, and what a bad one is told. */
+#include "check.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "lines.h"
+
+#define SIZED "-p", "recordcount=10", "-p", "operationcount=10"
+
+/* A file that lasts as long as the test program. The name lasts for one more call. */
+static const char *file_of(const char *bytes, size_t len)
+{
+    static char paths[2][32];
+    static int turn;
+    int fd = memfd_create("input", 0);
+
+    assert_int_equal(write(fd, bytes, len), len);
+    turn = !turn;
+    snprintf(paths[turn], sizeof(paths[turn]), "/proc/self/fd/%d", fd);
+    return paths[turn];
+}
+
+static const char *file(const char *text)
+{
+    return file_of(text, strlen(text));
+}
+
+static void assert_sets(const char *path, const char *key, const char *value)
+{
+    static struct properties props;
+
+    assert_int_equal(properties_load(&props, path), 0);
+    assert_int_equal(props.count, 1);
+    assert_string_equal(props.items[0].key, key);
+    assert_string_equal(props.items[0].value, value);
+    properties_free(&props);
+}
+
+static void assert_refused(struct plan *plan, const char *message)
+{
+    assert_null(plan);
+    assert_contains(failure(), message);
+}
+
+static void every_spelling_of_a_setting_is_read(void **state)
+{
+    static const char *const spellings[] = {
+        "key=12",
+        "key=12\r\n",
+        "# a\rkey=12\r",
+        "\xef\xbb\xbfkey=12\n",
+        "key:12\n",
+        "key 12\n",
+        " \t\fkey \t= \t12 \t\n",
+        "key : 12\n",
+        "key\xc2\xa0=\xc2\xa0\x31\x32\xc2\xa0\n",
+        "key=1\\\n   2\n",
+        "k\\\r\n ey=\\\r\n\t12\r\n",
+        "key=12\\",
+        "key=12\\\n\n",
+        "# key=1 \\\nkey=12\n! key=3\n\n",
+        "key=1\nkey=12\n",
+        "\\u006bey=\\u0031\\2\n",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
+        assert_sets(file(spellings[i]), "key", "12");
+    assert_sets(file_of("\xff\xfek\0=\0\xe9\0\r\0\n\0", 12), "k", "\xc3\xa9");
+    assert_sets(file_of("\xfe\xff\0k\0=\x20\xac", 8), "k", "\xe2\x82\xac");
+}
+
+static void escapes_and_separators_follow_java(void **state)
+{
+    (void)state;
+    assert_sets(file("a\\ b\\=c\\:d=e=f:g # h\n"), "a b=c:d", "e=f:g # h");
+    assert_sets(file("a==b\n"), "a", "=b");
+    assert_sets(file("a=b\\tc\\\\\n"), "a", "b\tc\\");
+    assert_sets(file("a=b\\\n#c\n"), "a", "b#c");
+    assert_sets(file("alone\n"), "alone", "");
+}
+
+static void defaults_are_ycsbs(void **state)
+{
+    struct plan *plan = PLAN(SIZED);
+    const struct settings *s = &plan->settings;
+
+    (void)state;
+    assert_near(s->shares[OP_READ], 0.95, 1e-12);
+    assert_near(s->shares[OP_UPDATE], 0.05, 1e-12);
+    assert_int_equal(s->keys.choice, KEYS_UNIFORM);
+    assert_int_equal(plan->store.job.record_bytes, 1000);
+    assert_int_equal(s->scan.max, 1000);
+    assert_int_equal(s->threads, 1);
+    assert_true(s->record.read_all && !s->record.write_all && !s->record.verify &&
+                !s->keys.ordered);
+    plan_drop(plan);
+}
+
+static void later_files_win_and_options_beat_them(void **state)
+{
+    const char *first = file("recordcount=1\noperationcount=1\nfieldcount=1\nthreadcount=1\n");
+    const char *second = file("recordcount=2\noperationcount=2\n");
+    struct plan *plan = PLAN("-p", "recordcount=3", "--threads=4", "-P", first, "-P", second);
+
+    (void)state;
+    assert_int_equal(plan->settings.record.fields, 1);
+    assert_int_equal(plan->settings.operation_count, 2);
+    assert_int_equal(plan->settings.record_count, 3);
+    assert_int_equal(plan->settings.threads, 4);
+    plan_drop(plan);
+}
+
+static void a_bad_value_names_its_file_line_and_key(void **state)
+{
+    static const char *const settings[] = {
+        "fieldcount=0",
+        "fieldcount=1,000",
+        "fieldcount=-1",
+        "fieldcount=10 # ten",
+        "fieldcount=",
+        "fieldlength=200000",
+        "seed=18446744073709551616",
+        "readproportion=0,5",
+        "readproportion=nan",
+        "readproportion=-0.1",
+        "dataintegrity=yes",
+        "requestdistribution=zipf",
+        "insertorder=hash",
+        "insertcount=11",
+        "insertstart=10",
+        "minscanlength=1001",
+        "hdrhistogram.percentiles=50,,99",
+        "hdrhistogram.percentiles=101",
+        "workload=site.ycsb.workloads.TimeSeriesWorkload",
+        "cpus=3-1",
+        "cpus=0,",
+        "store=nothing",
+        "hash.buckets=0",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        char text[256];
+        const char *path;
+
+        snprintf(text, sizeof(text), "# one\r\nlabel=two\\\r\nthree\r\n%s\r\n", settings[i]);
+        path = file(text);
+        snprintf(text, sizeof(text), "%s:4: %s: ", path, settings[i]);
+        assert_refused(PLAN(SIZED, "-P", path), text);
+    }
+}
+
+static void bad_usage_says_what_to_do(void **state)
+{
+    (void)state;
+    assert_refused(PLAN("-s"), "give a workload with -P FILE");
+    assert_refused(PLAN("-p", "recordcount=1"), "the run would never end");
+    assert_refused(PLAN(SIZED, "--depth", "0"), "--depth: depth=0: expected a whole number from 1");
+    assert_refused(PLAN(SIZED, "-threads"), "-threads needs N");
+    assert_refused(PLAN(SIZED, "-p", "depth"), "expected key=value");
+    assert_refused(PLAN(SIZED, "run"), "unknown argument \"run\"");
+    assert_refused(PLAN("-P", "/nonexistent"), "cannot open /nonexistent: No such file");
+    assert_refused(PLAN("-P", "/"), "cannot read /: Is a directory");
+    assert_refused(PLAN(SIZED, "-p", "readproportion=0", "-p", "updateproportion=0"), "is zero");
+    assert_refused(PLAN(SIZED, "-p", "scanproportion=1"), "needs an ordered store");
+    assert_refused(PLAN(SIZED, "--store", "/nonexistent.so"), "cannot open shared object");
+    assert_refused(PLAN("-P", file("\nlabel=C:\\users\n")), ":2: label: \\u needs four");
+    assert_refused(PLAN("-P", file_of("a\0b", 3)), ":1: a NUL byte");
+}
+
+static void sizes_are_limited(void **state)
+{
+    size_t len = PROPERTY_FILE_BYTES + 2;
+    char *text = allocate(len, 1);
+
+    (void)state;
+    memset(text, 'k', LINE_BYTES);
+    assert_sets(file(text), text, "");
+    text[LINE_BYTES] = 'k';
+    assert_refused(PLAN("-P", file(text)), ":1: the line is longer than the limit of 65536");
+    text[100] = '\\';
+    text[101] = '\n';
+    memset(text + LINE_BYTES, 'k', 3);
+    assert_refused(PLAN("-P", file(text)), ":2: the continued line is longer");
+    memset(text, '\n', len);
+    assert_refused(PLAN("-P", file_of(text, len)), "larger than the limit of 1048576");
+    for (int i = 0, at = 0; i <= MAX_PROPERTIES; i++)
+        at += sprintf(text + at, "key%d=\n", i);
+    assert_refused(PLAN("-P", file(text)), ":1025: more than the limit of 1024 properties");
+    free(text);
+}
+
+static void cpu_lists_expand(void **state)
+{
+    static const uint16_t expected[] = {4, 5, 6, 0, 9};
+    struct plan *plan = PLAN(SIZED, "--cpus", "4-6,0,9");
+
+    (void)state;
+    assert_int_equal(plan->settings.cpu_count, ARRAY_SIZE(expected));
+    assert_memory_equal(plan->settings.cpus, expected, sizeof(expected));
+    plan_drop(plan);
+}
+
+static void a_thread_gets_its_slice_of_a_trace(void **state)
+{
+    const char *path = file("READ 1\r\nUPDATE 2\n\nINSERT 3\nSCAN 18446744073709551615 7\n"
+                            "DELETE\tuser5 ");
+    struct plan *plan = PLAN("--run-trace", path, "-threads", "2", "--dry-run");
+    struct workload *workload = workload_create(&plan->settings, 1);
+    const struct request expected[] = {{UINT64_MAX, OP_SCAN, 7}, {5, OP_DELETE, 0}};
+    struct source source;
+
+    (void)state;
+    assert_int_equal(plan->store.job.records, 1);
+    assert_int_equal(plan->store.job.scan_records, 7);
+    assert_int_equal(plan_keep_traces(plan, 1, 1), 0);
+    source_init(&source, plan, PHASE_RUN, workload);
+    assert_int_equal(source.end - source.next, ARRAY_SIZE(expected));
+    for (size_t i = 0; i < ARRAY_SIZE(expected); i++) {
+        struct request request = source_next(&source);
+
+        assert_memory_equal(&request, &expected[i], sizeof(request));
+    }
+    free(workload);
+    plan_drop(plan);
+}
+
+static void a_bad_trace_names_its_line(void **state)
+{
+    (void)state;
+    assert_refused(PLAN("--run-trace", file("READ 1\nFETCH 2\n")), ":2: expected INSERT, READ");
+    assert_refused(PLAN("--run-trace", file("SCAN 1\n")), ":1: expected INSERT, READ");
+    assert_refused(PLAN("--run-trace", file("SCAN 1 0\n")), ":1: the scan's count \"0\"");
+    assert_refused(PLAN("--run-trace", file("READ a@example.org\n")), "trace.keys=string");
+    assert_refused(PLAN("--run-trace", file("READ 18446744073709551616\n")), "not a 64-bit");
+    assert_refused(PLAN("--run-trace", file("SCAN a 1\n"), "-p", "trace.keys=string"), "hashed");
+    assert_refused(PLAN("--run-trace", file("\n")), "holds no operations");
+    assert_refused(PLAN("--run-trace", "/nonexistent"),
+                   "cannot open /nonexistent or /nonexistent0");
+    assert_refused(PLAN("--run-trace", "/dev/null"), "must be a regular file");
+    assert_refused(PLAN("-load", "--load-trace", file("READ 1\n")), "holds only INSERT");
+    assert_refused(PLAN("--load-trace", file("INSERT 1\n")), "add --run-trace or -load");
+}
+
+static void field_lengths_can_come_from_a_histogram(void **state)
+{
+    char setting[64];
+    struct plan *plan;
+
+    (void)state;
+    snprintf(setting, sizeof(setting), "fieldlengthhistogram=%s",
+             file("BlockSize\t8\n0\t1\n1\t0\n2\t3\n3\t0\n"));
+    plan = PLAN(SIZED, "-p", "fieldlengthdistribution=histogram", "-p", setting);
+    assert_int_equal(plan->store.job.record_bytes, 10 * 24);
+    plan_drop(plan);
+    snprintf(setting, sizeof(setting), "fieldlengthhistogram=%s", file("BlockSize\t8\n1\t1\n"));
+    assert_refused(PLAN(SIZED, "-p", "fieldlengthdistribution=histogram", "-p", setting),
+                   ":2: expected bucket number 0");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_spelling_of_a_setting_is_read),
+        cmocka_unit_test(escapes_and_separators_follow_java),
+        cmocka_unit_test(defaults_are_ycsbs),
+        cmocka_unit_test(later_files_win_and_options_beat_them),
+        cmocka_unit_test(a_bad_value_names_its_file_line_and_key),
+        cmocka_unit_test(bad_usage_says_what_to_do),
+        cmocka_unit_test(sizes_are_limited),
+        cmocka_unit_test(cpu_lists_expand),
+        cmocka_unit_test(a_thread_gets_its_slice_of_a_trace),
+        cmocka_unit_test(a_bad_trace_names_its_line),
+        cmocka_unit_test(field_lengths_can_come_from_a_histogram),
+    };
+
+    return cmocka_run_group_tests_name("ycsb input", tests, NULL, NULL);
+}

@@ -1,0 +1,249 @@
+#!/usr/bin/env bash
+# Usage: runs.sh TEST MODULES [ARG...]
+# Whole runs of rdmx-ycsb. MODULES is the folder of the loadable stores, and each run gets the ARGs.
+set -euo pipefail
+# shellcheck source=tests/scripts/check.sh
+. "$(dirname "$0")/../scripts/check.sh"
+
+modules=$2
+common=("${@:3}")
+
+# ycsb STATUS LETTER ARG...: runs that workload, checking its data.
+ycsb() {
+    expect_status "$1" rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workload$2" \
+        -p dataintegrity=true "${common[@]}" "${@:3}"
+}
+
+# metric SECTION NAME: 0 if there is no such line.
+metric() {
+    awk -F', ' -v section="[$1]" -v name="$2" \
+        '$1 == section && $2 == name { value = $3 } END { print value + 0 }' "$scratch/out"
+}
+
+expect() {
+    awk "BEGIN { exit !($1) }" || fail "not true: $1"
+}
+
+# expect_clean OPERATIONS: that many were done, each succeeded, and each read was checked.
+expect_clean() {
+    local op sum=0
+    for op in READ UPDATE INSERT SCAN; do
+        sum=$((sum + $(metric "$op" Return=OK)))
+    done
+    expect "$sum - $(metric READ-MODIFY-WRITE Operations) == $1"
+    expect "$(metric VERIFY Return=OK) == $(metric READ Operations) + $(metric SCAN Operations)"
+    ! grep -E 'FAILED|Return=[^O]' "$scratch/out" || fail "some operations failed"
+    ! grep warning "$scratch/err" || fail "there were warnings"
+}
+
+core_workloads_pass_on_four_nodes() {
+    local letter
+    for letter in a b c d f; do
+        ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 -threads 2 --depth 4
+        expect_clean 1000
+        expect_line out "^\[RDMA\], Device, $RDMX_DEVICE$"
+        expect_line out '^\[READ\], 99thPercentileLatency\(us\), [0-9.]+$'
+        expect "$(grep -c RunTime "$scratch/out") == 1"
+    done
+    expect "$(metric READ-MODIFY-WRITE Operations) == $(metric UPDATE Operations)"
+}
+
+# Processes, threads and fibers fight over five records, and over locks that share words.
+hot_records_stay_right() {
+    ycsb 0 a --compute-nodes 2 -threads 2 --depth 8 -p recordcount=5 -p operationcount=4000 \
+        -p hash.buckets=2 -p hash.lockbits=16
+    expect_clean 4000
+}
+
+# The run is paced, so that it outlasts several exchanges between the nodes.
+nodes_read_each_others_inserts() {
+    ycsb 0 d --compute-nodes 2 -threads 2 --depth 4 -p recordcount=10 -p operationcount=6000 \
+        -p insertproportion=0.5 -target 20000
+    expect_clean 6000
+}
+
+round_trips_are_counted() {
+    ycsb 0 a -p hash.buckets=2000
+    expect "$(metric READ WaitsPerOp) == 2 && $(metric UPDATE WaitsPerOp) == 3"
+    expect "$(metric RDMA RoundTripsPerOp) * 1000 - 2000 - $(metric UPDATE Operations) < 0.5"
+    expect "$(metric RDMA RoundTripsPerOp) > 2.4 && $(metric RDMA BytesPerOp) > 1500"
+    ycsb 0 c --depth 10 -p hash.buckets=2000
+    expect "$(metric RDMA RoundTripsPerOp) == 2 && $(metric RDMA DoorbellsPerOp) < 0.3"
+}
+
+records_of_any_shape_pass() {
+    ycsb 0 f -p fieldcount=1 -p fieldlength=8 --depth 1024 -p operationcount=5000
+    expect_clean 5000
+    ycsb 0 f -p fieldlengthdistribution=zipfian -p readallfields=false --depth 3
+    expect_clean 1000
+    ycsb 0 f -p fieldlengthdistribution=uniform -p writeallfields=true -p insertorder=ordered
+    expect_clean 1000
+    ycsb 0 a -p fieldcount=4 -p fieldlength=262144 -p recordcount=20 -p operationcount=20
+    expect_clean 20
+    ycsb 0 a -threads 3 --memory-nodes 3 -p recordcount=1 -p operationcount=2
+    expect_clean 2
+}
+
+# 40 MB are written in all.
+updates_need_no_more_memory() {
+    ycsb 0 a --size 4M -p operationcount=80000 --depth 8
+    expect_clean 80000
+}
+
+a_full_node_ends_the_run_cleanly() {
+    ycsb 1 a --size 2M -p recordcount=10000 --compute-nodes 2
+    expect "$(grep -c 'memory node 0 is full; raise --size' "$scratch/err") == 1"
+    ycsb 1 d --size 3M -p operationcount=100000 --depth 4
+    expect_line err 'memory node 0 is full'
+    expect "$(metric INSERT Return=ERROR) > 0 && $(metric VERIFY Return=OK) > 0"
+}
+
+time_and_rate_limit_a_run() {
+    ycsb 0 c -p operationcount=0 -p maxexecutiontime=2 -target 500 -threads 2 --depth 2 -s -l paced
+    expect "$(metric READ Operations) > 0 && $(metric READ Operations) <= 1004"
+    expect_line err '^paced run: [0-9.]+ s, [0-9]+ operations, now [0-9]+ a second$'
+    ycsb 0 c -p operationcount=101 -target 500 -p measurement.interval=intended
+    expect "$(metric OVERALL 'RunTime(ms)') >= 200"
+}
+
+a_terminal_gets_a_progress_line() {
+    local run='rdmx-ycsb -p recordcount=10 -p operationcount=100 -target 100'
+    expect_status 0 script -qec "$run" /dev/null </dev/null
+    expect_line out $'run: [0-9.]+ s, [0-9]+ operations \\([0-9]+%\\), now [0-9]+ a second\033\\[K\r'
+}
+
+threads_are_pinned() {
+    local cpu
+    cpu=$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)
+    ycsb 0 c -threads 2 --cpus "$cpu"
+    ycsb 1 c -threads 2 --cpus "$cpu,1023"
+    expect_line err 'cannot pin a thread to CPU 1023'
+}
+
+bad_input_is_told_once_and_starts_nothing() {
+    printf 'fieldcont=3\n' >typo
+    ycsb 0 c -P typo --compute-nodes 2
+    expect "$(grep -c 'warning: typo:1: unknown property "fieldcont"' "$scratch/err") == 1"
+    ycsb 2 e
+    expect_line err 'needs an ordered store'
+    ycsb 2 c --html missing/report.html
+    expect_line err 'cannot write "missing/report.html": No such file'
+    ycsb 2 c --size lots
+    expect_status 0 rdmx-ycsb --help
+    expect_line out '^  --depth D'
+}
+
+nodes_must_agree_on_the_workload() {
+    # shellcheck disable=SC2016 # each node's shell expands it
+    expect_status 1 rdmx launch --compute-nodes 2 --size 8M -- \
+        sh -c 'exec rdmx-ycsb -p recordcount=10 -p operationcount=10 -p fieldlength=1$RDMX_RANK'
+    expect_line err 'compute node 1: its properties differ'
+}
+
+# Node 1 is killed within a shell that outlives it, so that the launcher does not step in.
+a_dead_node_ends_the_run() {
+    cat >node <<'END'
+#!/bin/bash
+rdmx-ycsb -p recordcount=100 -p maxexecutiontime=200 -target 1000 -s 2>"err$RDMX_RANK" &
+if ((RDMX_RANK == 1)); then
+    until grep -qs 'run: ' err0 || ((SECONDS > 100)); do sleep 0.1; done
+    kill -KILL $!
+    exit 0
+fi
+wait $!
+END
+    expect_status 1 rdmx launch --compute-nodes 2 --size 8M -- bash node
+    expect_line work/err0 'compute node 1.* died'
+}
+
+traces_are_replayed() {
+    ycsb 0 d --dry-run -load
+    expect_line out '^INSERT usertable user6284781860667377211$'
+    sed 's/usertable user//' "$scratch/out" | split -l 400 -d -a 1 - load_randint_workloadd
+    ycsb 0 d --dry-run
+    sed 's/usertable user//' "$scratch/out" >txn
+    printf 'DELETE 6284781860667377211\nREAD 6284781860667377211\n' >>txn
+    ycsb 0 a --load-trace load_randint_workloadd --run-trace txn
+    expect "$(metric INSERT Return=OK) == $(grep -c INSERT txn) && $(metric JOB Records) == 1000"
+    expect "$(metric DELETE Return=OK) == 1 && $(metric READ Return=NOT_FOUND) == 1"
+    printf 'INSERT %s@example.org\n' {1..99} >emails
+    sed 's/INSERT/READ/' emails >reads
+    ycsb 0 a --load-trace emails --run-trace reads -p trace.keys=string --compute-nodes 2 -threads 2
+    expect_clean 99
+}
+
+reports_agree_with_the_lines() {
+    ycsb 0 f --compute-nodes 2 --json report.json --html report.html -l '<script>"'
+    jq -e --argjson reads "$(metric READ Operations)" '
+        .failure == null and .properties.label == "<script>\"" and
+        .run.metrics.READ.Operations == $reads and ([.run.latency_ns.READ[][1]] | add) == $reads and
+        (.run.timeline.operations | add) == 1000 and .load.metrics.INSERT["Return=OK"] == 1000' \
+        report.json >/dev/null || fail "the JSON is wrong: $(cat report.json)"
+    expect "$(grep -c '<polyline' report.html) == 8"
+    ! grep -E '<script|src=|href=|url\(|nan' report.html || fail "the page is not plain"
+    ycsb 0 c -load --json - -p exportfile=lines
+    jq -e '.load.metrics.INSERT.Operations == 1000 and .run == null' "$scratch/out" >/dev/null
+    expect_line work/lines '^\[INSERT\], Operations, 1000$'
+    ycsb 1 c -p exportfile=/dev/full
+    expect_line err 'cannot write /dev/full: No space'
+    expect "$(metric READ Operations) == 1000"
+}
+
+the_example_store_passes() {
+    local letter
+    for letter in a d; do
+        ycsb 0 "$letter" --store "$modules/example-store.so" --compute-nodes 2 --depth 4
+        expect_clean 1000
+        expect_line out '^\[JOB\], Store, example$'
+    done
+}
+
+# faulty STATUS LETTER FAULT ARG...
+faulty() {
+    ycsb "$1" "$2" --store "$modules/faulty-store.so" -p "fault=$3" -p insertorder=ordered \
+        -p recordcount=20 -p operationcount=2000 -p requestdistribution=uniform "${@:4}"
+}
+
+# caught LETTER FAULT MESSAGE ARG...
+caught() {
+    faulty 1 "$1" "$2" "${@:4}"
+    expect_line err "^rdmx-ycsb: user[0-9]+: .*$3"
+    expect "$(metric VERIFY Return=UNEXPECTED_STATE) > 0 && $(metric VERIFY Return=OK) > 0"
+}
+
+wrong_values_are_caught() {
+    faulty 0 a none --depth 8
+    expect_clean 2000
+    caught c flipped 'field9 holds bytes that were never written'
+    caught c foreign 'field0 holds bytes that were never written'
+    caught c uncopied 'never written'
+    caught a torn 'never written' --depth 8
+    caught a dropped 'is stale' --depth 8
+    caught a dropped 'is stale' -p fieldlength=8
+    caught a lagging 'is stale' -p fieldcount=1
+    faulty 1 c lost
+    expect_line err 'user7: not found'
+    expect "$(metric READ Return=NOT_FOUND) == $(metric READ-FAILED Operations)"
+}
+
+wrong_scans_are_caught() {
+    faulty 0 e none --depth 8 -p fieldlengthdistribution=uniform
+    expect_clean 2000
+    expect "$(metric SCAN RecordsPerOp) > 10"
+    caught e flipped 'never written'
+    caught e repeated 'out of order'
+    caught e skipped 'left it out'
+    caught e short 'left it out'
+    caught e overlong 'went on to it'
+    caught e truncated '999 bytes, not 1000'
+}
+
+a_wait_for_nothing_times_out() {
+    local depth
+    for depth in 1 4; do
+        faulty 1 c unsignalled -p operationtimeout=2 --depth "$depth"
+        expect_line err 'no request completed in 2 s'
+    done
+}
+
+"$1"
