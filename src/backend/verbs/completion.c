@@ -37,7 +37,10 @@ static enum ibv_wc_status status_to_verbs(int status)
     return IBV_WC_GENERAL_ERR;
 }
 
-/* Soft-RoCE gives a bad local key, and a message too long for its receive, unusual statuses. */
+/*
+ * Soft-RoCE has a status of its own for a bad local key. Where it notices that a message is too
+ * long for its receive, it gives the receive the status that is meant for the sender.
+ */
 static int status_of(const struct rdmx_cq *cq, const struct ibv_wc *wc, bool receive)
 {
     if (likely(wc->status == IBV_WC_SUCCESS))

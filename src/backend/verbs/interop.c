@@ -69,8 +69,8 @@ int rdmx_cq_adopt(struct rdmx_ctx *ctx, struct ibv_cq *raw, struct rdmx_cq **out
     if (rc < 0)
         return rc;
 
-    struct rdmx_cq_opts opts = {.size = sizeof(opts),
-                                .depth = min_u32((uint32_t)raw->cqe, ctx->info.max_cq_depth)};
+    /* We cannot count raw work, so half of the entries are left to it. */
+    struct rdmx_cq_opts opts = {.size = sizeof(opts), .depth = ((uint32_t)raw->cqe + 1) / 2};
 
     return rdmxi_cq_open(ctx, &rdmxi_verbs_backend, &opts, raw, out);
 }

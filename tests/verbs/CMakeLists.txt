@@ -1,0 +1,47 @@
+pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
+
+add_library(verbs_test_scratch STATIC EXCLUDE_FROM_ALL scratch.c)
+target_link_libraries(verbs_test_scratch PUBLIC rdmx_test_support)
+
+# The settings file is read only for an RDMA device, so its parser is built into this test.
+rdmx_test_program(test-settings settings.c
+    ${PROJECT_SOURCE_DIR}/src/settings.c ${PROJECT_SOURCE_DIR}/src/util/error.c
+    LIBS verbs_test_scratch rdmx_deps)
+target_include_directories(test-settings PRIVATE
+    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+rdmx_test(verbs-settings ON host COMMAND test-settings LABELS sanitize)
+
+rdmx_test_program(test-hosts hosts.c LIBS verbs_test_scratch)
+rdmx_test(verbs-hosts ON host COMMAND test-hosts LABELS sanitize)
+
+rdmx_test_program(test-device device.c LIBS verbs_test_scratch PkgConfig::IBVERBS)
+rdmx_test(verbs-device ON rxe sim-verbs COMMAND test-device)
+
+rdmx_test_program(test-adoption adoption.c LIBS verbs_test_scratch PkgConfig::IBVERBS)
+rdmx_test(verbs-adoption ON rxe sim-verbs COMMAND test-adoption)
+
+rdmx_test_program(test-memory memory.c LIBS verbs_test_scratch)
+rdmx_test(verbs-memory ON rxe sim-verbs COMMAND test-memory)
+
+rdmx_test_program(test-ports ports.c LIBS verbs_test_scratch)
+rdmx_test(verbs-ports ON rxe COMMAND test-ports)
+
+# These reserve huge pages and add devices, which other tests in the guest would notice.
+set_tests_properties(verbs-memory.rxe verbs-ports.rxe PROPERTIES RUN_SERIAL ON)
+
+# verbs_sim_test(NAME PROGRAM [ARG...] SIM OPTION...): on a simulator set up for it.
+function(verbs_sim_test name program)
+    cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SIM")
+    rdmx_build_if_labelled(${program} host)
+    rdmx_test(${name} ON host COMMAND ${CMAKE_COMMAND} -E env RDMX_BACKEND=verbs
+        rdmx sim ${arg_SIM} -- $<TARGET_FILE:${program}> ${arg_UNPARSED_ARGUMENTS})
+endfunction()
+
+verbs_sim_test(verbs-ports-simulated test-ports --simulated
+    SIM --devices 2 --ports 2 --doorbell-pages 12 --on-chip 128K)
+verbs_sim_test(verbs-device-roce test-device SIM --link roce --mtu 1024)
+
+rdmx_test_program(example-adopt ${PROJECT_SOURCE_DIR}/examples/adopt.c LIBS rdmx PkgConfig::IBVERBS)
+rdmx_test(example-adopt ON rxe sim-verbs COMMAND example-adopt)
+set_tests_properties(example-adopt.rxe example-adopt.sim-verbs PROPERTIES
+    PASS_REGULAR_EXPRESSION "0x1ffff became 0x10000\nreceive 7 has 6 bytes: \"hello\"")

@@ -1,0 +1,233 @@
+/* Regions on hosts that are short of one kind of memory or another. */
+#include <linux/capability.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "scratch.h"
+#include "support/pair.h"
+
+#define MIB (1 << 20)
+
+#define HUGE_PAGES "/sys/kernel/mm/hugepages/hugepages-2048kB"
+#define CGROUPS    "/sys/fs/cgroup"
+
+static const struct rdmx_ctx_opts defaults = {0};
+
+static void need_guest_root(void)
+{
+    if (!is_guest_root())
+        skip();
+}
+
+/* The kilobytes of @field in what the kernel says of the mapping around @data. */
+static long mapping_kib(const void *data, const char *field)
+{
+    FILE *maps = fopen("/proc/self/smaps", "r");
+    bool inside = false;
+    char line[512], *rest;
+    long kib = -1;
+
+    assert_non_null(maps);
+    while (fgets(line, sizeof(line), maps)) {
+        uintptr_t start = strtoul(line, &rest, 16);
+
+        if (*rest == '-')
+            inside = start <= (uintptr_t)data && (uintptr_t)data < strtoul(rest + 1, NULL, 16);
+        else if (inside && strncmp(line, field, strlen(field)) == 0)
+            kib = strtol(line + strlen(field), NULL, 10);
+    }
+    fclose(maps);
+    return kib;
+}
+
+static void assert_serves_its_last_word(struct pair *p, const struct rdmx_mr *mr)
+{
+    struct rdmx_remote last = rdmx_mr_remote(mr, rdmx_mr_len(mr) - 8);
+    uint64_t word;
+
+    assert_ok(rdmx_qp_faa(p->qp, last, 5, here(p, 0), 0, RDMX_WAIT));
+    assert_ok(rdmx_mr_load(mr, &word, rdmx_mr_len(mr) - 8, 8));
+    assert_int_equal(word, 5);
+}
+
+static void without_huge_pages_ordinary_ones_serve(void **state)
+{
+    struct pair *p = pair_open((struct shape){0});
+    struct rdmx_mr *mr = new_mr(p->target.ctx, MEMORY_LIBRARY, 3 * MIB + 8, RDMX_REMOTE_ALL);
+    void *data = rdmx_mr_local(mr, 0).addr;
+
+    (void)state;
+    if (mapping_kib(data, "KernelPageSize:") == 2048)
+        skip();
+    /* Aligned, so that the kernel can still make transparent ones of them. */
+    assert_int_equal((uintptr_t)data % (2 * MIB), 0);
+    assert_serves_its_last_word(p, mr);
+}
+
+static void free_huge_pages(void *unused)
+{
+    (void)unused;
+    put_text_in(HUGE_PAGES, "nr_hugepages", "0");
+}
+
+static void reserved_huge_pages_are_used_until_they_run_out(void **state)
+{
+    (void)state;
+    need_guest_root();
+    put_text_in(HUGE_PAGES, "nr_hugepages", "3");
+    own(new_memory(1), free_huge_pages);
+
+    struct pair *p = pair_open((struct shape){0});
+    struct rdmx_mr *first = new_mr(p->target.ctx, MEMORY_LIBRARY, 3 * MIB + 8, RDMX_REMOTE_ALL);
+    struct rdmx_mr *second = new_mr(p->target.ctx, MEMORY_LIBRARY, 3 * MIB + 8, RDMX_REMOTE_ALL);
+
+    assert_int_equal(mapping_kib(rdmx_mr_local(first, 0).addr, "KernelPageSize:"), 2048);
+    assert_int_equal(mapping_kib(rdmx_mr_local(second, 0).addr, "KernelPageSize:"), 4);
+    assert_serves_its_last_word(p, first);
+    assert_serves_its_last_word(p, second);
+}
+
+struct pinning_rights {
+    struct __user_cap_header_struct header;
+    struct __user_cap_data_struct caps[2];
+    struct rlimit limit;
+};
+
+static void apply_rights(void *saved)
+{
+    struct pinning_rights *rights = saved;
+
+    assert_ok(syscall(SYS_capset, &rights->header, rights->caps));
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &rights->limit));
+}
+
+/* Root is exempt from the limit until it puts CAP_IPC_LOCK aside. */
+static void limit_locked_memory(rlim_t bytes)
+{
+    static struct pinning_rights former = {.header.version = _LINUX_CAPABILITY_VERSION_3};
+
+    assert_ok(syscall(SYS_capget, &former.header, former.caps));
+    assert_ok(getrlimit(RLIMIT_MEMLOCK, &former.limit));
+    own(&former, apply_rights);
+
+    struct pinning_rights low = former;
+
+    low.caps[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    low.limit.rlim_cur = bytes;
+    apply_rights(&low);
+}
+
+static void a_low_locked_memory_limit_gives_the_figures_and_the_cure(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx(defaults);
+    struct rdmx_mr *mr;
+
+    (void)state;
+    /* The simulator has a limit of its own. */
+    need_guest_root();
+    limit_locked_memory(MIB);
+    new_mr(ctx, MEMORY_LIBRARY, MIB / 2, 0);
+    assert_fails(rdmx_mr_alloc(ctx, 8 * MIB, 0, &mr), -ENOMEM);
+    assert_says("cannot pin 8 MiB: the locked-memory limit is 1 MiB, with 512 KiB in use");
+    assert_says("ulimit -l");
+    assert_says("--ulimit memlock=-1");
+    assert_fails(rdmx_mr_register(ctx, new_memory(MIB), MIB, 0, &mr), -ENOMEM);
+    assert_says("cannot pin 1 MiB");
+    new_mr(ctx, MEMORY_LIBRARY, MIB / 4, 0);
+}
+
+static void leave_group(void *unused)
+{
+    (void)unused;
+    put_text_in(CGROUPS, "cgroup.procs", "0");
+    rmdir(CGROUPS "/rdmx/inner");
+    rmdir(CGROUPS "/rdmx");
+}
+
+static void a_container_memory_limit_is_an_error_and_not_a_kill(void **state)
+{
+    (void)state;
+    need_guest_root();
+    assert_ok(unshare(CLONE_NEWNS));
+    assert_ok(mount("none", "/sys", NULL, MS_PRIVATE, NULL));
+    assert_ok(mount("none", CGROUPS, "cgroup2", 0, NULL));
+    put_text_in(CGROUPS, "cgroup.subtree_control", "+memory");
+    put_text_in(CGROUPS, "rdmx/memory.max", "32M");
+    put_text_in(CGROUPS, "rdmx/inner/cgroup.procs", "0");
+    own(new_memory(1), leave_group);
+
+    struct rdmx_ctx *ctx = new_ctx(defaults);
+
+    assert_fails(rdmx_mr_alloc(ctx, 64 * MIB, 0, &(struct rdmx_mr *){NULL}), -ENOMEM);
+    assert_says("memory limit is 32 MiB");
+    assert_says("--memory");
+    new_mr(ctx, MEMORY_LIBRARY, 8 * MIB, 0);
+}
+
+static void too_much_on_chip_memory_gives_both_sizes(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx(defaults);
+    size_t all = ctx_info(ctx).on_chip_bytes;
+    struct rdmx_mr *mr;
+    char size[32];
+
+    (void)state;
+    snprintf(size, sizeof(size), "%zu KiB, of which", all >> 10);
+    assert_fails(rdmx_mr_alloc_on_chip(ctx, 16 * MIB, 0, &mr), -ENOSPC);
+    assert_says("cannot allocate 16 MiB");
+    assert_says(size);
+
+    struct rdmx_mr *whole = new_mr(ctx, MEMORY_ON_CHIP, all, 0);
+
+    assert_fails(rdmx_mr_alloc_on_chip(ctx, 64, 0, &mr), -ENOSPC);
+    release(whole);
+    new_mr(ctx, MEMORY_ON_CHIP, all, 0);
+}
+
+static void a_store_after_fork_is_still_seen_by_peers(void **state)
+{
+    struct pair *p = pair_open((struct shape){.memory = MEMORY_CALLER});
+    int hold[2];
+    char byte;
+
+    (void)state;
+    assert_ok(pipe(hold));
+
+    pid_t child = fork();
+
+    if (child == 0) {
+        close(hold[1]);
+        _exit((int)read(hold[0], &byte, 1));
+    }
+    target_set_word(p, 0, 77);
+
+    int rc = rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 0, RDMX_WAIT);
+
+    close(hold[0]);
+    close(hold[1]);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    assert_ok(rc);
+    assert_int_equal(word_here(p, 0), 77);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(without_huge_pages_ordinary_ones_serve),
+        TEST(reserved_huge_pages_are_used_until_they_run_out),
+        TEST(a_low_locked_memory_limit_gives_the_figures_and_the_cure),
+        TEST(a_container_memory_limit_is_an_error_and_not_a_kill),
+        TEST(too_much_on_chip_memory_gives_both_sizes),
+        TEST(a_store_after_fork_is_still_seen_by_peers),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

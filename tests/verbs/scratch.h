@@ -1,0 +1,30 @@
+/* Files and variables that last for one test, and an assertion on the library's sentence. */
+#ifndef RDMX_TESTS_VERBS_SCRATCH_H
+#define RDMX_TESTS_VERBS_SCRATCH_H
+
+#include "support/own.h"
+
+#define TEST(name) cmocka_unit_test_teardown(name, release_all)
+
+const char *new_folder(void);
+
+/* Returns the path of the file, which is made with any folders above it. */
+const char *put_bytes_in(const char *folder, const char *name, const void *bytes, size_t len);
+const char *put_text_in(const char *folder, const char *name, const char *text);
+
+/* With NULL, unset it. */
+void set_variable(const char *name, const char *value);
+
+#define assert_has(text, part) check_has((text), (part), HERE)
+#define assert_says(part)      assert_has(rdmx_last_error(), (part))
+void check_has(const char *text, const char *part, struct site site);
+
+/* The result of rdmx_ctx_open(), whose context is closed again. */
+int try_open(struct rdmx_ctx_opts opts);
+
+/* The kernel's settings are ours to change only in a guest. */
+bool is_guest_root(void);
+
+void shell(const char *command);
+
+#endif
