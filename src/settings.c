@@ -185,17 +185,25 @@ struct settings_file {
     int matches[SETTINGS];
 };
 
-/* One character, with each kind of line end as a newline. */
+static bool next_is(FILE *stream, int wanted)
+{
+    int c = getc(stream);
+
+    if (c != wanted && c != EOF)
+        ungetc(c, stream);
+    return c == wanted;
+}
+
+/* One character: any line end as a newline, and a pasted no-break space as a space. */
 static int read_char(FILE *stream)
 {
     int c = getc(stream);
 
-    if (c != '\r')
-        return c;
-    c = getc(stream);
-    if (c != '\n' && c != EOF)
-        ungetc(c, stream);
-    return '\n';
+    if (c == '\r') {
+        next_is(stream, '\n');
+        return '\n';
+    }
+    return c == 0xc2 && next_is(stream, 0xa0) ? ' ' : c;
 }
 
 /*

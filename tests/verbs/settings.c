@@ -76,6 +76,7 @@ static void files_are_read_as_people_save_them(void **state)
         "[0x02c9]\r\nattempts=2\r\nread_depth=10\r\n",
         "[0x02c9]\rattempts=2\rread_depth=10",
         "\xef\xbb\xbf[0x02c9]\nattempts: 2\nread_depth :10\n",
+        "attempts =\xc2\xa0 2\nread_depth\xc2\xa0= 10\n",
         "  [ 0X2C9 : 0x1017 ]  \n\tattempts = 2\n\tread_depth = 010  \n",
         "[Default] # all\nATTEMPTS = \"2\" ; why\nRead_Depth = '0xa'# why\n",
     };

@@ -84,7 +84,7 @@ static int configure(struct verbs_ctx *ctx)
 {
     const struct ibv_context_ops *ops = &ctx->raw->ops;
     struct ibv_device_attr_ex device;
-    struct ibv_port_attr port;
+    struct ibv_port_attr port = {0};
 
     if (!ops->post_send || !ops->post_recv || !ops->poll_cq)
         return fail(EOPNOTSUPP, "the provider of %s cannot post or poll; use another device",
