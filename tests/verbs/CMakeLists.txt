@@ -38,7 +38,7 @@ function(verbs_sim_test name program)
 endfunction()
 
 verbs_sim_test(verbs-ports-simulated test-ports --simulated
-    SIM --devices 2 --ports 2 --doorbell-pages 12 --on-chip 128K)
+    SIM --devices 2 --ports 2 --doorbell-pages 8 --on-chip 128K)
 verbs_sim_test(verbs-device-roce test-device SIM --link roce --mtu 1024)
 
 rdmx_test_program(example-adopt ${PROJECT_SOURCE_DIR}/examples/adopt.c LIBS rdmx PkgConfig::IBVERBS)

@@ -112,18 +112,44 @@ void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr_e
     core->info.dc = has_dc(ctx) ? RDMX_NATIVE : RDMX_ABSENT;
 }
 
-/*
- * A thread domain gives its QPs a doorbell register to themselves and drops their locks, which is
- * safe as a CQ and its QPs have one thread at a time. Returns NULL when the registers have run out.
- */
-static struct ibv_pd *doorbell_domain(const struct verbs_ctx *ctx, struct verbs_cq *cq)
+/* Returns NULL if the device's registers have run out. */
+static struct ibv_pd *claim_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell)
 {
-    if (!cq->td)
-        cq->td = ibv_alloc_td(ctx->raw, &(struct ibv_td_init_attr){0});
-    if (cq->td && !cq->td_pd)
-        cq->td_pd = ibv_alloc_parent_domain(
-            ctx->raw, &(struct ibv_parent_domain_init_attr){.pd = ctx->pd, .td = cq->td});
-    return cq->td_pd;
+    if (!doorbell->td)
+        doorbell->td = ibv_alloc_td(ctx->raw, &(struct ibv_td_init_attr){0});
+    if (doorbell->td && !doorbell->pd)
+        doorbell->pd = ibv_alloc_parent_domain(
+            ctx->raw, &(struct ibv_parent_domain_init_attr){.pd = ctx->pd, .td = doorbell->td});
+    return doorbell->pd;
+}
+
+void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell)
+{
+    if (doorbell->pd)
+        ctx->lib.ibv_dealloc_pd(doorbell->pd);
+    if (doorbell->td)
+        ibv_dealloc_td(doorbell->td);
+}
+
+/*
+ * A thread domain also drops its QPs' locks, which is safe as a CQ and its QPs have one thread at a
+ * time. The spare is claimed first: libmlx5 takes the registers that it shares from the same pool,
+ * and once that is empty creates no QP at all.
+ */
+static struct ibv_pd *choose_domain(struct verbs_ctx *ctx, struct rdmx_qp *qp)
+{
+    pthread_mutex_lock(&ctx->lock);
+
+    struct ibv_pd *spare = claim_doorbell(ctx, &ctx->spare);
+
+    pthread_mutex_unlock(&ctx->lock);
+
+    struct ibv_pd *own = spare ? claim_doorbell(ctx, &to_verbs_cq(qp->cq)->doorbell) : NULL;
+
+    qp->shared_doorbell = !own;
+    if (own)
+        return own;
+    return spare ? spare : ctx->pd;
 }
 
 static uint64_t send_ops(const struct verbs_ctx *ctx, enum rdmx_qp_type type)
@@ -144,12 +170,9 @@ static void ask_for_send_queue(struct verbs_qp *qp, struct ibv_qp_init_attr_ex *
                                struct mlx5dv_qp_init_attr *dv)
 {
     struct rdmx_qp *core = &qp->core;
-    const struct verbs_ctx *ctx = to_verbs_ctx(core->ctx);
-    struct ibv_pd *domain = doorbell_domain(ctx, to_verbs_cq(core->cq));
+    struct verbs_ctx *ctx = to_verbs_ctx(core->ctx);
 
-    core->shared_doorbell = !domain;
-    if (domain)
-        attr->pd = domain;
+    attr->pd = choose_domain(ctx, core);
     attr->comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     attr->send_ops_flags = send_ops(ctx, core->type);
     if (attr->send_ops_flags & IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP) {

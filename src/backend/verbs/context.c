@@ -14,11 +14,12 @@ static void ctx_close(struct rdmx_ctx *handle)
 {
     struct verbs_ctx *ctx = to_verbs_ctx(handle);
 
+    rdmxi_connectx_free_doorbell(ctx, &ctx->spare);
     if (ctx->pd && !ctx->adopted)
         ctx->lib.ibv_dealloc_pd(ctx->pd);
     if (ctx->raw && !ctx->adopted)
         ctx->lib.ibv_close_device(ctx->raw);
-    pthread_mutex_destroy(&ctx->watch_lock);
+    pthread_mutex_destroy(&ctx->lock);
     free(ctx);
 }
 
@@ -29,7 +30,7 @@ static struct verbs_ctx *ctx_alloc(const struct rdmx_ctx_opts *opts)
     if (ctx) {
         ctx->core.backend = &rdmxi_verbs_backend;
         ctx->core.opts = *opts;
-        pthread_mutex_init(&ctx->watch_lock, NULL);
+        pthread_mutex_init(&ctx->lock, NULL);
     }
     return ctx;
 }

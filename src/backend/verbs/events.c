@@ -6,21 +6,21 @@
 void rdmxi_verbs_watch(struct verbs_ctx *ctx, struct verbs_watch *watch, const void *raw,
                        void *handle)
 {
-    pthread_mutex_lock(&ctx->watch_lock);
+    pthread_mutex_lock(&ctx->lock);
     *watch = (struct verbs_watch){ctx->watched, &ctx->watched, raw, handle};
     if (watch->next)
         watch->next->link = &watch->next;
     ctx->watched = watch;
-    pthread_mutex_unlock(&ctx->watch_lock);
+    pthread_mutex_unlock(&ctx->lock);
 }
 
 void rdmxi_verbs_unwatch(struct verbs_ctx *ctx, struct verbs_watch *watch)
 {
-    pthread_mutex_lock(&ctx->watch_lock);
+    pthread_mutex_lock(&ctx->lock);
     *watch->link = watch->next;
     if (watch->next)
         watch->next->link = watch->link;
-    pthread_mutex_unlock(&ctx->watch_lock);
+    pthread_mutex_unlock(&ctx->lock);
 }
 
 /* NULL for an object that the user made through verbs and never adopted. */
@@ -28,11 +28,11 @@ static void *handle_of(struct verbs_ctx *ctx, const void *raw)
 {
     void *handle = NULL;
 
-    pthread_mutex_lock(&ctx->watch_lock);
+    pthread_mutex_lock(&ctx->lock);
     for (const struct verbs_watch *watch = ctx->watched; watch && !handle; watch = watch->next)
         if (watch->raw == raw)
             handle = watch->handle;
-    pthread_mutex_unlock(&ctx->watch_lock);
+    pthread_mutex_unlock(&ctx->lock);
     return handle;
 }
 

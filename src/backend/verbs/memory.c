@@ -2,6 +2,7 @@
 #include <numaif.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "backend/verbs/internal.h"
 #include "util/memory_limit.h"
@@ -32,10 +33,11 @@ int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what, int
     rlim_t limit = suspect_limit(error);
 
     if (limit != RLIM_INFINITY)
-        return fail(
-            ENOMEM,
-            "%s has no memory for %s: the locked-memory limit is %s, with %s in use; " MEMLOCK_CURE,
-            ctx->core.device, what, SIZE_TEXT(limit), SIZE_TEXT(rdmxi_process_bytes("VmPin")));
+        return fail(ENOMEM,
+                    "%s has no room for %s; if the cause is the locked-memory limit of %s, with %s "
+                    "in use, " MEMLOCK_CURE,
+                    ctx->core.device, what, SIZE_TEXT(limit),
+                    SIZE_TEXT(rdmxi_process_bytes("VmPin")));
     return fail(error, "%s refuses %s: %s; ask for less, within the limits that rdmx info shows",
                 ctx->core.device, what, strerror(error));
 }
@@ -43,16 +45,18 @@ int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what, int
 static int pin_failed(const struct rdmx_mr *mr, int error)
 {
     rlim_t limit = suspect_limit(error);
+    uint64_t pinned = rdmxi_process_bytes("VmPin");
+    uint64_t partial_pages = 2 * (uint64_t)sysconf(_SC_PAGESIZE);
 
     if (error == EFAULT && mr->kind == MR_USER)
         return fail(EFAULT,
                     "cannot register %s at %p: some of it is not mapped, or not writable; register "
                     "const memory with RDMX_READ_ONLY",
                     SIZE_TEXT(mr->len), mr->data);
-    if (limit != RLIM_INFINITY)
+    if (!range_fits(pinned + partial_pages, mr->len, limit))
         return fail(ENOMEM,
                     "cannot pin %s: the locked-memory limit is %s, with %s in use; " MEMLOCK_CURE,
-                    SIZE_TEXT(mr->len), SIZE_TEXT(limit), SIZE_TEXT(rdmxi_process_bytes("VmPin")));
+                    SIZE_TEXT(mr->len), SIZE_TEXT(limit), SIZE_TEXT(pinned));
     return fail(error == EFAULT ? ENOMEM : error,
                 "%s cannot register %s: %s; ask for less, or free some memory", mr->ctx->device,
                 SIZE_TEXT(mr->len), strerror(error));

@@ -170,6 +170,19 @@ HOT_INLINE void set_destination(struct verbs_qp *qp, const struct verbs_ah *ah)
         mlx5dv_wr_set_dc_addr(qp->dv, ah->raw, peer->number, peer->key);
 }
 
+/* Two threads' BlueFlame writes to one register would mix. */
+static COLD int ring_shared(struct verbs_qp *qp)
+{
+    struct verbs_ctx *ctx = to_verbs_ctx(qp->core.ctx);
+
+    pthread_mutex_lock(&ctx->lock);
+
+    int error = ibv_wr_complete(qp->ex);
+
+    pthread_mutex_unlock(&ctx->lock);
+    return error;
+}
+
 static int post_built(struct verbs_qp *qp, uint64_t first)
 {
     const struct rdmx_qp *core = &qp->core;
@@ -195,7 +208,7 @@ static int post_built(struct verbs_qp *qp, uint64_t first)
         else
             ibv_wr_set_sge(ex, req->local.key, (uintptr_t)req->local.addr, req->len);
     }
-    return ibv_wr_complete(ex);
+    return unlikely(core->shared_doorbell) ? ring_shared(qp) : ibv_wr_complete(ex);
 }
 
 /*

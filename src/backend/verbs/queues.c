@@ -61,10 +61,7 @@ void rdmxi_verbs_cq_close(struct rdmx_cq *handle)
         ctx->lib.ibv_destroy_cq(cq->raw);
     if (cq->channel)
         ctx->lib.ibv_destroy_comp_channel(cq->channel);
-    if (cq->td_pd)
-        ctx->lib.ibv_dealloc_pd(cq->td_pd);
-    if (cq->td)
-        ibv_dealloc_td(cq->td);
+    rdmxi_connectx_free_doorbell(ctx, &cq->doorbell);
 }
 
 int rdmxi_verbs_cq_arm(struct rdmx_cq *handle)

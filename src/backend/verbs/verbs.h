@@ -77,6 +77,12 @@ struct verbs_watch {
     void *handle;
 };
 
+/* On ConnectX: a thread domain, which owns a doorbell register, and what gives it to a QP. */
+struct verbs_doorbell {
+    struct ibv_td *td;
+    struct ibv_pd *pd;
+};
+
 struct verbs_ctx {
     struct rdmx_ctx core;
     struct verbs_lib lib;
@@ -91,8 +97,9 @@ struct verbs_ctx {
     uint8_t gid_index;
     uint16_t pkey_index;
     atomic_size_t on_chip_used;
-    pthread_mutex_t watch_lock;
+    pthread_mutex_t lock; /* guards the next two, and ringing the spare */
     struct verbs_watch *watched;
+    struct verbs_doorbell spare; /* shared by the CQs that found no register left */
 };
 
 struct verbs_mr {
@@ -113,9 +120,7 @@ struct verbs_cq {
     struct rdmx_cq core;
     struct ibv_cq *raw;
     struct ibv_comp_channel *channel;
-    /* On ConnectX, the doorbell register of its QPs, and the domain that gives it to them. */
-    struct ibv_td *td;
-    struct ibv_pd *td_pd;
+    struct verbs_doorbell doorbell; /* of its QPs */
     struct verbs_watch watch;
 };
 
