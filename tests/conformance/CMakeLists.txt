@@ -5,5 +5,5 @@ rdmx_test_program(test-conformance
     LIBS rdmx_test_support)
 if(EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
     rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged)
-    rdmx_test(conformance ON rxe COMMAND test-conformance)
+    rdmx_test(conformance ON rxe sim-verbs sim-mlx5 COMMAND test-conformance)
 endif()

@@ -29,8 +29,7 @@ static void null_is_refused_by_contexts_and_regions(void **state)
     assert_invalid(rdmx_mr_alloc_on_chip(NULL, 8, 0, &mr));
     assert_invalid(rdmx_mr_alloc_on_chip(p->ctx, 8, 0, NULL));
     assert_invalid(rdmx_mr_register_dmabuf(NULL, 0, 0, 8, 0, &mr));
-    assert_fails(rdmx_mr_register_dmabuf(p->ctx, 0, 0, 8, 0, NULL),
-                 p->info.dmabuf ? -EINVAL : -EOPNOTSUPP);
+    assert_invalid(rdmx_mr_register_dmabuf(p->ctx, 0, 0, 8, 0, NULL));
     assert_invalid(rdmx_mr_load(NULL, p->bytes, 0, 8));
     assert_invalid(rdmx_mr_load(p->mr, NULL, 0, 8));
     assert_invalid(rdmx_mr_store(NULL, 0, p->bytes, 8));
@@ -218,7 +217,6 @@ static void senseless_regions_are_refused(void **state)
     assert_invalid(rdmx_mr_register(p->ctx, p->bytes, 0, 0, &mr));
     assert_invalid(rdmx_mr_register(p->ctx, p->bytes, SIZE_MAX, 0, &mr));
     assert_invalid(rdmx_mr_alloc(p->ctx, 0, 0, &mr));
-    assert_invalid(rdmx_mr_alloc(p->ctx, SIZE_MAX, 0, &mr));
     assert_invalid(rdmx_mr_alloc_on_chip(p->ctx, 0, 0, &mr));
 }
 

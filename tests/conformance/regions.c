@@ -136,6 +136,7 @@ static void more_memory_than_exists_is_enomem(void **state)
     struct rdmx_mr *mr;
 
     assert_fails(rdmx_mr_alloc(ctx, 1ULL << 60, 0, &mr), -ENOMEM);
+    assert_fails(rdmx_mr_alloc(ctx, SIZE_MAX, 0, &mr), -ENOMEM);
 }
 
 static void on_chip_memory_runs_out_and_comes_back(void **state)
