@@ -14,6 +14,8 @@ static void every_call_can_block_and_leaves_no_completion(void **state)
         memset(p->bytes, 0xff, 16);
         target_store(p, 0, (uint64_t[2]){0}, 16);
         assert_ok(o->queue(p->qp, operands_at(p, 0, 8), 2, RDMX_WAIT));
+        if (o->traits & TAKES_RECV)
+            expect_received(p, 1, o->traits & SENDS ? RDMX_OP_RECV : RDMX_OP_RECV_WRITE);
         if (o->traits & (WRITES | SENDS | ATOMIC))
             assert_int_not_equal(target_word(p, 0), 0);
         if (!(o->traits & (WRITES | SENDS)))
