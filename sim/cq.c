@@ -195,7 +195,7 @@ static void encode(uint8_t *cqe, const struct qp *qp, const struct completion *c
     store_be(cqe + AT_IMMEDIATE, 4, completion->immediate);
     store_be(cqe + AT_LENGTH, 4, completion->length);
     if (completion->syndrome)
-        cqe[AT_SYNDROME] = completion->syndrome;
+        cqe[AT_SYNDROME] = (uint8_t)completion->syndrome;
     else
         store_be(cqe + AT_TIMESTAMP, 8, sim_of(qp)->now_ns);
     cqe[AT_OPCODE] = completion->opcode;

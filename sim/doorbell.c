@@ -240,6 +240,15 @@ static bool has_register_alone(const struct qp *qp)
     return true;
 }
 
+static bool could_copy(const uint64_t *wqe, size_t word, uint64_t value)
+{
+    const uint8_t *bytes = (const uint8_t *)wqe;
+    bool padding =
+        wqe[0] && word * 8 >= wqe_size(bytes) && word * 8 < wqe_blocks(bytes) * WQE_BLOCK;
+
+    return padding || wqe[word] == value;
+}
+
 /*
  * We may look in the middle of a BlueFlame copy, or after several. So a word is wrong only if no
  * WQE that can have been copied there since we last cleared it has that word in that place.
@@ -254,7 +263,7 @@ static void check_blueflame(struct qp *qp, const struct doorbell *doorbell, uint
         bool explained = !doorbell->words[word];
 
         for (size_t i = 0; i < RECENT_WQES && !explained; i++)
-            explained = sq->log->recent[i][word] == doorbell->words[word];
+            explained = could_copy(sq->log->recent[i], word, doorbell->words[word]);
         if (explained)
             continue;
         if (has_register_alone(qp)) {

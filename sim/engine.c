@@ -13,6 +13,7 @@
 #define STRICT_WINDOW 16
 #define STRICT_STEPS  16 /* between two looks at the doorbells */
 #define RETRY_FOREVER 7
+#define MIN_RNR_NS    (100 * MICROSECOND) /* any less would keep the receiver off our core */
 #define RECHECK_NS    MILLISECOND
 
 static uint64_t one_way_ns(const struct sim *sim)
@@ -78,10 +79,10 @@ void engine_enqueue(struct qp *qp, const uint8_t *bytes, unsigned blocks)
     engine_wake(qp);
 }
 
-static void remove_oldest(struct qp *qp)
+/* Requests leave in order, so @request is the oldest. Returns the one after it. */
+static struct request *remove_oldest(struct qp *qp, struct request *request)
 {
     struct send_queue *sq = &qp->sq;
-    struct request *request = TAILQ_FIRST(&sq->requests);
     struct request *next = TAILQ_NEXT(request, link);
 
     if (sq->waiting == request) {
@@ -99,18 +100,19 @@ static void remove_oldest(struct qp *qp)
     TAILQ_REMOVE(&sq->requests, request, link);
     transport_release(sim_of(qp), request);
     free(request);
+    return next;
 }
 
 void engine_discard(struct qp *qp)
 {
-    while (!TAILQ_EMPTY(&qp->sq.requests))
-        remove_oldest(qp);
+    for (struct request *request = TAILQ_FIRST(&qp->sq.requests); request;)
+        request = remove_oldest(qp, request);
     put_to_sleep(qp);
 }
 
 static void complete_oldest(struct qp *qp, enum syndrome syndrome, const uint8_t *scattered)
 {
-    const struct request *request = TAILQ_FIRST(&qp->sq.requests);
+    struct request *request = TAILQ_FIRST(&qp->sq.requests);
     struct process *process = owner_of(&qp->object);
     struct completion completion = {
         .scattered = scattered,
@@ -128,7 +130,7 @@ static void complete_oldest(struct qp *qp, enum syndrome syndrome, const uint8_t
     }
     process->counters.errors += syndrome != SUCCESS;
     report_request(qp, request, syndrome);
-    remove_oldest(qp);
+    remove_oldest(qp, request);
 }
 
 static void count_executed(struct qp *qp, const struct wqe *wqe)
@@ -182,8 +184,10 @@ static bool plan_retry(struct qp *qp, struct request *request, const struct faul
     uint64_t now_ns = sim_of(qp)->now_ns;
 
     if (fault->syndrome == RNR_RETRIES_EXCEEDED) {
+        uint64_t delay_ns = rnr_delay_ns(fault->responder->attributes.min_rnr_timer);
+
         request->give_up_ns = 0;
-        request->due_ns = now_ns + rnr_delay_ns(fault->responder->attributes.min_rnr_timer);
+        request->due_ns = now_ns + MAX(delay_ns, MIN_RNR_NS);
         return limits->rnr_retry == RETRY_FOREVER || request->rnr_retries++ < limits->rnr_retry;
     }
     if (fault->syndrome != RETRIES_EXCEEDED)

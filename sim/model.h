@@ -138,11 +138,13 @@ enum kind {
     KIND_QP,
 };
 
+#define MAX_USES 5
+
 /* The first member of everything that has a handle. */
 struct object {
     TAILQ_ENTRY(object) link;
     struct context *context;
-    struct object *uses[5];
+    struct object *uses[MAX_USES];
     void (*release)(struct object *object);
     uint64_t cookie; /* names the object in events */
     uint32_t async_events;

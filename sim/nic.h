@@ -45,7 +45,8 @@ struct range {
 };
 
 /* A function that takes a fault returns false after filling it in, and can be called again. */
-PRINTF_LIKE(3) bool fail(struct fault *fault, enum syndrome syndrome, const char *format, ...);
+#define FAIL(fault, ...) (set_fault(fault, __VA_ARGS__), false)
+PRINTF_LIKE(3) void set_fault(struct fault *fault, enum syndrome syndrome, const char *format, ...);
 bool transport_accept(struct qp *qp, struct request *request, struct fault *fault);
 bool transport_step(struct qp *qp, struct request *request, struct fault *fault);
 bool transport_return_reply(struct qp *qp, const struct request *request, struct fault *fault);

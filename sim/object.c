@@ -82,7 +82,7 @@ void object_use(struct object *object, void *used)
         return;
     while (object->uses[slot])
         slot++;
-    assert(slot < COUNT_OF(object->uses));
+    assert(slot < MAX_USES);
     object->uses[slot] = used;
     object->uses[slot]->users++;
 }
@@ -91,7 +91,7 @@ void object_free(struct object *object)
 {
     if (object->release)
         object->release(object);
-    for (size_t i = 0; i < COUNT_OF(object->uses) && object->uses[i]; i++)
+    for (size_t i = 0; i < MAX_USES && object->uses[i]; i++)
         object->uses[i]->users--;
     table_remove(&object->context->sim->objects, object->handle);
     TAILQ_REMOVE(&object->context->objects, object, link);

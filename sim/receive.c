@@ -126,7 +126,7 @@ static unsigned available(struct qp *qp, unsigned wanted)
 bool receive_is_posted(struct qp *responder, struct fault *fault)
 {
     return available(responder, 1) ||
-           fail(fault, RNR_RETRIES_EXCEEDED, "QP %#" PRIx32 " has no receive posted",
+           FAIL(fault, RNR_RETRIES_EXCEEDED, "QP %#" PRIx32 " has no receive posted",
                 responder->number);
 }
 
@@ -195,7 +195,8 @@ static bool find_room(struct qp *qp, const struct receive *receive, uint64_t len
         segment.length = (uint32_t)MIN(segment.length, left);
         wrong = mr_translate(queue_of(qp)->pd, segment, IBV_ACCESS_LOCAL_WRITE, spans++);
         if (wrong) {
-            fail(fault, REMOTE_OPERATION, "the receive's lkey %#" PRIx32 " %s", segment.key, wrong);
+            set_fault(fault, REMOTE_OPERATION, "the receive's lkey %#" PRIx32 " %s", segment.key,
+                      wrong);
             fault->receive_syndrome = LOCAL_PROTECTION;
             return false;
         }
@@ -204,8 +205,9 @@ static bool find_room(struct qp *qp, const struct receive *receive, uint64_t len
     spans->length = 0;
     if (!left)
         return true;
-    fail(fault, REMOTE_INVALID, "the receive has room for %" PRIu64 " bytes and needs %" PRIu64,
-         length - left, length);
+    set_fault(fault, REMOTE_INVALID,
+              "the receive has room for %" PRIu64 " bytes and needs %" PRIu64, length - left,
+              length);
     fault->receive_syndrome = LOCAL_LENGTH;
     return false;
 }
@@ -256,7 +258,7 @@ bool receive_deliver(struct qp *responder, const struct qp *sender, const struct
     if (!receive_is_posted(responder, fault))
         return false;
     if (!peek(responder, &receive))
-        return fail(fault, RETRIES_EXCEEDED, "the responder's receive ring is gone");
+        return FAIL(fault, RETRIES_EXCEEDED, "the responder's receive ring is gone");
     if (request->wqe.operation == OP_SEND) {
         if (!find_room(responder, &receive, completion.length, spans, fault))
             return false;

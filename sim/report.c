@@ -65,8 +65,9 @@ const char *state_name(enum ibv_qp_state state)
     return (size_t)state < COUNT_OF(names) ? names[state] : "an unknown state";
 }
 
-static void print_report(struct process *process, const char *kind, const struct qp *qp,
-                         const struct wqe *wqe, const char *format, va_list arguments)
+__attribute__((format(printf, 5, 0))) static void
+print_report(struct process *process, const char *kind, const struct qp *qp, const struct wqe *wqe,
+             const char *format, va_list arguments)
 {
     struct sim *sim = process->sim;
 

@@ -18,7 +18,7 @@ struct target {
     struct span memory;
 };
 
-bool fail(struct fault *fault, enum syndrome syndrome, const char *format, ...)
+void set_fault(struct fault *fault, enum syndrome syndrome, const char *format, ...)
 {
     va_list arguments;
 
@@ -27,7 +27,6 @@ bool fail(struct fault *fault, enum syndrome syndrome, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(fault->rule, sizeof(fault->rule), format, arguments);
     va_end(arguments);
-    return false;
 }
 
 static uint32_t path_mtu(const struct qp *qp)
@@ -49,12 +48,12 @@ static bool check_connection(const struct qp *qp, const struct qp *responder, st
     if (qp->transport != RC)
         return true;
     if (responder->attributes.dest_qp_num != qp->number)
-        return fail(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is connected to QP %#" PRIx32,
+        return FAIL(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is connected to QP %#" PRIx32,
                     responder->number, responder->attributes.dest_qp_num);
     if (path_follow(qp_port(responder), &back, &why) != qp_port(qp))
-        return fail(fault, RETRIES_EXCEEDED, "the responder's path does not lead back here");
+        return FAIL(fault, RETRIES_EXCEEDED, "the responder's path does not lead back here");
     if (qp->attributes.dest.is_global && back.source_gid != qp->attributes.dest.sgid_index)
-        return fail(fault, RETRIES_EXCEEDED, "the two ends use different versions of RoCE");
+        return FAIL(fault, RETRIES_EXCEEDED, "the two ends use different versions of RoCE");
     return true;
 }
 
@@ -70,17 +69,17 @@ static bool find_responder(const struct qp *qp, const struct wqe *wqe, struct ta
     target->path = wqe->addressed ? wqe->path : path_of(&qp->attributes.dest);
     port = path_follow(qp_port(qp), &target->path, &why);
     if (!port)
-        return fail(fault, RETRIES_EXCEEDED, "%s", why);
+        return FAIL(fault, RETRIES_EXCEEDED, "%s", why);
     if (!responder || responder->object.context->closed || responder->transport != transport ||
         responder->object.context->device != port->device)
-        return fail(fault, RETRIES_EXCEEDED, "%s has no %s QP %#" PRIx32 "%s", port->device->name,
+        return FAIL(fault, RETRIES_EXCEEDED, "%s has no %s QP %#" PRIx32 "%s", port->device->name,
                     transport_name(transport), number,
                     !number && transport == DCT ? "; a DCT has its number only after RTR" : "");
     if (!is_receiving(responder))
-        return fail(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is in %s", number,
+        return FAIL(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is in %s", number,
                     state_name(responder->state));
     if (qp_port(responder) != port)
-        return fail(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is on another port", number);
+        return FAIL(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is on another port", number);
     target->qp = fault->responder = responder;
     return check_connection(qp, responder, fault);
 }
@@ -91,14 +90,14 @@ static bool check_packets(const struct qp *qp, const struct wqe *wqe, const stru
     uint64_t qkey = wqe->target_key & OWN_QKEY_BIT ? qp->attributes.qkey : wqe->target_key;
 
     if (MIN(wqe->length, path_mtu(qp)) > sim_of(qp)->options.mtu_bytes)
-        return fail(fault, RETRIES_EXCEEDED,
+        return FAIL(fault, RETRIES_EXCEEDED,
                     "path_mtu is above the port's MTU, so packets are lost");
     if (path_mtu(qp) != path_mtu(responder) && wqe->length > MIN(path_mtu(qp), path_mtu(responder)))
-        return fail(fault, REMOTE_INVALID, "the two ends have different values of path_mtu");
+        return FAIL(fault, REMOTE_INVALID, "the two ends have different values of path_mtu");
     if (qp->transport == DCI && wqe->target_key != responder->dc_key)
-        return fail(fault, REMOTE_ACCESS, "the DC key is not the DCT's");
+        return FAIL(fault, REMOTE_ACCESS, "the DC key is not the DCT's");
     if (qp->transport == UD && qkey != responder->attributes.qkey)
-        return fail(fault, REMOTE_ACCESS, "the Q_Key is not that of QP %#" PRIx32,
+        return FAIL(fault, REMOTE_ACCESS, "the Q_Key is not that of QP %#" PRIx32,
                     responder->number);
     return true;
 }
@@ -114,14 +113,14 @@ static bool find_memory(const struct wqe *wqe, struct target *target, struct fau
     if (wqe_is_atomic(wqe))
         access = IBV_ACCESS_REMOTE_ATOMIC;
     if (!(responder->attributes.qp_access_flags & access))
-        return fail(fault, REMOTE_INVALID, "the responder's qp_access_flags do not allow this");
+        return FAIL(fault, REMOTE_INVALID, "the responder's qp_access_flags do not allow this");
     if (wqe_has_reply(wqe) && responder->transport == RC &&
         !responder->attributes.max_dest_rd_atomic)
-        return fail(fault, REMOTE_INVALID, "the responder's max_dest_rd_atomic is zero");
+        return FAIL(fault, REMOTE_INVALID, "the responder's max_dest_rd_atomic is zero");
     if (wqe_is_atomic(wqe) && wqe->remote_address % wqe->length)
-        return fail(fault, REMOTE_INVALID, "an atomic's address must be a multiple of its size");
+        return FAIL(fault, REMOTE_INVALID, "an atomic's address must be a multiple of its size");
     wrong = wqe->length ? mr_translate(responder->pd, remote, access, &target->memory) : NULL;
-    return !wrong || fail(fault, REMOTE_ACCESS, "the rkey %s", wrong);
+    return !wrong || FAIL(fault, REMOTE_ACCESS, "the rkey %s", wrong);
 }
 
 static bool find_target(const struct qp *qp, const struct wqe *wqe, struct target *target,
@@ -153,7 +152,7 @@ static bool visit_local(const struct qp *qp, const struct request *request,
         const char *wrong = segment.inlined ? NULL : mr_translate(qp->pd, segment, access, &span);
 
         if (wrong)
-            return fail(fault, LOCAL_PROTECTION, "the lkey %s%s", wrong,
+            return FAIL(fault, LOCAL_PROTECTION, "the lkey %s%s", wrong,
                         segment.length > MAX_MESSAGE_BYTES ? "; a byte count of 0 means 2 GiB"
                                                            : "");
         if (action == LOAD && segment.inlined)
@@ -171,21 +170,21 @@ static bool check_local(const struct qp *qp, const struct request *request, stru
     const struct wqe *wqe = &request->wqe;
 
     if (request->malformed)
-        return fail(fault, LOCAL_OPERATION, "%s", request->malformed);
+        return FAIL(fault, LOCAL_OPERATION, "%s", request->malformed);
     if (wqe->index != request->position)
-        return fail(fault, LOCAL_OPERATION, "the WQE's index should be %u, its place in the ring",
+        return FAIL(fault, LOCAL_OPERATION, "the WQE's index should be %u, its place in the ring",
                     request->position);
     if (wqe->qpn != qp->number)
-        return fail(fault, LOCAL_OPERATION, "the WQE names QP %#" PRIx32, wqe->qpn);
+        return FAIL(fault, LOCAL_OPERATION, "the WQE names QP %#" PRIx32, wqe->qpn);
     if (qp->state != IBV_QPS_RTS)
-        return fail(fault, LOCAL_OPERATION, "work was posted in %s, before RTS",
+        return FAIL(fault, LOCAL_OPERATION, "work was posted in %s, before RTS",
                     state_name(qp->state));
     if (wqe->operation == OP_NONE)
         return true;
     if (!visit_local(qp, request, CHECK, fault))
         return false;
     if (wqe->length > (qp->transport == UD ? path_mtu(qp) : MAX_MESSAGE_BYTES))
-        return fail(fault, LOCAL_LENGTH, "a message is at most 1 GiB, and a datagram one MTU");
+        return FAIL(fault, LOCAL_LENGTH, "a message is at most 1 GiB, and a datagram one MTU");
     return true;
 }
 
@@ -195,7 +194,7 @@ static bool advance_psn(struct qp *qp, const struct wqe *wqe, struct qp *respond
     uint32_t packets = (uint32_t)MAX(howmany(wqe->length, path_mtu(qp)), 1);
 
     if (qp->attributes.sq_psn != responder->attributes.rq_psn)
-        return fail(fault, RETRIES_EXCEEDED,
+        return FAIL(fault, RETRIES_EXCEEDED,
                     "the PSN is %#" PRIx32 " and the responder expects %#" PRIx32,
                     qp->attributes.sq_psn, responder->attributes.rq_psn);
     qp->attributes.sq_psn = (qp->attributes.sq_psn + packets) & NUMBER_MASK;
@@ -273,8 +272,8 @@ static bool finish_remote_read(const struct target *target, struct fault *fault)
     if (dma_finish_reads(sim_of(target->qp)))
         return true;
     if (target->qp->object.context->closed)
-        return fail(fault, RETRIES_EXCEEDED, "the responder's process has ended");
-    return fail(fault, REMOTE_OPERATION, "the responder unmapped memory that is still registered");
+        return FAIL(fault, RETRIES_EXCEEDED, "the responder's process has ended");
+    return FAIL(fault, REMOTE_OPERATION, "the responder unmapped memory that is still registered");
 }
 
 static bool gather(struct qp *qp, struct request *request, struct fault *fault)
@@ -282,7 +281,7 @@ static bool gather(struct qp *qp, struct request *request, struct fault *fault)
     bool valid = request->loaded || visit_local(qp, request, LOAD, fault);
 
     if (!dma_finish_reads(sim_of(qp)))
-        return fail(fault, LOCAL_PROTECTION, "the source was unmapped while still registered");
+        return FAIL(fault, LOCAL_PROTECTION, "the source was unmapped while still registered");
     if (valid)
         request->stage = request->wqe.operation == OP_SEND ? DELIVER : PLACE;
     return valid;
@@ -332,7 +331,7 @@ static bool finish_atomic(struct request *request, const struct target *target, 
     enum atomic_effect effect = atomic_apply(&request->wqe, request->data, updated);
 
     if (effect == ATOMIC_UNKNOWN)
-        return fail(fault, REMOTE_INVALID,
+        return FAIL(fault, REMOTE_INVALID,
                     "a carry between the 8-byte words of a wide FAA is not modelled; set bit 63 of "
                     "each word's boundary");
     if (effect == ATOMIC_STORES)

@@ -63,9 +63,15 @@ static bool size_is_valid(const uint8_t *bytes)
     return bytes[7] && bytes[7] <= WQE_MAX_BYTES / WQE_UNIT;
 }
 
+/* An impossible size is taken for the control segment alone. */
+uint16_t wqe_size(const uint8_t *bytes)
+{
+    return size_is_valid(bytes) ? (uint16_t)(bytes[7] * WQE_UNIT) : WQE_UNIT;
+}
+
 unsigned wqe_blocks(const uint8_t *bytes)
 {
-    return size_is_valid(bytes) ? (bytes[7] * WQE_UNIT + WQE_BLOCK - 1U) / WQE_BLOCK : 1;
+    return (wqe_size(bytes) + WQE_BLOCK - 1U) / WQE_BLOCK;
 }
 
 static size_t whole_units(size_t length)
@@ -231,7 +237,7 @@ const char *wqe_decode(const uint8_t *bytes, enum transport transport, struct wq
         .opcode = bytes[3],
         .index = wqe_index(bytes),
         .qpn = wqe_qpn(bytes),
-        .size = size_is_valid(bytes) ? (uint16_t)(bytes[7] * WQE_UNIT) : WQE_UNIT,
+        .size = wqe_size(bytes),
         .data_offset = WQE_UNIT,
         .immediate = (uint32_t)load_be(bytes + 12, 4),
     };

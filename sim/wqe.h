@@ -76,6 +76,7 @@ void store_be(uint8_t *bytes, size_t width, uint64_t value);
 /* These read the first eight bytes alone, which is also what a doorbell carries. */
 uint16_t wqe_index(const uint8_t *bytes);
 uint32_t wqe_qpn(const uint8_t *bytes);
+uint16_t wqe_size(const uint8_t *bytes);
 unsigned wqe_blocks(const uint8_t *bytes);
 
 /* Decodes wqe_blocks() blocks, which must outlive @wqe. Returns the rule broken, or NULL. */

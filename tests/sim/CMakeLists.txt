@@ -1,0 +1,46 @@
+if(NOT TARGET rdmx-sim)
+    return()
+endif()
+
+pkg_check_modules(SIM_TEST_VERBS REQUIRED IMPORTED_TARGET libibverbs libmlx5)
+
+# These tests use raw verbs alone, so that they judge the simulator without the library.
+add_library(sim_rig STATIC rig.c ../support/rng.c)
+target_include_directories(sim_rig PUBLIC ..)
+target_link_libraries(sim_rig PUBLIC PkgConfig::SIM_TEST_VERBS PkgConfig::CMOCKA)
+add_dependencies(sim_rig rdmx-sim)
+
+foreach(name operations faults rings order)
+    rdmx_test_program(sim_${name} test_${name}.c LIBS sim_rig)
+endforeach()
+
+# sim_test(NAME OPTION... -- COMMAND...)
+function(sim_test name)
+    rdmx_test(sim.${name} ON host COMMAND rdmx-sim ${ARGN} TIMEOUT 120 LABELS simulator)
+endfunction()
+
+set(fabric --devices 2 --ports 2 --memlock 64M)
+sim_test(operations -- $<TARGET_FILE:sim_operations>)
+sim_test(operations.roce --link roce --mtu 1024 --latency 20 -- $<TARGET_FILE:sim_operations>)
+sim_test(operations.strict --strict 1 -- $<TARGET_FILE:sim_operations>)
+sim_test(faults ${fabric} -- $<TARGET_FILE:sim_faults>)
+sim_test(faults.strict ${fabric} --strict 2 -- $<TARGET_FILE:sim_faults>)
+sim_test(rings -- $<TARGET_FILE:sim_rings>)
+sim_test(order -- $<TARGET_FILE:sim_order>)
+sim_test(order.strict --strict 3 -- env EXPECT_REORDERING=1 $<TARGET_FILE:sim_order>)
+rdmx_test(sim.command ON host LABELS simulator TIMEOUT 120
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command.sh
+            $<TARGET_FILE:rdmx-sim> $<TARGET_FILE:sim_faults> $<TARGET_FILE:sim_order>)
+
+# Programs that we did not write.
+set(pair ${CMAKE_CURRENT_SOURCE_DIR}/pair.sh)
+sim_test(rc_pingpong -- ${pair} ibv_rc_pingpong -c -n 200)
+sim_test(rc_pingpong.events --link roce --strict 4 -- ${pair} ibv_rc_pingpong -c -n 200 -e -g 3)
+foreach(transport RC DC)
+    foreach(operation read write send atomic)
+        sim_test(ib_${operation}_bw.${transport}
+            -- ${pair} ib_${operation}_bw -F -c ${transport} -n 300)
+    endforeach()
+endforeach()
+sim_test(ib_write_lat.RC -- ${pair} ib_write_lat -F -n 100)
+sim_test(ib_send_lat.DC --link roce -- ${pair} ib_send_lat -F -c DC -n 100)

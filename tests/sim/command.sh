@@ -1,0 +1,110 @@
+#!/bin/sh
+# usage: command.sh SIMULATOR FAULT_TESTS ORDER_TESTS
+# The simulator as a command: its status, its messages, its files and what it leaves behind.
+# shellcheck disable=SC2016 # the simulated shells expand their own variables
+set -eu
+
+sim=$1 faults=$2 order=$3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir "$work/tmp"
+export TMPDIR="$work/tmp"
+
+fail() {
+    cat "$work/out"
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+# expect STATUS PATTERN ARGUMENT...
+expect() {
+    status=$1 pattern=$2
+    shift 2
+    got=0
+    "$sim" "$@" >"$work/out" 2>&1 || got=$?
+    [ "$got" = "$status" ] || fail "status $got, not $status, from $*"
+    [ -z "$pattern" ] || printed "$pattern"
+}
+
+printed() {
+    grep -Eq -- "$1" "$work/out" || fail "nothing matches '$1'"
+}
+
+eventually() {
+    for _ in $(seq 1500); do
+        "$@" && return
+        sleep 0.02
+    done
+    fail "never true: $*"
+}
+
+is_clean() { [ -z "$(ls -A "$TMPDIR")" ]; }
+
+echo "the command's status is passed on"
+expect 7 '' -- sh -c 'exit 7'
+expect 143 '' -- sh -c 'kill $$'
+expect 127 'cannot run no-such-program' -- no-such-program
+
+echo "bad usage is explained"
+expect 0 '^usage: rdmx sim' --help
+expect 2 'no command'
+expect 2 'unknown option --fast' --fast true
+expect 2 'power of two' --mtu 1500 true
+expect 2 'takes a number' --strict -1 true
+expect 2 'cannot write' --trace "$work/missing/trace" true
+expect 2 'only in a command' --control 'counters self'
+expect 2 'no such port' -- "$sim" --control 'port mlx5_0:2 down'
+expect 2 'no living process' -- "$sim" --control 'kill 1 0'
+
+echo "options shape the devices"
+expect 0 'PORT_DOWN' --devices 2 --ports 2 --link roce --mtu 1024 -- \
+    sh -c '"$0" --control "port mlx5_1:2 down" && ibv_devinfo -v -d mlx5_1' "$sim"
+printed 'active_mtu:.*1024'
+printed '::ffff:192\.0\.2\.4, RoCE v2'
+
+echo "a violation shows its rule and its WQE"
+expect 0 'violation: .* RC QP 0x[0-9a-f]+: an atomic.s address must be a multiple' \
+    --trace "$work/trace" --summary --summary-json "$work/json" -- "$faults" 'a_misaligned*'
+printed '^ +FAA index=1 ds=4 bytes=8 remote=0x[0-9a-f]+4 rkey='
+printed '^ +000: 00000112 '
+printed 'round_trips'
+grep -q 'READ .* bytes=512 .* SUCCESS$' "$work/trace" || fail "the trace lacks the READ"
+grep -q '"operations":1,.*"errors":2,"violations":1}$' "$work/json" || fail "$(cat "$work/json")"
+
+echo "latency is added to every round trip"
+expect 0 '' --latency 1000 --trace "$work/trace" -- "$order" read_passes_write
+awk 'NR % 2 { if (NR > 1 && $1 - last < 0.000999) exit 1; last = $1 }' "$work/trace" ||
+    fail "a round trip took less than the latency"
+
+echo "a seed fixes the choices"
+for seed in 1 2 3 4 5 6; do
+    for _ in 1 2; do
+        expect 0 'seen' --strict "$seed" -- env EXPECT_REORDERING=1 "$order" write_passes_read
+        echo "$seed $(grep seen "$work/out")"
+    done
+done | uniq >"$work/rounds"
+[ "$(wc -l <"$work/rounds")" = 6 ] || fail "one seed gave two results: $(cat "$work/rounds")"
+[ "$(cut -d' ' -f2- "$work/rounds" | sort -u | wc -l)" -gt 1 ] || fail "all seeds gave one result"
+
+echo "an orphan is adopted, which Yama requires, and served"
+expect 0 'PORT_ACTIVE' -- sh -c '
+    (sh -c "until grep -q \"^PPid:.$RDMX_SIM_PID\$\" /proc/\$\$/status; do sleep 0.01; done
+            ibv_devinfo" &) | cat'
+
+echo "the folder is private"
+expect 0 '^700$' -- sh -c 'stat -c %a "$RDMX_SIM_DIR"'
+is_clean || fail "a folder was left"
+
+echo "an interrupt ends the command and programs that hold a device"
+expect 130 'killed, because' -- env --default-signal=INT sh -c '
+    ibv_asyncwatch >/dev/null &
+    echo $! >"$0"
+    until "$1" --control "counters $!" 2>/dev/null; do sleep 0.02; done
+    kill -INT "$RDMX_SIM_PID"
+    wait' "$work/pid" "$sim"
+eventually sh -c '! grep -qs "^State:.[RS]" "/proc/$(cat "$0")/status"' "$work/pid"
+is_clean || fail "an interrupt left a folder"
+
+echo "even SIGKILL leaves no files"
+expect 137 '' -- sh -c 'kill -KILL "$RDMX_SIM_PID"'
+eventually is_clean

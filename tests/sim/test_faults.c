@@ -1,0 +1,350 @@
+/* Mistakes and failures give what a NIC gives. Needs two devices of two ports and --memlock 64M. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "rig.h"
+
+#define INIT_MASK (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+
+/* The request fails, the one behind it is flushed unexecuted, and a fresh pair takes over. */
+static void expect_failure(struct rig *rig, struct work work, enum ibv_wc_status status)
+{
+    struct work works[] = {work_at(rig, IBV_WR_RDMA_READ, 4096, 512), work,
+                           work_at(rig, IBV_WR_RDMA_WRITE, 8192, 8)};
+
+    rig->local[8192] = 1;
+    works[1].wr.send_flags = works[2].wr.send_flags = 0;
+    post_all(rig->qp, works, 3);
+    expect(rig->cq, IBV_WC_SUCCESS);
+    assert_int_equal(expect(rig->cq, status).wr_id, 1);
+    assert_int_equal(expect(rig->cq, IBV_WC_WR_FLUSH_ERR).wr_id, 2);
+    assert_int_equal(state_of(rig->qp), IBV_QPS_ERR);
+    assert_int_equal(rig->remote[8192], 0);
+    rig->qp = make_pair(rig, (struct qp_options){0}, &rig->peer);
+}
+
+static void keys_ranges_and_rights_are_checked(void **state)
+{
+    struct rig *rig = *state;
+    struct ibv_mr *read_only =
+        ibv_reg_mr(rig->pd, rig->local, 2 * AREA_BYTES, IBV_ACCESS_REMOTE_READ);
+    struct ibv_mr *foreign = ibv_reg_mr(ibv_alloc_pd(rig->context), rig->remote, 64, ALL_ACCESS);
+    struct ibv_mr *gone = ibv_reg_mr(rig->pd, rig->remote, 64, ALL_ACCESS);
+    uint32_t keys[] = {rig->mr->rkey ^ 1, read_only->rkey, foreign->rkey, gone->rkey};
+    struct work work = work_at(rig, IBV_WR_RDMA_WRITE, 0, 8);
+
+    assert_int_equal(ibv_dereg_mr(gone), 0);
+    for (size_t i = 0; i < 4; i++) {
+        work.wr.wr.rdma.rkey = keys[i];
+        expect_failure(rig, work, IBV_WC_REM_ACCESS_ERR);
+        expect_event(rig, IBV_EVENT_QP_ACCESS_ERR);
+    }
+    expect_failure(rig, work_at(rig, IBV_WR_RDMA_READ, AREA_BYTES - 7, 8), IBV_WC_REM_ACCESS_ERR);
+    work = work_at(rig, IBV_WR_RDMA_READ, 0, 8);
+    for (size_t i = 0; i < 4; i++) {
+        work.sge.lkey = keys[i];
+        expect_failure(rig, work, IBV_WC_LOC_PROT_ERR);
+    }
+}
+
+static void a_misaligned_atomic_breaks_both_ends(void **state)
+{
+    struct rig *rig = *state;
+    struct ibv_qp *peer = rig->peer;
+
+    post_receive(rig, peer, 0, 8);
+    expect_failure(rig, work_at(rig, IBV_WR_ATOMIC_FETCH_AND_ADD, 4, 8), IBV_WC_REM_INV_REQ_ERR);
+    assert_ptr_equal(expect_event(rig, IBV_EVENT_QP_REQ_ERR).element.qp, peer);
+    expect(rig->receive_cq, IBV_WC_WR_FLUSH_ERR);
+    post_receive(rig, peer, 0, 8);
+    expect(rig->receive_cq, IBV_WC_WR_FLUSH_ERR);
+}
+
+static void a_send_needs_a_receive_with_room(void **state)
+{
+    struct rig *rig = *state;
+    struct ibv_qp_attr patient;
+
+    expect_failure(rig, work_at(rig, IBV_WR_SEND, 0, 8), IBV_WC_RNR_RETRY_EXC_ERR);
+    post_receive(rig, rig->peer, 0, 99);
+    expect_failure(rig, work_at(rig, IBV_WR_SEND, 0, 100), IBV_WC_REM_INV_REQ_ERR);
+    expect(rig->receive_cq, IBV_WC_LOC_LEN_ERR);
+
+    patient = usual_attributes(rig, rig->peer->qp_num);
+    patient.rnr_retry = 7;
+    bring_up(rig->qp, patient);
+    post(rig->qp, work_at(rig, IBV_WR_SEND, 0, 8));
+    usleep(20000);
+    post_receive(rig, rig->peer, 0, 8);
+    expect(rig->cq, IBV_WC_SUCCESS);
+}
+
+static void a_wrong_connection_gets_no_answer(void **state)
+{
+    struct rig *rig = *state;
+
+    for (int mistake = 0; mistake < 4; mistake++) {
+        struct ibv_qp_attr wrong = usual_attributes(rig, rig->peer->qp_num);
+
+        wrong.sq_psn += mistake == 0;
+        wrong.dest_qp_num += mistake == 1;
+        wrong.ah_attr.dlid += mistake == 2;
+        bring_up(rig->qp, wrong);
+        if (mistake == 3)
+            assert_int_equal(move_qp(rig->peer, wrong, IBV_QPS_ERR, 0), 0);
+        post(rig->qp, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
+        expect(rig->cq, IBV_WC_RETRY_EXC_ERR);
+    }
+}
+
+static void the_responder_must_allow_the_operation(void **state)
+{
+    struct rig *rig = *state;
+
+    for (int mistake = 0; mistake < 3; mistake++) {
+        struct ibv_qp_attr wrong = usual_attributes(rig, rig->qp->qp_num);
+
+        wrong.qp_access_flags &= mistake == 0 ? ~IBV_ACCESS_REMOTE_READ : ~0;
+        wrong.max_dest_rd_atomic = mistake != 1;
+        wrong.path_mtu -= mistake == 2;
+        bring_up(rig->peer, wrong);
+        bring_up(rig->qp, usual_attributes(rig, rig->peer->qp_num));
+        post(rig->qp, work_at(rig, IBV_WR_RDMA_READ, 0, 8192));
+        expect(rig->cq, IBV_WC_REM_INV_REQ_ERR);
+    }
+}
+
+static void transitions_take_exactly_their_attributes(void **state)
+{
+    struct rig *rig = *state;
+    struct ibv_qp_attr usual = usual_attributes(rig, 0);
+    struct ibv_qp *rc = make_qp(rig, (struct qp_options){0});
+    struct ibv_qp *dci = make_qp(rig, (struct qp_options){.dc_type = MLX5DV_DCTYPE_DCI});
+    struct ibv_qp *dct = make_dct(rig, make_srq(rig));
+
+    assert_int_equal(move_qp(rc, usual, IBV_QPS_INIT, INIT_MASK & ~IBV_QP_PORT), EINVAL);
+    assert_int_equal(move_qp(rc, usual, IBV_QPS_INIT, INIT_MASK | IBV_QP_QKEY), EINVAL);
+    assert_int_equal(move_qp(rc, usual, IBV_QPS_RTS, 0), EINVAL);
+    assert_int_equal(move_qp(dci, usual, IBV_QPS_INIT, INIT_MASK), EINVAL);
+    assert_int_equal(move_qp(dct, usual, IBV_QPS_ERR, 0), EINVAL);
+    usual.port_num = 3;
+    assert_int_equal(move_qp(rc, usual, IBV_QPS_INIT, INIT_MASK), EINVAL);
+    assert_int_equal(state_of(rc), IBV_QPS_RESET);
+}
+
+static void bad_and_unmodelled_commands_are_refused(void **state)
+{
+    struct rig *rig = *state;
+    size_t size = 128 << 20;
+    void *read_only = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    assert_null(ibv_reg_mr(rig->pd, read_only, 4096, IBV_ACCESS_LOCAL_WRITE));
+    assert_int_equal(errno, EFAULT);
+    assert_null(ibv_reg_mr(rig->pd, read_only, size, 0));
+    assert_int_equal(errno, ENOMEM);
+    munmap(read_only, size);
+    assert_null(ibv_reg_mr(rig->pd, rig->local, 64, IBV_ACCESS_REMOTE_WRITE));
+    assert_null(ibv_reg_mr_iova2(rig->pd, rig->local + 8, 64, 0, ALL_ACCESS));
+    assert_int_equal(ibv_dealloc_pd(rig->pd), EBUSY);
+    assert_int_equal(ibv_destroy_cq(rig->cq), EBUSY);
+    assert_null(ibv_alloc_mw(rig->pd, IBV_MW_TYPE_1));
+    assert_int_equal(errno, EOPNOTSUPP);
+    assert_int_equal(move_qp(rig->qp, (struct ibv_qp_attr){0}, IBV_QPS_SQD, 0), EOPNOTSUPP);
+}
+
+static void an_overrun_ruins_the_cq(void **state)
+{
+    struct rig *rig = *state;
+    struct ibv_cq *cq = ibv_create_cq(rig->context, 3, NULL, NULL, 0);
+    struct ibv_qp *qp = make_pair(rig, (struct qp_options){.cq = cq}, NULL);
+
+    for (int i = 0; i < 5; i++)
+        post(qp, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
+    assert_ptr_equal(expect_event(rig, IBV_EVENT_CQ_ERR).element.cq, cq);
+    assert_int_equal(state_of(qp), IBV_QPS_ERR);
+    /* Its unread event must not make this wait for an acknowledgement. */
+    assert_int_equal(ibv_destroy_qp(qp), 0);
+}
+
+static void a_port_that_is_down_carries_nothing(void **state)
+{
+    struct rig *rig = *state;
+    struct ibv_port_attr port;
+    struct rig far;
+
+    rig_open(&far, 1, 2);
+    for (int up = 0; up < 2; up++) {
+        struct ibv_qp_attr outward = usual_attributes(rig, far.qp->qp_num);
+        struct ibv_qp_attr back = usual_attributes(&far, rig->qp->qp_num);
+        struct work write = work_at(rig, IBV_WR_RDMA_WRITE, 0, 8);
+
+        outward.ah_attr.dlid = far.address.dlid;
+        back.ah_attr.dlid = rig->address.dlid;
+        bring_up(rig->qp, outward);
+        bring_up(far.qp, back);
+        order(up ? "port mlx5_1:2 up" : "port mlx5_1:2 down");
+        assert_int_equal(
+            expect_event(&far, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR).element.port_num,
+            2);
+        assert_int_equal(ibv_query_port(far.context, 2, &port), 0);
+        assert_int_equal(port.state, up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
+        write.wr.wr = work_at(&far, IBV_WR_RDMA_WRITE, 0, 8).wr.wr;
+        post(rig->qp, write);
+        expect(rig->cq, up ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR);
+    }
+    order("fatal mlx5_1");
+    expect_event(&far, IBV_EVENT_DEVICE_FATAL);
+    assert_int_equal(state_of(far.qp), IBV_QPS_ERR);
+    assert_false(is_readable(rig->context->async_fd, 0));
+    ibv_close_device(far.context);
+}
+
+/* A second process, connected to the rig's QP. Both see its card. */
+struct card {
+    struct work write; /* aimed at its memory */
+    uint32_t qpn;
+    pid_t pid;
+};
+
+static struct card *start_partner(struct rig *rig,
+                                  void (*act)(struct rig *own, const struct rig *parent))
+{
+    struct card *card =
+        mmap(NULL, sizeof(*card), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t pid = fork();
+    struct rig own;
+    int status;
+
+    if (!pid) {
+        alarm(PATIENCE_S);
+        rig_open(&own, 0, 1);
+        bring_up(own.qp, usual_attributes(&own, rig->qp->qp_num));
+        card->write = work_at(&own, IBV_WR_RDMA_WRITE, 0, 8);
+        card->qpn = own.qp->qp_num;
+        raise(SIGSTOP);
+        if (act)
+            act(&own, rig);
+        _exit(0);
+    }
+    assert_int_equal(waitpid(pid, &status, WUNTRACED), pid);
+    assert_true(WIFSTOPPED(status));
+    card->pid = pid;
+    card->write.sge = work_at(rig, IBV_WR_RDMA_WRITE, 0, 8).sge;
+    bring_up(rig->qp, usual_attributes(rig, card->qpn));
+    return card;
+}
+
+static void expect_killed(pid_t pid)
+{
+    int status;
+
+    assert_int_equal(waitpid(pid, &status, 0), pid);
+    assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+}
+
+static void a_stopped_peer_answers_and_a_dead_one_does_not(void **state)
+{
+    struct rig *rig = *state;
+    struct card *card = start_partner(rig, NULL);
+
+    run(rig, card->write);
+    kill(card->pid, SIGKILL);
+    expect_killed(card->pid);
+    post(rig->qp, card->write);
+    expect(rig->cq, IBV_WC_RETRY_EXC_ERR);
+}
+
+static void add_five_times(struct rig *own, const struct rig *parent)
+{
+    struct work adds[5];
+
+    for (size_t i = 0; i < 5; i++) {
+        adds[i] = work_at(own, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 8);
+        adds[i].wr.wr = work_at(parent, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 8).wr.wr;
+    }
+    post_all(own->qp, adds, 5);
+    pause();
+}
+
+static void a_process_can_be_killed_after_its_nth_request(void **state)
+{
+    struct rig *rig = *state;
+
+    for (int count = 1; count <= 5; count++) {
+        struct card *card = start_partner(rig, add_five_times);
+        char request[64];
+
+        *word_at(rig->remote, 0) = 0;
+        snprintf(request, sizeof(request), "kill %d %d", card->pid, count);
+        order(request);
+        kill(card->pid, SIGCONT);
+        expect_killed(card->pid);
+        assert_int_equal(*word_at(rig->remote, 0), count);
+    }
+}
+
+static void a_forked_child_cannot_use_its_parents_context(void **state)
+{
+    struct rig *rig = *state;
+    pid_t pid = fork();
+    int status;
+
+    if (!pid)
+        _exit(ibv_destroy_qp(rig->qp));
+    assert_int_equal(waitpid(pid, &status, 0), pid);
+    assert_int_equal(WEXITSTATUS(status), EACCES);
+    run(rig, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
+}
+
+static void thread_domains_have_their_own_registers_until_none_are_left(void **state)
+{
+    struct rig *rig = *state;
+    void *previous = NULL;
+    struct ibv_td *td;
+    int count = 0;
+
+    while ((td = ibv_alloc_td(rig->context, &(struct ibv_td_init_attr){0}))) {
+        struct ibv_parent_domain_init_attr parent = {.pd = rig->pd, .td = td};
+        struct mlx5dv_qp layout = {0};
+
+        assert_true(++count <= 2 * 2048);
+        if (count > 3)
+            continue;
+        rig->qp = make_pair(
+            rig, (struct qp_options){.pd = ibv_alloc_parent_domain(rig->context, &parent)}, NULL);
+        assert_int_equal(
+            mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {rig->qp, &layout}}, MLX5DV_OBJ_QP), 0);
+        assert_ptr_not_equal(layout.bf.reg, previous);
+        previous = layout.bf.reg;
+        run(rig, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
+    }
+    assert_int_equal(errno, ENOMEM);
+    assert_true(count > 2 * 2040);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(keys_ranges_and_rights_are_checked),
+        RIG_TEST(a_misaligned_atomic_breaks_both_ends),
+        RIG_TEST(a_send_needs_a_receive_with_room),
+        RIG_TEST(a_wrong_connection_gets_no_answer),
+        RIG_TEST(the_responder_must_allow_the_operation),
+        RIG_TEST(transitions_take_exactly_their_attributes),
+        RIG_TEST(bad_and_unmodelled_commands_are_refused),
+        RIG_TEST(an_overrun_ruins_the_cq),
+        RIG_TEST(a_port_that_is_down_carries_nothing),
+        RIG_TEST(a_stopped_peer_answers_and_a_dead_one_does_not),
+        RIG_TEST(a_process_can_be_killed_after_its_nth_request),
+        RIG_TEST(a_forked_child_cannot_use_its_parents_context),
+        RIG_TEST(thread_domains_have_their_own_registers_until_none_are_left),
+    };
+
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
