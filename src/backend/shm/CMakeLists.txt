@@ -1,0 +1,16 @@
+target_sources(rdmx_objects PRIVATE
+    bell.c
+    budget.c
+    channel.c
+    context.c
+    copy.c
+    cq.c
+    inbox.c
+    post.c
+    qp.c
+    region.c
+    route.c
+    send.c
+    service.c
+    space.c
+    storage.c)

@@ -1,0 +1,50 @@
+/* A bell is a datagram socket with a random name, so ringing one takes no descriptor of its own. */
+#include <unistd.h>
+
+#include "backend/shm/channel.h"
+#include "util/random.h"
+
+/* The kernel queues few datagrams; the bound is for a stranger who keeps sending them. */
+#define MAX_RINGS 1024
+
+int rdmxi_shm_bell_open(uint64_t *bell)
+{
+    int rc = random_bytes(bell, sizeof(*bell));
+
+    if (rc < 0)
+        return rc;
+    *bell |= 1; /* zero stands for none */
+
+    struct socket_name name = rdmxi_shm_name(bell, sizeof(*bell));
+
+    return rdmxi_shm_socket(SOCK_DGRAM, &name);
+}
+
+static bool ring_from(int fd, const struct socket_name *name)
+{
+    return sendto(fd, "", 1, MSG_NOSIGNAL, (const struct sockaddr *)&name->addr, name->len) >= 0;
+}
+
+void rdmxi_shm_bell_ring(struct rdmx_ctx *ctx, uint64_t bell)
+{
+    struct socket_name name = rdmxi_shm_name(&bell, sizeof(bell));
+
+    if (ring_from(shm_ctx(ctx)->bell_fd, &name) || errno != EAGAIN)
+        return;
+
+    /* Rings count against their sender until they are cleared, and ours may be the full queue. */
+    int fd = rdmxi_shm_socket(SOCK_DGRAM, NULL);
+
+    if (fd >= 0) {
+        ring_from(fd, &name);
+        close(fd);
+    }
+}
+
+void rdmxi_shm_bell_clear(int fd)
+{
+    char byte;
+
+    for (int i = 0; i < MAX_RINGS && recv(fd, &byte, 1, 0) >= 0; i++)
+        ;
+}

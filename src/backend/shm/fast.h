@@ -1,0 +1,107 @@
+/* A one-sided operation whose checks can all be answered from caches, for running in line. */
+#ifndef RDMX_SHM_FAST_H
+#define RDMX_SHM_FAST_H
+
+#include "backend/shm/access.h"
+#include "backend/shm/objects.h"
+
+HOT_INLINE enum right op_right(unsigned op)
+{
+    if (op == RDMX_OP_READ)
+        return RIGHT_READ;
+    return op_is_atomic(op) ? RIGHT_ATOMIC : RIGHT_WRITE;
+}
+
+/* Bounds are below 2^63, so signed comparisons cannot wrap, and a zero @end admits nothing. */
+HOT_INLINE bool within(uint64_t addr, uint32_t len, int64_t start, int64_t end)
+{
+    return likely((int64_t)addr >= start) && likely((int64_t)addr <= end - len);
+}
+
+/* Whether @len bytes at @local, at least one, are registered, and writable if we are to @store. */
+HOT_INLINE bool local_is_valid(const struct local_region *locals, struct rdmx_local local,
+                               uint32_t len, bool store)
+{
+    const struct local_region *region = &locals[table_index(local.key)];
+
+    return likely(region->key == local.key) &&
+           within((uintptr_t)local.addr, len, region->start, region->end[store]);
+}
+
+/* Whether the peer lives, and has withdrawn nothing since @route was checked. */
+HOT_INLINE bool route_is_fresh(const struct route *route)
+{
+#ifdef SHM_TSAN
+    return __atomic_load_n(route->pulse, __ATOMIC_RELAXED) == route->fresh;
+#else
+    /* The compiler would treat even a relaxed atomic as a reason to reload the request. */
+    return *(const volatile uint64_t *)route->pulse == route->fresh;
+#endif
+}
+
+/* The route that a UD QP or a DC initiator already has to @peer, or NULL. */
+HOT_INLINE struct route *route_cached(const struct shm_qp *qp, uint32_t peer)
+{
+    struct route *route = peer < qp->route_count ? qp->routes[peer] : NULL;
+
+    return route && route->serial == shm_ah(qp->base.peers[peer])->serial ? route : NULL;
+}
+
+HOT_INLINE bool window_find(const struct route *route, enum right right, struct rdmx_remote remote,
+                            uint32_t len, void **target)
+{
+    const struct window *window = &route->windows[remote.key & route->mask];
+
+    if (unlikely(window->key != remote.key) ||
+        !within(remote.addr, len, window->start, window->end[right]))
+        return false;
+    *target = (void *)(uintptr_t)(remote.addr + window->shift);
+    return true;
+}
+
+HOT_INLINE bool shm_prepare_as(unsigned op, struct rdmx_qp *base, const struct request *req,
+                               void **target)
+{
+    const struct shm_qp *qp = shm_qp(base);
+    const struct route *route = &qp->route;
+
+    /* A DC initiator's own route is never fresh, so RC does not pay for asking the type. */
+    if (unlikely(!route_is_fresh(route))) {
+        route = route_cached(qp, req->remote.peer);
+        if (!route || !route_is_fresh(route))
+            return false;
+    }
+    if (!(op == RDMX_OP_WRITE && req->flags & RDMX_INLINE) &&
+        !local_is_valid(qp->locals, req->local, req->len, op != RDMX_OP_WRITE))
+        return false;
+    return window_find(route, op_right(op), req->remote, req->len, target);
+}
+
+HOT_INLINE void shm_apply_as(unsigned op, const struct request *req, void *target)
+{
+    void *local = req->local.addr;
+
+    if (op == RDMX_OP_READ)
+        remote_read(local, target, req->len);
+    else if (op == RDMX_OP_WRITE)
+        remote_write(target, local, req->len);
+    else
+        *(loose_word_t *)local = remote_atomic(op, req, target);
+}
+
+/*
+ * Make every check of a READ, a WRITE or an 8-byte atomic that is neither empty nor gathered, and
+ * find its @target. False, with no effect, on a miss or any fault: qp_post() deals with both.
+ */
+HOT_INLINE bool shm_prepare(struct rdmx_qp *qp, const struct request *req, void **target)
+{
+    return shm_prepare_as(req->op, qp, req, target);
+}
+
+/* Carry out a prepared request. Its target stays mapped until the QP next goes to the back end. */
+HOT_INLINE void shm_apply(const struct request *req, void *target)
+{
+    shm_apply_as(req->op, req, target);
+}
+
+#endif

@@ -1,0 +1,353 @@
+/*
+ * The shared memory that this process has open. There is one view of each context for the whole
+ * process: it saves descriptors, and threads that share a word see it at one address.
+ */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backend/shm/channel.h"
+#include "util/random.h"
+
+/* Up to this size a peer's region is mapped whole at once, rather than a fault at a time. */
+#define PREFAULT_BYTES (UINT64_C(16) << 20)
+
+static struct {
+    pthread_mutex_t lock;
+    struct space *first;
+} spaces = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void close_descriptors(struct space *space)
+{
+    int *fds[] = {&space->socket, &space->files[STORE_PLAIN], &space->files[STORE_HUGE]};
+
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+        if (*fds[i] >= 0)
+            close(*fds[i]);
+        *fds[i] = -1;
+    }
+}
+
+static void lock_spaces(void)
+{
+    pthread_mutex_lock(&spaces.lock);
+}
+
+static void unlock_spaces(void)
+{
+    pthread_mutex_unlock(&spaces.lock);
+}
+
+/* To a child its parent's contexts are peers like any other, and it must not answer for them. */
+static void disown_spaces(void)
+{
+    for (struct space *space = spaces.first; space; space = space->next) {
+        space->inherited = true;
+        close_descriptors(space);
+    }
+    unlock_spaces();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_spaces, unlock_spaces, disown_spaces);
+}
+
+static struct space *space_new(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct space *space = malloc(sizeof(*space));
+
+    pthread_once(&once, watch_forks);
+    if (space)
+        *space = (struct space){
+            .files = {-1, -1},
+            .socket = -1,
+            .calling = PTHREAD_MUTEX_INITIALIZER,
+            .serving = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+            .lock = PTHREAD_MUTEX_INITIALIZER,
+            .refs = 1,
+        };
+    return space;
+}
+
+static void space_free(struct space *space)
+{
+    for (struct mapping *next; space->mappings; space->mappings = next) {
+        next = space->mappings->next;
+        rdmxi_shm_unmap(space->mappings);
+    }
+    if (space->dir)
+        munmap(space->dir, sizeof(*space->dir));
+    close_descriptors(space);
+    free(space);
+}
+
+/* Touching a mapping past the end of its file is a SIGBUS. */
+static bool file_covers(int fd, uint64_t offset, uint64_t len)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    struct stat file;
+
+    return seals >= 0 && seals & F_SEAL_SHRINK && fstat(fd, &file) == 0 &&
+           range_fits(offset, len, (uint64_t)file.st_size);
+}
+
+/* Huge pages need an address that is aligned as their offset is. */
+static char *reserve_aligned(size_t len)
+{
+    char *room = mmap(NULL, len + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (room == MAP_FAILED)
+        return NULL;
+
+    char *start = (char *)align_up((uintptr_t)room, HUGE_PAGE);
+
+    if (start > room)
+        munmap(room, start - room);
+    munmap(start + len, room + HUGE_PAGE - start);
+    return start;
+}
+
+static void *map_file(int fd, uint64_t offset, size_t len, int flags)
+{
+    if (!file_covers(fd, offset, len)) {
+        rdmxi_set_error("the peer's shared memory is shorter than it says, or could shrink");
+        return NULL;
+    }
+
+    char *at = len >= HUGE_PAGE ? reserve_aligned(len) : NULL;
+    void *addr = mmap(at, len, PROT_READ | PROT_WRITE,
+                      flags | MAP_SHARED | MAP_NORESERVE | (at ? MAP_FIXED : 0), fd, (off_t)offset);
+
+    if (addr != MAP_FAILED)
+        return addr;
+    rdmxi_set_error("cannot map %s of shared memory: %s; check ulimit -v and vm.max_map_count",
+                    SIZE_TEXT(len), strerror(errno));
+    if (at)
+        munmap(at, len);
+    return NULL;
+}
+
+static int map_directory(struct space *space)
+{
+    space->dir = map_file(space->files[STORE_PLAIN], 0, sizeof(*space->dir), 0);
+    if (!space->dir)
+        return -ENOMEM;
+
+    /* It is nearly all holes, which either of these would fill. */
+    madvise(space->dir, sizeof(*space->dir), MADV_NOHUGEPAGE);
+    madvise(space->dir, sizeof(*space->dir), MADV_DONTDUMP);
+    return 0;
+}
+
+/* Take a reference to the space of @gid. If there is none, @fresh, unless NULL, becomes it. */
+static struct space *find_or_add(const uint8_t gid[16], struct space *fresh)
+{
+    struct space *space;
+
+    lock_spaces();
+    for (space = spaces.first; space; space = space->next)
+        if (!space->inherited && memcmp(space->gid, gid, sizeof(space->gid)) == 0)
+            break;
+    if (space) {
+        space->refs++;
+    } else if (fresh) {
+        fresh->next = spaces.first;
+        spaces.first = space = fresh;
+    }
+    unlock_spaces();
+    return space;
+}
+
+static int start_listening(struct space *space)
+{
+    struct socket_name name = rdmxi_shm_name(space->gid, sizeof(space->gid));
+
+    space->socket = rdmxi_shm_socket(SOCK_SEQPACKET, &name);
+    if (space->socket < 0)
+        return space->socket;
+    if (listen(space->socket, SOMAXCONN) < 0)
+        return fail(errno, "cannot listen on a unix socket: %s", strerror(errno));
+    return 0;
+}
+
+int rdmxi_shm_space_create(struct space **out)
+{
+    struct space *space = space_new();
+
+    if (!space)
+        return fail_memory();
+    space->ours = true;
+
+    int rc = random_bytes(space->gid, sizeof(space->gid));
+
+    if (rc == 0)
+        rc = rdmxi_shm_files_create(space->files);
+    if (rc == 0)
+        rc = map_directory(space);
+    if (rc == 0)
+        rc = start_listening(space);
+    if (rc < 0) {
+        space_free(space);
+        return rc;
+    }
+    *out = find_or_add(space->gid, space);
+    return 0;
+}
+
+static int space_fetch(const uint8_t gid[16], struct space **out)
+{
+    struct space *space = space_new();
+
+    if (!space)
+        return fail_memory();
+    memcpy(space->gid, gid, sizeof(space->gid));
+
+    int rc = rdmxi_shm_fetch_files(gid, space->files);
+
+    if (rc == 0)
+        rc = map_directory(space);
+    if (rc == 0)
+        *out = find_or_add(gid, space); /* another thread may have been quicker */
+    if (rc < 0 || *out != space)
+        space_free(space);
+    return rc;
+}
+
+int rdmxi_shm_space_attach(const uint8_t gid[16], struct space **out)
+{
+    *out = find_or_add(gid, NULL);
+    if (!*out)
+        return space_fetch(gid, out);
+    if (rdmxi_shm_space_is_alive(*out))
+        return 0;
+    rdmxi_shm_space_release(*out);
+    *out = NULL;
+    return fail(EHOSTUNREACH, "the peer's shm context has closed, or its process has ended");
+}
+
+void rdmxi_shm_space_hold(struct space *space)
+{
+    lock_spaces();
+    space->refs++;
+    unlock_spaces();
+}
+
+void rdmxi_shm_space_release(struct space *space)
+{
+    lock_spaces();
+
+    bool last = --space->refs == 0;
+
+    if (last) {
+        struct space **link = &spaces.first;
+
+        while (*link != space)
+            link = &(*link)->next;
+        *link = space->next;
+    }
+    unlock_spaces();
+    if (last)
+        space_free(space);
+}
+
+bool rdmxi_shm_space_is_alive(const struct space *space)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+
+    if (!pulse_is_alive(pulse_read(space->dir)))
+        return false;
+
+    /* An emulator may have no robust futexes. A file lock, too, ends with its process. */
+    return space->dir->robust || space->ours ||
+           fcntl(space->files[STORE_PLAIN], F_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+}
+
+static struct mapping *mapping_new(struct space *space, const struct region_record *region)
+{
+    struct mapping *mapping = malloc(sizeof(*mapping));
+    bool prefault = !space->ours && region->len <= PREFAULT_BYTES;
+
+    if (!mapping) {
+        rdmxi_set_error_literal("out of memory for a mapping");
+        return NULL;
+    }
+    mapping->len = region_span(region);
+    mapping->addr = map_file(space->files[region->store], region->offset, mapping->len,
+                             prefault ? MAP_POPULATE : 0);
+    if (!mapping->addr) {
+        free(mapping);
+        return NULL;
+    }
+    if (mapping->len >= HUGE_PAGE)
+        madvise(mapping->addr, mapping->len, MADV_HUGEPAGE);
+    mapping->region = *region;
+    atomic_init(&mapping->refs, 1); /* the list's */
+    mapping->next = space->mappings;
+    space->mappings = mapping;
+    return mapping;
+}
+
+struct mapping *rdmxi_shm_map(struct space *space, const struct region_record *region)
+{
+    struct mapping *mapping;
+
+    pthread_mutex_lock(&space->lock);
+    for (mapping = space->mappings; mapping; mapping = mapping->next)
+        if (mapping->region.offset == region->offset && mapping->region.store == region->store &&
+            mapping->region.len == region->len)
+            break;
+    if (!mapping)
+        mapping = mapping_new(space, region);
+    if (mapping)
+        atomic_fetch_add(&mapping->refs, 1);
+    pthread_mutex_unlock(&space->lock);
+    return mapping;
+}
+
+void rdmxi_shm_unmap(struct mapping *mapping)
+{
+    if (atomic_fetch_sub(&mapping->refs, 1) == 1) {
+        munmap(mapping->addr, mapping->len);
+        free(mapping);
+    }
+}
+
+/* The list's reference is its only one, and the region is gone. */
+static bool is_obsolete(const struct space *space, const struct mapping *mapping)
+{
+    struct region_record now;
+
+    return atomic_load(&mapping->refs) == 1 &&
+           (!region_find(space->dir, (uint32_t)mapping->region.key, &now) ||
+            now.offset != mapping->region.offset);
+}
+
+void rdmxi_shm_sweep(struct space *space)
+{
+    pthread_mutex_lock(&space->lock);
+    for (struct mapping **link = &space->mappings; *link;) {
+        struct mapping *mapping = *link;
+
+        if (is_obsolete(space, mapping)) {
+            *link = mapping->next;
+            rdmxi_shm_unmap(mapping);
+        } else {
+            link = &mapping->next;
+        }
+    }
+    pthread_mutex_unlock(&space->lock);
+}
+
+void rdmxi_shm_withdraw(struct space *space, uint64_t *word, uint64_t value)
+{
+    if (space->inherited)
+        return;
+    pthread_rwlock_wrlock(&space->serving);
+    __atomic_store_n(word, value, __ATOMIC_SEQ_CST);
+    pulse_advance(space->dir);
+    pthread_rwlock_unlock(&space->serving);
+}

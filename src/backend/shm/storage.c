@@ -1,0 +1,286 @@
+/*
+ * The owner's side of its memory files. They only grow, and what is freed becomes a hole, so a peer
+ * that is late by an instant touches memory that is nobody's. Pages are committed before they are
+ * used, since a fault that finds none is a SIGBUS.
+ */
+#include <fcntl.h>
+#include <linux/memfd.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "backend/shm/shm.h"
+
+/* From Linux 5.14 and 6.1. An older kernel refuses them, and we do without. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+/* Asking the kernel about limits costs more than committing this much. */
+#define UNBUDGETED_BYTES (UINT64_C(1) << 20)
+
+#define MAX_REGION_BYTES (UINT64_C(1) << 46)
+
+static int file_create(unsigned flags)
+{
+    int fd = memfd_create("rdmx", flags | MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd >= 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0)
+        return fd;
+
+    int rc = fail(errno, "cannot create shared memory with memfd_create(): %s%s", strerror(errno),
+                  cure_for(errno));
+
+    if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+static int file_grow(int fd, uint64_t bytes)
+{
+    struct rlimit limit;
+
+    /* The kernel's own refusal comes as a SIGXFSZ. */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
+        return fail(ENOMEM,
+                    "cannot grow shared memory to %s: the file size limit is %s; raise it with "
+                    "ulimit -f, or a container's --ulimit fsize",
+                    SIZE_TEXT(bytes), SIZE_TEXT(limit.rlim_cur));
+    if (ftruncate(fd, (off_t)bytes) < 0)
+        return fail(ENOMEM, "cannot grow shared memory to %s: %s", SIZE_TEXT(bytes),
+                    strerror(errno));
+    return 0;
+}
+
+/* In steps, as a signal undoes the whole of a call. */
+static int commit(int fd, uint64_t offset, uint64_t len)
+{
+    for (uint64_t done = 0; done < len;) {
+        uint64_t step = min_u64(len - done, HUGE_PAGE);
+
+        if (fallocate(fd, 0, (off_t)(offset + done), (off_t)step) == 0)
+            done += step;
+        else if (errno != EINTR)
+            return fail(ENOMEM,
+                        "cannot allocate %s of shared memory: %s; free some, or raise the cgroup's "
+                        "limit with the container's --memory flag",
+                        SIZE_TEXT(len), strerror(errno));
+    }
+    return 0;
+}
+
+static void punch(int fd, uint64_t offset, uint64_t len)
+{
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)len);
+}
+
+int rdmxi_shm_files_create(int files[STORE_FILES])
+{
+    int fd = file_create(0);
+
+    if (fd < 0)
+        return fd;
+    files[STORE_PLAIN] = fd;
+    if (rdmxi_shm_has_huge_pages())
+        files[STORE_HUGE] = file_create(MFD_HUGETLB | MFD_HUGE_2MB);
+
+    int rc = file_grow(fd, sizeof(struct directory));
+
+    return rc < 0 ? rc : commit(fd, 0, offsetof(struct directory, regions));
+}
+
+static int extend(struct shm_ctx *ctx, struct region_record *region)
+{
+    uint64_t span = region_span(region);
+    uint64_t *end = &ctx->file_bytes[region->store];
+
+    pthread_mutex_lock(&ctx->lock);
+    region->offset = align_up(*end, span >= HUGE_PAGE ? HUGE_PAGE : (uint64_t)getpagesize());
+
+    int rc = file_grow(ctx->space->files[region->store], region->offset + span);
+
+    if (rc == 0)
+        *end = region->offset + span;
+    pthread_mutex_unlock(&ctx->lock);
+    return rc;
+}
+
+/* Most hosts give shared memory no transparent huge pages on a fault, but do when asked to. */
+static void collapse(const struct mapping *mapping)
+{
+    for (uint64_t at = 0; at + HUGE_PAGE <= mapping->len; at += HUGE_PAGE) {
+        /* The kernel wants a first page to start from. */
+        if (madvise(mapping->addr + at, (size_t)getpagesize(), MADV_POPULATE_WRITE) < 0 ||
+            madvise(mapping->addr + at, HUGE_PAGE, MADV_COLLAPSE) < 0)
+            return;
+    }
+}
+
+static int alloc_in(struct shm_ctx *ctx, enum store store, struct region_record *region,
+                    struct mapping **out)
+{
+    region->store = store;
+
+    int rc = extend(ctx, region);
+
+    if (rc < 0)
+        return rc;
+
+    struct mapping *mapping = rdmxi_shm_map(ctx->space, region);
+
+    if (!mapping)
+        return -ENOMEM;
+    if (store == STORE_PLAIN)
+        collapse(mapping);
+    rc = commit(ctx->space->files[store], region->offset, mapping->len);
+    if (rc < 0) {
+        rdmxi_shm_region_free(ctx, mapping);
+        return rc;
+    }
+    madvise(mapping->addr, mapping->len, MADV_POPULATE_WRITE);
+    *out = mapping;
+    return 0;
+}
+
+int rdmxi_shm_region_alloc(struct shm_ctx *ctx, struct region_record *region, struct mapping **out)
+{
+    if (region->len > MAX_REGION_BYTES)
+        return fail(ENOMEM, "cannot allocate %s: a shm region holds at most %s",
+                    SIZE_TEXT(region->len), SIZE_TEXT(MAX_REGION_BYTES));
+    if (region->len >= HUGE_PAGE && ctx->space->files[STORE_HUGE] >= 0 &&
+        alloc_in(ctx, STORE_HUGE, region, out) == 0)
+        return 0;
+
+    int rc = region->len < UNBUDGETED_BYTES ? 0 : rdmxi_shm_check_budget("", region->len);
+
+    return rc < 0 ? rc : alloc_in(ctx, STORE_PLAIN, region, out);
+}
+
+void rdmxi_shm_region_free(struct shm_ctx *ctx, struct mapping *mapping)
+{
+    punch(ctx->space->files[mapping->region.store], mapping->region.offset, mapping->len);
+    rdmxi_shm_unmap(mapping);
+    rdmxi_shm_sweep(ctx->space);
+}
+
+static uint64_t heap_offset(uint32_t page)
+{
+    return offsetof(struct directory, heap) + (uint64_t)page * HEAP_PAGE;
+}
+
+/* Onwards from the last, so that a sender to a closed queue is long gone when its pages return. */
+static bool heap_take(struct shm_ctx *ctx, uint32_t pages, uint32_t *first)
+{
+    uint32_t run = 0;
+
+    for (uint32_t i = 0; i < HEAP_PAGES + pages; i++) {
+        uint32_t page = (ctx->heap_next + i) % HEAP_PAGES;
+
+        run = ctx->heap_used[page] ? 0 : page == 0 ? 1 : run + 1;
+        if (run == pages) {
+            ctx->heap_next = page + 1;
+            *first = page + 1 - pages;
+            memset(&ctx->heap_used[*first], 1, pages);
+            return true;
+        }
+    }
+    return false;
+}
+
+int rdmxi_shm_heap_alloc(struct shm_ctx *ctx, uint32_t pages, uint32_t *first)
+{
+    int fd = ctx->space->files[STORE_PLAIN];
+
+    pthread_mutex_lock(&ctx->lock);
+
+    bool found = heap_take(ctx, pages, first);
+
+    pthread_mutex_unlock(&ctx->lock);
+    if (!found)
+        return fail(ENOMEM,
+                    "the receive queues of a shm context hold at most %s; make them shallower, or "
+                    "share an SRQ",
+                    SIZE_TEXT((uint64_t)HEAP_PAGES * HEAP_PAGE));
+
+    /* A late sender may have written here since the pages were freed. */
+    punch(fd, heap_offset(*first), (uint64_t)pages * HEAP_PAGE);
+
+    int rc = commit(fd, heap_offset(*first), (uint64_t)pages * HEAP_PAGE);
+
+    if (rc < 0)
+        rdmxi_shm_heap_free(ctx, *first, pages);
+    return rc;
+}
+
+void rdmxi_shm_heap_free(struct shm_ctx *ctx, uint32_t first, uint32_t pages)
+{
+    punch(ctx->space->files[STORE_PLAIN], heap_offset(first), (uint64_t)pages * HEAP_PAGE);
+    pthread_mutex_lock(&ctx->lock);
+    memset(&ctx->heap_used[first], 0, pages);
+    pthread_mutex_unlock(&ctx->lock);
+}
+
+struct table {
+    const char *name;
+    size_t offset;
+    size_t record_bytes;
+    uint32_t generations;
+};
+
+static int table_grow(struct shm_ctx *ctx, const struct table *table, struct id_pool *pool,
+                      atomic_uint *count)
+{
+    if (pool->used == TABLE_SIZE)
+        return fail(ENOMEM, "a shm context has at most %d %s; close some", TABLE_SIZE, table->name);
+
+    int rc = commit(ctx->space->files[STORE_PLAIN],
+                    table->offset + pool->used * table->record_bytes, table->record_bytes);
+
+    if (rc < 0)
+        return rc;
+    pool->free[pool->free_count++] = (uint16_t)pool->used++;
+    atomic_store(count, pool->used);
+    return 0;
+}
+
+static int id_alloc(struct shm_ctx *ctx, const struct table *table, struct id_pool *pool,
+                    atomic_uint *count, uint32_t *id)
+{
+    pthread_mutex_lock(&ctx->lock);
+
+    int rc = pool->free_count > 0 ? 0 : table_grow(ctx, table, pool, count);
+
+    if (rc == 0) {
+        uint32_t generation = 1 + pool->generation++ % table->generations;
+
+        *id = generation * TABLE_SIZE + pool->free[--pool->free_count];
+    }
+    pthread_mutex_unlock(&ctx->lock);
+    return rc;
+}
+
+int rdmxi_shm_key_alloc(struct shm_ctx *ctx, uint32_t *key)
+{
+    static const struct table regions = {"regions", offsetof(struct directory, regions),
+                                         sizeof(struct region_record), UINT16_MAX};
+
+    return id_alloc(ctx, &regions, &ctx->keys, &ctx->space->dir->region_count, key);
+}
+
+int rdmxi_shm_number_alloc(struct shm_ctx *ctx, uint32_t *number)
+{
+    /* A QP's number has 24 bits. */
+    static const struct table qps = {"QPs", offsetof(struct directory, qps),
+                                     sizeof(struct qp_record), UINT8_MAX};
+
+    return id_alloc(ctx, &qps, &ctx->numbers, &ctx->space->dir->qp_count, number);
+}
+
+void rdmxi_shm_id_free(struct shm_ctx *ctx, struct id_pool *pool, uint32_t id)
+{
+    pthread_mutex_lock(&ctx->lock);
+    pool->free[pool->free_count++] = (uint16_t)table_index(id);
+    pthread_mutex_unlock(&ctx->lock);
+}
