@@ -60,6 +60,8 @@ static void prepare_environment(const struct sim *sim)
     add_preload(sim);
     /* ASan wants to be first in line, though it works behind a preload that calls on to it. */
     append_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+    /* UCX would patch our mmap() into a bare system call, which cannot map a simulated device. */
+    set_variable("UCX_MEM_MMAP_HOOK_MODE", "none");
     set_variable("SYSFS_PATH", sim->folder);
     set_variable(SIM_FOLDER_VARIABLE, sim->folder);
     snprintf(text, sizeof(text), "%s/%s", sim->folder, CONTROL_SOCKET);

@@ -18,18 +18,33 @@
 /* Vendor 15b3, device 1017: a ConnectX-5. */
 #define MODALIAS "pci:v000015B3d00001017sv000015B3sd00000007bc02sc07i00"
 
+/* Joins a path, and makes the folders on the way. A failure that matters shows when it is used. */
+static void prepare_path(char path[2 * PATH_BYTES], const char *folder, const char *name)
+{
+    snprintf(path, 2 * PATH_BYTES, "%s/%s", folder, name);
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+}
+
+static void put_link(const char *folder, const char *name, const char *target)
+{
+    char path[2 * PATH_BYTES];
+
+    prepare_path(path, folder, name);
+    if (symlink(target, path))
+        die("cannot create %s", path);
+}
+
 PRINTF_LIKE(3) static void put(const char *folder, const char *name, const char *format, ...)
 {
     char path[2 * PATH_BYTES];
     va_list arguments;
     FILE *file;
 
-    snprintf(path, sizeof(path), "%s/%s", folder, name);
-    for (char *slash = strstr(path, "/class/"); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700); /* a failure that matters shows when the file is opened */
-        *slash = '/';
-    }
+    prepare_path(path, folder, name);
     file = fopen(path, "we");
     if (!file)
         die("cannot create %s", path);
@@ -78,8 +93,15 @@ static void describe_port(const char *device_folder, const struct port *port)
 
 static void describe_device(const struct sim *sim, const struct device *device, dev_t node)
 {
+    char slot[PATH_BYTES / 2];
     char folder[PATH_BYTES];
+    char name[64];
     uint8_t guid[8];
+
+    snprintf(slot, sizeof(slot), "%s/devices/0000:%02x:00.0", sim->folder, device->index + 1);
+    put(slot, "vendor", "0x15b3");
+    put(slot, "device", "0x1017");
+    put(slot, "modalias", MODALIAS);
 
     snprintf(folder, sizeof(folder), "%s/class/infiniband_verbs", sim->folder);
     put(folder, "abi_version", "%d", IB_USER_VERBS_ABI_VERSION);
@@ -89,13 +111,16 @@ static void describe_device(const struct sim *sim, const struct device *device, 
     put(folder, "ibdev", "%s", device->name);
     put(folder, "dev", "%u:%u", major(node), minor(node));
     put(folder, "abi_version", "%d", MLX5_IB_UVERBS_ABI_VERSION);
-    put(folder, "device/modalias", MODALIAS);
+    put_link(folder, "device", slot);
 
-    snprintf(folder, sizeof(folder), "%s/class/infiniband/%s", sim->folder, device->name);
+    /* UCX finds the PCI device by resolving this link. */
+    snprintf(folder, sizeof(folder), "%s/infiniband/%s", slot, device->name);
+    snprintf(name, sizeof(name), "class/infiniband/%s", device->name);
+    put_link(sim->folder, name, folder);
     put(folder, "node_type", "1: CA");
     put(folder, "board_id", "RDMX_SIMULATOR");
     put(folder, "fw_ver", "%d.%d.0000", FIRMWARE_MAJOR, FIRMWARE_MINOR);
-    put(folder, "device/modalias", MODALIAS);
+    put_link(folder, "device", slot);
     store_be(guid, sizeof(guid), device_guid(device));
     put_groups(folder, "node_guid", guid, sizeof(guid));
     for (unsigned i = 0; i < sim->options.ports; i++)

@@ -44,3 +44,19 @@ foreach(transport RC DC)
 endforeach()
 sim_test(ib_write_lat.RC -- ${pair} ib_write_lat -F -n 100)
 sim_test(ib_send_lat.DC --link roce -- ${pair} ib_send_lat -F -c DC -n 100)
+
+# UCX writes its WQEs and reads its CQEs itself, without libmlx5.
+foreach(case "rc_mlx5;am_lat" "rc_mlx5;put_bw;-D;zcopy;-s;9000" "rc_mlx5;cswap"
+             "dc_mlx5;get;-D;zcopy;-s;9000")
+    list(POP_FRONT case transport test)
+    sim_test(ucx.${transport}.${test}
+        -- ${pair} ucx_perftest -d mlx5_0:1 -x ${transport} -t ${test} ${case} -n 200 -w 10)
+endforeach()
+
+# A sanitized program under the simulator, whatever the rest of the build uses.
+if(NOT RDMX_SANITIZE)
+    rdmx_test_program(sim_operations_asan test_operations.c LIBS sim_rig)
+    target_compile_options(sim_operations_asan PRIVATE -fsanitize=address)
+    target_link_options(sim_operations_asan PRIVATE -fsanitize=address)
+    sim_test(operations.asan -- $<TARGET_FILE:sim_operations_asan>)
+endif()

@@ -1,6 +1,6 @@
 #!/bin/sh
 # usage: pair.sh PROGRAM [ARGUMENT]...
-# Runs one of rdma-core's or perftest's programs as a server and as its client, on a free port.
+# Runs a program of rdma-core, perftest or UCX as a server and as its client, on a free port.
 set -eu
 
 command -v "$1" >/dev/null || { echo "$1 is not installed"; exit 77; }

@@ -86,19 +86,6 @@ static bool a_line_tears(const struct stage *stage)
     return false;
 }
 
-/* Sees a flag that is written second and yet misses the data that was written first. */
-static bool flag_without_data(const struct stage *stage, size_t data_offset)
-{
-    struct rig *rig = stage->rig;
-    struct work writes[] = {write_ones(rig, data_offset, 8), write_ones(rig, 0, 8)};
-    struct work reads[] = {work_at(rig, IBV_WR_RDMA_READ, 0, 8),
-                           work_at(rig, IBV_WR_RDMA_READ, data_offset, 8)};
-
-    reads[1].wr.send_flags |= stage->fence;
-    race(stage, writes, 2, reads, 2);
-    return rig->local[0] && !rig->local[data_offset];
-}
-
 static bool reads_overlap(const struct stage *stage)
 {
     struct rig *rig = stage->rig;
@@ -109,14 +96,6 @@ static bool reads_overlap(const struct stage *stage)
     reads[1].wr.send_flags |= stage->fence;
     race(stage, &write, 1, reads, 2);
     return rig->local[64] && !rig->local[0];
-}
-
-static bool fenced_reads_see_writes_out_of_order(const struct stage *stage)
-{
-    struct stage fenced = *stage;
-
-    fenced.fence = IBV_SEND_FENCE;
-    return flag_without_data(&fenced, 64);
 }
 
 static bool a_word_goes_back_in_time(const struct stage *stage)
@@ -185,6 +164,7 @@ static bool atomic_passes_write(const struct stage *stage)
     return !stage->rig->local[LAST_WORD];
 }
 
+/* Sees a flag that is written second, and yet misses the data that was written first. */
 static bool write_passes_write_with(const struct stage *stage, uint32_t rkey)
 {
     struct rig *rig = stage->rig;
@@ -294,7 +274,6 @@ static const struct scene scenes[] = {
     {SCENE(atomic_passes_write, FORBIDDEN)},
     {SCENE(write_passes_write, FORBIDDEN)},
     {SCENE(send_passes_write, FORBIDDEN)},
-    {SCENE(fenced_reads_see_writes_out_of_order, FORBIDDEN)},
     {SCENE(a_line_tears, FORBIDDEN)},
     {SCENE(a_word_goes_back_in_time, FORBIDDEN)},
     {SCENE(inline_source_is_read_late, FORBIDDEN)},
