@@ -1,0 +1,64 @@
+# The Sherman family's Rdma.h. It is the project's only C++ library, and the C one builds without it.
+option(RDMX_COMPAT "Build the Sherman family's Rdma.h, if there is a C++ compiler" ${top_level})
+if(NOT RDMX_COMPAT)
+    return()
+endif()
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+    message(STATUS "No C++ compiler, so the Sherman family's Rdma.h is left out")
+    return()
+endif()
+enable_language(CXX)
+
+pkg_check_modules(IBVERBS REQUIRED libibverbs)
+
+add_library(rdmx_compat SHARED
+    src/context.cpp
+    src/memory.cpp
+    src/poll.cpp
+    src/post.cpp
+    src/queues.cpp
+    src/report.cpp)
+target_include_directories(rdmx_compat PRIVATE .
+    PUBLIC "$<BUILD_INTERFACE:${IBVERBS_INCLUDE_DIRS}>")
+target_link_directories(rdmx_compat PUBLIC "$<BUILD_INTERFACE:${IBVERBS_LIBRARY_DIRS}>")
+target_link_libraries(rdmx_compat PUBLIC ibverbs PRIVATE rdmx Threads::Threads)
+set_target_properties(rdmx_compat PROPERTIES
+    OUTPUT_NAME rdmx-compat
+    EXPORT_NAME compat
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}
+    INSTALL_RPATH $ORIGIN
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON)
+rdmx_strict(rdmx_compat)
+
+set(header_dir ${CMAKE_INSTALL_INCLUDEDIR}/rdmx/compat)
+install(TARGETS rdmx_compat EXPORT rdmx)
+install(FILES Rdma.h DESTINATION ${header_dir})
+install(DIRECTORY detail smart chime deft DESTINATION ${header_dir})
+file(RELATIVE_PATH pc_to_include
+    ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+
+# The target rdmx::DIALECT and the module rdmx-DIALECT put one Rdma.h on the include path.
+function(add_dialect dialect project folder)
+    add_library(rdmx_${dialect} INTERFACE)
+    add_library(rdmx::${dialect} ALIAS rdmx_${dialect})
+    set_target_properties(rdmx_${dialect} PROPERTIES EXPORT_NAME ${dialect})
+    target_link_libraries(rdmx_${dialect} INTERFACE rdmx_compat)
+    target_include_directories(rdmx_${dialect} INTERFACE
+        $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}${folder}>
+        $<INSTALL_INTERFACE:${header_dir}${folder}>)
+    install(TARGETS rdmx_${dialect} EXPORT rdmx)
+
+    configure_file(dialect.pc.in rdmx-${dialect}.pc @ONLY)
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rdmx-${dialect}.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+add_dialect(sherman Sherman "")
+add_dialect(smart SMART /smart)
+add_dialect(chime CHIME /chime)
+add_dialect(deft Deft /deft)

@@ -1,0 +1,95 @@
+/* Hosts unlike the authors': two RoCE devices with an MTU of 1024 and 64 KiB on each chip. */
+#include "fixture.h"
+
+static void expect_device(RdmaContext &context, const char *name, uint8_t index)
+{
+    assert_string_equal(ibv_get_device_name(context.ctx->device), name);
+    assert_int_equal(context.devIndex, index);
+    assert_true(destoryContext(&context));
+}
+
+static std::string listed(int index)
+{
+    ibv_device **list = ibv_get_device_list(nullptr);
+    std::string name = ibv_get_device_name(list[index]);
+
+    ibv_free_device_list(list);
+    return name;
+}
+
+/* First, as the notice comes only once in a process. */
+static void a_gid_index_that_is_wrong_here_gives_way(void ** /* state */)
+{
+    RdmaContext context;
+
+    expect_output(STDERR_FILENO, "no usable GID 200", [&] { createContext(&context, 1, 200); });
+    assert_in_range(context.gidIndex, 0, 199);
+    assert_int_not_equal(context.gid.global.interface_id, 0);
+    assert_true(destoryContext(&context));
+}
+
+static void the_index_chooses_the_device(void ** /* state */)
+{
+    RdmaContext context;
+
+    for (uint8_t index = 0; index < 2; index++) {
+        assert_true(createContext(&context, 1, 1, index));
+        expect_device(context, listed(index).c_str(), index);
+    }
+    expect_refusal("no device number 2", [&] { return createContext(&context, 1, 1, 2); });
+    expect_refusal(":9", [&] { return createContext(&context, 9); });
+    assert_null(context.ctx);
+}
+
+static void variables_override_the_arguments(void ** /* state */)
+{
+    RdmaContext context;
+
+    setenv("RDMX_DEVICE", listed(1).c_str(), 1);
+    setenv("RDMX_GID_INDEX", "0", 1);
+    assert_true(createContext(&context, 9, 1, 7));
+    assert_int_equal(context.port, 1);
+    assert_int_equal(context.gidIndex, 0);
+    expect_device(context, listed(1).c_str(), 1);
+
+    setenv("RDMX_DEVICE", "shm", 1);
+    expect_refusal("rdmx sim", [&] { return createContext(&context); });
+    unsetenv("RDMX_DEVICE");
+    unsetenv("RDMX_GID_INDEX");
+}
+
+static void more_on_chip_memory_than_there_is_comes_from_the_host(void **state)
+{
+    constexpr uint64_t size = 256 << 10;
+    Pair &p = pair_of(state);
+    ibv_mr *mr = nullptr;
+
+    assert_int_equal(kMaxDeviceMemorySize, 64 << 10);
+    setenv("RDMX_NATIVE_ONLY", "1", 1);
+    expect_refusal("64 KiB", [&] { return createMemoryRegionOnChip(0, size, &p.remote.context); });
+    unsetenv("RDMX_NATIVE_ONLY");
+    expect_output(STDERR_FILENO, "host memory",
+                  [&] { mr = createMemoryRegionOnChip(0, size, &p.remote.context); });
+    assert_non_null(mr);
+
+    assert_true(rdmaFetchAndAdd(p.local.qp, p.local.at(0), size - 8, 3, p.lkey, mr->rkey));
+    p.expect(IBV_WC_FETCH_ADD, 0);
+    assert_true(rdmaRead(p.local.qp, p.local.at(0), size - 4096, 4096, p.lkey, mr->rkey));
+    p.expect(IBV_WC_RDMA_READ, 0);
+    assert_int_equal(p.local.words[510], 0);
+    assert_int_equal(p.local.words[511], 3);
+}
+
+int main()
+{
+    const CMUnitTest devices[] = {
+        cmocka_unit_test(a_gid_index_that_is_wrong_here_gives_way),
+        cmocka_unit_test(the_index_chooses_the_device),
+        cmocka_unit_test(variables_override_the_arguments),
+        PAIR_TEST(more_on_chip_memory_than_there_is_comes_from_the_host),
+    };
+
+    for (const char *name : {"RDMX_DEVICE", "RDMX_GID_INDEX", "RDMX_INCLUDE", "RDMX_EXCLUDE"})
+        unsetenv(name);
+    return cmocka_run_group_tests(devices, nullptr, nullptr) != 0;
+}
