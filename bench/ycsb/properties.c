@@ -225,7 +225,8 @@ int property_fail(struct properties *props, const char *key, const char *format,
     va_end(args);
     if (!item)
         return fail(-EINVAL, "%s is not set: %s", key, problem);
-    return fail(-EINVAL, "%s: %s=%.100s: %s", item->origin, key, item->value, problem);
+    return fail(-EINVAL, "%s: %s=%.100s: %s%s", item->origin, key, item->value, problem,
+                *item->value == '"' ? "; leave the quotes out" : "");
 }
 
 int property_u64(struct properties *props, const char *key, uint64_t min, uint64_t max,

@@ -1,4 +1,4 @@
-if(NOT TARGET ycsb OR NOT EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
+if(NOT TARGET ycsb)
     return()
 endif()
 
@@ -7,10 +7,7 @@ foreach(part input generators results fibers)
     rdmx_test(ycsb.${part} ON host COMMAND test-ycsb-${part} LABELS sanitize)
 endforeach()
 
-set(everywhere shm rxe)
-if(EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt)
-    list(APPEND everywhere sim-verbs sim-mlx5)
-endif()
+set(everywhere shm rxe sim-verbs sim-mlx5)
 
 rdmx_test_program(test-ycsb-hash hash.c LIBS ycsb)
 rdmx_test(ycsb.hash ON ${everywhere} LABELS sanitize

@@ -88,6 +88,7 @@ static void cursor_init(struct cursor *c, struct rdmx_ycsb_fiber *fiber, uint64_
     c->shard = (const struct shard *)fiber->job->state + node;
     c->spare = (uint64_t *)fiber->state + node;
     c->key = key;
+    c->ref = 0;
     /* The product's low half is the part of the hash that did not go into choosing the node. */
     c->index = scale_below(hash * fiber->job->memory_nodes, c->shard->bucket_count);
 }
