@@ -16,8 +16,9 @@ struct progress {
 };
 
 struct board {
-    _Alignas(CACHE_LINE) atomic_bool stop;
-    struct progress *threads; /* the job's */
+    _Alignas(CACHE_LINE) atomic_bool stop; /* start no more operations */
+    atomic_bool abandon;                   /* nor wait for a lock, whose holder may be gone */
+    struct progress *threads;              /* the job's */
     uint64_t count;
     const struct rdmx_ycsb_job *job;
     struct rdmx_worker *worker;

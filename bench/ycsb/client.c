@@ -395,6 +395,8 @@ int client_open(const struct plan *plan, struct board *board, const struct key_l
     if (!client->workload)
         return -ENOMEM;
     rc = scheduler_open(&plan->store, thread, s->timeout_ns, &client->scheduler);
+    if (rc == 0)
+        client->scheduler->abandon = &board->abandon;
     for (uint64_t i = 0; i < s->depth && rc == 0; i++)
         rc = open_slot(client, i);
     return rc;

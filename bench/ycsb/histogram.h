@@ -60,6 +60,12 @@ static inline uint64_t timeline_bin_ns(const struct timeline *timeline)
     return 1ULL << (TIMELINE_FIRST_SHIFT + timeline->doublings);
 }
 
+/* How many bins a run of @runtime_ns reaches into. */
+static inline size_t timeline_reach(const struct timeline *timeline, uint64_t runtime_ns)
+{
+    return min_u64(runtime_ns / timeline_bin_ns(timeline) + 1, TIMELINE_BINS);
+}
+
 static inline void timeline_add(struct timeline *timeline, uint64_t elapsed_ns)
 {
     while (elapsed_ns / timeline_bin_ns(timeline) >= TIMELINE_BINS)

@@ -135,7 +135,7 @@ static int watch(struct node *node, struct thread *thread)
         if (rc == 0)
             rc = meeting_check(node->job);
         if (rc < 0)
-            node->board.stop = true;
+            node->board.stop = node->board.abandon = true;
         show_progress(node);
     }
 }

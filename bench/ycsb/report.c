@@ -155,11 +155,6 @@ void report_metrics(const struct report *report, enum phase phase,
     put_device(&lister, report, results->totals);
 }
 
-size_t report_timeline_bins(const struct results *results)
-{
-    return min_u64(results->runtime_ns / timeline_bin_ns(&results->timeline) + 1, TIMELINE_BINS);
-}
-
 size_t utf8_length(const char *text)
 {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};

@@ -45,9 +45,6 @@ void report_html(const struct report *report, FILE *out);
 /* As in "99th" and "99.9". */
 const char *percentile_name(double percent, char name[NAME_BYTES]);
 
-/* The bins of the timeline that the phase reached. */
-size_t report_timeline_bins(const struct results *results);
-
 /* The length of the well-formed UTF-8 character at @text, or 0. */
 size_t utf8_length(const char *text);
 

@@ -9,7 +9,8 @@
 
 enum {
     STEPS_PER_DECADE = 20,
-    DECADES = 13
+    DECADES = 13,
+    FEWEST_PER_STEP = 100, /* operations; with fewer, the chart would show only their noise */
 };
 
 static const char style[] =
@@ -20,7 +21,7 @@ static const char style[] =
     ".failure{border:2px solid #d33;padding:.6rem;margin:1rem 0}\n"
     ".grid{display:grid;gap:0 2rem;align-items:start;"
     "grid-template-columns:repeat(auto-fill,minmax(min(28rem,100%),1fr))}\n"
-    ".grid.narrow{gap:1rem 2rem;grid-template-columns:repeat(auto-fill,minmax(18rem,1fr))}\n"
+    ".columns{columns:20rem;gap:2rem}.columns table{break-inside:avoid;margin-bottom:1rem}\n"
     ".wide{overflow-x:auto}table{border-collapse:collapse;width:100%;"
     "font-variant-numeric:tabular-nums}\n"
     "caption{text-align:left;font-weight:600}\n"
@@ -31,7 +32,7 @@ static const char style[] =
     "path{stroke:var(--rule)}polyline{fill:none;stroke:var(--c);stroke-width:2}\n"
     ".key{margin-right:1.2rem;white-space:nowrap}.key:before{content:'';display:inline-block;"
     "width:1.2rem;margin:0 .4rem .25rem 0;border-top:3px solid var(--c)}\n"
-    ".s0{--c:#0072b2}.s1{--c:#d55e00}.s2{--c:#009e73}.s3{--c:#cc79a7}.s4{--c:#e69f00}"
+    ".s0{--c:#0072b2}.s1{--c:#d55e00}.s2{--c:#009e73}.s3{--c:#e69f00}.s4{--c:#a855c7}"
     ".s5{--c:#56b4e9}\n";
 
 static void put_text(FILE *out, const char *text)
@@ -136,22 +137,32 @@ static void put_latency_table(FILE *out, const struct results *results,
     fputs("</table></div>\n", out);
 }
 
+static struct timeline smoothed(const struct results *results)
+{
+    uint64_t most = max_u64(results->totals[TOTAL_OPERATIONS] / FEWEST_PER_STEP, 16);
+    struct timeline timeline = results->timeline;
+
+    while (timeline_reach(&timeline, results->runtime_ns) > most)
+        timeline_coarsen(&timeline);
+    return timeline;
+}
+
 static void put_throughput(FILE *out, const struct results *results, const char *title)
 {
-    const struct timeline *timeline = &results->timeline;
-    double width = (double)timeline_bin_ns(timeline) / NS_PER_S;
+    struct timeline timeline = smoothed(results);
+    double width = (double)timeline_bin_ns(&timeline) / NS_PER_S;
     /* The last bin is only partly within the run, and would look like a collapse. */
-    size_t bins = max_u64(report_timeline_bins(results) - 1, 1);
+    size_t bins = max_u64(timeline_reach(&timeline, results->runtime_ns) - 1, 1);
     struct chart chart = {
         out, {.title = "seconds", .max = width * (double)bins}, {.title = "operations a second"}};
 
     for (size_t bin = 0; bin < bins; bin++)
-        chart.y.max = fmax(chart.y.max, (double)timeline->bins[bin] / width);
+        chart.y.max = fmax(chart.y.max, (double)timeline.bins[bin] / width);
     fprintf(out, "<section><h2>%s</h2>\n<p>In steps of %.3g ms</p>\n", title, width * 1000);
     chart_begin(&chart, title);
     chart_line_begin(&chart, 0);
     for (size_t bin = 0; bin < bins; bin++)
-        chart_point(&chart, width * ((double)bin + 0.5), (double)timeline->bins[bin] / width);
+        chart_point(&chart, width * ((double)bin + 0.5), (double)timeline.bins[bin] / width);
     chart_line_end(&chart, "all operations");
     chart_end(&chart);
     fputs("</section>\n", out);
@@ -266,7 +277,7 @@ void report_html(const struct report *report, FILE *out)
     if (last != PHASE_LOAD)
         put_throughput(out, report->phases[PHASE_LOAD], "Throughput while loading");
     fputs("</div>\n<h2>Settings and all results</h2>\n"
-          "<div class='grid narrow'><table><caption>Properties</caption>\n",
+          "<div class='columns'><table><caption>Properties</caption>\n",
           out);
     for (size_t i = 0; i < props->count; i++)
         put_row(out, props->items[i].key, props->items[i].value);

@@ -76,7 +76,7 @@ static void put_phase(FILE *out, const struct report *report, enum phase phase)
             "}\n    },\n    \"runtime_ns\": %" PRIu64 ",\n"
             "    \"timeline\": {\"interval_ns\": %" PRIu64 ", \"operations\": [",
             results->runtime_ns, timeline_bin_ns(&results->timeline));
-    for (size_t bin = 0; bin < report_timeline_bins(results); bin++)
+    for (size_t bin = 0; bin < timeline_reach(&results->timeline, results->runtime_ns); bin++)
         fprintf(out, "%s%" PRIu64, bin ? "," : "", results->timeline.bins[bin]);
     fputs("]},\n", out);
     put_histograms(out, results);

@@ -75,6 +75,13 @@ static bool idle(uint64_t wake_ns, bool may_sleep)
     return true;
 }
 
+static int after_pause(struct scheduler *s)
+{
+    if (s->abandon && atomic_load_explicit(s->abandon, memory_order_relaxed))
+        stop(s, fail(-ECANCELED, "the job has lost a node"));
+    return s->error;
+}
+
 static int wait_alone(struct rdmx_ycsb_fiber *handle, unsigned count)
 {
     struct task *task = (struct task *)handle;
@@ -96,7 +103,7 @@ static int pause_alone(struct rdmx_ycsb_fiber *handle, uint64_t ns)
     stop(s, rdmx_worker_submit(s->worker));
     while (idle(wake_ns, true))
         continue;
-    return s->error;
+    return after_pause(s);
 }
 
 static int wait_in_fiber(struct rdmx_ycsb_fiber *handle, unsigned count)
@@ -115,7 +122,7 @@ static int pause_in_fiber(struct rdmx_ycsb_fiber *handle, uint64_t ns)
 
     task->wake_ns = ns ? now_ns() + ns : 0;
     fiber_suspend(task->fiber);
-    return task->scheduler->error;
+    return after_pause(task->scheduler);
 }
 
 /* Run each fiber that can go on. After an error all can, so that they unwind. */

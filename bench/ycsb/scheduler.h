@@ -6,6 +6,8 @@
 #ifndef YCSB_SCHEDULER_H
 #define YCSB_SCHEDULER_H
 
+#include <stdatomic.h>
+
 #include "store.h"
 
 struct task {
@@ -24,7 +26,8 @@ struct scheduler {
     uint64_t timeout_ns; /* of a wait in which nothing completes */
     uint32_t depth;
     uint32_t started;
-    int error; /* once set, every wait returns it */
+    int error;                  /* once set, every wait returns it */
+    const atomic_bool *abandon; /* if set and true, a pause fails: a lock may never come free */
     void (*body)(struct task *task);
     char *states;
     struct task tasks[];

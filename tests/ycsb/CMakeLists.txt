@@ -34,6 +34,7 @@ endfunction()
 ycsb_runs(ON ${everywhere} LABELS sanitize TESTS
     core_workloads_pass_on_four_nodes
     hot_records_stay_right)
+ycsb_runs(ON host TESTS hot_records_survive_a_strict_nic)
 ycsb_runs(ON shm LABELS sanitize TESTS
     nodes_read_each_others_inserts
     a_full_node_ends_the_run_cleanly

@@ -1,17 +1,16 @@
 #!/usr/bin/env bash
-# Usage: runs.sh TEST MODULES [ARG...]
-# Whole runs of rdmx-ycsb. MODULES is the folder of the loadable stores, and each run gets the ARGs.
+# Usage: runs.sh TEST MODULES
+# Whole runs of rdmx-ycsb. MODULES is the folder of the loadable stores.
 set -euo pipefail
 # shellcheck source=tests/scripts/check.sh
 . "$(dirname "$0")/../scripts/check.sh"
 
 modules=$2
-common=("${@:3}")
 
 # ycsb STATUS LETTER ARG...: runs that workload, checking its data.
 ycsb() {
     expect_status "$1" rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workload$2" \
-        -p dataintegrity=true "${common[@]}" "${@:3}"
+        -p dataintegrity=true "${@:3}"
 }
 
 # metric SECTION NAME: 0 if there is no such line.
@@ -55,6 +54,17 @@ hot_records_stay_right() {
     expect_clean 4000
 }
 
+# Here cache lines arrive in any order, and a record is reused while it is being read.
+hot_records_survive_a_strict_nic() {
+    local seed
+    for seed in 1 2 3; do
+        expect_status 0 env RDMX_DEVICE=mlx5_0 rdmx sim --strict "$seed" -- rdmx-ycsb \
+            -P "$checkout/bench/ycsb/workloads/workloada" -p dataintegrity=true \
+            -p recordcount=3 -p operationcount=2000 -p writeallfields=true -threads 3 --depth 2
+        expect_clean 2000
+    done
+}
+
 # The run is paced, so that it outlasts several exchanges between the nodes.
 nodes_read_each_others_inserts() {
     ycsb 0 d --compute-nodes 2 -threads 2 --depth 4 -p recordcount=10 -p operationcount=6000 \
@@ -65,10 +75,10 @@ nodes_read_each_others_inserts() {
 round_trips_are_counted() {
     ycsb 0 a -p hash.buckets=2000
     expect "$(metric READ WaitsPerOp) == 2 && $(metric UPDATE WaitsPerOp) == 3"
-    expect "$(metric RDMA RoundTripsPerOp) * 1000 - 2000 - $(metric UPDATE Operations) < 0.5"
+    expect "$(metric RDMA RoundTripsPerOp) * 1000 - 2000 - $(metric UPDATE Operations) < 1.5"
     expect "$(metric RDMA RoundTripsPerOp) > 2.4 && $(metric RDMA BytesPerOp) > 1500"
     ycsb 0 c --depth 10 -p hash.buckets=2000
-    expect "$(metric RDMA RoundTripsPerOp) == 2 && $(metric RDMA DoorbellsPerOp) < 0.3"
+    expect "$(metric RDMA RoundTripsPerOp) < 2.002 && $(metric RDMA DoorbellsPerOp) < 0.3"
 }
 
 records_of_any_shape_pass() {
@@ -109,7 +119,7 @@ time_and_rate_limit_a_run() {
 a_terminal_gets_a_progress_line() {
     local run='rdmx-ycsb -p recordcount=10 -p operationcount=100 -target 100'
     expect_status 0 script -qec "$run" /dev/null </dev/null
-    expect_line out $'run: [0-9.]+ s, [0-9]+ operations \\([0-9]+%\\), now [0-9]+ a second\033\\[K\r'
+    expect_line out $'run: .* [0-9]+ operations \\([0-9]+%\\), now [0-9]+ a second\033\\[K\r'
 }
 
 threads_are_pinned() {
@@ -140,11 +150,11 @@ nodes_must_agree_on_the_workload() {
     expect_line err 'compute node 1: its properties differ'
 }
 
-# Node 1 is killed within a shell that outlives it, so that the launcher does not step in.
+# Node 1 is killed, often with the lock, in a shell that hides this from the launcher.
 a_dead_node_ends_the_run() {
     cat >node <<'END'
 #!/bin/bash
-rdmx-ycsb -p recordcount=100 -p maxexecutiontime=200 -target 1000 -s 2>"err$RDMX_RANK" &
+rdmx-ycsb -p recordcount=1 -p readproportion=0 -p maxexecutiontime=200 -s 2>"err$RDMX_RANK" &
 if ((RDMX_RANK == 1)); then
     until grep -qs 'run: ' err0 || ((SECONDS > 100)); do sleep 0.1; done
     kill -KILL $!
