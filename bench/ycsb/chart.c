@@ -7,7 +7,7 @@ enum {
     WIDTH = 560,
     HEIGHT = 300,
     LEFT = 64,
-    RIGHT = 540,
+    RIGHT = 528,
     TOP = 12,
     BOTTOM = 252,
     TICKS = 6

@@ -75,9 +75,17 @@ static void build(struct command *command, const struct plan *plan, char *self)
 
 int launch(struct plan *plan)
 {
+    uint64_t host_mib = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / MIB;
+    uint64_t job_mib = node_mib(plan) * plan->settings.memory_nodes;
     struct command command = {0};
     char self[PATH_MAX];
 
+    if (!plan->settings.size && job_mib > host_mib) {
+        notice("%" PRIu64 " records, with the likely inserts, need %" PRIu64
+               " MiB and this host has %" PRIu64 "; ask for fewer, or set --size",
+               plan->store.job.records, job_mib, host_mib);
+        return EXIT_USAGE;
+    }
     if (!realpath("/proc/self/exe", self)) {
         notice("cannot find this program in /proc: %s", strerror(errno));
         return EXIT_FAILURE;

@@ -138,6 +138,8 @@ bad_input_is_told_once_and_starts_nothing() {
     expect_line err 'needs an ordered store'
     ycsb 2 c --html missing/report.html
     expect_line err 'cannot write "missing/report.html": No such file'
+    ycsb 2 c -p recordcount=1000000000000
+    expect_line err 'MiB and this host has'
     ycsb 2 c --size lots
     expect_status 0 rdmx-ycsb --help
     expect_line out '^  --depth D'
