@@ -68,7 +68,7 @@ static int poll_first(void)
 int rdmxi_failed(struct rdmx_worker *worker, int rc)
 {
     worker->linked = 0;
-    if (rc != -EAGAIN)
+    if (rc != -EAGAIN && rc != -EINVAL && rc != -EMSGSIZE && rc != -EOPNOTSUPP)
         rdmxi_suspect(worker, worker->last->remote.peer);
     return rc == -ENOTCONN ? poll_first() : rc;
 }

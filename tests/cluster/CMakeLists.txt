@@ -1,0 +1,28 @@
+# Jobs for any cmocka suite: link rdmx_test_job and include "cluster/job.h".
+add_library(rdmx_test_job STATIC EXCLUDE_FROM_ALL job.c memcached.c)
+target_link_libraries(rdmx_test_job PUBLIC rdmx_test_support)
+
+set(places rxe)
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
+    list(APPEND places shm)
+endif()
+if(RDMX_TOOLS AND EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt)
+    list(APPEND places sim-verbs sim-mlx5)
+endif()
+set(dc_places ${places})
+list(REMOVE_ITEM dc_places rxe)
+
+foreach(suite joining collectives operations allocation failures)
+    rdmx_test_program(test-cluster-${suite} ${suite}.c LIBS rdmx_test_job)
+    rdmx_test(cluster.${suite} ON ${places} COMMAND test-cluster-${suite} LABELS sanitize)
+endforeach()
+
+foreach(suite operations allocation failures)
+    rdmx_test(cluster.${suite}.dc ON ${dc_places} COMMAND test-cluster-${suite} dc LABELS sanitize)
+endforeach()
+
+if(RDMX_TOOLS)
+    rdmx_test_program(example-counter ${PROJECT_SOURCE_DIR}/examples/counter.c LIBS rdmx)
+    rdmx_test(cluster.counter ON ${places} COMMAND
+        rdmx_command launch --memory-nodes 2 --compute-nodes 3 -- $<TARGET_FILE:example-counter>)
+endif()

@@ -1,0 +1,302 @@
+/* Allocating, freeing and retiring remote memory. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "cluster/job.h"
+#include "support/rng.h"
+
+#define USABLE_BYTES (NODE_BYTES - RDMX_HOST_START)
+
+static struct rdmx_gaddr allocate(struct rdmx_worker *worker, uint64_t len)
+{
+    struct rdmx_gaddr addr;
+
+    assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &addr));
+    return addr;
+}
+
+/* Returns how many blocks of 1 KiB node 0 had left. */
+static size_t exhaust(struct rdmx_worker *worker, struct rdmx_gaddr blocks[static 1024])
+{
+    size_t count = 0;
+    int rc;
+
+    while ((rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, 1024, 0, &blocks[count])) == 0)
+        assert_true(++count < 1024);
+    assert_int_equal(rc, -ENOSPC);
+    return count;
+}
+
+static void small_allocations_rarely_cost_a_round_trip(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+
+    (void)state;
+    for (int i = 0; i < 4000; i++)
+        allocate(worker, 64);
+    assert_in_range(worker_counters(worker).round_trips, 1, 20);
+}
+
+static void a_full_pool_is_an_error_that_harms_nothing(void **state)
+{
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_gaddr addr;
+
+    (void)state;
+    assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, USABLE_BYTES + 1, 0, &addr), -ENOSPC);
+    assert_says("node 0 is full");
+    assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, UINT64_MAX, 0, &addr), -ENOSPC);
+    assert_int_equal(allocate(worker, USABLE_BYTES).raw, host_at(0, 0).raw);
+    assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, 1, 0, &addr), -ENOSPC);
+    for (int i = 0; i < 3; i++) {
+        assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 1, 0, &addr));
+        assert_int_equal(rdmx_gaddr_node(addr), 1);
+    }
+    for (int i = 0; i < 2; i++)
+        assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_ON_CHIP, CHIP_BYTES, 0, &addr));
+    assert_fails(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_ON_CHIP, 8, 0, &addr), -ENOSPC);
+}
+
+static void bad_requests_are_refused(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_gaddr addr;
+
+    (void)state;
+    assert_fails(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr), -ERANGE);
+    assert_fails(rdmx_worker_alloc(worker, 0, 2, 8, 0, &addr), -EINVAL);
+    assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, 0, 0, &addr), -EINVAL);
+    assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, 8, 24, &addr), -EINVAL);
+    assert_fails(rdmx_worker_free(worker, (struct rdmx_gaddr){0}, 8), -ERANGE);
+    assert_fails(rdmx_worker_free(worker, host_at(0, 4), 8), -ERANGE);
+    assert_fails(rdmx_worker_retire(worker, host_at(0, 0), NODE_BYTES), -ERANGE);
+    assert_fails(rdmx_worker_leave(worker, 0), -EINVAL);
+
+    assert_ok(rdmx_worker_faa(worker, host_at(0, 0), 1, NULL, 0, RDMX_LINK));
+    assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, 8, 0, &addr), -EINVAL);
+    assert_int_equal(worker_counters(worker).operations, 0);
+}
+
+static void what_one_worker_frees_another_can_have(void **state)
+{
+    struct job job = new_job(1, 2);
+    struct rdmx_worker *producer = plain_worker(job.compute[0]);
+    struct rdmx_worker *consumer = plain_worker(job.compute[1]);
+    struct rdmx_gaddr blocks[1024];
+    size_t count = exhaust(producer, blocks);
+
+    (void)state;
+    assert_int_equal(count, USABLE_BYTES / 1024);
+    for (size_t i = 0; i < count; i++)
+        assert_ok(rdmx_worker_free(consumer, blocks[i], 1024));
+
+    size_t shared = exhaust(producer, blocks);
+
+    assert_in_range(shared, count - 16, count);
+    release(consumer);
+    assert_int_equal(exhaust(producer, blocks), count - shared);
+}
+
+static void a_large_range_returns_whole_or_in_parts(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_gaddr blocks[1024];
+
+    (void)state;
+    for (int i = 0; i < 3; i++)
+        assert_ok(rdmx_worker_free(worker, allocate(worker, USABLE_BYTES), USABLE_BYTES));
+    assert_int_equal(exhaust(worker, blocks), USABLE_BYTES / 1024);
+}
+
+static void workers_that_come_and_go_lose_nothing_and_leave_zeros(void **state)
+{
+    struct job job = new_job(1, 1);
+
+    (void)state;
+    for (uint64_t i = 0; i < 10; i++) {
+        struct rdmx_worker *worker = plain_worker(job.compute[0]);
+        struct rdmx_gaddr addr = allocate(worker, 16);
+
+        assert_int_equal(addr.raw, host_at(0, 16 * i).raw);
+        assert_int_equal(word_in(job.memory[0], rdmx_gaddr_add(addr, 8)), 0);
+        release(worker);
+    }
+}
+
+static void retired_memory_waits_for_the_sections_that_were_open(void **state)
+{
+    struct job job = new_job(1, 2);
+    struct rdmx_worker *reader = plain_worker(job.compute[1]);
+    struct rdmx_worker *writer =
+        new_worker(job.compute[0], (struct rdmx_worker_opts){.timeout_us = 500000});
+    struct rdmx_gaddr all = allocate(writer, USABLE_BYTES), addr;
+    int older = rdmx_worker_enter(reader), own = rdmx_worker_enter(writer), rc;
+
+    (void)state;
+    assert_ok(rdmx_worker_retire(writer, all, USABLE_BYTES));
+    assert_fails(rdmx_worker_alloc(writer, 0, RDMX_HOST, 8, 0, &addr), -EAGAIN);
+    assert_ok(rdmx_worker_leave(writer, own));
+    assert_fails(rdmx_worker_alloc(writer, 0, RDMX_HOST, 8, 0, &addr), -ETIMEDOUT);
+    assert_says("read section");
+
+    /* The reader is never outside a section, yet none of those that were open remains. */
+    for (uint64_t since = clock_us();; keep_waiting(since)) {
+        int newer = rdmx_worker_enter(reader);
+
+        assert_ok(rdmx_worker_leave(reader, older));
+        older = newer;
+        rc = rdmx_worker_alloc(writer, 0, RDMX_HOST, 8, 0, &addr);
+        if (rc != -ETIMEDOUT)
+            break;
+    }
+    assert_ok(rc);
+    assert_int_equal(addr.raw, all.raw);
+}
+
+#define THREADS 4
+
+struct churner {
+    struct rdmx_cluster *cluster;
+    struct rdmx_gaddr slot;
+    uint64_t stream;
+    int rc;
+    unsigned wrong;
+};
+
+static void run_churners(const struct job *job, void *(*churn)(void *), struct rdmx_gaddr slot)
+{
+    struct churner churners[THREADS];
+    pthread_t threads[THREADS];
+
+    for (unsigned i = 0; i < THREADS; i++) {
+        churners[i] = (struct churner){job->compute[i % 2], slot, i + 1, 0, 0};
+        assert_int_equal(pthread_create(&threads[i], NULL, churn, &churners[i]), 0);
+    }
+    for (unsigned i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    for (unsigned i = 0; i < THREADS; i++) {
+        assert_int_equal(churners[i].rc, 0);
+        assert_int_equal(churners[i].wrong, 0);
+    }
+}
+
+/* Who holds each 8 bytes of node 0, as the test's threads record it. */
+static _Atomic uint8_t holders[NODE_BYTES / 8];
+
+static unsigned hand_over(struct rdmx_gaddr addr, uint64_t len, uint8_t from, uint8_t to)
+{
+    unsigned wrong = 0;
+
+    for (uint64_t i = 0; i < (len + 7) / 8; i++)
+        wrong += atomic_exchange(&holders[rdmx_gaddr_offset(addr) / 8 + i], to) != from;
+    return wrong;
+}
+
+static void *churn_sizes(void *arg)
+{
+    struct churner *c = arg;
+    struct rng rng = rng_open(c->stream);
+    struct rdmx_worker_opts opts = {.size = sizeof(opts), .chunk_bytes = 512};
+    struct rdmx_worker *worker = NULL;
+    struct rdmx_gxfer held[64] = {0};
+
+    c->rc = rdmx_worker_open(c->cluster, &opts, &worker);
+    for (int i = 0; c->rc == 0 && i < 1500; i++) {
+        struct rdmx_gxfer *block = &held[rng_below(&rng, COUNT_OF(held))];
+        uint64_t align = UINT64_C(1) << rng_below(&rng, 8);
+
+        if (block->len) {
+            c->wrong += hand_over(block->remote, block->len, (uint8_t)c->stream, 0);
+            c->rc = rdmx_worker_free(worker, block->remote, block->len);
+            block->len = 0;
+            continue;
+        }
+        block->len = 1 + rng_below(&rng, 40) + 900 * rng_below(&rng, 2);
+        c->rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, block->len, align, &block->remote);
+        if (c->rc == 0)
+            c->wrong += block->remote.raw % align != 0 ||
+                        hand_over(block->remote, block->len, 0, (uint8_t)c->stream);
+    }
+    rdmx_worker_close(worker);
+    return NULL;
+}
+
+static void contending_workers_never_hold_the_same_byte(void **state)
+{
+    struct job job = new_job(1, 2);
+
+    (void)state;
+    run_churners(&job, churn_sizes, (struct rdmx_gaddr){0});
+}
+
+#define RECORD_BYTES 4096
+
+/* Read the current record twice with a pause between, then replace it and retire it. */
+static int replace_record(struct churner *c, struct rdmx_worker *worker, uint64_t stamp)
+{
+    struct rdmx_gaddr fresh, current = {0};
+    uint64_t first = 0, second = 0, seen = 0;
+    int rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, RECORD_BYTES, 0, &fresh);
+    int ticket = rdmx_worker_enter(worker);
+
+    if (rc == 0)
+        rc = rdmx_worker_write(worker, fresh, &stamp, 8, 0, RDMX_WAIT);
+    while (rc == 0 &&
+           (rc = rdmx_worker_cas(worker, c->slot, current.raw, fresh.raw, &seen, 0, RDMX_WAIT)) ==
+               0 &&
+           seen != current.raw) {
+        current.raw = seen;
+        rc = rdmx_worker_read(worker, &first, current, 8, 0, RDMX_WAIT);
+        if (stamp % 32 == 0 && !second)
+            usleep(2000);
+        if (rc == 0)
+            rc = rdmx_worker_read(worker, &second, current, 8, 0, RDMX_WAIT);
+        c->wrong += first != second;
+    }
+    rdmx_worker_leave(worker, ticket);
+    return rc == 0 && current.raw ? rdmx_worker_retire(worker, current, RECORD_BYTES) : rc;
+}
+
+static void *churn_records(void *arg)
+{
+    struct churner *c = arg;
+    struct rdmx_worker_opts opts = {.size = sizeof(opts), .chunk_bytes = RECORD_BYTES};
+    struct rdmx_worker *worker = NULL;
+
+    c->rc = rdmx_worker_open(c->cluster, &opts, &worker);
+    for (uint64_t i = 0; (c->rc == 0 || c->rc == -ENOSPC) && i < 300; i += c->rc == 0)
+        c->rc = replace_record(c, worker, c->stream << 32 | i);
+    rdmx_worker_close(worker);
+    return NULL;
+}
+
+/* The records come to several times the node's memory, so it must be reused. */
+static void a_record_does_not_change_under_its_reader(void **state)
+{
+    struct job job = new_job(1, 2);
+
+    (void)state;
+    run_churners(&job, churn_records, rdmx_gaddr_make(0, RDMX_ON_CHIP, 0));
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        JOB_TEST(small_allocations_rarely_cost_a_round_trip),
+        JOB_TEST(a_full_pool_is_an_error_that_harms_nothing),
+        JOB_TEST(bad_requests_are_refused),
+        JOB_TEST(what_one_worker_frees_another_can_have),
+        JOB_TEST(a_large_range_returns_whole_or_in_parts),
+        JOB_TEST(workers_that_come_and_go_lose_nothing_and_leave_zeros),
+        JOB_TEST(retired_memory_waits_for_the_sections_that_were_open),
+        JOB_TEST(contending_workers_never_hold_the_same_byte),
+        JOB_TEST(a_record_does_not_change_under_its_reader),
+    };
+
+    return run_job_tests(tests, argc, argv);
+}

@@ -1,0 +1,148 @@
+/* Roots, barriers, sums and all-gathers. */
+#include <pthread.h>
+
+#include "cluster/job.h"
+#include "support/rng.h"
+
+#define NODES 3
+
+static void a_root_is_published_once_and_found_everywhere(void **state)
+{
+    struct job job = new_job(2, 2);
+    struct rdmx_gaddr found;
+    char longest[RDMX_MAX_NAME + 2] = "";
+
+    (void)state;
+    assert_fails(rdmx_cluster_lookup(job.compute[1], "a tree", QUIET_US, &found), -ETIMEDOUT);
+    assert_says("\"a tree\"");
+    assert_ok(rdmx_cluster_publish(job.compute[0], "a tree", host_at(1, 64)));
+    assert_fails(rdmx_cluster_publish(job.memory[1], "a tree", host_at(0, 8)), -EEXIST);
+    assert_ok(rdmx_cluster_lookup(job.compute[1], "a tree", 0, &found));
+    assert_int_equal(found.raw, host_at(1, 64).raw);
+
+    memset(longest, 'n', RDMX_MAX_NAME + 1);
+    assert_fails(rdmx_cluster_publish(job.memory[0], longest, found), -EINVAL);
+    longest[RDMX_MAX_NAME] = '\0';
+    assert_ok(rdmx_cluster_publish(job.memory[0], longest, host_at(0, 8)));
+    assert_ok(rdmx_cluster_lookup(job.memory[1], longest, 0, &found));
+    assert_int_equal(found.raw, host_at(0, 8).raw);
+}
+
+static void a_barrier_names_who_is_missing_and_can_be_resumed(void **state)
+{
+    struct job job = new_job(1, NODES);
+
+    (void)state;
+    assert_fails(rdmx_cluster_barrier(job.compute[1], TURN_US), -ETIMEDOUT);
+    /* A leader that is slow to answer leaves the sentence without the names. */
+    for (uint64_t since = clock_us(); !strstr(rdmx_last_error(), "missing"); keep_waiting(since))
+        assert_fails(rdmx_cluster_barrier(job.compute[1], TURN_US), -ETIMEDOUT);
+    assert_says("the barrier timed out: it is missing compute nodes 0, 2");
+    assert_fails(rdmx_cluster_sum(job.compute[1], &(uint64_t){1}, 1, 0), -EINVAL);
+    assert_fails(rdmx_cluster_barrier(job.compute[0], TURN_US), -ETIMEDOUT);
+    assert_ok(rdmx_cluster_barrier(job.compute[2], 0));
+    assert_ok(rdmx_cluster_barrier(job.compute[0], 0));
+    assert_ok(rdmx_cluster_barrier(job.compute[1], 0));
+    assert_fails(rdmx_cluster_barrier(job.compute[2], TURN_US), -ETIMEDOUT);
+    assert_fails(rdmx_cluster_barrier(job.memory[0], 0), -EPERM);
+}
+
+struct summer {
+    struct rdmx_cluster *cluster;
+    uint64_t rank;
+    unsigned wrong;
+};
+
+static void *sum_rounds(void *arg)
+{
+    struct summer *summer = arg;
+
+    for (uint64_t round = 0; round < 100; round++) {
+        uint64_t values[] = {round + summer->rank, UINT64_MAX};
+
+        summer->wrong += rdmx_cluster_sum(summer->cluster, values, 2, 0) != 0 ||
+                         values[0] != NODES * round + 3 || values[1] != (uint64_t)-NODES ||
+                         rdmx_cluster_barrier(summer->cluster, 0) != 0;
+    }
+    return NULL;
+}
+
+static void rounds_of_sums_never_mix(void **state)
+{
+    struct job job = new_job(1, NODES);
+    struct summer summers[NODES];
+    pthread_t threads[NODES];
+
+    (void)state;
+    for (unsigned i = 0; i < NODES; i++) {
+        summers[i] = (struct summer){job.compute[i], i, 0};
+        assert_int_equal(pthread_create(&threads[i], NULL, sum_rounds, &summers[i]), 0);
+    }
+    for (unsigned i = 0; i < NODES; i++)
+        pthread_join(threads[i], NULL);
+    for (unsigned i = 0; i < NODES; i++)
+        assert_int_equal(summers[i].wrong, 0);
+}
+
+/* The leader's result is far larger than its sockets hold, so it is still sending as it leaves. */
+static void a_large_allgather_arrives_by_rank_though_the_leader_leaves(void **state)
+{
+    const size_t len = 2 << 20;
+    struct plan plan = new_plan(1, NODES);
+    struct rdmx_cluster *nodes[] = {new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0),
+                                    new_node(&plan, RDMX_COMPUTE, 1),
+                                    new_node(&plan, RDMX_COMPUTE, 2)};
+    uint8_t *shares = new_memory(NODES * len), *all = new_memory(NODES * len);
+    struct rng rng = rng_open(0);
+
+    (void)state;
+    rng_fill(&rng, shares, NODES * len);
+    join_all(nodes, NODES);
+    for (size_t i = NODES - 1; i > 0; i--)
+        assert_fails(rdmx_cluster_allgather(nodes[i], shares + i * len, len, all, 1), -ETIMEDOUT);
+    for (size_t i = 0; i < NODES; i++) {
+        memset(all, 0, NODES * len);
+        assert_ok(rdmx_cluster_allgather(nodes[i], shares + i * len, len, all, 0));
+        release(nodes[i]);
+        assert_true(memcmp(all, shares, NODES * len) == 0);
+    }
+}
+
+static void different_calls_fail_on_every_node(void **state)
+{
+    struct job job = new_job(1, 2);
+    uint64_t value = 7;
+
+    (void)state;
+    assert_fails(rdmx_cluster_barrier(job.compute[0], TURN_US), -ETIMEDOUT);
+    assert_fails(rdmx_cluster_sum(job.compute[1], &value, 1, 0), -EINVAL);
+    assert_says("different calls");
+    assert_int_equal(value, 7);
+    assert_fails(rdmx_cluster_barrier(job.compute[0], 0), -EINVAL);
+    assert_fails(rdmx_cluster_allgather(job.compute[0], &value, SIZE_MAX, &value, 0), -EINVAL);
+}
+
+static void a_barrier_does_not_wait_for_a_node_that_left(void **state)
+{
+    struct job job = new_job(1, 2);
+
+    (void)state;
+    release(job.compute[1]);
+    assert_fails(rdmx_cluster_barrier(job.compute[0], 0), -EHOSTDOWN);
+    assert_says("compute node 1");
+    assert_says("has left");
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        JOB_TEST(a_root_is_published_once_and_found_everywhere),
+        JOB_TEST(a_barrier_names_who_is_missing_and_can_be_resumed),
+        JOB_TEST(rounds_of_sums_never_mix),
+        JOB_TEST(a_large_allgather_arrives_by_rank_though_the_leader_leaves),
+        JOB_TEST(different_calls_fail_on_every_node),
+        JOB_TEST(a_barrier_does_not_wait_for_a_node_that_left),
+    };
+
+    return run_job_tests(tests, argc, argv);
+}

@@ -1,0 +1,351 @@
+/* Failed operations, and nodes that die, fall silent or are revoked. */
+#include <signal.h>
+
+#include "cluster/job.h"
+
+#define QUICK_US 300000 /* a failure timeout that a test can wait out */
+
+static int add_one(struct rdmx_worker *worker, uint32_t node)
+{
+    return rdmx_worker_faa(worker, host_at(node, 0), 1, NULL, 0, RDMX_WAIT);
+}
+
+/* Registered, so that only the device can find fault with a read into it. */
+static void *read_only_buffer(struct rdmx_cluster *cluster)
+{
+    struct rdmx_mr *mr;
+
+    assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, RDMX_READ_ONLY, &mr));
+    assert_ok(rdmx_cluster_add_region(cluster, mr));
+    return rdmx_mr_local(mr, 0).addr;
+}
+
+static bool on_shm(struct rdmx_cluster *cluster)
+{
+    return ctx_info(cluster_info(cluster).ctx).link == RDMX_LINK_SHM;
+}
+
+static void the_operation_after_a_failed_one_connects_again(void **state)
+{
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    void *bad = read_only_buffer(job.compute[0]);
+
+    (void)state;
+    for (uint32_t i = 0; i < 4; i++) {
+        assert_fails(rdmx_worker_read(worker, bad, host_at(i % 2, 0), 8, 0, RDMX_WAIT), -EFAULT);
+        assert_ok(add_one(worker, 0));
+        assert_ok(add_one(worker, 1));
+    }
+    assert_int_equal(word_in(job.memory[1], host_at(1, 0)), 4);
+}
+
+static void nothing_runs_behind_a_failure_that_was_not_polled(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    void *bad = read_only_buffer(job.compute[0]), *good = rdmx_worker_scratch(worker);
+
+    (void)state;
+    assert_ok(rdmx_worker_read(worker, bad, host_at(0, 0), 8, 1, 0));
+    assert_ok(rdmx_worker_read(worker, good, host_at(0, 0), 8, 2, 0));
+    assert_fails(rdmx_worker_drain(worker), -EFAULT);
+    assert_fails(add_one(worker, 0), -EAGAIN);
+    assert_says("poll");
+    check_failed(next_completion(worker), 1, -EFAULT, HERE);
+    assert_fails(add_one(worker, 0), -EAGAIN);
+    check_failed(next_completion(worker), 2, -ECANCELED, HERE);
+    assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 0);
+    assert_ok(add_one(worker, 0));
+}
+
+static void work_queued_on_a_stopped_connection_is_not_lost_in_silence(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    void *bad = read_only_buffer(job.compute[0]);
+
+    (void)state;
+    assert_ok(rdmx_worker_faa(worker, host_at(0, 0), 1, NULL, 9, 0));
+    assert_fails(rdmx_worker_read(worker, bad, host_at(0, 0), 8, 0, RDMX_WAIT), -EFAULT);
+    assert_fails(add_one(worker, 0), -EAGAIN);
+    assert_int_equal(check_failed(next_completion(worker), 9, -ECANCELED, HERE).outcome,
+                     RDMX_NOT_EXECUTED);
+    assert_ok(add_one(worker, 0));
+    assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 1);
+}
+
+static void a_batch_that_fails_on_one_node_never_succeeds(void **state)
+{
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    void *bad = read_only_buffer(job.compute[0]), *good = rdmx_worker_scratch(worker);
+    struct rdmx_gxfer batch[] = {
+        {bad, host_at(1, 0), 8, 0}, {good, host_at(1, 0), 8, 0}, {good, host_at(0, 0), 8, 0}};
+    struct rdmx_completion done;
+
+    (void)state;
+    assert_fails(rdmx_worker_read_many(worker, batch, 3, 0, RDMX_WAIT), -EFAULT);
+    assert_ok(rdmx_worker_read_many(worker, batch, 3, 8, RDMX_SIGNAL));
+    assert_fails(rdmx_worker_drain(worker), -EFAULT);
+    assert_int_equal(check_failed(next_completion(worker), 8, -EFAULT, HERE).peer, 1);
+    while (rdmx_worker_poll(worker, 1, &done) == 1)
+        check_failed(done, 8, -ECANCELED, HERE);
+    assert_ok(rdmx_worker_read_many(worker, batch + 1, 2, 0, RDMX_WAIT));
+}
+
+static void a_connection_that_cannot_be_made_fails_the_open(void **state)
+{
+    struct plan plan = new_plan(1, 1);
+    struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY, 0);
+    struct rdmx_cluster *compute = new_node(&plan, RDMX_COMPUTE, 0);
+
+    (void)state;
+    if (on_shm(compute))
+        skip();
+    opts.ctx = new_ctx((struct rdmx_ctx_opts){.device = "shm"});
+    join_all((struct rdmx_cluster *[]){new_cluster(opts), compute}, 2);
+    assert_fails(rdmx_worker_open(compute, NULL, &(struct rdmx_worker *){NULL}), -ENETUNREACH);
+    assert_says("RDMX_DEVICE");
+}
+
+/* A job of two memory nodes, of which the one numbered @apart is another process. */
+struct split {
+    struct plan plan;
+    struct peer *peer;
+    pid_t pid;
+    struct rdmx_cluster *memory;
+    struct rdmx_cluster *compute[2];
+};
+
+static struct split new_split(int apart, uint64_t failure_timeout_us)
+{
+    struct split s = {.plan = new_plan(2, 2), .peer = peer_fork()};
+
+    s.memory = new_node(&s.plan, RDMX_MEMORY, !apart);
+    if (apart == 1)
+        arrive(s.memory);
+    s.pid = peer_arrive(s.peer, &s.plan, RDMX_MEMORY, apart);
+    s.plan.failure_timeout_us = failure_timeout_us;
+    s.compute[0] = new_node(&s.plan, RDMX_COMPUTE, 0);
+    s.compute[1] = new_node(&s.plan, RDMX_COMPUTE, 1);
+    join_all((struct rdmx_cluster *[]){s.memory, s.compute[0], s.compute[1]}, 3);
+    return s;
+}
+
+static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state)
+{
+    struct split s = new_split(1, PATIENCE_US);
+    struct rdmx_worker *worker = plain_worker(s.compute[0]);
+    struct rdmx_gaddr addr;
+
+    (void)state;
+    assert_ok(add_one(worker, 1));
+    peer_kill(s.peer);
+    assert_int_equal(await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD).pid, s.pid);
+    await_event(s.memory, RDMX_MEMORY, 1, RDMX_DEAD);
+
+    /* The kernel may take a moment longer to destroy the process's QPs than its sockets. */
+    for (uint64_t since = clock_us(); add_one(worker, 1) == 0;)
+        keep_waiting(since);
+    assert_fails(add_one(worker, 1), -EHOSTDOWN);
+    assert_says("memory node 1");
+    assert_ok(add_one(worker, 0));
+    assert_ok(add_one(plain_worker(s.compute[0]), 0));
+    for (int i = 0; i < 2; i++) {
+        assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 8, 0, &addr));
+        assert_int_equal(rdmx_gaddr_node(addr), 0);
+    }
+    assert_fails(rdmx_cluster_join(new_node(&s.plan, RDMX_MEMORY, 1), 0), -EADDRINUSE);
+}
+
+static void without_its_leader_a_job_keeps_its_other_memory_and_ends(void **state)
+{
+    struct split s = new_split(0, PATIENCE_US);
+    struct rdmx_gaddr root;
+
+    (void)state;
+    assert_ok(rdmx_cluster_publish(s.compute[0], "root", host_at(1, 0)));
+    assert_fails(rdmx_cluster_barrier(s.compute[0], TURN_US), -ETIMEDOUT);
+    peer_kill(s.peer);
+    assert_fails(rdmx_cluster_barrier(s.compute[0], 0), -EHOSTDOWN);
+    assert_says("memory node 0 (the leader");
+    assert_ok(rdmx_cluster_lookup(s.compute[0], "root", 0, &root));
+    assert_fails(rdmx_cluster_lookup(s.compute[0], "other", 0, &root), -EHOSTDOWN);
+
+    struct rdmx_worker *worker = plain_worker(s.compute[0]);
+
+    assert_ok(add_one(worker, 1));
+    release(worker);
+    release(s.compute[1]);
+    await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_LEFT);
+    release(s.compute[0]);
+    assert_ok(rdmx_cluster_serve(s.memory, 0));
+}
+
+/* On a loaded machine, a short failure timeout can make any node silent for a moment. */
+static void add_one_soon(struct rdmx_worker *worker, uint32_t node)
+{
+    int rc;
+
+    for (uint64_t since = clock_us(); (rc = add_one(worker, node)) == -ETIMEDOUT;)
+        keep_waiting(since);
+    assert_ok(rc);
+}
+
+static void a_stopped_node_is_silent_not_dead_and_comes_back(void **state)
+{
+    struct split s = new_split(1, QUICK_US);
+
+    (void)state;
+    stop_process(s.pid);
+    await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_SILENT);
+
+    struct rdmx_worker *worker =
+        new_worker(s.compute[0], (struct rdmx_worker_opts){.timeout_us = 2000000});
+
+    assert_fails(add_one(worker, 1), -ETIMEDOUT);
+    assert_says("memory node 1");
+    add_one_soon(worker, 0);
+    kill(s.pid, SIGCONT);
+    await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_ALIVE);
+    add_one_soon(worker, 1);
+}
+
+/* A job of two compute nodes, of which rank 1 is another process. */
+static struct split new_victim(struct plan plan)
+{
+    struct split s = {.plan = plan, .peer = peer_fork()};
+
+    s.memory = new_node(&plan, RDMX_MEMORY, 0);
+    s.compute[0] = new_node(&plan, RDMX_COMPUTE, 0);
+    arrive(s.memory);
+    s.pid = peer_arrive(s.peer, &plan, RDMX_COMPUTE, 1);
+    join_all((struct rdmx_cluster *[]){s.memory, s.compute[0]}, 2);
+    peer_call(s.peer, peer_join, NULL, 0);
+    return s;
+}
+
+static void a_death_ends_a_barrier_and_a_restart_takes_the_rank(void **state)
+{
+    struct split s = new_victim(new_plan(1, 2));
+    struct rdmx_cluster *restarted = new_node(&s.plan, RDMX_COMPUTE, ANY_RANK);
+    struct rdmx_member member;
+
+    (void)state;
+    assert_fails(rdmx_cluster_barrier(s.compute[0], TURN_US), -ETIMEDOUT);
+    peer_kill(s.peer);
+    assert_fails(rdmx_cluster_barrier(s.compute[0], 0), -EHOSTDOWN);
+    assert_says("compute node 1");
+    assert_says("died");
+
+    uint32_t dead = await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_DEAD).id;
+
+    assert_ok(rdmx_cluster_revoke(s.compute[0], dead, 0));
+    assert_ok(rdmx_cluster_join(restarted, 0));
+    assert_int_equal(cluster_info(restarted).compute_rank, 1);
+    assert_int_equal(cluster_info(restarted).id, 4);
+    assert_ok(rdmx_cluster_member(restarted, dead, &member));
+    assert_int_equal(member.state, RDMX_DEAD);
+    assert_ok(add_one(plain_worker(restarted), 0));
+    assert_fails(rdmx_cluster_barrier(restarted, TURN_US), -ETIMEDOUT);
+    assert_ok(rdmx_cluster_barrier(s.compute[0], 0));
+}
+
+static void a_job_whose_last_node_died_ends_after_the_timeout(void **state)
+{
+    struct plan plan = new_plan(1, 2);
+
+    (void)state;
+    plan.timeout_us = QUICK_US;
+
+    struct split s = new_victim(plan);
+
+    peer_kill(s.peer);
+    release(s.compute[0]);
+    assert_fails(rdmx_cluster_serve(s.memory, PATIENCE_US), -EHOSTDOWN);
+    assert_says("compute node 1");
+}
+
+static void stay_in_section(void *state, void *arg)
+{
+    (void)arg;
+    assert_true(rdmx_worker_enter(plain_worker(*(struct rdmx_cluster **)state)) >= 0);
+}
+
+static void a_reader_that_died_holds_no_retired_memory_back(void **state)
+{
+    const uint64_t len = NODE_BYTES - RDMX_HOST_START;
+    struct split s = new_victim(new_plan(1, 2));
+    struct rdmx_worker *worker = plain_worker(s.compute[0]);
+    struct rdmx_gaddr all;
+
+    (void)state;
+    peer_call(s.peer, stay_in_section, NULL, 0);
+    assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &all));
+    assert_ok(rdmx_worker_retire(worker, all, len));
+    peer_kill(s.peer);
+    assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &all));
+}
+
+static void a_revoked_process_reaches_no_memory(void **state)
+{
+    struct job job = new_job(2, 2);
+    struct rdmx_worker *victim = plain_worker(job.compute[1]);
+    uint32_t id = cluster_info(job.compute[1]).id;
+
+    (void)state;
+    assert_ok(add_one(victim, 1));
+    assert_fails(rdmx_cluster_revoke(job.compute[0], 1, 0), -ESRCH);
+    if (on_shm(job.compute[0])) {
+        assert_fails(rdmx_cluster_revoke(job.compute[0], id, 0), -EBUSY);
+        assert_ok(add_one(victim, 1));
+        return;
+    }
+    assert_ok(rdmx_cluster_revoke(job.compute[0], id, 0));
+    assert_int_not_equal(add_one(victim, 1), 0);
+    assert_int_equal(word_in(job.memory[1], host_at(1, 0)), 1);
+
+    /* This answer follows the news of its revocation on the same link. */
+    assert_fails(rdmx_cluster_barrier(job.compute[1], 0), -EPERM);
+    assert_fails(add_one(victim, 1), -EKEYREVOKED);
+    assert_fails(rdmx_worker_open(job.compute[1], NULL, &(struct rdmx_worker *){NULL}),
+                 -EKEYREVOKED);
+    assert_int_equal(await_event(job.compute[0], RDMX_COMPUTE, 1, RDMX_REVOKED).id, id);
+    assert_ok(add_one(plain_worker(job.compute[0]), 1));
+}
+
+static void a_revocation_waits_for_every_memory_node(void **state)
+{
+    struct split s = new_split(1, PATIENCE_US);
+    uint32_t id = cluster_info(s.compute[1]).id;
+
+    (void)state;
+    release(s.compute[1]);
+    await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_LEFT);
+    stop_process(s.pid);
+    assert_fails(rdmx_cluster_revoke(s.compute[0], id, QUICK_US), -ETIMEDOUT);
+    kill(s.pid, SIGCONT);
+    assert_ok(rdmx_cluster_revoke(s.compute[0], id, 0));
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        JOB_TEST(the_operation_after_a_failed_one_connects_again),
+        JOB_TEST(nothing_runs_behind_a_failure_that_was_not_polled),
+        JOB_TEST(work_queued_on_a_stopped_connection_is_not_lost_in_silence),
+        JOB_TEST(a_batch_that_fails_on_one_node_never_succeeds),
+        JOB_TEST(a_connection_that_cannot_be_made_fails_the_open),
+        JOB_TEST(a_dead_memory_node_is_named_and_the_other_stays_usable),
+        JOB_TEST(without_its_leader_a_job_keeps_its_other_memory_and_ends),
+        JOB_TEST(a_stopped_node_is_silent_not_dead_and_comes_back),
+        JOB_TEST(a_death_ends_a_barrier_and_a_restart_takes_the_rank),
+        JOB_TEST(a_job_whose_last_node_died_ends_after_the_timeout),
+        JOB_TEST(a_reader_that_died_holds_no_retired_memory_back),
+        JOB_TEST(a_revoked_process_reaches_no_memory),
+        JOB_TEST(a_revocation_waits_for_every_memory_node),
+    };
+
+    return run_job_tests(tests, argc, argv);
+}

@@ -1,0 +1,114 @@
+#include "cluster/memcached.h"
+
+#include <pwd.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void stop(void *thing)
+{
+    struct memcached *server = thing;
+
+    if (server->pid > 0) {
+        kill(server->pid, SIGKILL);
+        waitpid(server->pid, NULL, 0);
+    }
+    unlink(server->path);
+    rmdir(server->folder);
+    free(server);
+}
+
+/* Its user stays ours, since a change would cancel the signal that ends it with us. */
+__attribute__((noreturn)) static void run(const struct memcached *server, bool tcp,
+                                          const char *user)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    unsetenv("LD_PRELOAD");
+    if (tcp) {
+        setenv("MEMCACHED_PORT_FILENAME", server->path, 1);
+        execlp("memcached", "memcached", "-u", user, "-t1", "-U0", "-l127.0.0.1", "-p-1", NULL);
+    } else {
+        execlp("memcached", "memcached", "-u", user, "-t1", "-U0", "-s", server->path, NULL);
+    }
+    perror("memcached");
+    _exit(127);
+}
+
+static int dial(const struct memcached *server)
+{
+    struct sockaddr_un addr = {.sun_family = AF_UNIX};
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    assert_return_code(fd, errno);
+    snprintf(addr.sun_path, sizeof(addr.sun_path), "%s", server->path);
+    if (fd < 0 || connect(fd, (struct sockaddr *)&addr, sizeof(addr)) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
+static bool socket_is_ready(struct memcached *server)
+{
+    int fd = dial(server);
+
+    snprintf(server->address, sizeof(server->address), "%s", server->path);
+    return fd >= 0 && close(fd) == 0;
+}
+
+/* The file appears whole, once the server listens. */
+static bool port_is_ready(struct memcached *server)
+{
+    FILE *file = fopen(server->path, "re");
+    char port[8];
+
+    if (!file)
+        return false;
+    assert_int_equal(fscanf(file, "TCP INET: %7s", port), 1);
+    fclose(file);
+    snprintf(server->address, sizeof(server->address), "127.0.0.1:%s", port);
+    return true;
+}
+
+struct memcached *new_memcached(bool tcp)
+{
+    struct memcached *server = own(calloc(1, sizeof(*server)), stop);
+    const struct passwd *user = getpwuid(geteuid());
+    uint64_t since = clock_us();
+
+    snprintf(server->folder, sizeof(server->folder), "/tmp/rdmx-test.XXXXXX");
+    assert_non_null(mkdtemp(server->folder));
+    snprintf(server->path, sizeof(server->path), "%s/memcached", server->folder);
+    server->pid = fork();
+    assert_return_code(server->pid, errno);
+    if (server->pid == 0)
+        run(server, tcp, user ? user->pw_name : "root");
+    while (!(tcp ? port_is_ready(server) : socket_is_ready(server))) {
+        if (waitpid(server->pid, NULL, WNOHANG) > 0) {
+            server->pid = 0;
+            fail_at(HERE, "memcached did not start");
+        }
+        keep_waiting(since);
+        usleep(2000);
+    }
+    return server;
+}
+
+size_t memcached_ask(const struct memcached *server, const char *request, char *answer, size_t max)
+{
+    int fd = dial(server);
+
+    assert_int_equal(write(fd, request, strlen(request)), strlen(request));
+    assert_true(turns_readable(fd, PATIENCE_US));
+
+    ssize_t len = read(fd, answer, max);
+
+    close(fd);
+    assert_true(len > 0);
+    return (size_t)len;
+}

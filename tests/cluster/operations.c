@@ -1,0 +1,392 @@
+/* A worker's operations by global address, on a job of two memory nodes. */
+#include <pthread.h>
+
+#include "cluster/job.h"
+#include "support/rng.h"
+
+#define DEPTH 16
+
+struct bench {
+    struct job job;
+    struct rdmx_worker *worker;
+    uint64_t *words; /* its scratch */
+    bool dc;
+};
+
+static struct bench new_bench(void)
+{
+    struct bench b = {.job = new_job(2, 1)};
+
+    b.worker = new_worker(b.job.compute[0], (struct rdmx_worker_opts){.depth = DEPTH});
+    b.words = rdmx_worker_scratch(b.worker);
+    b.dc = cluster_info(b.job.compute[0]).transport == RDMX_TRANSPORT_DC;
+    return b;
+}
+
+static uint64_t word_at(const struct bench *b, struct rdmx_gaddr addr)
+{
+    return word_in(b->job.memory[rdmx_gaddr_node(addr)], addr);
+}
+
+static void store(const struct bench *b, struct rdmx_gaddr addr, uint64_t value)
+{
+    assert_ok(rdmx_worker_write(b->worker, addr, &value, 8, 0, RDMX_WAIT));
+}
+
+/* Word i of the scratch goes with word i of node i % 2. */
+static void alternate(const struct bench *b, struct rdmx_gxfer *batch, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        batch[i] = (struct rdmx_gxfer){&b->words[i], host_at(i % 2, 8 * i), 8, 0};
+}
+
+static void an_address_is_node_space_and_offset(void **state)
+{
+    struct rdmx_gaddr addr = rdmx_gaddr_add(rdmx_gaddr_make(4095, RDMX_ON_CHIP, 1ULL << 46), 5);
+
+    (void)state;
+    assert_int_equal(addr.raw, 0x0fffc00000000005);
+    assert_int_equal(rdmx_gaddr_node(addr), 4095);
+    assert_int_equal(rdmx_gaddr_space(addr), RDMX_ON_CHIP);
+    assert_int_equal(rdmx_gaddr_offset(addr), (1ULL << 46) + 5);
+}
+
+static void blocking_operations_reach_each_space_from_the_stack(void **state)
+{
+    struct bench b = new_bench();
+
+    (void)state;
+    for (uint32_t i = 0; i < 4; i++) {
+        uint64_t end = i % 2 == RDMX_HOST ? NODE_BYTES : CHIP_BYTES, old = 0;
+        struct rdmx_gaddr word = rdmx_gaddr_make(i / 2, i % 2, end - 8);
+
+        store(&b, word, 100 + i);
+        assert_ok(rdmx_worker_cas(b.worker, word, 100 + i, 0xff00 + i, &old, 0, RDMX_WAIT));
+        assert_int_equal(old, 100 + i);
+        assert_ok(rdmx_worker_faa(b.worker, word, 0x10, NULL, 0, RDMX_WAIT));
+        assert_ok(rdmx_worker_masked_faa(b.worker, &(struct rdmx_gfaa){word, &old, 0x100, 0x8000},
+                                         0, RDMX_WAIT));
+        assert_int_equal(old, 0xff10 + i);
+        assert_ok(rdmx_worker_masked_cas(
+            b.worker, &(struct rdmx_gcas){word, NULL, 0x10, 0x70000, 0xfff0, 0xf0000}, 0,
+            RDMX_WAIT));
+        assert_ok(rdmx_worker_read(b.worker, &old, word, 8, 0, RDMX_WAIT));
+        assert_int_equal(old, 0x70010 + i);
+        assert_int_equal(word_at(&b, word), old);
+    }
+    expect_no_completion(b.worker);
+}
+
+static void wide_atomics_take_two_words(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gaddr word = host_at(1, 32);
+    uint64_t old[2] = {9, 9};
+    struct rdmx_wide_gcas cas = {.word = word, .desired = {1, 2}};
+    struct rdmx_wide_gfaa faa = {.word = word, .old = old, .add = {10, 20}};
+
+    (void)state;
+    need(ctx_info(cluster_info(b.job.compute[0]).ctx).wide_atomics);
+    assert_ok(rdmx_worker_wide_cas(b.worker, &cas, 0, RDMX_WAIT));
+    assert_ok(rdmx_worker_wide_faa(b.worker, &faa, 0, RDMX_WAIT));
+    assert_memory_equal(old, cas.desired, sizeof(old));
+    assert_int_equal(word_at(&b, rdmx_gaddr_add(word, 8)), 22);
+}
+
+static void one_submit_rings_each_qp_once(void **state)
+{
+    struct bench b = new_bench();
+    unsigned seen = 0;
+
+    (void)state;
+    for (uint64_t i = 0; i < 6; i++)
+        assert_ok(rdmx_worker_write(b.worker, host_at(i % 2, 8 * i), &i, 8, i,
+                                    RDMX_INLINE | RDMX_SIGNAL));
+    assert_returns(rdmx_worker_room(b.worker, 1), b.dc ? DEPTH - 6 : DEPTH - 3);
+    expect_no_completion(b.worker);
+    assert_ok(rdmx_worker_submit(b.worker));
+    for (int i = 0; i < 6; i++) {
+        struct rdmx_completion done = next_completion(b.worker);
+
+        assert_ok(done.status);
+        assert_int_equal(done.peer, done.tag % 2);
+        assert_int_equal(word_at(&b, host_at(done.peer, 8 * done.tag)), done.tag);
+        seen |= 1U << done.tag;
+    }
+    assert_int_equal(seen, 0x3f);
+    assert_int_equal(worker_counters(b.worker).doorbells, b.dc ? 1 : 2);
+    assert_int_equal(worker_counters(b.worker).operations, 6);
+}
+
+static void named_chains_lock_read_write_and_unlock(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gaddr lock = rdmx_gaddr_make(1, RDMX_ON_CHIP, 0), data = host_at(1, 64);
+    struct rdmx_gcas take = {lock, &b.words[0], 0, 7, 0xffff, 0xffff};
+    struct rdmx_gxfer copy = {&b.words[1], data, 8, 0};
+    uint64_t value = 12, old = 0;
+
+    (void)state;
+    store(&b, data, 11);
+    assert_ok(rdmx_worker_cas_read(b.worker, &take, &copy, 5, RDMX_SIGNAL));
+    assert_ok(rdmx_worker_submit(b.worker));
+    check_done(next_completion(b.worker), 5, RDMX_OP_READ, HERE);
+    assert_int_equal(b.words[1], 11);
+
+    copy.local = &value;
+    assert_ok(rdmx_worker_write_cas(b.worker, &copy, &(struct rdmx_gcas){lock, &old, 7, 0, 0, 0}, 0,
+                                    RDMX_WAIT));
+    assert_int_equal(old, 7);
+    assert_int_equal(word_at(&b, data), 12);
+    value = 13;
+    assert_ok(rdmx_worker_write_faa(b.worker, &copy, &(struct rdmx_gfaa){lock, NULL, 3, 0}, 0,
+                                    RDMX_INLINE));
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(word_at(&b, data), 13);
+    assert_int_equal(word_at(&b, lock), 3);
+    expect_no_completion(b.worker);
+}
+
+static void pieces_may_lie_in_scratch_a_region_or_the_stack(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_mr *mr;
+    char stack[4] = "";
+
+    (void)state;
+    assert_ok(rdmx_mr_alloc(cluster_info(b.job.compute[0]).ctx, 4096, 0, &mr));
+    assert_ok(rdmx_cluster_add_region(b.job.compute[0], mr));
+
+    char *region = rdmx_mr_local(mr, 4092).addr;
+    struct iovec pieces[] = {{b.words, 4}, {region, 4}, {stack, 4}};
+
+    assert_ok(rdmx_worker_write(b.worker, host_at(0, 0), "one two six", 12, 0, RDMX_WAIT));
+    assert_ok(rdmx_worker_readv(b.worker, pieces, 3, host_at(0, 0), 0, RDMX_WAIT));
+    assert_memory_equal(b.words, "one ", 4);
+    assert_memory_equal(region, "two ", 4);
+    assert_string_equal(stack, "six");
+
+    assert_fails(rdmx_worker_writev(b.worker, host_at(1, 0), pieces, 3, 0, 0), -EFAULT);
+    assert_fails(rdmx_worker_read(b.worker, region, host_at(1, 0), 5, 0, 0), -EFAULT);
+    assert_ok(rdmx_worker_writev(b.worker, host_at(1, 0), pieces, 2, 0, 0));
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(word_at(&b, host_at(1, 0)), word_at(&b, host_at(0, 0)));
+}
+
+static void the_bounce_buffer_has_its_limit(void **state)
+{
+    struct bench b = new_bench();
+    uint8_t sent[RDMX_BOUNCE_BYTES + 1], back[RDMX_BOUNCE_BYTES];
+    struct rng rng = rng_open(0);
+
+    (void)state;
+    rng_fill(&rng, sent, sizeof(sent));
+    assert_fails(rdmx_worker_write(b.worker, host_at(0, 1), sent, sizeof(sent), 0, RDMX_WAIT),
+                 -EFAULT);
+    assert_ok(rdmx_worker_write(b.worker, host_at(0, 1), sent, sizeof(back), 0, RDMX_WAIT));
+    assert_ok(rdmx_worker_read(b.worker, back, host_at(0, 1), sizeof(back), 0, RDMX_WAIT));
+    assert_memory_equal(back, sent, sizeof(back));
+}
+
+static void a_bad_address_is_refused_and_the_worker_goes_on(void **state)
+{
+    struct bench b = new_bench();
+    const struct rdmx_gxfer bad[] = {
+        {b.words, {0}, 8, 0},
+        {b.words, rdmx_gaddr_make(1, RDMX_HOST, RDMX_HOST_START - 1), 8, 0},
+        {b.words, rdmx_gaddr_make(1, RDMX_HOST, NODE_BYTES - 7), 8, 0},
+        {b.words, rdmx_gaddr_make(1, RDMX_ON_CHIP, CHIP_BYTES), 8, 0},
+        {b.words, host_at(2, 0), 8, 0},
+        {b.words, {UINT64_MAX}, 8, 0},
+        {b.words, host_at(0, 8), SIZE_MAX - 3, 0},
+    };
+
+    (void)state;
+    assert_ok(rdmx_worker_faa(b.worker, host_at(1, 0), 1, NULL, 0, 0));
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        struct rdmx_gxfer batch[] = {{b.words, host_at(0, 0), 8, 0}, bad[i]};
+
+        assert_fails(rdmx_worker_read(b.worker, b.words, bad[i].remote, bad[i].len, 0, 0), -ERANGE);
+        assert_fails(rdmx_worker_write_many(b.worker, batch, 2, 0, RDMX_WAIT), -ERANGE);
+    }
+    assert_fails(rdmx_worker_faa(b.worker, host_at(1, 4), 1, NULL, 0, 0), -EINVAL);
+    assert_fails(rdmx_worker_read(b.worker, NULL, host_at(1, 0), 8, 0, RDMX_WAIT), -EINVAL);
+    assert_fails(rdmx_worker_cas_read(b.worker, NULL, bad, 0, 0), -EINVAL);
+    assert_int_equal(worker_counters(b.worker).operations, 0);
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(word_at(&b, host_at(1, 0)), 1);
+}
+
+static void a_refusal_drops_the_open_chain_and_nothing_else(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gaddr counter = host_at(0, 0);
+    struct rdmx_gxfer batch[2];
+
+    (void)state;
+    alternate(&b, batch, 2);
+    assert_ok(rdmx_worker_faa(b.worker, counter, 1, NULL, 0, 0));
+
+    assert_ok(rdmx_worker_faa(b.worker, counter, 100, NULL, 0, RDMX_LINK));
+    assert_fails(rdmx_worker_faa(b.worker, host_at(1, 0), 100, NULL, 0, 0), -EXDEV);
+    assert_says("nodes 0 and 1");
+    assert_ok(rdmx_worker_faa(b.worker, counter, 100, NULL, 0, RDMX_LINK));
+    assert_fails(rdmx_worker_faa(b.worker, (struct rdmx_gaddr){0}, 1, NULL, 0, 0), -ERANGE);
+    assert_says("null");
+    assert_ok(rdmx_worker_faa(b.worker, counter, 100, NULL, 0, RDMX_LINK));
+    assert_fails(rdmx_worker_read_many(b.worker, batch, 2, 0, 0), -EXDEV);
+    assert_fails(rdmx_worker_read_many(b.worker, batch, 2, 0, RDMX_LINK), -EXDEV);
+    assert_fails(rdmx_worker_write_faa(b.worker, &batch[1],
+                                       &(struct rdmx_gfaa){counter, NULL, 100, 0}, 0, 0),
+                 -EXDEV);
+    assert_ok(rdmx_worker_faa(b.worker, counter, 100, NULL, 0, RDMX_LINK));
+    assert_fails(rdmx_worker_submit(b.worker), -EINVAL);
+    assert_int_equal(worker_counters(b.worker).operations, 0);
+
+    assert_ok(rdmx_worker_faa(b.worker, counter, 2, NULL, 0, RDMX_LINK));
+    assert_ok(rdmx_worker_faa(b.worker, rdmx_gaddr_make(0, RDMX_ON_CHIP, 0), 1, NULL, 0, 0));
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(word_at(&b, counter), 3);
+    assert_int_equal(word_at(&b, host_at(1, 0)), 0);
+}
+
+static void a_batch_across_nodes_completes_once(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gxfer batch[DEPTH];
+
+    (void)state;
+    alternate(&b, batch, DEPTH);
+    for (uint64_t round = 1; round <= 3 * DEPTH; round++) {
+        for (uint32_t i = 0; i < DEPTH; i++)
+            b.words[i] = round << 8 | i;
+        assert_ok(rdmx_worker_write_many(b.worker, batch, DEPTH, round, RDMX_SIGNAL));
+        assert_ok(rdmx_worker_submit(b.worker));
+        check_done(next_completion(b.worker), round, RDMX_OP_WRITE, HERE);
+        memset(b.words, 0, 8 * DEPTH);
+        assert_ok(rdmx_worker_read_many(b.worker, batch, DEPTH, 0, RDMX_WAIT));
+        for (uint32_t i = 0; i < DEPTH; i++)
+            assert_int_equal(b.words[i], round << 8 | i);
+    }
+    expect_no_completion(b.worker);
+    assert_int_equal(worker_counters(b.worker).doorbells, (b.dc ? 2 : 4) * 3 * DEPTH);
+}
+
+static void a_batch_across_nodes_is_queued_whole_or_not_at_all(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gxfer batch[DEPTH + 1];
+
+    (void)state;
+    alternate(&b, batch, DEPTH + 1);
+    b.words[0] = 5;
+    assert_fails(rdmx_worker_write_many(b.worker, batch, DEPTH + 1, 0, 0), -E2BIG);
+    assert_fails(rdmx_worker_write_many(b.worker, batch, 0, 0, 0), -EINVAL);
+    assert_fails(rdmx_worker_write_many(b.worker, batch, 2, 0, 1 << 12), -EINVAL);
+    batch[3].len = 4000;
+    assert_fails(rdmx_worker_write_many(b.worker, batch, 4, 0, RDMX_INLINE), -EMSGSIZE);
+    for (int i = 0; i < DEPTH; i++)
+        assert_ok(rdmx_worker_faa(b.worker, host_at(1, 0), 1, NULL, 0, 0));
+    assert_fails(rdmx_worker_write_many(b.worker, batch, 2, 0, RDMX_SIGNAL), -EAGAIN);
+    assert_ok(rdmx_worker_drain(b.worker));
+
+    for (int i = 0; i < 2 * DEPTH; i++) {
+        assert_ok(rdmx_worker_write_many(b.worker, batch, 2, 0, RDMX_SIGNAL));
+        rdmx_worker_discard(b.worker);
+    }
+    assert_ok(rdmx_worker_drain(b.worker));
+    expect_no_completion(b.worker);
+    assert_int_equal(word_at(&b, host_at(0, 0)), 0);
+    assert_int_equal(word_at(&b, host_at(1, 0)), DEPTH);
+}
+
+static void a_blocking_batch_leaves_other_work_and_completions_alone(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gaddr counter = host_at(1, 512);
+    struct rdmx_gxfer batch[4];
+    uint64_t values[4] = {1, 2, 3, 4};
+
+    (void)state;
+    alternate(&b, batch, 4);
+    for (int i = 0; i < 4; i++)
+        batch[i].local = &values[i];
+    assert_ok(rdmx_worker_faa(b.worker, counter, 1, NULL, 77, RDMX_SIGNAL));
+    assert_ok(rdmx_worker_write_many(b.worker, batch, 4, 0, RDMX_WAIT));
+    assert_int_equal(word_at(&b, counter), 0);
+    assert_ok(rdmx_worker_submit(b.worker));
+
+    memset(values, 0, sizeof(values));
+    assert_ok(rdmx_worker_read_many(b.worker, batch, 4, 0, RDMX_WAIT));
+    assert_memory_equal(values, ((uint64_t[]){1, 2, 3, 4}), sizeof(values));
+    check_done(next_completion(b.worker), 77, RDMX_OP_FAA, HERE);
+    expect_no_completion(b.worker);
+}
+
+#define THREADS 4
+#define ADDS    500
+
+static void *add_on_both_nodes(void *cluster)
+{
+    struct rdmx_worker *worker = NULL;
+    int rc = rdmx_worker_open(cluster, NULL, &worker);
+
+    for (uint32_t i = 0; rc == 0 && i < 2 * ADDS; i++) {
+        while ((rc = rdmx_worker_faa(worker, host_at(i % 2, 0), 1, NULL, 0, 0)) == -EAGAIN)
+            rdmx_worker_drain(worker);
+    }
+    if (rc == 0)
+        rc = rdmx_worker_drain(worker);
+    rdmx_worker_close(worker);
+    return (void *)(intptr_t)rc;
+}
+
+static void threads_open_workers_at_once_and_count_exactly(void **state)
+{
+    struct job job = new_job(2, 1);
+    pthread_t threads[THREADS];
+    void *results[THREADS];
+
+    (void)state;
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, add_on_both_nodes, job.compute[0]), 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], &results[i]);
+    assert_memory_equal(results, ((void *[THREADS]){0}), sizeof(results));
+    for (uint32_t node = 0; node < 2; node++)
+        assert_int_equal(word_in(job.memory[node], host_at(node, 0)), THREADS * ADDS);
+}
+
+static void a_worker_keeps_its_closed_cluster_in_the_job(void **state)
+{
+    struct bench b = new_bench();
+
+    (void)state;
+    release(b.job.compute[0]);
+    store(&b, host_at(1, 0), 1);
+    assert_fails(rdmx_cluster_serve(b.job.memory[0], QUIET_US), -ETIMEDOUT);
+    release(b.worker);
+    assert_ok(rdmx_cluster_serve(b.job.memory[0], 0));
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        JOB_TEST(an_address_is_node_space_and_offset),
+        JOB_TEST(blocking_operations_reach_each_space_from_the_stack),
+        JOB_TEST(wide_atomics_take_two_words),
+        JOB_TEST(one_submit_rings_each_qp_once),
+        JOB_TEST(named_chains_lock_read_write_and_unlock),
+        JOB_TEST(pieces_may_lie_in_scratch_a_region_or_the_stack),
+        JOB_TEST(the_bounce_buffer_has_its_limit),
+        JOB_TEST(a_bad_address_is_refused_and_the_worker_goes_on),
+        JOB_TEST(a_refusal_drops_the_open_chain_and_nothing_else),
+        JOB_TEST(a_batch_across_nodes_completes_once),
+        JOB_TEST(a_batch_across_nodes_is_queued_whole_or_not_at_all),
+        JOB_TEST(a_blocking_batch_leaves_other_work_and_completions_alone),
+        JOB_TEST(threads_open_workers_at_once_and_count_exactly),
+        JOB_TEST(a_worker_keeps_its_closed_cluster_in_the_job),
+    };
+
+    return run_job_tests(tests, argc, argv);
+}
