@@ -71,6 +71,7 @@ struct roster {
 
 struct grace_waiter;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): one per process, grouped by use. */
 struct rdmx_cluster {
     /* Constant once open. */
     struct rdmx_cluster_opts opts; /* resolved */
@@ -178,7 +179,7 @@ static inline bool peer_computes(const struct peer *peer)
 #define UNSOUND false
 
 /* settings.c. Without the lock. */
-int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_cluster_opts *opts);
+int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_cluster_opts *given);
 
 /* cluster.c. */
 int rdmxi_check_joined(const struct rdmx_cluster *cluster);

@@ -125,11 +125,12 @@ int rdmxi_call_wait(struct rdmx_cluster *cluster, struct call *call, uint32_t id
         if (!rdmxi_sleep(cluster, deadline_us))
             return fail(ETIMEDOUT, "no answer came in time: %s",
                         PEER_TEXT(rdmxi_peer(cluster, id)));
-    if (call->status == 0)
+    if (call->reply && call->status == 0)
         return 0;
     if (call->reply) {
         rdmxi_printable(sentence, sizeof(sentence), call->reply->bytes, call->reply->len);
-        return fail(-call->status, "%s", sentence);
+        rdmxi_set_error("%s", sentence);
+        return call->status;
     }
     if (call->status == -ENOMEM)
         return fail_memory();

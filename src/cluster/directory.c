@@ -96,24 +96,24 @@ static bool route_to(const struct addrinfo *peer, union net_addr *out)
     return found;
 }
 
-int rdmxi_directory_local_addr(const char *text, union net_addr *out)
+int rdmxi_directory_local_addr(const char *server, union net_addr *out)
 {
     struct addrinfo *found, *peer;
-    struct server server;
+    struct server parsed;
     char port[8];
-    int rc = parse_server(text, &server);
+    int rc = parse_server(server, &parsed);
 
     *out = (union net_addr){.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
-    if (rc < 0 || server.port == 0)
+    if (rc < 0 || parsed.port == 0)
         return rc;
 
-    snprintf(port, sizeof(port), "%u", server.port);
-    rc = getaddrinfo(server.host, port, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found);
+    snprintf(port, sizeof(port), "%u", parsed.port);
+    rc = getaddrinfo(parsed.host, port, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found);
     if (rc != 0)
-        return unreachable(text, gai_strerror(rc));
+        return unreachable(server, gai_strerror(rc));
     for (peer = found; peer && !route_to(peer, out); peer = peer->ai_next)
         continue;
-    rc = peer ? 0 : unreachable(text, strerror(errno));
+    rc = peer ? 0 : unreachable(server, strerror(errno));
     freeaddrinfo(found);
     if (out->any.sa_family == AF_INET6)
         out->v6.sin6_port = 0;

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static struct memcached server;
+static const struct memcached *server;
 
 void check_says(const char *text, struct site site)
 {
@@ -27,7 +27,7 @@ int run_with_memcached(const struct CMUnitTest *tests, size_t count, int argc, c
     setenv("RDMX_TRANSPORT", argc > 1 ? argv[1] : "rc", 1);
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
-    server = *new_memcached(false);
+    server = new_memcached(false);
 
     pid_t pid = fork();
 
@@ -43,7 +43,7 @@ int run_with_memcached(const struct CMUnitTest *tests, size_t count, int argc, c
 
 const struct memcached *shared_memcached(void)
 {
-    return &server;
+    return server;
 }
 
 struct plan new_plan(uint32_t memory_nodes, uint32_t compute_nodes)
@@ -54,7 +54,7 @@ struct plan new_plan(uint32_t memory_nodes, uint32_t compute_nodes)
                         .timeout_us = PATIENCE_US,
                         .failure_timeout_us = PATIENCE_US};
 
-    memcpy(plan.memcached, server.address, sizeof(plan.memcached));
+    memcpy(plan.memcached, server->address, sizeof(plan.memcached));
     snprintf(plan.name, sizeof(plan.name), "test-%u", jobs++);
     return plan;
 }
