@@ -170,8 +170,8 @@ static NOINLINE int from_pool(struct heap *heap, uint64_t len, uint64_t align, u
     return rc < 0 ? rc : 0;
 }
 
-static int alloc_on(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
-                    uint64_t align, struct rdmx_gaddr *out)
+HOT_INLINE int alloc_on(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
+                        uint64_t align, struct rdmx_gaddr *out)
 {
     struct heap *heap = heap_of(worker, node, space);
     unsigned kind = class_of(len);
@@ -180,7 +180,7 @@ static int alloc_on(struct rdmx_worker *worker, uint32_t node, unsigned space, u
     if (unlikely(!heap))
         return fail_memory();
 
-    int rc = likely(route_of(worker, node, RDMX_HOST)->len) ? 0 : rdmxi_reach(worker, node);
+    int rc = likely(node_is_open(worker, node)) ? 0 : rdmxi_reach(worker, node);
 
     if (rc == 0 && !(kind < SIZE_CLASSES && from_bin(&heap->bins[kind], align, &offset)) &&
         !from_chunk(heap, len, align, &offset))
@@ -190,8 +190,8 @@ static int alloc_on(struct rdmx_worker *worker, uint32_t node, unsigned space, u
     return rc;
 }
 
-static int alloc_anywhere(struct rdmx_worker *worker, unsigned space, uint64_t len, uint64_t align,
-                          struct rdmx_gaddr *out)
+static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, unsigned space, uint64_t len,
+                                   uint64_t align, struct rdmx_gaddr *out)
 {
     uint32_t nodes = worker->cluster->opts.memory_nodes;
     bool any_full = false;
@@ -267,7 +267,7 @@ int rdmxi_release(struct rdmx_worker *worker, struct extent extent)
     /* The block is free whether or not that works, and a failed node shows in the next operation.
      */
     if (unlikely(bin->count * len > heap->hoard_bytes) && !worker->linked &&
-        route_of(worker, node, RDMX_HOST)->len)
+        node_is_open(worker, node))
         spill(heap, kind);
     return 0;
 }
@@ -293,7 +293,7 @@ int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_
 static void heap_close(struct heap *heap, uint64_t deadline_us)
 {
     struct rdmx_worker *worker = heap->pool.worker;
-    bool usable = route_of(worker, rdmx_gaddr_node(heap->pool.origin), RDMX_HOST)->len &&
+    bool usable = node_is_open(worker, rdmx_gaddr_node(heap->pool.origin)) &&
                   rdmxi_now_us() < deadline_us && rdmxi_pool_give(&heap->pool, heap->chunk) == 0;
 
     for (unsigned kind = 0; kind < SIZE_CLASSES; kind++) {

@@ -18,7 +18,8 @@ static void add_window(struct rdmx_cluster *cluster, const struct rdmx_mr *mr)
     struct rdmx_local first = rdmx_mr_local(mr, 0);
     unsigned count = atomic_load_explicit(&cluster->window_count, memory_order_relaxed);
 
-    cluster->windows[count] = (struct window){(uintptr_t)first.addr, rdmx_mr_len(mr), first.key};
+    cluster->windows[count] =
+        (struct window){(uintptr_t)first.addr, rdmx_mr_len(mr) + 1, first.key};
     /* Pairs with the acquire in find_window(): whoever sees the count also sees the entry. */
     atomic_store_explicit(&cluster->window_count, count + 1, memory_order_release);
 }

@@ -42,7 +42,7 @@ struct call {
 /* Registered memory that workers may use for local buffers. */
 struct window {
     uintptr_t start;
-    size_t len;
+    size_t limit; /* one more than its length, or 0 for no window */
     uint32_t key;
 };
 

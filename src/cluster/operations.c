@@ -43,18 +43,30 @@ static bool find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len)
     return rc == 0 || refuse(pass, rc);
 }
 
+/* Whether @len bytes at @offset end before @limit. An offset that has wrapped below zero fails. */
+HOT_INLINE bool ends_before(uint64_t offset, uint64_t len, uint64_t limit)
+{
+    uint64_t end;
+
+    if (unlikely(__builtin_add_overflow(offset, len, &end)))
+        return false;
+    return likely(end < limit);
+}
+
 HOT_INLINE bool to_remote(struct pass *pass, struct rdmx_gaddr addr, size_t len,
                           struct rdmx_remote *out)
 {
     uint64_t index = addr.raw >> RDMX_OFFSET_BITS;
 
-    if (pass->careful ? !find_route(pass, addr, len) : unlikely(index >= pass->worker->route_count))
+    if (unlikely(index >= pass->worker->route_count) &&
+        !(pass->careful && find_route(pass, addr, len)))
         return give_up(pass);
 
     const struct route *route = &pass->worker->routes[index];
     uint64_t offset = addr.raw - route->first;
 
-    if (!pass->careful && unlikely(offset >= route->len || len > route->len - offset))
+    if (unlikely(!ends_before(offset, len, route->limit)) &&
+        !(pass->careful && find_route(pass, addr, len)))
         return give_up(pass);
     pass->route = route;
     *out = rdmx_remote_add(route->remote, offset);
@@ -63,9 +75,7 @@ HOT_INLINE bool to_remote(struct pass *pass, struct rdmx_gaddr addr, size_t len,
 
 HOT_INLINE bool window_holds(const struct window *window, const void *data, size_t len)
 {
-    uintptr_t offset = (uintptr_t)data - window->start;
-
-    return offset < window->len && len <= window->len - offset;
+    return ends_before((uintptr_t)data - window->start, len, window->limit);
 }
 
 static bool find_window(struct rdmx_worker *worker, const void *data, size_t len)
@@ -475,6 +485,28 @@ static uint32_t other_node(const struct rdmx_xfer *xfers, size_t count)
     return xfers[count].remote.peer;
 }
 
+/* Translate entries for as long as they stay on @route and in the scratch. Returns how many. */
+static NOINLINE size_t follow_route(const struct route *route, struct window scratch,
+                                    const struct rdmx_gxfer *list, size_t count,
+                                    struct rdmx_xfer *out)
+{
+    const struct route copy = *route; /* which the stores below cannot change */
+    const struct rdmx_gxfer *entry = list;
+
+    for (; entry != list + count; entry++, out++) {
+        uint64_t offset = entry->remote.raw - copy.first;
+        size_t len = entry->len;
+        void *local = entry->local;
+
+        if (unlikely(!ends_before(offset, len, copy.limit) || !window_holds(&scratch, local, len)))
+            break;
+        out->local = (struct rdmx_local){local, scratch.key, 0};
+        out->remote = rdmx_remote_add(copy.remote, offset);
+        out->len = len;
+    }
+    return (size_t)(entry - list);
+}
+
 HOT_INLINE int many_pass(struct pass *pass, enum rdmx_op op, const struct rdmx_gxfer *list,
                          size_t count, uint64_t tag)
 {
@@ -491,6 +523,8 @@ HOT_INLINE int many_pass(struct pass *pass, enum rdmx_op op, const struct rdmx_g
         differences |= list[i].remote.raw ^ first;
         if (!to_xfer(pass, &list[i], op == RDMX_OP_READ ? SINK : SOURCE, &xfers[i]))
             return 0;
+        if (i == 0)
+            i += follow_route(pass->route, worker->scratch, list + 1, count - 1, xfers + 1);
     }
 
     bool spans = rdmx_gaddr_node((struct rdmx_gaddr){differences}) != 0;

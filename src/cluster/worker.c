@@ -41,7 +41,7 @@ int rdmxi_check_range(const struct rdmx_worker *worker, struct rdmx_gaddr addr, 
 
     uint64_t size = route_of(worker, node, space)->size;
 
-    if (offset < start || offset >= size || len > size - offset)
+    if (offset < start || !range_fits(offset, len, size))
         return fail(ERANGE,
                     "%" PRIu64 " bytes at offset %" PRIu64 " are outside the %s memory of node %u, "
                     "which runs from %" PRIu64 " to %" PRIu64,
@@ -55,7 +55,7 @@ void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node)
     uint64_t end = all ? worker->route_count : ((uint64_t)node + 1) * SPACES;
 
     for (uint64_t i = all ? 0 : (uint64_t)node * SPACES; i < end; i++)
-        worker->routes[i].len = 0;
+        worker->routes[i].limit = 0;
 }
 
 static int poll_first(void)
@@ -184,15 +184,15 @@ int rdmxi_reach(struct rdmx_worker *worker, uint32_t node)
     struct lane *lane = lane_of(worker, node);
     int rc = 0;
 
-    if (route_of(worker, node, RDMX_HOST)->len)
+    if (node_is_open(worker, node))
         return 0;
     if (lane->connected && rdmx_qp_room(lane->qp) == -ENOTCONN)
         rc = reset_lane(worker, lane);
     if (rc == 0)
         rc = connect_lane(worker, node);
     for (unsigned space = 0; rc == 0 && space < SPACES; space++)
-        route_of(worker, node, space)->len =
-            route_of(worker, node, space)->size - space_start(space);
+        route_of(worker, node, space)->limit =
+            route_of(worker, node, space)->size - space_start(space) + 1;
     return rc;
 }
 
@@ -286,7 +286,8 @@ static int open_buffers(struct rdmx_worker *worker)
 
     struct rdmx_local first = rdmx_mr_local(worker->mr, 0);
 
-    worker->scratch = (struct window){(uintptr_t)first.addr, worker->opts.scratch_bytes, first.key};
+    worker->scratch =
+        (struct window){(uintptr_t)first.addr, worker->opts.scratch_bytes + 1, first.key};
     worker->bounce = (char *)first.addr + scratch;
     return 0;
 }

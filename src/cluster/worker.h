@@ -6,12 +6,12 @@
 
 /*
  * The way to one space of one node, indexed by an address's bits above the offset. A route is shut
- * (len is 0) until it is connected and whenever its QP may have stopped, so that the fast path's
+ * (limit is 0) until it is connected and whenever its QP may have stopped, so that the fast path's
  * range check is its only check.
  */
 struct route {
-    uint64_t first; /* the raw global address of the first byte that users may touch */
-    uint64_t len;
+    uint64_t first;            /* the raw global address of the first byte that users may touch */
+    uint64_t limit;            /* one more than the number of those bytes */
     struct rdmx_remote remote; /* of that byte; peer is the node */
     struct rdmx_qp *qp;
     uint64_t lane_bit;
@@ -114,6 +114,11 @@ static inline struct route *route_of(const struct rdmx_worker *worker, uint32_t 
                                      unsigned space)
 {
     return &worker->routes[(size_t)node * SPACES + space];
+}
+
+static inline bool node_is_open(const struct rdmx_worker *worker, uint32_t node)
+{
+    return route_of(worker, node, RDMX_HOST)->limit != 0;
 }
 
 static inline bool worker_uses_dc(const struct rdmx_worker *worker)
