@@ -84,7 +84,7 @@ static void rounds_of_sums_never_mix(void **state)
         assert_int_equal(summers[i].wrong, 0);
 }
 
-/* The leader's result is far larger than its sockets hold, so it is still sending as it leaves. */
+/* The leader's result is far larger than its sockets hold, so it may be sending as it leaves. */
 static void a_large_allgather_arrives_by_rank_though_the_leader_leaves(void **state)
 {
     const size_t len = 2 << 20;
