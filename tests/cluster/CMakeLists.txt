@@ -2,11 +2,8 @@
 add_library(rdmx_test_job STATIC EXCLUDE_FROM_ALL job.c memcached.c)
 target_link_libraries(rdmx_test_job PUBLIC rdmx_test_support)
 
-set(places rxe)
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
-    list(APPEND places shm)
-endif()
-if(RDMX_TOOLS AND EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt)
+set(places shm rxe)
+if(RDMX_TOOLS)
     list(APPEND places sim-verbs sim-mlx5)
 endif()
 set(dc_places ${places})
