@@ -2,18 +2,23 @@ if(NOT RDMX_TOOLS)
     return()
 endif()
 
+pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET json-c)
+
 add_executable(rdmx_command
+    checks.c
     cli.c
+    describe.c
+    host.c
+    info.c
     launch.c
     main.c
     memcached.c
     process.c
+    report.c
+    rig.c
+    selftest.c
+    serve.c
     sim.c)
-target_compile_definitions(rdmx_command PRIVATE RDMX_VERSION="${PROJECT_VERSION}")
+target_link_libraries(rdmx_command PRIVATE rdmx PkgConfig::JSON_C)
 set_target_properties(rdmx_command PROPERTIES OUTPUT_NAME rdmx)
 rdmx_strict(rdmx_command)
-target_link_libraries(rdmx_command PRIVATE rdmx)
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/cluster/CMakeLists.txt)
-    target_sources(rdmx_command PRIVATE serve.c)
-    target_compile_definitions(rdmx_command PRIVATE HAVE_CLUSTER)
-endif()

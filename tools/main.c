@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <rdmx/rdma.h>
+
 #include "cli.h"
 
 static const struct subcommand {
@@ -11,9 +13,9 @@ static const struct subcommand {
     int (*run)(int argc, char **argv);
     const char *summary;
 } subcommands[] = {
-#ifdef HAVE_CLUSTER
+    {"info", run_info, "Show the devices, the choice among them, and what is wrong with this host"},
+    {"selftest", run_selftest, "Run every primitive on the chosen device, and check the results"},
     {"serve", run_serve, "Be a memory node"},
-#endif
     {"launch", run_launch, "Run a whole job on this host"},
     {"sim", run_sim, "Run a verbs program on a simulated ConnectX"},
 };
@@ -35,7 +37,7 @@ static int dispatch(int argc, char **argv)
     if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0)
         return print_help();
     if (strcmp(argv[0], "--version") == 0) {
-        printf("rdmx %s\n", RDMX_VERSION);
+        printf("rdmx %s\n", rdmx_version());
         return 0;
     }
     for (size_t i = 0; i < ARRAY_LEN(subcommands); i++) {

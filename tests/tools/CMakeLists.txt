@@ -2,15 +2,16 @@ if(NOT RDMX_TOOLS)
     return()
 endif()
 
-# tool_tests(FILE WHERE TEST...): each TEST is a function in FILE.sh.
-function(tool_tests file where)
-    foreach(test ${ARGN})
-        rdmx_test(tools.${file}.${test} ON ${where}
-            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${file}.sh ${test})
+# tool_tests(FILE ON WHERE... TESTS TEST... [ARGS ARG...]): each TEST is a function in FILE.sh.
+function(tool_tests file)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ON;TESTS;ARGS")
+    foreach(test ${arg_TESTS})
+        rdmx_test(tools.${file}.${test} ON ${arg_ON}
+            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${file}.sh ${test} ${arg_ARGS})
     endforeach()
 endfunction()
 
-tool_tests(launch host
+tool_tests(launch ON host TESTS
     nodes_get_their_variables_and_one_gets_input
     memcached_is_private
     first_failure_ends_the_job
@@ -21,3 +22,39 @@ tool_tests(launch host
     long_tmpdir_still_works
     failure_to_start_is_explained
     bad_usage_is_refused)
+
+tool_tests(serve ON shm ARGS $<TARGET_FILE:example-counter> TESTS
+    ends_with_its_job
+    keep_serves_each_job_cleared_memory
+    failures_are_explained
+    launch_names_a_failed_memory_node
+    launch_ends_memory_nodes_that_nobody_joined)
+
+tool_tests(report ON host TESTS
+    commands_have_help_and_refuse_bad_usage
+    missing_simulator_is_explained
+    unknown_device_fails_with_its_name
+    selftest_runs_both_back_ends_and_names_the_simulator)
+tool_tests(report ON shm rxe sim-mlx5 TESTS info_shows_the_choice)
+tool_tests(report ON shm TESTS info_names_a_missing_memcached)
+tool_tests(report ON rxe TESTS info_names_the_cures_for_limits)
+tool_tests(report ON shm rxe TESTS selftest_passes)
+
+# A sanitizer's runtime refuses to come after a preload, and does not run under valgrind.
+if(RDMX_SANITIZE)
+    return()
+endif()
+
+add_library(short-reads MODULE short_reads.c)
+target_link_libraries(short-reads PRIVATE rdmx ${CMAKE_DL_LIBS})
+set_target_properties(short-reads PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+tool_tests(report ON host ARGS $<TARGET_FILE:short-reads> TESTS selftest_notices_wrong_results)
+
+if(RDMX_BENCHMARKS)
+    tool_tests(bench ON host ARGS ${PROJECT_BINARY_DIR} $<TARGET_FILE:short-reads> TESTS
+        shm_suite_runs
+        mlx5_suite_runs
+        profile_names_functions
+        wrong_results_fail_the_run
+        bad_usage_is_refused)
+endif()

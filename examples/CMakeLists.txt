@@ -1,0 +1,20 @@
+if(NOT RDMX_TESTS)
+    return()
+endif()
+
+# example(NAME OUTPUT [LAUNCHER...]): builds NAME.c, and tests that it prints OUTPUT on each device.
+function(example name output)
+    add_executable(example-${name} ${name}.c)
+    target_link_libraries(example-${name} PRIVATE rdmx)
+    set_target_properties(example-${name} PROPERTIES
+        OUTPUT_NAME ${name}
+        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    rdmx_test(examples.${name} ON shm rxe sim-verbs sim-mlx5
+        COMMAND ${PROJECT_SOURCE_DIR}/tests/tools/prints.sh ${output}
+            ${ARGN} $<TARGET_FILE:example-${name}>)
+endfunction()
+
+example(primitives "tag 42: lock taken, read \"hello\"")
+example(counter "4 nodes counted to 4000" rdmx launch --compute-nodes 4 --size 1M --)
+
+# adopt.c is built and run by tests/verbs, and store.c by tests/ycsb.

@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# Tests of rdmx itself, rdmx info and rdmx selftest.
+set -euo pipefail
+# shellcheck source=tests/scripts/check.sh
+. "$(dirname "$0")/../scripts/check.sh"
+
+# expect_json FILTER: of the last output.
+expect_json() {
+    jq -e "$1" "$scratch/out" >/dev/null || fail "not true of the output: $1"
+}
+
+commands_have_help_and_refuse_bad_usage() {
+    local command
+    expect_status 0 rdmx --version
+    expect_line out '^rdmx [0-9]+\.[0-9]+\.[0-9]+$'
+    expect_status 2 rdmx
+    expect_status 2 rdmx unknown
+    for command in info selftest serve launch sim; do
+        expect_status 0 rdmx --help
+        expect_line out "^  $command "
+        expect_status 0 rdmx "$command" --help
+        expect_line out "^Usage: rdmx $command"
+        expect_status 2 rdmx "$command" --unknown
+    done
+    expect_status 2 rdmx info operand
+    expect_status 1 sh -c 'rdmx --help >/dev/full'
+}
+
+missing_simulator_is_explained() {
+    mkdir bin
+    cp "$(command -v rdmx)" bin
+    expect_status 1 bin/rdmx sim -- true
+    expect_line err 'cannot run the simulator, .*/libexec/rdmx/rdmx-sim'
+}
+
+info_shows_the_choice() {
+    expect_status 0 rdmx info --json
+    expect_json '.choice.device == env.RDMX_DEVICE and .choice.reason != "" and
+        .choice.backend == (env.RDMX_BACKEND // .choice.backend)'
+    case $RDMX_DEVICE in
+    shm) expect_json '.capabilities.masked_atomics == "native" and .problems.huge_pages == null' ;;
+    rxe0) expect_json '.capabilities.masked_atomics == "emulated" and .capabilities.dc == "absent"
+        and .ports[0].link == "RoCE" and .software.simulator == false' ;;
+    *) expect_json '.capabilities.dc == "native" and .ports[0].device == "mlx5_0" and
+        .software.simulator and (.software.libmlx5 | test("libmlx5.so.1."))' ;;
+    esac
+    expect_status 0 rdmx info
+    expect_line out "^  device +$RDMX_DEVICE\$"
+    expect_line out '^  memory +[0-9.]+ [MGT]iB$'
+}
+
+unknown_device_fails_with_its_name() {
+    RDMX_DEVICE='no"such' expect_status 1 rdmx info --json
+    expect_json '.choice == {} and (.problems.device | contains("no\"such"))'
+    RDMX_DEVICE=absent0 expect_status 1 rdmx selftest
+    expect_line out '^  device .*absent0'
+    expect_line err 'nothing was tested'
+}
+
+info_names_a_missing_memcached() {
+    expect_status 0 rdmx info --json
+    expect_json '.problems.memcached == null and (.host.memcached | endswith("/memcached"))'
+    expect_status 0 env PATH=/absent "$(command -v rdmx)" info --json
+    expect_json '.host.memcached == null and (.problems.memcached | test("apt-get install"))'
+}
+
+# These run as root in the guest, which is ours to change.
+info_names_the_cures_for_limits() {
+    [[ ${RDMX_VM_HOST-} ]] || exit 77
+    expect_status 0 rdmx info --json
+    expect_json '.problems | has("locked_memory") == false and (.huge_pages | test("nr_hugepages"))'
+
+    expect_status 0 prlimit --memlock=1048576 setpriv --bounding-set -ipc_lock rdmx info --json
+    expect_json '.host.locked_memory_limit_bytes == 1048576 and
+        (.problems.locked_memory | test("only 1 MiB.*ulimit -l"))'
+
+    expect_status 0 unshare --mount sh -c 'mount -t tmpfs none /proc/$$ &&
+        mount -t tmpfs none /sys/fs/cgroup && mkdir -p /sys/fs/cgroup/pod/job &&
+        echo 268435456 >/sys/fs/cgroup/pod/memory.max && echo max >/sys/fs/cgroup/pod/job/memory.max &&
+        echo 0::/pod/job >/proc/$$/cgroup && exec rdmx info --json'
+    expect_json '.problems.cgroup | test("256 MiB.*docker run --memory")'
+}
+
+selftest_passes() {
+    expect_status 0 rdmx selftest
+    expect_line out '^  kernel +[0-9]'
+    if [[ $RDMX_DEVICE == rxe0 ]]; then
+        expect_line out '^  ok +masked CAS and FAA: emulated$'
+        expect_line out '^  skipped +DC: read and write: the device has no DC$'
+        expect_line out '^[1-9][0-9] passed, 0 failed, [1-9] skipped on rxe0$'
+    else
+        expect_line out '^[1-9][0-9] passed, 0 failed, 0 skipped on shm$'
+    fi
+}
+
+selftest_runs_both_back_ends_and_names_the_simulator() {
+    expect_status 0 env -u RDMX_DEVICE -u RDMX_BACKEND rdmx sim -- rdmx selftest
+    expect_line out '^back end mlx5:$'
+    expect_line out '^back end verbs:$'
+    expect_line out '^  firmware +[0-9]'
+    expect_line out ' 0 failed, 0 skipped on mlx5_0, which is the simulator and not a NIC$'
+}
+
+# selftest_notices_wrong_results LIBRARY: which makes reads fall one byte short.
+selftest_notices_wrong_results() {
+    RDMX_DEVICE=shm LD_PRELOAD=$1 expect_status 1 rdmx selftest
+    expect_line out '^  FAILED +read and write: byte [0-9]+ of the local memory is 0x.., and should'
+    expect_line out '^  ok +CAS and FAA$'
+}
+
+"$@"

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Tests of rdmx serve. $2 is the counter example. The shell that rdmx launch starts lends its memcached.
+set -euo pipefail
+# shellcheck source=tests/scripts/check.sh
+. "$(dirname "$0")/../scripts/check.sh"
+
+[[ ${RDMX_JOB-} == launch ]] || {
+    rdmx launch --memory-nodes 0 -- "$0" "$@"
+    exit
+}
+counter=$2
+
+start_server() {
+    rdmx serve --size 1M "$@" 2>"$scratch/server" &
+    server=$!
+}
+
+ends_with_its_job() {
+    start_server --on-chip 4K
+    expect_status 0 "$counter"
+    expect_status 0 wait "$server"
+    expect_line server "offering 1 MiB and 4 KiB on-chip through $RDMX_DEVICE; waiting for the job"
+    expect_line server "serving as memory node 0 of the job 'launch'"
+}
+
+# A counter that was not cleared would reach 2000.
+keep_serves_each_job_cleared_memory() {
+    local job
+    start_server --keep --on-chip 0
+    for job in 1 2 3; do
+        await offered "$job"
+        expect_status 0 "$counter"
+        expect_text out '1 nodes counted to 1000'
+    done
+    kill "$server"
+    expect_status 143 wait "$server"
+    expect_line server ' and 0 B on-chip'
+}
+
+offered() {
+    (($(grep -c offering "$scratch/server") >= $1))
+}
+
+failures_are_explained() {
+    RDMX_TIMEOUT=1 expect_status 1 rdmx serve --size 1M
+    expect_line err 'compute'
+    expect_status 2 env -u RDMX_MEMCACHED rdmx serve --size 1M
+    expect_line err 'RDMX_MEMCACHED'
+    RDMX_MEMCACHED=$scratch/absent RDMX_TIMEOUT=1 expect_status 1 rdmx serve --keep --size 1M
+    expect_line err "$scratch/absent"
+    expect_status 2 rdmx serve --size 100
+    expect_line err 'at least 4 KiB'
+}
+
+launch_names_a_failed_memory_node() {
+    expect_status 1 rdmx launch --size 1M --on-chip 1T -- sleep 300
+    expect_line err '^rdmx serve: .*on-chip'
+    expect_line err '^rdmx launch: memory node 0 .* exited with status 1'
+}
+
+launch_ends_memory_nodes_that_nobody_joined() {
+    expect_status 0 rdmx launch --memory-nodes 2 --size 1M -- true
+    [[ ! -s $scratch/err ]] || fail "a good job is not silent"
+}
+
+"$1"
