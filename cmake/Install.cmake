@@ -1,0 +1,40 @@
+# What `cmake --install` puts where. Nothing installed names the prefix, so the tree can be moved.
+
+include(CMakePackageConfigHelpers)
+
+# What a static link needs, by name and not by this host's paths.
+get_target_property(needed rdmx_deps INTERFACE_LINK_LIBRARIES)
+list(TRANSFORM needed REPLACE "^Threads::Threads$" pthread)
+list(TRANSFORM needed REPLACE "^.*/lib([^/]+)\\.(so|a)$" "\\1")
+list(REMOVE_DUPLICATES needed)
+list(TRANSFORM needed PREPEND -l)
+list(JOIN needed " " static_flags)
+set_target_properties(rdmx_static PROPERTIES INTERFACE_LINK_LIBRARIES
+    "$<BUILD_INTERFACE:$<LINK_ONLY:rdmx_deps>>;$<INSTALL_INTERFACE:${needed}>")
+
+install(TARGETS rdmx rdmx_static EXPORT rdmx)
+install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rdmx FILES_MATCHING PATTERN *.h)
+install(FILES LICENSE TYPE DOC)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rdmx)
+install(EXPORT rdmx NAMESPACE rdmx:: FILE rdmx-targets.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(rdmx-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/rdmx-config.cmake ${PROJECT_BINARY_DIR}/rdmx-config-version.cmake
+    DESTINATION ${package_dir})
+
+file(RELATIVE_PATH pc_to_include
+    ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/rdmx.pc.in rdmx.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/rdmx.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(NOT RDMX_TOOLS)
+    return()
+endif()
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+foreach(program rdmx_command rdmx-ycsb)
+    if(TARGET ${program})
+        set_property(TARGET ${program} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
+        install(TARGETS ${program})
+    endif()
+endforeach()

@@ -1,0 +1,10 @@
+# A sanitized library needs flags that no user's program has.
+if(RDMX_SANITIZE OR NOT RDMX_TOOLS)
+    return()
+endif()
+
+foreach(test with_cmake with_pkg_config programs)
+    rdmx_test(install.${test} ON shm
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install.sh ${test} ${PROJECT_BINARY_DIR}
+            ${CMAKE_INSTALL_LIBDIR})
+endforeach()

@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Usage: install.sh TEST BUILD LIBDIR
+#
+# Each test installs BUILD, moves the installed tree, and uses it from outside the checkout.
+set -euo pipefail
+# shellcheck source=tests/scripts/check.sh
+. "$(dirname "$0")/../scripts/check.sh"
+
+build=$2 prefix=$scratch/moved
+libdir=$prefix/$3
+expect_status 0 cmake --install "$build" --prefix "$scratch/installed"
+mv "$scratch/installed" "$prefix"
+PATH=$prefix/bin:$PATH
+cp "$checkout"/tests/install/consumer/* "$checkout"/examples/{counter.c,check.h} .
+
+# check_programs FOLDER: the C and the C++ program, each linked with each library.
+check_programs() {
+    local library
+    for library in rdmx rdmx_static; do
+        expect_status 0 rdmx launch --compute-nodes 2 --size 1M -- "$1/c-$library"
+        expect_text out '2 nodes counted to 2000'
+        expect_status 0 "$1/c++-$library"
+        expect_text out 'node 3 on shm'
+    done
+    expect_status 0 ldd "$1"/c{,++}-rdmx
+    (($(grep -c "librdmx.so.* => $prefix/" "$scratch/out") == 2)) || fail "not the installed library"
+    expect_status 0 ldd "$1"/c{,++}-rdmx_static
+    ! grep -E 'librdmx|libibverbs' "$scratch/out" || fail "a static program needs too much"
+}
+
+with_cmake() {
+    expect_status 0 cmake -B built -G Ninja "-DCMAKE_PREFIX_PATH=$prefix"
+    expect_status 0 cmake --build built
+    check_programs built
+    ! grep -rF -e "$checkout" -e "$build" "$libdir/cmake" || fail "the package names the build"
+}
+
+with_pkg_config() {
+    local shared static header strict=(-Wall -Wextra -Wpedantic -Werror)
+    export PKG_CONFIG_PATH=$libdir/pkgconfig
+    read -ra shared < <(pkg-config --cflags --libs rdmx)
+    read -ra static < <(pkg-config --cflags --libs --static rdmx | sed 's/-lrdmx/-l:librdmx.a/')
+
+    expect_status 0 cc -o c-rdmx counter.c "${shared[@]}" "-Wl,-rpath,$libdir"
+    expect_status 0 c++ -o c++-rdmx hello.cpp "${shared[@]}" "-Wl,-rpath,$libdir"
+    expect_status 0 cc -o c-rdmx_static counter.c "${static[@]}"
+    expect_status 0 c++ -o c++-rdmx_static hello.cpp "${static[@]}"
+    check_programs .
+
+    # Every public header is there, and stands alone in both languages.
+    for header in "$checkout"/include/*.h; do
+        echo "#include <rdmx/${header##*/}>" >alone.h
+        expect_status 0 cc -std=c11 -fsyntax-only "${strict[@]}" "${shared[0]}" -x c alone.h
+        expect_status 0 c++ -std=c++11 -fsyntax-only "${strict[@]}" "${shared[0]}" -x c++ alone.h
+    done
+}
+
+programs() {
+    local program
+    for program in "$build"/bin/*; do
+        expect_status 0 "$prefix/bin/${program##*/}" --help
+        expect_status 0 ldd "$prefix/bin/${program##*/}"
+        expect_line out "librdmx.so.* => $prefix/"
+    done
+    RDMX_DEVICE=mlx5_0 expect_status 0 rdmx sim -- rdmx info
+    expect_line out '^  simulator +true$'
+}
+
+"$1"
