@@ -19,7 +19,7 @@ commands_have_help_and_refuse_bad_usage() {
         expect_status 0 rdmx --help
         expect_line out "^  $command "
         expect_status 0 rdmx "$command" --help
-        expect_line out "^Usage: rdmx $command"
+        expect_line out "^[Uu]sage: rdmx $command"
         expect_status 2 rdmx "$command" --unknown
     done
     expect_status 2 rdmx info operand

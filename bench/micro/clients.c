@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Clients, their target processes, and the link between them. */
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "bench.h"
+
+enum {
+    PATIENCE_SECONDS = 120
+};
+
+enum command {
+    START,
+    STORE,
+    LOAD,
+    WORK,
+    QUIT,
+};
+
+void die(const char *format, ...)
+{
+    va_list args;
+
+    fprintf(stderr, "%s: ", program_invocation_short_name);
+    va_start(args, format);
+    vfprintf(stderr, format, args);
+    va_end(args);
+    fputc('\n', stderr);
+    exit(1);
+}
+
+double now_seconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static void *must_have(void *memory)
+{
+    if (!memory || memory == MAP_FAILED)
+        die("out of memory");
+    return memory;
+}
+
+void *allocate_memory(void)
+{
+    return memset(must_have(aligned_alloc(4096, MEMORY_BYTES)), 0, MEMORY_BYTES);
+}
+
+void client_pause(struct client *client)
+{
+    if (client->idle == 1024)
+        client->deadline = now_seconds() + PATIENCE_SECONDS;
+    else if (now_seconds() > client->deadline)
+        die("%s, %s: nothing finished in %d s", client->route->library, client->route->name,
+            PATIENCE_SECONDS);
+    sched_yield();
+}
+
+void link_send(struct link *link, const void *data, size_t len)
+{
+    if (send(link->fd, data, len, MSG_NOSIGNAL) != (ssize_t)len)
+        die("the other process is gone");
+}
+
+void link_receive(struct link *link, void *data, size_t len)
+{
+    if (recv(link->fd, data, len, MSG_WAITALL) == (ssize_t)len)
+        return;
+    if (link->target == 0)
+        exit(1); /* the client has said why */
+    die("a target process is gone, or silent for %d s", PATIENCE_SECONDS);
+}
+
+static void command_target(struct link *link, enum command command)
+{
+    link_send(link, &command, sizeof(command));
+}
+
+static enum command next_command(struct link *link, struct progress progress)
+{
+    struct pollfd client = {.fd = link->fd, .events = POLLIN};
+    enum command command;
+
+    while (poll(&client, 1, progress.step ? 20 : -1) <= 0) {
+        if (progress.step)
+            progress.step(progress.arg);
+    }
+    link_receive(link, &command, sizeof(command));
+    return command;
+}
+
+static void work_for_client(struct link *link, struct progress progress)
+{
+    command_target(link, WORK); /* the clock starts once we are awake */
+    while (progress.spins && atomic_load_explicit(link->busy, memory_order_relaxed)) {
+        for (int i = 0; i < 4096; i++)
+            progress.step(progress.arg);
+        sched_yield();
+    }
+}
+
+void target_serve(struct link *link, void *memory, struct progress progress)
+{
+    for (enum command command; (command = next_command(link, progress)) != QUIT;) {
+        if (command == STORE)
+            link_receive(link, memory, MEMORY_BYTES);
+        else if (command == LOAD)
+            link_send(link, memory, MEMORY_BYTES);
+        else
+            work_for_client(link, progress);
+    }
+}
+
+void target_store(struct link *link, const void *memory)
+{
+    command_target(link, STORE);
+    link_send(link, memory, MEMORY_BYTES);
+}
+
+void target_load(struct link *link, void *memory)
+{
+    command_target(link, LOAD);
+    link_receive(link, memory, MEMORY_BYTES);
+}
+
+void target_set_busy(struct link *link, bool busy)
+{
+    enum command answer;
+
+    atomic_store(link->busy, busy);
+    if (busy) {
+        command_target(link, WORK);
+        link_receive(link, &answer, sizeof(answer));
+    }
+}
+
+static struct link fork_target(const struct route *route)
+{
+    const struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
+    struct link link = {.busy = must_have(mmap(NULL, sizeof(*link.busy), PROT_READ | PROT_WRITE,
+                                               MAP_SHARED | MAP_ANONYMOUS, -1, 0))};
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        die("cannot make a socket: %s", strerror(errno));
+    link.target = fork();
+    if (link.target < 0)
+        die("cannot start a process: %s", strerror(errno));
+    link.fd = ends[link.target == 0];
+    close(ends[link.target != 0]);
+    setsockopt(link.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    setsockopt(link.fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    if (link.target > 0)
+        return link;
+
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    next_command(&link, (struct progress){0});
+    route->serve(route, &link);
+    _exit(0);
+}
+
+void clients_open(const struct route *const *routes, size_t count, struct client **out)
+{
+    /* All the forks come first, since not every library survives one. */
+    for (size_t i = 0; i < count; i++) {
+        out[i] = must_have(calloc(1, routes[i]->client_size));
+        out[i]->route = routes[i];
+        out[i]->link = fork_target(routes[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        command_target(&out[i]->link, START);
+        routes[i]->open(out[i]);
+    }
+}
+
+void clients_close(struct client **clients, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct client *client = clients[i];
+        int status;
+
+        client->route->close(client);
+        command_target(&client->link, QUIT);
+        if (waitpid(client->link.target, &status, 0) < 0 || status != 0)
+            die("the target of %s failed", client->route->library);
+        close(client->link.fd);
+        free(client);
+    }
+}

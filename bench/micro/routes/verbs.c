@@ -1,0 +1,429 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Hand-written verbs, in each way that a careful program might choose: ibv_post_send() with
+ * requests built beforehand, or ibv_wr_*() with a single-threaded extended CQ; inline or not; in a
+ * thread domain or not. Only a task's last request is signalled.
+ */
+#include <errno.h>
+#include <infiniband/mlx5dv.h>
+#include <infiniband/verbs.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "steps.h"
+
+enum variant {
+    EXTENDED = 1 << 0,
+    INLINE = 1 << 1,
+    THREAD_DOMAIN = 1 << 2,
+};
+
+enum {
+    PORT = 1,
+    MAX_INLINE = 64,
+    RIGHTS = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
+};
+
+struct advert {
+    union ibv_gid gid;
+    uint64_t address;
+    uint32_t key, number;
+    uint16_t lid;
+};
+
+struct end {
+    struct ibv_context *context;
+    struct ibv_pd *pd, *qp_pd;
+    struct ibv_td *td;
+    struct ibv_mr *mr;
+    struct ibv_cq *cq;
+    struct ibv_cq_ex *cq_ex;
+    struct ibv_qp *qp;
+    struct ibv_qp_ex *qp_ex;
+    struct advert remote;
+};
+
+struct verbs_client {
+    struct client client;
+    struct end end;
+    struct ibv_send_wr transfers[MANY], atomic, *first;
+    struct ibv_sge data[MANY], old;
+};
+
+ALWAYS_INLINE void must(int rc, const char *what)
+{
+    if (rc != 0)
+        die("verbs: cannot %s: %s", what, strerror(rc > 0 ? rc : errno));
+}
+
+static void *must_create(void *object, const char *what)
+{
+    if (!object)
+        die("verbs: cannot create %s: %s", what, strerror(errno));
+    return object;
+}
+
+ALWAYS_INLINE void must_succeed(enum ibv_wc_status status)
+{
+    if (status != IBV_WC_SUCCESS)
+        die("verbs: %s", ibv_wc_status_str(status));
+}
+
+/* ---- ibv_post_send() and ibv_poll_cq() ---- */
+
+ALWAYS_INLINE unsigned reap_classic(struct client *client, unsigned max)
+{
+    struct ibv_wc done[WINDOW];
+    int count = ibv_poll_cq(((struct verbs_client *)client)->end.cq, (int)max, done);
+
+    must(count < 0 ? EIO : 0, "poll");
+    for (unsigned i = 0; i < max && i < (unsigned)count; i++)
+        must_succeed(done[i].status);
+    return (unsigned)count;
+}
+
+ALWAYS_INLINE void post_classic(struct client *client, enum kind kind)
+{
+    struct verbs_client *self = (struct verbs_client *)client;
+    struct ibv_send_wr *refused;
+
+    if (kind == CAS || kind == CAS_READ || kind == WRITE_CAS) {
+        self->atomic.wr.atomic.compare_add = client->word++;
+        self->atomic.wr.atomic.swap = client->word;
+    }
+    if (kind == MASKED_CAS) {
+        /* Verbs has none: learn the bits outside the mask. Nobody else changes them here. */
+        must(ibv_post_send(self->end.qp, self->transfers, &refused), "post");
+        AWAIT(client, reap_classic(client, 1));
+
+        uint64_t others = *(uint64_t *)(client->local + WORD_AT) & ~COUNTER_MASK;
+
+        self->atomic.wr.atomic.compare_add = others | (client->word++ & COUNTER_MASK);
+        self->atomic.wr.atomic.swap = others | (client->word & COUNTER_MASK);
+    }
+    must(ibv_post_send(self->end.qp, self->first, &refused), "post");
+}
+
+DEFINE_STEPS(classic, post_classic, reap_classic);
+
+/* ---- ibv_wr_*() and the extended CQ ---- */
+
+ALWAYS_INLINE unsigned reap_extended(struct client *client, unsigned max)
+{
+    struct ibv_cq_ex *cq = ((struct verbs_client *)client)->end.cq_ex;
+    int rc = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0});
+    unsigned count = 0;
+
+    if (rc == ENOENT)
+        return 0;
+    must(rc, "poll");
+    do
+        must_succeed(cq->status);
+    while (++count < max && ibv_next_poll(cq) == 0);
+    ibv_end_poll(cq);
+    return count;
+}
+
+enum transfer {
+    BY_READ,
+    BY_WRITE,
+    BY_INLINE_WRITE,
+};
+
+ALWAYS_INLINE void add_transfer(struct verbs_client *self, struct ibv_qp_ex *qp, enum transfer how,
+                                size_t i)
+{
+    const struct ibv_sge *data = &self->data[i];
+    uint64_t remote = self->transfers[i].wr.rdma.remote_addr;
+
+    if (how == BY_READ)
+        ibv_wr_rdma_read(qp, self->end.remote.key, remote);
+    else
+        ibv_wr_rdma_write(qp, self->end.remote.key, remote);
+    if (how == BY_INLINE_WRITE)
+        ibv_wr_set_inline_data(qp, (void *)(uintptr_t)data->addr, data->length);
+    else
+        ibv_wr_set_sge(qp, data->lkey, data->addr, data->length);
+}
+
+ALWAYS_INLINE void add_atomic(struct verbs_client *self, struct ibv_qp_ex *qp, bool is_cas)
+{
+    uint64_t word = self->end.remote.address + WORD_AT;
+
+    if (is_cas) {
+        uint64_t expect = self->client.word++;
+
+        ibv_wr_atomic_cmp_swp(qp, self->end.remote.key, word, expect, expect + 1);
+    } else {
+        ibv_wr_atomic_fetch_add(qp, self->end.remote.key, word, 1);
+    }
+    ibv_wr_set_sge(qp, self->old.lkey, self->old.addr, sizeof(uint64_t));
+}
+
+ALWAYS_INLINE void post_by_builders(struct client *client, enum kind kind, enum transfer write)
+{
+    struct verbs_client *self = (struct verbs_client *)client;
+    struct ibv_qp_ex *qp = self->end.qp_ex;
+    bool is_batch = kind == READ_MANY || kind == READ_LOOP || kind == WRITE_MANY;
+    enum transfer how = kind == WRITE || kind == WRITE_MANY ? write : BY_READ;
+    /* rxe wants the flag as well as the setter, and only on a write. */
+    unsigned write_flags = write == BY_INLINE_WRITE ? IBV_SEND_INLINE : 0;
+
+    ibv_wr_start(qp);
+    if (is_batch || kind == CAS_READ || kind == WRITE_CAS || kind == WRITE_FAA)
+        qp->wr_flags = write_flags;
+    for (size_t i = 0; is_batch && i < MANY - 1; i++)
+        add_transfer(self, qp, how, i);
+    if (kind == CAS_READ)
+        add_atomic(self, qp, true);
+    if (kind == WRITE_CAS || kind == WRITE_FAA)
+        add_transfer(self, qp, write, 0);
+
+    qp->wr_flags = IBV_SEND_SIGNALED | (how == BY_READ ? 0 : write_flags);
+    if (kind == CAS || kind == FAA || kind == WRITE_CAS || kind == WRITE_FAA)
+        add_atomic(self, qp, kind == CAS || kind == WRITE_CAS);
+    else
+        add_transfer(self, qp, how, is_batch ? MANY - 1 : 0);
+    must(ibv_wr_complete(qp), "post");
+}
+
+#define post_extended(client, kind)        post_by_builders(client, kind, BY_WRITE)
+#define post_extended_inline(client, kind) post_by_builders(client, kind, BY_INLINE_WRITE)
+
+DEFINE_STEPS(extended, post_extended, reap_extended);
+DEFINE_STEPS(extended_inline, post_extended_inline, reap_extended);
+
+/* ---- Setting up ---- */
+
+static struct ibv_context *open_device(void)
+{
+    const char *name = getenv("RDMX_DEVICE");
+    struct ibv_device **devices = must_create(ibv_get_device_list(NULL), "a list of devices");
+    struct ibv_context *context = NULL;
+
+    errno = ENODEV;
+    for (struct ibv_device **device = devices; name && *device && !context; device++) {
+        if (strcmp(ibv_get_device_name(*device), name) == 0)
+            context = ibv_open_device(*device);
+    }
+    must_create(context, "a context");
+    ibv_free_device_list(devices);
+    return context;
+}
+
+static void create_queues(struct end *end, unsigned variant)
+{
+    struct ibv_qp_init_attr_ex qp = {
+        .qp_type = IBV_QPT_RC,
+        .cap = {.max_send_wr = QUEUE_DEPTH,
+                .max_send_sge = 1,
+                .max_inline_data = variant & INLINE ? MAX_INLINE : 0},
+        .comp_mask = IBV_QP_INIT_ATTR_PD,
+        .pd = end->qp_pd,
+    };
+    struct ibv_cq_init_attr_ex cq = {
+        .cqe = QUEUE_DEPTH,
+        .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
+        .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+    };
+
+    if (variant & EXTENDED) {
+        end->cq_ex = must_create(ibv_create_cq_ex(end->context, &cq), "an extended CQ");
+        end->cq = ibv_cq_ex_to_cq(end->cq_ex);
+        qp.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        qp.send_ops_flags = IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE |
+                            IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    } else {
+        end->cq = must_create(ibv_create_cq(end->context, QUEUE_DEPTH, NULL, NULL, 0), "a CQ");
+    }
+    qp.send_cq = qp.recv_cq = end->cq;
+    end->qp = must_create(ibv_create_qp_ex(end->context, &qp), "a QP");
+    end->qp_ex = ibv_qp_to_qp_ex(end->qp);
+}
+
+static void connect_end(struct end *end, struct link *link)
+{
+    struct advert ours = {
+        .address = (uintptr_t)end->mr->addr, .key = end->mr->rkey, .number = end->qp->qp_num};
+    struct ibv_port_attr port;
+
+    must(ibv_query_port(end->context, PORT, &port), "query the port");
+
+    bool roce = port.link_layer == IBV_LINK_LAYER_ETHERNET; /* where GID 1 is over IPv4 */
+
+    must(ibv_query_gid(end->context, PORT, roce, &ours.gid), "query the GID");
+    ours.lid = port.lid;
+    link_send(link, &ours, sizeof(ours));
+    link_receive(link, &end->remote, sizeof(end->remote));
+
+    struct ibv_qp_attr attr = {
+        .port_num = PORT,
+        .qp_access_flags = RIGHTS,
+        .path_mtu = port.active_mtu,
+        .dest_qp_num = end->remote.number,
+        .ah_attr = {.grh = {.dgid = end->remote.gid, .sgid_index = roce, .hop_limit = 64},
+                    .dlid = end->remote.lid,
+                    .is_global = roce,
+                    .port_num = PORT},
+        .max_rd_atomic = 16,
+        .max_dest_rd_atomic = 16,
+        .timeout = 14,
+        .retry_cnt = 6,
+    };
+    static const int masks[] = {
+        [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+        [IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+        [IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                        IBV_QP_MAX_QP_RD_ATOMIC,
+    };
+
+    for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
+        must(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | masks[attr.qp_state]), "connect");
+}
+
+/* Returns the end's memory. */
+static void *open_end(struct end *end, unsigned variant, struct link *link)
+{
+    *end = (struct end){.context = open_device()};
+    end->qp_pd = end->pd = must_create(ibv_alloc_pd(end->context), "a PD");
+    if (variant & THREAD_DOMAIN) {
+        end->td = must_create(ibv_alloc_td(end->context, &(struct ibv_td_init_attr){0}),
+                              "a thread domain");
+
+        struct ibv_parent_domain_init_attr parent = {.pd = end->pd, .td = end->td};
+
+        end->qp_pd = must_create(ibv_alloc_parent_domain(end->context, &parent), "a parent domain");
+    }
+    end->mr = must_create(
+        ibv_reg_mr(end->pd, allocate_memory(), MEMORY_BYTES, IBV_ACCESS_LOCAL_WRITE | RIGHTS),
+        "a region");
+    create_queues(end, variant);
+    connect_end(end, link);
+    return end->mr->addr;
+}
+
+static void close_end(struct end *end)
+{
+    void *memory = end->mr->addr;
+
+    ibv_destroy_qp(end->qp);
+    ibv_destroy_cq(end->cq);
+    ibv_dereg_mr(end->mr);
+    if (end->td) {
+        ibv_dealloc_pd(end->qp_pd);
+        ibv_dealloc_td(end->td);
+    }
+    ibv_dealloc_pd(end->pd);
+    ibv_close_device(end->context);
+    free(memory);
+}
+
+static void serve(const struct route *route, struct link *link)
+{
+    struct end end;
+
+    (void)route;
+    target_serve(link, open_end(&end, 0, link), (struct progress){0});
+    close_end(&end);
+}
+
+/* Without BlueFlame, libmlx5 would ring a cheaper doorbell than rdmx does. */
+static void require_blueflame(struct ibv_qp *qp)
+{
+    struct mlx5dv_qp layout = {0};
+    struct mlx5dv_obj objects = {.qp = {.in = qp, .out = &layout}};
+
+    must(mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP), "find the doorbell");
+    if (layout.bf.size == 0)
+        die("verbs: the QP has no BlueFlame register, so the doorbells would differ");
+}
+
+static void open_client(struct client *client)
+{
+    struct end *end = &((struct verbs_client *)client)->end;
+
+    client->local = open_end(end, client->route->variant, &client->link);
+    if (mlx5dv_is_supported(end->context->device))
+        require_blueflame(end->qp);
+}
+
+static void close_client(struct client *client)
+{
+    close_end(&((struct verbs_client *)client)->end);
+}
+
+static void build_transfers(struct verbs_client *self, bool write, size_t at, uint32_t len)
+{
+    for (size_t i = 0; i < MANY; i++, at += MANY_STRIDE) {
+        self->data[i] = (struct ibv_sge){(uintptr_t)self->client.local + at, len, self->old.lkey};
+        self->transfers[i] = (struct ibv_send_wr){
+            .sg_list = &self->data[i],
+            .num_sge = 1,
+            .opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+            .send_flags = self->client.route->variant & INLINE ? IBV_SEND_INLINE : 0,
+            .wr.rdma = {self->end.remote.address + at, self->end.remote.key},
+        };
+    }
+}
+
+/* Sets self->first, and returns the task's last request. */
+static struct ibv_send_wr *link_requests(struct verbs_client *self, enum kind kind)
+{
+    bool atomic_first = kind == CAS || kind == FAA || kind == MASKED_CAS || kind == CAS_READ;
+    struct ibv_send_wr *last = self->first = atomic_first ? &self->atomic : self->transfers;
+
+    if (kind == CAS_READ)
+        last = last->next = self->transfers;
+    if (kind == WRITE_CAS || kind == WRITE_FAA)
+        last = last->next = &self->atomic;
+    for (size_t i = 1; (kind == READ_MANY || kind == READ_LOOP || kind == WRITE_MANY) && i < MANY;
+         i++)
+        last = last->next = &self->transfers[i];
+    return last;
+}
+
+static bool prepare(struct client *client, const struct task *task)
+{
+    struct verbs_client *self = (struct verbs_client *)client;
+    enum kind kind = task->kind;
+    bool write = kind == WRITE || kind == WRITE_CAS || kind == WRITE_FAA || kind == WRITE_MANY;
+
+    self->old = (struct ibv_sge){(uintptr_t)client->local + WORD_AT, 8, self->end.mr->lkey};
+    self->atomic = (struct ibv_send_wr){
+        .sg_list = &self->old,
+        .num_sge = 1,
+        .opcode = kind == FAA || kind == WRITE_FAA ? IBV_WR_ATOMIC_FETCH_AND_ADD
+                                                   : IBV_WR_ATOMIC_CMP_AND_SWP,
+        .wr.atomic = {.remote_addr = self->end.remote.address + WORD_AT,
+                      .compare_add = 1,
+                      .rkey = self->end.remote.key},
+    };
+    if (kind == MASKED_CAS) {
+        build_transfers(self, false, WORD_AT, sizeof(uint64_t));
+        self->transfers[0].send_flags = IBV_SEND_SIGNALED;
+    } else {
+        build_transfers(self, write, DATA_AT, task->len);
+    }
+    link_requests(self, kind)->send_flags |= IBV_SEND_SIGNALED;
+
+    if (client->route->variant & INLINE)
+        return write && task->len <= MAX_INLINE;
+    return kind != MASKED_CAS || !(client->route->variant & EXTENDED);
+}
+
+#define ROUTE(label, bits, table)                                                                  \
+    {                                                                                              \
+        .library = "libibverbs", .name = (label), .variant = (bits), .steps = (table),             \
+        .client_size = sizeof(struct verbs_client), .serve = serve, .open = open_client,           \
+        .close = close_client, .prepare = prepare,                                                 \
+    }
+
+const struct route routes_verbs[] = {
+    ROUTE("ibv_post_send", 0, classic),
+    ROUTE("ibv_post_send inline", INLINE, classic),
+    ROUTE("ibv_wr", EXTENDED, extended),
+    ROUTE("ibv_wr inline", EXTENDED | INLINE, extended_inline),
+    ROUTE("ibv_wr in a thread domain", EXTENDED | THREAD_DOMAIN, extended),
+    ROUTE("ibv_wr inline in a thread domain", EXTENDED | INLINE | THREAD_DOMAIN, extended_inline),
+};

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What each task does to memory, against which every measurement is checked. */
+#include <string.h>
+
+#include "bench.h"
+
+static uint64_t local[MEMORY_BYTES / 8], remote[MEMORY_BYTES / 8], actual[MEMORY_BYTES / 8];
+
+bool task_prepare(struct client *client, const struct task *task)
+{
+    client->len = task->len;
+    return !client->route->prepare || client->route->prepare(client, task);
+}
+
+void task_begin(struct client *client)
+{
+    static uint64_t serial;
+
+    for (size_t i = 0; i < ARRAY_LEN(local); i++) {
+        local[i] = ++serial * 0x9e3779b97f4a7c15;
+        remote[i] = ~local[i];
+    }
+    client->word = remote[WORD_AT / 8] = FIRST_WORD;
+    memcpy(client->local, local, MEMORY_BYTES);
+    target_store(&client->link, remote);
+    target_set_busy(&client->link, true);
+}
+
+static void model_copies(uint64_t *dst, const uint64_t *src, size_t len, size_t copies)
+{
+    for (size_t at = DATA_AT; copies--; at += MANY_STRIDE)
+        memcpy(dst + at / 8, src + at / 8, len);
+}
+
+static void model(const struct task *task, uint64_t count)
+{
+    static const struct {
+        size_t reads, writes;
+        uint64_t counter_mask;
+    } effects[KIND_COUNT] = {
+        [READ] = {1, 0, 0},
+        [WRITE] = {0, 1, 0},
+        [CAS] = {0, 0, UINT64_MAX},
+        [FAA] = {0, 0, UINT64_MAX},
+        [MASKED_CAS] = {0, 0, COUNTER_MASK},
+        [CAS_READ] = {1, 0, UINT64_MAX},
+        [WRITE_CAS] = {0, 1, UINT64_MAX},
+        [WRITE_FAA] = {0, 1, UINT64_MAX},
+        [READ_MANY] = {MANY, 0, 0},
+        [WRITE_MANY] = {0, MANY, 0},
+        [READ_LOOP] = {MANY, 0, 0},
+    };
+    uint64_t mask = effects[task->kind].counter_mask;
+
+    model_copies(local, remote, task->len, effects[task->kind].reads);
+    model_copies(remote, local, task->len, effects[task->kind].writes);
+    if (mask) {
+        local[WORD_AT / 8] = FIRST_WORD + ((count - 1) & mask);
+        remote[WORD_AT / 8] = FIRST_WORD + (count & mask);
+    }
+}
+
+void task_check(struct client *client, const struct task *task, uint64_t count)
+{
+    target_set_busy(&client->link, false);
+    target_load(&client->link, actual);
+    model(task, count);
+
+    bool local_is_right = memcmp(client->local, local, MEMORY_BYTES) == 0;
+
+    if (!local_is_right || memcmp(actual, remote, MEMORY_BYTES) != 0)
+        die("%s, %s: the %s memory is wrong after %s", client->route->library, client->route->name,
+            local_is_right ? "remote" : "local", task->name);
+}
