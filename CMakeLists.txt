@@ -28,3 +28,5 @@ foreach(dir src sim tools compat bench examples tests)
         add_subdirectory(${dir})
     endif()
 endforeach()
+
+include(cmake/Install.cmake)
