@@ -5,7 +5,6 @@
 
 #include "nic.h"
 
-#define CQE_BYTES         64
 #define SCATTER_BYTES     32
 #define ARM_RECORD_OFFSET 4
 #define NOT_YET_VALID     0xf0

@@ -110,9 +110,9 @@ void engine_discard(struct qp *qp)
     put_to_sleep(qp);
 }
 
-static void complete_oldest(struct qp *qp, enum syndrome syndrome, const uint8_t *scattered)
+static struct request *complete_oldest(struct qp *qp, struct request *request,
+                                       enum syndrome syndrome, const uint8_t *scattered)
 {
-    struct request *request = TAILQ_FIRST(&qp->sq.requests);
     struct process *process = owner_of(&qp->object);
     struct completion completion = {
         .scattered = scattered,
@@ -130,7 +130,7 @@ static void complete_oldest(struct qp *qp, enum syndrome syndrome, const uint8_t
     }
     process->counters.errors += syndrome != SUCCESS;
     report_request(qp, request, syndrome);
-    remove_oldest(qp, request);
+    return remove_oldest(qp, request);
 }
 
 static void count_executed(struct qp *qp, const struct wqe *wqe)
@@ -245,10 +245,10 @@ static void handle_fault(struct qp *qp, struct request *request, const struct fa
     tell_responder(fault);
     if (!is_reliable(qp) && is_remote(fault->syndrome)) {
         count_executed(qp, &request->wqe);
-        complete_oldest(qp, SUCCESS, NULL);
+        complete_oldest(qp, request, SUCCESS, NULL);
         return;
     }
-    complete_oldest(qp, fault->syndrome, NULL);
+    complete_oldest(qp, request, fault->syndrome, NULL);
     if (!is_reliable(qp) && qp->state == IBV_QPS_RTS)
         qp->state = IBV_QPS_SQE;
     else
@@ -325,7 +325,7 @@ static void retire(struct qp *qp, struct request *request)
     if (wqe_has_reply(wqe) && !in_cqe && !transport_return_reply(qp, request, &fault))
         handle_fault(qp, request, &fault);
     else
-        complete_oldest(qp, SUCCESS, in_cqe ? request->data : NULL);
+        complete_oldest(qp, request, SUCCESS, in_cqe ? request->data : NULL);
 }
 
 static void step(struct qp *qp, struct request *request)
@@ -379,8 +379,8 @@ static struct request *prepare(struct qp *qp, uint64_t *due_ns)
 
     accept_requests(qp);
     if (is_flushing(qp) && !qp->object.context->closed) {
-        while (!TAILQ_EMPTY(&qp->sq.requests))
-            complete_oldest(qp, FLUSHED, NULL);
+        for (request = TAILQ_FIRST(&qp->sq.requests); request;)
+            request = complete_oldest(qp, request, FLUSHED, NULL);
         if (qp->flushing)
             receive_flush(qp);
     }

@@ -34,6 +34,7 @@
 #define REGISTER_BYTES    512
 #define PAGE_REGISTERS    2
 #define BLUEFLAME_WORDS   (REGISTER_BYTES / 2 / 8)
+#define CQE_BYTES         64
 #define GRH_BYTES         40
 #define NUMBER_MASK       0xffffffU /* QP numbers, PSNs and CQ indexes have 24 bits */
 

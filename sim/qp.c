@@ -171,7 +171,9 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_qp *reques
     draft.dc_key = driver.access_key;
     if (driver.flags & MLX5_QP_FLAG_SCATTER_CQE) {
         draft.scatter_receives = draft.transport == RC || draft.transport == UC;
-        draft.scatter_replies = draft.signal_all || driver.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE;
+        /* libmlx5 looks for a reply and for a message in different halves of a long CQE. */
+        draft.scatter_replies = draft.send_cq->entry_bytes == CQE_BYTES &&
+                                (draft.signal_all || driver.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE);
     }
     qp = install(call->context, &draft, request->user_handle);
     if (!qp)

@@ -1,5 +1,6 @@
 /* Correct programs get correct results, on either link layer and with or without --strict. */
 #include <endian.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -84,12 +85,13 @@ static void sends_arrive_with_their_immediates(void **state)
 
     fill(rig->local, 5000);
     work.wr.imm_data = htobe32(77);
-    /* Up to 32 bytes travel in the CQE. */
+    /* What fits in half a CQE travels there, and reaches its buffer only when it is polled. */
     for (work.sge.length = 8; work.sge.length < 5000; work.sge.length *= 2) {
         memset(rig->remote, 0, 5000);
         post_receive(rig, rig->peer, 0, 5000);
         run(rig, work);
-        assert_int_equal(rig->remote[0] == 0, work.sge.length <= 32);
+        assert_int_equal(rig->remote[0] == 0,
+                         work.sge.length <= (getenv("MLX5_CQE_SIZE") ? 64 : 32));
         wc = expect(rig->receive_cq, IBV_WC_SUCCESS);
         assert_int_equal(wc.byte_len, work.sge.length);
         assert_int_equal(wc.imm_data, htobe32(77));

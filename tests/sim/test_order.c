@@ -59,18 +59,15 @@ static void race(const struct stage *stage, struct work *mine, size_t my_count, 
     expect_all(stage->other_cq, their_count);
 }
 
-/* The lines are written front to rear. A reader that went the same way could not see this. */
+/* The rear is written first, so a READ that went front to rear could not see the front alone. */
 static bool read_fetches_lines_out_of_order(const struct stage *stage)
 {
     struct rig *rig = stage->rig;
     struct work read = work_at(rig, IBV_WR_RDMA_READ, 0, NODE_BYTES);
-    struct work write = write_ones(rig, 0, NODE_BYTES);
+    struct work writes[] = {write_ones(rig, LAST_WORD, 8), write_ones(rig, 0, 8)};
 
-    race(stage, &read, 1, &write, 1);
-    for (size_t at = 64; at < NODE_BYTES; at += 64)
-        if (rig->local[at - 64] && !rig->local[at] && rig->local[LAST_WORD] && rig->local[0])
-            return true;
-    return false;
+    race(stage, &read, 1, writes, 2);
+    return rig->local[0] && !rig->local[LAST_WORD];
 }
 
 static bool a_line_tears(const struct stage *stage)
