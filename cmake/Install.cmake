@@ -4,6 +4,7 @@ include(CMakePackageConfigHelpers)
 
 # What a static link needs, by name and not by this host's paths.
 get_target_property(needed rdmx_deps INTERFACE_LINK_LIBRARIES)
+list(FILTER needed EXCLUDE REGEX "^::@") # CMake's marks of the folder that added an entry
 list(TRANSFORM needed REPLACE "^Threads::Threads$" pthread)
 list(TRANSFORM needed REPLACE "^.*/lib([^/]+)\\.(so|a)$" "\\1")
 list(REMOVE_DUPLICATES needed)

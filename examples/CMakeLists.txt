@@ -4,14 +4,14 @@ endif()
 
 # example(NAME OUTPUT [LAUNCHER...]): builds NAME.c, and tests that it prints OUTPUT on each device.
 function(example name output)
-    add_executable(example-${name} ${name}.c)
-    target_link_libraries(example-${name} PRIVATE rdmx)
-    set_target_properties(example-${name} PROPERTIES
+    add_executable(${name}-example ${name}.c)
+    target_link_libraries(${name}-example PRIVATE rdmx)
+    set_target_properties(${name}-example PROPERTIES
         OUTPUT_NAME ${name}
         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
     rdmx_test(examples.${name} ON shm rxe sim-verbs sim-mlx5
         COMMAND ${PROJECT_SOURCE_DIR}/tests/tools/prints.sh ${output}
-            ${ARGN} $<TARGET_FILE:example-${name}>)
+            ${ARGN} $<TARGET_FILE:${name}-example>)
 endfunction()
 
 example(primitives "tag 42: lock taken, read \"hello\"")

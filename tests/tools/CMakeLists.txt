@@ -23,7 +23,7 @@ tool_tests(launch ON host TESTS
     failure_to_start_is_explained
     bad_usage_is_refused)
 
-tool_tests(serve ON shm ARGS $<TARGET_FILE:example-counter> TESTS
+tool_tests(serve ON shm ARGS $<TARGET_FILE:counter-example> TESTS
     ends_with_its_job
     keep_serves_each_job_cleared_memory
     failures_are_explained
