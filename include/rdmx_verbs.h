@@ -39,7 +39,10 @@ int rdmx_ctx_adopt(struct ibv_pd *pd, const struct rdmx_ctx_opts *opts, struct r
 /** Adopt a region that was registered at its own address with @access, an enum rdmx_access. */
 int rdmx_mr_adopt(struct rdmx_ctx *ctx, struct ibv_mr *raw, unsigned access, struct rdmx_mr **out);
 
-/** Adopt a CQ of any size. Its QPs use the verbs back end, whatever the context's. */
+/**
+ * Adopt a CQ of any size. The library keeps its own work within half of it, and leaves the rest to
+ * raw work. Its QPs use the verbs back end, whatever the context's.
+ */
 int rdmx_cq_adopt(struct rdmx_ctx *ctx, struct ibv_cq *raw, struct rdmx_cq **out);
 
 /**

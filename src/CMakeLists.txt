@@ -61,12 +61,3 @@ foreach(library rdmx rdmx_static)
         $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
-
-if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/backend/shm/fast.h)
-    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/absent/backend/shm/fast.h
-        "#define shm_prepare(q, r, t) ((void)(r), *(t) = 0, false)\n#define shm_apply(r, t) ((void)(t))\n")
-    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/absent/shm.c
-        "#include \"backend/backend.h\"\n#include \"util/error.h\"\nint rdmxi_shm_open(const struct rdmx_ctx_opts *o, struct rdmx_ctx **c) { (void)o; (void)c; return fail(ENODEV, \"built without shm\"); }\n")
-    target_sources(rdmx_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/absent/shm.c)
-    target_include_directories(rdmx_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/absent)
-endif()

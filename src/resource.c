@@ -63,16 +63,20 @@ int rdmx_ctx_open(const struct rdmx_ctx_opts *user_opts, struct rdmx_ctx **out)
         return fail_null();
 
     int rc = opts_read(&opts, user_opts);
+    bool backend_in_code = opts.backend != NULL;
 
     if (rc == 0)
         rc = rdmxi_settings_from_env(&opts);
     if (rc < 0)
         return rc;
+    if (opts.backend && !is(opts.backend, "verbs") && !is(opts.backend, "mlx5"))
+        return fail(EINVAL, "there is no back end \"%s\"; choose verbs or mlx5, or the device shm",
+                    opts.backend);
 
     rc = is(opts.device, "shm") ? -ENXIO : rdmxi_verbs_open(&opts, &ctx);
     if (rc == -ENXIO) {
-        /* A variable that is set for a whole cluster's ConnectXs need not be unset for shm. */
-        if (opts.backend && (!opts.device || (user_opts && opts.backend != getenv("RDMX_BACKEND"))))
+        /* A variable that is set for a whole cluster's ConnectXs need not be unset to name shm. */
+        if (opts.backend && (!opts.device || backend_in_code))
             return fail(opts.device ? EOPNOTSUPP : ENODEV,
                         "the %s back end needs an RDMA device; leave it unset to use shared "
                         "memory, or run under `rdmx sim`",

@@ -3,7 +3,5 @@ rdmx_test_program(test-conformance
     addresses.c arguments.c atomics.c blocking.c chains.c closing.c contention.c contexts.c
     counters.c failures.c messages.c mixes.c queues.c regions.c states.c transfers.c wakeups.c
     LIBS rdmx_test_support)
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/backend/shm/CMakeLists.txt)
-    rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged)
-    rdmx_test(conformance ON rxe sim-verbs sim-mlx5 COMMAND test-conformance)
-endif()
+rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged)
+rdmx_test(conformance ON rxe sim-verbs sim-mlx5 COMMAND test-conformance)

@@ -10,7 +10,7 @@
 static int clear_variables(void **state)
 {
     (void)state;
-    return unsetenv("RDMX_BACKEND") || unsetenv("MLX5_QP_SIGNATURE");
+    return unsetenv("RDMX_BACKEND");
 }
 
 static void it_is_the_default_after_its_check(void **state)

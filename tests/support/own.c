@@ -7,7 +7,7 @@
 static struct owned {
     void *thing;
     void (*destroy)(void *);
-} owned[1024];
+} owned[8192];
 static size_t owned_count;
 
 void *own(void *thing, void (*destroy)(void *))

@@ -113,12 +113,6 @@ static int configure(struct verbs_ctx *ctx)
 
 int rdmxi_verbs_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out)
 {
-    const char *backend = opts->backend;
-
-    if (backend && strcmp(backend, "verbs") != 0 && strcmp(backend, "mlx5") != 0)
-        return fail(EINVAL, "there is no back end \"%s\"; set RDMX_BACKEND to verbs or mlx5",
-                    backend);
-
     struct verbs_ctx *ctx = ctx_alloc(opts);
 
     if (!ctx)
