@@ -223,11 +223,28 @@ static void close_client(struct client *client)
     close_end(&self->end);
 }
 
+/* Recent releases keep only the atomics of protocols v1. */
+static bool prepare(struct client *client, const struct task *task)
+{
+    struct ucx_client *self = (struct ucx_client *)client;
+
+    if (client->route->variant || task->kind == CAS || task->kind == FAA)
+        return true;
+
+    void *request = ucp_put_nbx(self->ep, self->old, 8, self->remote, self->rkey, &self->plain);
+
+    if (UCS_PTR_STATUS(request) == UCS_ERR_UNSUPPORTED)
+        return false;
+    finish(self, request);
+    flush(self);
+    return true;
+}
+
 #define ROUTE(label, new_protocols)                                                                \
     {                                                                                              \
         .library = "UCX", .name = (label), .version = ucp_get_version_string,                      \
         .variant = (new_protocols), .client_size = sizeof(struct ucx_client), .steps = ucp,        \
-        .serve = serve, .open = open_client, .close = close_client,                                \
+        .serve = serve, .open = open_client, .close = close_client, .prepare = prepare,            \
     }
 
 const struct route routes_ucx[] = {ROUTE("protocols v1", false), ROUTE("protocols v2", true)};
