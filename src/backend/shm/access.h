@@ -44,6 +44,7 @@ typedef uint64_t __attribute__((vector_size(16), may_alias)) pair_t;
 typedef uint64_t __attribute__((vector_size(16), may_alias, aligned(1))) loose_pair_t;
 
 /* One aligned access on the remote side, which the compiler can neither split nor repeat. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type */
 #define MOVE(type, remote, local, at, out)                                                         \
     do {                                                                                           \
         if (out)                                                                                   \
@@ -51,6 +52,7 @@ typedef uint64_t __attribute__((vector_size(16), may_alias, aligned(1))) loose_p
         else                                                                                       \
             *(loose_##type *)((local) + (at)) = *(const volatile type *)((remote) + (at));         \
     } while (0)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 RACY_INLINE void transfer(char *remote, char *local, size_t len, bool out)
 {

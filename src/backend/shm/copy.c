@@ -26,6 +26,7 @@ typedef uint64_t __attribute__((vector_size(32), may_alias, aligned(1))) loose_q
     } while (0)
 
 /* Four at a time, with the loads first so that none waits behind a store to a similar address. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type */
 #define STRIDES(type)                                                                              \
     for (; len >= 4 * sizeof(type); len -= 4 * sizeof(type)) {                                     \
         volatile type *far = (volatile type *)remote;                                              \
@@ -41,6 +42,7 @@ typedef uint64_t __attribute__((vector_size(32), may_alias, aligned(1))) loose_q
         remote += 4 * sizeof(type);                                                                \
         local += 4 * sizeof(type);                                                                 \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Up through the sizes until the remote side is aligned, along, and down through them again. */
 RACY_INLINE void copy(char *remote, char *local, size_t len, bool out, bool quads)

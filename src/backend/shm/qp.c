@@ -82,7 +82,7 @@ int rdmxi_shm_qp_open(struct rdmx_qp *base)
     base->path = PATH_SHM;
     qp->locals = ctx->locals;
     qp->record = &ctx->space->dir->qps[table_index(base->self.number)];
-    rdmxi_shm_route_init(&qp->route, NULL);
+    rdmxi_shm_route_init(&qp->route);
     atomic_store(&qp->record->inbox, 0);
     atomic_store(&qp->record->armed, recv_cq_of(qp)->armed);
     atomic_store(&qp->record->fatal, 0);
@@ -115,7 +115,7 @@ static int start_serving(struct shm_qp *qp)
 
         if (rc < 0)
             return rc;
-        rdmxi_shm_route_init(&qp->route, space);
+        rdmxi_shm_route_aim(&qp->route, space);
         memcpy(terms.peer_gid, base->peer.gid, sizeof(terms.peer_gid));
     }
     record_write(&qp->record->terms, &terms, sizeof(terms));

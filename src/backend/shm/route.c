@@ -14,14 +14,19 @@
 static const uint64_t no_pulse;
 static const struct window no_window;
 
-void rdmxi_shm_route_init(struct route *route, struct space *space)
+void rdmxi_shm_route_init(struct route *route)
 {
     *route = (struct route){
-        .pulse = space ? &space->dir->pulse : &no_pulse,
+        .pulse = &no_pulse,
         .fresh = NEVER_FRESH,
         .windows = (struct window *)&no_window,
-        .space = space,
     };
+}
+
+void rdmxi_shm_route_aim(struct route *route, struct space *space)
+{
+    route->space = space;
+    route->pulse = &space->dir->pulse;
 }
 
 static void forget(struct route *route)
@@ -44,7 +49,7 @@ static void route_drop(struct route *route)
     }
     if (route->windows != &no_window)
         free(route->windows);
-    rdmxi_shm_route_init(route, NULL);
+    rdmxi_shm_route_init(route);
 }
 
 void rdmxi_shm_routes_drop(struct shm_qp *qp)
@@ -79,7 +84,8 @@ static struct route *route_add(struct shm_qp *qp, uint32_t peer)
     else if (!(qp->routes[peer] = malloc(sizeof(struct route))))
         return NULL;
     rdmxi_shm_space_hold(ah->space);
-    rdmxi_shm_route_init(qp->routes[peer], ah->space);
+    rdmxi_shm_route_init(qp->routes[peer]);
+    rdmxi_shm_route_aim(qp->routes[peer], ah->space);
     qp->routes[peer]->serial = ah->serial;
     return qp->routes[peer];
 }

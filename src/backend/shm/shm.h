@@ -171,8 +171,9 @@ static inline bool region_admits(const struct region_record *region, enum right 
 
 /* ---- route.c. Those that return an int return a completion's status. ---- */
 
-/* The route takes over a reference to @space, which may be NULL for one that leads nowhere. */
-void rdmxi_shm_route_init(struct route *route, struct space *space);
+/* A new route leads nowhere. Aiming it takes over a reference to @space. */
+void rdmxi_shm_route_init(struct route *route);
+void rdmxi_shm_route_aim(struct route *route, struct space *space);
 void rdmxi_shm_routes_drop(struct shm_qp *qp);
 
 /* The route to @peer, if the QP at its end serves us. */
