@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * UCX's UCP on its fastest footing: a single-threaded worker, and memory that UCX allocates, so
- * that the client maps it and the target takes no part.
+ * that the client maps it.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -184,7 +184,9 @@ static void serve(const struct route *route, struct link *link)
     ucp_worker_release_address(end.worker, address);
     ucp_rkey_buffer_release(rkey);
     link_send(link, &advert, sizeof(advert));
-    target_serve(link, memory, (struct progress){.step = progress, .arg = end.worker});
+    /* With protocols v2, recent releases send each get through the target. */
+    target_serve(link, memory,
+                 (struct progress){.step = progress, .arg = end.worker, .spins = route->variant});
     close_end(&end);
 }
 
