@@ -15,6 +15,6 @@ function(example name output)
 endfunction()
 
 example(primitives "tag 42: lock taken, read \"hello\"")
-example(counter "4 nodes counted to 4000" rdmx launch --compute-nodes 4 --size 1M --)
+example(counter "4 nodes counted to 4000" rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1M --)
 
 # adopt.c is built and run by tests/verbs, and store.c by tests/ycsb.

@@ -18,8 +18,3 @@ foreach(suite operations allocation failures)
     rdmx_test(cluster.${suite}.dc ON ${dc_places} COMMAND test-cluster-${suite} dc LABELS sanitize)
 endforeach()
 
-if(RDMX_TOOLS)
-    rdmx_test_program(example-counter ${PROJECT_SOURCE_DIR}/examples/counter.c LIBS rdmx)
-    rdmx_test(cluster.counter ON ${places} COMMAND
-        rdmx_command launch --memory-nodes 2 --compute-nodes 3 -- $<TARGET_FILE:example-counter>)
-endif()
