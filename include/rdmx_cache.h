@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/**
+ * A registration cache: regions for buffers that come and go, kept for their next use.
+ *
+ * The rules of rdma.h on errors and options hold here too. A cache serves any number of threads.
+ * The child of a fork() opens its own context and cache, and leaves its parent's alone.
+ *
+ * Stale mappings. The cache knows addresses, and a device knows pages. Before memory that went
+ * through a cache is unmapped, remapped or given to free(), call rdmx_cache_invalidate() on it.
+ * Otherwise a later buffer at that address is served by the old pages, and no error tells.
+ */
+#ifndef RDMX_CACHE_H
+#define RDMX_CACHE_H
+
+#include "rdma.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct rdmx_cache;
+
+struct rdmx_cache_opts {
+    size_t size;
+    uint64_t max_bytes;   /* pinned at once, each region counted in whole pages; default 4 GiB */
+    uint32_t max_regions; /* default 1024 */
+    uint32_t reserved;
+};
+
+/** Open an empty cache on @ctx, which stays open as long as the cache. Returns 0. */
+int rdmx_cache_open(struct rdmx_ctx *ctx, const struct rdmx_cache_opts *opts,
+                    struct rdmx_cache **out);
+
+/** Close @cache and all its regions, held or not. Closing NULL does nothing. */
+void rdmx_cache_close(struct rdmx_cache *cache);
+
+/**
+ * Find or register a region that covers @len bytes at @data, and hold it until rdmx_cache_put().
+ * It has exactly the remote rights in @access (enum rdmx_access). With any, it is the buffer and no
+ * more; with none it may start earlier, so name the buffer by rdmx_cache_local(). Regions that
+ * nobody holds make room for it, the least recently used first. Returns 0 or:
+ *
+ *   -EAGAIN  held regions fill the cache: put some back and try again
+ *   -ENOMEM  the buffer is larger than max_bytes, or cannot be pinned with nothing left to evict
+ *   -EFAULT  it is not mapped, or not writable and without RDMX_READ_ONLY
+ */
+int rdmx_cache_get(struct rdmx_cache *cache, const void *data, size_t len, unsigned access,
+                   struct rdmx_mr **out);
+
+/** The place of @data in @mr, a region that covers it. */
+RDMX_HEADER_FN struct rdmx_local rdmx_cache_local(const struct rdmx_mr *mr, const void *data)
+{
+    struct rdmx_local local = rdmx_mr_local(mr, 0);
+
+    local.addr = (void *)(uintptr_t)data;
+    return local;
+}
+
+/**
+ * End one hold on @mr, once the operations that use it have ended. It stays registered, and its
+ * keys keep working, until it is evicted or invalidated. Returns 0 or -EINVAL (it is not held).
+ */
+int rdmx_cache_put(struct rdmx_cache *cache, struct rdmx_mr *mr);
+
+/**
+ * Never again serve a region that now overlaps @len bytes at @data. Each closes at once or, if it
+ * is held, with its last rdmx_cache_put(). NULL and SIZE_MAX stand for all memory. Returns 0.
+ */
+int rdmx_cache_invalidate(struct rdmx_cache *cache, const void *data, size_t len);
+
+struct rdmx_cache_counters {
+    size_t size;
+    uint64_t hits; /* since it was opened, as are the next three */
+    uint64_t misses;
+    uint64_t evictions;
+    uint64_t invalidations; /* regions, not calls */
+    uint64_t regions;       /* now, as are the rest */
+    uint64_t bytes;
+    uint64_t held_regions;
+    uint64_t held_bytes;
+};
+
+/** Fill in @counters, whose size the caller sets. Returns 0. */
+int rdmx_cache_counters(struct rdmx_cache *cache, struct rdmx_cache_counters *counters);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif
