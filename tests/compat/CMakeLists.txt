@@ -11,6 +11,14 @@ foreach(dialect sherman smart chime deft)
     rdmx_test_program(test-compat-${dialect} ${dialect}.cpp shared.cpp fixture.cpp
         LIBS rdmx::${dialect})
     rdmx_test(compat-${dialect} ON rxe sim-verbs COMMAND test-compat-${dialect})
+
+    set(fences 0)
+    if(dialect STREQUAL "sherman")
+        set(fences 2) # one for each rdmaCasRead()
+    endif()
+    rdmx_build_if_labelled(test-compat-${dialect} host)
+    rdmx_test(compat-${dialect}-strict ON host
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/strict.sh $<TARGET_FILE:test-compat-${dialect}> ${fences})
 endforeach()
 
 # What does not depend on the dialect is tested once.
