@@ -79,6 +79,24 @@ Cq *find_polled(const char *call, ibv_cq *cq, int count, const ibv_wc *wc)
     return nullptr;
 }
 
+/*
+ * On a crowded core a yield costs a whole time slice, as the callers' other threads spin, while a
+ * sleeper is woken promptly. So after a slow yield this thread naps instead for a while.
+ */
+void give_way()
+{
+    static thread_local std::chrono::steady_clock::time_point crowded_until;
+    const auto start = std::chrono::steady_clock::now();
+
+    if (start < crowded_until) {
+        std::this_thread::sleep_for(20us);
+        return;
+    }
+    sched_yield();
+    if (std::chrono::steady_clock::now() - start > 1ms)
+        crowded_until = start + 100ms;
+}
+
 /* For callers that spin on a poll which does not wait: they may share a core with their peer. */
 int yield_if_idle(int count)
 {
@@ -87,7 +105,7 @@ int yield_if_idle(int count)
     if (count != 0)
         idle_turns = 0;
     else if (++idle_turns > spin_turns)
-        sched_yield();
+        give_way();
     return count;
 }
 
@@ -149,7 +167,7 @@ std::chrono::steady_clock::duration Backoff::pause()
     const auto waited = std::chrono::steady_clock::now() - start_;
 
     if (waited < 20ms)
-        sched_yield();
+        give_way();
     else
         std::this_thread::sleep_for(200us);
     return waited;
