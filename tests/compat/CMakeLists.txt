@@ -30,3 +30,9 @@ rdmx_build_if_labelled(test-compat-devices host)
 rdmx_test(compat-devices ON host COMMAND
     ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/rdmx sim --devices 2 --link roce --mtu 1024 --on-chip 64K --
     $<TARGET_FILE:test-compat-devices>)
+
+# A sanitized library needs flags that no user's program has.
+if(NOT RDMX_SANITIZE)
+    rdmx_test(compat-installed ON host COMMAND
+        ${CMAKE_CURRENT_SOURCE_DIR}/installed.sh ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+endif()

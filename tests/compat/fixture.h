@@ -15,6 +15,7 @@ extern "C" {
 
 constexpr size_t end_words = 8192;
 
+/* NOLINTBEGIN(misc-non-private-member-variables-in-classes): tests read all of a fixture */
 struct End {
     RdmaContext context;
     ibv_cq *cq = nullptr;
@@ -47,8 +48,9 @@ struct Pair {
 
     bool is_connectx() const;
 };
+/* NOLINTEND(misc-non-private-member-variables-in-classes) */
 
-/* The first wait of a test that hangs ends the program. */
+/* An alarm ends the program if a test hangs. */
 int open_pair(void **state);
 int close_pair(void **state);
 
