@@ -31,6 +31,7 @@
 #define NODE_FOLDER     "/dev/infiniband/"
 #define NODE_PREFIX     "uverbs"
 #define REPLY_TIMEOUT_S 10
+#define EXIT_GRACE_MS   100
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
 /* The definition that ours hides, looked up on first use. */
@@ -46,6 +47,7 @@ int __fxstat(int version, int fd, struct stat *status);
 
 static pthread_mutex_t call_lock = PTHREAD_MUTEX_INITIALIZER;
 static __typeof__(&mmap) next_mmap;
+static int highest_device_fd = -1;
 static char folder[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
 
 static void *find_next(void **cached, const char *name)
@@ -134,6 +136,10 @@ static int open_device(const char *path)
         close(fd);
         return fail(error);
     }
+    pthread_mutex_lock(&call_lock);
+    if (fd > highest_device_fd)
+        highest_device_fd = fd;
+    pthread_mutex_unlock(&call_lock);
     return fd;
 }
 
@@ -177,6 +183,30 @@ static int call_simulator(int fd, struct sim_call call, struct sim_reply *reply,
     pthread_mutex_unlock(&call_lock);
     pthread_setcancelstate(cancel_state, NULL);
     return error;
+}
+
+/*
+ * A NIC sends a request within microseconds, so programs post a last one and exit. The simulator
+ * may be asleep, and could not read it from a process that is gone.
+ */
+__attribute__((destructor)) static void finish(void)
+{
+    struct sim_call call = {.kind = SIM_CALL_EXIT};
+    struct sim_reply reply = {0};
+    int fd, passed;
+
+    /* exit() may have been called by a signal handler, inside a call. */
+    if (pthread_mutex_trylock(&call_lock))
+        return;
+    fd = highest_device_fd;
+    pthread_mutex_unlock(&call_lock);
+    while (fd >= 0 && !(is_device(fd) && fcntl(fd, F_GETOWN) == getpid()))
+        fd--;
+    for (int waited_ms = 0; fd >= 0 && waited_ms < EXIT_GRACE_MS; waited_ms++) {
+        if (call_simulator(fd, call, &reply, &passed) != EAGAIN)
+            break;
+        usleep(1000);
+    }
 }
 
 static int device_ioctl(int fd, const struct ib_uverbs_ioctl_hdr *header)

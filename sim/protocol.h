@@ -13,6 +13,7 @@
 enum sim_call_kind {
     SIM_CALL_IOCTL,
     SIM_CALL_MMAP,
+    SIM_CALL_EXIT, /* EAGAIN while a request of the process has yet to execute */
 };
 
 /* As with the kernel, only addresses are passed: the simulator copies the arguments itself. */

@@ -239,6 +239,16 @@ static void send_reply(struct call *call)
         close(call->reply_fd);
 }
 
+static bool has_unfinished_requests(const struct process *process)
+{
+    struct qp *qp;
+
+    TAILQ_FOREACH(qp, &process->sim->busy_qps, on_busy)
+        if (owner_of(&qp->object) == process && qp->sq.running)
+            return true;
+    return false;
+}
+
 void uverbs_serve(void *owner)
 {
     struct context *context = owner;
@@ -250,8 +260,11 @@ void uverbs_serve(void *owner)
         context_mark_closed(context);
         return;
     }
-    call.reply.error = request.kind == SIM_CALL_MMAP
-                           ? device_mmap(&call, request.argument, request.length)
-                           : run_ioctl(&call, request.argument);
+    if (request.kind == SIM_CALL_MMAP)
+        call.reply.error = device_mmap(&call, request.argument, request.length);
+    else if (request.kind == SIM_CALL_IOCTL)
+        call.reply.error = run_ioctl(&call, request.argument);
+    else if (has_unfinished_requests(context->process))
+        call.reply.error = EAGAIN;
     send_reply(&call);
 }

@@ -1,6 +1,7 @@
 /* Mistakes and failures give what a NIC gives. Needs two devices of two ports and --memlock 64M. */
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -287,6 +288,31 @@ static void a_process_can_be_killed_after_its_nth_request(void **state)
     }
 }
 
+static void write_and_exit(struct rig *own, const struct rig *parent)
+{
+    struct work write = work_at(parent, IBV_WR_RDMA_WRITE, 0, 8);
+
+    write.sge = work_at(own, IBV_WR_RDMA_WRITE, 0, 8).sge;
+    *word_at(own->local, 0) = 0xb1e;
+    usleep(20000); /* so that the simulator has gone to sleep */
+    post(own->qp, write);
+    exit(0);
+}
+
+static void a_request_posted_just_before_exit_is_executed(void **state)
+{
+    struct rig *rig = *state;
+    struct card *card;
+    int status;
+
+    fflush(NULL);
+    card = start_partner(rig, write_and_exit);
+    kill(card->pid, SIGCONT);
+    assert_int_equal(waitpid(card->pid, &status, 0), card->pid);
+    assert_int_equal(status, 0);
+    assert_int_equal(*word_at(rig->remote, 0), 0xb1e);
+}
+
 static void a_forked_child_cannot_use_its_parents_context(void **state)
 {
     struct rig *rig = *state;
@@ -340,6 +366,7 @@ int main(int argc, char **argv)
         RIG_TEST(a_port_that_is_down_carries_nothing),
         RIG_TEST(a_stopped_peer_answers_and_a_dead_one_does_not),
         RIG_TEST(a_process_can_be_killed_after_its_nth_request),
+        RIG_TEST(a_request_posted_just_before_exit_is_executed),
         RIG_TEST(a_forked_child_cannot_use_its_parents_context),
         RIG_TEST(thread_domains_have_their_own_registers_until_none_are_left),
     };
