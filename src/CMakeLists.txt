@@ -33,7 +33,7 @@ set_target_properties(rdmx_objects PROPERTIES
     C_VISIBILITY_PRESET hidden)
 rdmx_strict(rdmx_objects)
 
-foreach(dir backend/shm backend/verbs backend/mlx5 cluster sync msg)
+foreach(dir backend/shm backend/verbs backend/mlx5 cache cluster sync msg)
     if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${dir}/CMakeLists.txt)
         add_subdirectory(${dir})
     endif()

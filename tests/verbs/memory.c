@@ -1,13 +1,10 @@
 /* Regions on hosts that are short of one kind of memory or another. */
-#include <linux/capability.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,12 +17,6 @@
 #define CGROUPS    "/sys/fs/cgroup"
 
 static const struct rdmx_ctx_opts defaults = {0};
-
-static void need_guest_root(void)
-{
-    if (!is_guest_root())
-        skip();
-}
 
 /* The kilobytes of @field in what the kernel says of the mapping around @data. */
 static long mapping_kib(const void *data, const char *field)
@@ -93,36 +84,6 @@ static void reserved_huge_pages_are_used_until_they_run_out(void **state)
     assert_int_equal(mapping_kib(rdmx_mr_local(second, 0).addr, "KernelPageSize:"), 4);
     assert_serves_its_last_word(p, first);
     assert_serves_its_last_word(p, second);
-}
-
-struct pinning_rights {
-    struct __user_cap_header_struct header;
-    struct __user_cap_data_struct caps[2];
-    struct rlimit limit;
-};
-
-static void apply_rights(void *saved)
-{
-    struct pinning_rights *rights = saved;
-
-    assert_ok(syscall(SYS_capset, &rights->header, rights->caps));
-    assert_ok(setrlimit(RLIMIT_MEMLOCK, &rights->limit));
-}
-
-/* Root is exempt from the limit until it puts CAP_IPC_LOCK aside. */
-static void limit_locked_memory(rlim_t bytes)
-{
-    static struct pinning_rights former = {.header.version = _LINUX_CAPABILITY_VERSION_3};
-
-    assert_ok(syscall(SYS_capget, &former.header, former.caps));
-    assert_ok(getrlimit(RLIMIT_MEMLOCK, &former.limit));
-    own(&former, apply_rights);
-
-    struct pinning_rights low = former;
-
-    low.caps[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-    low.limit.rlim_cur = bytes;
-    apply_rights(&low);
 }
 
 static void a_low_locked_memory_limit_gives_the_figures_and_the_cure(void **state)

@@ -1,10 +1,13 @@
 #include "scratch.h"
 
 #include <ftw.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
@@ -111,4 +114,40 @@ void shell(const char *command)
     /* NOLINTNEXTLINE(cert-env33-c): the commands are the tests' own literals. */
     if (system(command) != 0)
         fail_at(HERE, "this failed: %s", command);
+}
+
+void need_guest_root(void)
+{
+    if (!is_guest_root())
+        skip();
+}
+
+struct pinning_rights {
+    struct __user_cap_header_struct header;
+    struct __user_cap_data_struct caps[2];
+    struct rlimit limit;
+};
+
+static void apply_rights(void *saved)
+{
+    struct pinning_rights *rights = saved;
+
+    assert_ok(syscall(SYS_capset, &rights->header, rights->caps));
+    assert_ok(setrlimit(RLIMIT_MEMLOCK, &rights->limit));
+}
+
+/* Root is exempt from the limit until it puts CAP_IPC_LOCK aside. */
+void limit_locked_memory(size_t bytes)
+{
+    static struct pinning_rights former = {.header.version = _LINUX_CAPABILITY_VERSION_3};
+
+    assert_ok(syscall(SYS_capget, &former.header, former.caps));
+    assert_ok(getrlimit(RLIMIT_MEMLOCK, &former.limit));
+    own(&former, apply_rights);
+
+    struct pinning_rights low = former;
+
+    low.caps[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    low.limit.rlim_cur = bytes;
+    apply_rights(&low);
 }

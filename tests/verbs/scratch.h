@@ -24,6 +24,10 @@ int try_open(struct rdmx_ctx_opts opts);
 
 /* The kernel's settings are ours to change only in a guest. */
 bool is_guest_root(void);
+void need_guest_root(void);
+
+/* Lower the locked-memory limit, and let it bind root too. */
+void limit_locked_memory(size_t bytes);
 
 void shell(const char *command);
 
