@@ -43,7 +43,8 @@ enum rdmx_task_status {
 int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, struct rdmx_task **out);
 
 /**
- * Close @task before its worker. If it was busy with a lock table, that lock passes to the
+ * Close @task before its worker. If it has requests out, this drains the worker, and leaves their
+ * completions for the caller to drop. A lock that it was taking or releasing may then pass to the
  * process's next caller as RDMX_TASK_RECOVERED, and other processes wait for that.
  */
 void rdmx_task_close(struct rdmx_task *task);
@@ -94,7 +95,8 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
 
 /**
  * Do @count writes on the lock's node, in order, and release lock @index, with one doorbell. Any
- * task of the process may release. @writes lasts until the task ends; RDMX_INLINE applies to them.
+ * task of the process may release, once the holder's own operations on the data have completed.
+ * @writes and their buffers last until the task ends; RDMX_INLINE applies to them.
  * Returns an enum rdmx_task_status, -EPERM (the lock is not held), or:
  *
  *   -EINVAL, -ERANGE, -EXDEV, -E2BIG, -EMSGSIZE, -EAGAIN, -EFAULT or -EACCES: it is still held
@@ -155,8 +157,7 @@ int rdmx_checksum_read(struct rdmx_task *task, const struct rdmx_gxfer *read, ui
  */
 int rdmx_lines_pack(void *block, const void *data, size_t len, uint64_t version);
 
-/** Gather @len bytes of @data, and the @version unless that is NULL. Returns 0 or -EBADMSG (torn).
- */
+/** Gather @len bytes of @data, and the @version unless that is NULL. Returns 0 or -EBADMSG. */
 int rdmx_lines_unpack(const void *block, size_t len, void *data, uint64_t *version);
 
 /**

@@ -128,6 +128,18 @@ static int give_up(struct rdmx_task *task, int rc)
     return rc;
 }
 
+static void set_owned(const struct rdmx_task *task, bool owned)
+{
+    atomic_store_explicit(&task->locks->local[task->index].owned, owned, memory_order_relaxed);
+}
+
+/* Whether @rc faults a transfer's arguments, so that nothing behind that transfer has run. */
+static bool is_refusal(int rc)
+{
+    return rc == -EINVAL || rc == -ERANGE || rc == -EXDEV || rc == -E2BIG || rc == -EMSGSIZE ||
+           rc == -EAGAIN || rc == -EFAULT || rc == -EACCES;
+}
+
 /* ---- Releasing ---- */
 
 static int released(struct rdmx_task *task)
@@ -181,13 +193,12 @@ static int write_then_hand_over(struct rdmx_task *task)
     return rdmxi_task_posted(task, rc, RDMX_OP_READ, hand_over);
 }
 
-/* These are refusals, or failures of a write that kept the release behind it from running. */
 static int release_failed(struct rdmx_task *task, int rc)
 {
-    bool still_held = rc == -EINVAL || rc == -ERANGE || rc == -EXDEV || rc == -E2BIG ||
-                      rc == -EMSGSIZE || rc == -EAGAIN || rc == -EFAULT || rc == -EACCES;
-
-    return still_held ? rc : give_up(task, rc);
+    if (!is_refusal(rc))
+        return give_up(task, rc);
+    set_owned(task, true);
+    return rc;
 }
 
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
@@ -197,10 +208,13 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
 
     if (rc == 0)
         rc = choose_lock(task, locks, index);
+    if (rc == 0)
+        rc = rdmxi_task_check_node(writes, count, locks->base);
     if (rc < 0)
         return rc;
-    if (!rdmxi_local_is_held(task))
+    if (!atomic_load_explicit(&locks->local[index].owned, memory_order_relaxed))
         return fail(EPERM, "lock %u is not held by this process", index);
+    set_owned(task, false);
 
     bool keep =
         rdmxi_local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers;
@@ -218,6 +232,7 @@ static int attempted(struct rdmx_task *task)
     task->holder = holder_found(task);
     if (likely(task->holder == task->replace) || task->holder == task->locks->id) {
         task->locks->local[task->index].handovers = 0;
+        set_owned(task, true);
         return task->holder ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
     }
 
@@ -239,14 +254,38 @@ static int attempt(struct rdmx_task *task)
     return rdmxi_task_swap(task, &take, attempted);
 }
 
+/* The word was handed to a task that cannot use it. The data is whole, so nobody need recover. */
+static int hand_back(struct rdmx_task *task, int rc)
+{
+    struct rdmx_gcas clear = swap_of(task, task->locks->id, 0);
+    int cleared = rdmx_worker_masked_cas(task->worker, &clear, task->tag, RDMX_WAIT);
+
+    return give_up(task, cleared < 0 ? cleared : rc);
+}
+
+static int inherited(struct rdmx_task *task)
+{
+    set_owned(task, true);
+    return RDMX_TASK_DONE;
+}
+
 static int read_handed_over(struct rdmx_task *task)
 {
-    return rdmxi_task_read(task, rdmxi_task_done);
+    return rdmxi_task_read(task, inherited);
+}
+
+static int read_failed(struct rdmx_task *task, int rc)
+{
+    return is_refusal(rc) ? hand_back(task, rc) : give_up(task, rc);
 }
 
 static int leave_line(struct rdmx_task *task, int rc)
 {
-    return rdmxi_local_withdraw(task) == GRANT_NONE ? rc : give_up(task, rc);
+    enum grant grant = rdmxi_local_withdraw(task);
+
+    if (grant == GRANT_NONE)
+        return rc;
+    return grant == GRANT_BOTH ? hand_back(task, rc) : give_up(task, rc);
 }
 
 static int await_grant(struct rdmx_task *task)
@@ -264,7 +303,7 @@ static int await_grant(struct rdmx_task *task)
                     "lock %u stayed with other callers in this process until the timeout; "
                     "does this thread hold it already?",
                     task->index);
-    task->abandon = give_up;
+    task->abandon = grant == GRANT_BOTH ? read_failed : give_up;
     return task_go(task, grant == GRANT_BOTH ? read_handed_over : attempt);
 }
 
@@ -275,11 +314,10 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
 
     if (rc == 0)
         rc = choose_lock(task, locks, index);
+    if (rc == 0)
+        rc = rdmxi_task_check_node(read, task->read.len != 0, locks->base);
     if (rc < 0)
         return rc;
-    /* Not left to the worker, which after a hand-over sees the read alone. */
-    if (task->read.len && rdmx_gaddr_node(task->read.remote) != rdmx_gaddr_node(locks->base))
-        return fail(EXDEV, "what a lock guards must be on the lock's node to be read with it");
 
     task->replace = 0;
     task->next_enquiry_ns = 0;

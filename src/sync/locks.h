@@ -16,6 +16,7 @@
 struct local_lock {
     atomic_uint state;  /* enum local_state */
     uint32_t handovers; /* in a row; only its holder touches this */
+    atomic_bool owned;  /* by a caller, and not by a task that is taking or releasing it */
 };
 
 /* The tasks that wait for any of the locks whose index falls on this stripe, oldest first. */
@@ -53,7 +54,6 @@ enum grant rdmxi_local_withdraw(struct rdmx_task *task);
  */
 bool rdmxi_local_pass(struct rdmx_task *task, enum grant grant);
 
-bool rdmxi_local_is_held(const struct rdmx_task *task);
 bool rdmxi_local_has_waiters(const struct rdmx_task *task);
 
 /* Whether nothing more of task->holder can land, so that its lock may be taken. It may revoke. */

@@ -1,5 +1,4 @@
-/* The local half of a lock: one atomic word while it is uncontended, a line under a mutex if not.
- */
+/* The local half of a lock: one atomic word while uncontended, and else a line under a mutex. */
 #include "sync/locks.h"
 
 enum local_state {
@@ -101,11 +100,6 @@ bool rdmxi_local_pass(struct rdmx_task *task, enum grant grant)
     }
     pthread_mutex_unlock(&line->mutex);
     return next || grant == GRANT_LOCAL;
-}
-
-bool rdmxi_local_is_held(const struct rdmx_task *task)
-{
-    return atomic_load_explicit(state_of(task), memory_order_relaxed) != LOCAL_FREE;
 }
 
 bool rdmxi_local_has_waiters(const struct rdmx_task *task)

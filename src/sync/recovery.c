@@ -16,7 +16,9 @@
 static bool is_time_to_ask(struct rdmx_task *task)
 {
     uint64_t now_ns = rdmxi_now_ns();
-    bool due = task->next_enquiry_ns ? now_ns >= task->next_enquiry_ns : task->timeout_us == 0;
+    /* The last attempt always asks, or a caller with short timeouts would never recover a lock. */
+    bool due =
+        (task->next_enquiry_ns && now_ns >= task->next_enquiry_ns) || rdmxi_task_expired(task);
 
     if (due || !task->next_enquiry_ns)
         task->next_enquiry_ns = now_ns + ENQUIRY_NS;

@@ -186,5 +186,7 @@ int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
 
     if (rc == 0)
         rc = choose_lock(task, word, mode);
+    if (rc == 0)
+        rc = rdmxi_task_check_node(writes, count, word);
     return rc < 0 ? rc : rdmxi_task_run(task, depart);
 }

@@ -48,6 +48,9 @@ int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, stru
 
 void rdmx_task_close(struct rdmx_task *task)
 {
+    /* A release that landed late would clear the word under the lock's next holder. */
+    if (task && task->last_op)
+        rdmx_worker_drain(task->worker);
     if (task && task->step && task->abandon)
         task->abandon(task, -ECANCELED);
     free(task);
@@ -73,6 +76,14 @@ int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint
     task->waiting_since_ns = 0;
     task->not_before_ns = 0;
     task->backoff_ns = FIRST_BACKOFF_NS;
+    return 0;
+}
+
+int rdmxi_task_check_node(const struct rdmx_gxfer *xfers, size_t count, struct rdmx_gaddr lock)
+{
+    for (size_t i = 0; i < count; i++)
+        if (rdmx_gaddr_node(xfers[i].remote) != rdmx_gaddr_node(lock))
+            return fail(EXDEV, "what is read or written with a lock must be on the lock's node");
     return 0;
 }
 
@@ -133,8 +144,15 @@ int rdmxi_task_link_writes(struct rdmx_task *task)
 {
     if (!task->write_count)
         return 0;
-    return rdmx_worker_write_many(task->worker, task->writes, task->write_count, task->tag,
-                                  RDMX_LINK | task->inlined);
+
+    int rc = rdmx_worker_write_many(task->worker, task->writes, task->write_count, task->tag,
+                                    RDMX_LINK | task->inlined);
+
+    /* Only a call that itself blocks takes unregistered buffers. */
+    if (rc == -EFAULT && task->flags == RDMX_WAIT)
+        rc = rdmx_worker_write_many(task->worker, task->writes, task->write_count, task->tag,
+                                    RDMX_WAIT);
+    return rc;
 }
 
 int rdmxi_task_read(struct rdmx_task *task, task_step *next)

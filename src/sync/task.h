@@ -68,6 +68,9 @@ int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint
 int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes, size_t count,
                             unsigned flags);
 
+/* Not left to the worker, which does not always see these in one chain with the @lock. */
+int rdmxi_task_check_node(const struct rdmx_gxfer *xfers, size_t count, struct rdmx_gaddr lock);
+
 /* Run from @first until the operation ends or, unless it is blocking, has to wait. */
 int rdmxi_task_run(struct rdmx_task *task, task_step *first);
 
