@@ -6,8 +6,8 @@
  * Fibers. Each thread has a worker and `depth` fibers, and each fiber does one operation at a time
  * as straight-line code, on a stack of 256 KiB. It queues requests on the worker with its tag,
  * signals those that it will wait for, and calls wait(). The driver submits for all fibers at once.
- * A fiber gives way only in wait() and pause(), so what a thread's fibers share needs no lock; a
- * chain must be whole before either, and no mutex may be held across them.
+ * A fiber gives way only in wait(), pause() and finish(), so what a thread's fibers share needs no
+ * lock; a chain must be whole before those, and no mutex may be held across them.
  *
  * Errors. A store's functions return zero or a negative errno. -ENOENT is YCSB's NOT_FOUND. Any
  * other ends the run, with the sentence given to fail(), or else the library's.
@@ -15,7 +15,7 @@
 #ifndef RDMX_YCSB_H
 #define RDMX_YCSB_H
 
-#include "rdmx_cluster.h"
+#include "rdmx_sync.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -79,6 +79,13 @@ struct rdmx_ycsb_fiber {
 
     /** In scan(): hand over the next record. @data is free again on return. */
     void (*found)(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data, size_t len);
+
+    /**
+     * The fiber's task, for the calls of rdmx_sync.h without RDMX_WAIT. finish() takes what such a
+     * call returned, and waits and pauses until the task ends. Returns its result, or as wait().
+     */
+    struct rdmx_task *task;
+    int (*finish)(struct rdmx_ycsb_fiber *fiber, int status);
 };
 
 /**

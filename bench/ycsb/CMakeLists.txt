@@ -24,9 +24,15 @@ add_library(ycsb STATIC
     scheduler.c
     settings.c
     store.c
+    stores/btree.c
+    stores/btree_cache.c
+    stores/btree_node.c
+    stores/btree_scan.c
+    stores/btree_walk.c
     stores/hash.c
     stores/locks.c
     stores/records.c
+    stores/remote.c
     trace.c
     values.c
     workload.c)

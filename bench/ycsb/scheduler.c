@@ -13,6 +13,7 @@ enum {
     TURNS_PER_YIELD = 64,  /* of those in which nothing completes */
     SPIN_NS = 2000,        /* a longer pause offers the CPU, perhaps to a lock's holder */
     OVERSLEEP_NS = 200000, /* how late the kernel may end a sleep */
+    EAGER_TURNS = 32,      /* of a paused task, before its pauses are that long */
     LONGEST_NAP_NS = 50000000,
 };
 
@@ -38,6 +39,12 @@ static int timed_out(const struct scheduler *s)
                 (double)s->timeout_ns / NS_PER_S);
 }
 
+static void deliver(struct task *task, const struct rdmx_completion *done)
+{
+    task->awaited--;
+    task->latest = *done;
+}
+
 /* Take completions, after waiting for the first if @block. Returns whether there were any. */
 static bool reap(struct scheduler *s, bool block)
 {
@@ -51,7 +58,7 @@ static bool reap(struct scheduler *s, bool block)
             if (done[i].status < 0)
                 stop(s, rdmx_completion_check(&done[i]));
             else if (done[i].tag < s->depth)
-                s->tasks[done[i].tag].awaited--;
+                deliver(&s->tasks[done[i].tag], &done[i]);
             else
                 stop(s, fail(-EINVAL, "the store signalled a request without its fiber's tag"));
         }
@@ -123,6 +130,21 @@ static int pause_in_fiber(struct rdmx_ycsb_fiber *handle, uint64_t ns)
     task->wake_ns = ns ? now_ns() + ns : 0;
     fiber_suspend(task->fiber);
     return after_pause(task->scheduler);
+}
+
+static int finish(struct rdmx_ycsb_fiber *handle, int status)
+{
+    const struct rdmx_completion *latest = &((struct task *)handle)->latest;
+    unsigned pauses = 0;
+
+    while (status == RDMX_TASK_POSTED || status == RDMX_TASK_PAUSED) {
+        bool posted = status == RDMX_TASK_POSTED;
+        int rc = posted ? handle->wait(handle, 1)
+                        : handle->pause(handle, ++pauses > EAGER_TURNS ? 2 * SPIN_NS : 0);
+
+        status = rc < 0 ? rc : rdmx_task_advance(handle->task, posted ? latest : NULL);
+    }
+    return status;
 }
 
 /* Run each fiber that can go on. After an error all can, so that they unwind. */
@@ -202,6 +224,12 @@ int scheduler_run(struct scheduler *s, void (*body)(struct task *task))
     return s->error;
 }
 
+/* A fiber's registered memory: the store's, then its task's. */
+static uint64_t scratch_bytes(const struct store *store)
+{
+    return store->needs.scratch_bytes + RDMX_TASK_SCRATCH_BYTES;
+}
+
 static int start_tasks(struct scheduler *s, uint32_t thread)
 {
     const struct rdmx_ycsb_needs *needs = &s->store->needs;
@@ -211,6 +239,7 @@ static int start_tasks(struct scheduler *s, uint32_t thread)
         return -ENOMEM;
     for (uint32_t i = 0; i < s->depth; i++) {
         struct task *task = &s->tasks[i];
+        char *scratch = (char *)rdmx_worker_scratch(s->worker) + i * scratch_bytes(s->store);
         int rc;
 
         task->scheduler = s;
@@ -218,15 +247,18 @@ static int start_tasks(struct scheduler *s, uint32_t thread)
             .job = &s->store->job,
             .worker = s->worker,
             .tag = i,
-            .scratch = (char *)rdmx_worker_scratch(s->worker) + i * needs->scratch_bytes,
+            .scratch = scratch,
             .state = s->states + needs->thread_bytes + i * needs->fiber_bytes,
             .thread_state = s->states,
             .thread = thread,
             .index = i,
             .wait = wait_alone,
             .pause = pause_alone,
+            .finish = finish,
         };
-        rc = s->store->ops.start ? s->store->ops.start(&task->handle) : 0;
+        rc = rdmx_task_open(s->worker, scratch + needs->scratch_bytes, i, &task->handle.task);
+        if (rc == 0 && s->store->ops.start)
+            rc = s->store->ops.start(&task->handle);
         if (rc < 0)
             return fail_library(rc);
         s->started++;
@@ -245,7 +277,7 @@ int scheduler_open(const struct store *store, uint32_t thread, uint64_t timeout_
     struct scheduler *s = *out = allocate(1, sizeof(*s) + depth * sizeof(s->tasks[0]));
     struct rdmx_worker_opts opts = {
         .size = sizeof(opts),
-        .scratch_bytes = max_u64(depth * store->needs.scratch_bytes, CACHE_LINE),
+        .scratch_bytes = depth * scratch_bytes(store),
         .chunk_bytes = CHUNK_BYTES,
         .timeout_us = timeout_ns / NS_PER_US,
         /* One more, for a blocking call while all the others are queued. */
@@ -268,6 +300,8 @@ void scheduler_close(struct scheduler *s)
         return;
     while (s->started > 0 && s->store->ops.stop)
         s->store->ops.stop(&s->tasks[--s->started].handle);
+    for (uint32_t i = 0; i < s->depth; i++)
+        rdmx_task_close(s->tasks[i].handle.task);
     rdmx_worker_close(s->worker);
     free(s->states);
     free(s);

@@ -18,6 +18,7 @@ struct task {
     uint64_t waits;   /* how often it has called wait() */
     int64_t awaited;  /* completions still to come; negative if they came early */
     uint64_t wake_ns; /* the end of a pause, or 0 */
+    struct rdmx_completion latest;
 } __attribute__((aligned(CACHE_LINE)));
 
 struct scheduler {

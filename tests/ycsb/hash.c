@@ -195,7 +195,7 @@ static void a_torn_or_reused_record_is_never_valid(void **state)
     enum {
         LINES = 4,
         BYTES = LINES * CACHE_LINE,
-        LEN = BYTES - offsetof(struct record, data)
+        LEN = BYTES - offsetof(struct record, data) - RDMX_CHECKSUM_BYTES
     };
     struct record *uses[2] = {allocate(1, BYTES), allocate(1, BYTES)};
     struct record *seen = allocate(1, BYTES);

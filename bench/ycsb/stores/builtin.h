@@ -6,7 +6,8 @@
 #include <rdmx/rdmx_ycsb.h>
 
 extern const struct rdmx_ycsb_store hash_store;
+extern const struct rdmx_ycsb_store btree_store;
 
-#define BUILTIN_STORES &hash_store
+#define BUILTIN_STORES &hash_store, &btree_store
 
 #endif

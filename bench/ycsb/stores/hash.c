@@ -9,19 +9,15 @@
  * A key's bucket, overflow buckets, lock and record are on one node, so that the last step is one
  * chain. Readers take no lock. They may see a bucket's words from different moments, which is
  * harmless: an entry never moves, a ref of zero means none, and the record confirms key and ref.
- * Each fiber owns a spare record on every node, which an update swaps for the one it replaces.
  */
 #include <errno.h>
-#include <inttypes.h>
-#include <string.h>
 
 #include "../common.h"
 #include "../random.h"
 #include "builtin.h"
 #include "locks.h"
 #include "records.h"
-
-#define ROOT "rdmx-ycsb/hash"
+#include "remote.h"
 
 enum {
     ENTRIES = 7,
@@ -40,11 +36,11 @@ struct bucket {
     uint64_t unused;
 };
 
-/* One node's part of the table. The root is an array of these, and the job's state a copy. */
-struct shard {
-    struct rdmx_gaddr buckets;
-    uint64_t bucket_count;
-    struct lock_table locks;
+/* The job's state. */
+struct table {
+    struct lock_tables *locks;
+    uint64_t buckets_per_node;
+    struct rdmx_gaddr buckets[]; /* of each node */
 };
 
 /* A fiber's registered memory. The record follows it. */
@@ -52,7 +48,6 @@ struct scratch {
     struct bucket bucket;
     struct entry entry;
     struct rdmx_gaddr link;
-    uint64_t lock_word;
 } __attribute__((aligned(CACHE_LINE)));
 
 /* One operation in progress. */
@@ -61,8 +56,7 @@ struct cursor {
     struct scratch *scratch;
     struct record *record;
     struct record_pool pool;
-    const struct shard *shard;
-    uint64_t *spare;
+    const struct table *table;
     uint64_t key;
     uint64_t index;
     struct rdmx_gaddr bucket; /* the one in scratch */
@@ -70,11 +64,6 @@ struct cursor {
     uint64_t ref;             /* zero if the key is absent */
     struct lock lock;
 };
-
-static struct record_pool pool_of(const struct rdmx_ycsb_job *job, uint64_t node)
-{
-    return (struct record_pool){(uint32_t)node, record_slot_bytes(job->record_bytes)};
-}
 
 static void cursor_init(struct cursor *c, struct rdmx_ycsb_fiber *fiber, uint64_t key)
 {
@@ -84,13 +73,12 @@ static void cursor_init(struct cursor *c, struct rdmx_ycsb_fiber *fiber, uint64_
     c->fiber = fiber;
     c->scratch = fiber->scratch;
     c->record = (struct record *)(c->scratch + 1);
-    c->pool = pool_of(fiber->job, node);
-    c->shard = (const struct shard *)fiber->job->state + node;
-    c->spare = (uint64_t *)fiber->state + node;
+    c->pool = record_pool(fiber->job, (uint32_t)node);
+    c->table = fiber->job->state;
     c->key = key;
     c->ref = 0;
     /* The product's low half is the part of the hash that did not go into choosing the node. */
-    c->index = scale_below(hash * fiber->job->memory_nodes, c->shard->bucket_count);
+    c->index = scale_below(hash * fiber->job->memory_nodes, c->table->buckets_per_node);
 }
 
 static struct rdmx_gxfer bucket_at(struct cursor *c, struct rdmx_gaddr addr)
@@ -101,22 +89,19 @@ static struct rdmx_gxfer bucket_at(struct cursor *c, struct rdmx_gaddr addr)
 
 static struct rdmx_gxfer first_bucket(struct cursor *c)
 {
-    return bucket_at(c, rdmx_gaddr_add(c->shard->buckets, c->index * sizeof(struct bucket)));
+    return bucket_at(
+        c, rdmx_gaddr_add(c->table->buckets[c->pool.node], c->index * sizeof(struct bucket)));
 }
 
 static int fetch(struct cursor *c, struct rdmx_gxfer read)
 {
-    struct rdmx_ycsb_fiber *fiber = c->fiber;
-    int rc =
-        rdmx_worker_read(fiber->worker, read.local, read.remote, read.len, fiber->tag, RDMX_SIGNAL);
-
-    return rc < 0 ? rc : fiber->wait(fiber, 1);
+    return remote_read(c->fiber, &read, 1);
 }
 
-/* Queue a write as part of the chain that the unlock will end. */
-static int put(struct cursor *c, struct rdmx_gaddr dst, const void *src, size_t len)
+/* Have the unlock carry a write. */
+static void put(struct cursor *c, struct rdmx_gaddr dst, void *src, size_t len)
 {
-    return rdmx_worker_write(c->fiber->worker, dst, src, len, c->fiber->tag, RDMX_LINK);
+    lock_write(&c->lock, (struct rdmx_gxfer){src, dst, len, 0});
 }
 
 /* Look for the key from the bucket in scratch on. Returns 0, -ENOENT or the worker's error. */
@@ -143,147 +128,97 @@ static int search(struct cursor *c)
     return rc;
 }
 
-/* Returns 0, -ESTALE (the record is not the one that the entry named) or the worker's error. */
 static int fetch_record(struct cursor *c)
 {
-    int rc = fetch(c, record_fetch(c->pool, c->record, c->ref));
-
-    return rc < 0 || record_valid(c->pool, c->record, c->ref, c->key) ? rc : -ESTALE;
-}
-
-static int damaged(const struct cursor *c)
-{
-    return c->fiber->job->fail(-EBADMSG,
-                               "the record of key %" PRIu64 " on memory node %u is damaged", c->key,
-                               c->pool.node);
-}
-
-static int check_range(const struct cursor *c, size_t offset, size_t len, size_t limit)
-{
-    if (len <= limit && offset <= limit - len)
-        return 0;
-    return c->fiber->job->fail(-ERANGE, "%zu bytes at %zu do not fit a record of %zu", len, offset,
-                               limit);
+    return record_read(c->fiber, c->pool, c->record, c->ref, c->key);
 }
 
 static int hash_read(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, void *data,
                      size_t len)
 {
-    uint64_t deadline_ns = 0;
-    uint64_t failed_ref = 0;
-    unsigned repeats = 0;
+    struct retry retry = {0};
     struct cursor c;
     int rc;
 
     cursor_init(&c, fiber, key);
-    for (unsigned attempt = 0;; attempt++) {
-        rc = fetch(&c, first_bucket(&c));
-        if (rc == 0)
-            rc = search(&c);
-        if (rc == 0)
-            rc = fetch_record(&c);
-        if (rc != -ESTALE)
+    while ((rc = fetch(&c, first_bucket(&c))) == 0 && (rc = search(&c)) == 0) {
+        rc = fetch_record(&c);
+        if (rc != -ESTALE || (rc = retry_read(fiber, &retry, key, c.ref)) < 0)
             break;
-        /* A record is reused only once its ref is gone, so one that keeps failing is no race. */
-        repeats = c.ref == failed_ref ? repeats + 1 : 0;
-        failed_ref = c.ref;
-        if (repeats == 2)
-            return damaged(&c);
-        rc = attempt ? back_off(fiber, attempt, &deadline_ns) : 0;
-        if (rc < 0)
-            return fiber->job->fail(rc, "key %" PRIu64 " changes too often to be read", key);
     }
-    if (rc == 0)
-        rc = check_range(&c, offset, len, c.record->len);
-    if (rc == 0)
-        memcpy(data, c.record->data + offset, len);
-    return rc;
+    return rc < 0 ? rc : record_get(fiber->job, c.record, offset, data, len);
 }
 
-static int lock(struct cursor *c)
+static int lock(struct cursor *c, struct rdmx_ycsb_fiber *fiber, uint64_t key)
 {
-    struct rdmx_gxfer read = first_bucket(c);
-
-    return lock_acquire(c->fiber, c->fiber->thread_state, &c->shard->locks, c->index, &read,
-                        &c->scratch->lock_word, &c->lock);
+    cursor_init(c, fiber, key);
+    return lock_acquire(fiber, c->table->locks, c->index, first_bucket(c), &c->lock);
 }
 
-/* Unlock whatever @rc says, and return the first error. */
 static int unlock(struct cursor *c, int rc)
 {
-    int released;
-
-    if (rc < 0 && rc != -ENOENT)
-        fail_library(rc);
-    released = lock_release(c->fiber, &c->lock);
-    return released < 0 ? released : rc;
+    return explain_full(c->fiber->job, c->pool.node, lock_release(c->fiber, &c->lock, rc));
 }
 
-static int put_record(struct cursor *c, uint64_t spare)
+static void put_record(struct cursor *c, uint64_t spare)
 {
     uint64_t ref = record_seal(c->pool, c->record, spare);
-    struct rdmx_gxfer write = record_write(c->pool, c->record, ref);
 
     c->scratch->entry = (struct entry){c->key, ref};
-    return put(c, write.remote, write.local, write.len);
+    lock_write(&c->lock, record_write(c->pool, c->record, ref));
 }
 
-static int put_ref(struct cursor *c)
+static void put_ref(struct cursor *c)
 {
-    return put(c, rdmx_gaddr_add(c->entry, offsetof(struct entry, ref)), &c->scratch->entry.ref,
-               sizeof(uint64_t));
+    put(c, rdmx_gaddr_add(c->entry, offsetof(struct entry, ref)), &c->scratch->entry.ref,
+        sizeof(uint64_t));
 }
 
 /* Publish the record in scratch in place of the key's present one, and unlock. */
 static int replace(struct cursor *c)
 {
-    int rc = put_record(c, *c->spare);
+    uint64_t *spare = record_spare(c->fiber, c->pool);
+    int rc;
 
-    rc = unlock(c, rc < 0 ? rc : put_ref(c));
+    put_record(c, *spare);
+    put_ref(c);
+    rc = unlock(c, 0);
     if (rc == 0)
-        *c->spare = c->ref;
+        *spare = c->ref;
     return rc;
 }
 
-/* Queue the writes that give the key its first record, in a new bucket if no entry is free. */
+/* Add the writes that give the key its first record, in a new bucket if no entry is free. */
 static int put_new(struct cursor *c, uint64_t ref)
 {
     struct scratch *scratch = c->scratch;
-    int rc = 0;
+    int rc;
 
-    if (!c->entry.raw)
-        rc = remote_alloc(c->fiber->job, c->fiber->worker, c->pool.node, sizeof(struct bucket),
-                          &scratch->link);
-    if (rc == 0)
-        rc = put_record(c, ref);
+    put_record(c, ref);
+    if (c->entry.raw) {
+        put(c, c->entry, &scratch->entry.key, sizeof(uint64_t));
+        put_ref(c);
+        return 0;
+    }
+    rc = remote_alloc(c->fiber->worker, c->pool.node, sizeof(struct bucket), &scratch->link);
     if (rc < 0)
         return rc;
-    if (c->entry.raw) {
-        rc = put(c, c->entry, &scratch->entry.key, sizeof(uint64_t));
-        return rc < 0 ? rc : put_ref(c);
-    }
     scratch->bucket = (struct bucket){.entries = {scratch->entry}};
-    rc = put(c, scratch->link, &scratch->bucket, sizeof(struct bucket));
-    return rc < 0 ? rc
-                  : put(c, rdmx_gaddr_add(c->bucket, offsetof(struct bucket, next)), &scratch->link,
-                        sizeof(scratch->link));
+    put(c, scratch->link, &scratch->bucket, sizeof(struct bucket));
+    put(c, rdmx_gaddr_add(c->bucket, offsetof(struct bucket, next)), &scratch->link,
+        sizeof(scratch->link));
+    return 0;
 }
 
 static int hash_insert(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data, size_t len)
 {
     struct cursor c;
     uint64_t ref = 0;
-    int rc;
+    int rc = record_check_range(fiber->job, 0, len, fiber->job->record_bytes);
 
-    cursor_init(&c, fiber, key);
-    rc = check_range(&c, 0, len, fiber->job->record_bytes);
-    if (rc == 0)
-        rc = lock(&c);
-    if (rc < 0)
+    if (rc < 0 || (rc = lock(&c, fiber, key)) < 0)
         return rc;
-    c.record->key = key;
-    c.record->len = (uint32_t)len;
-    memcpy(c.record->data, data, len);
+    record_set(c.record, key, data, len);
     rc = search(&c);
     if (rc == 0)
         return replace(&c);
@@ -301,119 +236,77 @@ static int hash_update(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offse
                        size_t len)
 {
     struct cursor c;
-    int rc;
+    int rc = lock(&c, fiber, key);
 
-    cursor_init(&c, fiber, key);
-    rc = lock(&c);
     if (rc < 0)
         return rc;
     rc = search(&c);
-    if (rc == 0 && len == fiber->job->record_bytes) {
-        c.record->key = key; /* nothing of the old record survives, so it is not fetched */
-        c.record->len = (uint32_t)len;
-    } else if (rc == 0 && (rc = fetch_record(&c)) == -ESTALE) {
-        rc = damaged(&c);
-    }
-    if (rc == 0)
-        rc = check_range(&c, offset, len, c.record->len);
-    if (rc < 0)
-        return unlock(&c, rc);
-    memcpy(c.record->data + offset, data, len);
-    return replace(&c);
+    if (rc == 0 && !record_is_replaced(fiber->job, len))
+        rc = fetch_record(&c);
+    rc = record_patch(fiber->job, rc, c.record, key, offset, data, len);
+    return rc < 0 ? unlock(&c, rc) : replace(&c);
 }
 
 static int hash_erase(struct rdmx_ycsb_fiber *fiber, uint64_t key)
 {
     struct cursor c;
-    int rc;
+    int rc = lock(&c, fiber, key);
 
-    cursor_init(&c, fiber, key);
-    rc = lock(&c);
     if (rc < 0)
         return rc;
-    c.scratch->entry.ref = 0;
     rc = search(&c);
-    rc = unlock(&c, rc < 0 ? rc : put_ref(&c));
+    c.scratch->entry.ref = 0;
+    put_ref(&c);
+    rc = unlock(&c, rc);
     return rc < 0 ? rc : record_free(fiber, c.pool, c.ref);
 }
 
-static int read_properties(const struct rdmx_ycsb_job *job, uint64_t *buckets, uint64_t *lock_bits)
+static int read_properties(const struct rdmx_ycsb_job *job, uint64_t *buckets, uint64_t *bits)
 {
     *buckets = job->records / KEYS_PER_BUCKET + 1;
-    *lock_bits = 0;
-    if (job->number(job, "hash.buckets", 1, 1ULL << MAX_BUCKETS_LOG2, buckets) < 0 ||
-        job->number(job, "hash.lockbits", 16, 64, lock_bits) < 0)
+    if (job->number(job, "hash.buckets", 1, 1ULL << MAX_BUCKETS_LOG2, buckets) < 0)
         return -EINVAL;
-    if (*lock_bits % 48 != 16 && *lock_bits)
-        return job->fail(-EINVAL, "hash.lockbits=%" PRIu64 ": expected 16 or 64", *lock_bits);
-    return 0;
+    return lock_bits(job, "hash.lockbits", bits);
 }
 
 static int hash_plan(const struct rdmx_ycsb_job *job, struct rdmx_ycsb_needs *needs)
 {
-    uint64_t spares = (uint64_t)job->compute_nodes * job->threads * job->depth * job->memory_nodes;
-    uint64_t slot_bytes = record_slot_bytes(job->record_bytes);
-    uint64_t lock_bits;
     uint64_t buckets;
-    int rc = read_properties(job, &buckets, &lock_bits);
+    uint64_t bits;
+    int rc = read_properties(job, &buckets, &bits);
     /* A chain of k keys has fewer than k / ENTRIES overflow buckets, and seldom any by default. */
     uint64_t overflow = job->records / (job->records / buckets > KEYS_PER_BUCKET ? ENTRIES : 64);
 
-    needs->memory_bytes =
-        (job->records + spares) * slot_bytes + (buckets + overflow) * sizeof(struct bucket);
-    needs->scratch_bytes = sizeof(struct scratch) + slot_bytes;
-    needs->requests = 4;
-    needs->job_bytes = job->memory_nodes * sizeof(struct shard);
-    needs->thread_bytes = sizeof(struct lock_queues);
-    needs->fiber_bytes = job->memory_nodes * sizeof(uint64_t);
+    needs->memory_bytes = record_memory_bytes(job) + (buckets + overflow) * sizeof(struct bucket);
+    needs->scratch_bytes = sizeof(struct scratch) + record_slot_bytes(job->record_bytes);
+    needs->requests = LOCK_REQUESTS;
+    needs->job_bytes = sizeof(struct table) + job->memory_nodes * sizeof(struct rdmx_gaddr);
+    needs->fiber_bytes = record_spares_bytes(job);
     return rc;
-}
-
-static int create(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker,
-                  struct rdmx_gaddr *root)
-{
-    uint64_t lock_bits;
-    uint64_t buckets;
-    int rc = read_properties(job, &buckets, &lock_bits);
-
-    if (rc == 0)
-        rc = remote_alloc(job, worker, 0, job->memory_nodes * sizeof(struct shard), root);
-    for (uint32_t node = 0; rc == 0 && node < job->memory_nodes; node++) {
-        struct shard shard = {.bucket_count = (buckets - 1) / job->memory_nodes + 1};
-
-        rc = remote_alloc(job, worker, node, shard.bucket_count * sizeof(struct bucket),
-                          &shard.buckets);
-        if (rc == 0)
-            rc = lock_table_create(worker, node, (uint32_t)lock_bits, &shard.locks);
-        if (rc == 0)
-            rc = rdmx_worker_write(worker, rdmx_gaddr_add(*root, node * sizeof(shard)), &shard,
-                                   sizeof(shard), 0, RDMX_WAIT);
-    }
-    return rc < 0 ? rc : rdmx_cluster_publish(job->cluster, ROOT, *root);
 }
 
 static int hash_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker)
 {
-    struct shard *shards = job->state;
-    struct rdmx_gaddr root = {0};
-    int rc = job->rank == 0 ? create(job, worker, &root)
-                            : rdmx_cluster_lookup(job->cluster, ROOT, 0, &root);
+    struct table *table = job->state;
+    uint64_t buckets;
+    uint64_t bits;
+    int rc = read_properties(job, &buckets, &bits);
 
-    for (uint32_t node = 0; rc == 0 && node < job->memory_nodes; node++)
-        rc = rdmx_worker_read(worker, &shards[node],
-                              rdmx_gaddr_add(root, node * sizeof(struct shard)),
-                              sizeof(struct shard), 0, RDMX_WAIT);
-    return rc;
+    table->buckets_per_node = (buckets - 1) / job->memory_nodes + 1;
+    for (uint32_t node = 0; job->rank == 0 && rc == 0 && node < job->memory_nodes; node++) {
+        rc = remote_alloc(worker, node, table->buckets_per_node * sizeof(struct bucket),
+                          &table->buckets[node]);
+        rc = explain_full(job, node, rc);
+    }
+    if (rc == 0)
+        rc = remote_share(job, worker, "rdmx-ycsb/hash", table->buckets,
+                          job->memory_nodes * sizeof(struct rdmx_gaddr));
+    return rc < 0 ? rc : lock_tables_open(job, worker, bits, &table->locks);
 }
 
-static int hash_start(struct rdmx_ycsb_fiber *fiber)
+static void hash_close(const struct rdmx_ycsb_job *job)
 {
-    uint64_t *spares = fiber->state;
-    int rc = 0;
-
-    for (uint32_t node = 0; rc == 0 && node < fiber->job->memory_nodes; node++)
-        rc = record_alloc(fiber, pool_of(fiber->job, node), &spares[node]);
-    return rc;
+    lock_tables_close(((struct table *)job->state)->locks);
 }
 
 const struct rdmx_ycsb_store hash_store = {
@@ -421,7 +314,8 @@ const struct rdmx_ycsb_store hash_store = {
     .name = "hash",
     .plan = hash_plan,
     .open = hash_open,
-    .start = hash_start,
+    .close = hash_close,
+    .start = record_take_spares,
     .insert = hash_insert,
     .read = hash_read,
     .update = hash_update,

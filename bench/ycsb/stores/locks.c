@@ -1,116 +1,142 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "locks.h"
 
+#include <assert.h>
 #include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
 
 #include "../common.h"
-#include "../random.h"
+#include "remote.h"
 
 enum {
     TABLE_BYTES = 64 * 1024,
     SMALLEST_ON_CHIP_BYTES = 4096,
-    FIRST_PAUSE_NS = 250,
-    MAX_DOUBLINGS = 8,
-    PATIENCE_S = 60,
 };
 
-int lock_table_create(struct rdmx_worker *worker, uint32_t node, uint32_t bits,
-                      struct lock_table *table)
+/* Where one node's table is. Every compute node gets these from rank 0. */
+struct site {
+    struct rdmx_gaddr base;
+    uint32_t count; /* a power of two */
+    uint32_t bits;
+};
+
+struct lock_tables {
+    uint32_t nodes;
+    struct site *sites;
+    struct rdmx_locks *tables[];
+};
+
+int lock_bits(const struct rdmx_ycsb_job *job, const char *key, uint64_t *bits)
 {
-    struct rdmx_cluster_info cluster = {.size = sizeof(cluster)};
+    *bits = 0;
+    if (job->number(job, key, 16, 64, bits) < 0)
+        return -EINVAL;
+    if (*bits && *bits != 16 && *bits != 64)
+        return job->fail(-EINVAL, "%s=%" PRIu64 ": expected 16 or 64", key, *bits);
+    return 0;
+}
+
+/* Narrow words need a masked CAS, which costs more round trips where it is emulated. */
+static uint32_t best_bits(struct rdmx_cluster *cluster)
+{
+    struct rdmx_cluster_info info = {.size = sizeof(info)};
     struct rdmx_ctx_info device = {.size = sizeof(device)};
+
+    rdmx_cluster_query(cluster, &info);
+    rdmx_ctx_query(info.ctx, &device);
+    return device.masked_atomics == RDMX_NATIVE ? 16 : 64;
+}
+
+static int create(struct rdmx_worker *worker, uint32_t node, struct site *site)
+{
     struct rdmx_member member;
-    uint64_t bytes = TABLE_BYTES;
     int rc = rdmx_cluster_node(rdmx_worker_cluster(worker), RDMX_MEMORY, node, &member);
 
     if (rc < 0)
         return rc;
-    rdmx_cluster_query(rdmx_worker_cluster(worker), &cluster);
-    rdmx_ctx_query(cluster.ctx, &device);
-    table->bits = bits ? bits : device.masked_atomics == RDMX_NATIVE ? 16 : 64;
-    for (rc = -ENOSPC; rc == -ENOSPC && bytes >= SMALLEST_ON_CHIP_BYTES; bytes /= 2) {
-        table->words = (uint32_t)(bytes / sizeof(uint64_t));
+    rc = -ENOSPC;
+    for (uint32_t bytes = TABLE_BYTES; rc == -ENOSPC && bytes >= SMALLEST_ON_CHIP_BYTES;
+         bytes /= 2) {
+        site->count = bytes * 8 / site->bits;
         if (bytes <= member.on_chip_bytes)
-            rc = rdmx_worker_alloc(worker, node, RDMX_ON_CHIP, bytes, 0, &table->base);
+            rc = rdmx_worker_alloc(worker, node, RDMX_ON_CHIP, bytes, 0, &site->base);
     }
     if (rc != -ENOSPC)
         return rc;
-    table->words = TABLE_BYTES / sizeof(uint64_t);
-    return rdmx_worker_alloc(worker, node, RDMX_HOST, TABLE_BYTES, CACHE_LINE, &table->base);
+    site->count = TABLE_BYTES * 8 / site->bits;
+    return remote_alloc(worker, node, TABLE_BYTES, &site->base);
 }
 
-int back_off(struct rdmx_ycsb_fiber *fiber, unsigned attempt, uint64_t *deadline_ns)
+int lock_tables_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker, uint64_t bits,
+                     struct lock_tables **out)
 {
-    uint64_t now = now_ns();
-    uint64_t limit = (uint64_t)FIRST_PAUSE_NS << min_u64(attempt, MAX_DOUBLINGS);
-
-    if (!*deadline_ns)
-        *deadline_ns = now + PATIENCE_S * NS_PER_S;
-    if (now > *deadline_ns)
-        return -ETIMEDOUT;
-    return fiber->pause(fiber, 1 + scale_below(mix(now), limit));
-}
-
-static int take(struct rdmx_ycsb_fiber *fiber, const struct lock *lock,
-                const struct rdmx_gxfer *read, uint64_t *old)
-{
-    uint64_t mask = ~lock->mask ? lock->mask : 0; /* no mask makes it a plain CAS */
-    struct rdmx_gcas cas = {lock->word, old, 0, lock->mine, mask, mask};
-    uint64_t deadline_ns = 0;
-
-    for (unsigned attempt = 0;; attempt++) {
-        int rc = rdmx_worker_cas_read(fiber->worker, &cas, read, fiber->tag, RDMX_SIGNAL);
-
-        if (rc == 0)
-            rc = fiber->wait(fiber, 1);
-        if (rc < 0 || !(*old & lock->mask))
-            return rc;
-        /* The read ran all the same, unprotected: the next attempt overwrites it. */
-        rc = back_off(fiber, attempt, &deadline_ns);
-        if (rc == -ETIMEDOUT)
-            return fiber->job->fail(
-                rc, "compute node %u has kept a lock on memory node %u for %d s; it may have died",
-                (unsigned)((*old & lock->mask) >> __builtin_ctzll(lock->mask)) - 1,
-                rdmx_gaddr_node(lock->word), PATIENCE_S);
-        if (rc < 0)
-            return rc;
-    }
-}
-
-int lock_acquire(struct rdmx_ycsb_fiber *fiber, struct lock_queues *queues,
-                 const struct lock_table *table, uint64_t item, const struct rdmx_gxfer *read,
-                 uint64_t *old, struct lock *lock)
-{
-    /* Neighbours go to different words, as a NIC serialises the atomics on one. */
-    uint64_t word = item % table->words;
-    unsigned shift = (unsigned)(item / table->words * table->bits % 64);
-    size_t queue = (word + rdmx_gaddr_node(table->base)) % LOCK_QUEUES;
-    uint16_t ticket = queues->tickets[queue].next++;
+    uint32_t nodes = job->memory_nodes;
+    struct lock_tables *all = *out = allocate(1, sizeof(*all) + nodes * sizeof(void *));
     int rc = 0;
 
-    lock->word = rdmx_gaddr_add(table->base, word * sizeof(uint64_t));
-    lock->mask = UINT64_MAX >> (64 - table->bits) << shift;
-    lock->mine = (uint64_t)(fiber->job->rank + 1) << shift;
-    lock->serving = &queues->tickets[queue].serving;
-    while (rc == 0 && *lock->serving != ticket)
-        rc = fiber->pause(fiber, 0);
+    if (!all)
+        return -ENOMEM;
+    all->nodes = nodes;
+    all->sites = allocate(nodes, sizeof(struct site));
+    if (!all->sites)
+        return -ENOMEM;
+    for (uint32_t node = 0; job->rank == 0 && rc == 0 && node < nodes; node++) {
+        all->sites[node].bits = bits ? (uint32_t)bits : best_bits(job->cluster);
+        rc = explain_full(job, node, create(worker, node, &all->sites[node]));
+    }
     if (rc == 0)
-        rc = take(fiber, lock, read, old);
-    if (rc < 0)
-        ++*lock->serving;
+        rc = remote_share(job, worker, "rdmx-ycsb/locks", all->sites, nodes * sizeof(struct site));
+    for (uint32_t node = 0; rc == 0 && node < nodes; node++) {
+        const struct site *site = &all->sites[node];
+        struct rdmx_locks_opts opts = {.size = sizeof(opts), .word_bits = site->bits};
+
+        rc = rdmx_locks_open(job->cluster, site->base, site->count, &opts, &all->tables[node]);
+    }
     return rc;
 }
 
-int lock_release(struct rdmx_ycsb_fiber *fiber, const struct lock *lock)
+void lock_tables_close(struct lock_tables *tables)
 {
-    /*
-     * An atomic, because a WRITE could land inside a neighbour's masked CAS. Taking away just what
-     * the lock holds borrows nothing from its neighbours, so a plain FAA will do on any device.
-     */
-    int rc = rdmx_worker_faa(fiber->worker, lock->word, -lock->mine, NULL, fiber->tag, RDMX_SIGNAL);
+    if (!tables)
+        return;
+    for (uint32_t node = 0; node < tables->nodes; node++)
+        rdmx_locks_close(tables->tables[node]);
+    free(tables->sites);
+    free(tables);
+}
 
-    if (rc == 0)
-        rc = fiber->wait(fiber, 1);
-    ++*lock->serving;
-    return rc;
+int lock_acquire(struct rdmx_ycsb_fiber *fiber, const struct lock_tables *tables, uint64_t item,
+                 struct rdmx_gxfer read, struct lock *lock)
+{
+    uint32_t node = rdmx_gaddr_node(read.remote);
+    int rc;
+
+    lock->table = tables->tables[node];
+    lock->index = (uint32_t)item & (tables->sites[node].count - 1);
+    lock->write_count = 0;
+    rc = fiber->finish(fiber, rdmx_locks_acquire(fiber->task, lock->table, lock->index, &read,
+                                                 PATIENCE_S * NS_PER_S / NS_PER_US, 0));
+    /* The dead holder either wrote its last word or changed nothing, so there is nothing to mend.
+     */
+    return rc == RDMX_TASK_RECOVERED ? 0 : rc;
+}
+
+void lock_write(struct lock *lock, struct rdmx_gxfer write)
+{
+    assert(lock->write_count < LOCK_WRITES);
+    lock->writes[lock->write_count++] = write;
+}
+
+int lock_release(struct rdmx_ycsb_fiber *fiber, struct lock *lock, int rc)
+{
+    int released;
+
+    /* The release would replace the library's sentence. The store explains these two itself. */
+    if (rc != -ENOENT && rc != -ENOSPC)
+        fail_library(rc);
+    released =
+        fiber->finish(fiber, rdmx_locks_release(fiber->task, lock->table, lock->index, lock->writes,
+                                                rc < 0 ? 0 : lock->write_count, 0));
+    return released < 0 ? released : rc;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * A table of exclusive locks in each memory node's on-chip memory, or in its host memory if it has
- * none. Taking a lock carries a read, and releasing it ends a chain of writes, at no extra trip.
+ * A store's lock tables: one in each memory node's on-chip memory, or in its host memory if it has
+ * none. Taking a lock carries a read, and releasing it carries the writes, at no extra trip.
  */
 #ifndef YCSB_STORES_LOCKS_H
 #define YCSB_STORES_LOCKS_H
@@ -9,48 +9,36 @@
 #include <rdmx/rdmx_ycsb.h>
 
 enum {
-    LOCK_QUEUES = 1024
+    LOCK_WRITES = 3,
+    LOCK_REQUESTS = LOCK_WRITES + 1
 };
 
-/* One node's locks. Every compute node uses the same copy. */
-struct lock_table {
-    struct rdmx_gaddr base;
-    uint32_t words;
-    uint32_t bits; /* of a lock: 16, or 64 for a whole word */
-};
-
-/* A thread's state: its fibers line up here, so that only one of them tries for any lock. */
-struct lock_queues {
-    struct {
-        uint16_t next;
-        uint16_t serving;
-    } tickets[LOCK_QUEUES];
-};
-
+/* A lock that is held, and the writes that its release will do. */
 struct lock {
-    struct rdmx_gaddr word;
-    uint64_t mask;
-    uint64_t mine; /* the holder's number, in the lock's place within the word */
-    uint16_t *serving;
+    struct rdmx_locks *table;
+    uint32_t index;
+    uint32_t write_count;
+    struct rdmx_gxfer writes[LOCK_WRITES];
 };
 
-/* @bits of zero is 16 where masked atomics are native, and 64 where they would cost more trips. */
-int lock_table_create(struct rdmx_worker *worker, uint32_t node, uint32_t bits,
-                      struct lock_table *table);
+struct lock_tables;
 
-/*
- * Take the lock for @item, and do @read, on the same node, under it. @old is a word of scratch.
- * Returns 0, -ETIMEDOUT or the worker's error.
- */
-int lock_acquire(struct rdmx_ycsb_fiber *fiber, struct lock_queues *queues,
-                 const struct lock_table *table, uint64_t item, const struct rdmx_gxfer *read,
-                 uint64_t *old, struct lock *lock);
+/* The property @key: 16, 64, or 0 if it is left to the device. Returns 0 or -EINVAL. */
+int lock_bits(const struct rdmx_ycsb_job *job, const char *key, uint64_t *bits);
 
-/* Release behind any writes queued with RDMX_LINK, and wait for all of it. */
-int lock_release(struct rdmx_ycsb_fiber *fiber, const struct lock *lock);
+/* In a store's open() and close(). Close *@out even after a failure. */
+int lock_tables_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker, uint64_t bits,
+                     struct lock_tables **out);
+void lock_tables_close(struct lock_tables *tables);
 
-/* Pause for a random time that doubles with @attempt. Returns 0, the worker's error, or -ETIMEDOUT
- * once a minute has passed since the first call, which sets @deadline_ns from zero. */
-int back_off(struct rdmx_ycsb_fiber *fiber, unsigned attempt, uint64_t *deadline_ns);
+/* Take the lock for @item on the node of @read, and do that under it. */
+int lock_acquire(struct rdmx_ycsb_fiber *fiber, const struct lock_tables *tables, uint64_t item,
+                 struct rdmx_gxfer read, struct lock *lock);
+
+/* Add to the writes, which land in order. Only one aligned word, the last, may change the store. */
+void lock_write(struct lock *lock, struct rdmx_gxfer write);
+
+/* Release, with the writes unless @rc is an error. Returns the release's error, or else @rc. */
+int lock_release(struct rdmx_ycsb_fiber *fiber, struct lock *lock, int rc);
 
 #endif
