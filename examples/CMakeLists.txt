@@ -16,5 +16,6 @@ endfunction()
 
 example(primitives "tag 42: lock taken, read \"hello\"")
 example(counter "4 nodes counted to 4000" rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1M --)
+example(locks "300 transfers, 0 wrong sums" rdmx launch --compute-nodes 3 --size 1M --)
 
 # adopt.c is built and run by tests/verbs, and store.c by tests/ycsb.

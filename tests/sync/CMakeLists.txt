@@ -1,0 +1,31 @@
+add_library(rdmx_test_sync STATIC EXCLUDE_FROM_ALL caller.c crowd.c)
+target_link_libraries(rdmx_test_sync PUBLIC rdmx_test_job)
+
+set(places shm rxe)
+if(RDMX_TOOLS)
+    list(APPEND places sim-verbs sim-mlx5)
+endif()
+
+foreach(suite locks rwlock validate recovery)
+    rdmx_test_program(test-sync-${suite} ${suite}.c LIBS rdmx_test_sync)
+    rdmx_test(sync.${suite} ON ${places} COMMAND test-sync-${suite} LABELS sanitize)
+endforeach()
+
+if(NOT RDMX_TOOLS)
+    return()
+endif()
+
+rdmx_test(sync.recovery.dc ON sim-verbs sim-mlx5 COMMAND test-sync-recovery dc)
+
+# strict_test(SUITE BACKEND TRANSPORT SEED)
+function(strict_test suite backend transport seed)
+    rdmx_test(sync.${suite}.strict-${backend}-${transport} ON host LABELS simulator
+        COMMAND rdmx-sim --strict ${seed} -- env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=${backend} STRICT=1
+            $<TARGET_FILE:test-sync-${suite}> ${transport})
+endfunction()
+
+foreach(suite locks rwlock validate)
+    strict_test(${suite} verbs rc 1)
+    strict_test(${suite} mlx5 dc 2)
+endforeach()
+strict_test(recovery mlx5 rc 3)

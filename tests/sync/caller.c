@@ -1,0 +1,120 @@
+#include "sync/caller.h"
+
+#include <sched.h>
+
+#define SLOT_BYTES 1024
+
+unsigned way;
+
+int go_blocking(void **state)
+{
+    (void)state;
+    way = RDMX_WAIT;
+    return 0;
+}
+
+int go_pipelined(void **state)
+{
+    (void)state;
+    way = 0;
+    return 0;
+}
+
+static void close_task(void *task)
+{
+    rdmx_task_close(task);
+}
+
+struct caller caller_on(struct rdmx_worker *worker, unsigned slot)
+{
+    uint64_t *scratch = (uint64_t *)rdmx_worker_scratch(worker) + slot * SLOT_BYTES / 8;
+    struct caller caller = {.worker = worker, .data = scratch + RDMX_TASK_SCRATCH_BYTES / 8};
+
+    caller.record = (struct rdmx_gxfer){caller.data, record_at(0), DATA_WORDS * 8, 0};
+    assert_ok(rdmx_task_open(worker, scratch, slot, &caller.task));
+    own(caller.task, close_task);
+    return caller;
+}
+
+struct caller new_caller(struct rdmx_cluster *cluster)
+{
+    return caller_on(plain_worker(cluster), 0);
+}
+
+int until_paused(const struct caller *caller, int rc)
+{
+    while (rc == RDMX_TASK_POSTED) {
+        struct rdmx_completion done;
+
+        rc = rdmx_worker_submit(caller->worker);
+        if (rc == 0)
+            rc = rdmx_worker_wait(caller->worker, 1, PATIENCE_US, &done);
+        if (rc == 1)
+            rc = rdmx_task_advance(caller->task, &done);
+    }
+    return rc;
+}
+
+int finish(const struct caller *caller, int rc)
+{
+    while ((rc = until_paused(caller, rc)) == RDMX_TASK_PAUSED) {
+        sched_yield();
+        rc = rdmx_task_advance(caller->task, NULL);
+    }
+    return rc;
+}
+
+void fill(uint64_t *data, uint64_t value)
+{
+    for (size_t i = 0; i < DATA_WORDS; i++)
+        data[i] = value;
+}
+
+bool is_uniform(const uint64_t *data)
+{
+    return memcmp(data, data + 1, (DATA_WORDS - 1) * sizeof(*data)) == 0;
+}
+
+static void close_locks(void *locks)
+{
+    rdmx_locks_close(locks);
+}
+
+struct rdmx_locks *new_locks(struct rdmx_cluster *cluster, struct rdmx_gaddr base,
+                             struct rdmx_locks_opts opts)
+{
+    struct rdmx_locks *locks;
+
+    opts.size = sizeof(opts);
+    assert_ok(rdmx_locks_open(cluster, base, TABLE_LOCKS, &opts, &locks));
+    return own(locks, close_locks);
+}
+
+int lock(const struct caller *caller, struct rdmx_locks *locks, uint32_t index, uint64_t timeout_us)
+{
+    return finish(caller,
+                  rdmx_locks_acquire(caller->task, locks, index, &caller->record, timeout_us, way));
+}
+
+int unlock(const struct caller *caller, struct rdmx_locks *locks, uint32_t index)
+{
+    return finish(caller, rdmx_locks_release(caller->task, locks, index, &caller->record, 1, way));
+}
+
+struct apart new_apart(struct plan plan)
+{
+    struct apart job = {.peer = peer_fork()};
+
+    job.memory = new_node(&plan, RDMX_MEMORY, 0);
+    job.compute = new_node(&plan, RDMX_COMPUTE, 0);
+    arrive(job.memory);
+    job.pid = peer_arrive(job.peer, &plan, RDMX_COMPUTE, 1);
+    join_all((struct rdmx_cluster *[]){job.memory, job.compute}, 2);
+    peer_call(job.peer, peer_join, NULL, 0);
+    return job;
+}
+
+struct rdmx_ctx_info device_of(struct rdmx_cluster *cluster)
+{
+    return ctx_info(cluster_info(cluster).ctx);
+}
