@@ -119,13 +119,19 @@ struct rdmx_cluster_opts {
     uint32_t compute_nodes;      /* those that start the job; default 1 ($RDMX_COMPUTE_NODES) */
     uint32_t rank;      /* in each role ($RDMX_RANK); default: MPI's or Slurm's, else by arrival */
     uint32_t transport; /* enum rdmx_transport; default RC ($RDMX_TRANSPORT, "rc" or "dc") */
+
+    /*
+     * Local ports for workers to spread over and to fail over to, such as "mlx5_0:1,mlx5_1" or "*"
+     * ($RDMX_PORTS); default: the context's alone. It is ignored on shm.
+     */
+    const char *ports;
 };
 
 /**
  * Prepare this process's part in a job: its context and, on a memory node, its memory. Nobody hears
  * of it before rdmx_cluster_join().
  * Returns 0, -ENOSPC (less on-chip memory is free than was stated), -EOPNOTSUPP (the device lacks
- * that or DC), or as rdmx_ctx_open() and rdmx_mr_alloc().
+ * that or DC), -ENODEV (a name in ports matches none), or as rdmx_ctx_open() and rdmx_mr_alloc().
  */
 int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster **out);
 
@@ -149,7 +155,7 @@ struct rdmx_mr *rdmx_cluster_region(struct rdmx_cluster *cluster, unsigned space
  *
  *   -ETIMEDOUT     the sentence says who is missing; another call waits on
  *   -ECONNREFUSED  memcached cannot be reached
- *   -EADDRINUSE    the rank is taken, or the job already has its memory nodes
+ *   -EADDRINUSE    the rank is taken, or the job already has its memory nodes or has lost one
  *   -EINVAL        this process and the job disagree on the number of nodes
  *   -EHOSTDOWN     the leader went away
  */
@@ -182,7 +188,8 @@ int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *i
 
 /**
  * Let every worker use @mr, a region of the cluster's context, for local buffers. On success the
- * cluster owns @mr, and closes it. Returns 0 or -ENOSPC (there are RDMX_MAX_REGIONS).
+ * cluster owns @mr, and closes it. Returns 0, -ENOSPC (there are RDMX_MAX_REGIONS) or -ENOMEM (it
+ * cannot be pinned for a further port).
  */
 int rdmx_cluster_add_region(struct rdmx_cluster *cluster, struct rdmx_mr *mr);
 
@@ -275,7 +282,8 @@ struct rdmx_worker_opts {
 
 /**
  * Open a worker on a compute node that has joined: queues of its own, connected to the memory nodes
- * that answer. Returns 0, -ENOTCONN (not joined), -EPERM (no compute node) or -EKEYREVOKED.
+ * that answer. Returns 0, -ENOTCONN (not joined), -EPERM (no compute node), -ENETDOWN (none of
+ * several ports is up) or -EKEYREVOKED.
  */
 int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *opts,
                      struct rdmx_worker **out);
@@ -284,6 +292,9 @@ int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts
 void rdmx_worker_close(struct rdmx_worker *worker);
 
 struct rdmx_cluster *rdmx_worker_cluster(const struct rdmx_worker *worker);
+
+/** The context of the port that @worker uses now. It lasts as long as the cluster. */
+struct rdmx_ctx *rdmx_worker_ctx(const struct rdmx_worker *worker);
 
 /** The worker's scratch_bytes of registered, page-aligned memory. All of it is the caller's. */
 void *rdmx_worker_scratch(const struct rdmx_worker *worker);
@@ -333,7 +344,9 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
  * and such buffers come to at most RDMX_BOUNCE_BYTES. A NULL `old` discards an atomic's result.
  *
  * A failure stops the connection to its node (over DC, to all nodes) and flushes what is behind it.
- * Once those completions have been polled, the next operation connects again.
+ * Once those completions have been polled, the next operation connects again. If the worker's port
+ * is down and the cluster has another, the failure stops all its connections, and they are made
+ * through that.
  *
  * There are these further refusals, after which the worker is as usable as before:
  *
@@ -344,6 +357,7 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
  *   -EHOSTDOWN    the node died or left
  *   -EKEYREVOKED  this process was revoked
  *   -ETIMEDOUT    the node did not answer in time when connecting again
+ *   -ENETDOWN     the cluster has several ports, and none is up
  */
 #define RDMX_BOUNCE_BYTES 4096
 

@@ -9,12 +9,14 @@ target_sources(rdmx_objects PRIVATE
     completions.c
     control.c
     directory.c
+    failover.c
     gaddr.c
     grace.c
     join.c
     leader.c
     operations.c
     pool.c
+    ports.c
     records.c
     retire.c
     roots.c

@@ -13,17 +13,6 @@
 #define DEFAULT_ON_CHIP_BYTES (UINT64_C(128) << 10)
 #define MIN_ON_CHIP_BYTES     1024
 
-static void add_window(struct rdmx_cluster *cluster, const struct rdmx_mr *mr)
-{
-    struct rdmx_local first = rdmx_mr_local(mr, 0);
-    unsigned count = atomic_load_explicit(&cluster->window_count, memory_order_relaxed);
-
-    cluster->windows[count] =
-        (struct window){(uintptr_t)first.addr, rdmx_mr_len(mr) + 1, first.key};
-    /* Pairs with the acquire in find_window(): whoever sees the count also sees the entry. */
-    atomic_store_explicit(&cluster->window_count, count + 1, memory_order_release);
-}
-
 /* Others may hold part of the device's memory, and only trying tells how much. */
 static int open_on_chip(struct rdmx_cluster *cluster)
 {
@@ -71,9 +60,9 @@ static int open_spaces(struct rdmx_cluster *cluster)
     self->member.host_bytes = opts->memory_bytes;
     if (cluster->spaces[RDMX_ON_CHIP])
         self->member.on_chip_bytes = rdmx_mr_len(cluster->spaces[RDMX_ON_CHIP]);
-    add_window(cluster, *host);
     memset(rdmx_mr_local(*host, 0).addr, 0, RDMX_HOST_START);
-    return store_cursor(cluster, RDMX_HOST, RDMX_HOST_START);
+    rc = store_cursor(cluster, RDMX_HOST, RDMX_HOST_START);
+    return rc < 0 ? rc : rdmx_cluster_add_region(cluster, *host);
 }
 
 static int open_device(struct rdmx_cluster *cluster)
@@ -87,11 +76,7 @@ static int open_device(struct rdmx_cluster *cluster)
         opts->ctx = cluster->own_ctx;
     cluster->device.size = sizeof(cluster->device);
     rc = rdmx_ctx_query(opts->ctx, &cluster->device);
-    if (rc == 0 && opts->roles & RDMX_COMPUTE && opts->transport == RDMX_TRANSPORT_DC &&
-        cluster->device.dc == RDMX_ABSENT)
-        return fail(EOPNOTSUPP, "%s has no DC transport; use RDMX_TRANSPORT=rc",
-                    cluster->device.device);
-    return rc;
+    return rc < 0 ? rc : rdmxi_ports_open(cluster);
 }
 
 static int open_tables(struct rdmx_cluster *cluster)
@@ -105,8 +90,7 @@ static int open_tables(struct rdmx_cluster *cluster)
     self->state = RDMX_ALIVE;
 
     cluster->links = calloc(cluster->opts.memory_nodes, sizeof(struct channel *));
-    cluster->targets = calloc(cluster->opts.memory_nodes, sizeof(struct rdmx_ah *));
-    if (!cluster->links || !cluster->targets)
+    if (!cluster->links)
         return fail_memory();
     cluster->roster.event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (cluster->roster.event_fd < 0)
@@ -122,12 +106,9 @@ static void destroy(struct rdmx_cluster *cluster)
     rdmxi_call_end(cluster, &cluster->admission);
     rdmxi_call_end(cluster, &cluster->collective);
 
-    for (uint32_t node = 0; cluster->targets && node < cluster->opts.memory_nodes; node++)
-        rdmx_ah_close(cluster->targets[node]);
     rdmx_srq_close(cluster->served_srq);
     rdmx_cq_close(cluster->served_cq);
-    for (uint32_t i = 0; i < cluster->region_count; i++)
-        rdmx_mr_close(cluster->regions[i]);
+    rdmxi_ports_close(cluster);
     for (unsigned space = 0; space < SPACES; space++)
         rdmx_mr_close(cluster->spaces[space]);
     rdmx_ctx_close(cluster->own_ctx);
@@ -136,9 +117,9 @@ static void destroy(struct rdmx_cluster *cluster)
         close(cluster->roster.event_fd);
     pthread_cond_destroy(&cluster->changed);
     pthread_mutex_destroy(&cluster->lock);
+    pthread_mutex_destroy(&cluster->ports_lock);
     free(cluster->roster.peers);
     free(cluster->roots);
-    free(cluster->targets);
     free(cluster->links);
     free(cluster);
 }
@@ -158,6 +139,7 @@ int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster 
     cluster->epoll_fd = cluster->wake_fd = cluster->listen_fd = cluster->roster.event_fd = -1;
     atomic_init(&cluster->epoch, 1);
     pthread_mutex_init(&cluster->lock, NULL);
+    pthread_mutex_init(&cluster->ports_lock, NULL);
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&cluster->changed, &monotonic);
@@ -240,29 +222,6 @@ int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t 
 struct rdmx_mr *rdmx_cluster_region(struct rdmx_cluster *cluster, unsigned space)
 {
     return cluster && space < SPACES ? cluster->spaces[space] : NULL;
-}
-
-int rdmx_cluster_add_region(struct rdmx_cluster *cluster, struct rdmx_mr *mr)
-{
-    if (!cluster || !mr)
-        return fail_null();
-    if (!rdmx_mr_local(mr, 0).addr)
-        return fail(EINVAL, "a region with no local address cannot hold local buffers");
-
-    bool owned = mr == cluster->spaces[RDMX_HOST];
-
-    cluster_lock(cluster);
-    for (uint32_t i = 0; i < cluster->region_count; i++)
-        owned |= cluster->regions[i] == mr;
-    if (owned)
-        return cluster_unlock(cluster, 0);
-    if (cluster->region_count == RDMX_MAX_REGIONS)
-        return cluster_unlock(
-            cluster, fail(ENOSPC, "a cluster takes at most %d regions; use fewer, larger ones",
-                          RDMX_MAX_REGIONS));
-    cluster->regions[cluster->region_count++] = mr;
-    add_window(cluster, mr);
-    return cluster_unlock(cluster, 0);
 }
 
 int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *info)

@@ -46,6 +46,19 @@ struct window {
     uint32_t key;
 };
 
+#define MAX_WINDOWS     (RDMX_MAX_REGIONS + 1) /* the host space is one too */
+#define PORT_NAME_BYTES 80
+
+/* A local port that workers may use. Without the option, there is only that of the cluster. */
+struct port {
+    char name[PORT_NAME_BYTES];
+    struct rdmx_ctx *ctx; /* NULL while it has not yet been up */
+    struct rdmx_ctx_info device;
+    struct rdmx_ah **targets;             /* over DC, by memory rank; under the cluster's lock */
+    uint32_t keys[MAX_WINDOWS];           /* of the cluster's windows */
+    struct rdmx_mr *aliases[MAX_WINDOWS]; /* behind those, unless the context is the cluster's */
+};
+
 /* A worker, as the control thread sees it while it waits for read sections to end. */
 struct section_mark {
     struct section_mark *next;
@@ -81,11 +94,17 @@ struct rdmx_cluster {
     struct rdmx_ctx_info device;
     struct rdmx_mr *spaces[SPACES];
 
-    /* Entries below the count never change, so workers read them without the lock. */
-    struct window windows[RDMX_MAX_REGIONS + 1];
+    struct port *ports;
+    uint32_t port_count;
+
+    /*
+     * Pinning is slow, and must not hold up the heartbeats, so opening a port and adding a window
+     * have their own lock. Entries below the count never change, and workers read them without it.
+     */
+    pthread_mutex_t ports_lock;
+    struct window windows[MAX_WINDOWS]; /* their keys are with the ports */
+    struct rdmx_mr *window_regions[MAX_WINDOWS];
     atomic_uint window_count;
-    struct rdmx_mr *regions[RDMX_MAX_REGIONS];
-    uint32_t region_count;
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* anything below that a thread may be waiting for */
@@ -114,8 +133,7 @@ struct rdmx_cluster {
     uint64_t deserted_us; /* since when no compute node has been alive; else 0 */
     struct roster roster;
     struct channel *leader;
-    struct channel **links;   /* by memory rank; the leader's is among them */
-    struct rdmx_ah **targets; /* likewise, over DC */
+    struct channel **links; /* by memory rank; the leader's is among them */
     struct root *roots;
     uint32_t root_count;
 
@@ -185,6 +203,12 @@ int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_clust
 int rdmxi_check_joined(const struct rdmx_cluster *cluster);
 /* Check an allocation's arguments, and give @align its default. Without the lock. */
 int rdmxi_check_extent(unsigned space, uint64_t len, uint64_t *align);
+
+/* ports.c. Without the lock. Closing also closes the regions that were added. */
+int rdmxi_ports_open(struct rdmx_cluster *cluster);
+void rdmxi_ports_close(struct rdmx_cluster *cluster);
+/* Keep @port if it is set and up. Otherwise set it to one that is up, which @turn picks. */
+int rdmxi_port_choose(struct rdmx_cluster *cluster, uint64_t turn, struct port **port);
 
 /* control.c. Start and stop are without the lock. */
 int rdmxi_control_start(struct rdmx_cluster *cluster);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cluster/worker.h"
+#include "core.h" /* whether a QP is idle, which no public call tells */
 
 #define GATHER_BATCH 32
 
@@ -164,25 +165,16 @@ int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
     return glance(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out));
 }
 
-static uint64_t operations_of(const struct lane *lane)
-{
-    struct rdmx_counters counters = {.size = sizeof(counters)};
-
-    rdmx_qp_counters(lane->qp, &counters);
-    return counters.operations;
-}
-
 /* A QP completes in order, so when a read behind everything has ended, everything has. */
 static int drain_lane(struct rdmx_worker *worker, struct lane *lane, const struct route *route)
 {
     struct rdmx_local sink = {route->sink, worker->scratch.key, 0};
 
-    if (operations_of(lane) == lane->drained)
+    if (lane->qp->done == lane->qp->sent)
         return 0;
 
     int rc = rdmx_qp_read(lane->qp, sink, route->remote, 1, 0, RDMX_WAIT);
 
-    lane->drained = operations_of(lane);
     if (rc < 0)
         rdmxi_suspect(worker, route->remote.peer);
     return rc == -ENOTCONN ? 0 : rc;
@@ -192,6 +184,8 @@ int rdmx_worker_drain(struct rdmx_worker *worker)
 {
     int rc = rdmx_worker_submit(worker), status = 0;
 
+    if (rc == 0)
+        rc = rdmxi_gather(worker);
     if (rc < 0)
         return rc;
     for (uint32_t i = 0; i < worker->lane_count; i++) {

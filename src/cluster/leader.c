@@ -47,6 +47,20 @@ static int assign_rank(const struct rdmx_cluster *cluster, unsigned role, int32_
                 cluster->job, limit, role == RDMX_MEMORY ? "memory node(s)" : "compute nodes");
 }
 
+static int refuse_memory_node(const struct rdmx_cluster *cluster)
+{
+    for (uint32_t rank = 0; rank < cluster->opts.memory_nodes; rank++)
+        if (!is_held(cluster, RDMX_MEMORY, rank))
+            return fail(EADDRINUSE,
+                        "a memory node cannot return to the running job \"%s\": %s, and addresses "
+                        "in its memory must not reach new memory; restart the whole job",
+                        cluster->job, PEER_TEXT(rdmxi_holder(cluster, RDMX_MEMORY, rank)));
+    return fail(EADDRINUSE,
+                "job \"%s\" is running, and memory nodes neither join late nor return: %s; end "
+                "that job, or choose another RDMX_JOB",
+                cluster->job, PEER_TEXT(rdmxi_peer(cluster, cluster->roster.leader_id)));
+}
+
 /* Give @peer its id and ranks. */
 static int place(const struct rdmx_cluster *cluster, struct peer *peer)
 {
@@ -54,10 +68,7 @@ static int place(const struct rdmx_cluster *cluster, struct peer *peer)
 
     /* A successor would answer to the addresses of memory that is lost. */
     if (cluster->started && member->memory_rank != RANK_NONE)
-        return fail(EADDRINUSE,
-                    "job \"%s\" is running, and memory nodes neither join late nor return: %s; "
-                    "end that job, or choose another RDMX_JOB",
-                    cluster->job, PEER_TEXT(rdmxi_peer(cluster, cluster->roster.leader_id)));
+        return refuse_memory_node(cluster);
     if (cluster->roster.last_id == MAX_MEMBER_ID)
         return fail(EADDRINUSE, "job \"%s\" has had %d processes, which is the limit", cluster->job,
                     MAX_MEMBER_ID);

@@ -86,6 +86,7 @@ static bool find_window(struct rdmx_worker *worker, const void *data, size_t len
     for (unsigned i = atomic_load_explicit(&cluster->window_count, memory_order_acquire); i--;) {
         if (window_holds(&cluster->windows[i], data, len)) {
             worker->recent = cluster->windows[i];
+            worker->recent.key = worker->port->keys[i];
             return true;
         }
     }
@@ -257,7 +258,9 @@ static int conclude(const struct pass *pass, int rc)
                                                                                                    \
         if (!worker)                                                                               \
             return fail(EINVAL, "%s: the worker is NULL", #name);                                  \
-        return conclude(&pass, body(&pass, __VA_ARGS__, tag));                                     \
+        int rc = mind_port(worker);                                                                \
+                                                                                                   \
+        return rc < 0 ? rc : conclude(&pass, body(&pass, __VA_ARGS__, tag));                       \
     }                                                                                              \
                                                                                                    \
     int name(struct rdmx_worker *worker, UNPACK params, uint64_t tag, unsigned flags)              \

@@ -218,6 +218,8 @@ int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_clust
         return fail(EINVAL, "rdmx_cluster_open: unknown roles or flags");
     if (!opts->roles)
         opts->roles = RDMX_COMPUTE;
+    if (!opts->ports)
+        opts->ports = variable("RDMX_PORTS");
 
     rc = resolve_job(cluster);
     if (rc >= 0)

@@ -64,7 +64,7 @@ static int check_batch(const struct spread *batch)
                        (flags & RDMX_FENCE ? RDMX_FENCE : RDMX_NO_FENCE) |
                        (batch->op == RDMX_OP_WRITE ? RDMX_INLINE : 0);
     size_t max =
-        flags & RDMX_INLINE ? worker->opts.max_inline : worker->cluster->device.max_message_bytes;
+        flags & RDMX_INLINE ? worker->opts.max_inline : worker->port->device.max_message_bytes;
 
     if (flags & ~allowed)
         return fail(EINVAL, "the flags %#x are unknown, clash or do not suit this batch", flags);
@@ -104,7 +104,7 @@ static int check_room(const struct spread *batch)
             continue;
         checked = lane;
 
-        int room = rdmx_worker_room(worker, batch->xfers[i].remote.peer);
+        int room = rdmxi_room(worker, batch->xfers[i].remote.peer);
 
         if (room < 0)
             return room;

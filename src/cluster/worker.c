@@ -13,11 +13,6 @@
 #define DEFAULT_DEPTH         128
 #define SINK_BYTES            16
 
-static struct lane *lane_of(const struct rdmx_worker *worker, uint32_t node)
-{
-    return &worker->lanes[worker_uses_dc(worker) ? 0 : node];
-}
-
 int rdmxi_check_node(const struct rdmx_worker *worker, uint32_t node)
 {
     uint32_t nodes = worker->cluster->opts.memory_nodes;
@@ -56,9 +51,10 @@ void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node)
 
     for (uint64_t i = all ? 0 : (uint64_t)node * SPACES; i < end; i++)
         worker->routes[i].limit = 0;
+    worker->doubts_port = worker->cluster->port_count > 1;
 }
 
-static int poll_first(void)
+int rdmxi_poll_first(void)
 {
     rdmxi_set_error_literal("the connection has stopped after a failure; poll the worker's "
                             "completions, and it connects again");
@@ -70,7 +66,7 @@ int rdmxi_failed(struct rdmx_worker *worker, int rc)
     worker->linked = 0;
     if (rc != -EAGAIN && rc != -EINVAL && rc != -EMSGSIZE && rc != -EOPNOTSUPP)
         rdmxi_suspect(worker, worker->last->remote.peer);
-    return rc == -ENOTCONN ? poll_first() : rc;
+    return rc == -ENOTCONN ? rdmxi_poll_first() : rc;
 }
 
 int rdmxi_refuse(struct rdmx_worker *worker, int rc)
@@ -121,20 +117,21 @@ static int connect_rc(struct rdmx_worker *worker, uint32_t node, uint64_t deadli
     return rc;
 }
 
-/* The process's workers share one target on each node, and one handle for it. */
+/* The process's workers share one target on each node, and on each port one handle for it. */
 static int address_target(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
 {
     struct rdmx_cluster *cluster = worker->cluster;
+    struct rdmx_ah **target = &worker->port->targets[node];
     struct rdmx_qp_addr addr;
     int rc = 0;
 
-    if (!cluster->targets[node])
+    if (!*target)
         rc = rdmxi_ask(cluster, node, MSG_TARGET, NULL, deadline_us, &addr, sizeof(addr));
     /* Another worker may have been quicker while we slept. */
-    if (rc == 0 && !cluster->targets[node])
-        rc = rdmx_ah_open(cluster->opts.ctx, &addr, &cluster->targets[node]);
+    if (rc == 0 && !*target)
+        rc = rdmx_ah_open(worker->port->ctx, &addr, target);
     if (rc == 0)
-        rc = rdmx_qp_set_peer(worker->lanes[0].qp, node, cluster->targets[node]);
+        rc = rdmx_qp_set_peer(worker->lanes[0].qp, node, *target);
     worker->peer_is_set[node] = rc == 0;
     return rc;
 }
@@ -165,7 +162,7 @@ static int connect_lane(struct rdmx_worker *worker, uint32_t node)
 static int reset_lane(struct rdmx_worker *worker, struct lane *lane)
 {
     if (worker->linked)
-        return poll_first();
+        return rdmxi_poll_first();
     rdmx_qp_submit(lane->qp); /* what is queued there fails, and so is not lost in silence */
 
     int rc = rdmxi_gather(worker);
@@ -173,7 +170,7 @@ static int reset_lane(struct rdmx_worker *worker, struct lane *lane)
     if (rc < 0)
         return rc;
     if (rdmxi_unpolled_failure(worker))
-        return poll_first();
+        return rdmxi_poll_first();
     rc = rdmx_qp_reset(lane->qp);
     lane->connected = rc < 0;
     return rc;
@@ -216,7 +213,15 @@ static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_inf
     return 0;
 }
 
-static int open_lanes(struct rdmx_worker *worker)
+static void close_lanes(struct lane *lanes, uint32_t count, struct rdmx_cq *cq)
+{
+    for (uint32_t i = 0; i < count; i++)
+        rdmx_qp_close(lanes[i].qp);
+    rdmx_cq_close(cq);
+    free(lanes);
+}
+
+int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
 {
     struct rdmx_worker_opts *opts = &worker->opts;
     struct rdmx_qp_info info = {.size = sizeof(info)};
@@ -229,29 +234,38 @@ static int open_lanes(struct rdmx_worker *worker)
         .max_sge = opts->max_sge,
         .max_inline = opts->max_inline,
     };
-    uint32_t lanes = worker_uses_dc(worker) ? 1 : worker->cluster->opts.memory_nodes;
+    uint32_t count = worker_uses_dc(worker) ? 1 : worker->cluster->opts.memory_nodes;
     /* The CQ comes before the QPs that could tell; they hold a quarter more than their depth. */
-    uint64_t wanted = (uint64_t)lanes * (opts->depth + opts->depth / 4 + 2);
+    uint64_t wanted = (uint64_t)count * (opts->depth + opts->depth / 4 + 2);
     struct rdmx_cq_opts cq_opts = {
         .size = sizeof(cq_opts),
-        .depth = (uint32_t)min_u64(wanted, worker->cluster->device.max_cq_depth),
+        .depth = (uint32_t)min_u64(wanted, port->device.max_cq_depth),
     };
+    struct lane *lanes = calloc(count, sizeof(*lanes));
+    struct rdmx_cq *cq = NULL;
 
-    worker->lanes = calloc(lanes, sizeof(*worker->lanes));
-    if (!worker->lanes)
+    if (!lanes)
         return fail_memory();
-    worker->lane_count = lanes;
 
-    int rc = rdmx_cq_open(worker->cluster->opts.ctx, &cq_opts, &worker->cq);
+    int rc = rdmx_cq_open(port->ctx, &cq_opts, &cq);
 
-    for (; rc == 0 && qp_opts.peer < lanes; qp_opts.peer++)
-        rc = rdmx_qp_open(worker->cq, &qp_opts, &worker->lanes[qp_opts.peer].qp);
+    for (; rc == 0 && qp_opts.peer < count; qp_opts.peer++)
+        rc = rdmx_qp_open(cq, &qp_opts, &lanes[qp_opts.peer].qp);
     if (rc == 0)
-        rc = rdmx_qp_query(worker->lanes[0].qp, &info);
+        rc = rdmx_qp_query(lanes[0].qp, &info);
+    if (rc < 0) {
+        close_lanes(lanes, count, cq);
+        return rc;
+    }
+    close_lanes(worker->lanes, worker->lane_count, worker->cq);
+    worker->port = port;
+    worker->cq = cq;
+    worker->lanes = lanes;
+    worker->lane_count = count;
     opts->max_sge = info.max_sge;
     opts->max_inline = info.max_inline;
-    worker->cq_is_tight = (uint64_t)lanes * info.cq_entries > cq_opts.depth;
-    return rc;
+    worker->cq_is_tight = (uint64_t)count * info.cq_entries > cq_opts.depth;
+    return 0;
 }
 
 static int open_tables(struct rdmx_worker *worker)
@@ -279,7 +293,7 @@ static int open_buffers(struct rdmx_worker *worker)
 {
     size_t scratch = align_up(worker->opts.scratch_bytes, CACHE_LINE);
     size_t ours = RDMX_BOUNCE_BYTES + (size_t)worker->lane_count * SINK_BYTES;
-    int rc = rdmx_mr_alloc(worker->cluster->opts.ctx, scratch + ours, 0, &worker->mr);
+    int rc = rdmx_mr_alloc(worker->port->ctx, scratch + ours, 0, &worker->mr);
 
     if (rc < 0)
         return rc;
@@ -369,9 +383,8 @@ static void withdraw(struct rdmx_worker *worker)
 
 static void destroy(struct rdmx_worker *worker)
 {
-    for (uint32_t i = 0; i < worker->lane_count; i++)
-        rdmx_qp_close(worker->lanes[i].qp);
-    rdmx_cq_close(worker->cq);
+    close_lanes(worker->lanes, worker->lane_count, worker->cq);
+    rdmx_mr_close(worker->alias);
     rdmx_mr_close(worker->mr);
     if (worker->cluster)
         withdraw(worker);
@@ -385,7 +398,6 @@ static void destroy(struct rdmx_worker *worker)
     free(worker->peer_is_set);
     free(worker->heaps);
     free(worker->routes);
-    free(worker->lanes);
     free(worker);
 }
 
@@ -401,6 +413,7 @@ int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts
         return fail_memory();
     memset(worker, 0, sizeof(*worker));
 
+    struct port *port = NULL;
     int rc = opts_read(&worker->opts, opts);
 
     if (rc == 0)
@@ -408,7 +421,9 @@ int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts
     if (rc == 0)
         rc = enrol(worker, cluster);
     if (rc == 0)
-        rc = open_lanes(worker);
+        rc = rdmxi_worker_choose_port(worker, &port);
+    if (rc == 0)
+        rc = rdmxi_lanes_open(worker, port);
     if (rc == 0)
         rc = open_tables(worker);
     if (rc == 0)
@@ -443,6 +458,23 @@ void *rdmx_worker_scratch(const struct rdmx_worker *worker)
     return worker ? (void *)worker->scratch.start : NULL;
 }
 
+struct rdmx_ctx *rdmx_worker_ctx(const struct rdmx_worker *worker)
+{
+    return worker ? worker->port->ctx : NULL;
+}
+
+int rdmxi_room(struct rdmx_worker *worker, uint32_t node)
+{
+    int rc = rdmxi_reach(worker, node);
+
+    if (rc == 0)
+        rc = rdmx_qp_room(lane_of(worker, node)->qp);
+    if (rc != -ENOTCONN)
+        return rc;
+    rdmxi_suspect(worker, node);
+    return rdmxi_poll_first();
+}
+
 int rdmx_worker_room(struct rdmx_worker *worker, uint32_t node)
 {
     if (!worker)
@@ -451,21 +483,19 @@ int rdmx_worker_room(struct rdmx_worker *worker, uint32_t node)
     int rc = rdmxi_check_node(worker, node);
 
     if (rc == 0)
-        rc = rdmxi_reach(worker, node);
-    if (rc == 0)
-        rc = rdmx_qp_room(lane_of(worker, node)->qp);
-    if (rc != -ENOTCONN)
-        return rc;
-    rdmxi_suspect(worker, node);
-    return poll_first();
+        rc = mind_port(worker);
+    return rc < 0 ? rc : rdmxi_room(worker, node);
 }
 
 int rdmx_worker_counters(const struct rdmx_worker *worker, struct rdmx_counters *counters)
 {
-    struct rdmx_counters sum = {0}, one = {.size = sizeof(one)};
+    struct rdmx_counters one = {.size = sizeof(one)};
 
     if (!worker || !counters)
         return fail_null();
+
+    struct rdmx_counters sum = worker->bygone;
+
     for (uint32_t i = 0; i < worker->lane_count; i++) {
         rdmx_qp_counters(worker->lanes[i].qp, &one);
         sum.operations += one.operations;

@@ -22,9 +22,8 @@ struct route {
 /* A QP: over RC one for each node, over DC one for all. */
 struct lane {
     struct rdmx_qp *qp;
-    uint64_t drained; /* its count of operations when it was last known to be idle */
-    uint32_t share;   /* of the batch that is being spread */
-    bool begun;       /* likewise */
+    uint32_t share; /* of the batch that is being spread */
+    bool begun;     /* likewise */
     bool connected;
 };
 
@@ -85,6 +84,10 @@ struct rdmx_worker {
     struct rdmx_cluster *cluster;
     struct rdmx_worker_opts opts; /* resolved */
     uint64_t number;
+    struct port *port;
+    bool doubts_port;            /* something has failed since the port was last seen to be up */
+    struct rdmx_mr *alias;       /* of mr, once the worker has left its first port */
+    struct rdmx_counters bygone; /* of the QPs on its former ports */
     bool cq_is_tight;
     bool privileged; /* the allocator is at work, and may address the nodes' headers */
     bool *peer_is_set;
@@ -126,6 +129,11 @@ static inline bool worker_uses_dc(const struct rdmx_worker *worker)
     return worker->cluster->opts.transport == RDMX_TRANSPORT_DC;
 }
 
+static inline struct lane *lane_of(const struct rdmx_worker *worker, uint32_t node)
+{
+    return &worker->lanes[worker_uses_dc(worker) ? 0 : node];
+}
+
 /* worker.c */
 
 /* Check that @len bytes at @addr lie within a space. */
@@ -133,12 +141,30 @@ int rdmxi_check_range(const struct rdmx_worker *worker, struct rdmx_gaddr addr, 
 int rdmxi_check_node(const struct rdmx_worker *worker, uint32_t node);
 /* Open the routes to @node if they are shut, connecting again if need be. */
 int rdmxi_reach(struct rdmx_worker *worker, uint32_t node);
+/* rdmx_worker_room() for a node that exists, on the present port. */
+int rdmxi_room(struct rdmx_worker *worker, uint32_t node);
+/* The refusal while there are failures to poll. */
+int rdmxi_poll_first(void);
+/* Replace the worker's CQ and lanes by unconnected ones on @port. A failure changes nothing. */
+int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port);
 /* Shut the routes through the QP that leads to @node. */
 COLD void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node);
 /* Pass on a QP's verdict @rc, which is negative, on an operation by the latest route. */
 COLD int rdmxi_failed(struct rdmx_worker *worker, int rc);
 /* Drop the open chain, if there is one, and yield @rc with its sentence. */
 COLD int rdmxi_refuse(struct rdmx_worker *worker, int rc);
+
+/* failover.c */
+
+/* Keep @port if it is set and up. Otherwise set it to the one whose turn it is. */
+int rdmxi_worker_choose_port(const struct rdmx_worker *worker, struct port **port);
+COLD int rdmxi_fail_over(struct rdmx_worker *worker);
+
+/* Move on if the port has failed. That changes all local keys, so it precedes any translation. */
+static inline int mind_port(struct rdmx_worker *worker)
+{
+    return unlikely(worker->doubts_port) && !worker->linked ? rdmxi_fail_over(worker) : 0;
+}
 
 /* completions.c */
 

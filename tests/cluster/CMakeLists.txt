@@ -18,3 +18,16 @@ foreach(suite operations allocation failures)
     rdmx_test(cluster.${suite}.dc ON ${dc_places} COMMAND test-cluster-${suite} dc LABELS sanitize)
 endforeach()
 
+# The latency keeps requests in flight while a port goes down.
+if(RDMX_TOOLS)
+    rdmx_test_program(test-cluster-failover failover.c LIBS rdmx_test_job)
+    rdmx_build_if_labelled(test-cluster-failover host)
+    foreach(backend verbs mlx5)
+        foreach(transport rc dc)
+            rdmx_test(cluster.failover.${transport}.${backend} ON host
+                COMMAND ${CMAKE_COMMAND} -E env RDMX_BACKEND=${backend}
+                rdmx sim --devices 3 --ports 2 --latency 4000 --
+                $<TARGET_FILE:test-cluster-failover> ${transport})
+        endforeach()
+    endforeach()
+endif()

@@ -157,6 +157,31 @@ static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state)
         assert_int_equal(rdmx_gaddr_node(addr), 0);
     }
     assert_fails(rdmx_cluster_join(new_node(&s.plan, RDMX_MEMORY, 1), 0), -EADDRINUSE);
+    assert_says("cannot return");
+    assert_says("memory node 1");
+}
+
+/* With nobody left to refuse it, it starts another job under the same name. */
+static void a_restarted_leader_is_out_of_the_old_jobs_reach(void **state)
+{
+    struct split s = new_split(0, PATIENCE_US);
+    struct rdmx_worker *worker = plain_worker(s.compute[0]);
+
+    (void)state;
+    assert_ok(add_one(worker, 0));
+    peer_kill(s.peer);
+    await_event(s.compute[0], RDMX_MEMORY, 0, RDMX_DEAD);
+    s.plan.memory_nodes = s.plan.compute_nodes = 1;
+
+    struct rdmx_cluster *reborn = new_node(&s.plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
+
+    join_all(&reborn, 1);
+    assert_ok(add_one(plain_worker(reborn), 0));
+    for (uint64_t since = clock_us(); add_one(worker, 0) == 0;)
+        keep_waiting(since);
+    assert_fails(add_one(worker, 0), -EHOSTDOWN);
+    assert_fails(add_one(plain_worker(s.compute[0]), 0), -EHOSTDOWN);
+    assert_int_equal(word_in(reborn, host_at(0, 0)), 1);
 }
 
 static void without_its_leader_a_job_keeps_its_other_memory_and_ends(void **state)
@@ -338,6 +363,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_batch_that_fails_on_one_node_never_succeeds),
         JOB_TEST(a_connection_that_cannot_be_made_fails_the_open),
         JOB_TEST(a_dead_memory_node_is_named_and_the_other_stays_usable),
+        JOB_TEST(a_restarted_leader_is_out_of_the_old_jobs_reach),
         JOB_TEST(without_its_leader_a_job_keeps_its_other_memory_and_ends),
         JOB_TEST(a_stopped_node_is_silent_not_dead_and_comes_back),
         JOB_TEST(a_death_ends_a_barrier_and_a_restart_takes_the_rank),

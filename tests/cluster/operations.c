@@ -147,6 +147,19 @@ static void named_chains_lock_read_write_and_unlock(void **state)
     expect_no_completion(b.worker);
 }
 
+static void draining_posts_nothing_when_all_has_ended(void **state)
+{
+    struct bench b = new_bench();
+
+    (void)state;
+    assert_ok(rdmx_worker_faa(b.worker, host_at(0, 0), 1, NULL, 0, RDMX_WAIT));
+    assert_ok(rdmx_worker_faa(b.worker, host_at(1, 0), 1, NULL, 0, RDMX_SIGNAL));
+    assert_ok(rdmx_worker_submit(b.worker));
+    next_completion(b.worker);
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(worker_counters(b.worker).operations, 2);
+}
+
 static void pieces_may_lie_in_scratch_a_region_or_the_stack(void **state)
 {
     struct bench b = new_bench();
@@ -377,6 +390,7 @@ int main(int argc, char **argv)
         JOB_TEST(wide_atomics_take_two_words),
         JOB_TEST(one_submit_rings_each_qp_once),
         JOB_TEST(named_chains_lock_read_write_and_unlock),
+        JOB_TEST(draining_posts_nothing_when_all_has_ended),
         JOB_TEST(pieces_may_lie_in_scratch_a_region_or_the_stack),
         JOB_TEST(the_bounce_buffer_has_its_limit),
         JOB_TEST(a_bad_address_is_refused_and_the_worker_goes_on),

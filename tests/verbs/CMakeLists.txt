@@ -23,6 +23,9 @@ rdmx_test(verbs-adoption ON rxe sim-verbs COMMAND test-adoption)
 rdmx_test_program(test-memory memory.c LIBS verbs_test_scratch)
 rdmx_test(verbs-memory ON rxe sim-verbs COMMAND test-memory)
 
+rdmx_test_program(test-events events.c LIBS verbs_test_scratch)
+rdmx_test(verbs-events ON sim-verbs sim-mlx5 COMMAND test-events)
+
 rdmx_test_program(test-ports ports.c LIBS verbs_test_scratch)
 rdmx_test(verbs-ports ON rxe COMMAND test-ports)
 

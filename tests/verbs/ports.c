@@ -8,16 +8,6 @@
 
 static const struct rdmx_ctx_opts defaults = {0};
 
-static void expect_event(struct rdmx_ctx *ctx, unsigned type)
-{
-    struct rdmx_event event;
-
-    do
-        assert_true(turns_readable(rdmx_ctx_event_fd(ctx), PATIENCE_US));
-    while (rdmx_ctx_poll_event(ctx, &event) != 1 || event.type != type);
-    assert_int_equal(event.port, ctx_info(ctx).port);
-}
-
 static void run_later(void *command)
 {
     shell(command);
@@ -176,15 +166,6 @@ static void the_mlx5_back_end_exposes_all_but_its_queues(void **state)
     assert_fails(rdmx_qp_to_verbs(p->qp, &(struct ibv_qp *){NULL}), -EOPNOTSUPP);
 }
 
-static void a_fatal_device_raises_its_event(void **state)
-{
-    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.device = "mlx5_1"});
-
-    (void)state;
-    shell("rdmx sim --control 'fatal mlx5_1'");
-    expect_event(ctx, RDMX_EVENT_DEVICE_FATAL);
-}
-
 int main(int argc, char **argv)
 {
     const struct CMUnitTest in_guest[] = {
@@ -200,7 +181,6 @@ int main(int argc, char **argv)
         TEST(qps_share_a_doorbell_only_when_none_is_left),
         TEST(on_chip_memory_that_another_program_holds_is_explained),
         TEST(the_mlx5_back_end_exposes_all_but_its_queues),
-        TEST(a_fatal_device_raises_its_event),
     };
 
     unsetenv("RDMX_DEVICE");

@@ -104,6 +104,17 @@ int try_open(struct rdmx_ctx_opts opts)
     return rc;
 }
 
+struct rdmx_event expect_event(struct rdmx_ctx *ctx, unsigned type)
+{
+    struct rdmx_event event;
+
+    do
+        assert_true(turns_readable(rdmx_ctx_event_fd(ctx), PATIENCE_US));
+    while (rdmx_ctx_poll_event(ctx, &event) != 1 || event.type != type);
+    assert_int_equal(event.port, ctx_info(ctx).port);
+    return event;
+}
+
 bool is_guest_root(void)
 {
     return getenv("RDMX_VM_HOST") && geteuid() == 0;

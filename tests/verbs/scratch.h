@@ -22,6 +22,9 @@ void check_has(const char *text, const char *part, struct site site);
 /* The result of rdmx_ctx_open(), whose context is closed again. */
 int try_open(struct rdmx_ctx_opts opts);
 
+/* Take events through the descriptor until one has this type. Returns it. */
+struct rdmx_event expect_event(struct rdmx_ctx *ctx, unsigned type);
+
 /* The kernel's settings are ours to change only in a guest. */
 bool is_guest_root(void);
 void need_guest_root(void);
