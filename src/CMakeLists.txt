@@ -26,7 +26,14 @@ add_library(rdmx_objects OBJECT
 target_include_directories(rdmx_objects PRIVATE
     . ${PROJECT_SOURCE_DIR}/include ${VERBS_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(rdmx_objects PRIVATE RDMX_VERSION="${PROJECT_VERSION}")
+if(CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+    target_compile_definitions(rdmx_objects PRIVATE RDMX_LTO)
+endif()
 target_compile_options(rdmx_objects PRIVATE -fno-semantic-interposition -fno-plt)
+# The short cuts are runs of stores behind branches that are never taken. Packing the stores,
+# hoisting their loads and merging the branches all make them longer.
+target_compile_options(rdmx_objects PRIVATE -fno-tree-slp-vectorize
+    "$<$<C_COMPILER_ID:GNU>:-fno-code-hoisting;--param=logical-op-non-short-circuit=0>")
 target_link_libraries(rdmx_objects PRIVATE rdmx_deps)
 set_target_properties(rdmx_objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON

@@ -1,6 +1,8 @@
 /* Doorbell chains and batches, and the fences that keep a chain in program order. */
 #include "fastpath.h"
-#include "util/error.h"
+
+/* The longest blocking batch that shm runs in line. */
+#define MOST_RUN_AT_ONCE 64
 
 /*
  * On one reliable QP nothing passes a write or a send, but a write, send or atomic may pass an
@@ -15,140 +17,205 @@ bool rdmxi_chain_needs_fence(unsigned chain, unsigned op, unsigned caps)
     return chain & (CHAIN_READ | CHAIN_ATOMIC);
 }
 
-static NOINLINE int queue_pair_any(struct rdmx_qp *qp, const struct draft pair[2], unsigned flags)
+static NOINLINE int queue_pair(struct rdmx_qp *qp, const struct draft *first,
+                               const struct draft *last, unsigned flags)
 {
-    unsigned inlined = op_has_payload(pair[0].req.op) ? flags & RDMX_INLINE : 0;
+    unsigned inlined = op_has_payload(first->req.op) ? flags & RDMX_INLINE : 0;
     int rc = rdmxi_queue_reserve(qp, 2, flags);
 
     if (rc == 0)
-        rc = rdmxi_queue(qp, &pair[0], RDMX_LINK | inlined);
+        rc = rdmxi_queue(qp, first, RDMX_LINK | inlined);
     if (rc == 0)
-        rc = rdmxi_queue(qp, &pair[1], flags & ~inlined);
+        rc = rdmxi_queue(qp, last, flags & ~inlined);
     return rc;
 }
 
-HOT_INLINE int queue_pair(struct rdmx_qp *qp, struct draft first, struct draft last, unsigned flags)
+HOT_INLINE void draft_xfer(struct draft *draft, enum rdmx_op op, const struct rdmx_xfer *xfer,
+                           uint64_t tag)
 {
-    bool fenced = op_is_atomic(first.req.op) && qp && qp->caps & CAP_PCIE_ATOMICS;
-
-    if (likely(!fenced && fast_path(qp, &first, &last, flags)))
-        return 0;
-    return queue_pair_any(qp, (struct draft[]){first, last}, flags);
+    draft_transfer(draft, op, xfer->local, xfer->remote, xfer->len, tag);
 }
 
-HOT_INLINE struct draft draft_xfer(enum rdmx_op op, const struct rdmx_xfer *xfer, uint64_t tag)
+/* Draft @op from @args, which is a struct of its kind. */
+HOT_INLINE void draft_op(struct draft *draft, enum rdmx_op op, const void *args, uint64_t tag)
 {
-    return draft_transfer(op, xfer->local, xfer->remote, xfer->len, tag);
+    if (op == RDMX_OP_CAS || op == RDMX_OP_MASKED_CAS)
+        draft_cas(draft, op, args, tag);
+    else if (op == RDMX_OP_FAA || op == RDMX_OP_MASKED_FAA)
+        draft_faa(draft, op, args, tag);
+    else
+        draft_xfer(draft, op, args, tag);
 }
 
-static COLD int refuse_null(struct rdmx_qp *qp)
+/* The short cuts are for pairs that need no fence. */
+HOT_INLINE int do_pair(enum way way, struct rdmx_qp *qp, enum rdmx_op first_op,
+                       const void *first_args, enum rdmx_op last_op, const void *last_args,
+                       uint64_t tag, unsigned flags)
 {
-    return rdmxi_queue_refuse(qp, fail(EINVAL, "a chain or batch has a NULL or empty argument"));
+    struct draft first, last;
+    struct cursor cursor;
+
+    draft_op(&first, first_op, first_args, tag);
+    draft_op(&last, last_op, last_args, tag);
+    if (way == WAY_GENERAL)
+        return queue_pair(qp, &first, &last, flags);
+    if (way == WAY_SHM_RUN)
+        return fast_run(qp, &first, &last, flags) ? 0 : WAY_DECLINED;
+
+    enum carry carry = fast_check(way, qp, &first, &last, flags);
+
+    if (carry == CARRY_DECLINED)
+        return WAY_DECLINED;
+
+    /* Loading the arguments again, each when it is due, is cheaper than keeping them all. */
+    cursor_start(way, qp, &cursor);
+    cursor_note(way, qp, &cursor, &first);
+    cursor_fill(way, qp, &cursor, &first, carry);
+    draft_op(&last, last_op, last_args, tag);
+    cursor_note(way, qp, &cursor, &last);
+    draft_op(&last, last_op, last_args, tag);
+    cursor_fill(way, qp, &cursor, &last, CARRY_BY_KEY);
+    cursor_finish(way, qp, &cursor, flags);
+    return 0;
 }
 
-int rdmx_qp_cas_read(struct rdmx_qp *qp, const struct rdmx_cas *cas, const struct rdmx_xfer *read,
-                     uint64_t tag, unsigned flags)
+HOT_INLINE int do_cas_read(enum way way, struct rdmx_qp *qp, const struct rdmx_cas *cas,
+                           const struct rdmx_xfer *read, uint64_t tag, unsigned flags)
 {
-    if (unlikely(!cas || !read))
-        return refuse_null(qp);
+    if (unlikely(!cas) || unlikely(!read))
+        return refuse_null(way, qp);
+    if (is_mlx5(way) && unlikely(qp->caps & CAP_PCIE_ATOMICS))
+        return WAY_DECLINED;
     if (cas_is_masked(cas))
-        return queue_pair(qp, draft_cas(RDMX_OP_MASKED_CAS, cas, tag),
-                          draft_xfer(RDMX_OP_READ, read, tag), flags);
-    return queue_pair(qp, draft_cas(RDMX_OP_CAS, cas, tag), draft_xfer(RDMX_OP_READ, read, tag),
-                      flags);
+        return do_pair(way, qp, RDMX_OP_MASKED_CAS, cas, RDMX_OP_READ, read, tag, flags);
+    return do_pair(way, qp, RDMX_OP_CAS, cas, RDMX_OP_READ, read, tag, flags);
 }
 
-int rdmx_qp_write_cas(struct rdmx_qp *qp, const struct rdmx_xfer *write, const struct rdmx_cas *cas,
-                      uint64_t tag, unsigned flags)
+DEFINE_OPERATION(rdmx_qp_cas_read, do_cas_read,
+                 (const struct rdmx_cas *cas, const struct rdmx_xfer *read), cas, read)
+
+HOT_INLINE int do_write_cas(enum way way, struct rdmx_qp *qp, const struct rdmx_xfer *write,
+                            const struct rdmx_cas *cas, uint64_t tag, unsigned flags)
 {
-    if (unlikely(!write || !cas))
-        return refuse_null(qp);
+    if (unlikely(!write) || unlikely(!cas))
+        return refuse_null(way, qp);
     if (cas_is_masked(cas))
-        return queue_pair(qp, draft_xfer(RDMX_OP_WRITE, write, tag),
-                          draft_cas(RDMX_OP_MASKED_CAS, cas, tag), flags);
-    return queue_pair(qp, draft_xfer(RDMX_OP_WRITE, write, tag), draft_cas(RDMX_OP_CAS, cas, tag),
-                      flags);
+        return do_pair(way, qp, RDMX_OP_WRITE, write, RDMX_OP_MASKED_CAS, cas, tag, flags);
+    return do_pair(way, qp, RDMX_OP_WRITE, write, RDMX_OP_CAS, cas, tag, flags);
 }
 
-int rdmx_qp_write_faa(struct rdmx_qp *qp, const struct rdmx_xfer *write, const struct rdmx_faa *faa,
-                      uint64_t tag, unsigned flags)
+DEFINE_OPERATION(rdmx_qp_write_cas, do_write_cas,
+                 (const struct rdmx_xfer *write, const struct rdmx_cas *cas), write, cas)
+
+HOT_INLINE int do_write_faa(enum way way, struct rdmx_qp *qp, const struct rdmx_xfer *write,
+                            const struct rdmx_faa *faa, uint64_t tag, unsigned flags)
 {
-    if (unlikely(!write || !faa))
-        return refuse_null(qp);
+    if (unlikely(!write) || unlikely(!faa))
+        return refuse_null(way, qp);
     if (faa->boundary)
-        return queue_pair(qp, draft_xfer(RDMX_OP_WRITE, write, tag),
-                          draft_faa(RDMX_OP_MASKED_FAA, faa, tag), flags);
-    return queue_pair(qp, draft_xfer(RDMX_OP_WRITE, write, tag), draft_faa(RDMX_OP_FAA, faa, tag),
-                      flags);
+        return do_pair(way, qp, RDMX_OP_WRITE, write, RDMX_OP_MASKED_FAA, faa, tag, flags);
+    return do_pair(way, qp, RDMX_OP_WRITE, write, RDMX_OP_FAA, faa, tag, flags);
 }
+
+DEFINE_OPERATION(rdmx_qp_write_faa, do_write_faa,
+                 (const struct rdmx_xfer *write, const struct rdmx_faa *faa), write, faa)
 
 /* A batch is a chain that declines its inner fences, so it is refused or waited for as one. */
-static NOINLINE int queue_many_any(struct rdmx_qp *qp, enum rdmx_op op,
-                                   const struct rdmx_xfer *xfers, size_t count, uint64_t tag,
-                                   unsigned flags)
+static int queue_many(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_xfer *xfers,
+                      size_t count, uint64_t tag, unsigned flags)
 {
     unsigned fence = flags & (RDMX_FENCE | RDMX_NO_FENCE);
     int rc = rdmxi_queue_reserve(qp, count, flags);
 
     for (size_t i = 0; rc == 0 && i < count; i++, fence = RDMX_NO_FENCE) {
-        struct draft draft = draft_xfer(op, &xfers[i], tag);
         unsigned own = i + 1 < count ? RDMX_LINK | (flags & RDMX_INLINE) : flags & ~RDMX_FENCE;
+        struct draft draft;
 
+        draft_xfer(&draft, op, &xfers[i], tag);
         rc = rdmxi_queue(qp, &draft, own | fence);
     }
     return rc;
 }
 
-HOT_INLINE bool fast_many(struct rdmx_qp *qp, enum qp_path lane, enum rdmx_op op,
+HOT_INLINE bool fast_many(enum way way, struct rdmx_qp *qp, enum rdmx_op op,
                           const struct rdmx_xfer *xfers, size_t count, uint64_t tag, unsigned flags)
 {
-    struct cursor cursor = cursor_start(qp, lane);
     const struct rdmx_xfer *end = xfers + count;
+    struct cursor cursor;
 
+    cursor_start(way, qp, &cursor);
     do {
-        struct draft draft = draft_xfer(op, xfers, tag);
+        struct draft draft;
 
-        if (!cursor_put(qp, lane, &cursor, &draft, 0))
+        draft_xfer(&draft, op, xfers, tag);
+
+        enum carry carry = carry_of(way, qp, &draft);
+
+        if (carry == CARRY_DECLINED ||
+            (carry == CARRY_INLINE && !mlx5_ring_fits(qp, cursor.ring.index)))
             return false;
+        cursor_note(way, qp, &cursor, &draft);
+        cursor_fill(way, qp, &cursor, &draft, carry);
     } while (++xfers != end);
-    cursor_commit(qp, lane, &cursor, flags);
-    if (flags & RDMX_SIGNAL) {
-        qp_slot(qp, cursor.head - 1)->flags = RDMX_SIGNAL;
-        if (lane == PATH_MLX5)
-            mlx5_signal_last(qp);
-    }
+    cursor_finish(way, qp, &cursor, flags);
     return true;
 }
 
-HOT_INLINE int queue_many(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_xfer *xfers,
-                          size_t count, uint64_t tag, unsigned flags)
+/* One pass checks the whole batch, so that the second cannot fail and leave it half done. */
+HOT_INLINE bool run_many(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_xfer *xfers,
+                         size_t count)
 {
-    if (unlikely(!qp || !xfers || !count))
-        return refuse_null(qp);
-    if (unlikely(qp->limit - qp->head < count)) {
-        int rc = rdmxi_queue_reserve(qp, count, flags);
+    void *targets[MOST_RUN_AT_ONCE];
+    uint64_t bytes = 0;
+    struct draft draft;
 
-        if (rc < 0)
-            return rc;
+    if (count > min_u32(MOST_RUN_AT_ONCE, qp->opts.depth) || qp->sent != qp->done)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        draft_xfer(&draft, op, &xfers[i], 0);
+        if (!is_well_formed(qp, &draft) || !shm_prepare(qp, &draft.req, &targets[i]))
+            return false;
+        bytes += draft.len;
     }
-
-    bool plain = flags == RDMX_WAIT || !(flags & ~RDMX_SIGNAL);
-
-    if (plain && (qp->lane == PATH_MLX5 ? fast_many(qp, PATH_MLX5, op, xfers, count, tag, flags)
-                                        : qp->lane == PATH_SHM && fast_many(qp, PATH_SHM, op, xfers,
-                                                                            count, tag, flags)))
-        return flags & RDMX_WAIT ? rdmxi_queue_block(qp, qp->head - count) : 0;
-    return queue_many_any(qp, op, xfers, count, tag, flags);
+    for (size_t i = 0; i < count; i++) {
+        draft_xfer(&draft, op, &xfers[i], 0);
+        shm_apply(&draft.req, targets[i]);
+    }
+    qp->immediates++;
+    qp->immediate_links += count - 1;
+    qp->tally.bytes += bytes;
+    return true;
 }
 
-int rdmx_qp_read_many(struct rdmx_qp *qp, const struct rdmx_xfer *reads, size_t count, uint64_t tag,
-                      unsigned flags)
+HOT_INLINE int do_many(enum way way, struct rdmx_qp *qp, enum rdmx_op op,
+                       const struct rdmx_xfer *xfers, size_t count, uint64_t tag, unsigned flags)
 {
-    return queue_many(qp, RDMX_OP_READ, reads, count, tag, flags);
+    if (unlikely(!xfers) || unlikely(!count))
+        return refuse_null(way, qp);
+    if (way == WAY_GENERAL)
+        return queue_many(qp, op, xfers, count, tag, flags);
+    if (way == WAY_SHM_RUN)
+        return flags == RDMX_WAIT && run_many(qp, op, xfers, count) ? 0 : WAY_DECLINED;
+
+    if (unlikely(flags & ~RDMX_SIGNAL) || !has_room(way, qp, count))
+        return WAY_DECLINED;
+    return fast_many(way, qp, op, xfers, count, tag, flags) ? 0 : WAY_DECLINED;
 }
 
-int rdmx_qp_write_many(struct rdmx_qp *qp, const struct rdmx_xfer *writes, size_t count,
-                       uint64_t tag, unsigned flags)
+HOT_INLINE int do_read_many(enum way way, struct rdmx_qp *qp, const struct rdmx_xfer *reads,
+                            size_t count, uint64_t tag, unsigned flags)
 {
-    return queue_many(qp, RDMX_OP_WRITE, writes, count, tag, flags);
+    return do_many(way, qp, RDMX_OP_READ, reads, count, tag, flags);
 }
+
+DEFINE_OPERATION(rdmx_qp_read_many, do_read_many, (const struct rdmx_xfer *reads, size_t count),
+                 reads, count)
+
+HOT_INLINE int do_write_many(enum way way, struct rdmx_qp *qp, const struct rdmx_xfer *writes,
+                             size_t count, uint64_t tag, unsigned flags)
+{
+    return do_many(way, qp, RDMX_OP_WRITE, writes, count, tag, flags);
+}
+
+DEFINE_OPERATION(rdmx_qp_write_many, do_write_many, (const struct rdmx_xfer *writes, size_t count),
+                 writes, count)

@@ -73,9 +73,12 @@ void rdmxi_backlog_forget(struct rdmx_cq *cq, const struct rdmx_qp *qp)
     cq->count = kept;
 }
 
-HOT_INLINE uint32_t peer_of(const struct rdmx_qp *qp, const struct request *req)
+HOT_INLINE void describe(struct rdmx_completion *done, struct rdmx_qp *qp,
+                         const struct request *req)
 {
-    return qp_is_addressed(qp) ? req->remote.peer : qp->opts.peer;
+    completion_fill(done, qp, req);
+    if (qp_is_addressed(qp))
+        done->peer = req->remote.peer;
 }
 
 HOT_INLINE bool is_in_flight(const struct rdmx_qp *qp, uint64_t seq)
@@ -115,7 +118,7 @@ void rdmxi_request_done(struct rdmx_qp *qp, uint64_t seq)
             struct rdmx_completion *done = backlog_add(qp->cq);
 
             if (likely(done))
-                completion_fill(done, qp, req, peer_of(qp, req));
+                describe(done, qp, req);
         }
     }
     qp->done = seq + 1;
@@ -141,11 +144,10 @@ static struct rdmx_completion fail_oldest(struct rdmx_qp *qp, int status, enum r
     bool surfaces = !(req->flags & REQ_BLOCKING) || is_reported(req->flags);
 
     req->flags |= REQ_FAILED;
-    completion_fill(&done, qp, req, peer_of(qp, req));
+    describe(&done, qp, req);
     done.status = status;
     done.outcome = (uint8_t)outcome;
-    if (detail)
-        detail_set(&done, detail);
+    detail_set(&done, detail ? detail : &(struct verbs_detail){0});
     if (req->flags & REQ_EMULATED && req->op == RDMX_OP_CAS)
         done.op = qp->emulating;
 

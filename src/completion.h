@@ -2,6 +2,8 @@
 #ifndef RDMX_COMPLETION_H
 #define RDMX_COMPLETION_H
 
+#include <endian.h>
+
 #include "backend/backend.h"
 
 int rdmxi_backlog_init(struct rdmx_cq *cq);
@@ -44,19 +46,19 @@ HOT_INLINE bool is_reported(unsigned flags)
     return (flags & (RDMX_SIGNAL | REQ_HIDDEN)) == RDMX_SIGNAL;
 }
 
-/* The completion of a request that succeeded. */
+/* The completion of a request that succeeded, but for the peer of an addressed QP. */
 HOT_INLINE void completion_fill(struct rdmx_completion *done, struct rdmx_qp *qp,
-                                const struct request *req, uint32_t peer)
+                                const struct request *req)
 {
-    done->tag = req->tag;
-    done->len = req->len;
-    done->op = req->op;
-    done->outcome = RDMX_DONE;
-    done->flags = 0;
-    done->status = 0;
-    done->peer = peer;
-    done->qp = qp;
-    memset(&done->imm, 0, sizeof(*done) - offsetof(struct rdmx_completion, imm));
+    uint32_t op = htole32(req->op); /* with RDMX_DONE and no flags behind it */
+
+    _Static_assert(offsetof(struct request, op) == offsetof(struct rdmx_completion, op),
+                   "they start alike");
+    memcpy(done, req, 16);
+    memcpy((char *)done + offsetof(struct rdmx_completion, op), &op, sizeof(op));
+    memcpy((char *)done + 16, &qp->origin, sizeof(qp->origin));
+    done->imm = 0;
+    done->sender = 0;
 }
 
 /* Move up to @max completions, and at least one, out of the backlog. */

@@ -139,9 +139,9 @@ struct rdmx_cq {
     /* Completions taken from the device, or made by us, that the user has yet to poll. */
     struct rdmx_completion *backlog;
     uint32_t first;
-    uint32_t count;
     uint32_t mask;
-    bool direct; /* set by the mlx5 back end: rdmx_cq_poll() reads its CQEs in line */
+    uint32_t count;
+    uint32_t indirect; /* cleared by the mlx5 back end, whose CQEs rdmx_cq_poll() reads in line */
 
     const struct backend *backend;
     struct rdmx_ctx *ctx;
@@ -180,8 +180,8 @@ struct rdmx_qp {
     uint64_t sent;
     uint64_t done;
     struct request *slots;
+    uint64_t max_len;
     uint32_t mask;
-    uint32_t max_len;
     uint8_t path;  /* enum qp_path */
     uint8_t lane;  /* the same on an RC QP in RTS with no open chain or fixups; else PATH_STORED */
     uint8_t chain; /* enum chain_state; zero unless a chain is open */
@@ -191,6 +191,14 @@ struct rdmx_qp {
     bool fixups;   /* some request in flight is a wide atomic, whose reply may need swapping */
     bool emulates; /* some queued request is REQ_EMULATED */
     uint8_t emulating; /* the op of the one whose slot now holds a plain CAS */
+
+    /* The second 16 bytes of a successful completion. */
+    struct origin {
+        int32_t status;
+        uint32_t peer;
+        struct rdmx_qp *qp;
+    } origin;
+
     uint64_t chain_start;
     uint64_t fixups_end;
     uint64_t signalled; /* one past the latest request with RDMX_SIGNAL */

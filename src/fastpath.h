@@ -9,6 +9,14 @@
 #include "backend/mlx5/ring.h"
 #include "backend/shm/fast.h"
 #include "queue.h"
+#include "util/error.h"
+
+/* The compiler cannot tell this from the checks of the full length, and would test it again. */
+HOT_INLINE void draft_assume_checked(const struct draft *draft)
+{
+    if (draft->req.len == 0 || draft->len != draft->req.len)
+        __builtin_unreachable();
+}
 
 /* A QP with a lane has masked atomics natively. */
 HOT_INLINE bool is_well_formed(const struct rdmx_qp *qp, const struct draft *draft)
@@ -17,144 +25,270 @@ HOT_INLINE bool is_well_formed(const struct rdmx_qp *qp, const struct draft *dra
         return false;
     if (op_is_atomic(draft->req.op))
         return likely(draft->req.remote.addr % 8 == 0);
-    return likely(draft->len - 1 < qp->max_len);
+    if (unlikely(draft->len - 1 >= qp->max_len))
+        return false;
+    draft_assume_checked(draft);
+    return true;
 }
 
-HOT_INLINE struct request request_of(const struct draft *draft, unsigned flags)
-{
-    struct request req = draft->req;
+/* The ways that one call can take. */
+enum way {
+    WAY_MLX5,      /* for a write, only if it goes inline and is at most a cache line */
+    WAY_MLX5_REST, /* other writes, apart so that they take no registers from those */
+    WAY_SHM_RUN,
+    WAY_SHM_QUEUE,
+    WAY_GENERAL,
+};
 
-    req.len = (uint32_t)draft->len;
-    req.flags = (uint16_t)flags;
-    return req;
+/* What a short cut returns when it has done nothing. */
+#define WAY_DECLINED 1
+
+HOT_INLINE bool is_mlx5(enum way way)
+{
+    return way == WAY_MLX5 || way == WAY_MLX5_REST;
+}
+
+/* How a short cut can carry an operation's local side. */
+enum carry {
+    CARRY_DECLINED,
+    CARRY_BY_KEY,
+    CARRY_INLINE,
+};
+
+HOT_INLINE enum carry carry_of(enum way way, const struct rdmx_qp *qp, const struct draft *draft)
+{
+    if (!is_mlx5(way) || !op_has_payload(draft->req.op))
+        return is_well_formed(qp, draft) ? CARRY_BY_KEY : CARRY_DECLINED;
+    if (unlikely(!draft->req.local.addr))
+        return CARRY_DECLINED;
+    if (way == WAY_MLX5) {
+        if (unlikely(draft->len - 1 >= to_mlx5_qp(qp)->sq.line_inline))
+            return CARRY_DECLINED;
+        if (draft->req.len > CACHE_LINE)
+            __builtin_unreachable();
+        return CARRY_INLINE;
+    }
+    if (draft->len > qp->opts.max_inline)
+        return is_well_formed(qp, draft) ? CARRY_BY_KEY : CARRY_DECLINED;
+    return draft->len - 1 < MLX5_FAST_INLINE ? CARRY_INLINE : CARRY_DECLINED;
+}
+
+/* Whether @count more fit the queue. The limit is reached too often to leave it to the general
+ * route. */
+HOT_INLINE bool has_room(enum way way, struct rdmx_qp *qp, size_t count)
+{
+    if (likely(count == 1 ? qp->limit != qp->head : qp->limit - qp->head >= count))
+        return true;
+    return (way == WAY_MLX5_REST || (way == WAY_SHM_QUEUE && count > 2)) &&
+           rdmxi_qp_raise_limit(qp, count, false);
+}
+
+/* Check all that queueing @last depends on, behind @first unless that is NULL. Returns the lead's.
+ */
+HOT_INLINE enum carry fast_check(enum way way, struct rdmx_qp *qp, const struct draft *first,
+                                 const struct draft *last, unsigned flags)
+{
+    bool one_block = !first && !op_has_payload(last->req.op) && last->req.op != RDMX_OP_MASKED_CAS;
+
+    if (!has_room(way, qp, first ? 2 : 1) || (first && !is_well_formed(qp, last)))
+        return CARRY_DECLINED;
+    if (is_mlx5(way) && !one_block && unlikely(!mlx5_ring_fits(qp, to_mlx5_qp(qp)->sq.index)))
+        return CARRY_DECLINED;
+
+    enum carry carry = carry_of(way, qp, first ? first : last);
+
+    if (unlikely(flags & ~(RDMX_SIGNAL | (carry == CARRY_INLINE ? RDMX_INLINE : 0))))
+        return CARRY_DECLINED;
+    return carry;
 }
 
 /* Requests written beyond the head of the queue, which are not there until they are committed. */
 struct cursor {
     uint64_t head;
     uint64_t bytes;
+    struct request *slot; /* the latest */
     struct mlx5_cursor ring;
 };
 
-HOT_INLINE struct cursor cursor_start(const struct rdmx_qp *qp, enum qp_path lane)
+HOT_INLINE void cursor_start(enum way way, const struct rdmx_qp *qp, struct cursor *cursor)
 {
-    struct cursor cursor = {.head = qp->head};
-
-    if (lane == PATH_MLX5)
-        cursor.ring = mlx5_cursor_start(qp);
-    return cursor;
+    cursor->head = qp->head;
+    cursor->bytes = 0;
+    if (is_mlx5(way))
+        mlx5_cursor_start(qp, &cursor->ring);
 }
 
-/* @flags may hold RDMX_SIGNAL and RDMX_FENCE; on mlx5, RDMX_INLINE too. */
-HOT_INLINE bool cursor_put(struct rdmx_qp *qp, enum qp_path lane, struct cursor *cursor,
-                           const struct draft *draft, unsigned flags)
+/* Take the next slot, and note there what a completion needs. */
+HOT_INLINE void cursor_note(enum way way, struct rdmx_qp *qp, struct cursor *cursor,
+                            const struct draft *draft)
 {
-    struct request req = request_of(draft, flags & ~RDMX_INLINE);
     struct request *slot = qp_slot(qp, cursor->head);
 
-    if (!is_well_formed(qp, draft))
-        return false;
-
-    if (lane == PATH_MLX5) {
-        bool inlined = op_has_payload(req.op) && req.len <= qp->opts.max_inline;
-
-        if (unlikely(op_has_payload(req.op) && !inlined && flags & RDMX_INLINE) ||
-            !mlx5_cursor_put(qp, &cursor->ring, &req, cursor->head, inlined))
-            return false;
-    } else {
-        slot->local = req.local;
-        slot->remote = req.remote;
-        if (op_is_atomic(req.op)) {
-            slot->expect = req.expect;
-            slot->desired = req.desired;
-        }
-        if (req.op == RDMX_OP_MASKED_CAS) {
-            slot->compare_mask = req.compare_mask;
-            slot->swap_mask = req.swap_mask;
-        }
-    }
-    slot->tag = req.tag;
-    slot->len = req.len;
-    slot->op = req.op;
-    slot->flags = req.flags;
+    slot->tag = draft->req.tag;
+    slot->len = draft->req.len;
+    slot->op = draft->req.op;
+    slot->sge_count = 0;
+    slot->flags = draft->req.flags;
+    if (is_mlx5(way))
+        mlx5_cursor_note(qp, &cursor->ring, cursor->head);
+    cursor->slot = slot;
     cursor->head++;
     cursor->bytes += draft->len;
-    return true;
 }
 
-/* @flags are those of the last request. */
-HOT_INLINE void cursor_commit(struct rdmx_qp *qp, enum qp_path lane, const struct cursor *cursor,
-                              unsigned flags)
+/* Put the rest of the request where its back end wants it. */
+HOT_INLINE void cursor_fill(enum way way, struct rdmx_qp *qp, struct cursor *cursor,
+                            const struct draft *draft, enum carry carry)
 {
-    if (lane == PATH_MLX5)
+    const struct request *req = &draft->req;
+    struct request *slot = cursor->slot;
+
+    draft_assume_checked(draft);
+    if (is_mlx5(way)) {
+        if (carry == CARRY_INLINE)
+            mlx5_cursor_fill(qp, &cursor->ring, req, true);
+        else
+            mlx5_cursor_fill(qp, &cursor->ring, req, false);
+        return;
+    }
+    slot->local.addr = req->local.addr;
+    slot->local.key = req->local.key;
+    slot->remote.addr = req->remote.addr;
+    slot->remote.key = req->remote.key;
+    slot->remote.peer = req->remote.peer;
+    if (op_is_atomic(req->op)) {
+        slot->expect = req->expect;
+        slot->desired = req->desired;
+    }
+    if (req->op == RDMX_OP_MASKED_CAS) {
+        slot->compare_mask = req->compare_mask;
+        slot->swap_mask = req->swap_mask;
+    }
+}
+
+HOT_INLINE void cursor_commit(enum way way, struct rdmx_qp *qp, const struct cursor *cursor,
+                              bool signalled)
+{
+    if (is_mlx5(way))
         mlx5_cursor_commit(qp, &cursor->ring);
     qp->head = cursor->head;
     qp->tally.bytes += cursor->bytes;
-    if (flags & RDMX_SIGNAL) {
+    if (signalled) {
         qp->signalled = cursor->head;
         qp->tally.signals++;
     }
 }
 
-/* Queue @last, behind @first unless that is NULL. The two need no fence between them. */
-HOT_INLINE bool fast_queue(struct rdmx_qp *qp, enum qp_path lane, const struct draft *first,
-                           const struct draft *last, unsigned flags)
+/* Commit, and signal the latest request after all if @flags say so. */
+HOT_INLINE void cursor_finish(enum way way, struct rdmx_qp *qp, const struct cursor *cursor,
+                              unsigned flags)
 {
-    bool may_inline = lane == PATH_MLX5 && op_has_payload((first ? first : last)->req.op);
-    struct cursor cursor = cursor_start(qp, lane);
+    cursor_commit(way, qp, cursor, flags & RDMX_SIGNAL);
+    if (flags & RDMX_SIGNAL) {
+        cursor->slot->flags = RDMX_SIGNAL;
+        if (is_mlx5(way))
+            wqe_set_flags(cursor->ring.last, RDMX_SIGNAL);
+    }
+}
 
-    if (unlikely(flags & ~(RDMX_SIGNAL | (may_inline ? RDMX_INLINE : 0))))
-        return false;
-    if (unlikely(first ? qp->limit - cursor.head < 2 : qp->limit == cursor.head))
-        return false;
-    if (first && !cursor_put(qp, lane, &cursor, first, flags & RDMX_INLINE))
-        return false;
-    if (!cursor_put(qp, lane, &cursor, last, flags))
-        return false;
-    cursor_commit(qp, lane, &cursor, flags);
-    return true;
+HOT_INLINE void put_one(enum way way, struct rdmx_qp *qp, struct draft *draft, enum carry carry,
+                        bool signalled)
+{
+    struct cursor cursor;
+
+    draft->req.flags = signalled ? RDMX_SIGNAL : 0;
+    cursor_start(way, qp, &cursor);
+    cursor_note(way, qp, &cursor, draft);
+    cursor_fill(way, qp, &cursor, draft, carry);
+    cursor_commit(way, qp, &cursor, signalled);
 }
 
 /* On shm a blocking operation needs no slot: with nothing in flight, it can run here and now. */
-HOT_INLINE bool fast_run(struct rdmx_qp *qp, const struct draft *first, const struct draft *last,
+HOT_INLINE bool fast_run(struct rdmx_qp *qp, struct draft *first, struct draft *last,
                          unsigned flags)
 {
-    const struct draft *lead = first ? first : last;
+    struct draft *lead = first ? first : last;
     unsigned inlined = op_has_payload(lead->req.op) ? flags & RDMX_INLINE : 0;
-    struct request a = request_of(lead, inlined), b = request_of(last, 0);
-    void *target_a, *target_b;
+    void *lead_target, *last_target;
 
     if (unlikely(flags != (RDMX_WAIT | inlined) || qp->sent != qp->done))
         return false;
-    if (unlikely(inlined && lead->len > qp->opts.max_inline))
+    if (unlikely(inlined) && unlikely(lead->len > qp->opts.max_inline))
         return false;
-    if (!is_well_formed(qp, lead) || !shm_prepare(qp, &a, &target_a))
+    lead->req.flags = (uint16_t)inlined;
+    if (!is_well_formed(qp, lead) || !shm_prepare(qp, &lead->req, &lead_target))
         return false;
-    if (first && (!is_well_formed(qp, last) || !shm_prepare(qp, &b, &target_b)))
+    if (first && (!is_well_formed(qp, last) || !shm_prepare(qp, &last->req, &last_target)))
         return false;
 
     qp->immediates++;
     qp->tally.bytes += lead->len + (first ? last->len : 0);
     qp->immediate_links += first != NULL;
-    shm_apply(&a, target_a);
+    shm_apply(&lead->req, lead_target);
     if (first)
-        shm_apply(&b, target_b);
+        shm_apply(&last->req, last_target);
     return true;
 }
 
-/* Returns whether the one or two operations are queued, or with RDMX_WAIT done. */
-HOT_INLINE bool fast_path(struct rdmx_qp *qp, const struct draft *first, const struct draft *last,
-                          unsigned flags)
+HOT_INLINE int take_way(enum way way, struct rdmx_qp *qp, struct draft *draft, unsigned flags)
 {
-    if (unlikely(!qp))
-        return false;
-    if (qp->lane == PATH_MLX5)
-        return fast_queue(qp, PATH_MLX5, first, last, flags);
-    if (qp->lane != PATH_SHM)
-        return false;
-    if (flags & RDMX_WAIT)
-        return fast_run(qp, first, last, flags);
-    return fast_queue(qp, PATH_SHM, first, last, flags);
+    if (way == WAY_GENERAL)
+        return rdmxi_queue(qp, draft, flags);
+    if (way == WAY_SHM_RUN)
+        return fast_run(qp, NULL, draft, flags) ? 0 : WAY_DECLINED;
+
+    enum carry carry = fast_check(way, qp, NULL, draft, flags);
+
+    if (carry == CARRY_DECLINED)
+        return WAY_DECLINED;
+    /* Twice over, as constant flags take no register. */
+    if (likely(flags & RDMX_SIGNAL))
+        put_one(way, qp, draft, carry, true);
+    else
+        put_one(way, qp, draft, carry, false);
+    return 0;
+}
+
+#define DEFINE_WAY(linkage, way, suffix, next, body, params, ...)                                  \
+    linkage int body##suffix(struct rdmx_qp *qp, UNPACK params, uint64_t tag, unsigned flags)      \
+    {                                                                                              \
+        if (likely(body(way, qp, __VA_ARGS__, tag, flags) == 0))                                   \
+            return 0;                                                                              \
+        return body##next(qp, __VA_ARGS__, tag, flags);                                            \
+    }
+
+/*
+ * Define the public call @name, which takes a QP, @params, a tag and flags, by its @body. Each way
+ * is a function of its own, reached by a jump, so that none pays for another's registers.
+ */
+#define DEFINE_OPERATION(name, body, params, ...)                                                  \
+    static NOINLINE int body##_general(struct rdmx_qp *qp, UNPACK params, uint64_t tag,            \
+                                       unsigned flags)                                             \
+    {                                                                                              \
+        return body(WAY_GENERAL, qp, __VA_ARGS__, tag, flags);                                     \
+    }                                                                                              \
+    DEFINE_WAY(static NOINLINE, WAY_MLX5_REST, _mlx5_rest, _general, body, params, __VA_ARGS__)    \
+    DEFINE_WAY(HOT_INLINE, WAY_MLX5, _mlx5, _mlx5_rest, body, params, __VA_ARGS__)                 \
+    DEFINE_WAY(static NOINLINE, WAY_SHM_RUN, _shm_run, _general, body, params, __VA_ARGS__)        \
+    DEFINE_WAY(static NOINLINE, WAY_SHM_QUEUE, _shm_queue, _general, body, params, __VA_ARGS__)    \
+                                                                                                   \
+    HOT_API int name(struct rdmx_qp *qp, UNPACK params, uint64_t tag, unsigned flags)              \
+    {                                                                                              \
+        if (likely(qp) && likely(qp->lane == PATH_MLX5))                                           \
+            return body##_mlx5(qp, __VA_ARGS__, tag, flags);                                       \
+        if (unlikely(!qp || qp->lane != PATH_SHM))                                                 \
+            return body##_general(qp, __VA_ARGS__, tag, flags);                                    \
+        if (flags & RDMX_WAIT)                                                                     \
+            return body##_shm_run(qp, __VA_ARGS__, tag, flags);                                    \
+        return body##_shm_queue(qp, __VA_ARGS__, tag, flags);                                      \
+    }
+
+/* For a body whose argument struct is NULL. */
+HOT_INLINE int refuse_null(enum way way, struct rdmx_qp *qp)
+{
+    return way == WAY_GENERAL
+               ? rdmxi_queue_refuse(qp, fail(EINVAL, "an operation's argument is NULL or empty"))
+               : WAY_DECLINED;
 }
 
 #endif

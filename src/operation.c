@@ -5,90 +5,110 @@
 #include "util/wait.h"
 #include "utility.h"
 
-HOT_INLINE int queue_one(struct rdmx_qp *qp, struct draft draft, unsigned flags)
+HOT_INLINE int do_read(enum way way, struct rdmx_qp *qp, struct rdmx_local dst,
+                       struct rdmx_remote src, size_t len, uint64_t tag, unsigned flags)
 {
-    if (likely(fast_path(qp, NULL, &draft, flags)))
-        return 0;
+    struct draft draft;
 
-    /* Only this copy has its address taken, so the fast path keeps the draft in registers. */
-    struct draft copy = draft;
-
-    return rdmxi_queue(qp, &copy, flags);
+    draft_transfer(&draft, RDMX_OP_READ, dst, src, len, tag);
+    return take_way(way, qp, &draft, flags);
 }
 
-static COLD int refuse_null(struct rdmx_qp *qp)
+DEFINE_OPERATION(rdmx_qp_read, do_read, (struct rdmx_local dst, struct rdmx_remote src, size_t len),
+                 dst, src, len)
+
+HOT_INLINE int do_write(enum way way, struct rdmx_qp *qp, struct rdmx_remote dst,
+                        struct rdmx_local src, size_t len, uint64_t tag, unsigned flags)
 {
-    return rdmxi_queue_refuse(qp, fail(EINVAL, "the operation's argument struct is NULL"));
+    struct draft draft;
+
+    draft_transfer(&draft, RDMX_OP_WRITE, src, dst, len, tag);
+    return take_way(way, qp, &draft, flags);
 }
 
-int rdmx_qp_read(struct rdmx_qp *qp, struct rdmx_local dst, struct rdmx_remote src, size_t len,
-                 uint64_t tag, unsigned flags)
-{
-    return queue_one(qp, draft_transfer(RDMX_OP_READ, dst, src, len, tag), flags);
-}
-
-int rdmx_qp_write(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
-                  uint64_t tag, unsigned flags)
-{
-    return queue_one(qp, draft_transfer(RDMX_OP_WRITE, src, dst, len, tag), flags);
-}
+DEFINE_OPERATION(rdmx_qp_write, do_write,
+                 (struct rdmx_remote dst, struct rdmx_local src, size_t len), dst, src, len)
 
 int rdmx_qp_write_imm(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
                       uint32_t imm, uint64_t tag, unsigned flags)
 {
-    struct draft draft = draft_transfer(RDMX_OP_WRITE_IMM, src, dst, len, tag);
+    struct draft draft;
 
+    draft_transfer(&draft, RDMX_OP_WRITE_IMM, src, dst, len, tag);
     draft.req.imm = imm;
     return rdmxi_queue(qp, &draft, flags);
 }
 
-int rdmx_qp_cas(struct rdmx_qp *qp, struct rdmx_remote word, uint64_t expect, uint64_t desired,
-                struct rdmx_local old, uint64_t tag, unsigned flags)
+HOT_INLINE int do_cas(enum way way, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t expect,
+                      uint64_t desired, struct rdmx_local old, uint64_t tag, unsigned flags)
 {
-    struct draft draft = draft_transfer(RDMX_OP_CAS, old, word, 8, tag);
+    struct draft draft;
 
+    draft_transfer(&draft, RDMX_OP_CAS, old, word, 8, tag);
     draft.req.expect = expect;
     draft.req.desired = desired;
-    return queue_one(qp, draft, flags);
+    return take_way(way, qp, &draft, flags);
 }
 
-int rdmx_qp_faa(struct rdmx_qp *qp, struct rdmx_remote word, uint64_t add, struct rdmx_local old,
-                uint64_t tag, unsigned flags)
-{
-    struct draft draft = draft_transfer(RDMX_OP_FAA, old, word, 8, tag);
+DEFINE_OPERATION(rdmx_qp_cas, do_cas,
+                 (struct rdmx_remote word, uint64_t expect, uint64_t desired,
+                  struct rdmx_local old),
+                 word, expect, desired, old)
 
+HOT_INLINE int do_faa(enum way way, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t add,
+                      struct rdmx_local old, uint64_t tag, unsigned flags)
+{
+    struct draft draft;
+
+    draft_transfer(&draft, RDMX_OP_FAA, old, word, 8, tag);
     draft.req.add = add;
     draft.req.boundary = 0;
-    return queue_one(qp, draft, flags);
+    return take_way(way, qp, &draft, flags);
 }
 
-int rdmx_qp_masked_cas(struct rdmx_qp *qp, const struct rdmx_cas *cas, uint64_t tag, unsigned flags)
+DEFINE_OPERATION(rdmx_qp_faa, do_faa,
+                 (struct rdmx_remote word, uint64_t add, struct rdmx_local old), word, add, old)
+
+HOT_INLINE int do_masked_cas(enum way way, struct rdmx_qp *qp, const struct rdmx_cas *cas,
+                             uint64_t tag, unsigned flags)
 {
+    struct draft draft;
+
     if (unlikely(!cas))
-        return refuse_null(qp);
-    if (unlikely(!cas_is_masked(cas)))
-        return rdmx_qp_cas(qp, cas->word, cas->expect, cas->desired, cas->old, tag, flags);
-    return queue_one(qp, draft_cas(RDMX_OP_MASKED_CAS, cas, tag), flags);
+        return refuse_null(way, qp);
+    if (!cas_is_masked(cas))
+        return do_cas(way, qp, cas->word, cas->expect, cas->desired, cas->old, tag, flags);
+    draft_cas(&draft, RDMX_OP_MASKED_CAS, cas, tag);
+    return take_way(way, qp, &draft, flags);
 }
 
-int rdmx_qp_masked_faa(struct rdmx_qp *qp, const struct rdmx_faa *faa, uint64_t tag, unsigned flags)
+DEFINE_OPERATION(rdmx_qp_masked_cas, do_masked_cas, (const struct rdmx_cas *cas), cas)
+
+HOT_INLINE int do_masked_faa(enum way way, struct rdmx_qp *qp, const struct rdmx_faa *faa,
+                             uint64_t tag, unsigned flags)
 {
+    struct draft draft;
+
     if (unlikely(!faa))
-        return refuse_null(qp);
-    if (unlikely(!faa->boundary))
-        return rdmx_qp_faa(qp, faa->word, faa->add, faa->old, tag, flags);
-    return queue_one(qp, draft_faa(RDMX_OP_MASKED_FAA, faa, tag), flags);
+        return refuse_null(way, qp);
+    if (!faa->boundary)
+        return do_faa(way, qp, faa->word, faa->add, faa->old, tag, flags);
+    draft_faa(&draft, RDMX_OP_MASKED_FAA, faa, tag);
+    return take_way(way, qp, &draft, flags);
 }
+
+DEFINE_OPERATION(rdmx_qp_masked_faa, do_masked_faa, (const struct rdmx_faa *faa), faa)
 
 int rdmx_qp_wide_cas(struct rdmx_qp *qp, const struct rdmx_wide_cas *cas, uint64_t tag,
                      unsigned flags)
 {
     if (!cas)
-        return refuse_null(qp);
+        return refuse_null(WAY_GENERAL, qp);
 
-    struct draft draft = draft_transfer(RDMX_OP_WIDE_CAS, cas->old, cas->word, 16, tag);
     struct rdmx_wide_cas operands = *cas;
+    struct draft draft;
 
+    draft_transfer(&draft, RDMX_OP_WIDE_CAS, cas->old, cas->word, 16, tag);
     if (!(cas->compare_mask[0] | cas->compare_mask[1] | cas->swap_mask[0] | cas->swap_mask[1])) {
         memset(operands.compare_mask, 0xff, sizeof(operands.compare_mask));
         memset(operands.swap_mask, 0xff, sizeof(operands.swap_mask));
@@ -101,10 +121,11 @@ int rdmx_qp_wide_faa(struct rdmx_qp *qp, const struct rdmx_wide_faa *faa, uint64
                      unsigned flags)
 {
     if (!faa)
-        return refuse_null(qp);
+        return refuse_null(WAY_GENERAL, qp);
 
-    struct draft draft = draft_transfer(RDMX_OP_WIDE_FAA, faa->old, faa->word, 16, tag);
+    struct draft draft;
 
+    draft_transfer(&draft, RDMX_OP_WIDE_FAA, faa->old, faa->word, 16, tag);
     draft.req.wide_faa = faa;
     return rdmxi_queue(qp, &draft, flags);
 }
@@ -117,16 +138,18 @@ static struct rdmx_remote to_peer(uint32_t peer)
 int rdmx_qp_send(struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src, size_t len, uint64_t tag,
                  unsigned flags)
 {
-    struct draft draft = draft_transfer(RDMX_OP_SEND, src, to_peer(peer), len, tag);
+    struct draft draft;
 
+    draft_transfer(&draft, RDMX_OP_SEND, src, to_peer(peer), len, tag);
     return rdmxi_queue(qp, &draft, flags);
 }
 
 int rdmx_qp_send_imm(struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src, size_t len,
                      uint32_t imm, uint64_t tag, unsigned flags)
 {
-    struct draft draft = draft_transfer(RDMX_OP_SEND_IMM, src, to_peer(peer), len, tag);
+    struct draft draft;
 
+    draft_transfer(&draft, RDMX_OP_SEND_IMM, src, to_peer(peer), len, tag);
     draft.req.imm = imm;
     return rdmxi_queue(qp, &draft, flags);
 }
@@ -174,8 +197,9 @@ static int queue_list(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_sge
     if (rc < 0)
         return rdmxi_queue_refuse(qp, rc);
 
-    struct draft draft = draft_transfer(op, rdmx_inline(NULL), remote, pieces.len, tag);
+    struct draft draft;
 
+    draft_transfer(&draft, op, rdmx_inline(NULL), remote, pieces.len, tag);
     if (pieces.count == 1) {
         draft.req.local = pieces.sges[0].local;
     } else if (pieces.count > 1) {
@@ -294,19 +318,31 @@ static NOINLINE int submit_any(struct rdmx_qp *qp)
     return 0;
 }
 
-int rdmx_qp_submit(struct rdmx_qp *qp)
+HOT_INLINE int ring_mlx5(struct rdmx_qp *qp)
+{
+    uint64_t head = qp->head, count = head - qp->sent;
+
+    if (likely(count == to_mlx5_qp(qp)->sq.lone))
+        mlx5_ring_one(qp);
+    else if (count)
+        mlx5_ring_all(qp);
+    else
+        return 0;
+    qp->sent = head;
+    qp->doorbells++;
+    return 0;
+}
+
+static NOINLINE int submit_unsignalled(struct rdmx_qp *qp)
+{
+    return qp->head - qp->signalled < qp->signal_every ? ring_mlx5(qp) : submit_any(qp);
+}
+
+HOT_API int rdmx_qp_submit(struct rdmx_qp *qp)
 {
     if (unlikely(!qp || qp->lane != PATH_MLX5))
         return submit_any(qp);
-
-    uint64_t head = qp->head, count = head - qp->sent;
-
-    if (unlikely(count == 0 || head - qp->signalled >= qp->signal_every))
-        return submit_any(qp);
-    qp->sent = head;
-    qp->doorbells++;
-    mlx5_ring_all(qp, count == 1);
-    return 0;
+    return likely(qp->head == qp->signalled) ? ring_mlx5(qp) : submit_unsignalled(qp);
 }
 
 void rdmx_qp_discard(struct rdmx_qp *qp)
@@ -336,27 +372,44 @@ static NOINLINE int poll_any(struct rdmx_cq *cq, int max, struct rdmx_completion
     return cq->count ? backlog_take(cq, (uint32_t)max, out) : 0;
 }
 
-int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
+/* Whether the mlx5 back end's next CQE is also the next completion. */
+HOT_INLINE bool is_direct(const struct rdmx_cq *cq)
 {
-    if (unlikely(!cq || !out || max <= 0))
-        return poll_any(cq, max, out);
-    if (cq->count)
-        return cq->count < (uint32_t)max ? poll_any(cq, max, out)
-                                         : backlog_take(cq, (uint32_t)max, out);
-    if (!cq->direct)
-        return poll_any(cq, max, out);
+    uint64_t both;
 
+    _Static_assert(offsetof(struct rdmx_cq, indirect) == offsetof(struct rdmx_cq, count) + 4,
+                   "one load");
+    memcpy(&both, (const char *)cq + offsetof(struct rdmx_cq, count), sizeof(both));
+    return both == 0;
+}
+
+static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
+{
     int taken = 0;
 
-    do {
-        enum mlx5_polled polled = mlx5_poll_one(cq, &out[taken]);
-
-        if (polled == MLX5_POLLED_NOTHING)
+    while (taken < max) {
+        if (mlx5_poll_one(cq, &out[taken]))
+            taken++;
+        else if (mlx5_cq_is_empty(cq))
             break;
-        if (unlikely(polled == MLX5_POLLED_OTHER))
+        else if (!rdmxi_mlx5_expect_next(cq))
             return taken ? taken : poll_any(cq, max, out);
-    } while (++taken < max);
+    }
     return taken;
+}
+
+HOT_API int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
+{
+    if (unlikely(!cq) || unlikely(!out))
+        return poll_any(cq, max, out);
+    if (likely(is_direct(cq))) {
+        if (max == 1 && likely(mlx5_poll_one(cq, out)))
+            return 1;
+        return max > 0 ? poll_direct(cq, max, out) : poll_any(cq, max, out);
+    }
+    if (max == 1 && cq->count)
+        return backlog_take(cq, 1, out);
+    return poll_any(cq, max, out);
 }
 
 int rdmx_cq_wait(struct rdmx_cq *cq, int max, uint64_t timeout_us, struct rdmx_completion *out)

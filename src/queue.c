@@ -185,7 +185,6 @@ static void store(struct rdmx_qp *qp, const struct draft *draft, unsigned flags)
     struct request *req = qp_slot(qp, qp->head);
 
     *req = draft->req;
-    req->len = (uint32_t)draft->len;
     req->flags |=
         (uint16_t)(flags & (RDMX_SIGNAL | RDMX_BIG_ENDIAN | (req->len ? RDMX_INLINE : 0)));
     if (uses_extra(req))
@@ -269,7 +268,7 @@ static void add_hidden_signal(struct rdmx_qp *qp)
     qp_slot(qp, qp->head - 1)->flags |= RDMX_SIGNAL | REQ_HIDDEN;
     qp->signalled = qp->head;
     if (qp->path == PATH_MLX5)
-        mlx5_signal_last(qp);
+        mlx5_reflag_last(qp);
 }
 
 static COLD void post_with_emulation(struct rdmx_qp *qp, uint64_t end)

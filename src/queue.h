@@ -14,7 +14,7 @@ enum chain_state {
     CHAIN_ATOMIC = 1 << 2,
 };
 
-/* An operation as the caller gave it. Its length is checked before it is narrowed into req. */
+/* An operation as the caller gave it. req.len counts only once len has been checked. */
 struct draft {
     struct request req;
     size_t len;
@@ -53,7 +53,10 @@ struct room {
 struct room rdmxi_qp_room(const struct rdmx_qp *qp);
 struct room rdmxi_cq_room(const struct rdmx_cq *cq);
 
-/* Raise qp->limit to fit @count more operations; if they are @blocking, wait for the room. */
+/* Raise the limit of a QP that is ready to fit @count more operations, if there is room now. */
+bool rdmxi_qp_raise_limit(struct rdmx_qp *qp, size_t count, bool blocking);
+
+/* The same for any QP, reaping or, if they are @blocking, waiting for the room. */
 int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking);
 
 /* The error for a QP that takes no work in its present state. */
@@ -81,41 +84,43 @@ HOT_INLINE void qp_ring(struct rdmx_qp *qp, uint64_t end)
     qp->backend->qp_post(qp, first);
 }
 
-/* Drafts of each kind of operation. */
+/*
+ * Drafts of each kind of operation. They are filled in field by field, because a copy of a whole
+ * struct would keep the compiler from holding a draft in registers.
+ */
 
-HOT_INLINE struct draft draft_transfer(enum rdmx_op op, struct rdmx_local local,
-                                       struct rdmx_remote remote, size_t len, uint64_t tag)
+HOT_INLINE void draft_transfer(struct draft *draft, enum rdmx_op op, struct rdmx_local local,
+                               struct rdmx_remote remote, size_t len, uint64_t tag)
 {
-    struct draft draft;
-
-    draft.len = len;
-    draft.req.tag = tag;
-    draft.req.op = (uint8_t)op;
-    draft.req.sge_count = 0;
-    draft.req.flags = 0;
-    draft.req.local = local;
-    draft.req.remote = remote;
-    return draft;
+    draft->len = len;
+    draft->req.tag = tag;
+    draft->req.len = (uint32_t)len;
+    draft->req.op = (uint8_t)op;
+    draft->req.sge_count = 0;
+    draft->req.flags = 0;
+    draft->req.local.addr = local.addr;
+    draft->req.local.key = local.key;
+    draft->req.remote.addr = remote.addr;
+    draft->req.remote.key = remote.key;
+    draft->req.remote.peer = remote.peer;
 }
 
-HOT_INLINE struct draft draft_cas(enum rdmx_op op, const struct rdmx_cas *cas, uint64_t tag)
+HOT_INLINE void draft_cas(struct draft *draft, enum rdmx_op op, const struct rdmx_cas *cas,
+                          uint64_t tag)
 {
-    struct draft draft = draft_transfer(op, cas->old, cas->word, 8, tag);
-
-    draft.req.expect = cas->expect;
-    draft.req.desired = cas->desired;
-    draft.req.compare_mask = cas->compare_mask;
-    draft.req.swap_mask = cas->swap_mask;
-    return draft;
+    draft_transfer(draft, op, cas->old, cas->word, 8, tag);
+    draft->req.expect = cas->expect;
+    draft->req.desired = cas->desired;
+    draft->req.compare_mask = cas->compare_mask;
+    draft->req.swap_mask = cas->swap_mask;
 }
 
-HOT_INLINE struct draft draft_faa(enum rdmx_op op, const struct rdmx_faa *faa, uint64_t tag)
+HOT_INLINE void draft_faa(struct draft *draft, enum rdmx_op op, const struct rdmx_faa *faa,
+                          uint64_t tag)
 {
-    struct draft draft = draft_transfer(op, faa->old, faa->word, 8, tag);
-
-    draft.req.add = faa->add;
-    draft.req.boundary = faa->boundary;
-    return draft;
+    draft_transfer(draft, op, faa->old, faa->word, 8, tag);
+    draft->req.add = faa->add;
+    draft->req.boundary = faa->boundary;
 }
 
 HOT_INLINE bool cas_is_masked(const struct rdmx_cas *cas)

@@ -141,6 +141,7 @@ int rdmxi_cq_open(struct rdmx_ctx *ctx, const struct backend *backend,
     cq->flags = opts->flags;
     cq->depth = depth;
     cq->fd = -1;
+    cq->indirect = true;
 
     rc = rdmxi_backlog_init(cq);
     if (rc == 0)
@@ -406,6 +407,7 @@ int rdmxi_qp_open(struct rdmx_cq *cq, const struct rdmx_qp_opts *opts, void *ado
     qp->opts.recv_cq = opts->recv_cq ? opts->recv_cq : cq;
     qp->opts.timeout_us = opts->timeout_us ? opts->timeout_us : DEFAULT_TIMEOUT_US;
     qp->type = (uint8_t)opts->type;
+    qp->origin = (struct origin){.peer = opts->peer, .qp = qp};
     qp->max_len = cq->ctx->info.max_message_bytes;
 
     if (opts->srq)

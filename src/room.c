@@ -52,7 +52,7 @@ static bool backlog_is_full(const struct rdmx_cq *cq)
     return cq->count >= cq->depth;
 }
 
-static bool try_room(struct rdmx_qp *qp, uint32_t count, bool blocking)
+bool rdmxi_qp_raise_limit(struct rdmx_qp *qp, size_t count, bool blocking)
 {
     bool full = backlog_is_full(qp->cq);
     uint32_t room = rdmxi_qp_room(qp).now;
@@ -91,7 +91,7 @@ int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking)
             E2BIG,
             "a chain or batch this long can never fit: the QP's depth is %u and its CQ's is %u",
             qp->opts.depth, qp->cq->depth);
-    if (try_room(qp, wanted, blocking))
+    if (rdmxi_qp_raise_limit(qp, wanted, blocking))
         return 0;
 
     do {
@@ -105,7 +105,7 @@ int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking)
             return rc;
         if (!qp_is_ready(qp))
             return rdmxi_qp_not_ready(qp);
-        if (try_room(qp, wanted, blocking))
+        if (rdmxi_qp_raise_limit(qp, wanted, blocking))
             return 0;
         if (!blocking)
             return refuse_full(qp, wanted);

@@ -27,6 +27,7 @@ add_library(rdmx_lto STATIC ${sources})
 foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS COMPILE_OPTIONS)
     set_property(TARGET rdmx_lto PROPERTY ${property} $<TARGET_PROPERTY:rdmx_objects,${property}>)
 endforeach()
+target_compile_definitions(rdmx_lto PRIVATE RDMX_LTO)
 target_link_libraries(rdmx_lto PRIVATE rdmx_deps)
 target_include_directories(rdmx_lto INTERFACE ${PROJECT_BINARY_DIR}/include)
 

@@ -142,13 +142,16 @@ HOT_INLINE uint64_t request_seq(const struct rdmx_qp *qp, uint64_t low, uint64_t
 static inline void detail_set(struct rdmx_completion *done, const struct verbs_detail *detail)
 {
     _Static_assert(sizeof(*detail) <= sizeof(done->private_), "the detail must fit");
+    memset(done->private_, 0, sizeof(done->private_));
     memcpy(done->private_, detail, sizeof(*detail));
 }
 
 static inline struct verbs_detail detail_get(const struct rdmx_completion *done)
 {
-    struct verbs_detail detail;
+    struct verbs_detail detail = {0};
 
+    /* A request of ours that succeeded has none, which keeps its completion cheap. */
+    if (done->status || done->op >= RDMX_OP_RECV)
     memcpy(&detail, done->private_, sizeof(detail));
     return detail;
 }

@@ -20,7 +20,7 @@ static NOINLINE int submit_any(struct rdmx_worker *worker)
     return 0;
 }
 
-int rdmx_worker_submit(struct rdmx_worker *worker)
+HOT_API int rdmx_worker_submit(struct rdmx_worker *worker)
 {
     if (unlikely(!worker || worker->linked || worker->queued != worker->last->lane_bit ||
                  worker->lane_count > 64))
@@ -135,7 +135,7 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
     return taken ? taken : rc;
 }
 
-int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
     if (unlikely(!worker || worker->held_count | worker->open_spans))
         return poll_any(worker, max, out);

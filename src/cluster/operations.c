@@ -247,8 +247,6 @@ static int conclude(const struct pass *pass, int rc)
     return 0;
 }
 
-#define UNPACK(...) __VA_ARGS__
-
 /* Define the public call @name, which takes a worker, @params, a tag and flags, by its @body. */
 #define OPERATION(name, body, params, ...)                                                         \
     static NOINLINE int body##_careful(struct rdmx_worker *worker, UNPACK params, uint64_t tag,    \
@@ -263,7 +261,7 @@ static int conclude(const struct pass *pass, int rc)
         return rc < 0 ? rc : conclude(&pass, body(&pass, __VA_ARGS__, tag));                       \
     }                                                                                              \
                                                                                                    \
-    int name(struct rdmx_worker *worker, UNPACK params, uint64_t tag, unsigned flags)              \
+    HOT_API int name(struct rdmx_worker *worker, UNPACK params, uint64_t tag, unsigned flags)      \
     {                                                                                              \
         struct pass pass = {.worker = worker, .flags = flags, .gave_up = !worker};                 \
         int rc = likely(worker) ? body(&pass, __VA_ARGS__, tag) : 0;                               \

@@ -13,6 +13,15 @@
 #define COLD         __attribute__((cold, noinline))
 #define PRINTF(f, a) __attribute__((format(printf, f, a)))
 
+/* A public call that link-time optimisation is to fold into its caller, with constant arguments. */
+#ifdef RDMX_LTO
+#define HOT_API inline __attribute__((always_inline))
+#else
+#define HOT_API
+#endif
+
+#define UNPACK(...) __VA_ARGS__
+
 #define ARRAY_LEN(a)                    (sizeof(a) / sizeof((a)[0]))
 #define container_of(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
 

@@ -34,14 +34,18 @@ static int cq_open(struct rdmx_cq *handle)
     /* Of a 128-byte entry, the second half is the CQE proper. */
     cq->start = (char *)dv.buf + dv.cqe_size - sizeof(struct mlx5_cqe64);
     cq->end = cq->start + (size_t)dv.cqe_cnt * dv.cqe_size;
-    cq->next = (struct mlx5_cqe64 *)cq->start;
+    cq->next = cq->start;
     cq->stride = dv.cqe_size;
+
+    /* The ring is longer than the depth, so the device need not hear of every entry that we read.
+     */
+    cq->step = max_u32(pow2_at_least(dv.cqe_cnt - handle->depth + 1) / 4, 1);
+    cq->stop = cq->start + cq->step * cq->stride;
+    cq->expected = CQE_NO_TAIL;
     cq->record = dv.dbrec;
     cq->uar = dv.cq_uar;
     cq->cqn = dv.cqn;
-    for (size_t i = 0; i < MLX5_RECENT_QPS; i++)
-        cq->recent[i].qpn = MLX5_NO_QPN;
-    handle->direct = true;
+    handle->indirect = false;
     return 0;
 }
 
@@ -110,7 +114,12 @@ static int find_rings(struct mlx5_qp *qp)
     qp->sq.mask = dv.sq.wqe_cnt - 1;
     qp->sq.record = &dv.dbrec[MLX5_SND_DBR];
     qp->sq.bell = choose_bell(qp, &dv);
-    qp->sq.qpn = core->self.number;
+    qp->sq.qpn = wqe_qpn(core->self.number);
+    qp->sq.last_block = sq_block(&qp->sq, qp->sq.mask);
+    qp->sq.fast_end = dv.sq.wqe_cnt - min_u32(dv.sq.wqe_cnt, MLX5_FAST_BLOCKS - 1);
+    qp->sq.line_inline = min_u32(core->opts.max_inline, CACHE_LINE);
+    qp->sq.lone =
+        qp->sq.bell->half_bytes >= MLX5_BLUEFLAME_SEGMENTS * MLX5_SEGMENT_BYTES ? 1 : UINT64_MAX;
     qp->sq.seq_at = calloc(dv.sq.wqe_cnt, sizeof(*qp->sq.seq_at));
     if (!qp->sq.seq_at)
         return fail_memory();
@@ -119,12 +128,12 @@ static int find_rings(struct mlx5_qp *qp)
     return rq_init(&qp->rq, dv.rq.buf, dv.rq.wqe_cnt, dv.rq.stride, &dv.dbrec[MLX5_RCV_DBR]);
 }
 
-static void forget(struct rdmx_cq *cq, const struct rdmx_qp *qp)
+static void forget(struct rdmx_cq *handle, const struct rdmx_qp *qp)
 {
-    struct mlx5_recent *recent = cq_recent(to_mlx5_cq(cq), htobe32(qp->self.number));
+    struct mlx5_cq *cq = to_mlx5_cq(handle);
 
-    if (recent->qp == qp)
-        *recent = (struct mlx5_recent){.qpn = MLX5_NO_QPN};
+    cq->recent[qp->self.number % MLX5_RECENT_QPS] = NULL;
+    mlx5_expect_nothing(handle);
 }
 
 static void qp_close(struct rdmx_qp *handle)
@@ -158,6 +167,7 @@ static int qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     struct mlx5_qp *qp = to_mlx5_qp(handle);
     int rc = VERBS->qp_modify(handle, to);
 
+    mlx5_expect_nothing(handle->cq);
     if (rc < 0)
         return rc;
     if (to == RDMX_QP_INIT) { /* libmlx5 zeroed the records on the way through RESET */
@@ -207,10 +217,10 @@ static void add_reason(struct rdmx_ctx *ctx, const char *text, const char *detai
 
 int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)
 {
-    if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS)
+    if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS || !MLX5_CPU_IS_FIT())
         return required ? fail(EOPNOTSUPP,
-                               "the mlx5 back end needs a ConnectX on x86-64 or Arm64, and %s is "
-                               "not one; unset RDMX_BACKEND",
+                               "the mlx5 back end needs a ConnectX, and an Arm64 CPU or an x86-64 "
+                               "one with AVX2; unset RDMX_BACKEND for %s",
                                ctx->device)
                         : 0;
 

@@ -33,18 +33,4 @@
 
 #endif
 
-/* A 64-byte block to a write-combining page, in ascending stores that leave as one burst. */
-HOT_INLINE void mmio_write_block(char *reg, const char *block)
-{
-    typedef uint64_t __attribute__((vector_size(16), may_alias)) segment;
-    const segment *from = (const segment *)block;
-    volatile segment *to = (volatile segment *)reg;
-    segment a = from[0], b = from[1], c = from[2], d = from[3];
-
-    to[0] = a;
-    to[1] = b;
-    to[2] = c;
-    to[3] = d;
-}
-
 #endif

@@ -25,7 +25,7 @@ static enum ibv_wc_status status_of(unsigned syndrome)
                                                                 : IBV_WC_GENERAL_ERR;
 }
 
-static COLD void report_failure(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe, bool requester)
+static COLD void report_failure(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe, uint64_t tail)
 {
     struct mlx5_err_cqe error;
 
@@ -38,8 +38,8 @@ static COLD void report_failure(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe
     };
     struct rdmx_completion done = {.status = rdmxi_verbs_status(detail.status)};
 
-    if (requester) {
-        rdmxi_request_failed(qp, cqe_request(cqe, qp), done.status, &detail);
+    if (tail_opcode(tail) == MLX5_CQE_REQ_ERR) {
+        rdmxi_request_failed(qp, tail_request(tail, qp), done.status, &detail);
         return;
     }
     detail_set(&done, &detail);
@@ -71,43 +71,81 @@ static void report_receive(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe, uns
     rdmxi_recv_done(qp, rdmxi_mlx5_recv_taken(qp, be16toh(cqe->wqe_counter)), &done);
 }
 
-static struct rdmx_qp *find_qp(struct mlx5_cq *cq, __be32 qpn)
+static struct rdmx_qp *find_qp(struct mlx5_cq *cq, uint64_t tail)
 {
-    struct mlx5_recent *recent = cq_recent(cq, qpn);
+    uint32_t number = __builtin_bswap32((uint32_t)tail) & MLX5_QPN_MASK;
+    struct rdmx_qp **recent = &cq->recent[number % MLX5_RECENT_QPS];
 
-    if (likely(recent->qpn == qpn))
-        return recent->qp;
-
-    struct rdmx_qp *qp = rdmxi_cq_find(&cq->verbs.core, be32toh(qpn));
-
-    if (qp)
-        *recent = (struct mlx5_recent){qpn, qp};
-    return qp;
+    if (unlikely(!*recent || (*recent)->self.number != number))
+        *recent = rdmxi_cq_find(&cq->verbs.core, number);
+    return *recent;
 }
 
-static void report(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, unsigned opcode)
+bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle)
 {
-    struct rdmx_qp *qp = find_qp(cq, cqe_qpn(cqe));
+    struct mlx5_cq *cq = to_mlx5_cq(handle);
+    uint64_t tail = cq_tail(cq);
+
+    if (tail >> 56 != (MLX5_CQE_REQ << 4 | cq->owner) || (tail & CQE_TAIL_MASK) == cq->expected)
+        return false;
+
+    struct rdmx_qp *qp = find_qp(cq, tail);
+
+    if (!qp || qp->lane != PATH_MLX5)
+        return false;
+    cq->expected_qp = qp;
+    cq->expected = tail & CQE_TAIL_MASK;
+    return true;
+}
+
+static void report(struct mlx5_cq *cq, uint64_t tail)
+{
+    const struct mlx5_cqe64 *cqe = (const void *)cq->next;
+    struct rdmx_qp *qp = find_qp(cq, tail);
 
     if (unlikely(!qp))
         return;
-    switch (opcode) {
+    switch (tail_opcode(tail)) {
     case MLX5_CQE_REQ:
-        rdmxi_request_done(qp, cqe_request(cqe, qp));
+        rdmxi_request_done(qp, tail_request(tail, qp));
         break;
     case MLX5_CQE_RESP_WR_IMM:
     case MLX5_CQE_RESP_SEND:
     case MLX5_CQE_RESP_SEND_IMM:
     case MLX5_CQE_RESP_SEND_INV:
-        report_receive(qp, cqe, opcode);
+        report_receive(qp, cqe, tail_opcode(tail));
         break;
     case MLX5_CQE_REQ_ERR:
     case MLX5_CQE_RESP_ERR:
-        report_failure(qp, cqe, opcode == MLX5_CQE_REQ_ERR);
+        report_failure(qp, cqe, tail);
         break;
     default: /* belongs to features that we never turn on */
         break;
     }
+}
+
+/* How many entries we have read, in the 24 bits that the device counts. */
+static uint32_t consumed(const struct mlx5_cq *cq)
+{
+    return (cq->recorded + cq->step - (uint32_t)((cq->stop - cq->next) / cq->stride)) & 0xffffff;
+}
+
+static void advance(struct mlx5_cq *cq)
+{
+    cq->next += cq->stride;
+    if (cq->next != cq->stop)
+        return;
+
+    if (cq->next == cq->end) {
+        cq->next = cq->start;
+        cq->owner ^= 1;
+        cq->expected = CQE_NO_TAIL;
+    }
+    cq->stop = cq->next + cq->step * cq->stride;
+    cq->recorded += cq->step;
+    /* Our reads of the entries come before the record that lets the device overwrite them. */
+    from_device_barrier();
+    *cq->record = htobe32(consumed(cq));
 }
 
 int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max)
@@ -116,14 +154,14 @@ int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max)
     int taken = 0;
 
     for (; taken < max; taken++) {
-        uint8_t op_own = cqe_op_own(cq->next);
+        uint64_t tail = cq_tail(cq);
 
-        if (!cqe_is_new(cq, op_own))
+        if (!tail_is_new(cq, tail))
             break;
-        /* Pairs with the device's write order: the data, the CQE's body, then its last byte. */
+        /* Pairs with the device's write order: the data, the CQE's body, then its last bytes. */
         from_device_barrier();
-        report(cq, cq->next, op_own >> 4);
-        cq_advance(cq);
+        report(cq, tail);
+        advance(cq);
     }
     return taken;
 }
@@ -140,7 +178,7 @@ int rdmxi_mlx5_arm(struct rdmx_cq *handle)
         lib->ibv_ack_cq_events(notified, 1);
 
     /* The count of events tells the device that this is a new request, not a repeated one. */
-    uint32_t request = (cq->events & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (cq->consumed & 0xffffff);
+    uint32_t request = (cq->events & 3) << 28 | MLX5_CQ_DB_REQ_NOT | consumed(cq);
 
     cq->record[ARM_RECORD] = htobe32(request);
     /* The register's write sends the device to the record, so it must not pass that store. */

@@ -5,6 +5,8 @@
 #ifndef RDMX_MLX5_RING_H
 #define RDMX_MLX5_RING_H
 
+#define MLX5_OWN_RING
+
 #include "backend/mlx5/barrier.h"
 #include "backend/mlx5/wqe.h"
 #include "backend/verbs/verbs.h"
@@ -13,18 +15,22 @@
 /* A doorbell register has two halves, which BlueFlame writes use in turn. */
 struct mlx5_bell {
     uintptr_t reg;
-    uint32_t half_bytes; /* zero where BlueFlame is not to be used */
+    uintptr_t half_bytes; /* zero where BlueFlame is not to be used */
 };
 
 struct mlx5_sq {
     char *buf;
     uint32_t index; /* of the next block; the device sees the low 16 bits */
     uint32_t mask;
+    uint32_t fast_end;    /* from here to the ring's end, a short cut's WQEs might wrap */
+    uint64_t line_inline; /* the QP's max_inline, but at most a cache line */
+    uint64_t lone;        /* 1 if a submit of one request can use BlueFlame, else never a count */
+    char *last_block;
     char *last;       /* the latest WQE written */
     uint64_t *seq_at; /* for each block that starts a WQE, the request's number */
-    volatile __be32 *record;
+    __be32 *record;
     struct mlx5_bell *bell;
-    uint32_t qpn;
+    __be32 qpn; /* from wqe_qpn() */
 };
 
 /* A receive ring, or the linked entries of an SRQ. */
@@ -55,32 +61,44 @@ struct mlx5_srq {
 
 struct mlx5_cq {
     struct verbs_cq verbs;
-    struct mlx5_cqe64 *next;
-    char *end;
-    volatile __be32 *record;
-    uint32_t stride;
-    uint32_t consumed;
-    uint8_t owner; /* the ownership bit of the entries that are new on this lap */
+    char *next; /* a struct mlx5_cqe64 */
+    char *stop; /* where to tell the device how far we have read */
+    uint64_t stride;
+    uint64_t expected; /* the CQE_TAIL_MASK bits of a success of expected_qp on this lap */
+    struct rdmx_qp *expected_qp; /* one with a lane */
     struct mlx5_bell bell;
 
     char *start;
+    char *end;
+    volatile __be32 *record;
+    uint32_t step;     /* entries from one stop to the next */
+    uint32_t recorded; /* entries read up to the latest stop */
+    uint8_t owner;     /* the ownership bit of the entries that are new on this lap */
     char *uar;
     uint32_t cqn;
     uint32_t events;
 
-    /* QPs by the low bits of their number, so that the fast path need not search. */
-    struct mlx5_recent {
-        __be32 qpn;
-        struct rdmx_qp *qp;
-    } recent[MLX5_RECENT_QPS];
+    /* QPs by the low bits of their number, to save most searches. */
+    struct rdmx_qp *recent[MLX5_RECENT_QPS];
 };
 
 #define to_mlx5_qp(handle)  container_of(handle, struct mlx5_qp, verbs.core)
 #define to_mlx5_srq(handle) container_of(handle, struct mlx5_srq, verbs.core)
 #define to_mlx5_cq(handle)  container_of(handle, struct mlx5_cq, verbs.core)
 
+/* The short cuts write at most a write of this many inline bytes, and a masked CAS. */
+#define MLX5_FAST_INLINE 220
+#define MLX5_FAST_BLOCKS 6
+
+/* Half of a ConnectX's register. */
+#define MLX5_BLUEFLAME_SEGMENTS 16
+
 #define MLX5_QPN_MASK 0xffffff
-#define MLX5_NO_QPN   UINT32_MAX
+
+/* In a CQE's last 8 bytes, read little-endian: the QP's number, the opcode and the ownership bit.
+ */
+#define CQE_TAIL_MASK UINT64_C(0xff000000ffffff00)
+#define CQE_NO_TAIL   UINT64_MAX
 
 /* Write request @seq, which is whole in its slot, at the head of the ring. */
 void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq);
@@ -103,6 +121,10 @@ uint32_t rdmxi_mlx5_recv_taken(struct rdmx_qp *qp, uint16_t counter);
 int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max);
 int rdmxi_mlx5_arm(struct rdmx_cq *handle);
 
+/* If the next CQE failed mlx5_poll_one() only for being another QP's, expect that QP from now on.
+ */
+bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle);
+
 /* Run each operation over loopback, through the context's back end, and check its result. */
 int rdmxi_mlx5_probe(struct rdmx_ctx *ctx);
 
@@ -122,26 +144,34 @@ struct mlx5_cursor {
     char *last;
 };
 
-HOT_INLINE struct mlx5_cursor mlx5_cursor_start(const struct rdmx_qp *qp)
+HOT_INLINE void mlx5_cursor_start(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
 {
-    return (struct mlx5_cursor){.index = to_mlx5_qp(qp)->sq.index};
+    cursor->index = to_mlx5_qp(qp)->sq.index;
 }
 
-/* For RC. A WQE that would wrap round the ring's end is left to rdmxi_mlx5_write(). */
-HOT_INLINE bool mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
-                                const struct request *req, uint64_t seq, bool inlined)
+/* Whether a short cut's WQEs from @index on cannot wrap. One that may is for rdmxi_mlx5_write(). */
+HOT_INLINE bool mlx5_ring_fits(const struct rdmx_qp *qp, uint32_t index)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-    uint32_t at = cursor->index & sq->mask;
-    uint32_t blocks = wqe_blocks(wqe_segments(req, false, inlined));
 
-    if ((inlined || blocks > 1) && unlikely(at + blocks - 1 > sq->mask))
-        return false;
+    return (index & sq->mask) < sq->fast_end;
+}
+
+HOT_INLINE void mlx5_cursor_note(struct rdmx_qp *qp, struct mlx5_cursor *cursor, uint64_t seq)
+{
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    size_t at = cursor->index & sq->mask;
+
     sq->seq_at[at] = seq;
-    cursor->last = sq->buf + (size_t)at * MLX5_BLOCK_BYTES;
-    wqe_encode(cursor->last, req, sq->qpn, (uint16_t)cursor->index, NULL, inlined);
-    cursor->index += blocks;
-    return true;
+    cursor->last = sq->buf + at * MLX5_BLOCK_BYTES;
+}
+
+/* For RC. */
+HOT_INLINE void mlx5_cursor_fill(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
+                                 const struct request *req, bool inlined)
+{
+    wqe_encode(cursor->last, req, to_mlx5_qp(qp)->sq.qpn, (uint16_t)cursor->index, NULL, inlined);
+    cursor->index += wqe_blocks(wqe_segments(req, false, inlined));
 }
 
 HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor *cursor)
@@ -150,129 +180,150 @@ HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor 
     to_mlx5_qp(qp)->sq.last = cursor->last;
 }
 
-HOT_INLINE void mlx5_signal_last(struct rdmx_qp *qp)
+/* Give the latest WQE the flags that its request now has. */
+HOT_INLINE void mlx5_reflag_last(struct rdmx_qp *qp)
 {
-    ((struct mlx5_wqe_ctrl_seg *)to_mlx5_qp(qp)->sq.last)->fm_ce_se |= MLX5_WQE_CTRL_CQ_UPDATE;
+    wqe_set_flags(to_mlx5_qp(qp)->sq.last, qp_slot(qp, qp->head - 1)->flags);
 }
 
-/*
- * Hand the device the ring up to block @end, where the WQE at @last ends. If that WQE is @alone,
- * write all of it to the register (BlueFlame), which saves the device a read over PCIe.
- */
-HOT_INLINE void sq_ring(const struct mlx5_sq *sq, uint32_t end, const char *last, bool alone)
+/* Hand the device the ring up to block @end. The doorbell follows. */
+HOT_INLINE void sq_publish(const struct mlx5_sq *sq, uint32_t end)
 {
-    struct mlx5_bell *bell = sq->bell;
-    char *reg = (char *)bell->reg;
-    uint32_t bytes = (uint32_t)(uint8_t)last[7] * MLX5_SEGMENT_BYTES;
-
     /* The device may read the record at any time, and then the WQEs that it covers. */
     to_device_barrier();
-    *sq->record = htobe32(end & 0xffff);
+    store_be(16, (char *)sq->record + 2, (uint16_t)end); /* its upper half stays zero */
     /* The register's write sends the device to the record, so it must not pass that store. */
     mmio_barrier();
+}
 
-    if (alone && bytes <= bell->half_bytes) {
-        mmio_write_block(reg, last);
-        for (uint32_t at = MLX5_BLOCK_BYTES; at < bytes; at += MLX5_BLOCK_BYTES) {
-            last = last == sq_block(sq, sq->mask) ? sq->buf : last + MLX5_BLOCK_BYTES;
-            mmio_write_block(reg + at, last);
-        }
-    } else {
-        uint64_t control;
-
-        memcpy(&control, last, sizeof(control));
-        *(volatile uint64_t *)reg = control;
-    }
-
+HOT_INLINE void bell_finish(struct mlx5_bell *bell, char *reg)
+{
     /* Out of the write-combining buffer now: for latency, and before the QP moves to another CPU.
      */
     mmio_barrier();
-    bell->reg ^= bell->half_bytes;
+    bell->reg = (uintptr_t)reg ^ bell->half_bytes;
 }
 
-HOT_INLINE void mlx5_ring_all(struct rdmx_qp *qp, bool alone)
+/* Ring with the first 8 bytes of the last WQE. */
+HOT_INLINE void bell_ring(struct mlx5_bell *bell, const char *last)
 {
-    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    char *reg = (char *)bell->reg;
+    uint64_t control;
 
-    sq_ring(sq, sq->index, sq->last, alone);
+    memcpy(&control, last, sizeof(control));
+    *(volatile uint64_t *)reg = control;
+    bell_finish(bell, reg);
 }
 
-/* The last byte of a CQE, which the device writes last: the opcode, and the ownership bit. */
-HOT_INLINE uint8_t cqe_op_own(const struct mlx5_cqe64 *cqe)
+HOT_INLINE void copy_block(char *reg, const char *block)
 {
-    return *(const volatile uint8_t *)&cqe->op_own;
+    copy_32(reg, block);
+    copy_32(reg + 32, block + 32);
 }
 
-HOT_INLINE bool cqe_is_new(const struct mlx5_cq *cq, uint8_t op_own)
+/*
+ * Ring for a lone WQE with all of it (BlueFlame), which saves the device a read over PCIe. A long
+ * one, or one that wraps, gets an ordinary doorbell.
+ */
+HOT_INLINE void bell_ring_lone(const struct mlx5_sq *sq, const char *wqe)
 {
-    return (op_own & MLX5_CQE_OWNER_MASK) == cq->owner && op_own >> 4 != MLX5_CQE_INVALID;
-}
+    struct mlx5_bell *bell = sq->bell;
+    char *reg = (char *)bell->reg;
+    uint8_t segments = (uint8_t)wqe[7];
 
-HOT_INLINE __be32 cqe_qpn(const struct mlx5_cqe64 *cqe)
-{
-    return cqe->sop_drop_qpn & htobe32(MLX5_QPN_MASK);
-}
-
-HOT_INLINE struct mlx5_recent *cq_recent(struct mlx5_cq *cq, __be32 qpn)
-{
-    return &cq->recent[be32toh(qpn) % MLX5_RECENT_QPS];
-}
-
-HOT_INLINE uint64_t cqe_request(const struct mlx5_cqe64 *cqe, const struct rdmx_qp *qp)
-{
-    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-
-    return sq->seq_at[be16toh(cqe->wqe_counter) & sq->mask];
-}
-
-/* Give the entry at cq->next back to the device. */
-HOT_INLINE void cq_advance(struct mlx5_cq *cq)
-{
-    char *next = (char *)cq->next + cq->stride;
-
-    if (unlikely(next == cq->end)) {
-        next = cq->start;
-        cq->owner ^= 1;
+    if (segments <= 4) {
+        copy_block(reg, wqe);
+    } else if (likely(segments <= 8) && likely(wqe != sq->last_block)) {
+        copy_block(reg, wqe);
+        copy_block(reg + MLX5_BLOCK_BYTES, wqe + MLX5_BLOCK_BYTES);
+    } else if (segments <= MLX5_BLUEFLAME_SEGMENTS &&
+               wqe + (segments - 1) * MLX5_SEGMENT_BYTES < sq->last_block + MLX5_BLOCK_BYTES) {
+        for (uint32_t i = 0; i < wqe_blocks(segments); i++)
+            copy_block(reg + i * MLX5_BLOCK_BYTES, wqe + i * MLX5_BLOCK_BYTES);
+    } else {
+        bell_ring(bell, wqe);
+        return;
     }
-    cq->next = (struct mlx5_cqe64 *)next;
-    /* Our reads of the entry come before the record that lets the device overwrite it. */
-    from_device_barrier();
-    *cq->record = htobe32(++cq->consumed & 0xffffff);
+    copies_done();
+    bell_finish(bell, reg);
 }
 
-enum mlx5_polled {
-    MLX5_POLLED_NOTHING,
-    MLX5_POLLED_ONE,
-    MLX5_POLLED_OTHER, /* an entry for rdmxi_mlx5_reap() */
-};
+HOT_INLINE void mlx5_ring_one(struct rdmx_qp *qp)
+{
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-/* The common CQE: a request that the user signalled has succeeded, on a QP with a lane. */
-HOT_INLINE enum mlx5_polled mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *out)
+    sq_publish(sq, sq->index);
+    bell_ring_lone(sq, sq->last);
+}
+
+HOT_INLINE void mlx5_ring_all(struct rdmx_qp *qp)
+{
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+
+    sq_publish(sq, sq->index);
+    bell_ring(sq->bell, sq->last);
+}
+
+/* The last 8 bytes of the next CQE, which the device writes last. */
+HOT_INLINE uint64_t cq_tail(const struct mlx5_cq *cq)
+{
+    return le64toh(
+        *(const volatile uint64_t *)(cq->next + offsetof(struct mlx5_cqe64, sop_drop_qpn)));
+}
+
+HOT_INLINE unsigned tail_opcode(uint64_t tail)
+{
+    return (unsigned)(tail >> 60);
+}
+
+HOT_INLINE bool tail_is_new(const struct mlx5_cq *cq, uint64_t tail)
+{
+    return (tail >> 56 & MLX5_CQE_OWNER_MASK) == cq->owner && tail_opcode(tail) != MLX5_CQE_INVALID;
+}
+
+HOT_INLINE uint64_t tail_request(uint64_t tail, const struct rdmx_qp *qp)
+{
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+
+    return sq->seq_at[__builtin_bswap64(tail) >> 16 & sq->mask];
+}
+
+/* For when @qp leaves its lane or closes. */
+HOT_INLINE void mlx5_expect_nothing(struct rdmx_cq *cq)
+{
+    to_mlx5_cq(cq)->expected = CQE_NO_TAIL;
+}
+
+HOT_INLINE bool mlx5_cq_is_empty(struct rdmx_cq *handle)
+{
+    return !tail_is_new(to_mlx5_cq(handle), cq_tail(to_mlx5_cq(handle)));
+}
+
+/*
+ * The common CQE: a request that the user signalled has succeeded, on the same QP as the last.
+ * The entry before a stop is left to rdmxi_mlx5_reap(), so that this makes no call.
+ */
+HOT_INLINE bool mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *out)
 {
     struct mlx5_cq *cq = to_mlx5_cq(handle);
-    const struct mlx5_cqe64 *cqe = cq->next;
-    uint8_t op_own = cqe_op_own(cqe);
+    uint64_t tail = cq_tail(cq);
+    char *next = cq->next + cq->stride;
 
-    if (op_own != (MLX5_CQE_REQ << 4 | cq->owner))
-        return cqe_is_new(cq, op_own) ? MLX5_POLLED_OTHER : MLX5_POLLED_NOTHING;
-    /* Pairs with the device's write order: the data, the CQE's body, then its last byte. */
-    from_device_barrier();
+    if ((tail & CQE_TAIL_MASK) != cq->expected || unlikely(next == cq->stop))
+        return false;
 
-    const struct mlx5_recent *recent = cq_recent(cq, cqe_qpn(cqe));
-    struct rdmx_qp *qp = recent->qp;
-
-    if (unlikely(recent->qpn != cqe_qpn(cqe) || qp->lane != PATH_MLX5))
-        return MLX5_POLLED_OTHER;
-
-    uint64_t seq = cqe_request(cqe, qp);
+    struct rdmx_qp *qp = cq->expected_qp;
+    uint64_t seq = tail_request(tail, qp);
     const struct request *req = qp_slot(qp, seq);
 
     if (unlikely(req->flags & REQ_HIDDEN))
-        return MLX5_POLLED_OTHER;
+        return false;
+    cq->next = next;
     qp->done = seq + 1;
-    completion_fill(out, qp, req, qp->opts.peer);
-    cq_advance(cq);
-    return MLX5_POLLED_ONE;
+    completion_fill(out, qp, req);
+    /* Pairs with the device's write order: a READ's data, then its CQE. */
+    from_device_barrier();
+    return true;
 }
 
 #endif

@@ -17,6 +17,9 @@ void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq)
     bool wraps = (sq->index & sq->mask) + blocks - 1 > sq->mask;
     _Alignas(16) char flat[MLX5_MAX_WQE_BYTES];
 
+    /* Its completion needs the general route. */
+    if (op_is_wide(req->op))
+        mlx5_expect_nothing(qp->cq);
     sq->last = sq_block(sq, sq->index);
     sq->seq_at[sq->index & sq->mask] = seq;
     wqe_encode(wraps ? flat : sq->last, req, sq->qpn, (uint16_t)sq->index, av, inlined);
@@ -56,7 +59,11 @@ void rdmxi_mlx5_post(struct rdmx_qp *qp, uint64_t first)
     bool partial = qp->path == PATH_MLX5 && qp->sent != qp->head;
     uint32_t end = partial ? skip_queued(sq, count, &last) : sq->index;
 
-    sq_ring(sq, end, last, count == 1);
+    sq_publish(sq, end);
+    if (count == sq->lone)
+        bell_ring_lone(sq, last);
+    else
+        bell_ring(sq->bell, last);
 }
 
 void rdmxi_mlx5_rewind(struct rdmx_qp *qp, uint64_t seq)

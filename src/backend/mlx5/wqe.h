@@ -10,6 +10,7 @@
 #include <infiniband/mlx5dv.h>
 #include <string.h>
 
+#include "backend/mlx5/store.h"
 #include "core.h"
 
 #define MLX5_SEGMENT_BYTES 16
@@ -63,26 +64,25 @@ HOT_INLINE uint32_t wqe_opcode(unsigned op)
 
 HOT_INLINE __be64 *wqe_put_pair(__be64 *at, uint64_t first, uint64_t second)
 {
-    at[0] = htobe64(first);
-    at[1] = htobe64(second);
+    store_be(64, at, first);
+    store_be(64, at + 1, second);
     return at + 2;
 }
 
 HOT_INLINE __be64 *wqe_put_remote(__be64 *at, struct rdmx_remote remote)
 {
-    at[0] = htobe64(remote.addr);
-    at[1] = htole64(__builtin_bswap32(remote.key)); /* the key, then four zero bytes */
+    store_be(64, at, remote.addr);
+    store_be(32, at + 1, remote.key);
+    memset((char *)at + 12, 0, 4);
     return at + 2;
 }
 
 /* Also the entry of a receive's scatter list. A length of zero would mean 2 GiB. */
 HOT_INLINE __be64 *wqe_put_buffer(__be64 *at, struct rdmx_local local, uint32_t len)
 {
-    __be32 words[2] = {htobe32(len), htobe32(local.key)};
-
-    memcpy(at, &words[0], sizeof(words[0]));
-    memcpy((char *)at + 4, &words[1], sizeof(words[1]));
-    at[1] = htobe64((uintptr_t)local.addr);
+    store_be(32, at, len);
+    store_be(32, (char *)at + 4, local.key);
+    store_be(64, at + 1, (uintptr_t)local.addr);
     return at + 2;
 }
 
@@ -115,12 +115,13 @@ HOT_INLINE __be64 *wqe_put_operands(__be64 *at, const struct request *req)
 /* memcpy() without the call, which would cost the posting function its registers. @len > 0. */
 HOT_INLINE void wqe_copy(char *dst, const char *src, size_t len)
 {
-    if (len > 32) {
-        for (size_t i = 0; i < len - 32; i += 32) {
-            memcpy(dst + i, src + i, 32);
-            __asm__("" : "+r"(i)); /* or the compiler makes this loop a call after all */
-        }
-        memcpy(dst + len - 32, src + len - 32, 32);
+    if (likely(len > 32)) {
+        copy_32(dst, src);
+        copy_32(dst + len - 32, src + len - 32);
+        if (unlikely(len > 64))
+            for (size_t at = 32; at + 32 < len; at += 32)
+                copy_32(dst + at, src + at);
+        copies_done();
     } else if (len >= 16) {
         memcpy(dst, src, 16);
         memcpy(dst + len - 16, src + len - 16, 16);
@@ -145,10 +146,9 @@ HOT_INLINE uint32_t wqe_inline_segments(uint32_t len)
 
 HOT_INLINE void wqe_put_inline(__be64 *at, const void *data, uint32_t len)
 {
-    __be32 header = htobe32(len | MLX5_INLINE_SEG);
-
-    memcpy(at, &header, sizeof(header));
-    wqe_copy((char *)at + sizeof(header), data, len);
+    store_be(32, at, len);
+    *(uint8_t *)at = MLX5_INLINE_SEG >> 24;
+    wqe_copy((char *)at + 4, data, len);
 }
 
 /* The segments before the data: control, address vector, remote address and operands. */
@@ -176,18 +176,37 @@ HOT_INLINE uint32_t wqe_blocks(uint32_t segments)
     return (segments + 3) / 4;
 }
 
+HOT_INLINE void wqe_set_flags(void *wqe, unsigned flags)
+{
+    ((struct mlx5_wqe_ctrl_seg *)wqe)->fm_ce_se = (uint8_t)(flags & (RDMX_SIGNAL | RDMX_FENCE));
+}
+
+/* A QP's number where it stands in the control segment's second word. */
+HOT_INLINE __be32 wqe_qpn(uint32_t number)
+{
+    return htobe32(number << 8);
+}
+
 /* Write @req at @wqe, in one run, as the WQE at block @index. @av is for UD and DC, else NULL. */
-HOT_INLINE void wqe_encode(void *wqe, const struct request *req, uint32_t qpn, uint16_t index,
+HOT_INLINE void wqe_encode(void *wqe, const struct request *req, __be32 qpn, uint16_t index,
                            const struct mlx5_wqe_av *av, bool inlined)
 {
-    __be32 head[2] = {htobe32(wqe_opcode(req->op) | (uint32_t)index << 8),
-                      htobe32(qpn << 8 | wqe_segments(req, av, inlined))};
-    uint64_t imm = op_has_imm(req->op) ? __builtin_bswap32(req->imm) : 0;
+    __be32 opcode = htobe32(wqe_opcode(req->op));
     __be64 *at = wqe;
 
-    memcpy(at, &head[0], sizeof(head[0]));
-    memcpy((char *)at + 4, &head[1], sizeof(head[1]));
-    at[1] = htole64((uint32_t)(req->flags & (RDMX_SIGNAL | RDMX_FENCE)) << 24 | imm << 32);
+    /* Overlapping stores take fewer instructions than merging the fields first. */
+    memcpy(at, &opcode, sizeof(opcode));
+    store_be(16, (char *)at + 1, index);
+    memcpy((char *)at + 4, &qpn, sizeof(qpn));
+    ((uint8_t *)at)[7] = (uint8_t)wqe_segments(req, av, inlined);
+    if (__builtin_constant_p(req->flags)) {
+        at[1] = htole64((uint32_t)(req->flags & (RDMX_SIGNAL | RDMX_FENCE)) << 24);
+    } else {
+        at[1] = 0;
+        wqe_set_flags(wqe, req->flags);
+    }
+    if (op_has_imm(req->op))
+        store_be(32, (char *)at + 12, req->imm);
     at += 2;
 
     if (av) {
@@ -211,7 +230,7 @@ HOT_INLINE void wqe_encode(void *wqe, const struct request *req, uint32_t qpn, u
 static inline void mlx5_wqe_encode_flat(void *wqe, const struct request *req, uint32_t qpn,
                                         const struct mlx5_wqe_av *av)
 {
-    wqe_encode(wqe, req, qpn, 0, av, false);
+    wqe_encode(wqe, req, wqe_qpn(qpn), 0, av, false);
 }
 
 #endif

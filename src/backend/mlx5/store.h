@@ -1,0 +1,68 @@
+/*
+ * Stores for the device: big-endian fields, and copies of 32 bytes. On x86-64 MOVBE and AVX halve
+ * their cost. They are spelled in assembly so that the library, and a program that inlines it, need
+ * no compiler flags; the mlx5 back end is chosen only where the CPU has them. The verbs back end
+ * encodes WQEs on any CPU, so only a file that defines MLX5_OWN_RING gets them.
+ */
+#ifndef RDMX_MLX5_STORE_H
+#define RDMX_MLX5_STORE_H
+
+#include <endian.h>
+#include <string.h>
+
+#include "util/compiler.h"
+
+/* A sanitizer cannot see into assembly. */
+#if defined(__x86_64__) && defined(MLX5_OWN_RING) && !defined(__SANITIZE_ADDRESS__)
+
+#define MLX5_CPU_IS_FIT() (__builtin_cpu_supports("avx2"))
+
+#define STORE_BE(bits, at, value)                                                                  \
+    __asm__ volatile("movbe %1, %0"                                                                \
+                     : "=m"(*(char(*)[(bits) / 8])(at))                                            \
+                     : "r"((uint##bits##_t)(value)))
+
+HOT_INLINE void copy_32(void *dst, const void *src)
+{
+    __asm__ volatile("vmovdqu %1, %%ymm15\n\tvmovdqu %%ymm15, %0"
+                     : "=m"(*(char(*)[32])dst)
+                     : "m"(*(const char(*)[32])src)
+                     : "xmm15");
+}
+
+/* After the last copy_32(), or the caller's SSE code would pay for the registers' upper halves. */
+HOT_INLINE void copies_done(void)
+{
+    __asm__ volatile("vzeroupper" ::
+                         : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",
+                           "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+}
+
+#else
+
+#define MLX5_CPU_IS_FIT() 1
+
+#define STORE_BE(bits, at, value) memcpy(at, &(uint##bits##_t){htobe##bits(value)}, (bits) / 8)
+
+HOT_INLINE void copy_32(void *dst, const void *src)
+{
+    memcpy(dst, src, 32);
+    __asm__ volatile("" ::: "memory"); /* in this order, and never merged into a call */
+}
+
+HOT_INLINE void copies_done(void)
+{
+}
+
+#endif
+
+/* Fields that are constant are better swapped by the compiler. */
+#define store_be(bits, at, value)                                                                  \
+    do {                                                                                           \
+        if (__builtin_constant_p(value))                                                           \
+            memcpy(at, &(uint##bits##_t){htobe##bits(value)}, (bits) / 8);                         \
+        else                                                                                       \
+            STORE_BE(bits, at, value);                                                             \
+    } while (0)
+
+#endif
