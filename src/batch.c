@@ -53,7 +53,7 @@ HOT_INLINE int do_pair(enum way way, struct rdmx_qp *qp, enum rdmx_op first_op,
                        uint64_t tag, unsigned flags)
 {
     struct draft first, last;
-    struct cursor cursor;
+    struct cursor cursor = {0};
 
     draft_op(&first, first_op, first_args, tag);
     draft_op(&last, last_op, last_args, tag);
@@ -141,7 +141,7 @@ HOT_INLINE bool fast_many(enum way way, struct rdmx_qp *qp, enum rdmx_op op,
                           const struct rdmx_xfer *xfers, size_t count, uint64_t tag, unsigned flags)
 {
     const struct rdmx_xfer *end = xfers + count;
-    struct cursor cursor;
+    struct cursor cursor = {0};
 
     cursor_start(way, qp, &cursor);
     do {

@@ -194,7 +194,7 @@ HOT_INLINE void cursor_finish(enum way way, struct rdmx_qp *qp, const struct cur
 HOT_INLINE void put_one(enum way way, struct rdmx_qp *qp, struct draft *draft, enum carry carry,
                         bool signalled)
 {
-    struct cursor cursor;
+    struct cursor cursor = {0};
 
     draft->req.flags = signalled ? RDMX_SIGNAL : 0;
     cursor_start(way, qp, &cursor);

@@ -62,7 +62,6 @@ HOT_INLINE int do_faa(enum way way, struct rdmx_qp *qp, struct rdmx_remote word,
 
     draft_transfer(&draft, RDMX_OP_FAA, old, word, 8, tag);
     draft.req.add = add;
-    draft.req.boundary = 0;
     return take_way(way, qp, &draft, flags);
 }
 

@@ -103,6 +103,8 @@ HOT_INLINE void draft_transfer(struct draft *draft, enum rdmx_op op, struct rdmx
     draft->req.remote.addr = remote.addr;
     draft->req.remote.key = remote.key;
     draft->req.remote.peer = remote.peer;
+    draft->req.expect = draft->req.desired = 0;
+    draft->req.compare_mask = draft->req.swap_mask = 0;
 }
 
 HOT_INLINE void draft_cas(struct draft *draft, enum rdmx_op op, const struct rdmx_cas *cas,

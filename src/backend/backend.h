@@ -152,7 +152,7 @@ static inline struct verbs_detail detail_get(const struct rdmx_completion *done)
 
     /* A request of ours that succeeded has none, which keeps its completion cheap. */
     if (done->status || done->op >= RDMX_OP_RECV)
-    memcpy(&detail, done->private_, sizeof(detail));
+        memcpy(&detail, done->private_, sizeof(detail));
     return detail;
 }
 

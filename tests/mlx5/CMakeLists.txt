@@ -11,4 +11,8 @@ endforeach()
 
 rdmx_test(mlx5-reference ON host COMMAND test-mlx5-reference)
 rdmx_test(mlx5-twins ON sim-mlx5 COMMAND test-mlx5-twins)
-rdmx_test(mlx5-choice ON sim-mlx5 COMMAND test-mlx5-choice)
+rdmx_test(mlx5-choice ON host COMMAND rdmx_command sim --doorbell-pages 16 --
+    $<TARGET_FILE:test-mlx5-choice>)
+# A device that answers later than the loopback check waits.
+rdmx_test(mlx5-fallback ON host COMMAND rdmx_command sim --latency 2200000 --
+    $<TARGET_FILE:test-mlx5-choice> slow)

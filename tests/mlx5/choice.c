@@ -4,13 +4,13 @@
 #include "backend/mlx5/ring.h"
 #include "support/pair.h"
 
-/* More than a ConnectX has registers. */
-#define MOST_CQS 4096
+/* More than the simulator is given registers. */
+#define MOST_CQS 256
 
 static int clear_variables(void **state)
 {
     (void)state;
-    return unsetenv("RDMX_BACKEND");
+    return unsetenv("RDMX_BACKEND") || unsetenv("RDMX_DEVICE");
 }
 
 static void it_is_the_default_after_its_check(void **state)
@@ -20,6 +20,16 @@ static void it_is_the_default_after_its_check(void **state)
     (void)state;
     assert_string_equal(info.backend, "mlx5");
     assert_non_null(strstr(info.reason, "passed its loopback check"));
+}
+
+static void a_failed_check_leaves_verbs_and_says_why(void **state)
+{
+    struct rdmx_ctx_info info = ctx_info(new_ctx((struct rdmx_ctx_opts){0}));
+
+    (void)state;
+    assert_string_equal(info.backend, "verbs");
+    assert_non_null(strstr(info.reason, "failed its loopback check: over RC"));
+    assert_non_null(strstr(info.reason, "timeout"));
 }
 
 static void registers_are_exclusive_until_they_run_out(void **state)
@@ -50,8 +60,12 @@ static void registers_are_exclusive_until_they_run_out(void **state)
     assert_int_equal(*(uint64_t *)rdmx_mr_local(mr, 0).addr, 7);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    const struct CMUnitTest slow[] = {
+        cmocka_unit_test_setup_teardown(a_failed_check_leaves_verbs_and_says_why, clear_variables,
+                                        release_all),
+    };
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(it_is_the_default_after_its_check, clear_variables,
                                         release_all),
@@ -59,5 +73,7 @@ int main(void)
                                         release_all),
     };
 
+    if (argc == 2 && strcmp(argv[1], "slow") == 0)
+        return cmocka_run_group_tests_name("mlx5 on a slow device", slow, NULL, NULL);
     return cmocka_run_group_tests_name("mlx5 choice", tests, NULL, NULL);
 }

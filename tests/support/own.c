@@ -7,7 +7,7 @@
 static struct owned {
     void *thing;
     void (*destroy)(void *);
-} owned[8192];
+} owned[1024];
 static size_t owned_count;
 
 void *own(void *thing, void (*destroy)(void *))
