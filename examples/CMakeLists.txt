@@ -17,5 +17,20 @@ endfunction()
 example(primitives "tag 42: lock taken, read \"hello\"")
 example(counter "4 nodes counted to 4000" rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1M --)
 example(locks "300 transfers, 0 wrong sums" rdmx launch --compute-nodes 3 --size 1M --)
+example(rpc "3 clients took 600 tickets" rdmx launch --compute-nodes 4 --size 1M --)
+
+# Open MPI, allowed to run as root and on fewer cores than ranks, and kept to loopback.
+find_package(MPI COMPONENTS C QUIET)
+if(MPI_C_FOUND)
+    add_executable(mpi-example mpi.c)
+    target_link_libraries(mpi-example PRIVATE rdmx MPI::MPI_C)
+    rdmx_test(examples.mpi ON shm sim-mlx5
+        COMMAND ${PROJECT_SOURCE_DIR}/tests/tools/prints.sh "4 of 4 ranks got their neighbour's block"
+            ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -np 4
+            --mca plm isolated --mca oob_tcp_if_include lo --mca pml ob1 --mca osc sm
+            --mca btl self,tcp --mca btl_tcp_if_include lo $<TARGET_FILE:mpi-example>)
+else()
+    rdmx_test(examples.mpi ON shm COMMAND sh -c "echo 'Open MPI is not installed' && exit 77")
+endif()
 
 # adopt.c is built and run by tests/verbs, and store.c by tests/ycsb.

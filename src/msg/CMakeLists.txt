@@ -1,0 +1,13 @@
+target_sources(rdmx_objects PRIVATE
+    bulk.c
+    endpoint.c
+    link.c
+    packets.c
+    peer.c
+    ports.c
+    progress.c
+    receive.c
+    rings.c
+    rpc.c
+    send.c
+    wire.c)

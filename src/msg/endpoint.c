@@ -1,0 +1,288 @@
+/* Opening, describing and closing an endpoint, and explaining its completions. */
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include "msg/msg.h"
+#include "util/opts.h"
+#include "util/random.h"
+
+#define DEFAULT_TIMEOUT_US   30000000
+#define DEFAULT_REQUESTS     1024
+#define DEFAULT_WINDOW_BYTES (128 << 10)
+#define DEFAULT_RINGS        16
+#define MAX_WINDOW_BYTES     (1 << 30)
+
+#define KNOWN_FLAGS (2 * RDMX_MSG_CACHE_SENDS - 1)
+
+static int settle_opts(struct rdmx_msg_opts *opts, uint32_t rank, uint32_t ranks)
+{
+    opts->timeout_us = opts->timeout_us ? opts->timeout_us : DEFAULT_TIMEOUT_US;
+    opts->requests = opts->requests ? opts->requests : DEFAULT_REQUESTS;
+    opts->window_bytes = opts->window_bytes ? opts->window_bytes : DEFAULT_WINDOW_BYTES;
+    opts->rings = min_u32(opts->rings ? opts->rings : DEFAULT_RINGS, ranks);
+    if (opts->flags & (RDMX_MSG_WAKEUP | RDMX_MSG_NO_RINGS)) /* a write wakes nobody */
+        opts->rings = 0;
+
+    if (rank >= ranks || ranks > RDMX_MAX_PEERS)
+        return fail(EINVAL, "rank %u of %u: a rank is below their number, which is at most %d",
+                    rank, ranks, RDMX_MAX_PEERS);
+    if (opts->flags & ~KNOWN_FLAGS || opts->reserved)
+        return fail(EINVAL, "the endpoint's flags %#x are unknown, or a reserved field is set",
+                    opts->flags);
+    if (opts->flags & RDMX_MSG_CACHE_SENDS && !opts->cache)
+        return fail(EINVAL, "RDMX_MSG_CACHE_SENDS needs a cache in the options");
+    if (opts->more_port_count >= MAX_PORTS || (opts->more_port_count && !opts->more_ports))
+        return fail(EINVAL, "more_ports must list more_port_count contexts, at most %d",
+                    MAX_PORTS - 1);
+    if (opts->requests > 1 << REQUEST_INDEX_BITS)
+        return fail(EINVAL, "an endpoint has at most %d requests, not %u", 1 << REQUEST_INDEX_BITS,
+                    opts->requests);
+    if (opts->window_bytes < MIN_WINDOW_BYTES || opts->window_bytes > MAX_WINDOW_BYTES)
+        return fail(EINVAL, "window_bytes is from %s to %s, not %s", SIZE_TEXT(MIN_WINDOW_BYTES),
+                    SIZE_TEXT(MAX_WINDOW_BYTES), SIZE_TEXT(opts->window_bytes));
+    return 0;
+}
+
+static int tables_open(struct rdmx_msg *msg)
+{
+    msg->peers = calloc(msg->ranks, sizeof(struct peer *));
+    msg->addresses = calloc(msg->ranks, sizeof(struct address *));
+    msg->ringed = calloc(msg->opts.rings + 1, sizeof(struct peer *));
+    msg->requests = calloc(msg->opts.requests, sizeof(*msg->requests));
+    if (!msg->peers || !msg->addresses || !msg->ringed || !msg->requests)
+        return fail_memory();
+    for (uint32_t i = msg->opts.requests; i > 0; i--)
+        request_free(msg, &msg->requests[i - 1]);
+    return 0;
+}
+
+static int ports_open(struct rdmx_msg *msg, struct rdmx_ctx *first)
+{
+    int rc = 0;
+
+    for (uint32_t i = 0; i <= msg->opts.more_port_count && rc == 0; i++) {
+        struct port *port = &msg->ports[msg->port_count++];
+
+        rc = rdmxi_port_open(msg, port, i ? msg->opts.more_ports[i - 1] : first);
+        if (rc == 0)
+            rc = rdmx_qp_pack(port->greeter, &msg->self.greeters[i]);
+    }
+    msg->opts.more_ports = NULL;
+    msg->self.port_count = msg->port_count;
+    return rc;
+}
+
+static bool watch(const struct rdmx_msg *msg, int fd)
+{
+    return epoll_ctl(msg->epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) ==
+           0;
+}
+
+static int descriptors_open(struct rdmx_msg *msg)
+{
+    bool ok = (msg->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) >= 0 &&
+              (msg->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) >= 0 &&
+              watch(msg, msg->timer_fd);
+
+    for (uint32_t i = 0; i < msg->port_count && ok; i++)
+        ok = watch(msg, rdmx_cq_fd(msg->ports[i].cq));
+    return ok ? 0
+              : fail(errno, "cannot make the endpoint's descriptor: %s; see ulimit -n",
+                     strerror(errno));
+}
+
+static void endpoint_free(struct rdmx_msg *msg)
+{
+    for (struct peer *peer; (peer = SLIST_FIRST(&msg->all)); rdmxi_peer_free(peer))
+        SLIST_REMOVE_HEAD(&msg->all, all_link);
+    rdmxi_larges_close(msg);
+    for (uint32_t i = 0; i < msg->port_count; i++)
+        rdmxi_port_close(&msg->ports[i]);
+    for (uint32_t i = 0; msg->addresses && i < msg->ranks; i++)
+        free(msg->addresses[i]);
+    if (msg->epoll_fd >= 0)
+        close(msg->epoll_fd);
+    if (msg->timer_fd >= 0)
+        close(msg->timer_fd);
+    free(msg->requests);
+    free(msg->ringed);
+    free(msg->addresses);
+    free(msg->peers);
+    free(msg);
+}
+
+int rdmx_msg_open(struct rdmx_ctx *ctx, uint32_t rank, uint32_t ranks,
+                  const struct rdmx_msg_opts *user_opts, struct rdmx_msg **out)
+{
+    struct rdmx_msg_opts opts;
+    int rc = ctx && out ? opts_read(&opts, user_opts) : fail_null();
+
+    if (rc < 0 || (rc = settle_opts(&opts, rank, ranks)) < 0)
+        return rc;
+
+    struct rdmx_msg *msg = calloc(1, sizeof(*msg));
+
+    if (!msg)
+        return fail_memory();
+    msg->opts = opts;
+    msg->ranks = ranks;
+    msg->self = (struct address){.rank = rank, .ranks = ranks};
+    msg->links_us = msg->calls_us = NEVER;
+    msg->epoll_fd = msg->timer_fd = -1;
+    STAILQ_INIT(&msg->done);
+    STAILQ_INIT(&msg->recvs);
+    STAILQ_INIT(&msg->busy);
+    TAILQ_INIT(&msg->holding);
+
+    rc = random_bytes(&msg->self.token, sizeof(msg->self.token));
+    msg->self.token |= 1;
+    if (rc == 0)
+        rc = tables_open(msg);
+    if (rc == 0)
+        rc = ports_open(msg, ctx);
+    if (rc == 0 && opts.flags & RDMX_MSG_WAKEUP)
+        rc = descriptors_open(msg);
+    if (rc < 0) {
+        endpoint_free(msg);
+        return rc;
+    }
+    *out = msg;
+    return 0;
+}
+
+void rdmx_msg_close(struct rdmx_msg *msg)
+{
+    if (!msg)
+        return;
+    rdmxi_msg_linger(msg);
+    endpoint_free(msg);
+}
+
+int rdmx_msg_pack(const struct rdmx_msg *msg, struct rdmx_msg_addr *out)
+{
+    if (!msg || !out)
+        return fail_null();
+    rdmxi_address_encode(&msg->self, out);
+    return 0;
+}
+
+/* Sets @added to the rank, if it was new. */
+static int address_add(struct rdmx_msg *msg, const struct rdmx_msg_addr *addr, uint32_t *added)
+{
+    struct address address;
+    int rc = rdmxi_address_decode(addr, &address);
+
+    if (rc < 0)
+        return rc;
+    if (address.ranks != msg->ranks)
+        return fail(EINVAL, "rank %u was opened as one of %u, and we as one of %u", address.rank,
+                    address.ranks, msg->ranks);
+
+    struct address **known = &msg->addresses[address.rank];
+    const struct address *former = address.rank == msg->self.rank ? &msg->self : *known;
+
+    if (former && former->token != address.token)
+        return fail(EEXIST, "two endpoints claim rank %u; give each its own", address.rank);
+    if (*known)
+        return 0;
+    if (!(*known = malloc(sizeof(address))))
+        return fail_memory();
+    **known = address;
+    *added = address.rank;
+    return 1;
+}
+
+int rdmx_msg_add_peers(struct rdmx_msg *msg, const struct rdmx_msg_addr *addrs, size_t count)
+{
+    if (!msg || (!addrs && count))
+        return fail_null();
+
+    uint32_t *added = calloc(min_u64(count, msg->ranks) + 1, sizeof(*added)), added_count = 0;
+    int rc = added ? 0 : fail_memory();
+
+    for (size_t i = 0; i < count && rc >= 0; i++) {
+        rc = address_add(msg, &addrs[i], &added[added_count]);
+        if (rc < 0)
+            rdmxi_set_error("address %zu: %s", i, rdmx_last_error());
+        added_count += rc > 0;
+    }
+    for (uint32_t i = 0; i < added_count && rc < 0; i++) {
+        free(msg->addresses[added[i]]);
+        msg->addresses[added[i]] = NULL;
+    }
+    free(added);
+    return rc < 0 ? rc : 0;
+}
+
+static uint64_t pools_bytes(const struct pool *pools, size_t count)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < count; i++)
+        bytes += (uint64_t)pools[i].count * pools[i].buffer_bytes;
+    return bytes;
+}
+
+int rdmx_msg_query(const struct rdmx_msg *msg, struct rdmx_msg_info *out)
+{
+    if (!msg || !out)
+        return fail_null();
+
+    struct rdmx_msg_info info = msg->tally;
+    const struct peer *peer;
+
+    for (uint32_t i = 0; i < msg->port_count; i++)
+        info.buffer_bytes += pools_bytes(msg->ports[i].pools, SIZE_CLASSES) +
+                             pools_bytes(&msg->ports[i].greetings, 1);
+    SLIST_FOREACH(peer, &msg->all, all_link)
+    {
+        info.buffer_bytes += pools_bytes(peer->link.pools, SIZE_CLASSES);
+        info.held_bytes += peer->held_cost;
+        info.connections += peer->link.state >= LINK_UP;
+    }
+    info.ring_bytes = (uint64_t)msg->ring_count * RING_BYTES;
+    for (const struct request *request = msg->free; request; request = STAILQ_NEXT(request, link))
+        info.free_requests++;
+    return info_write(out, &info);
+}
+
+int rdmx_msg_check(const struct rdmx_msg *msg, const struct rdmx_msg_completion *done)
+{
+    if (!msg || !done)
+        return fail_null();
+
+    const struct peer *peer = done->rank < msg->ranks ? msg->peers[done->rank] : NULL;
+    bool is_call = done->op == RDMX_MSG_CALL;
+
+    if (done->status == 0)
+        return 0;
+    if (peer && done->status == peer->status)
+        return rdmxi_peer_refuse(peer);
+
+    switch (-done->status) {
+    case EMSGSIZE:
+        return fail(EMSGSIZE, "the %s of rank %u has %u bytes, and the buffer fewer; %s",
+                    is_call ? "reply" : "message", done->rank, done->len,
+                    is_call ? "it is dropped" : "receive it into a larger one");
+    case ETIMEDOUT:
+        return fail(ETIMEDOUT, "%s in time; see that the peer polls, or raise timeout_us",
+                    is_call                     ? "no reply came"
+                    : done->op == RDMX_MSG_RECV ? "no message came"
+                                                : "the message was not taken");
+    case ENOSYS:
+        return fail(ENOSYS, "rank %u has no such handler; it must call rdmx_msg_handle() first",
+                    done->rank);
+    case EACCES:
+        return fail(EACCES, "the sender's region cannot be read; it needs RDMX_REMOTE_READ, and "
+                            "must be of the endpoint's first context");
+    case EFAULT:
+        return fail(EFAULT, "the buffer for %s from rank %u cannot be registered or written: %s",
+                    SIZE_TEXT(done->len), done->rank, peer ? peer->bulk_why : "");
+    case EREMOTEIO:
+        return fail(EREMOTEIO, "rank %u could not register or write its buffer; see its ulimit -l",
+                    done->rank);
+    default:
+        return fail(-done->status, "the request failed: %s", strerror(-done->status));
+    }
+}

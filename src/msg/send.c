@@ -1,0 +1,161 @@
+/* Sends, and the two lines in which records wait for room. */
+#include <stdlib.h>
+
+#include "msg/msg.h"
+
+struct parcel *rdmxi_parcel_new(const struct record *record, const void *payload)
+{
+    struct parcel *parcel = malloc(sizeof(*parcel) + record->len);
+
+    if (!parcel)
+        return NULL;
+    *parcel = (struct parcel){.record = *record, .len = record->len};
+    if (record->len)
+        memcpy(parcel->payload, payload, record->len);
+    return parcel;
+}
+
+static bool urgent_put(struct peer *peer, const struct record *record, const void *payload,
+                       struct loan *loan)
+{
+    if (!record_put(peer, record, payload))
+        return false;
+    if (loan)
+        STAILQ_INSERT_TAIL(&peer->loans, loan, link);
+    return true;
+}
+
+int rdmxi_record_send(struct peer *peer, const struct record *record, const void *payload,
+                      struct loan *loan)
+{
+    if (likely(STAILQ_EMPTY(&peer->urgent)) && urgent_put(peer, record, payload, loan))
+        return 0;
+
+    struct parcel *parcel = rdmxi_parcel_new(record, payload);
+
+    if (!parcel)
+        return fail_memory();
+    parcel->loan = loan;
+    STAILQ_INSERT_TAIL(&peer->urgent, parcel, link);
+    return 0;
+}
+
+void rdmxi_record_owe(struct peer *peer, struct record record, const void *payload)
+{
+    if (peer->status)
+        return;
+    if (rdmxi_record_send(peer, &record, payload, NULL) < 0)
+        rdmxi_peer_lose(peer, -ENOMEM, "we have no memory to answer it");
+    peer_set_busy(peer);
+}
+
+HOT_INLINE bool message_put(struct peer *peer, const void *payload, uint32_t len, bool offered)
+{
+    const struct record record = {.kind = RECORD_DATA, .offered = offered, .len = len};
+
+    if (unlikely(peer->credit < record_cost(len)) || !record_put(peer, &record, payload))
+        return false;
+    peer->credit -= record_cost(len);
+    peer->last_message = peer->sealed + 1;
+    return true;
+}
+
+static bool send_put(struct peer *peer, struct request *send)
+{
+    struct loan *loan = send->loan;
+
+    if (!message_put(peer, loan ? loan->offer : send->data, loan ? OFFER_BYTES : send->len, loan))
+        return false;
+    STAILQ_REMOVE_HEAD(&peer->sends, link);
+    peer->send_count--;
+    if (loan) {
+        send->state = REQUEST_IN_HAND;
+        STAILQ_INSERT_TAIL(&peer->loans, loan, link);
+    } else {
+        request_finish(peer->msg, send, 0);
+    }
+    return true;
+}
+
+void rdmxi_sends_pump(struct peer *peer)
+{
+    for (struct parcel *parcel; (parcel = STAILQ_FIRST(&peer->urgent)); free(parcel)) {
+        if (!urgent_put(peer, &parcel->record, parcel->payload, parcel->loan))
+            return;
+        STAILQ_REMOVE_HEAD(&peer->urgent, link);
+    }
+    while (peer->send_count && send_put(peer, STAILQ_FIRST(&peer->sends)))
+        ;
+}
+
+void rdmxi_send_withdraw(struct peer *peer, struct request *send, int status)
+{
+    STAILQ_REMOVE(&peer->sends, send, request, link);
+    peer->send_count--;
+    rdmxi_loan_close(send->loan);
+    request_finish(peer->msg, send, status);
+    if (!peer->status)
+        peer_set_busy(peer); /* those behind it may fit */
+}
+
+static NOINLINE int refuse_now(size_t len)
+{
+    if (len > RDMX_MSG_COPY_BYTES)
+        return fail(EMSGSIZE, "RDMX_MSG_NOW is for at most %s, not %s; leave it out",
+                    SIZE_TEXT(RDMX_MSG_COPY_BYTES), SIZE_TEXT(len));
+    rdmxi_set_error_literal("the peer is not yet connected or has no room; poll and try again");
+    return -EAGAIN;
+}
+
+static NOINLINE int send_queue(struct peer *peer, const void *data, size_t len,
+                               const struct rdmx_mr *mr, uint64_t tag, unsigned flags)
+{
+    struct rdmx_msg *msg = peer->msg;
+    struct loan *loan = NULL;
+
+    if (peer->status)
+        return rdmxi_peer_refuse(peer);
+    if (flags & RDMX_MSG_NOW)
+        return refuse_now(len);
+    if (len > RDMX_MSG_COPY_BYTES) {
+        int rc = rdmxi_loan_open(msg, data, len, mr, &loan);
+
+        if (rc < 0)
+            return rc;
+    }
+
+    struct request *send = request_take(msg, RDMX_MSG_SEND, peer->rank, data, len, tag, flags);
+
+    send->loan = loan;
+    if (loan)
+        loan->send = send;
+    STAILQ_INSERT_TAIL(&peer->sends, send, link);
+    if (++peer->send_count == 1 && loan && send_put(peer, send))
+        packet_finish(peer, flags);
+    return flags & RDMX_MSG_WAIT ? rdmxi_request_await(msg, send) : 0;
+}
+
+int rdmx_msg_send(struct rdmx_msg *msg, uint32_t rank, const void *data, size_t len,
+                  struct rdmx_mr *mr, uint64_t tag, unsigned flags)
+{
+    const unsigned allowed = RDMX_MSG_WAIT | RDMX_MSG_NOW | RDMX_MSG_MORE;
+    struct peer *peer;
+
+    if (!request_is_sound(msg, data, len, flags, allowed))
+        return rdmxi_request_refuse(msg, data, len, flags, allowed);
+
+    int rc = peer_find(msg, rank, &peer);
+
+    if (unlikely(rc < 0))
+        return rc;
+    if (unlikely(len > RDMX_MSG_COPY_BYTES || peer->send_count) ||
+        !message_put(peer, data, (uint32_t)len, false))
+        return send_queue(peer, data, len, mr, tag, flags);
+
+    packet_finish(peer, flags);
+    if (flags & RDMX_MSG_WAIT)
+        return (int)len;
+    if (!(flags & RDMX_MSG_NOW))
+        request_finish(msg, request_take(msg, RDMX_MSG_SEND, rank, data, len, tag, 0), 0);
+    return 0;
+}
