@@ -18,7 +18,7 @@ struct flag {
 static const struct flag flags[] = {
     {"-P", "FILE", NULL, NULL, "read properties, such as a workload; later files win"},
     {"-p", "KEY=VALUE", NULL, NULL, "set a property, whatever the files say"},
-    {"--store", "NAME", "store", NULL, "a built-in store (hash), or the path of your own .so"},
+    {"--store", "NAME", "store", NULL, "hash, btree, or the path of your own .so"},
     {"-threads", "N", "threadcount", NULL, "threads on each compute node (1)"},
     {"--depth", "D", "depth", NULL, "operations in flight on each thread (1)"},
     {"--memory-nodes", "M", "memorynodes", NULL, "memory nodes in the job (1)"},

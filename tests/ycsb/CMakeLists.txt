@@ -9,10 +9,11 @@ endforeach()
 
 set(everywhere shm rxe sim-verbs sim-mlx5)
 
-rdmx_test_program(test-ycsb-hash hash.c LIBS ycsb)
-rdmx_test(ycsb.hash ON ${everywhere} LABELS sanitize
-    COMMAND $<TARGET_FILE:rdmx_command> launch --memory-nodes 2 --size 512K --
-        $<TARGET_FILE:test-ycsb-hash>)
+rdmx_test_program(test-ycsb-stores stores.c LIBS ycsb)
+set(launched $<TARGET_FILE:rdmx_command> launch --memory-nodes 2 --size 512K --
+    $<TARGET_FILE:test-ycsb-stores>)
+rdmx_test(ycsb.hash ON ${everywhere} LABELS sanitize COMMAND ${launched} hash)
+rdmx_test(ycsb.btree ON shm LABELS sanitize COMMAND ${launched} btree)
 
 add_library(example-store MODULE ${PROJECT_SOURCE_DIR}/examples/store.c)
 add_library(faulty-store MODULE faulty_store.c)
@@ -34,7 +35,12 @@ endfunction()
 ycsb_runs(ON ${everywhere} LABELS sanitize TESTS
     core_workloads_pass_on_four_nodes
     hot_records_stay_right)
-ycsb_runs(ON host TESTS hot_records_survive_a_strict_nic)
+ycsb_runs(ON shm rxe LABELS sanitize TESTS the_tree_passes_all_six_workloads)
+ycsb_runs(ON host TESTS
+    hot_records_survive_a_strict_nic
+    the_tree_passes_on_strict_verbs
+    the_tree_passes_on_strict_mlx5
+    the_suite_keeps_its_round_trips)
 ycsb_runs(ON shm LABELS sanitize TESTS
     nodes_read_each_others_inserts
     a_full_node_ends_the_run_cleanly
@@ -45,6 +51,7 @@ ycsb_runs(ON shm LABELS sanitize TESTS
 ycsb_runs(ON shm TESTS
     round_trips_are_counted
     records_of_any_shape_pass
+    the_tree_takes_any_shape
     updates_need_no_more_memory
     time_and_rate_limit_a_run
     a_terminal_gets_a_progress_line

@@ -6,10 +6,11 @@ set -euo pipefail
 . "$(dirname "$0")/../scripts/check.sh"
 
 modules=$2
+wrapper=()
 
 # ycsb STATUS LETTER ARG...: runs that workload, checking its data.
 ycsb() {
-    expect_status "$1" rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workload$2" \
+    expect_status "$1" "${wrapper[@]}" rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workload$2" \
         -p dataintegrity=true "${@:3}"
 }
 
@@ -45,6 +46,60 @@ core_workloads_pass_on_four_nodes() {
         expect "$(grep -c RunTime "$scratch/out") == 1"
     done
     expect "$(metric READ-MODIFY-WRITE Operations) == $(metric UPDATE Operations)"
+}
+
+# six_workloads OPERATIONS ARG...: A, C and E with long records, and the others with short ones.
+six_workloads() {
+    local letter size
+    for letter in a b c d e f; do
+        size=()
+        [[ $letter == [ace] ]] || size=(-p fieldcount=1 -p fieldlength=8)
+        ycsb 0 "$letter" --store btree --memory-nodes 2 --compute-nodes 2 --depth 4 \
+            -p "recordcount=$1" -p "operationcount=$1" "${size[@]}" "${@:2}"
+        expect_clean "$1"
+        [[ $letter != e ]] || expect "$(metric SCAN RecordsPerOp) > 20"
+    done
+}
+
+the_tree_passes_all_six_workloads() {
+    six_workloads 1000 -threads 2
+}
+
+the_tree_passes_on_strict_verbs() {
+    wrapper=(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=verbs rdmx sim --strict 5 --)
+    six_workloads 200
+}
+
+the_tree_passes_on_strict_mlx5() {
+    wrapper=(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=mlx5 rdmx sim --strict 6 --)
+    six_workloads 200
+}
+
+the_tree_takes_any_shape() {
+    local tree=(--store btree --memory-nodes 3)
+    ycsb 0 e "${tree[@]}" -p fieldcount=1 -p fieldlength=8 --depth 1024 -p maxscanlength=1000
+    expect_clean 1000
+    ycsb 0 e "${tree[@]}" -p fieldcount=4 -p fieldlength=8 -p fieldlengthdistribution=uniform \
+        -p insertorder=ordered -p recordcount=100000 -threads 2
+    expect_clean 1000
+    ycsb 0 f "${tree[@]}" -p fieldlengthdistribution=zipfian -p btree.nodebytes=16384 --depth 3
+    expect_clean 1000
+    # One leaf's records, which do not fit on its node.
+    ycsb 0 a "${tree[@]}" -p fieldcount=4 -p fieldlength=262144 -p recordcount=24 \
+        -p operationcount=40 --size 16M
+    expect_clean 40
+    ycsb 1 a --store btree --size 1M -p fieldcount=1 -p fieldlength=8 -p recordcount=100000
+    expect_line err 'memory node 0 is full; raise --size'
+    ycsb 2 a --store btree -p btree.nodebytes=1000
+    expect_line err 'btree.nodebytes=1000: expected a multiple of 64'
+}
+
+# These are counts, not times.
+the_suite_keeps_its_round_trips() {
+    expect_status 0 "$checkout/scripts/bench" ycsb --quick --json --build "$modules/../.."
+    jq -se 'length == 10 and all(.ours > 0.99 and .theirs > 0.99) and
+        (map(select(.peer == "limit")) | length == 6 and all(.ours <= .theirs))' \
+        "$scratch/out" >/dev/null || fail "a row is missing or over its limit"
 }
 
 # Processes, threads and fibers fight over five records, and over locks that share words.

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The hash store, driven directly, as the one compute node of a job with two small memory nodes.
- * The tests share a table of so few buckets that its chains overflow. The last one fills it.
+ * The store named by the argument, driven directly, as the one compute node of a job with two small
+ * memory nodes. The tests share a table whose chains overflow, or a tree of tiny nodes. The last
+ * one fills it.
  */
 #include "check.h"
 
@@ -21,7 +22,8 @@ static struct plan *plan;
 static struct scheduler *alone; /* of depth 1, whose calls block */
 static struct scheduler *crowd;
 static struct rdmx_ycsb_fiber *self;
-static const struct rdmx_ycsb_store *hash;
+static const struct rdmx_ycsb_store *ops;
+static const char *name;
 
 static int open_table(void **state)
 {
@@ -29,9 +31,10 @@ static int open_table(void **state)
     struct store *store;
 
     (void)state;
-    plan = PLAN("-load", "-p", "recordcount=1", "-p", "hash.buckets=4");
+    plan = PLAN("-load", "-p", "recordcount=1", "--store", name, "-p",
+                strcmp(name, "hash") == 0 ? "hash.buckets=4" : "btree.nodebytes=256");
     store = &plan->store;
-    hash = &store->ops;
+    ops = &store->ops;
     assert_int_equal(rdmx_cluster_open(NULL, &store->job.cluster), 0);
     assert_int_equal(rdmx_cluster_join(store->job.cluster, 0), 0);
     assert_int_equal(rdmx_worker_open(store->job.cluster, NULL, &worker), 0);
@@ -73,20 +76,22 @@ static void operations_take_their_stated_round_trips(void **state)
     unsigned char data[RECORD_BYTES] = {0};
 
     (void)state;
-    /* Any chunk that the first insert needs is fetched outside the count. */
-    assert_int_equal(hash->insert(self, 1, data, sizeof(data)), 0);
+    /* Outside the count, chunks are fetched and a tree gets a root that can be cached. */
+    for (uint64_t key = 1; key <= 5; key++)
+        assert_int_equal(ops->insert(self, key, data, sizeof(data)), 0);
     trips();
-    assert_int_equal(hash->erase(self, 1), 0);
+    assert_int_equal(ops->erase(self, 1), 0);
     assert_int_equal(trips(), 2);
-    assert_int_equal(hash->insert(self, 1, data, sizeof(data)), 0);
+    assert_int_equal(ops->insert(self, 1, data, sizeof(data)), 0);
     assert_int_equal(trips(), 2);
-    assert_int_equal(hash->read(self, 1, 0, data, sizeof(data)), 0);
+    assert_int_equal(ops->read(self, 1, 0, data, sizeof(data)), 0);
     assert_int_equal(trips(), 2);
-    assert_int_equal(hash->update(self, 1, 100, data, 100), 0);
+    assert_int_equal(ops->update(self, 1, 100, data, 100), 0);
     assert_int_equal(trips(), 3);
-    assert_int_equal(hash->update(self, 1, 0, data, sizeof(data)), 0);
+    assert_int_equal(ops->update(self, 1, 0, data, sizeof(data)), 0);
     assert_int_equal(trips(), 2);
-    assert_int_equal(hash->erase(self, 1), 0);
+    for (uint64_t key = 1; key <= 5; key++)
+        assert_int_equal(ops->erase(self, key), 0);
 }
 
 struct model {
@@ -105,22 +110,23 @@ static bool step_agrees(struct rdmx_ycsb_fiber *fiber, struct random *random, ui
     switch (random_below(random, 6)) {
     case 0:
         model->len = 0;
-        return hash->erase(fiber, key) == expected;
+        return ops->erase(fiber, key) == expected;
     case 1:
     case 2:
         model->len = 1 + random_below(random, RECORD_BYTES);
         memset(model->data, (int)random_next(random), model->len);
-        return hash->insert(fiber, key, model->data, model->len) == 0;
+        return ops->insert(fiber, key, model->data, model->len) == 0;
     case 3:
         memset(model->data + offset, (int)random_next(random), len / 2);
-        return hash->update(fiber, key, offset, model->data + offset, len / 2) == expected;
+        return ops->update(fiber, key, offset, model->data + offset, len / 2) == expected;
     default:
-        return hash->read(fiber, key, offset, data, len) == expected &&
+        return ops->read(fiber, key, offset, data, len) == expected &&
                memcmp(data, model->data + offset, len) == 0;
     }
 }
 
-/* Fibers have keys of their own, zero and the highest among them, in chains that they share. */
+/* Fibers have keys of their own, zero and the highest among them, in buckets or leaves that they
+ * share. */
 static void follow_model(struct task *task)
 {
     static struct model models[DEPTH][KEYS_PER_FIBER];
@@ -135,7 +141,7 @@ static void follow_model(struct task *task)
         *wrong += !step_agrees(fiber, &random, first + i, &models[fiber->index][i]);
     }
     for (uint64_t i = 0; i < KEYS_PER_FIBER; i++)
-        *wrong += hash->erase(fiber, first + i) != (models[fiber->index][i].len ? 0 : -ENOENT);
+        *wrong += ops->erase(fiber, first + i) != (models[fiber->index][i].len ? 0 : -ENOENT);
 }
 
 static void run_crowd(void (*body)(struct task *task))
@@ -148,7 +154,7 @@ static void run_crowd(void (*body)(struct task *task))
     assert_int_equal(wrong, 0);
 }
 
-static void overflow_chains_and_deletes_agree_with_a_model(void **state)
+static void inserts_updates_and_deletes_agree_with_a_model(void **state)
 {
     (void)state;
     run_crowd(follow_model);
@@ -164,8 +170,8 @@ static void count_up(struct task *task)
     for (uint64_t count = 1; count <= 100; count++) {
         uint64_t now[DEPTH] = {0};
         bool right =
-            hash->update(fiber, 7, fiber->index * sizeof(count), &count, sizeof(count)) == 0 &&
-            hash->read(fiber, 7, 0, now, sizeof(now)) == 0 && now[fiber->index] == count;
+            ops->update(fiber, 7, fiber->index * sizeof(count), &count, sizeof(count)) == 0 &&
+            ops->read(fiber, 7, 0, now, sizeof(now)) == 0 && now[fiber->index] == count;
 
         for (int i = 0; i < DEPTH; i++)
             right &= now[i] >= before[i];
@@ -179,14 +185,14 @@ static void updates_of_one_record_are_never_lost(void **state)
     uint64_t counts[DEPTH] = {0};
 
     (void)state;
-    assert_int_equal(hash->insert(self, 7, counts, sizeof(counts)), 0);
+    assert_int_equal(ops->insert(self, 7, counts, sizeof(counts)), 0);
     run_crowd(count_up);
-    assert_int_equal(hash->read(self, 7, 0, counts, sizeof(counts)), 0);
+    assert_int_equal(ops->read(self, 7, 0, counts, sizeof(counts)), 0);
     for (int i = 0; i < DEPTH; i++)
         assert_int_equal(counts[i], 100);
-    assert_int_equal(hash->read(self, 7, 1, counts, sizeof(counts)), -ERANGE);
-    assert_int_equal(hash->update(self, 7, 1, counts, sizeof(counts)), -ERANGE);
-    assert_int_equal(hash->erase(self, 7), 0);
+    assert_int_equal(ops->read(self, 7, 1, counts, sizeof(counts)), -ERANGE);
+    assert_int_equal(ops->update(self, 7, 1, counts, sizeof(counts)), -ERANGE);
+    assert_int_equal(ops->erase(self, 7), 0);
 }
 
 /* Every mixture of the lines of two successive uses of one place, against either use's ref. */
@@ -253,13 +259,13 @@ static void a_damaged_record_is_reported_and_not_spread(void **state)
     char data[] = "a value like no other";
 
     (void)state;
-    assert_int_equal(hash->insert(self, 9, data, sizeof(data)), 0);
+    assert_int_equal(ops->insert(self, 9, data, sizeof(data)), 0);
     vandalise(data);
     failure_clear();
-    assert_int_equal(hash->read(self, 9, 0, data, sizeof(data)), -EBADMSG);
+    assert_int_equal(ops->read(self, 9, 0, data, sizeof(data)), -EBADMSG);
     assert_contains(failure(), "is damaged");
-    assert_int_equal(hash->update(self, 9, 1, data, 1), -EBADMSG);
-    assert_int_equal(hash->erase(self, 9), 0);
+    assert_int_equal(ops->update(self, 9, 1, data, 1), -EBADMSG);
+    assert_int_equal(ops->erase(self, 9), 0);
 }
 
 static void a_full_pool_harms_nothing_and_records_are_reused(void **state)
@@ -270,36 +276,38 @@ static void a_full_pool_harms_nothing_and_records_are_reused(void **state)
 
     (void)state;
     failure_clear();
-    while ((rc = hash->insert(self, count, &count, sizeof(count))) == 0)
+    while ((rc = ops->insert(self, count, &count, sizeof(count))) == 0)
         count++;
     assert_int_equal(rc, -ENOSPC);
     assert_contains(failure(), "is full; raise --size");
     assert_in_range(count, 50, 100000);
-    assert_int_equal(hash->read(self, count, 0, &value, sizeof(value)), -ENOENT);
+    assert_int_equal(ops->read(self, count, 0, &value, sizeof(value)), -ENOENT);
     for (uint64_t key = 0; key < count; key += 7) {
         uint64_t changed = ~key;
 
-        assert_int_equal(hash->read(self, key, 0, &value, sizeof(value)), 0);
+        assert_int_equal(ops->read(self, key, 0, &value, sizeof(value)), 0);
         assert_int_equal(value, key);
-        assert_int_equal(hash->update(self, key, 0, &changed, sizeof(changed)), 0);
-        assert_int_equal(hash->read(self, key, 0, &value, sizeof(value)), 0);
+        assert_int_equal(ops->update(self, key, 0, &changed, sizeof(changed)), 0);
+        assert_int_equal(ops->read(self, key, 0, &value, sizeof(value)), 0);
         assert_int_equal(value, changed);
     }
     for (uint64_t key = 0; key < 50; key++)
-        assert_int_equal(hash->erase(self, key), 0);
-    assert_int_equal(hash->insert(self, count, &count, sizeof(count)), 0);
+        assert_int_equal(ops->erase(self, key), 0);
+    for (uint64_t key = 0; key < 50; key++)
+        assert_int_equal(ops->insert(self, key, &key, sizeof(key)), 0);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(operations_take_their_stated_round_trips),
-        cmocka_unit_test(overflow_chains_and_deletes_agree_with_a_model),
+        cmocka_unit_test(inserts_updates_and_deletes_agree_with_a_model),
         cmocka_unit_test(updates_of_one_record_are_never_lost),
         cmocka_unit_test(a_torn_or_reused_record_is_never_valid),
         cmocka_unit_test(a_damaged_record_is_reported_and_not_spread),
         cmocka_unit_test(a_full_pool_harms_nothing_and_records_are_reused),
     };
 
-    return cmocka_run_group_tests_name("ycsb hash store", tests, open_table, close_table);
+    name = argc > 1 ? argv[1] : "hash";
+    return cmocka_run_group_tests_name(name, tests, open_table, close_table);
 }
