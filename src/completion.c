@@ -43,7 +43,7 @@ HOT_INLINE struct rdmx_completion *backlog_add(struct rdmx_cq *cq)
 {
     if (unlikely(cq->count > cq->mask) && !backlog_grow(cq))
         return NULL;
-    return &cq->backlog[(cq->first + cq->count++) & cq->mask];
+    return backlog_next(cq);
 }
 
 void rdmxi_cq_push(struct rdmx_cq *cq, const struct rdmx_completion *done)
@@ -76,7 +76,7 @@ void rdmxi_backlog_forget(struct rdmx_cq *cq, const struct rdmx_qp *qp)
 HOT_INLINE void describe(struct rdmx_completion *done, struct rdmx_qp *qp,
                          const struct request *req)
 {
-    completion_fill(done, qp, req);
+    completion_build(done, qp, req);
     if (qp_is_addressed(qp))
         done->peer = req->remote.peer;
 }

@@ -2,8 +2,6 @@
 #ifndef RDMX_COMPLETION_H
 #define RDMX_COMPLETION_H
 
-#include <endian.h>
-
 #include "backend/backend.h"
 
 int rdmxi_backlog_init(struct rdmx_cq *cq);
@@ -50,7 +48,7 @@ HOT_INLINE bool is_reported(unsigned flags)
 HOT_INLINE void completion_fill(struct rdmx_completion *done, struct rdmx_qp *qp,
                                 const struct request *req)
 {
-    uint32_t op = htole32(req->op); /* with RDMX_DONE and no flags behind it */
+    uint32_t op = req->op; /* with RDMX_DONE and no flags behind it */
 
     _Static_assert(offsetof(struct request, op) == offsetof(struct rdmx_completion, op),
                    "they start alike");
@@ -59,6 +57,30 @@ HOT_INLINE void completion_fill(struct rdmx_completion *done, struct rdmx_qp *qp
     memcpy((char *)done + 16, &qp->origin, sizeof(qp->origin));
     done->imm = 0;
     done->sender = 0;
+}
+
+/*
+ * The same for a slot that was written a moment ago, and a completion that is about to be copied.
+ * A load that spans several recent stores waits for all of them, so this reads the slot as it was
+ * written and writes the completion as it will be read.
+ */
+HOT_INLINE void completion_build(struct rdmx_completion *done, struct rdmx_qp *qp,
+                                 const struct request *req)
+{
+    typedef uint64_t __attribute__((vector_size(16), aligned(8), may_alias)) quarter;
+    quarter *to = (quarter *)done;
+
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+                   "len and op are packed little-endian");
+    to[0] = (quarter){req->tag, req->len | (uint64_t)req->op << 32};
+    memcpy(&to[1], &qp->origin, sizeof(qp->origin));
+    to[2] = to[3] = (quarter){0, 0};
+}
+
+/* The place for one more completion, in a backlog that has it. */
+HOT_INLINE struct rdmx_completion *backlog_next(struct rdmx_cq *cq)
+{
+    return &cq->backlog[(cq->first + cq->count++) & cq->mask];
 }
 
 /* Move up to @max completions, and at least one, out of the backlog. */

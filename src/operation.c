@@ -317,6 +317,29 @@ static NOINLINE int submit_any(struct rdmx_qp *qp)
     return 0;
 }
 
+/* Run and complete each request in turn, and leave the rest to the back end at the first doubt. */
+static NOINLINE int submit_shm(struct rdmx_qp *qp)
+{
+    struct rdmx_cq *cq = qp->cq;
+    uint64_t seq = qp->sent;
+
+    if (unlikely(seq != qp->done || seq == qp->head || cq->flags & RDMX_CQ_WAKEUP))
+        return submit_any(qp);
+    do {
+        const struct request *req = qp_slot(qp, seq);
+
+        if (unlikely(cq->count > cq->mask) || unlikely(!shm_run_cached(qp, req))) {
+            qp->sent = qp->done = seq;
+            return submit_any(qp);
+        }
+        if (req->flags & RDMX_SIGNAL)
+            completion_build(backlog_next(cq), qp, req);
+    } while (++seq != qp->head);
+    qp->sent = qp->done = seq;
+    qp->doorbells++;
+    return 0;
+}
+
 HOT_INLINE int ring_mlx5(struct rdmx_qp *qp)
 {
     uint64_t head = qp->head, count = head - qp->sent;
@@ -339,8 +362,10 @@ static NOINLINE int submit_unsignalled(struct rdmx_qp *qp)
 
 HOT_API int rdmx_qp_submit(struct rdmx_qp *qp)
 {
-    if (unlikely(!qp || qp->lane != PATH_MLX5))
+    if (unlikely(!qp))
         return submit_any(qp);
+    if (unlikely(qp->lane != PATH_MLX5))
+        return qp->lane == PATH_SHM ? submit_shm(qp) : submit_any(qp);
     return likely(qp->head == qp->signalled) ? ring_mlx5(qp) : submit_unsignalled(qp);
 }
 
@@ -374,12 +399,7 @@ static NOINLINE int poll_any(struct rdmx_cq *cq, int max, struct rdmx_completion
 /* Whether the mlx5 back end's next CQE is also the next completion. */
 HOT_INLINE bool is_direct(const struct rdmx_cq *cq)
 {
-    uint64_t both;
-
-    _Static_assert(offsetof(struct rdmx_cq, indirect) == offsetof(struct rdmx_cq, count) + 4,
-                   "one load");
-    memcpy(&both, (const char *)cq + offsetof(struct rdmx_cq, count), sizeof(both));
-    return both == 0;
+    return (cq->count | cq->indirect) == 0;
 }
 
 static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_completion *out)

@@ -104,4 +104,37 @@ HOT_INLINE void shm_apply(const struct request *req, void *target)
     shm_apply_as(req->op, req, target);
 }
 
+HOT_INLINE bool shm_run_as(unsigned op, struct rdmx_qp *qp, const struct request *req)
+{
+    void *target;
+
+    if (!op_is_atomic(op) && unlikely(req->flags & REQ_GATHER || req->len == 0))
+        return false;
+    if (unlikely(!shm_prepare_as(op, qp, req, &target)))
+        return false;
+    shm_apply_as(op, req, target);
+    return true;
+}
+
+/* Carry out a stored request of any kind, if the caches allow. */
+HOT_INLINE bool shm_run_cached(struct rdmx_qp *qp, const struct request *req)
+{
+    switch (req->op) {
+    case RDMX_OP_READ:
+        return shm_run_as(RDMX_OP_READ, qp, req);
+    case RDMX_OP_WRITE:
+        return shm_run_as(RDMX_OP_WRITE, qp, req);
+    case RDMX_OP_CAS:
+        return shm_run_as(RDMX_OP_CAS, qp, req);
+    case RDMX_OP_FAA:
+        return shm_run_as(RDMX_OP_FAA, qp, req);
+    case RDMX_OP_MASKED_CAS:
+        return shm_run_as(RDMX_OP_MASKED_CAS, qp, req);
+    case RDMX_OP_MASKED_FAA:
+        return shm_run_as(RDMX_OP_MASKED_FAA, qp, req);
+    default:
+        return false;
+    }
+}
+
 #endif

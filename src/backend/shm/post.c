@@ -139,38 +139,6 @@ static NOINLINE int run_checked(struct shm_qp *qp, const struct request *req)
     return likely(rc == 0) ? 0 : conclude(qp, route, req, rc);
 }
 
-HOT_INLINE bool run_as(unsigned op, struct rdmx_qp *qp, const struct request *req)
-{
-    void *target;
-
-    if (!op_is_atomic(op) && unlikely(req->flags & REQ_GATHER || req->len == 0))
-        return false;
-    if (unlikely(!shm_prepare_as(op, qp, req, &target)))
-        return false;
-    shm_apply_as(op, req, target);
-    return true;
-}
-
-HOT_INLINE bool run_cached(struct rdmx_qp *qp, const struct request *req)
-{
-    switch (req->op) {
-    case RDMX_OP_READ:
-        return run_as(RDMX_OP_READ, qp, req);
-    case RDMX_OP_WRITE:
-        return run_as(RDMX_OP_WRITE, qp, req);
-    case RDMX_OP_CAS:
-        return run_as(RDMX_OP_CAS, qp, req);
-    case RDMX_OP_FAA:
-        return run_as(RDMX_OP_FAA, qp, req);
-    case RDMX_OP_MASKED_CAS:
-        return run_as(RDMX_OP_MASKED_CAS, qp, req);
-    case RDMX_OP_MASKED_FAA:
-        return run_as(RDMX_OP_MASKED_FAA, qp, req);
-    default:
-        return false;
-    }
-}
-
 void rdmxi_shm_unstall(struct shm_qp *qp)
 {
     shm_cq(qp->base.cq)->stalled -= qp->stalled;
@@ -202,7 +170,7 @@ static void run(struct shm_qp *qp, uint64_t first)
     for (uint64_t seq = first; seq != end; seq++) {
         const struct request *req = qp_slot(base, seq);
 
-        if (likely(run_cached(base, req)))
+        if (likely(shm_run_cached(base, req)))
             continue;
 
         int status = run_checked(qp, req);
