@@ -146,8 +146,11 @@ static int choose_lock(struct rdmx_task *task, struct rdmx_gaddr word, unsigned 
 int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags)
 {
+    if (!task)
+        return fail_null();
+
     bool resumes =
-        task && !task->step && task->has_ticket && task->word.raw == word.raw && task->mode == mode;
+        !task->step && task->has_ticket && task->word.raw == word.raw && task->mode == mode;
 
     if (resumes)
         task->has_ticket = false;

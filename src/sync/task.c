@@ -15,7 +15,7 @@ int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, stru
 {
     struct rdmx_cluster_info cluster = {.size = sizeof(cluster)};
     struct rdmx_ctx_info ctx = {.size = sizeof(ctx)};
-    uint64_t random;
+    uint64_t random = 0;
 
     if (!worker || !scratch || !out)
         return fail_null();
