@@ -6,6 +6,9 @@
 #define ROUNDS      200
 #define PATIENCE_US 30000000
 
+/* To reuse a buffer in time, a program must get the CPU at once, which is rare on a busy host. */
+#define BUSY_HOST_ROUNDS 3000
+
 static const struct race {
     const char *name;
     void (*round)(struct rig *rig);
@@ -78,8 +81,8 @@ static struct rdmx_qp *open_loopback(struct rdmx_cq *cq)
 /* It lasts as long as the process. */
 static void open_rig(struct rig *rig)
 {
-    struct rdmx_ctx *ctx;
-    struct rdmx_mr *near, *far;
+    static struct rdmx_ctx *ctx;
+    static struct rdmx_mr *near, *far;
 
     CHECK(rdmx_ctx_open(NULL, &ctx));
     CHECK(rdmx_mr_alloc(ctx, sizeof(struct block) * 2 * BURST, 0, &near));
@@ -107,8 +110,10 @@ int main(int argc, char **argv)
         return 2;
     }
 
+    uint64_t rounds = race->round == buffer && !rig.corrected ? BUSY_HOST_ROUNDS : ROUNDS;
+
     open_rig(&rig);
-    for (rig.round = 1; rig.round <= ROUNDS; rig.round++)
+    for (rig.round = 1; rig.round <= rounds; rig.round++)
         race->round(&rig);
     /* A reader that trusts nothing would otherwise pass. */
     printf("%" PRIu64 " values were right\n", rig.checked);
