@@ -252,6 +252,9 @@ void rdmx_mr_close(struct rdmx_mr *mr);
 /** The length of @mr in bytes. */
 size_t rdmx_mr_len(const struct rdmx_mr *mr);
 
+/** The enum rdmx_access that @mr was opened with. */
+unsigned rdmx_mr_access(const struct rdmx_mr *mr);
+
 /** The place @offset bytes into @mr; all zeros if that is past its end or has no local address. */
 struct rdmx_local rdmx_mr_local(const struct rdmx_mr *mr, size_t offset);
 
@@ -705,6 +708,12 @@ void rdmx_qp_discard(struct rdmx_qp *qp);
 
 /** Returns how many more operations @qp can queue now, or -ENOTCONN. */
 int rdmx_qp_room(struct rdmx_qp *qp);
+
+/**
+ * Returns how many submitted operations are not known to have ended, and so may still use their
+ * buffers. Unsignalled ones count until a later completion has been reached.
+ */
+int rdmx_qp_in_flight(const struct rdmx_qp *qp);
 
 /* ---- Counters ---- */
 

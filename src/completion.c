@@ -43,6 +43,7 @@ HOT_INLINE struct rdmx_completion *backlog_add(struct rdmx_cq *cq)
 {
     if (unlikely(cq->count > cq->mask) && !backlog_grow(cq))
         return NULL;
+    cq->direct = false;
     return backlog_next(cq);
 }
 

@@ -141,7 +141,8 @@ struct rdmx_cq {
     uint32_t first;
     uint32_t mask;
     uint32_t count;
-    uint32_t indirect; /* cleared by the mlx5 back end, whose CQEs rdmx_cq_poll() reads in line */
+    bool reads_cqes; /* set by the mlx5 back end, whose CQEs rdmx_cq_poll() can read in line */
+    bool direct;     /* it does so now, since the backlog is empty */
 
     const struct backend *backend;
     struct rdmx_ctx *ctx;

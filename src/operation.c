@@ -323,6 +323,8 @@ static NOINLINE int submit_shm(struct rdmx_qp *qp)
     struct rdmx_cq *cq = qp->cq;
     uint64_t seq = qp->sent;
 
+    if (qp->lane != PATH_SHM)
+        return submit_any(qp);
     if (unlikely(seq != qp->done || seq == qp->head || cq->flags & RDMX_CQ_WAKEUP))
         return submit_any(qp);
     do {
@@ -365,7 +367,7 @@ HOT_API int rdmx_qp_submit(struct rdmx_qp *qp)
     if (unlikely(!qp))
         return submit_any(qp);
     if (unlikely(qp->lane != PATH_MLX5))
-        return qp->lane == PATH_SHM ? submit_shm(qp) : submit_any(qp);
+        return submit_shm(qp);
     return likely(qp->head == qp->signalled) ? ring_mlx5(qp) : submit_unsignalled(qp);
 }
 
@@ -396,12 +398,6 @@ static NOINLINE int poll_any(struct rdmx_cq *cq, int max, struct rdmx_completion
     return cq->count ? backlog_take(cq, (uint32_t)max, out) : 0;
 }
 
-/* Whether the mlx5 back end's next CQE is also the next completion. */
-HOT_INLINE bool is_direct(const struct rdmx_cq *cq)
-{
-    return (cq->count | cq->indirect) == 0;
-}
-
 static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
 {
     int taken = 0;
@@ -417,18 +413,23 @@ static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_complet
     return taken;
 }
 
+static NOINLINE int poll_backlog(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
+{
+    if (max == 1 && cq->count)
+        return backlog_take(cq, 1, out);
+    cq->direct = cq->reads_cqes && !cq->count;
+    return cq->direct && max > 0 ? poll_direct(cq, max, out) : poll_any(cq, max, out);
+}
+
 HOT_API int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
 {
     if (unlikely(!cq) || unlikely(!out))
         return poll_any(cq, max, out);
-    if (likely(is_direct(cq))) {
-        if (max == 1 && likely(mlx5_poll_one(cq, out)))
-            return 1;
-        return max > 0 ? poll_direct(cq, max, out) : poll_any(cq, max, out);
-    }
-    if (max == 1 && cq->count)
-        return backlog_take(cq, 1, out);
-    return poll_any(cq, max, out);
+    if (!cq->direct)
+        return poll_backlog(cq, max, out);
+    if (max == 1 && likely(mlx5_poll_one(cq, out)))
+        return 1;
+    return max > 0 ? poll_direct(cq, max, out) : poll_any(cq, max, out);
 }
 
 int rdmx_cq_wait(struct rdmx_cq *cq, int max, uint64_t timeout_us, struct rdmx_completion *out)

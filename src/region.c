@@ -112,6 +112,11 @@ size_t rdmx_mr_len(const struct rdmx_mr *mr)
     return mr ? mr->len : 0;
 }
 
+unsigned rdmx_mr_access(const struct rdmx_mr *mr)
+{
+    return mr ? mr->access : 0;
+}
+
 struct rdmx_local rdmx_mr_local(const struct rdmx_mr *mr, size_t offset)
 {
     if (!mr || !mr->data || offset > mr->len)

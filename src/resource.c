@@ -141,7 +141,6 @@ int rdmxi_cq_open(struct rdmx_ctx *ctx, const struct backend *backend,
     cq->flags = opts->flags;
     cq->depth = depth;
     cq->fd = -1;
-    cq->indirect = true;
 
     rc = rdmxi_backlog_init(cq);
     if (rc == 0)

@@ -135,3 +135,8 @@ int rdmx_qp_room(struct rdmx_qp *qp)
         qp->limit = qp->head + room; /* so that the answer holds whatever completes next */
     return (int)room;
 }
+
+int rdmx_qp_in_flight(const struct rdmx_qp *qp)
+{
+    return qp ? (int)(qp->sent - qp->done) : fail_null();
+}

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "cluster/worker.h"
-#include "core.h" /* whether a QP is idle, which no public call tells */
 
 #define GATHER_BATCH 32
 
@@ -170,7 +169,7 @@ static int drain_lane(struct rdmx_worker *worker, struct lane *lane, const struc
 {
     struct rdmx_local sink = {route->sink, worker->scratch.key, 0};
 
-    if (lane->qp->done == lane->qp->sent)
+    if (rdmx_qp_in_flight(lane->qp) == 0)
         return 0;
 
     int rc = rdmx_qp_read(lane->qp, sink, route->remote, 1, 0, RDMX_WAIT);

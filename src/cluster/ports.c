@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "cluster/cluster.h"
-#include "core.h" /* a region's rights, which no public call tells */
 
 #define SEPARATORS ", \t"
 
@@ -47,7 +46,7 @@ static int cover(const struct rdmx_cluster *cluster, struct port *port, unsigned
 
     if (port->ctx != cluster->opts.ctx) {
         int rc = rdmx_mr_register(port->ctx, first.addr, rdmx_mr_len(mr),
-                                  mr->access & RDMX_READ_ONLY, &port->aliases[window]);
+                                  rdmx_mr_access(mr) & RDMX_READ_ONLY, &port->aliases[window]);
 
         if (rc < 0)
             return rc;

@@ -169,7 +169,28 @@ static void receives_do_not_count_and_a_reset_clears_nothing(void **state)
     assert_counted(p, &last, .operations = 1, .bytes = 20, .doorbells = 1, .round_trips = 1);
 }
 
+static void work_is_in_flight_from_its_submit_to_its_completion(void **state)
+{
+    struct shape shape = shape_of(state);
+
+    shape.ctx.rnr_delay_us = 400000;
+
+    struct pair *p = pair_open(shape);
+
+    /* A send cannot end before its receive is posted, on any device. */
+    assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 8, 1, RDMX_SIGNAL));
+    assert_returns(rdmx_qp_in_flight(p->qp), 0);
+    assert_ok(rdmx_qp_submit(p->qp));
+    assert_returns(rdmx_qp_in_flight(p->qp), 1);
+    target_recv(p, 0, 8, 2);
+    expect_done(p->cq, 1, RDMX_OP_SEND);
+    assert_returns(rdmx_qp_in_flight(p->qp), 0);
+    assert_fails(rdmx_qp_in_flight(NULL), -EINVAL);
+    assert_int_equal(rdmx_mr_access(p->target.mr), RDMX_REMOTE_ALL);
+}
+
 static const struct CMUnitTest tests[] = {
+    ON(rc, work_is_in_flight_from_its_submit_to_its_completion),
     ON_RELIABLE(one_submit_is_one_doorbell_and_only_submitted_work_counts),
     ON_RELIABLE(named_chains_and_batches_take_one_round_trip),
     ON(rc_caller, named_chains_and_batches_take_one_round_trip),

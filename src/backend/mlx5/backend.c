@@ -45,7 +45,7 @@ static int cq_open(struct rdmx_cq *handle)
     cq->record = dv.dbrec;
     cq->uar = dv.cq_uar;
     cq->cqn = dv.cqn;
-    handle->indirect = false;
+    handle->reads_cqes = true;
     return 0;
 }
 
