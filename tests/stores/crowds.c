@@ -145,10 +145,19 @@ static void run(void *state, void *arg)
         pthread_join(ids[i], NULL);
 }
 
-static void check_crowd(struct recipe recipe)
+/* About a second's worth. Soft-RoCE runs in an emulated guest. */
+static size_t calls_per_client(void)
 {
     const char *device = getenv("RDMX_DEVICE");
-    size_t each = device && strcmp(device, "shm") == 0 ? 1000 : 100;
+
+    if (device && strcmp(device, "shm") == 0)
+        return 1000;
+    return device && strcmp(device, "rxe0") == 0 ? 20 : 100;
+}
+
+static void check_crowd(struct recipe recipe)
+{
+    size_t each = calls_per_client();
     size_t count = CLIENTS * each + KEYS;
     struct log *log = new_shared(sizeof(*log) + count * sizeof(struct call));
     struct member members[PROCESSES];

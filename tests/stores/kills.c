@@ -94,7 +94,7 @@ static void order_kill(pid_t victim, unsigned requests)
 
 static void expect_values(struct rdmx_ycsb_fiber *fiber, const uint64_t *values, uint64_t keys)
 {
-    struct scanned scanned[MAX_KEYS];
+    struct scanned scanned[MAX_KEYS] = {0};
     size_t count = ops_of(fiber)->scan ? scan_values(fiber, 0, MAX_KEYS, scanned) : 0;
     size_t next = 0;
 

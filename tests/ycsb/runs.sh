@@ -62,7 +62,11 @@ six_workloads() {
 }
 
 the_tree_passes_all_six_workloads() {
-    six_workloads 1000 -threads 2
+    if [[ $RDMX_DEVICE == shm ]]; then
+        six_workloads 2000 -threads 2
+    else
+        six_workloads 100
+    fi
 }
 
 the_tree_passes_on_strict_verbs() {

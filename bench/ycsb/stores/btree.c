@@ -165,9 +165,7 @@ static int btree_insert(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void 
     int rc = record_check_range(fiber->job, 0, len, fiber->job->record_bytes);
 
     walk_init(&w, fiber);
-    if (rc == 0)
-        rc = walk_to(&w, key, 0, true);
-    if (rc < 0)
+    if (rc < 0 || (rc = walk_to(&w, key, 0, true)) < 0)
         return rc;
     record_set(walk_record(&w, 0), key, data, len);
     return publish(&w, value_of(&w, key));

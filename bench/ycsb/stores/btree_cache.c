@@ -141,6 +141,9 @@ static bool step_down(const struct slot *slot, uint64_t key, unsigned lowest, st
 
     if (sequence % 2 || get(&slot->addr) != step->addr.raw || level < lowest || key > child.high)
         return false;
+    /* The search would miss the CPU's cache on one line after another. */
+    for (uint64_t i = 0; i < count; i += CACHE_LINE / sizeof(slot->entries[0]))
+        __builtin_prefetch(&slot->entries[i]);
     for (uint64_t span = count; span > 1; span -= span / 2)
         index += get(&slot->entries[index + span / 2].key) <= key ? span / 2 : 0;
     child.addr.raw = get(&slot->entries[index].child);
