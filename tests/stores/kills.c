@@ -121,10 +121,10 @@ static uint64_t go_on(struct rdmx_ycsb_fiber *fiber, uint64_t target, uint64_t *
     }
     took_us = clock_us() - since;
     expect_values(fiber, values, target + 4);
-    if (ops_of(fiber)->scan) {
-        /* Those writes have finished its split, so no link is followed. */
-        take_waits(fiber);
-        get_value(fiber, target);
+    /* Those writes have finished its split, so no read follows a link. */
+    take_waits(fiber);
+    for (uint64_t key = 0; ops_of(fiber)->scan && key < target + 4; key++) {
+        get_value(fiber, key);
         assert_int_equal(take_waits(fiber), fiber->job->record_bytes == SHORT_BYTES ? 1 : 2);
     }
     return took_us;
