@@ -20,6 +20,9 @@ add_executable(bench-time
     routes/ucx.c)
 target_link_libraries(bench-time PRIVATE bench_common rdmx benchmark::benchmark PkgConfig::PEER_SHM)
 
+add_executable(bench-msg perftest.c stopwatch.cpp msg/main.c msg/rdmx.c msg/ucx.c)
+target_link_libraries(bench-msg PRIVATE bench_common rdmx benchmark::benchmark PkgConfig::PEER_SHM)
+
 # The library once more, as CMAKE_INTERPROCEDURAL_OPTIMIZATION would build rdmx_static.
 get_target_property(sources rdmx_objects SOURCES)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/ REGEX "^[^/]")

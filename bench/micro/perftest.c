@@ -12,6 +12,30 @@ bool perftest_has(const struct task *task)
            ((task->kind == READ || task->kind == WRITE) && task->len == 64);
 }
 
+double perftest_run(const char *program, unsigned count)
+{
+    char command[512], line[128] = "";
+
+    /* 4853 is perftest's port, and 0A the state of listening. */
+    snprintf(command, sizeof(command),
+             "set -- timeout 60 %s --ib-dev \"$RDMX_DEVICE\" --gid-index 1 --CPU-freq "
+             "--iters %u; \"$@\" >/dev/null 2>&1 & "
+             "until grep -qs ':4853 [0:]* 0A' /proc/net/tcp /proc/net/tcp6 || ! kill -0 $!; do "
+             "sleep 0.05; done; \"$@\" 127.0.0.1 2>&1 && wait $!",
+             program, count);
+
+    FILE *output = popen(command, "re"); /* NOLINT(cert-env33-c): no input reaches the command */
+
+    while (output && fgets(line, sizeof(line), output))
+        continue;
+
+    double figure = strtod(line, NULL);
+
+    if (!output || pclose(output) != 0 || figure <= 0)
+        die("%s failed: %s", program, line);
+    return figure;
+}
+
 /*
  * The bandwidth tests serve for latency too, with a window of one: ib_write_lat times half of a
  * ping-pong, which is other work than a finished write.
@@ -24,24 +48,9 @@ double perftest_measure(const struct task *task, unsigned window, unsigned count
         [CAS] = "ib_atomic_bw --atomic_type CMP_AND_SWAP",
         [FAA] = "ib_atomic_bw --atomic_type FETCH_AND_ADD",
     };
-    char command[512], line[128] = "";
+    char command[256];
 
-    /* 4853 is perftest's port, and 0A the state of listening. */
-    snprintf(command, sizeof(command),
-             "set -- timeout 60 %s --ib-dev \"$RDMX_DEVICE\" --gid-index 1 --CPU-freq --noPeak "
-             "--cq-mod 1 --tx-depth %u --iters %u --output message_rate; \"$@\" >/dev/null 2>&1 & "
-             "until grep -qs ':4853 [0:]* 0A' /proc/net/tcp /proc/net/tcp6 || ! kill -0 $!; do "
-             "sleep 0.05; done; \"$@\" 127.0.0.1 2>&1 && wait $!",
-             programs[task->kind], window, count);
-
-    FILE *output = popen(command, "re"); /* NOLINT(cert-env33-c): no input reaches the command */
-
-    while (output && fgets(line, sizeof(line), output))
-        continue;
-
-    double millions_a_second = strtod(line, NULL);
-
-    if (!output || pclose(output) != 0 || millions_a_second <= 0)
-        die("%s failed: %s", programs[task->kind], line);
-    return 1000 / millions_a_second;
+    snprintf(command, sizeof(command), "%s --noPeak --cq-mod 1 --tx-depth %u --output message_rate",
+             programs[task->kind], window);
+    return 1000 / perftest_run(command, count);
 }

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "msg/msg.h"
+#include "msg/short.h"
 #include "rdmx_cache.h"
 
 #define LENT (RDMX_REMOTE_READ | RDMX_READ_ONLY)

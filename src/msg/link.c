@@ -209,8 +209,8 @@ static struct peer *greeter_of(struct rdmx_msg *msg, const struct greeting *gree
 
     struct peer *peer = msg->peers[greeting->rank];
 
-    if (!peer && (msg->closing || rdmxi_peer_new(msg, greeting->rank, &peer) < 0))
-        return NULL;
+    if (!peer && !msg->closing && rdmxi_peer_new(msg, greeting->rank, &peer) < 0)
+        rdmxi_log(LOG_LEVEL_WARN, "cannot answer rank %u: %s", greeting->rank, rdmx_last_error());
     return peer;
 }
 

@@ -76,6 +76,7 @@ struct port {
     uint32_t read_bytes;  /* the most in one READ */
     uint32_t whole_bytes; /* the most that a write here is sure to store with its last word last */
     bool runs_in_line;    /* a blocking write costs less than a queued one */
+    bool greeter_stopped;
     bool failed;
 };
 
@@ -247,6 +248,7 @@ struct rdmx_msg {
     uint32_t done_count;
     uint32_t wanted; /* completions, beyond which the rings need not be drained */
     uint32_t turn;
+    uint32_t favour; /* polls left in which the rings come first */
     struct request *free;
     struct requests done;
     struct requests recvs; /* from any rank */
@@ -284,6 +286,7 @@ struct rdmx_msg {
 int rdmxi_port_open(struct rdmx_msg *msg, struct port *port, struct rdmx_ctx *ctx);
 void rdmxi_port_close(struct port *port);
 int rdmxi_port_greet(struct port *port, uint32_t rank, const struct greeting *greeting);
+void rdmxi_port_mend(struct port *port);
 uint32_t rdmxi_lane_depth(enum lane lane);
 
 int rdmxi_area_alloc(struct rdmx_msg *msg, size_t len, unsigned access, struct area *out);
@@ -373,8 +376,7 @@ bool rdmxi_packets_acked(struct peer *peer, uint32_t ack);
 bool rdmxi_packets_are_placed(const struct peer *peer);
 void rdmxi_packets_discard(struct peer *peer);
 void rdmxi_packet_arrived(struct peer *peer, struct arrival arrival);
-bool rdmxi_rings_poll(struct rdmx_msg *msg);
-bool rdmxi_rings_are_ready(const struct rdmx_msg *msg);
+void rdmxi_ring_drain(struct peer *peer);
 void rdmxi_ack_send(struct peer *peer);
 void rdmxi_probe_send(struct peer *peer);
 void rdmxi_probe_done(struct peer *peer, unsigned lane);
@@ -490,85 +492,6 @@ HOT_INLINE void request_finish(struct rdmx_msg *msg, struct request *request, in
     }
     STAILQ_INSERT_TAIL(&msg->done, request, link);
     msg->done_count++;
-}
-
-/* ---- The way of a short message, which several files need in line ---- */
-
-HOT_INLINE void payload_copy(uint8_t *dst, const uint8_t *src, uint32_t len)
-{
-    if (len - WORD <= WORD) {
-        memcpy(dst, src, WORD);
-        memcpy(dst + len - WORD, src + len - WORD, WORD);
-    } else if (len) {
-        memcpy(dst, src, len);
-    }
-}
-
-/* Add a record to the open packet or a new one. False if there is no room for now. */
-HOT_INLINE bool record_put(struct peer *peer, const struct record *record, const void *payload)
-{
-    uint32_t bytes = record_bytes(record);
-
-    if ((uintptr_t)peer->front - (uintptr_t)peer->floor < bytes && !rdmxi_packet_open(peer, bytes))
-        return false;
-
-    uint8_t *head = peer->front - WORD, *start = peer->front - bytes;
-
-    peer->front = start;
-    if (unlikely(peer->msg->opts.flags & RDMX_MSG_NO_COALESCING))
-        peer->floor = start;
-    word_store(head, head_encode(record));
-    if (record->kind != RECORD_DATA)
-        word_store(head - WORD, record->argument);
-    if (record->len % WORD) /* or the padding would show what was sent to another peer */
-        word_store(start + record->len - record->len % WORD, 0);
-    payload_copy(start, payload, record->len);
-    return true;
-}
-
-/* Send the open packet, or with RDMX_MSG_MORE have the next poll do it. */
-HOT_INLINE void packet_finish(struct peer *peer, unsigned flags)
-{
-    if (flags & RDMX_MSG_MORE)
-        peer_set_busy(peer);
-    else
-        rdmxi_packets_send(peer);
-}
-
-/* The list whose first receive is the next for a message of @peer. It may be empty. */
-HOT_INLINE struct requests *recvs_for(struct peer *peer)
-{
-    struct request *own = STAILQ_FIRST(&peer->recvs), *any = STAILQ_FIRST(&peer->msg->recvs);
-
-    return !any || (own && own->id < any->id) ? &peer->recvs : &peer->msg->recvs;
-}
-
-HOT_INLINE void credit_return(struct peer *peer, uint32_t len)
-{
-    peer->credit_debt += record_cost(len);
-    if (unlikely(peer->credit_debt >= peer->msg->opts.window_bytes / 4))
-        rdmxi_credit_send(peer);
-}
-
-HOT_INLINE void message_arrived(struct peer *peer, struct record record, const uint8_t *payload)
-{
-    struct requests *recvs = recvs_for(peer);
-    struct request *recv = STAILQ_FIRST(recvs);
-
-    /* While a receive waits, nothing that it accepts is held. */
-    if (unlikely(!recv || record.offered || record.len > recv->len ||
-                 !STAILQ_EMPTY(&peer->landing))) {
-        struct record copy = record;
-
-        rdmxi_message_arrived(peer, &copy, payload);
-        return;
-    }
-    STAILQ_REMOVE_HEAD(recvs, link);
-    payload_copy(recv->data, payload, record.len);
-    recv->len = record.len;
-    recv->rank = peer->rank;
-    request_finish(peer->msg, recv, 0);
-    credit_return(peer, record.len);
 }
 
 #endif

@@ -1,15 +1,10 @@
 /* Packets: building, posting and acknowledging them, and parsing them in order as they come. */
-#include "msg/msg.h"
+#include "msg/short.h"
 
 /* With this many messages in line, one large packet is cheaper than the small ones they need. */
 #define LARGE_BACKLOG 32
 
 #define RING_BATCH (WINDOW / 2)
-
-HOT_INLINE size_t slot_end(uint32_t seq)
-{
-    return (size_t)(seq % WINDOW + 1) * SMALL_BYTES;
-}
 
 /* ---- Out ---- */
 
@@ -32,7 +27,10 @@ static NOINLINE bool packet_open_large(struct peer *peer)
     struct large *large = rdmxi_large_take(peer->msg);
 
     if (!large) {
-        rdmxi_peer_lose(peer, -ENOMEM, "we have no buffer for it: %s", rdmx_last_error());
+        if (peer->msg->slabs) /* those that we have will come back */
+            peer_set_busy(peer);
+        else
+            rdmxi_peer_lose(peer, -ENOMEM, "we have no buffer for it: %s", rdmx_last_error());
         return false;
     }
     peer->larges++;
@@ -360,17 +358,7 @@ void rdmxi_packet_arrived(struct peer *peer, struct arrival arrival)
         rdmxi_pool_refill(arrival.pool);
 }
 
-/* Whether the next packet of @peer is in its ring. */
-HOT_INLINE bool ring_peek(const struct peer *peer, struct trailer *trailer)
-{
-    const uint64_t *word = (const void *)(peer->link.ring + slot_end(peer->received) - WORD);
-
-    /* Pairs with the order of the writer's stores, of which this word's is the last. */
-    *trailer = trailer_decode(le64toh(__atomic_load_n(word, __ATOMIC_ACQUIRE)));
-    return trailer->seq == (uint16_t)peer->received && trailer->version != 0;
-}
-
-static NOINLINE void ring_drain(struct peer *peer)
+void rdmxi_ring_drain(struct peer *peer)
 {
     const struct rdmx_msg *msg = peer->msg;
     struct trailer trailer;
@@ -393,30 +381,4 @@ static NOINLINE void ring_drain(struct peer *peer)
         if (msg->done_count >= msg->wanted)
             return;
     }
-}
-
-bool rdmxi_rings_poll(struct rdmx_msg *msg)
-{
-    bool found = false;
-
-    for (uint32_t i = 0; i < msg->ring_count; i++) {
-        struct peer *peer = msg->ringed[i];
-        struct trailer trailer;
-
-        if (ring_peek(peer, &trailer) && likely(!peer->status)) {
-            ring_drain(peer);
-            found = true;
-        }
-    }
-    return found;
-}
-
-bool rdmxi_rings_are_ready(const struct rdmx_msg *msg)
-{
-    struct trailer trailer;
-
-    for (uint32_t i = 0; i < msg->ring_count; i++)
-        if (ring_peek(msg->ringed[i], &trailer))
-            return true;
-    return false;
 }

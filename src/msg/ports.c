@@ -326,3 +326,11 @@ int rdmxi_port_greet(struct port *port, uint32_t rank, const struct greeting *gr
     port->greets_in_flight++;
     return rdmx_qp_submit(port->greeter);
 }
+
+/* A UD QP keeps its number and its key through a reset, so our address stays good. */
+void rdmxi_port_mend(struct port *port)
+{
+    if (port->greeter_stopped && !port->failed && rdmx_qp_reset(port->greeter) == 0 &&
+        rdmx_qp_connect(port->greeter, NULL) == 0)
+        port->greeter_stopped = false;
+}

@@ -6,17 +6,15 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "msg/msg.h"
+#include "msg/short.h"
 #include "util/wait.h"
 
 #define BATCH       32
 #define MAX_BATCHES 64
 
-/* While rings deliver, the CQs and the clock get one look in so many. */
-#define RING_TURNS 32
-
-/* Between two looks at the CQs, a wait looks at the rings this often. */
-#define RING_SPINS 8
+/* For RING_FAVOUR polls after a ring has delivered, the CQs and the clock get one in RING_TURNS. */
+#define RING_FAVOUR 256
+#define RING_TURNS  32
 
 /* Probes, acks that were not worth a packet, and the choice of rings come round this often. */
 #define SWEEP_US 250000
@@ -67,6 +65,8 @@ static void take_completion(struct rdmx_msg *msg, struct port *port,
 {
     enum work work = (uint8_t)done->tag;
 
+    if (unlikely(done->status) && done->qp == port->greeter)
+        port->greeter_stopped = true;
     if (work == WORK_GREETING) {
         take_greeting(msg, port, done);
         return;
@@ -161,6 +161,8 @@ static void sweep(struct rdmx_msg *msg, uint64_t now_us)
         peer->wants_probe = true;
         peer_set_busy(peer);
     }
+    for (uint32_t i = 0; i < msg->port_count; i++)
+        rdmxi_port_mend(&msg->ports[i]);
     rdmxi_rings_sweep(msg);
     msg->sweep_us = now_us + SWEEP_US;
 }
@@ -191,6 +193,22 @@ static uint64_t coarse_now_us(void)
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
+HOT_INLINE bool rings_poll(struct rdmx_msg *msg)
+{
+    bool found = false;
+
+    for (uint32_t i = 0; i < msg->ring_count; i++) {
+        struct peer *peer = msg->ringed[i];
+        struct trailer trailer;
+
+        if (ring_peek(peer, &trailer) && likely(!peer->status)) {
+            rdmxi_ring_drain(peer);
+            found = true;
+        }
+    }
+    return found;
+}
+
 static void ports_poll(struct rdmx_msg *msg)
 {
     for (uint32_t i = 0; i < msg->port_count; i++)
@@ -203,7 +221,7 @@ static COLD void catch_up(struct rdmx_msg *msg)
 {
     msg->wanted = UINT32_MAX;
     ports_poll(msg);
-    for (int i = 0; i < WINDOW && rdmxi_rings_poll(msg); i++)
+    for (int i = 0; i < WINDOW && rings_poll(msg); i++)
         ;
     if (msg->has_faults)
         rdmxi_peers_repair(msg);
@@ -222,7 +240,9 @@ static NOINLINE void poll_slow_sources(struct rdmx_msg *msg)
 HOT_INLINE void progress(struct rdmx_msg *msg, uint32_t wanted)
 {
     msg->wanted = wanted;
-    if (!rdmxi_rings_poll(msg) || unlikely(++msg->turn % RING_TURNS == 0))
+    if (rings_poll(msg))
+        msg->favour = RING_FAVOUR;
+    if (!msg->favour || unlikely(--msg->favour == 0 || ++msg->turn % RING_TURNS == 0))
         poll_slow_sources(msg);
     if (!STAILQ_EMPTY(&msg->busy))
         serve_busy(msg);
@@ -271,11 +291,8 @@ static bool pause_for_work(struct rdmx_msg *msg, struct waiter *waiter)
 {
     if (msg->epoll_fd >= 0 && waiter->turns >= TURNS_AWAKE)
         return sleep_until_work(msg, waiter);
-    for (int i = 0; i < RING_SPINS && msg->ring_count && waiter->timeout_us; i++) {
-        if (rdmxi_rings_are_ready(msg))
-            return !waiter->start_us || rdmxi_now_us() - waiter->start_us < waiter->timeout_us;
-        cpu_relax();
-    }
+    if (waiter->start_us) /* each turn now costs a yield, so each must look everywhere */
+        msg->favour = 0;
     return rdmxi_waiter_pause(waiter);
 }
 

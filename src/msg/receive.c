@@ -1,7 +1,7 @@
 /* Matching messages with receives, and holding those that come first. */
 #include <stdlib.h>
 
-#include "msg/msg.h"
+#include "msg/short.h"
 
 void rdmxi_credit_send(struct peer *peer)
 {

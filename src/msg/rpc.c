@@ -1,7 +1,7 @@
 /* Remote calls. A call is known by its request's id, so a late reply finds nobody waiting. */
 #include <stdlib.h>
 
-#include "msg/msg.h"
+#include "msg/short.h"
 #include "util/wait.h"
 
 int rdmx_msg_handle(struct rdmx_msg *msg, uint32_t handler, rdmx_msg_handler *fn, void *state)

@@ -1,7 +1,7 @@
 /* Sends, and the two lines in which records wait for room. */
 #include <stdlib.h>
 
-#include "msg/msg.h"
+#include "msg/short.h"
 
 struct parcel *rdmxi_parcel_new(const struct record *record, const void *payload)
 {

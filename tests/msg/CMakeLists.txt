@@ -15,7 +15,7 @@ endforeach()
 rdmx_test_program(test-msg-malformed malformed.c LIBS msg_test_world)
 target_include_directories(test-msg-malformed PRIVATE
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
-rdmx_test(msg.malformed ON shm COMMAND test-msg-malformed LABELS sanitize)
+rdmx_test(msg.malformed ON ${places} COMMAND test-msg-malformed LABELS sanitize)
 
 if(RDMX_TOOLS)
     rdmx_test_program(test-msg-failover failover.c LIBS msg_test_world)

@@ -1,4 +1,4 @@
-/* Packets that no endpoint would send, put on rank 1's own connection to rank 0. */
+/* Packets that no endpoint would send, put on rank 1's own connection, and other sabotage. */
 #include "msg/msg.h"
 
 #undef fail /* cmocka has one too */
@@ -68,12 +68,24 @@ static void a_sender_that_ignores_its_credit_is_lost(void **state)
     assert_true(msg_info(w->at[0]).held_bytes <= 128 << 10);
 }
 
+static void a_greeter_that_stops_is_started_again(void **state)
+{
+    struct world *w = world_open(3, (struct rdmx_msg_opts){0});
+
+    (void)state;
+    for (uint32_t rank = 1; rank < 3; rank++) {
+        assert_ok(rdmx_qp_stop(w->at[0]->ports[0].greeter));
+        pass_message(w, rank, 0, 8);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         TEST(bad_trailers_lose_their_sender_alone),
         TEST(bad_records_lose_their_sender_alone),
         TEST(a_sender_that_ignores_its_credit_is_lost),
+        TEST(a_greeter_that_stops_is_started_again),
     };
 
     return RUN_TESTS(tests);

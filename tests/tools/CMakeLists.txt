@@ -53,6 +53,7 @@ tool_tests(report ON host ARGS $<TARGET_FILE:short-reads> TESTS selftest_notices
 if(RDMX_BENCHMARKS)
     tool_tests(bench ON host ARGS ${PROJECT_BINARY_DIR} $<TARGET_FILE:short-reads> TESTS
         shm_suite_runs
+        msg_suite_runs
         mlx5_suite_runs
         profile_names_functions
         wrong_results_fail_the_run

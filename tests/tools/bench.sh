@@ -22,6 +22,11 @@ shm_suite_runs() {
         (map(.peer | split(" ")[0]) | unique) == ["UCX", "libfabric", "memcpy"]'
 }
 
+msg_suite_runs() {
+    expect_status 0 bench msg --json
+    expect_rows 'length == 9 and all(.unit == "ns" and (.peer | startswith("UCX")))'
+}
+
 mlx5_suite_runs() {
     expect_status 0 bench mlx5 --json
     expect_rows 'all(.unit == "instructions") and (map(.case) | unique | length) == 28'

@@ -3,17 +3,9 @@
  * UCX's UCP on its fastest footing: a single-threaded worker, and memory that UCX allocates, so
  * that the client maps it.
  */
-#include <stdlib.h>
-#include <string.h>
-#include <ucp/api/ucp.h>
+#include "routes/ucx.h"
 
-#include "steps.h"
-
-struct end {
-    ucp_context_h context;
-    ucp_worker_h worker;
-    ucp_mem_h memory;
-};
+#define FEATURES (UCP_FEATURE_RMA | UCP_FEATURE_AMO64)
 
 struct ucx_client {
     struct client client;
@@ -30,27 +22,11 @@ struct advert {
     char worker[4096], rkey[1024];
 };
 
-static void must(ucs_status_t status)
-{
-    if (status != UCS_OK)
-        die("UCX: %s", ucs_status_string(status));
-}
-
-static __attribute__((noinline)) void await_request(struct ucx_client *self, void *request)
-{
-    if (UCS_PTR_IS_ERR(request))
-        must(UCS_PTR_STATUS(request));
-    AWAIT(&self->client, (ucp_worker_progress(self->end.worker),
-                          ucp_request_check_status(request) != UCS_INPROGRESS));
-    must(ucp_request_check_status(request));
-    ucp_request_free(request);
-}
-
 /* Over shared memory nearly every call finishes at once, and then costs no progress. */
 ALWAYS_INLINE void finish(struct ucx_client *self, void *request)
 {
     if (request)
-        await_request(self, request);
+        await_request(&self->client, self->end.worker, request);
 }
 
 ALWAYS_INLINE void get(struct ucx_client *self, size_t at, size_t len)
@@ -124,43 +100,6 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
 
 DEFINE_STEPS(ucp, post, reap_nothing);
 
-/* Returns the end's memory. */
-static void *open_end(struct end *end, const struct route *route)
-{
-    const ucp_params_t features = {
-        .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
-        .features = UCP_FEATURE_RMA | UCP_FEATURE_AMO64,
-    };
-    const ucp_worker_params_t single = {
-        .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-        .thread_mode = UCS_THREAD_MODE_SINGLE,
-    };
-    const ucp_mem_map_params_t allocation = {
-        .field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
-        .length = MEMORY_BYTES + 4096,
-        .flags = UCP_MEM_MAP_ALLOCATE,
-    };
-    ucp_mem_attr_t memory = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
-    ucp_config_t *config;
-
-    setenv("UCX_TLS", "posix", 0);
-    must(ucp_config_read(NULL, NULL, &config));
-    must(ucp_config_modify(config, "PROTO_ENABLE", route->variant ? "y" : "n"));
-    must(ucp_init(&features, config, &end->context));
-    ucp_config_release(config);
-    must(ucp_worker_create(end->context, &single, &end->worker));
-    must(ucp_mem_map(end->context, &allocation, &end->memory));
-    must(ucp_mem_query(end->memory, &memory));
-    return (char *)memory.address + (-(uintptr_t)memory.address & 4095);
-}
-
-static void close_end(struct end *end)
-{
-    must(ucp_mem_unmap(end->context, end->memory));
-    ucp_worker_destroy(end->worker);
-    ucp_cleanup(end->context);
-}
-
 static void progress(void *worker)
 {
     while (ucp_worker_progress(worker))
@@ -170,18 +109,15 @@ static void progress(void *worker)
 static void serve(const struct route *route, struct link *link)
 {
     struct end end;
-    void *memory = open_end(&end, route), *rkey;
+    void *memory = open_end(&end, FEATURES, route->variant, MEMORY_BYTES), *rkey;
     struct advert advert = {.address = (uintptr_t)memory};
-    ucp_address_t *address;
-    size_t address_len, rkey_len;
+    size_t rkey_len;
 
-    must(ucp_worker_get_address(end.worker, &address, &address_len));
+    copy_address(&end, advert.worker, sizeof(advert.worker));
     must(ucp_rkey_pack(end.context, end.memory, &rkey, &rkey_len));
-    if (address_len > sizeof(advert.worker) || rkey_len > sizeof(advert.rkey))
-        die("UCX: the address is too long");
-    memcpy(advert.worker, address, address_len);
+    if (rkey_len > sizeof(advert.rkey))
+        die("UCX: the key is too long");
     memcpy(advert.rkey, rkey, rkey_len);
-    ucp_worker_release_address(end.worker, address);
     ucp_rkey_buffer_release(rkey);
     link_send(link, &advert, sizeof(advert));
     /* With protocols v2, recent releases send each get through the target. */
@@ -199,7 +135,7 @@ static void open_client(struct client *client)
         .address = (ucp_address_t *)advert.worker,
     };
 
-    client->local = open_end(&self->end, client->route);
+    client->local = open_end(&self->end, FEATURES, client->route->variant, MEMORY_BYTES);
     link_receive(&client->link, &advert, sizeof(advert));
     must(ucp_ep_create(self->end.worker, &target, &self->ep));
     must(ucp_ep_rkey_unpack(self->ep, advert.rkey, &self->rkey));
