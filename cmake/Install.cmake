@@ -32,6 +32,8 @@ if(NOT RDMX_TOOLS)
     return()
 endif()
 
+install(DIRECTORY bench/ycsb/workloads DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmx)
+
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 foreach(program rdmx_command rdmx-ycsb)
     if(TARGET ${program})

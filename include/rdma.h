@@ -377,7 +377,7 @@ int rdmx_cq_fd(const struct rdmx_cq *cq);
 
 /**
  * Clear the descriptor, and have it turn readable when there may be something to poll.
- * Returns 0 if the caller may now sleep on it, or 1 if completions are already waiting.
+ * Returns 0 if the caller may now sleep on it, or 1 if it should submit and poll first.
  */
 int rdmx_cq_arm(struct rdmx_cq *cq);
 
@@ -455,7 +455,7 @@ struct rdmx_qp_info {
     uint32_t mtu_bytes;       /* from RTR on, what both ends can do; so are the next two */
     uint32_t masked_atomics;  /* enum rdmx_support */
     uint32_t wide_atomics;    /* enum rdmx_support */
-    uint32_t shared_doorbell; /* 1 if the device had no doorbell register left for its CQ alone */
+    uint32_t shared_doorbell; /* 1 if its CQ is adopted, or got no doorbell register of its own */
 };
 
 /** Describe @qp in @info, whose size the caller sets. It may make a system call. Returns 0. */

@@ -169,7 +169,7 @@ HOT_INLINE bool run_many(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_
     uint64_t bytes = 0;
     struct draft draft;
 
-    if (count > min_u32(MOST_RUN_AT_ONCE, qp->opts.depth) || qp->sent != qp->done)
+    if (count > min_u32(MOST_RUN_AT_ONCE, qp->opts.depth) || qp->head != qp->done)
         return false;
     for (size_t i = 0; i < count; i++) {
         draft_xfer(&draft, op, &xfers[i], 0);

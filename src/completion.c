@@ -168,7 +168,7 @@ void rdmxi_qp_flush(struct rdmx_qp *qp, enum rdmx_outcome outcome)
 void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
                           const struct verbs_detail *detail)
 {
-    /* A responder works in order, so its refusal vouches for all behind. Silence does not. */
+    /* A responder works in order, so its refusal vouches for its own behind. Silence does not. */
     bool refused = status == -EACCES || status == -EPROTO || status == -ENOBUFS;
     enum rdmx_outcome outcome = refused ? RDMX_NOT_EXECUTED : RDMX_UNKNOWN;
 
@@ -179,7 +179,11 @@ void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
     struct rdmx_completion culprit = fail_oldest(qp, status, outcome, detail);
 
     mark_failed(qp, &culprit);
-    rdmxi_qp_flush(qp, outcome);
+    while (qp->done != qp->sent) {
+        bool same_peer = !qp_is_addressed(qp) || qp_slot(qp, qp->done)->remote.peer == culprit.peer;
+
+        fail_oldest(qp, -ECANCELED, same_peer ? outcome : RDMX_UNKNOWN, NULL);
+    }
 }
 
 void rdmxi_recv_done(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_completion *report)

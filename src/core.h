@@ -85,6 +85,7 @@ enum request_flags {
     REQ_GATHER = 1 << 10,   /* the local side is the list in sges */
     REQ_EMULATED = 1 << 11, /* a masked atomic; a back end sees only the CASes made of it */
     REQ_FAILED = 1 << 12,
+    REQ_BY_KEY = 1 << 13, /* never inline unasked: a READ or atomic before it may fill its source */
 };
 
 /* One queued operation, validated. Only the fields that its op and flags call for are set. */
@@ -285,6 +286,13 @@ HOT_INLINE bool op_has_imm(unsigned op)
 HOT_INLINE bool op_has_payload(unsigned op)
 {
     return op >= RDMX_OP_WRITE && op <= RDMX_OP_SEND_IMM;
+}
+
+/* Whether a back end that can should copy the payload of @req when it posts it. */
+HOT_INLINE bool goes_inline(const struct rdmx_qp *qp, const struct request *req)
+{
+    return op_has_payload(req->op) && !(req->flags & (REQ_GATHER | REQ_BY_KEY)) &&
+           req->len <= qp->opts.max_inline;
 }
 
 /* Whether each request names its peer: qp->peers[req->remote.peer], which the core has checked. */

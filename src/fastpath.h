@@ -203,7 +203,7 @@ HOT_INLINE void put_one(enum way way, struct rdmx_qp *qp, struct draft *draft, e
     cursor_commit(way, qp, &cursor, signalled);
 }
 
-/* On shm a blocking operation needs no slot: with nothing in flight, it can run here and now. */
+/* On shm a blocking operation needs no slot: on an idle QP it can run here and now. */
 HOT_INLINE bool fast_run(struct rdmx_qp *qp, struct draft *first, struct draft *last,
                          unsigned flags)
 {
@@ -211,7 +211,9 @@ HOT_INLINE bool fast_run(struct rdmx_qp *qp, struct draft *first, struct draft *
     unsigned inlined = op_has_payload(lead->req.op) ? flags & RDMX_INLINE : 0;
     void *lead_target, *last_target;
 
-    if (unlikely(flags != (RDMX_WAIT | inlined) || qp->sent != qp->done))
+    if (unlikely(flags != (RDMX_WAIT | inlined) || qp->head != qp->done))
+        return false;
+    if (first && unlikely(qp->opts.depth < 2))
         return false;
     if (unlikely(inlined) && unlikely(lead->len > qp->opts.max_inline))
         return false;

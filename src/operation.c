@@ -468,5 +468,8 @@ int rdmx_cq_arm(struct rdmx_cq *cq)
     /* What arrived before the arming raises no event. */
     int rc = rdmxi_cq_drain(cq);
 
+    /* Nor does the submit that flushes what is queued on a stopped QP. */
+    for (uint32_t i = 0; i < cq->qp_count; i++)
+        busy |= qp_has_failed(cq->qps[i]) && cq->qps[i]->head != cq->qps[i]->sent;
     return rc < 0 ? rc : busy || cq->count;
 }

@@ -167,15 +167,17 @@ static void order(struct rdmx_qp *qp, struct request *req, unsigned flags)
                                 rdmxi_chain_needs_fence(chain, req->op, caps_for(qp, req))))) {
         req->flags |= RDMX_FENCE;
         qp->tally.fences++;
-        chain = 0;
+        chain = CHAIN_FETCHED;
     }
+    if (chain & CHAIN_FETCHED && req->len && !(req->flags & RDMX_INLINE))
+        req->flags |= REQ_BY_KEY;
 
     if (req->flags & REQ_EMULATED)
-        chain = 0; /* it and all before it will have ended before the next is posted */
+        chain = CHAIN_FETCHED; /* it and all before it will have ended before the next is posted */
     else if (req->op == RDMX_OP_READ)
-        chain |= CHAIN_READ;
+        chain |= CHAIN_READ | CHAIN_FETCHED;
     else if (op_is_atomic(req->op))
-        chain |= CHAIN_ATOMIC;
+        chain |= CHAIN_ATOMIC | CHAIN_FETCHED;
     qp->chain = flags & RDMX_LINK ? (uint8_t)(chain | CHAIN_OPEN) : 0;
     qp_update_lane(qp);
 }

@@ -12,6 +12,7 @@ enum chain_state {
     CHAIN_OPEN = 1 << 0,
     CHAIN_READ = 1 << 1,
     CHAIN_ATOMIC = 1 << 2,
+    CHAIN_FETCHED = 1 << 3, /* it has had either, or a fence, since it began */
 };
 
 /* An operation as the caller gave it. req.len counts only once len has been checked. */

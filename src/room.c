@@ -24,8 +24,12 @@ struct room rdmxi_cq_room(const struct rdmx_cq *cq)
         const struct rdmx_qp *qp = cq->qps[i];
 
         if (qp->cq == cq) {
-            held += qp->head - qp->sent;
-            in_flight += qp->sent - qp->done;
+            /* Unsignalled work from before the CQ was tight ends only with its QP's next submit. */
+            uint64_t ending = min_u64(qp->signalled, qp->sent);
+
+            ending = ending > qp->done ? ending - qp->done : 0;
+            held += qp->head - qp->done - ending;
+            in_flight += ending;
         }
         if (qp->opts.recv_cq == cq)
             held += qp->rq.posted;

@@ -67,9 +67,9 @@ struct backend {
     int (*qp_recv)(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_sge *sges, size_t count);
     /*
      * Start the requests from @first up to qp->sent, with one doorbell. Their slots stay intact
-     * until they are reported, which may happen before this returns. A write or send no longer than
-     * max_inline may go inline unasked. If the device refuses one, report it as failed. A number is
-     * posted again, after it was reported, for each turn of an emulated atomic.
+     * until they are reported, which may happen before this returns. goes_inline() says which may
+     * be copied unasked. If the device refuses one, report it as failed. A number is posted again,
+     * after it was reported, for each turn of an emulated atomic.
      */
     void (*qp_post)(struct rdmx_qp *qp, uint64_t first);
 };

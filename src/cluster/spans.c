@@ -228,7 +228,8 @@ int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, size_t count, uint
     if (rc < 0)
         return rc;
     rc = check_room(&batch);
-    if (blocking && (worker->queued || rc == -EAGAIN))
+    /* With nothing queued, only work in flight can be in the way, and each QP waits that out. */
+    if (blocking && (worker->queued ? rc == 0 : rc == -EAGAIN))
         return block_in_turn(&batch);
     if (rc < 0)
         return rc;

@@ -123,6 +123,52 @@ static void a_fenced_write_sends_what_the_read_before_it_fetched(void **state)
     assert_target(p, model);
 }
 
+/* Writes this short would go inline, and so be copied too early, if they were not linked. */
+static void short_writes_send_what_their_chain_fetched(void **state)
+{
+    struct pair *p = pair_of(state);
+
+    target_set_word(p, 0, 11);
+    target_set_word(p, 8, 22);
+    assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 0, RDMX_LINK));
+    assert_ok(rdmx_qp_write(p->qp, there(p, 64), here(p, 0), 8, 0, RDMX_LINK));
+    assert_ok(rdmx_qp_write(p->qp, there(p, 72), here(p, 0), 8, 0, RDMX_WAIT));
+    assert_ok(rdmx_qp_faa(p->qp, there(p, 8), 1, here(p, 8), 0, 0));
+    assert_ok(rdmx_qp_write(p->qp, there(p, 80), here(p, 8), 8, 1, RDMX_FENCE | RDMX_SIGNAL));
+    assert_ok(rdmx_qp_submit(p->qp));
+    expect_done(p->cq, 1, RDMX_OP_WRITE);
+    assert_int_equal(target_word(p, 64), 11);
+    assert_int_equal(target_word(p, 72), 11);
+    assert_int_equal(target_word(p, 80), 22);
+}
+
+static void a_blocking_call_needs_room_beside_what_is_queued(void **state)
+{
+    struct pair *p = pair_with(state, (struct rdmx_qp_opts){.depth = 4});
+
+    assert_ok(read_word(p, 0, 0, RDMX_WAIT)); /* which opens any short cut */
+    for (int i = 0; i < 4; i++)
+        assert_ok(read_word(p, 0, 0, 0));
+    assert_fails(read_word(p, 0, 0, RDMX_WAIT), -EAGAIN);
+}
+
+static void a_refusal_vouches_only_for_requests_to_its_own_peer(void **state)
+{
+    struct pair *p = pair_of(state);
+    struct rdmx_remote wrong = there(p, 0), other = there(p, 8);
+
+    wrong.key ^= 1;
+    other.peer = PAIR_PEER + 1;
+    assert_ok(rdmx_qp_set_peer(p->qp, other.peer, p->ah));
+    assert_ok(rdmx_qp_read(p->qp, here(p, 0), wrong, 8, 1, 0));
+    assert_ok(rdmx_qp_faa(p->qp, other, 1, here(p, 8), 2, 0));
+    assert_ok(rdmx_qp_faa(p->qp, there(p, 16), 1, here(p, 16), 3, RDMX_SIGNAL));
+    assert_ok(rdmx_qp_submit(p->qp));
+    assert_int_equal(expect_failed(p->cq, 1, -EACCES).outcome, RDMX_NOT_EXECUTED);
+    assert_int_equal(expect_failed(p->cq, 2, -ECANCELED).outcome, RDMX_UNKNOWN);
+    assert_int_equal(expect_failed(p->cq, 3, -ECANCELED).outcome, RDMX_NOT_EXECUTED);
+}
+
 /* Queues a write of word 0, and then an unfinished chain that writes words 1 and 2. */
 static void open_chain(struct pair *p)
 {
@@ -231,6 +277,9 @@ static const struct CMUnitTest tests[] = {
     ON(dc, batches_of_any_length_up_to_the_depth_complete_once),
     ON_RELIABLE(a_chain_may_be_as_long_as_the_depth),
     ON_EACH_MEMORY(a_fenced_write_sends_what_the_read_before_it_fetched),
+    ON_RELIABLE(short_writes_send_what_their_chain_fetched),
+    ON_RELIABLE(a_blocking_call_needs_room_beside_what_is_queued),
+    ON(dc, a_refusal_vouches_only_for_requests_to_its_own_peer),
     ON_RELIABLE(any_refused_call_drops_the_open_chain_and_nothing_else),
     ON_RELIABLE(submit_drops_an_unfinished_chain_and_sends_nothing),
     TEST(a_batch_with_one_bad_member_queues_none),

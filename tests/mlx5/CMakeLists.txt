@@ -3,7 +3,8 @@ pkg_check_modules(MLX5 REQUIRED IMPORTED_TARGET libmlx5 libibverbs)
 
 rdmx_test_program(test-mlx5-reference reference.c)
 rdmx_test_program(test-mlx5-twins twins.c LIBS rdmx_test_support PkgConfig::MLX5)
-rdmx_test_program(test-mlx5-choice choice.c LIBS rdmx_test_support)
+rdmx_test_program(test-mlx5-choice choice.c $<TARGET_OBJECTS:rdmx_objects>
+    LIBS rdmx_test_support rdmx_deps)
 foreach(program test-mlx5-reference test-mlx5-twins test-mlx5-choice)
     target_include_directories(${program} PRIVATE
         ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)

@@ -32,6 +32,22 @@ static void a_failed_check_leaves_verbs_and_says_why(void **state)
     assert_non_null(strstr(info.reason, "timeout"));
 }
 
+static void an_atomic_that_fails_the_check_is_not_offered(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.backend = "verbs"});
+
+    (void)state;
+    ctx->wide_big_endian = false; /* as if the device replied otherwise than we expect */
+    assert_ok(rdmxi_mlx5_take_over(ctx, false));
+
+    struct rdmx_ctx_info info = ctx_info(ctx);
+
+    assert_string_equal(info.backend, "mlx5");
+    assert_int_equal(info.wide_atomics, RDMX_ABSENT);
+    assert_int_equal(info.masked_atomics, RDMX_NATIVE);
+    assert_non_null(strstr(info.reason, "failed wide CAS"));
+}
+
 static void registers_are_exclusive_until_they_run_out(void **state)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
@@ -67,6 +83,8 @@ int main(int argc, char **argv)
                                         release_all),
     };
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(an_atomic_that_fails_the_check_is_not_offered,
+                                        clear_variables, release_all),
         cmocka_unit_test_setup_teardown(it_is_the_default_after_its_check, clear_variables,
                                         release_all),
         cmocka_unit_test_setup_teardown(registers_are_exclusive_until_they_run_out, clear_variables,

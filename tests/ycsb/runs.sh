@@ -48,6 +48,12 @@ core_workloads_pass_on_four_nodes() {
     expect "$(metric READ-MODIFY-WRITE Operations) == $(metric UPDATE Operations)"
 }
 
+core_workloads_pass_over_dc() {
+    export RDMX_TRANSPORT=dc
+    core_workloads_pass_on_four_nodes
+    expect_line out '^\[RDMA\], Transport, dc$'
+}
+
 # six_workloads OPERATIONS ARG...: A, C and E with long records, and the others with short ones.
 six_workloads() {
     local letter size

@@ -37,9 +37,9 @@ static int cq_open(struct rdmx_cq *handle)
     cq->next = cq->start;
     cq->stride = dv.cqe_size;
 
-    /* The ring is longer than the depth, so the device need not hear of every entry that we read.
+    /* The ring is longer than we asked, so the device need not hear of every entry that we read.
      */
-    cq->step = max_u32(pow2_at_least(dv.cqe_cnt - handle->depth + 1) / 4, 1);
+    cq->step = max_u32(pow2_at_least(dv.cqe_cnt - verbs_cq_entries(handle) + 1) / 4, 1);
     cq->stop = cq->start + cq->step * cq->stride;
     cq->expected = CQE_NO_TAIL;
     cq->record = dv.dbrec;
@@ -85,6 +85,14 @@ static int srq_open(struct rdmx_srq *handle)
     return 0;
 }
 
+/* libmlx5's own switch, for hosts whose write combining cannot be trusted. */
+static bool blueflame_is_off(void)
+{
+    const char *value = getenv("MLX5_SHUT_UP_BF");
+
+    return value && strcmp(value, "0") != 0;
+}
+
 /*
  * Two threads' BlueFlame writes to one register would mix, but an 8-byte doorbell is a single
  * store. So a register that is not this CQ's alone takes only those, and needs no lock.
@@ -98,7 +106,7 @@ static struct mlx5_bell *choose_bell(struct mlx5_qp *qp, const struct mlx5dv_qp 
         return &qp->shared_bell;
     }
     if (!own->reg)
-        *own = (struct mlx5_bell){(uintptr_t)dv->bf.reg, dv->bf.size};
+        *own = (struct mlx5_bell){(uintptr_t)dv->bf.reg, blueflame_is_off() ? 0 : dv->bf.size};
     return own;
 }
 
@@ -215,6 +223,35 @@ static void add_reason(struct rdmx_ctx *ctx, const char *text, const char *detai
     snprintf(ctx->reason + used, sizeof(ctx->reason) - used, "; %s%s", text, detail);
 }
 
+/* If @op is an atomic that the device claims beyond plain verbs, stop believing it. */
+static bool disbelieve(struct rdmx_ctx *ctx, enum rdmx_op op)
+{
+    uint8_t caps = op_is_wide(op) ? CAP_WIDE : CAP_MASKED | CAP_WIDE;
+
+    if (op < RDMX_OP_MASKED_CAS || !((ctx->self.caps | ctx->dc_caps) & caps))
+        return false;
+    ctx->self.caps &= (uint8_t)~caps;
+    ctx->dc_caps &= (uint8_t)~caps;
+    ctx->info.wide_atomics = RDMX_ABSENT;
+    if (caps & CAP_MASKED)
+        ctx->info.masked_atomics = RDMX_EMULATED;
+    add_reason(ctx, "a capability was dropped for a failed ", rdmx_op_name(op));
+    rdmxi_log(LOG_LEVEL_WARN, "%s: %s", ctx->device, rdmx_last_error());
+    return true;
+}
+
+/* The verbs back end posts masked atomics with the same encoder, so falling back cannot cure those.
+ */
+static bool passes_check(struct rdmx_ctx *ctx)
+{
+    enum rdmx_op failed;
+
+    while (rdmxi_mlx5_probe(ctx, &failed) < 0)
+        if (!disbelieve(ctx, failed))
+            return false;
+    return true;
+}
+
 int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)
 {
     if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS || !MLX5_CPU_IS_FIT())
@@ -228,7 +265,7 @@ int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)
     ctx->backend = &mlx5_backend;
     if (required) {
         add_reason(ctx, "the mlx5 back end was asked for", "");
-    } else if (rdmxi_mlx5_probe(ctx) == 0) {
+    } else if (passes_check(ctx)) {
         add_reason(ctx, "the mlx5 back end passed its loopback check", "");
     } else {
         ctx->backend = VERBS;

@@ -26,6 +26,7 @@ struct probe {
     struct rdmx_srq *srq;
     struct rdmx_qp *requester, *responder;
     struct rdmx_ah *ah;
+    enum rdmx_op *failed;
 };
 
 #define LOCAL(p, field)  rdmx_mr_local((p)->mr, offsetof(struct memory, field))
@@ -167,8 +168,11 @@ static int check_transport(struct probe p, bool dc)
         rc = check_transfer(&p, 100);
     if (rc == 0)
         rc = check_transfer(&p, LONG_BYTES);
-    for (enum rdmx_op op = RDMX_OP_CAS; rc == 0 && op <= RDMX_OP_WIDE_FAA; op++)
+    for (enum rdmx_op op = RDMX_OP_CAS; rc == 0 && op <= RDMX_OP_WIDE_FAA; op++) {
         rc = check_atomic(&p, op);
+        if (rc < 0)
+            *p.failed = op;
+    }
     if (rc == 0)
         rc = check_message(&p, RDMX_OP_SEND_IMM);
     if (rc == 0)
@@ -181,12 +185,13 @@ static int check_transport(struct probe p, bool dc)
     return rc < 0 ? fail(-rc, "over %s, %s", dc ? "DC" : "RC", rdmx_last_error()) : 0;
 }
 
-int rdmxi_mlx5_probe(struct rdmx_ctx *ctx)
+int rdmxi_mlx5_probe(struct rdmx_ctx *ctx, enum rdmx_op *failed)
 {
     struct rdmx_cq_opts cq_opts = {.size = sizeof(cq_opts), .depth = 16};
-    struct probe p = {0};
+    struct probe p = {.failed = failed};
     int rc = rdmx_mr_alloc(ctx, sizeof(*p.memory), RDMX_REMOTE_ALL, &p.mr);
 
+    *failed = RDMX_OP_READ;
     if (rc < 0)
         return rc;
     p.memory = rdmx_mr_local(p.mr, 0).addr;

@@ -125,8 +125,8 @@ int rdmxi_mlx5_arm(struct rdmx_cq *handle);
  */
 bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle);
 
-/* Run each operation over loopback, through the context's back end, and check its result. */
-int rdmxi_mlx5_probe(struct rdmx_ctx *ctx);
+/* Run and check each operation over loopback. @failed is the atomic that fails, or else a read. */
+int rdmxi_mlx5_probe(struct rdmx_ctx *ctx, enum rdmx_op *failed);
 
 HOT_INLINE char *sq_block(const struct mlx5_sq *sq, uint32_t index)
 {

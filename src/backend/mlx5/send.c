@@ -11,8 +11,7 @@ void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq)
     const struct request *req = qp_slot(qp, seq);
     const struct mlx5_wqe_av *av =
         qp_is_addressed(qp) ? &to_verbs_ah(qp->peers[req->remote.peer])->av : NULL;
-    bool inlined = op_has_payload(req->op) && !(req->flags & REQ_GATHER) && req->len != 0 &&
-                   req->len <= qp->opts.max_inline;
+    bool inlined = req->len != 0 && goes_inline(qp, req);
     uint32_t blocks = wqe_blocks(wqe_segments(req, av, inlined));
     bool wraps = (sq->index & sq->mask) + blocks - 1 > sq->mask;
     _Alignas(16) char flat[MLX5_MAX_WQE_BYTES];

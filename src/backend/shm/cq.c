@@ -30,7 +30,7 @@ static COLD int resume_stalled(struct rdmx_cq *cq, int max)
     for (uint32_t i = 0; i < cq->qp_count && taken < max; i++) {
         struct shm_qp *qp = shm_qp(cq->qps[i]);
 
-        if (qp->stalled && qp->base.cq == cq)
+        if (qp->stalled)
             taken += rdmxi_shm_resume(qp);
     }
     return taken;

@@ -142,6 +142,7 @@ static NOINLINE int run_checked(struct shm_qp *qp, const struct request *req)
 void rdmxi_shm_unstall(struct shm_qp *qp)
 {
     shm_cq(qp->base.cq)->stalled -= qp->stalled;
+    shm_cq(qp->base.opts.recv_cq)->stalled -= qp->stalled;
     qp->stalled = false;
 }
 
@@ -158,6 +159,7 @@ static COLD void interrupt(struct shm_qp *qp, uint64_t first, uint64_t seq, int 
     qp->stalled_seq = seq;
     qp->give_up_us = rdmxi_deadline_us((uint64_t)opts->rnr_delay_us * opts->rnr_attempts);
     shm_cq(qp->base.cq)->stalled++;
+    shm_cq(qp->base.opts.recv_cq)->stalled++;
     if (seq != first)
         rdmxi_request_done(&qp->base, seq - 1);
 }

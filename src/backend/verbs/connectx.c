@@ -138,6 +138,11 @@ void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_door
  */
 static struct ibv_pd *choose_domain(struct verbs_ctx *ctx, struct rdmx_qp *qp)
 {
+    /* Raw calls come from any thread, so the QPs of the caller's own CQ keep libmlx5's locks. */
+    if (qp->cq->adopted) {
+        qp->shared_doorbell = true;
+        return ctx->pd;
+    }
     pthread_mutex_lock(&ctx->lock);
 
     struct ibv_pd *spare = claim_doorbell(ctx, &ctx->spare);

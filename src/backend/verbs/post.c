@@ -30,12 +30,6 @@ HOT_INLINE unsigned send_flags(const struct request *req)
            (req->flags & RDMX_FENCE ? IBV_SEND_FENCE : 0);
 }
 
-/* For a request that is not a gather. One with RDMX_INLINE is always short enough. */
-HOT_INLINE bool goes_inline(const struct rdmx_qp *qp, const struct request *req)
-{
-    return op_has_payload(req->op) && req->len <= qp->opts.max_inline;
-}
-
 HOT_INLINE const struct verbs_ah *destination(const struct rdmx_qp *qp, const struct request *req)
 {
     return to_verbs_ah(qp->peers[req->remote.peer]);
@@ -208,7 +202,9 @@ static int post_built(struct verbs_qp *qp, uint64_t first)
         else
             ibv_wr_set_sge(ex, req->local.key, (uintptr_t)req->local.addr, req->len);
     }
-    return unlikely(core->shared_doorbell) ? ring_shared(qp) : ibv_wr_complete(ex);
+    if (unlikely(core->shared_doorbell) && !core->cq->adopted)
+        return ring_shared(qp);
+    return ibv_wr_complete(ex);
 }
 
 /*
@@ -229,6 +225,33 @@ void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first)
 
     if (unlikely(error))
         post_refused(handle, error);
+}
+
+static bool has_fence_in_flight(const struct rdmx_qp *qp)
+{
+    for (uint64_t seq = qp->done; seq != qp->sent; seq++)
+        if (qp_slot(qp, seq)->flags & RDMX_FENCE)
+            return true;
+    return false;
+}
+
+/*
+ * Soft-RoCE can miss the wake-up of a fenced request, which then waits for the next doorbell. Its
+ * provider rings one even for a request that it refuses, such as an atomic with no buffer.
+ */
+bool rdmxi_verbs_nudge_fences(struct rdmx_cq *cq)
+{
+    bool any = false;
+
+    for (uint32_t i = 0; to_verbs_ctx(cq->ctx)->soft_roce && i < cq->qp_count; i++) {
+        struct ibv_send_wr wr = {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD}, *refused;
+
+        if (cq->qps[i]->cq == cq && has_fence_in_flight(cq->qps[i])) {
+            ibv_post_send(to_verbs_qp(cq->qps[i])->raw, &wr, &refused);
+            any = true;
+        }
+    }
+    return any;
 }
 
 static COLD int recv_refused(const struct rdmx_ctx *ctx, int error)

@@ -22,7 +22,8 @@ static int create_cq(struct verbs_ctx *ctx, struct verbs_cq *cq)
     int rc = cq->core.flags & RDMX_CQ_WAKEUP ? open_channel(ctx, cq) : 0;
 
     if (rc == 0) {
-        cq->raw = ctx->lib.ibv_create_cq(ctx->raw, (int)cq->core.depth, NULL, cq->channel, 0);
+        cq->raw = ctx->lib.ibv_create_cq(ctx->raw, (int)verbs_cq_entries(&cq->core), NULL,
+                                         cq->channel, 0);
         if (cq->raw)
             return 0;
 
@@ -78,7 +79,7 @@ int rdmxi_verbs_cq_arm(struct rdmx_cq *handle)
 
     if (error)
         return fail(EIO, "cannot arm a CQ of %s: %s; see dmesg", ctx->core.device, strerror(error));
-    return 0;
+    return rdmxi_verbs_nudge_fences(handle);
 }
 
 int rdmxi_verbs_srq_open(struct rdmx_srq *handle)

@@ -121,6 +121,7 @@ struct verbs_cq {
     struct ibv_cq *raw;
     struct ibv_comp_channel *channel;
     struct verbs_doorbell doorbell; /* of its QPs */
+    uint32_t idle_polls;
     struct verbs_watch watch;
 };
 
@@ -147,6 +148,12 @@ struct verbs_qp {
 #define to_verbs_cq(handle)  container_of(handle, struct verbs_cq, core)
 #define to_verbs_srq(handle) container_of(handle, struct verbs_srq, core)
 #define to_verbs_qp(handle)  container_of(handle, struct verbs_qp, core)
+
+/* The core frees a failed QP's room at once, while the device may still be writing its flushes. */
+static inline uint32_t verbs_cq_entries(const struct rdmx_cq *cq)
+{
+    return min_u32(2 * cq->depth, cq->ctx->info.max_cq_depth);
+}
 
 extern const struct backend rdmxi_verbs_backend;
 
