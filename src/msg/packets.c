@@ -8,17 +8,6 @@
 
 /* ---- Out ---- */
 
-HOT_INLINE void packet_seal(struct peer *peer)
-{
-    uint32_t len = (uint32_t)(peer->end - peer->front);
-
-    word_store(peer->end - WORD, trailer_encode(peer->sealed, peer->received, len / WORD));
-    peer->sent[peer->sealed++ % WINDOW].len = len;
-    peer->ack_debt = 0;
-    peer->front = peer->floor = NULL;
-    peer->msg->tally.packets++;
-}
-
 static NOINLINE bool packet_open_large(struct peer *peer)
 {
     if (peer->larges == LARGE_WINDOW)
@@ -122,29 +111,21 @@ static NOINLINE void packets_post(struct peer *peer)
 
 void rdmxi_packets_send(struct peer *peer)
 {
-    struct link *link = &peer->link;
-    uint8_t *front = peer->front;
-    uint32_t seq = peer->sealed, len = (uint32_t)((uintptr_t)peer->end - (uintptr_t)front);
-
-    if (front)
-        packet_seal(peer);
-    if (unlikely(!front || !link->runs_in_line || len > link->their_whole_bytes ||
-                 peer->posted != seq || peer->sent[seq % WINDOW].large)) {
+    if (!peer->front) {
         packets_post(peer);
         return;
     }
 
-    struct rdmx_local src = {.addr = front, .key = peer->slots.keys[link->port]};
-    int rc = rdmx_qp_write(link->qps[LANE_DIRECT],
-                           rdmx_remote_add(link->their_ring, slot_end(seq) - len), src, len,
-                           WORK_PACKET, RDMX_WAIT);
+    uint8_t *front = peer->front;
+    uint32_t len = (uint32_t)(peer->end - front);
+    bool in_line = goes_in_line(peer, len) && !peer->sent[peer->sealed % WINDOW].large;
 
-    if (unlikely(rc < 0)) {
-        rdmxi_link_fault(peer, rc);
-        return;
-    }
-    peer->posted++;
-    peer->msg->tally.ring_packets++;
+    word_store(peer->end - WORD, packet_seal(peer, len));
+    peer->front = peer->floor = NULL;
+    if (in_line)
+        write_in_line(peer, front, len);
+    else
+        packets_post(peer);
 }
 
 static void packet_release(struct peer *peer, uint32_t seq)

@@ -49,14 +49,52 @@ void rdmxi_record_owe(struct peer *peer, struct record record, const void *paylo
     peer_set_busy(peer);
 }
 
+HOT_INLINE void credit_spend(struct peer *peer, uint32_t len)
+{
+    peer->credit -= record_cost(len);
+    peer->last_message = peer->sealed + 1;
+}
+
+/*
+ * A message alone in its packet, straight into a ring. The head and the trailer are stored as the
+ * write will load them, in one piece: a load that spans two stores waits for all stores before it,
+ * among them the previous message's, which is a cache miss.
+ */
+HOT_INLINE bool message_write(struct peer *peer, const void *data, uint32_t len)
+{
+    typedef uint64_t __attribute__((vector_size(2 * WORD), may_alias)) words_t;
+    const struct record record = {.kind = RECORD_DATA, .len = len};
+    uint32_t bytes = record_bytes(&record) + WORD;
+
+    if (!goes_in_line(peer, bytes) || peer->front || peer->sealed - peer->acked == WINDOW ||
+        peer->credit < record_cost(len))
+        return false;
+
+    uint8_t *end = peer->slots.bytes + slot_end(peer->sealed);
+
+    credit_spend(peer, len);
+    payload_put(end - bytes, data, len);
+    ((words_t *)end)[-1] =
+        (words_t){htole64(head_encode(&record)), htole64(packet_seal(peer, bytes))};
+    write_in_line(peer, end - bytes, bytes);
+    return true;
+}
+
 HOT_INLINE bool message_put(struct peer *peer, const void *payload, uint32_t len, bool offered)
 {
     const struct record record = {.kind = RECORD_DATA, .offered = offered, .len = len};
 
     if (unlikely(peer->credit < record_cost(len)) || !record_put(peer, &record, payload))
         return false;
-    peer->credit -= record_cost(len);
-    peer->last_message = peer->sealed + 1;
+    credit_spend(peer, len);
+    return true;
+}
+
+static NOINLINE bool message_pack(struct peer *peer, const void *data, uint32_t len, unsigned flags)
+{
+    if (!message_put(peer, data, len, false))
+        return false;
+    packet_finish(peer, flags);
     return true;
 }
 
@@ -148,11 +186,12 @@ int rdmx_msg_send(struct rdmx_msg *msg, uint32_t rank, const void *data, size_t 
 
     if (unlikely(rc < 0))
         return rc;
-    if (unlikely(len > RDMX_MSG_COPY_BYTES || peer->send_count) ||
-        !message_put(peer, data, (uint32_t)len, false))
+    if (unlikely(len > RDMX_MSG_COPY_BYTES || peer->send_count))
+        return send_queue(peer, data, len, mr, tag, flags);
+    if ((flags & RDMX_MSG_MORE || !message_write(peer, data, (uint32_t)len)) &&
+        !message_pack(peer, data, (uint32_t)len, flags))
         return send_queue(peer, data, len, mr, tag, flags);
 
-    packet_finish(peer, flags);
     if (flags & RDMX_MSG_WAIT)
         return (int)len;
     if (!(flags & RDMX_MSG_NOW))

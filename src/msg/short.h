@@ -29,6 +29,47 @@ HOT_INLINE void payload_copy(uint8_t *dst, const uint8_t *src, uint32_t len)
     }
 }
 
+/* Or the padding would show what was sent to another peer. */
+HOT_INLINE void payload_put(uint8_t *dst, const void *payload, uint32_t len)
+{
+    if (len % WORD)
+        word_store(dst + len - len % WORD, 0);
+    payload_copy(dst, payload, len);
+}
+
+/* Give the next number to a packet of @len bytes. Returns its trailer. */
+HOT_INLINE uint64_t packet_seal(struct peer *peer, uint32_t len)
+{
+    uint32_t seq = peer->sealed++;
+
+    peer->sent[seq % WINDOW].len = len;
+    peer->ack_debt = 0;
+    peer->msg->tally.packets++;
+    return trailer_encode(seq, peer->received, len / WORD);
+}
+
+/* Whether the next packet, if it is small, can be put in the peer's ring by one blocking write. */
+HOT_INLINE bool goes_in_line(const struct peer *peer, size_t len)
+{
+    return len <= peer->link.their_whole_bytes && peer->link.runs_in_line &&
+           peer->posted == peer->sealed;
+}
+
+HOT_INLINE void write_in_line(struct peer *peer, uint8_t *packet, uint32_t len)
+{
+    const struct link *link = &peer->link;
+    struct rdmx_remote dst = rdmx_remote_add(link->their_ring, packet - peer->slots.bytes);
+    struct rdmx_local src = {.addr = packet, .key = peer->slots.keys[link->port]};
+
+    peer->posted++;
+    peer->msg->tally.ring_packets++;
+
+    int rc = rdmx_qp_write(link->qps[LANE_DIRECT], dst, src, len, WORK_PACKET, RDMX_WAIT);
+
+    if (unlikely(rc < 0))
+        rdmxi_link_fault(peer, rc);
+}
+
 /* Add a record to the open packet or a new one. False if there is no room for now. */
 HOT_INLINE bool record_put(struct peer *peer, const struct record *record, const void *payload)
 {
@@ -45,9 +86,7 @@ HOT_INLINE bool record_put(struct peer *peer, const struct record *record, const
     word_store(head, head_encode(record));
     if (record->kind != RECORD_DATA)
         word_store(head - WORD, record->argument);
-    if (record->len % WORD) /* or the padding would show what was sent to another peer */
-        word_store(start + record->len - record->len % WORD, 0);
-    payload_copy(start, payload, record->len);
+    payload_put(start, payload, record->len);
     return true;
 }
 
