@@ -231,10 +231,11 @@ static void land_body(struct peer *peer, struct parcel *parcel)
                                                : VERDICT_FAILED;
 
     peer->fetch = (struct fetch){0}; /* a handler may start the next */
-    rdmxi_record_owe(
-        peer,
-        (struct record){.kind = RECORD_READ, .code = verdict, .argument = parcel_offer(parcel).id},
-        NULL);
+    rdmxi_record_owe(peer,
+                     (struct record){.kind = RECORD_READ,
+                                     .code = (uint16_t)verdict,
+                                     .argument = parcel_offer(parcel).id},
+                     NULL);
     if (parcel->request)
         request_finish(peer->msg, parcel->request, status);
     else if (parcel->record.kind == RECORD_CALL && status == 0)

@@ -224,27 +224,27 @@ static uint64_t pools_bytes(const struct pool *pools, size_t count)
     return bytes;
 }
 
-int rdmx_msg_query(const struct rdmx_msg *msg, struct rdmx_msg_info *out)
+int rdmx_msg_query(const struct rdmx_msg *msg, struct rdmx_msg_info *info)
 {
-    if (!msg || !out)
+    if (!msg || !info)
         return fail_null();
 
-    struct rdmx_msg_info info = msg->tally;
+    struct rdmx_msg_info ours = msg->tally;
     const struct peer *peer;
 
     for (uint32_t i = 0; i < msg->port_count; i++)
-        info.buffer_bytes += pools_bytes(msg->ports[i].pools, SIZE_CLASSES) +
+        ours.buffer_bytes += pools_bytes(msg->ports[i].pools, SIZE_CLASSES) +
                              pools_bytes(&msg->ports[i].greetings, 1);
     SLIST_FOREACH(peer, &msg->all, all_link)
     {
-        info.buffer_bytes += pools_bytes(peer->link.pools, SIZE_CLASSES);
-        info.held_bytes += peer->held_cost;
-        info.connections += peer->link.state >= LINK_UP;
+        ours.buffer_bytes += pools_bytes(peer->link.pools, SIZE_CLASSES);
+        ours.held_bytes += peer->held_cost;
+        ours.connections += peer->link.state >= LINK_UP;
     }
-    info.ring_bytes = (uint64_t)msg->ring_count * RING_BYTES;
+    ours.ring_bytes = (uint64_t)msg->ring_count * RING_BYTES;
     for (const struct request *request = msg->free; request; request = STAILQ_NEXT(request, link))
-        info.free_requests++;
-    return info_write(out, &info);
+        ours.free_requests++;
+    return info_write(info, &ours);
 }
 
 int rdmx_msg_check(const struct rdmx_msg *msg, const struct rdmx_msg_completion *done)

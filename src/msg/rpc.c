@@ -107,9 +107,11 @@ int rdmx_msg_reply(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, c
 
 void rdmxi_call_refuse(struct peer *peer, const struct record *call, enum verdict verdict)
 {
-    rdmxi_record_owe(
-        peer, (struct record){.kind = RECORD_REPLY, .code = verdict, .argument = call->argument},
-        NULL);
+    rdmxi_record_owe(peer,
+                     (struct record){.kind = RECORD_REPLY,
+                                     .code = (uint16_t)verdict,
+                                     .argument = call->argument},
+                     NULL);
 }
 
 void rdmxi_handler_run(struct peer *peer, const struct record *call, const void *args, uint32_t len)
