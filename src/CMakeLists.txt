@@ -21,6 +21,7 @@ add_library(rdmx_objects OBJECT
     state_trans.c
     utility.c
     util/error.c
+    util/memory_limit.c
     util/opts.c
     util/wait.c)
 target_include_directories(rdmx_objects PRIVATE

@@ -86,7 +86,8 @@ static const char *cause_of(int status)
         return "it was flushed, because its QP failed earlier or was stopped; see the first failed "
                "completion, then reset the QP and connect again";
     default:
-        return "the device reported a fault; see the kernel's log";
+        return "the device reported a fault (see the kernel's log), or on shm this process ran out "
+               "of memory or descriptors";
     }
 }
 

@@ -3,6 +3,7 @@
 #define RDMX_UTIL_ERROR_H
 
 #include <errno.h>
+#include <stdbool.h>
 
 #include "util/compiler.h"
 
@@ -17,6 +18,20 @@ void rdmxi_set_error_literal(const char *sentence);
 
 #define fail_null()   fail(EINVAL, "%s: a required argument is NULL", __func__)
 #define fail_memory() fail(ENOMEM, "%s: out of memory", __func__)
+
+/* Whether the errno @error says that this host is short of something. */
+static inline bool is_shortage(int error)
+{
+    return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
+}
+
+/* The end of a sentence on the errno @error: its cure, or nothing. */
+static inline const char *cure_for(int error)
+{
+    return error == EMFILE ? "; raise the limit on descriptors with ulimit -n, or a container's "
+                             "--ulimit nofile"
+                           : "";
+}
 
 /* "8 GiB" or "1000 bytes", in storage that lasts to the end of the enclosing block. */
 #define SIZE_TEXT(bytes) rdmxi_size_text((char[32]){0}, (bytes))

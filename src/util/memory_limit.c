@@ -1,67 +1,142 @@
 #include "util/memory_limit.h"
 
 #include <limits.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "util/error.h"
 
-/* What follows the first @marker in the file at @path, to the end of its line. */
-static bool text_after(const char *path, const char *marker, char line[static PATH_MAX])
+#define UNKNOWN UINT64_MAX
+
+struct hierarchy {
+    const char *controller; /* as /proc/self/cgroup has it */
+    const char *mount;
+    const char *limit;
+    const char *private_bytes; /* these two, in memory.stat, cannot be reclaimed */
+    const char *shared_bytes;
+};
+
+static const struct hierarchy hierarchies[] = {
+    {"::", "/sys/fs/cgroup", "memory.max", "anon ", "shmem "},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss ", "total_shmem "},
+};
+
+static FILE *open_in(const char *folder, const char *name)
 {
-    FILE *file = fopen(path, "re");
-    const char *found = NULL;
+    char path[PATH_MAX];
+
+    if (snprintf(path, sizeof(path), "%s/%s", folder, name) >= (int)sizeof(path))
+        return NULL;
+    return fopen(path, "re");
+}
+
+/* The number after @label at the start of a line. */
+static uint64_t read_number(const char *folder, const char *name, const char *label)
+{
+    FILE *file = open_in(folder, name);
+    uint64_t number = UNKNOWN;
+    char line[128];
 
     if (!file)
-        return false;
-    while (!found && fgets(line, PATH_MAX, file))
-        found = strstr(line, marker);
-    fclose(file);
-    if (!found)
-        return false;
-    found += strlen(marker);
-    memmove(line, found, strlen(found) + 1);
-    line[strcspn(line, "\n")] = '\0';
-    return true;
-}
+        return UNKNOWN;
+    while (number == UNKNOWN && fgets(line, sizeof(line), file)) {
+        char *digits = line + strlen(label), *end;
 
-uint64_t rdmxi_process_bytes(const char *field)
-{
-    char text[PATH_MAX];
-
-    return text_after("/proc/self/status", field, text) ? strtoull(text + 1, NULL, 10) << 10 : 0;
-}
-
-/* The lowest limit from our group up to the root, which in a container is its own group. */
-static uint64_t group_limit(const char *marker, const char *root, const char *name)
-{
-    char group[PATH_MAX], path[2 * PATH_MAX], text[PATH_MAX];
-    uint64_t limit = UINT64_MAX;
-
-    if (!text_after("/proc/self/cgroup", marker, group))
-        return limit;
-    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        snprintf(path, sizeof(path), "%s%s/%s", root, group, name);
-        if (text_after(path, "", text) && strcmp(text, "max") != 0)
-            limit = min_u64(limit, strtoull(text, NULL, 10));
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        number = strtoull(digits, &end, 10);
+        if (end == digits)
+            number = UNKNOWN;
     }
-    return limit;
+    fclose(file);
+    return number;
 }
 
-int rdmxi_check_memory_limit(size_t len)
+static int check_group(const struct hierarchy *kind, const char *folder, uint64_t bytes)
 {
-    uint64_t limit =
-        min_u64(group_limit("0::", "/sys/fs/cgroup", "memory.max"),
-                group_limit(":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"));
-    uint64_t held = rdmxi_process_bytes("RssAnon");
+    uint64_t limit = read_number(folder, kind->limit, "");
 
-    if (range_fits(held, len, limit))
+    if (limit == UNKNOWN)
+        return 0;
+
+    uint64_t own = read_number(folder, "memory.stat", kind->private_bytes);
+    uint64_t shared = read_number(folder, "memory.stat", kind->shared_bytes);
+    uint64_t used = own == UNKNOWN || shared == UNKNOWN ? 0 : own + shared;
+
+    if (range_fits(used, bytes, limit))
         return 0;
     return fail(ENOMEM,
-                "cannot allocate %s: the control group's memory limit is %s, with %s in use here; "
-                "ask for less, or start the container with a larger --memory",
-                SIZE_TEXT(len), SIZE_TEXT(limit), SIZE_TEXT(held));
+                "cannot allocate %s: the cgroup's memory limit is %s, with %s in use; raise it "
+                "with the container's --memory flag, or in %s/%s",
+                SIZE_TEXT(bytes), SIZE_TEXT(limit), SIZE_TEXT(used), folder, kind->limit);
+}
+
+/* Each ancestor limits us too, and in a container only the topmost may be visible. */
+static int check_ancestry(const struct hierarchy *kind, const char *root, char *group,
+                          uint64_t bytes)
+{
+    char folder[PATH_MAX];
+
+    for (;;) {
+        snprintf(folder, sizeof(folder), "%s%s%s", root, kind->mount, group);
+
+        int rc = check_group(kind, folder, bytes);
+        char *last = strrchr(group, '/');
+
+        if (rc < 0 || !last)
+            return rc;
+        *last = '\0';
+    }
+}
+
+static int check_cgroups(const char *root, uint64_t bytes)
+{
+    FILE *file = open_in(root, "proc/self/cgroup");
+    char line[1024];
+    int rc = 0;
+
+    if (!file)
+        return 0;
+    while (rc == 0 && fgets(line, sizeof(line), file)) {
+        line[strcspn(line, "\n")] = '\0';
+        for (size_t i = 0; rc == 0 && i < ARRAY_LEN(hierarchies); i++) {
+            const struct hierarchy *kind = &hierarchies[i];
+            char *found = strstr(line, kind->controller);
+
+            if (found)
+                rc = check_ancestry(kind, root, found + strlen(kind->controller), bytes);
+        }
+    }
+    fclose(file);
+    return rc;
+}
+
+int rdmxi_check_memory_limit(const char *root, uint64_t bytes)
+{
+    int rc = check_cgroups(root, bytes);
+
+    if (rc < 0)
+        return rc;
+
+    uint64_t free_kib = read_number(root, "proc/meminfo", "MemAvailable:");
+
+    if (free_kib != UNKNOWN && bytes / 1024 > free_kib)
+        return fail(ENOMEM, "cannot allocate %s: the host has %s of memory available; ask for less",
+                    SIZE_TEXT(bytes), SIZE_TEXT(free_kib * 1024));
+    return 0;
+}
+
+bool rdmxi_has_huge_pages(void)
+{
+    uint64_t pages = read_number("/sys/kernel/mm/hugepages/hugepages-2048kB", "free_hugepages", "");
+
+    return pages != UNKNOWN && pages > 0;
+}
+
+uint64_t rdmxi_pinned_bytes(void)
+{
+    uint64_t kib = read_number("/proc/self", "status", "VmPin:");
+
+    return kib == UNKNOWN ? 0 : kib * 1024;
 }

@@ -1,6 +1,5 @@
 target_sources(rdmx_objects PRIVATE
     bell.c
-    budget.c
     channel.c
     context.c
     copy.c

@@ -145,6 +145,13 @@ static inline bool region_find(const struct directory *dir, uint32_t key, struct
     return out->key == key;
 }
 
+static inline bool region_is_open(const struct directory *dir, const struct region_record *region)
+{
+    struct region_record now;
+
+    return region_find(dir, (uint32_t)region->key, &now) && now.offset == region->offset;
+}
+
 static inline bool qp_stands(const struct qp_record *record, uint32_t number,
                              enum standing standing)
 {

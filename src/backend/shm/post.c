@@ -115,8 +115,9 @@ static COLD int conclude(struct shm_qp *qp, const struct route *route, const str
 {
     bool reliable = qp->base.type == RDMX_QP_RC || qp->base.type == RDMX_QP_DC_INITIATOR;
 
+    /* A datagram for which we have no memory is lost like any other, and its QP serves the rest. */
     if (!reliable)
-        return status == -EIO || status == -ECANCELED ? status : 0;
+        return status == -ECANCELED || (status == -EIO && qp->base.type == RDMX_QP_UC) ? status : 0;
     if (status == -ETIMEDOUT && !(req->flags & REQ_BLOCKING))
         return -EHOSTUNREACH;
     if (qp->base.type == RDMX_QP_RC &&

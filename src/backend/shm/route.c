@@ -200,6 +200,13 @@ static int window_open(struct route *route, const struct region_record *region)
         rdmxi_log(LOG_LEVEL_ERROR, "%s", rdmx_last_error());
         return -EIO;
     }
+
+    /* If it has closed meanwhile, the mapping came too late to keep its pages. */
+    if (!region_is_open(route->space->dir, region)) {
+        rdmxi_shm_unmap(window->mapping);
+        *window = no_window;
+        return -EACCES;
+    }
     window->key = (uint32_t)region->key;
     window->start = (int64_t)region->start;
     window->shift = (uintptr_t)window->mapping->addr - region->start;

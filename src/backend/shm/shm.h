@@ -11,18 +11,11 @@
 
 #define SHM_ON_CHIP_BYTES (UINT64_C(256) << 10)
 
-/* What to add to strerror() when a descriptor cannot be had. */
-static inline const char *cure_for(int error)
-{
-    return error == EMFILE ? "; raise the limit on descriptors with ulimit -n, or a container's "
-                             "--ulimit nofile"
-                           : "";
-}
-
 /* ---- space.c ---- */
 
 /* A region of a memory file, mapped until the last that may touch it lets go. */
 struct mapping {
+    struct space *space;
     char *addr;
     size_t len;
     struct region_record region;
@@ -118,6 +111,9 @@ int rdmxi_shm_files_create(int files[STORE_FILES]);
 int rdmxi_shm_region_alloc(struct shm_ctx *ctx, struct region_record *region, struct mapping **out);
 void rdmxi_shm_region_free(struct shm_ctx *ctx, struct mapping *mapping);
 
+/* Give the pages of a part of a memory file back to the host. */
+void rdmxi_shm_punch(int fd, uint64_t offset, uint64_t len);
+
 /* Zeroed pages of the heap. */
 int rdmxi_shm_heap_alloc(struct shm_ctx *ctx, uint32_t pages, uint32_t *first);
 void rdmxi_shm_heap_free(struct shm_ctx *ctx, uint32_t first, uint32_t pages);
@@ -126,12 +122,6 @@ void rdmxi_shm_heap_free(struct shm_ctx *ctx, uint32_t first, uint32_t pages);
 int rdmxi_shm_key_alloc(struct shm_ctx *ctx, uint32_t *key);
 int rdmxi_shm_number_alloc(struct shm_ctx *ctx, uint32_t *number);
 void rdmxi_shm_id_free(struct shm_ctx *ctx, struct id_pool *pool, uint32_t id);
-
-/* ---- budget.c ---- */
-
-/* Refuse @bytes that would wake the OOM killer. /proc and /sys are looked for under @root. */
-int rdmxi_shm_check_budget(const char *root, uint64_t bytes);
-bool rdmxi_shm_has_huge_pages(void);
 
 /* ---- service.c ---- */
 

@@ -3,6 +3,7 @@
  * process: it saves descriptors, and threads that share a word see it at one address.
  */
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -266,24 +267,67 @@ bool rdmxi_shm_space_is_alive(const struct space *space)
            fcntl(space->files[STORE_PLAIN], F_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
+static struct flock lock_on(const struct region_record *region, short type)
+{
+    return (struct flock){
+        .l_type = type, .l_start = (off_t)region->offset, .l_len = (off_t)region_span(region)};
+}
+
+/*
+ * A late access to a hole takes a new page, and if the host has no huge one left that is a SIGBUS.
+ * So these pages stay until nobody maps them. Each mapping keeps an open file of its own alive, and
+ * with it a lock that ends when it does, however its process ends.
+ */
+static void *map_huge(int shared_fd, const struct region_record *region, int flags)
+{
+    struct flock lock = lock_on(region, F_RDLCK);
+    void *addr = NULL;
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", shared_fd);
+
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+
+    if (fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) == 0)
+        addr = map_file(fd, region->offset, region_span(region), flags);
+    else
+        rdmxi_set_error("cannot hold huge pages through %s: %s%s", path, strerror(errno),
+                        cure_for(errno));
+    if (fd >= 0)
+        close(fd);
+    return addr;
+}
+
+static void free_if_unmapped(const struct space *space, const struct region_record *region)
+{
+    struct flock lock = lock_on(region, F_WRLCK);
+    int fd = space->files[STORE_HUGE];
+
+    if (!region_is_open(space->dir, region) && fcntl(fd, F_OFD_GETLK, &lock) == 0 &&
+        lock.l_type == F_UNLCK)
+        rdmxi_shm_punch(fd, region->offset, region_span(region));
+}
+
 static struct mapping *mapping_new(struct space *space, const struct region_record *region)
 {
     struct mapping *mapping = malloc(sizeof(*mapping));
-    bool prefault = !space->ours && region->len <= PREFAULT_BYTES;
+    int fd = space->files[region->store];
+    int flags = !space->ours && region->len <= PREFAULT_BYTES ? MAP_POPULATE : 0;
 
     if (!mapping) {
         rdmxi_set_error_literal("out of memory for a mapping");
         return NULL;
     }
     mapping->len = region_span(region);
-    mapping->addr = map_file(space->files[region->store], region->offset, mapping->len,
-                             prefault ? MAP_POPULATE : 0);
+    mapping->addr = region->store == STORE_HUGE ? map_huge(fd, region, flags)
+                                                : map_file(fd, region->offset, mapping->len, flags);
     if (!mapping->addr) {
         free(mapping);
         return NULL;
     }
     if (mapping->len >= HUGE_PAGE)
         madvise(mapping->addr, mapping->len, MADV_HUGEPAGE);
+    mapping->space = space;
     mapping->region = *region;
     atomic_init(&mapping->refs, 1); /* the list's */
     mapping->next = space->mappings;
@@ -312,6 +356,8 @@ void rdmxi_shm_unmap(struct mapping *mapping)
 {
     if (atomic_fetch_sub(&mapping->refs, 1) == 1) {
         munmap(mapping->addr, mapping->len);
+        if (mapping->region.store == STORE_HUGE)
+            free_if_unmapped(mapping->space, &mapping->region);
         free(mapping);
     }
 }
@@ -319,11 +365,7 @@ void rdmxi_shm_unmap(struct mapping *mapping)
 /* The list's reference is its only one, and the region is gone. */
 static bool is_obsolete(const struct space *space, const struct mapping *mapping)
 {
-    struct region_record now;
-
-    return atomic_load(&mapping->refs) == 1 &&
-           (!region_find(space->dir, (uint32_t)mapping->region.key, &now) ||
-            now.offset != mapping->region.offset);
+    return atomic_load(&mapping->refs) == 1 && !region_is_open(space->dir, &mapping->region);
 }
 
 void rdmxi_shm_sweep(struct space *space)

@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "backend/shm/shm.h"
+#include "util/memory_limit.h"
 
 /* From Linux 5.14 and 6.1. An older kernel refuses them, and we do without. */
 #ifndef MADV_POPULATE_WRITE
@@ -71,7 +72,7 @@ static int commit(int fd, uint64_t offset, uint64_t len)
     return 0;
 }
 
-static void punch(int fd, uint64_t offset, uint64_t len)
+void rdmxi_shm_punch(int fd, uint64_t offset, uint64_t len)
 {
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)len);
 }
@@ -83,7 +84,7 @@ int rdmxi_shm_files_create(int files[STORE_FILES])
     if (fd < 0)
         return fd;
     files[STORE_PLAIN] = fd;
-    if (rdmxi_shm_has_huge_pages())
+    if (rdmxi_has_huge_pages())
         files[STORE_HUGE] = file_create(MFD_HUGETLB | MFD_HUGE_2MB);
 
     int rc = file_grow(fd, sizeof(struct directory));
@@ -153,14 +154,17 @@ int rdmxi_shm_region_alloc(struct shm_ctx *ctx, struct region_record *region, st
         alloc_in(ctx, STORE_HUGE, region, out) == 0)
         return 0;
 
-    int rc = region->len < UNBUDGETED_BYTES ? 0 : rdmxi_shm_check_budget("", region->len);
+    int rc = region->len < UNBUDGETED_BYTES ? 0 : rdmxi_check_memory_limit("", region->len);
 
     return rc < 0 ? rc : alloc_in(ctx, STORE_PLAIN, region, out);
 }
 
 void rdmxi_shm_region_free(struct shm_ctx *ctx, struct mapping *mapping)
 {
-    punch(ctx->space->files[mapping->region.store], mapping->region.offset, mapping->len);
+    /* Huge pages go with their last mapping: see map_huge(). */
+    if (mapping->region.store == STORE_PLAIN)
+        rdmxi_shm_punch(ctx->space->files[mapping->region.store], mapping->region.offset,
+                        mapping->len);
     rdmxi_shm_unmap(mapping);
     rdmxi_shm_sweep(ctx->space);
 }
@@ -205,7 +209,7 @@ int rdmxi_shm_heap_alloc(struct shm_ctx *ctx, uint32_t pages, uint32_t *first)
                     SIZE_TEXT((uint64_t)HEAP_PAGES * HEAP_PAGE));
 
     /* A late sender may have written here since the pages were freed. */
-    punch(fd, heap_offset(*first), (uint64_t)pages * HEAP_PAGE);
+    rdmxi_shm_punch(fd, heap_offset(*first), (uint64_t)pages * HEAP_PAGE);
 
     int rc = commit(fd, heap_offset(*first), (uint64_t)pages * HEAP_PAGE);
 
@@ -216,7 +220,8 @@ int rdmxi_shm_heap_alloc(struct shm_ctx *ctx, uint32_t pages, uint32_t *first)
 
 void rdmxi_shm_heap_free(struct shm_ctx *ctx, uint32_t first, uint32_t pages)
 {
-    punch(ctx->space->files[STORE_PLAIN], heap_offset(first), (uint64_t)pages * HEAP_PAGE);
+    rdmxi_shm_punch(ctx->space->files[STORE_PLAIN], heap_offset(first),
+                    (uint64_t)pages * HEAP_PAGE);
     pthread_mutex_lock(&ctx->lock);
     memset(&ctx->heap_used[first], 0, pages);
     pthread_mutex_unlock(&ctx->lock);

@@ -5,7 +5,6 @@ target_link_libraries(rdmx_deps INTERFACE ${NUMA_LINK_LIBRARIES} ${INIH_LINK_LIB
 
 target_sources(rdmx_objects PRIVATE
     ../../settings.c
-    ../../util/memory_limit.c
     completion.c
     connectx.c
     context.c

@@ -36,8 +36,7 @@ int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what, int
         return fail(ENOMEM,
                     "%s has no room for %s; if the cause is the locked-memory limit of %s, with %s "
                     "in use, " MEMLOCK_CURE,
-                    ctx->core.device, what, SIZE_TEXT(limit),
-                    SIZE_TEXT(rdmxi_process_bytes("VmPin")));
+                    ctx->core.device, what, SIZE_TEXT(limit), SIZE_TEXT(rdmxi_pinned_bytes()));
     return fail(error, "%s refuses %s: %s; ask for less, within the limits that rdmx info shows",
                 ctx->core.device, what, strerror(error));
 }
@@ -45,7 +44,7 @@ int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what, int
 static int pin_failed(const struct rdmx_mr *mr, int error)
 {
     rlim_t limit = suspect_limit(error);
-    uint64_t pinned = rdmxi_process_bytes("VmPin");
+    uint64_t pinned = rdmxi_pinned_bytes();
     uint64_t partial_pages = 2 * (uint64_t)sysconf(_SC_PAGESIZE);
 
     if (error == EFAULT && mr->kind == MR_USER)
@@ -138,7 +137,7 @@ static int allocate(struct verbs_mr *mr)
             return 0;
 
     /* Reserved pages are not charged to the group; pinning others past its limit gets us killed. */
-    int rc = mr->core.len >= HUGE_PAGE_BYTES ? rdmxi_check_memory_limit(mr->core.len) : 0;
+    int rc = mr->core.len >= HUGE_PAGE_BYTES ? rdmxi_check_memory_limit("", mr->core.len) : 0;
 
     return rc < 0 ? rc : map_and_pin(mr, 0);
 }
