@@ -60,8 +60,10 @@ int alloc_doorbell_page(struct call *call)
 
 int free_doorbell_page(struct call *call)
 {
-    struct object *page = object_find(call, KIND_DOORBELL_PAGE,
-                                      call_value(call, MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE));
+    uint64_t handle = call_value(call, MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE);
+
+    /* libmlx5 gives zero for a page that it could not map, which is not the program's mistake. */
+    struct object *page = handle ? object_find(call, KIND_DOORBELL_PAGE, handle) : NULL;
 
     /* A program may close its device with QPs left, and libmlx5 aborts if this fails. */
     if (page && !page->users)

@@ -94,7 +94,8 @@ static int open_tables(struct rdmx_cluster *cluster)
         return fail_memory();
     cluster->roster.event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (cluster->roster.event_fd < 0)
-        return fail(errno, "cannot make the cluster's event descriptor: %s", strerror(errno));
+        return fail(errno, "cannot make the cluster's event descriptor: %s%s", strerror(errno),
+                    cure_for(errno));
     return 0;
 }
 

@@ -55,8 +55,7 @@ static int open_socket(const union net_addr *addr)
     int fd = socket(addr->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
     if (fd < 0)
-        return fail(errno, "cannot open a control socket: %s%s", strerror(errno),
-                    errno == EMFILE ? "; raise the limit with ulimit -n" : "");
+        return fail(errno, "cannot open a control socket: %s%s", strerror(errno), cure_for(errno));
     return fd;
 }
 
@@ -69,6 +68,14 @@ int rdmxi_dial(struct rdmx_cluster *cluster, const union net_addr *addr, struct 
         return fd;
 
     bool failed = connect(fd, &addr->any, net_addr_len(addr)) < 0 && errno != EINPROGRESS;
+
+    if (failed && is_shortage(errno)) {
+        int error = errno;
+
+        close(fd);
+        return fail(error, "cannot connect to %s: %s", ADDR_TEXT(addr), strerror(error));
+    }
+
     int rc = add_channel(cluster, fd, out);
 
     if (rc == 0 && failed)
@@ -432,7 +439,8 @@ static int open_poller(struct rdmx_cluster *cluster)
         cluster->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (cluster->wake_fd < 0 ||
         epoll_ctl(cluster->epoll_fd, EPOLL_CTL_ADD, cluster->wake_fd, &wake) < 0)
-        return fail(errno, "cannot make the control thread's descriptors: %s", strerror(errno));
+        return fail(errno, "cannot make the control thread's descriptors: %s%s", strerror(errno),
+                    cure_for(errno));
     return 0;
 }
 
@@ -478,6 +486,9 @@ static void say_goodbye(struct rdmx_cluster *cluster)
 
     cluster_lock(cluster);
     cluster->leaving = true;
+    /* A caller that is still queued there, as our own link may be, would wait for us in vain. */
+    if (cluster->listen_fd >= 0)
+        shutdown(cluster->listen_fd, SHUT_RDWR);
     for (channel = cluster->channels; channel; channel = channel->next) {
         rdmxi_tell(channel, MSG_GOODBYE, NULL);
         channel->broken |= channel->silent || !channel->id;

@@ -80,6 +80,15 @@ static int unreachable(const char *server, const char *cause)
                 server, cause);
 }
 
+/* Neither the server nor its address is to blame for what this host lacks. */
+static int unreachable_for(const char *server, int error)
+{
+    if (!is_shortage(error))
+        return unreachable(server, strerror(error));
+    return fail(error, "cannot connect to memcached at %s: %s%s", server, strerror(error),
+                cure_for(error));
+}
+
 /* Connecting a datagram socket picks the route and sends nothing. */
 static bool route_to(const struct addrinfo *peer, union net_addr *out)
 {
@@ -113,7 +122,7 @@ int rdmxi_directory_local_addr(const char *server, union net_addr *out)
         return unreachable(server, gai_strerror(rc));
     for (peer = found; peer && !route_to(peer, out); peer = peer->ai_next)
         continue;
-    rc = peer ? 0 : unreachable(server, strerror(errno));
+    rc = peer ? 0 : unreachable_for(server, errno);
     freeaddrinfo(found);
     if (out->any.sa_family == AF_INET6)
         out->v6.sin6_port = 0;
@@ -128,8 +137,8 @@ static int refused(const struct connection *conn, memcached_return_t status)
 
     if (status == MEMCACHED_TIMEOUT)
         return unreachable(conn->server, "it does not answer");
-    return unreachable(conn->server,
-                       cause ? strerror(cause) : memcached_strerror(conn->client, status));
+    return cause ? unreachable_for(conn->server, cause)
+                 : unreachable(conn->server, memcached_strerror(conn->client, status));
 }
 
 static int connection_open(const char *text, const char *job, uint64_t timeout_ms,

@@ -92,6 +92,8 @@ int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *wri
 {
     if (count && !writes)
         return fail(EINVAL, "the list of writes is NULL");
+    if (count > INT32_MAX)
+        return fail(E2BIG, "%zu writes are more than any worker's depth", count);
 
     int rc = rdmxi_task_begin(task, NULL, 0, flags & ~RDMX_INLINE);
 

@@ -123,6 +123,29 @@ static struct ibv_pd *claim_doorbell(const struct verbs_ctx *ctx, struct verbs_d
     return doorbell->pd;
 }
 
+/*
+ * libmlx5 opens a device even when it gets no register for arming CQs, and then arms them through
+ * NULL. Asking changes how it treats a CQ, so we ask about one that is made for the purpose.
+ */
+int rdmxi_connectx_check_wakeups(const struct verbs_ctx *ctx)
+{
+    struct mlx5dv_cq dv = {0};
+    struct mlx5dv_obj object = {.cq = {ctx->lib.ibv_create_cq(ctx->raw, 1, NULL, NULL, 0), &dv}};
+
+    if (!object.cq.in)
+        return rdmxi_verbs_create_failed(ctx, "a CQ", verbs_errno());
+
+    int error = ctx->lib.mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ);
+
+    ctx->lib.ibv_destroy_cq(object.cq.in);
+    if (!error && !dv.cq_uar)
+        return fail(ENOMEM,
+                    "%s had no doorbell register left for wake-ups when this context opened; end "
+                    "other programs and open it again, or poll without RDMX_CQ_WAKEUP",
+                    ctx->core.device);
+    return 0;
+}
+
 void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell)
 {
     if (doorbell->pd)

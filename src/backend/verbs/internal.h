@@ -89,6 +89,7 @@ int rdmxi_verbs_to_rtr(const struct verbs_qp *qp, const struct ibv_ah_attr *rout
 /* connectx.c */
 void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr_ex *device);
 struct ibv_qp *rdmxi_connectx_create_qp(struct verbs_qp *qp, const struct ibv_qp_init_attr *basic);
+int rdmxi_connectx_check_wakeups(const struct verbs_ctx *ctx);
 void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell);
 int rdmxi_connectx_fill_av(const struct verbs_ctx *ctx, struct verbs_ah *ah);
 

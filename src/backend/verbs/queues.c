@@ -6,14 +6,17 @@ static int open_channel(struct verbs_ctx *ctx, struct verbs_cq *cq)
     if (!ctx->raw->ops.req_notify_cq)
         return fail(EOPNOTSUPP, "%s cannot wake a waiter; poll, without RDMX_CQ_WAKEUP",
                     ctx->core.device);
+
+    int rc = ctx->connectx ? rdmxi_connectx_check_wakeups(ctx) : 0;
+
+    if (rc < 0)
+        return rc;
     cq->channel = ctx->lib.ibv_create_comp_channel(ctx->raw);
     if (!cq->channel)
         return fail(verbs_errno(), "cannot open a completion channel on %s: %s; see ulimit -n",
                     ctx->core.device, strerror(errno));
     cq->core.fd = cq->channel->fd;
-
-    int rc = rdmxi_verbs_set_nonblocking(cq->channel->fd);
-
+    rc = rdmxi_verbs_set_nonblocking(cq->channel->fd);
     return rc < 0 ? rc : 0;
 }
 

@@ -165,6 +165,8 @@ int rdmxi_survey_open_failed(const struct ibv_device *device, int error)
                     "cannot open /dev/infiniband/%s for %s: %s; let this user read and write it, "
                     "or start the container with " CONTAINER_FLAGS,
                     device->dev_name, device->name, strerror(error));
+    if (is_shortage(error))
+        return fail(error, "cannot open %s: %s%s", device->name, strerror(error), cure_for(error));
     return fail(error, "cannot open %s: %s; see whether ibv_devinfo can, and dmesg", device->name,
                 strerror(error));
 }
@@ -180,6 +182,12 @@ static int survey_listed(struct survey *survey, struct ibv_device *device)
 
     survey->lib->ibv_close_device(raw);
     return rc;
+}
+
+/* A host must not seem to lack a device for want of the means to look, or shm would stand in. */
+static int cannot_look(int error)
+{
+    return fail(error, "cannot look for RDMA devices: %s%s", strerror(error), cure_for(error));
 }
 
 /* The character device through which programs reach @device, if the kernel has made one. */
@@ -207,7 +215,13 @@ static int explain_unlisted(const char *device, const char *load_failure)
 
     if (load_failure[0])
         return fail(ENODEV, "this host has %s, but %s", device, load_failure);
-    if (!find_node(device, node, sizeof(node)))
+    errno = 0;
+
+    bool found = find_node(device, node, sizeof(node));
+
+    if (!found && is_shortage(errno))
+        return cannot_look(errno);
+    if (!found)
         return fail(ENODEV, "the kernel offers %s to no program; run modprobe ib_uverbs", device);
     if (stat(node, &status) < 0)
         return fail(
@@ -241,14 +255,16 @@ int rdmxi_survey_host(struct survey *survey, const char *only)
 
     if (rdmxi_verbs_load(survey->lib) < 0)
         append(load_failure, "%s", rdmx_last_error());
-    else
-        survey->devices = survey->lib->ibv_get_device_list(NULL);
+    else if (!(survey->devices = survey->lib->ibv_get_device_list(NULL)) && is_shortage(errno))
+        return cannot_look(errno);
     for (struct ibv_device **device = survey->devices; rc == 0 && device && *device; device++)
         if (!only || strcmp(only, (*device)->name) == 0)
             rc = survey_listed(survey, *device);
 
     DIR *dir = open_class("infiniband");
 
+    if (!dir && rc == 0 && is_shortage(errno))
+        rc = cannot_look(errno);
     for (const char *name; rc == 0 && (name = next_in_class(dir));)
         if ((!only || strcmp(only, name) == 0) && !is_surveyed(survey, name))
             rc = add_unusable(survey, name, explain_unlisted(name, load_failure));
