@@ -1,0 +1,54 @@
+add_library(rdmx_fuzz STATIC EXCLUDE_FROM_ALL fuzz.c)
+target_include_directories(rdmx_fuzz PUBLIC ..)
+add_library(rdmx_fuzz_driver STATIC EXCLUDE_FROM_ALL driver.c ../support/rng.c)
+target_link_libraries(rdmx_fuzz_driver PUBLIC rdmx_fuzz)
+
+# fuzz_target(NAME RUNS LIB...): NAME.c as fuzz-NAME, whose test runs that many mutations, and as
+# libfuzzer-NAME if the build is instrumented for that.
+function(fuzz_target name runs)
+    rdmx_test_program(fuzz-${name} ${name}.c LIBS rdmx_fuzz_driver ${ARGN})
+    rdmx_test(fuzz.${name} ON host COMMAND fuzz-${name} --runs ${runs} LABELS sanitize)
+    if(RDMX_SANITIZE MATCHES "fuzzer-no-link")
+        rdmx_test_program(libfuzzer-${name} ${name}.c LIBS rdmx_fuzz ${ARGN})
+        target_link_options(libfuzzer-${name} PRIVATE -fsanitize=fuzzer)
+    endif()
+endfunction()
+
+# The library with its private headers and hidden symbols.
+add_library(rdmx_inside INTERFACE)
+target_sources(rdmx_inside INTERFACE $<TARGET_OBJECTS:rdmx_objects>)
+target_link_libraries(rdmx_inside INTERFACE rdmx_deps)
+target_include_directories(rdmx_inside INTERFACE
+    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${XXHASH_INCLUDE_DIRS})
+
+fuzz_target(addresses 10000 rdmx_inside)
+fuzz_target(records 50000 rdmx_inside)
+fuzz_target(settings 5000 rdmx_inside)
+fuzz_target(shm_calls 2000 rdmx_inside)
+fuzz_target(control 60 rdmx_inside rdmx_test_job)
+fuzz_target(messages 100 rdmx_inside)
+
+if(TARGET ycsb)
+    fuzz_target(properties 1500 ycsb)
+    fuzz_target(traces 3000 ycsb)
+endif()
+
+# The simulator's own build has no sanitizers, so its sources are compiled again.
+if(TARGET rdmx-sim)
+    get_target_property(sources rdmx-sim SOURCES)
+    list(REMOVE_ITEM sources main.c)
+    list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/sim/)
+    add_library(sim_inside STATIC EXCLUDE_FROM_ALL ${sources})
+    target_include_directories(sim_inside PUBLIC ${PROJECT_SOURCE_DIR}/sim)
+    target_compile_definitions(sim_inside PRIVATE PRELOAD_NAME="")
+    target_link_options(sim_inside INTERFACE
+        LINKER:--wrap=process_vm_readv,--wrap=process_vm_writev,--wrap=kill)
+    fuzz_target(wqes 20000 sim_inside)
+    fuzz_target(commands 1500 sim_inside)
+endif()
+
+rdmx_test_program(test-arguments arguments.c LIBS rdmx_test_job)
+rdmx_test(arguments ON shm COMMAND test-arguments LABELS sanitize)
+if(RDMX_TOOLS)
+    rdmx_test(arguments ON sim-mlx5 COMMAND test-arguments)
+endif()

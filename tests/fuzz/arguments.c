@@ -1,0 +1,440 @@
+/* NULL, zero, wrapping lengths and unknown flags on the calls of the headers above rdma.h. */
+#include <rdmx/rdmx_cache.h>
+#include <rdmx/rdmx_msg.h>
+#include <rdmx/rdmx_sync.h>
+#include <rdmx/rdmx_verbs.h>
+
+#include "cluster/job.h"
+
+#define UNKNOWN_FLAG (1U << 30)
+
+#define refused(call) assert_fails(call, -EINVAL)
+
+/* With whichever of its errors fits, and a sentence. */
+#define failed(call) (plant_sentence(), check_failed_somehow((call), #call, HERE))
+
+static void check_failed_somehow(int rc, const char *call, struct site site)
+{
+    check_failure(rc, rc < 0 ? rc : -EINVAL, call, site);
+}
+
+static void null_is_refused_by_a_cluster(void **state)
+{
+    struct rdmx_cluster *node = new_job(1, 1).compute[0];
+    struct rdmx_member member;
+    struct rdmx_gaddr addr = host_at(0, 0);
+    uint64_t word;
+
+    (void)state;
+    refused(rdmx_cluster_reserve(NULL, RDMX_HOST, 8, 0, &word));
+    refused(rdmx_cluster_serve(NULL, 1));
+    refused(rdmx_cluster_query(
+        NULL, &(struct rdmx_cluster_info){sizeof(struct rdmx_cluster_info), .id = 0}));
+    refused(rdmx_cluster_query(node, NULL));
+    refused(rdmx_cluster_query(node, &(struct rdmx_cluster_info){0}));
+    refused(rdmx_cluster_add_region(NULL, NULL));
+    refused(rdmx_cluster_add_region(node, NULL));
+    refused(rdmx_cluster_member(NULL, 1, &member));
+    refused(rdmx_cluster_member(node, 1, NULL));
+    refused(rdmx_cluster_node(NULL, RDMX_MEMORY, 0, &member));
+    refused(rdmx_cluster_node(node, RDMX_MEMORY, 0, NULL));
+    refused(rdmx_cluster_event_fd(NULL));
+    refused(rdmx_cluster_poll_event(NULL, &member));
+    refused(rdmx_cluster_poll_event(node, NULL));
+    refused(rdmx_cluster_revoke(NULL, 1, 1));
+    refused(rdmx_cluster_publish(NULL, "root", addr));
+    refused(rdmx_cluster_publish(node, NULL, addr));
+    refused(rdmx_cluster_lookup(NULL, "root", 1, &addr));
+    refused(rdmx_cluster_lookup(node, NULL, 1, &addr));
+    refused(rdmx_cluster_lookup(node, "root", 1, NULL));
+    refused(rdmx_cluster_barrier(NULL, 1));
+    refused(rdmx_cluster_sum(NULL, &word, 1, 1));
+    refused(rdmx_cluster_allgather(NULL, &word, 8, &word, 1));
+    refused(rdmx_cluster_allgather(node, NULL, 8, &word, 1));
+    refused(rdmx_cluster_allgather(node, &word, 8, NULL, 1));
+    refused(rdmx_worker_open(NULL, NULL, &(struct rdmx_worker *){NULL}));
+    refused(rdmx_worker_open(node, NULL, NULL));
+    assert_null(rdmx_cluster_region(NULL, RDMX_HOST));
+    assert_ok(rdmx_cluster_barrier(node, 0));
+}
+
+static void a_cluster_refuses_values_out_of_range(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_cluster *node = job.compute[0], *fresh = new_node(&job.plan, RDMX_MEMORY, 0);
+    struct rdmx_cluster_opts opts = node_opts(&job.plan, RDMX_MEMORY, 0);
+    struct rdmx_member member;
+    uint64_t word;
+
+    (void)state;
+    refused(rdmx_cluster_reserve(fresh, RDMX_HOST, 8, 0, NULL));
+    refused(rdmx_cluster_reserve(fresh, 2, 8, 0, &word));
+    refused(rdmx_cluster_reserve(fresh, RDMX_HOST, 0, 0, &word));
+    refused(rdmx_cluster_reserve(fresh, RDMX_HOST, 8, 24, &word));
+    failed(rdmx_cluster_reserve(fresh, RDMX_HOST, UINT64_MAX, 0, &word));
+    failed(rdmx_cluster_reserve(fresh, RDMX_HOST, 8, UINT64_C(1) << 63, &word));
+    assert_null(rdmx_cluster_region(fresh, UINT32_MAX));
+    assert_fails(rdmx_cluster_member(node, 0, &member), -ESRCH);
+    assert_fails(rdmx_cluster_member(node, UINT32_MAX, &member), -ESRCH);
+    assert_fails(rdmx_cluster_node(node, RDMX_MEMORY, UINT32_MAX, &member), -ESRCH);
+    assert_fails(rdmx_cluster_revoke(node, 65536 + 2, 0), -ESRCH);
+    refused(rdmx_cluster_node(node, UNKNOWN_FLAG, 0, &member));
+    refused(rdmx_cluster_publish(node, "", host_at(0, 0)));
+    failed(rdmx_cluster_sum(node, &word, SIZE_MAX / 8 + 2, 0));
+    failed(rdmx_cluster_allgather(node, &word, SIZE_MAX, &word, 0));
+    failed(rdmx_cluster_allgather(node, &word, (UINT64_C(1) << 32) + 8, &word, 0));
+
+    opts.flags |= UNKNOWN_FLAG;
+    refused(rdmx_cluster_open(&opts, &fresh));
+    opts.flags = 0;
+    opts.on_chip_bytes = UINT64_MAX;
+    failed(rdmx_cluster_open(&opts, &fresh));
+    assert_ok(rdmx_cluster_barrier(node, 0));
+}
+
+static void a_workers_options_are_checked(void **state)
+{
+    static const struct rdmx_worker_opts bad[] = {
+        {.scratch_bytes = UINT64_MAX}, {.chunk_bytes = UINT64_MAX}, {.depth = UINT32_MAX},
+        {.max_sge = UINT32_MAX},       {.max_inline = UINT32_MAX},  {.reserved = 1},
+    };
+    struct rdmx_cluster *node = new_job(1, 1).compute[0];
+    struct rdmx_worker *worker;
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        struct rdmx_worker_opts opts = bad[i];
+
+        opts.size = sizeof(opts);
+        failed(rdmx_worker_open(node, &opts, &worker));
+    }
+}
+
+/* Each operation of @worker, with sound arguments but perhaps for those given. */
+static void expect_all_refused(struct rdmx_worker *worker, void *buffer, struct rdmx_gaddr at,
+                               unsigned flags, int error)
+{
+    struct rdmx_gcas cas = {.word = at, .old = buffer};
+    struct rdmx_gfaa faa = {.word = at, .old = buffer};
+    struct rdmx_gxfer xfer = {buffer, at, 8, 0};
+    struct iovec piece = {buffer, 8};
+
+    assert_fails(rdmx_worker_read(worker, buffer, at, 8, 0, flags), error);
+    assert_fails(rdmx_worker_write(worker, at, buffer, 8, 0, flags), error);
+    assert_fails(rdmx_worker_cas(worker, at, 0, 1, buffer, 0, flags), error);
+    assert_fails(rdmx_worker_faa(worker, at, 1, buffer, 0, flags), error);
+    assert_fails(rdmx_worker_masked_cas(worker, &cas, 0, flags), error);
+    assert_fails(rdmx_worker_masked_faa(worker, &faa, 0, flags), error);
+    assert_fails(rdmx_worker_wide_cas(worker, &(struct rdmx_wide_gcas){.word = at}, 0, flags),
+                 error);
+    assert_fails(rdmx_worker_wide_faa(worker, &(struct rdmx_wide_gfaa){.word = at}, 0, flags),
+                 error);
+    assert_fails(rdmx_worker_readv(worker, &piece, 1, at, 0, flags), error);
+    assert_fails(rdmx_worker_writev(worker, at, &piece, 1, 0, flags), error);
+    assert_fails(rdmx_worker_cas_read(worker, &cas, &xfer, 0, flags), error);
+    assert_fails(rdmx_worker_write_cas(worker, &xfer, &cas, 0, flags), error);
+    assert_fails(rdmx_worker_write_faa(worker, &xfer, &faa, 0, flags), error);
+    assert_fails(rdmx_worker_read_many(worker, &xfer, 1, 0, flags), error);
+    assert_fails(rdmx_worker_write_many(worker, &xfer, 1, 0, flags), error);
+}
+
+static void expect_unused(struct rdmx_worker *worker)
+{
+    assert_ok(rdmx_worker_drain(worker));
+    assert_int_equal(worker_counters(worker).operations, 0);
+    assert_ok(rdmx_worker_faa(worker, host_at(0, 0), 1, NULL, 0, RDMX_WAIT));
+}
+
+static void every_operation_checks_its_worker_flags_and_address(void **state)
+{
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
+    void *buffer = rdmx_worker_scratch(worker);
+
+    (void)state;
+    expect_all_refused(NULL, buffer, host_at(0, 0), 0, -EINVAL);
+    for (unsigned wait = 0; wait <= RDMX_WAIT; wait += RDMX_WAIT) {
+        expect_all_refused(worker, buffer, host_at(0, 0), wait | UNKNOWN_FLAG, -EINVAL);
+        expect_all_refused(worker, buffer, host_at(0, 0), wait | 1 << 6, -EINVAL);
+        expect_all_refused(worker, buffer, (struct rdmx_gaddr){0}, wait, -ERANGE);
+        expect_all_refused(worker, buffer, (struct rdmx_gaddr){UINT64_MAX - 15}, wait, -ERANGE);
+    }
+    expect_unused(worker);
+}
+
+static void null_is_refused_by_a_worker(void **state)
+{
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
+    struct rdmx_gaddr at = host_at(0, 0);
+    struct rdmx_gxfer xfer = {rdmx_worker_scratch(worker), at, 8, 0};
+    struct rdmx_gcas cas = {.word = at};
+    struct rdmx_completion done;
+
+    (void)state;
+    for (unsigned flags = 0; flags <= RDMX_WAIT; flags += RDMX_WAIT) {
+        failed(rdmx_worker_read(worker, NULL, at, 8, 0, flags));
+        failed(rdmx_worker_write(worker, at, NULL, 8, 0, flags));
+        failed(rdmx_worker_write(worker, at, NULL, 8, 0, flags | RDMX_INLINE));
+        failed(rdmx_worker_writev(worker, at, &(struct iovec){NULL, 8}, 1, 0, flags | RDMX_INLINE));
+        failed(rdmx_worker_read_many(worker, &(struct rdmx_gxfer){NULL, at, 8, 0}, 1, 0, flags));
+    }
+    refused(rdmx_worker_masked_cas(worker, NULL, 0, 0));
+    refused(rdmx_worker_masked_faa(worker, NULL, 0, 0));
+    refused(rdmx_worker_wide_cas(worker, NULL, 0, 0));
+    refused(rdmx_worker_wide_faa(worker, NULL, 0, 0));
+    refused(rdmx_worker_readv(worker, NULL, 1, at, 0, 0));
+    refused(rdmx_worker_writev(worker, at, NULL, 1, 0, 0));
+    refused(rdmx_worker_cas_read(worker, NULL, &xfer, 0, 0));
+    refused(rdmx_worker_cas_read(worker, &cas, NULL, 0, 0));
+    refused(rdmx_worker_write_cas(worker, NULL, &cas, 0, 0));
+    refused(rdmx_worker_write_cas(worker, &xfer, NULL, 0, 0));
+    refused(rdmx_worker_write_faa(worker, NULL, &(struct rdmx_gfaa){.word = at}, 0, 0));
+    refused(rdmx_worker_write_faa(worker, &xfer, NULL, 0, 0));
+    refused(rdmx_worker_read_many(worker, NULL, 1, 0, 0));
+    refused(rdmx_worker_write_many(worker, NULL, 1, 0, 0));
+    refused(rdmx_worker_alloc(NULL, 0, RDMX_HOST, 8, 0, &at));
+    refused(rdmx_worker_alloc(worker, 0, RDMX_HOST, 8, 0, NULL));
+    refused(rdmx_worker_free(NULL, at, 8));
+    refused(rdmx_worker_retire(NULL, at, 8));
+    refused(rdmx_worker_enter(NULL));
+    refused(rdmx_worker_leave(NULL, 0));
+    refused(rdmx_worker_room(NULL, 0));
+    refused(rdmx_worker_poll(worker, 1, NULL));
+    refused(rdmx_worker_wait(NULL, 1, 1, &done));
+    refused(rdmx_worker_wait(worker, 1, 1, NULL));
+    refused(rdmx_worker_counters(NULL, &(struct rdmx_counters){.size = 16}));
+    refused(rdmx_worker_counters(worker, NULL));
+    rdmx_worker_discard(NULL);
+    assert_null(rdmx_worker_cluster(NULL));
+    assert_null(rdmx_worker_ctx(NULL));
+    assert_null(rdmx_worker_scratch(NULL));
+    expect_unused(worker);
+}
+
+static void a_worker_refuses_lengths_and_counts_that_would_wrap(void **state)
+{
+    static const size_t lens[] = {SIZE_MAX, SIZE_MAX - 7, (UINT64_C(1) << 32) + 8};
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
+    void *buffer = rdmx_worker_scratch(worker);
+    struct rdmx_gaddr at = host_at(0, 0);
+
+    (void)state;
+    for (size_t i = 0; i < 2 * COUNT_OF(lens); i++) {
+        size_t len = lens[i / 2];
+        unsigned flags = i % 2 ? RDMX_WAIT : 0;
+        struct iovec pieces[] = {{buffer, 16}, {buffer, len}};
+        struct rdmx_gxfer xfer = {buffer, at, len, 0};
+
+        failed(rdmx_worker_read(worker, buffer, at, len, 0, flags));
+        failed(rdmx_worker_write(worker, at, buffer, len, 0, flags | RDMX_INLINE));
+        failed(rdmx_worker_readv(worker, pieces, 2, at, 0, flags));
+        failed(rdmx_worker_writev(worker, at, pieces, 2, 0, flags | RDMX_INLINE));
+        failed(rdmx_worker_readv(worker, pieces, len, at, 0, flags));
+        failed(rdmx_worker_cas_read(worker, &(struct rdmx_gcas){.word = at}, &xfer, 0, flags));
+        failed(rdmx_worker_write_many(worker, &xfer, 1, 0, flags));
+        failed(rdmx_worker_read_many(worker, &xfer, len, 0, flags));
+        failed(rdmx_worker_free(worker, at, len));
+        failed(rdmx_worker_retire(worker, at, len));
+    }
+    failed(rdmx_worker_free(worker, at, 0));
+    failed(rdmx_worker_room(worker, UINT32_MAX));
+    refused(rdmx_worker_leave(worker, 0));
+    refused(rdmx_worker_leave(worker, -1));
+    refused(rdmx_worker_leave(worker, INT32_MAX));
+    refused(rdmx_worker_poll(worker, -1, &(struct rdmx_completion){0}));
+    refused(rdmx_worker_wait(worker, -1, 1, &(struct rdmx_completion){0}));
+    expect_unused(worker);
+    failed(rdmx_worker_alloc(worker, 0, RDMX_HOST, UINT64_MAX, 0, &at));
+    failed(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 8, UINT64_C(1) << 63, &at));
+}
+
+static void close_task(void *task)
+{
+    rdmx_task_close(task);
+}
+
+static void tasks_and_blocks_refuse_bad_arguments(void **state)
+{
+    struct rdmx_cluster *node = new_job(1, 1).compute[0];
+    struct rdmx_worker *worker = plain_worker(node);
+    char *scratch = rdmx_worker_scratch(worker), *block = scratch + 64;
+    struct rdmx_gaddr at = host_at(0, 0);
+    struct rdmx_gxfer read = {block, at, 64, 0}, huge = {block, at, SIZE_MAX - 63, 0};
+    struct rdmx_locks *locks;
+    struct rdmx_task *task;
+
+    (void)state;
+    refused(rdmx_task_open(NULL, scratch, 0, &task));
+    refused(rdmx_task_open(worker, scratch, 0, NULL));
+    assert_ok(rdmx_task_open(worker, scratch, 0, &task));
+    own(task, close_task);
+    refused(rdmx_locks_open(node, at, 1, NULL, NULL));
+    failed(rdmx_locks_open(node, at, 0, NULL, &locks));
+    failed(rdmx_locks_open(node, at, UINT32_MAX, NULL, &locks));
+    refused(rdmx_locks_acquire(task, NULL, 0, NULL, 0, 0));
+    refused(rdmx_locks_release(task, NULL, 0, NULL, 0, 0));
+    refused(rdmx_rwlock_release(NULL, at, RDMX_SHARED, NULL, 0, 0));
+    refused(rdmx_rwlock_release(task, at, RDMX_SHARED, NULL, 1, 0));
+    refused(rdmx_rwlock_release(task, at, RDMX_SHARED, NULL, 0, UNKNOWN_FLAG));
+    failed(rdmx_rwlock_release(task, at, RDMX_SHARED, &read, SIZE_MAX, RDMX_WAIT));
+    failed(rdmx_rwlock_acquire(task, at, RDMX_SHARED, &huge, 1, RDMX_WAIT));
+    refused(rdmx_checksum_read(NULL, &read, 0, 0, 0));
+    refused(rdmx_checksum_read(task, NULL, 0, 0, 0));
+    refused(rdmx_checksum_read(task, &read, 0, 0, UNKNOWN_FLAG));
+    failed(rdmx_checksum_read(task, &huge, 0, 0, RDMX_WAIT));
+    refused(rdmx_checksum_seal(NULL, 64, 0));
+    refused(rdmx_checksum_seal(block, 0, 0));
+    refused(rdmx_checksum_seal(block, SIZE_MAX, 0));
+    refused(rdmx_checksum_check(block, SIZE_MAX, 0));
+    refused(rdmx_lines_pack(NULL, block, 8, 1));
+    refused(rdmx_lines_pack(block, NULL, 8, 1));
+    refused(rdmx_lines_pack(block, block, SIZE_MAX, 1));
+    refused(rdmx_lines_unpack(block, 8, NULL, NULL));
+    refused(rdmx_lines_unpack(block, SIZE_MAX, block, NULL));
+    rdmx_task_close(NULL);
+    rdmx_locks_close(NULL);
+    expect_unused(worker);
+}
+
+static void close_cache(void *cache)
+{
+    rdmx_cache_close(cache);
+}
+
+static void a_cache_refuses_bad_arguments(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
+    struct rdmx_cache *cache;
+    struct rdmx_mr *mr;
+
+    (void)state;
+    refused(rdmx_cache_open(ctx, NULL, NULL));
+    assert_ok(rdmx_cache_open(ctx, NULL, &cache));
+    own(cache, close_cache);
+    refused(rdmx_cache_get(cache, &mr, 8, 0, NULL));
+    refused(rdmx_cache_get(cache, &mr, 8, UNKNOWN_FLAG, &mr));
+    failed(rdmx_cache_get(cache, &mr, SIZE_MAX, 0, &mr));
+    refused(rdmx_cache_put(NULL, NULL));
+    refused(rdmx_cache_put(cache, NULL));
+    refused(rdmx_cache_invalidate(NULL, &mr, 8));
+    refused(rdmx_cache_counters(NULL, &(struct rdmx_cache_counters){.size = 16}));
+}
+
+static void close_msg(void *msg)
+{
+    rdmx_msg_close(msg);
+}
+
+static void an_endpoint_refuses_bad_arguments(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
+    struct rdmx_msg_completion done = {0};
+    struct rdmx_msg_caller caller = {0};
+    struct rdmx_msg_addr addr;
+    struct rdmx_msg *msg;
+    uint32_t rank = 0;
+
+    (void)state;
+    refused(rdmx_msg_open(NULL, 0, 1, NULL, &msg));
+    refused(rdmx_msg_open(ctx, 0, 1, NULL, NULL));
+    refused(rdmx_msg_open(ctx, 0, 0, NULL, &msg));
+    assert_ok(rdmx_msg_open(ctx, 0, 1, NULL, &msg));
+    own(msg, close_msg);
+    refused(rdmx_msg_pack(NULL, &addr));
+    refused(rdmx_msg_pack(msg, NULL));
+    refused(rdmx_msg_add_peers(NULL, &addr, 1));
+    refused(rdmx_msg_add_peers(msg, NULL, 1));
+    refused(rdmx_msg_connect(NULL, &rank, 1, 1));
+    refused(rdmx_msg_connect(msg, NULL, 1, 1));
+    failed(rdmx_msg_connect(msg, &(uint32_t){UINT32_MAX}, 1, 1));
+    refused(rdmx_msg_query(NULL, &(struct rdmx_msg_info){.size = 16}));
+    refused(rdmx_msg_query(msg, NULL));
+    refused(rdmx_msg_send(NULL, 0, &rank, 4, NULL, 0, 0));
+    refused(rdmx_msg_send(msg, 0, NULL, 4, NULL, 0, 0));
+    refused(rdmx_msg_send(msg, 0, &rank, 4, NULL, 0, UNKNOWN_FLAG));
+    assert_fails(rdmx_msg_send(msg, 0, &rank, (UINT64_C(1) << 32) + 4, NULL, 0, 0), -EMSGSIZE);
+    refused(rdmx_msg_recv(NULL, 0, &rank, 4, NULL, 0, 0));
+    refused(rdmx_msg_recv(msg, 0, NULL, 4, NULL, 0, 0));
+    refused(rdmx_msg_recv(msg, 0, &rank, 4, NULL, 0, UNKNOWN_FLAG));
+    refused(rdmx_msg_call(NULL, &(struct rdmx_msg_call){0}, 0, 0));
+    refused(rdmx_msg_call(msg, NULL, 0, 0));
+    refused(rdmx_msg_call(msg, &(struct rdmx_msg_call){0}, 0, UNKNOWN_FLAG));
+    refused(rdmx_msg_call(msg, &(struct rdmx_msg_call){.args_len = 8}, 0, 0));
+    refused(rdmx_msg_call(msg, &(struct rdmx_msg_call){.reply_len = 8}, 0, 0));
+    refused(rdmx_msg_call(msg, &(struct rdmx_msg_call){.handler = UINT32_MAX}, 0, 0));
+    refused(rdmx_msg_handle(NULL, 0, NULL, NULL));
+    refused(rdmx_msg_handle(msg, RDMX_MSG_HANDLERS, NULL, NULL));
+    refused(rdmx_msg_reply(NULL, &caller, NULL, 0));
+    refused(rdmx_msg_reply(msg, NULL, NULL, 0));
+    refused(rdmx_msg_reply(msg, &caller, NULL, 8));
+    failed(rdmx_msg_reply(msg, &(struct rdmx_msg_caller){.rank = UINT32_MAX}, NULL, 0));
+    refused(rdmx_msg_check(NULL, &done));
+    refused(rdmx_msg_check(msg, NULL));
+    failed(rdmx_msg_check(msg, &(struct rdmx_msg_completion){0, 0, 99, -EPROTO, 99, 0}));
+    refused(rdmx_msg_poll(NULL, 1, &done));
+    refused(rdmx_msg_poll(msg, 1, NULL));
+    refused(rdmx_msg_poll(msg, -1, &done));
+    refused(rdmx_msg_wait(NULL, 1, 1, &done));
+    refused(rdmx_msg_wait(msg, 1, 1, NULL));
+    refused(rdmx_msg_flush(NULL, 1));
+    refused(rdmx_msg_fd(NULL));
+    refused(rdmx_msg_fd(msg));
+    refused(rdmx_msg_arm(NULL));
+    refused(rdmx_msg_arm(msg));
+    rdmx_msg_close(NULL);
+    assert_returns(rdmx_msg_poll(msg, 1, &done), 0);
+}
+
+static void null_is_refused_by_the_bridge_to_verbs(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
+    struct rdmx_cq *cq = new_cq(ctx, (struct rdmx_cq_opts){0});
+    struct rdmx_qp *qp = new_qp(cq, (struct rdmx_qp_opts){0});
+    struct rdmx_verbs_addr peer = {.size = sizeof(peer)};
+    struct rdmx_qp_addr addr = qp_addr(qp);
+    void *out = new_memory(4096);
+
+    (void)state;
+    refused(rdmx_ctx_adopt(NULL, NULL, out));
+    refused(rdmx_mr_adopt(NULL, NULL, 0, out));
+    refused(rdmx_mr_adopt(ctx, NULL, 0, out));
+    refused(rdmx_cq_adopt(NULL, NULL, out));
+    refused(rdmx_cq_adopt(ctx, NULL, out));
+    refused(rdmx_qp_adopt(NULL, NULL, NULL, out));
+    refused(rdmx_ctx_to_verbs(NULL, out));
+    refused(rdmx_ctx_to_verbs(ctx, NULL));
+    refused(rdmx_mr_to_verbs(NULL, out));
+    refused(rdmx_mr_to_verbs(new_mr(ctx, MEMORY_LIBRARY, 8, 0), NULL));
+    refused(rdmx_cq_to_verbs(NULL, out));
+    refused(rdmx_cq_to_verbs(cq, NULL));
+    refused(rdmx_srq_to_verbs(NULL, out));
+    refused(rdmx_qp_to_verbs(NULL, out));
+    refused(rdmx_qp_to_verbs(qp, NULL));
+    refused(rdmx_completion_to_verbs(NULL, out));
+    refused(rdmx_completion_to_verbs(&(struct rdmx_completion){0}, NULL));
+    refused(rdmx_qp_addr_from_verbs(NULL, &peer, &addr));
+    refused(rdmx_qp_addr_from_verbs(ctx, NULL, &addr));
+    refused(rdmx_qp_addr_from_verbs(ctx, &peer, NULL));
+    refused(rdmx_qp_addr_to_verbs(NULL, &peer));
+    refused(rdmx_qp_addr_to_verbs(&addr, NULL));
+    refused(rdmx_route_to_verbs(NULL, &peer, out));
+    refused(rdmx_route_to_verbs(ctx, NULL, out));
+    refused(rdmx_route_to_verbs(ctx, &peer, NULL));
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        JOB_TEST(null_is_refused_by_a_cluster),
+        JOB_TEST(a_cluster_refuses_values_out_of_range),
+        JOB_TEST(a_workers_options_are_checked),
+        JOB_TEST(every_operation_checks_its_worker_flags_and_address),
+        JOB_TEST(null_is_refused_by_a_worker),
+        JOB_TEST(a_worker_refuses_lengths_and_counts_that_would_wrap),
+        JOB_TEST(tasks_and_blocks_refuse_bad_arguments),
+        JOB_TEST(a_cache_refuses_bad_arguments),
+        JOB_TEST(an_endpoint_refuses_bad_arguments),
+        JOB_TEST(null_is_refused_by_the_bridge_to_verbs),
+    };
+
+    return run_job_tests(tests, argc, argv);
+}

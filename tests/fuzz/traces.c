@@ -1,0 +1,36 @@
+/* YCSB's trace files, with keys of both kinds. */
+#include <stdlib.h>
+
+#include "fuzz/fuzz.h"
+#include "trace.h"
+
+static bool accepts(const char *path, bool string_keys)
+{
+    struct trace trace = {.path = path, .string_keys = string_keys};
+
+    failure_clear();
+    if (trace_survey(&trace) < 0) {
+        require(*failure());
+        return false;
+    }
+    require(trace_keep(&trace, trace.total / 2, trace.total - trace.total / 2) == 0);
+    for (uint64_t i = 0; i < trace.kept; i++)
+        require(trace.requests[i].op < OP_VERIFY && trace.requests[i].count <= trace.longest_scan);
+    free(trace.requests);
+    return true;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+{
+    const char *path = fuzz_file(data, len);
+
+    fuzz_accepted += accepts(path, false) || accepts(path, true);
+    return 0;
+}
+
+void fuzz_seeds(seed_fn *add)
+{
+    add_text(add, "INSERT 1\nREAD user22\n# no\n\nSCAN 3 100\nupdate 18446744073709551615\n");
+    add_text(add, "\xef\xbb\xbfINSERT\tone\r\nDELETE two\rREAD-MODIFY-WRITE three");
+    add_text(add, "\xfe\xff\0R\0E\0A\0D\0 \0007\0\n");
+}
