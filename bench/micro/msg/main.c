@@ -122,9 +122,9 @@ static double perftest_sample(enum pattern pattern, bool quick)
         return 1000 / perftest_run("ib_send_bw --size 8 --inline_size 8 --noPeak --tx-depth 64 "
                                    "--cq-mod 16 --rx-depth 2048 --output message_rate",
                                    quick ? 100 : 2000);
-    return 1000 / perftest_run("ib_send_bw --size 1048576 --noPeak --tx-depth 4 --cq-mod 1 "
-                               "--output message_rate",
-                               quick ? 5 : 20);
+    return 1e9 / perftest_run("ib_send_bw --size 1048576 --noPeak --tx-depth 4 --cq-mod 1 "
+                              "--output bandwidth", /* in MiB/s */
+                              quick ? 5 : 20);
 }
 
 /* A ping-pong is given as half a round trip, as perftest and UCX give it. */
