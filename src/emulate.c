@@ -66,6 +66,7 @@ void rdmxi_emulate(struct rdmx_qp *qp, uint64_t seq)
         if (found == guess || effect_on(&masked, found) == found)
             break;
         qp->sent = seq;
+        cas->flags &= (uint16_t)~RDMX_FENCE; /* all before it have ended */
         if (qp_has_failed(qp))
             return;
     }

@@ -1,8 +1,7 @@
 /* From the completions of verbs to ours, and back. */
 #include "backend/verbs/internal.h"
 
-#define NUDGE_EVERY 256 /* polls that find nothing */
-#define REAP_BATCH  32
+#define REAP_BATCH 32
 
 /* Where several verbs statuses share one of ours, the first stands for them on the way back. */
 static const struct {
@@ -160,8 +159,6 @@ int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max)
         if (count < wanted)
             break;
     }
-    if (!taken && ++to_verbs_cq(handle)->idle_polls % NUDGE_EVERY == 0)
-        rdmxi_verbs_nudge_fences(handle);
     return taken;
 }
 

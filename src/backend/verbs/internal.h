@@ -95,8 +95,6 @@ int rdmxi_connectx_fill_av(const struct verbs_ctx *ctx, struct verbs_ah *ah);
 
 /* post.c */
 int rdmxi_verbs_prebuild(struct verbs_qp *qp);
-/* Ring again for fenced requests that Soft-RoCE may have left. Returns whether there are any. */
-COLD bool rdmxi_verbs_nudge_fences(struct rdmx_cq *cq);
 void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first);
 int rdmxi_verbs_qp_recv(struct rdmx_qp *handle, uint32_t slot, const struct rdmx_sge *sges,
                         size_t count);

@@ -6,6 +6,7 @@
 
 #include "backend/mlx5/wqe.h"
 #include "backend/verbs/internal.h"
+#include "util/wait.h"
 
 HOT_INLINE struct ibv_sge make_sge(struct rdmx_local local, size_t len)
 {
@@ -97,18 +98,74 @@ HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64
     }
 }
 
-static int post_list(struct verbs_qp *qp, uint64_t first)
+/* Post the first @count of the prebuilt requests. */
+static int post_filled(struct verbs_qp *qp, size_t count)
 {
-    const struct rdmx_qp *core = &qp->core;
-    struct ibv_send_wr *wr = qp->wrs, *refused;
+    struct ibv_send_wr *last = &qp->wrs[count - 1], *refused;
 
-    for (uint64_t seq = first; seq != core->sent; seq++)
-        fill_wr(core, wr++, seq);
-    wr[-1].next = NULL;
+    last->next = NULL;
 
     int error = ibv_post_send(qp->raw, qp->wrs, &refused);
 
-    wr[-1].next = wr;
+    last->next = last + 1;
+    return error;
+}
+
+static int post_list(struct verbs_qp *qp, uint64_t first)
+{
+    const struct rdmx_qp *core = &qp->core;
+
+    for (uint64_t seq = first; seq != core->sent; seq++)
+        fill_wr(core, &qp->wrs[seq - first], seq);
+    return post_filled(qp, core->sent - first);
+}
+
+/* Wait for the READs and atomics posted so far. False if the QP fails instead. */
+static COLD bool await_fetches(struct verbs_qp *qp)
+{
+    struct rdmx_qp *core = &qp->core;
+    struct waiter waiter = {.timeout_us = core->opts.timeout_us};
+
+    while (core->done < qp->fetches_end && !core->culprit.status) {
+        int taken = rdmxi_verbs_cq_reap(core->cq, (int)core->cq->depth);
+
+        if (taken < 0 || (taken == 0 && !rdmxi_waiter_pause(&waiter)))
+            rdmxi_request_failed(core, core->done, taken < 0 ? -EIO : -ETIMEDOUT, NULL);
+    }
+    return !core->culprit.status;
+}
+
+/*
+ * Soft-RoCE holds a fenced request until no READ or atomic of its QP is outstanding. After a
+ * retransmission that includes those behind it, and the QP hangs. So we keep its fences ourselves:
+ * each run of requests up to a fence goes out alone, with its last READ or atomic sure to complete.
+ */
+static int post_between_fences(struct verbs_qp *qp, uint64_t seq)
+{
+    const struct rdmx_qp *core = &qp->core;
+    int error = 0;
+
+    while (!error && seq != core->sent) {
+        bool unheard = false;
+        size_t count = 0;
+
+        if (qp_slot(core, seq)->flags & RDMX_FENCE && !await_fetches(qp))
+            return 0;
+        do {
+            const struct request *req = qp_slot(core, seq);
+            struct ibv_send_wr *wr = &qp->wrs[count++];
+
+            fill_wr(core, wr, seq++);
+            wr->send_flags &= ~IBV_SEND_FENCE;
+            if (!op_has_payload(req->op))
+                qp->fetches_end = seq;
+            unheard = (unheard || !op_has_payload(req->op)) && !(req->flags & RDMX_SIGNAL);
+        } while (seq != core->sent && !(qp_slot(core, seq)->flags & RDMX_FENCE));
+
+        if (unheard)
+            qp->wrs[count - 1].send_flags |= IBV_SEND_SIGNALED;
+        error = post_filled(qp, count);
+    }
     return error;
 }
 
@@ -221,37 +278,12 @@ static COLD void post_refused(struct rdmx_qp *qp, int error)
 void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first)
 {
     struct verbs_qp *qp = to_verbs_qp(handle);
-    int error = qp->ex ? post_built(qp, first) : post_list(qp, first);
+    int error = qp->ex                                 ? post_built(qp, first)
+                : to_verbs_ctx(handle->ctx)->soft_roce ? post_between_fences(qp, first)
+                                                       : post_list(qp, first);
 
     if (unlikely(error))
         post_refused(handle, error);
-}
-
-static bool has_fence_in_flight(const struct rdmx_qp *qp)
-{
-    for (uint64_t seq = qp->done; seq != qp->sent; seq++)
-        if (qp_slot(qp, seq)->flags & RDMX_FENCE)
-            return true;
-    return false;
-}
-
-/*
- * Soft-RoCE can miss the wake-up of a fenced request, which then waits for the next doorbell. Its
- * provider rings one even for a request that it refuses, such as an atomic with no buffer.
- */
-bool rdmxi_verbs_nudge_fences(struct rdmx_cq *cq)
-{
-    bool any = false;
-
-    for (uint32_t i = 0; to_verbs_ctx(cq->ctx)->soft_roce && i < cq->qp_count; i++) {
-        struct ibv_send_wr wr = {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD}, *refused;
-
-        if (cq->qps[i]->cq == cq && has_fence_in_flight(cq->qps[i])) {
-            ibv_post_send(to_verbs_qp(cq->qps[i])->raw, &wr, &refused);
-            any = true;
-        }
-    }
-    return any;
 }
 
 static COLD int recv_refused(const struct rdmx_ctx *ctx, int error)

@@ -82,7 +82,7 @@ int rdmxi_verbs_cq_arm(struct rdmx_cq *handle)
 
     if (error)
         return fail(EIO, "cannot arm a CQ of %s: %s; see dmesg", ctx->core.device, strerror(error));
-    return rdmxi_verbs_nudge_fences(handle);
+    return 0;
 }
 
 int rdmxi_verbs_srq_open(struct rdmx_srq *handle)

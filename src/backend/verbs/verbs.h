@@ -121,7 +121,6 @@ struct verbs_cq {
     struct ibv_cq *raw;
     struct ibv_comp_channel *channel;
     struct verbs_doorbell doorbell; /* of its QPs */
-    uint32_t idle_polls;
     struct verbs_watch watch;
 };
 
@@ -139,6 +138,7 @@ struct verbs_qp {
     struct mlx5dv_qp_ex *dv;
     struct ibv_send_wr *wrs; /* linked, each with its share of sges */
     struct ibv_sge *sges;
+    uint64_t fetches_end; /* on Soft-RoCE, one past the latest READ or atomic posted */
     struct verbs_watch watch;
 };
 
