@@ -8,7 +8,13 @@
 #define likely(x)   __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
-#define HOT_INLINE   static inline __attribute__((always_inline))
+/* Without optimisation, or with a sanitizer's, nothing would fold and the copies only multiply. */
+#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#define HOT_INLINE static inline __attribute__((always_inline))
+#else
+#define HOT_INLINE static inline
+#endif
+
 #define NOINLINE     __attribute__((noinline))
 #define COLD         __attribute__((cold, noinline))
 #define PRINTF(f, a) __attribute__((format(printf, f, a)))
