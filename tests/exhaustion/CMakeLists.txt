@@ -37,8 +37,10 @@ target_include_directories(test-memory-limit PRIVATE
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 rdmx_test(exhaustion.memory-limit ON host COMMAND test-memory-limit LABELS sanitize)
 
-rdmx_test_program(test-exhaustion-messaging messaging.c LIBS rdmx_test_sweep)
-rdmx_test(exhaustion.messaging ON shm COMMAND test-exhaustion-messaging LABELS sanitize)
+if(NOT RDMX_SANITIZE MATCHES "thread") # one thread does it all
+    rdmx_test_program(test-exhaustion-messaging messaging.c LIBS rdmx_test_sweep)
+    rdmx_test(exhaustion.messaging ON shm COMMAND test-exhaustion-messaging LABELS sanitize)
+endif()
 
 # It uses shm, but needs the guest's kernel to itself.
 rdmx_test_program(test-huge-pages huge_pages.c ../verbs/scratch.c LIBS rdmx_test_support)

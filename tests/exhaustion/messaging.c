@@ -25,9 +25,12 @@ static void settle(void *both)
 {
     struct rdmx_msg **ends = both;
 
-    for (uint64_t since = clock_us();
-         (rdmx_msg_flush(ends[0], 1) == -ETIMEDOUT) | (rdmx_msg_flush(ends[1], 1) == -ETIMEDOUT);)
-        keep_waiting(since);
+    for (uint64_t since = clock_us();; keep_waiting(since)) {
+        int first = rdmx_msg_flush(ends[0], 1), second = rdmx_msg_flush(ends[1], 1);
+
+        if (first != -ETIMEDOUT && second != -ETIMEDOUT)
+            return;
+    }
 }
 
 static bool open_ends(struct rdmx_msg *ends[2])

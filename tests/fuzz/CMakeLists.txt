@@ -6,6 +6,9 @@ target_link_libraries(rdmx_fuzz_driver PUBLIC rdmx_fuzz)
 # fuzz_target(NAME RUNS LIB...): NAME.c as fuzz-NAME, whose test runs that many mutations, and as
 # libfuzzer-NAME if the build is instrumented for that.
 function(fuzz_target name runs)
+    if(RDMX_SANITIZE MATCHES "thread") # slow, and few targets have threads
+        math(EXPR runs "${runs} / 5")
+    endif()
     rdmx_test_program(fuzz-${name} ${name}.c LIBS rdmx_fuzz_driver ${ARGN})
     rdmx_test(fuzz.${name} ON host COMMAND fuzz-${name} --runs ${runs} LABELS sanitize)
     if(RDMX_SANITIZE MATCHES "fuzzer-no-link")
