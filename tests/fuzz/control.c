@@ -126,7 +126,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
     struct pollfd end = {.fd = fd, .events = POLLRDHUP};
 
     send_messages(fd, route == FROM_NEWCOMER ? nodes[0]->posting.token : NULL, data + 1, len - 1);
-    require(poll(&end, 1, PATIENCE_US / 1000) == 1);
+    require(TEMP_FAILURE_RETRY(poll(&end, 1, PATIENCE_US / 1000)) == 1);
     close(fd);
     fuzz_accepted += knows(nodes[route == FROM_LEADER], "last");
     question(nodes[0]);

@@ -27,7 +27,8 @@ static void open_owner(void)
     require(rdmx_ctx_open(&opts, &owner.ctx) == 0);
     for (int i = 0; i < 2; i++)
         require(rdmx_mr_register(owner.ctx, memory + i * REGION_BYTES, REGION_BYTES,
-                                 i ? RDMX_REMOTE_ALL : RDMX_REMOTE_READ, &owner.regions[i]) == 0);
+                                 i ? RDMX_REMOTE_ALL : RDMX_REMOTE_READ | RDMX_READ_ONLY,
+                                 &owner.regions[i]) == 0);
     require(rdmx_cq_open(owner.ctx, NULL, &owner.cq) == 0);
     require(rdmx_qp_open(owner.cq, NULL, &owner.qp) == 0);
     require(rdmx_qp_pack(owner.qp, &self) == 0 && rdmx_qp_connect(owner.qp, &self) == 0);
@@ -35,7 +36,8 @@ static void open_owner(void)
 
 static ssize_t await_message(int fd, int32_t *first_word)
 {
-    require(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, TIMEOUT_MS) == 1);
+    require(TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, TIMEOUT_MS)) ==
+            1);
     return recv(fd, first_word, sizeof(*first_word), 0);
 }
 
