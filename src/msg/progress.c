@@ -372,7 +372,10 @@ int rdmx_msg_poll(struct rdmx_msg *msg, int max, struct rdmx_msg_completion *out
 {
     if (unlikely(!msg || max < 0 || (!out && max) || msg->in_handler))
         return refuse_poll(msg);
-    if (msg->done_count < (uint32_t)max || max == 0 || unlikely(++msg->turn % RING_TURNS == 0))
+
+    /* With enough in hand, look only when the next turn is the one that reaches the CQs. */
+    if (msg->done_count < (uint32_t)max || max == 0 ||
+        unlikely(++msg->turn % RING_TURNS == RING_TURNS - 1))
         progress(msg, max ? (uint32_t)max : UINT32_MAX);
     else if (!STAILQ_EMPTY(&msg->busy))
         serve_busy(msg);

@@ -146,6 +146,32 @@ static void a_ring_moves_to_the_busier_peer(void **state)
     assert_int_equal(msg_info(w->at[1]).ring_packets, before);
 }
 
+/* Empty receives of a held message complete at once, so rank 0 always has a completion to take. */
+static void a_busy_ring_does_not_starve_other_peers(void **state)
+{
+    struct world *w = world_open(3, defaults);
+    struct rdmx_msg_completion done;
+
+    (void)state;
+    pass_message(w, 2, 0, 8);
+    talk_until_it_has_a_ring(w, 1);
+    for (int i = 0; i < 2; i++) {
+        assert_ok(rdmx_msg_send(w->at[1], 0, "ring", 5, NULL, 0, RDMX_MSG_NOW));
+        assert_ok(rdmx_msg_flush(w->at[1], PATIENCE_US));
+        assert_ok(rdmx_msg_poll(w->at[0], 0, NULL));
+    }
+
+    uint64_t before = msg_info(w->at[0]).held_bytes;
+
+    assert_ok(rdmx_msg_send(w->at[2], 0, "send", 5, NULL, 0, RDMX_MSG_NOW));
+    assert_ok(rdmx_msg_flush(w->at[2], PATIENCE_US));
+    for (int i = 0; i < 1000; i++) {
+        assert_ok(rdmx_msg_recv(w->at[0], 1, NULL, 0, NULL, 0, 0));
+        assert_returns(rdmx_msg_poll(w->at[0], 1, &done), 1);
+    }
+    assert_true(msg_info(w->at[0]).held_bytes > before);
+}
+
 static void messages_share_packets(void **state)
 {
     static uint64_t numbers[500];
@@ -190,6 +216,7 @@ int main(int argc, char **argv)
         TEST(a_stall_that_empties_the_srq_loses_nothing),
         TEST(receive_memory_is_flat_from_2_to_64_peers),
         TEST(a_ring_moves_to_the_busier_peer),
+        TEST(a_busy_ring_does_not_starve_other_peers),
         TEST(messages_share_packets),
         TEST(packet_numbers_wrap),
     };
