@@ -15,19 +15,28 @@ static NOINLINE bool packet_open_large(struct peer *peer)
 
     struct large *large = rdmxi_large_take(peer->msg);
 
-    if (!large) {
-        if (peer->msg->slabs) /* those that we have will come back */
-            peer_set_busy(peer);
-        else
-            rdmxi_peer_lose(peer, -ENOMEM, "we have no buffer for it: %s", rdmx_last_error());
+    if (!large)
         return false;
-    }
     peer->larges++;
     peer->sent[peer->sealed % WINDOW].large = large;
     peer->end = large->end;
     peer->floor = large->end - LARGE_BYTES;
     peer->front = large->end - WORD;
     return true;
+}
+
+/* For a record that no small packet can carry. */
+static NOINLINE bool packet_need_large(struct peer *peer)
+{
+    if (peer->larges == LARGE_WINDOW)
+        return false;
+    if (packet_open_large(peer))
+        return true;
+    if (peer->msg->slabs) /* those that we have will come back */
+        peer_set_busy(peer);
+    else
+        rdmxi_peer_lose(peer, -ENOMEM, "we have no buffer for it: %s", rdmx_last_error());
+    return false;
 }
 
 bool rdmxi_packet_open(struct peer *peer, uint32_t bytes)
@@ -37,7 +46,7 @@ bool rdmxi_packet_open(struct peer *peer, uint32_t bytes)
     if (unlikely(peer->sealed - peer->acked == WINDOW || !peer->has_met))
         return false;
     if (unlikely(bytes > SMALL_BYTES - WORD))
-        return packet_open_large(peer);
+        return packet_need_large(peer);
     if (unlikely(peer->send_count >= LARGE_BACKLOG) &&
         !(peer->msg->opts.flags & RDMX_MSG_NO_COALESCING) && packet_open_large(peer))
         return true;

@@ -79,6 +79,28 @@ static void a_greeter_that_stops_is_started_again(void **state)
     }
 }
 
+/* Without its context a port can register nothing, as at the limit on locked memory. */
+static void a_backlog_goes_in_small_packets_when_no_more_can_be_pinned(void **state)
+{
+    static uint64_t numbers[200];
+    struct world *w = world_open(2, (struct rdmx_msg_opts){.flags = RDMX_MSG_NO_RINGS});
+
+    (void)state;
+    pass_message(w, 1, 0, 8);
+    w->at[1]->ports[0].ctx = NULL;
+    for (uint64_t i = 0; i < COUNT_OF(numbers); i++) {
+        numbers[i] = i;
+        assert_ok(rdmx_msg_send(w->at[1], 0, &numbers[i], 8, NULL, i, 0));
+    }
+    for (uint64_t i = 0, got; i < COUNT_OF(numbers); i++) {
+        expect(w, 1, i, 0);
+        assert_ok(rdmx_msg_recv(w->at[0], 1, &got, 8, NULL, i, 0));
+        expect(w, 0, i, 0);
+        assert_int_equal(got, i);
+    }
+    pass_message(w, 1, 0, 8);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -86,6 +108,7 @@ int main(int argc, char **argv)
         TEST(bad_records_lose_their_sender_alone),
         TEST(a_sender_that_ignores_its_credit_is_lost),
         TEST(a_greeter_that_stops_is_started_again),
+        TEST(a_backlog_goes_in_small_packets_when_no_more_can_be_pinned),
     };
 
     return RUN_TESTS(tests);
