@@ -102,6 +102,12 @@ static bool from_chunk(struct heap *heap, uint64_t len, uint64_t align, uint64_t
     *offset = align_up(heap->chunk.start, align);
     if (!range_fits(*offset, len, heap->chunk.end))
         return false;
+    /* A gap before a block that can be merged goes back, or it would part neighbours for good. */
+    if (unlikely(len > MAX_CLASS_BYTES) && *offset != heap->chunk.start) {
+        if (heap->pool.worker->linked)
+            return false;
+        rdmxi_pool_give(&heap->pool, (struct range){heap->chunk.start, *offset});
+    }
     heap->chunk.start = *offset + len;
     return true;
 }
@@ -125,18 +131,34 @@ static int from_bundle(struct heap *heap, unsigned kind, uint64_t align, uint64_
     return from_bin(bin, align, offset);
 }
 
+/* The rest of our own chunk may be what parts two free ranges. */
+static int take_merged(struct heap *heap, uint64_t least, uint64_t most, uint64_t align,
+                       struct range *out)
+{
+    int rc = rdmxi_pool_give(&heap->pool, heap->chunk);
+
+    if (rc != -EAGAIN)
+        heap->chunk = (struct range){0};
+    return rc < 0 ? rc : rdmxi_pool_take_merged(&heap->pool, least, most, align, out);
+}
+
 static int from_range(struct heap *heap, uint64_t len, uint64_t align, uint64_t *offset)
 {
     uint64_t stride = align_up(len, align);
     bool alone = stride > heap->next_chunk_bytes / BLOCKS_PER_CHUNK;
+    uint64_t most = alone ? len : heap->next_chunk_bytes;
     struct range range;
-    int rc = rdmxi_pool_take(&heap->pool, len, alone ? len : heap->next_chunk_bytes, align, &range);
+    int rc = rdmxi_pool_take(&heap->pool, len, most, align, &range);
 
+    if (rc == -ENOSPC)
+        rc = take_merged(heap, len, most, align, &range);
     if (rc < 0)
         return rc;
     *offset = range.start;
-    if (range.end - range.start > len)
+    if (range.end - range.start > len) {
+        rdmxi_pool_give(&heap->pool, heap->chunk);
         heap->chunk = (struct range){range.start + len, range.end};
+    }
     heap->next_chunk_bytes =
         min_u64(2 * heap->next_chunk_bytes, heap->pool.worker->opts.chunk_bytes);
     return 0;

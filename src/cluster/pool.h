@@ -3,8 +3,9 @@
  * which everything has been handed out, and stacks of what came back.
  *
  * Blocks come in classes of size, each with a stack of bundles. A bundle is a free block that holds
- * the link to the next, then the offsets of further free blocks. Free ranges of any larger size are
- * on one more stack, and hold the link and their length.
+ * the link to the next, then the offsets of further free blocks. Free ranges hold the link and
+ * their length. Those that cutting leaves too short to be worth a search are kept apart, for
+ * merging.
  */
 #ifndef RDMX_CLUSTER_POOL_H
 #define RDMX_CLUSTER_POOL_H
@@ -16,6 +17,13 @@
 #define MAX_BUNDLE      128 /* blocks */
 #define MIN_RANGE_BYTES 4096
 
+enum range_stack {
+    LONG_RANGES, /* of MIN_RANGE_BYTES or more */
+    SHORT_RANGES,
+    SINGLE_WORDS, /* which have room for the link alone */
+    RANGE_STACKS
+};
+
 /* One worker's view of a pool. Every call on it blocks for some round trips. */
 struct pool {
     struct rdmx_worker *worker;
@@ -25,7 +33,8 @@ struct pool {
     /* The node's header as we last saw it, which is the first guess of each CAS. */
     struct pool_header {
         uint64_t cursor;
-        uint64_t ranges;
+        uint64_t merges; /* odd while a worker is merging */
+        uint64_t ranges[RANGE_STACKS];
         uint64_t bundles[SIZE_CLASSES];
     } seen;
 };
@@ -56,6 +65,11 @@ int rdmxi_pool_refresh(struct pool *pool);
  */
 int rdmxi_pool_take(struct pool *pool, uint64_t least, uint64_t most, uint64_t align,
                     struct range *out);
+
+/* The same as a last resort: it takes all free ranges, merges neighbours and gives the rest back.
+ */
+int rdmxi_pool_take_merged(struct pool *pool, uint64_t least, uint64_t most, uint64_t align,
+                           struct range *out);
 
 /* After a failure other than -EAGAIN it is unknown whether the pool has what was given. */
 int rdmxi_pool_give(struct pool *pool, struct range range);

@@ -113,6 +113,59 @@ static void a_large_range_returns_whole_or_in_parts(void **state)
     assert_int_equal(exhaust(worker, blocks), USABLE_BYTES / 1024);
 }
 
+static void ranges_that_were_split_merge_again(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rng rng = rng_open(1);
+    struct rdmx_gaddr addr;
+
+    (void)state;
+    for (int i = 0; i < 60; i++) {
+        uint64_t len = 70000 + rng_below(&rng, i % 2 ? 32 : 800000);
+
+        assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 8U << rng_below(&rng, 6), &addr));
+        assert_ok(rdmx_worker_free(worker, addr, len));
+    }
+    allocate(worker, USABLE_BYTES);
+}
+
+static void a_range_joins_the_workers_chunk_and_what_was_never_used(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+
+    (void)state;
+    allocate(worker, 64);
+    assert_ok(rdmx_worker_free(worker, allocate(worker, 100000), 100000));
+    assert_int_equal(allocate(worker, USABLE_BYTES - 64).raw, host_at(0, 64).raw);
+}
+
+static void a_range_is_found_under_many_smaller_ones(void **state)
+{
+    const uint64_t large = 4 << 20, small = 72 << 10;
+    struct plan plan = new_plan(1, 1);
+    struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
+    struct rdmx_gaddr blocks[66];
+
+    (void)state;
+    opts.memory_bytes = RDMX_HOST_START + large + COUNT_OF(blocks) * small;
+
+    struct rdmx_cluster *node = new_cluster(opts);
+
+    join_all(&node, 1);
+
+    struct rdmx_worker *worker = plain_worker(node);
+    struct rdmx_gaddr first = allocate(worker, large);
+
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = allocate(worker, small);
+    assert_ok(rdmx_worker_free(worker, first, large));
+    for (size_t i = 1; i < COUNT_OF(blocks); i++)
+        assert_ok(rdmx_worker_free(worker, blocks[i], small));
+    assert_ok(rdmx_worker_free(worker, allocate(worker, large), large));
+}
+
 static void workers_that_come_and_go_lose_nothing_and_leave_zeros(void **state)
 {
     struct job job = new_job(1, 1);
@@ -234,6 +287,39 @@ static void contending_workers_never_hold_the_same_byte(void **state)
     run_churners(&job, churn_sizes, (struct rdmx_gaddr){0});
 }
 
+static void *churn_ranges(void *arg)
+{
+    struct churner *c = arg;
+    struct rng rng = rng_open(c->stream);
+    struct rdmx_worker *worker = NULL;
+    struct rdmx_gaddr addr;
+
+    c->rc = rdmx_worker_open(c->cluster, NULL, &worker);
+    for (int i = 0; (c->rc == 0 || c->rc == -ENOSPC) && i < 15; i += c->rc == 0) {
+        uint64_t len = 70000 + rng_below(&rng, 400000);
+
+        c->rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &addr);
+        if (c->rc < 0)
+            continue;
+        c->wrong += hand_over(addr, len, 0, (uint8_t)c->stream);
+        c->wrong += hand_over(addr, len, (uint8_t)c->stream, 0);
+        c->rc = rdmx_worker_free(worker, addr, len);
+    }
+    rdmx_worker_close(worker);
+    return NULL;
+}
+
+static void workers_that_merge_at_once_lose_nothing(void **state)
+{
+    struct job job = new_job(1, 2);
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(holders); i++)
+        holders[i] = 0;
+    run_churners(&job, churn_ranges, (struct rdmx_gaddr){0});
+    allocate(plain_worker(job.compute[0]), USABLE_BYTES);
+}
+
 #define RECORD_BYTES 4096
 
 /* Read the current record twice with a pause between, then replace it and retire it. */
@@ -292,9 +378,13 @@ int main(int argc, char **argv)
         JOB_TEST(bad_requests_are_refused),
         JOB_TEST(what_one_worker_frees_another_can_have),
         JOB_TEST(a_large_range_returns_whole_or_in_parts),
+        JOB_TEST(ranges_that_were_split_merge_again),
+        JOB_TEST(a_range_joins_the_workers_chunk_and_what_was_never_used),
+        JOB_TEST(a_range_is_found_under_many_smaller_ones),
         JOB_TEST(workers_that_come_and_go_lose_nothing_and_leave_zeros),
         JOB_TEST(retired_memory_waits_for_the_sections_that_were_open),
         JOB_TEST(contending_workers_never_hold_the_same_byte),
+        JOB_TEST(workers_that_merge_at_once_lose_nothing),
         JOB_TEST(a_record_does_not_change_under_its_reader),
     };
 
