@@ -72,6 +72,7 @@ struct roster {
     uint32_t leader_id;
     uint16_t memory[RDMX_MAX_NODES]; /* the id of each rank's latest holder */
     uint16_t compute[RDMX_MAX_NODES];
+    bool memory_gone[RDMX_MAX_NODES]; /* on better evidence than the end of our own link */
 
     struct member_event {
         uint16_t id;
@@ -214,6 +215,8 @@ int rdmxi_port_choose(struct rdmx_cluster *cluster, uint64_t turn, struct port *
 int rdmxi_control_start(struct rdmx_cluster *cluster);
 void rdmxi_control_stop(struct rdmx_cluster *cluster);
 int rdmxi_dial(struct rdmx_cluster *cluster, const union net_addr *addr, struct channel **out);
+/* Whether a new connection to @addr is turned away. It releases the lock meanwhile. */
+bool rdmxi_is_unreachable(struct rdmx_cluster *cluster, union net_addr addr, uint64_t deadline_us);
 /* Sleep until something changes. False, at once, if @deadline_us has passed. */
 bool rdmxi_sleep(struct rdmx_cluster *cluster, uint64_t deadline_us);
 void rdmxi_broadcast(struct rdmx_cluster *cluster, enum message_type type,

@@ -1,4 +1,5 @@
 /* The control thread, which reads every channel and keeps the heartbeat, and calls over links. */
+#include <poll.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -81,6 +82,25 @@ int rdmxi_dial(struct rdmx_cluster *cluster, const union net_addr *addr, struct 
     if (rc == 0 && failed)
         rdmxi_channel_break(*out);
     return rc;
+}
+
+bool rdmxi_is_unreachable(struct rdmx_cluster *cluster, union net_addr addr, uint64_t deadline_us)
+{
+    struct pollfd probe = {.fd = open_socket(&addr), .events = POLLOUT};
+    uint64_t now_us = min_u64(rdmxi_now_us(), deadline_us);
+    int wait_ms = (int)min_u64((deadline_us - now_us) / 1000, INT32_MAX);
+
+    if (probe.fd < 0)
+        return false;
+    cluster_unlock(cluster, 0);
+
+    int error = connect(probe.fd, &addr.any, net_addr_len(&addr)) < 0 ? errno : 0;
+
+    if (error == EINPROGRESS && poll(&probe, 1, wait_ms) > 0)
+        getsockopt(probe.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+    close(probe.fd);
+    cluster_lock(cluster);
+    return error == ECONNREFUSED || error == EHOSTUNREACH;
 }
 
 /* ---- Calls ---- */
@@ -186,18 +206,34 @@ static void take_reply(struct rdmx_cluster *cluster, const struct channel *link,
         rdmxi_job_admitted(cluster);
 }
 
+static bool take_member(struct rdmx_cluster *cluster, const struct channel *link, struct reader *in)
+{
+    struct peer peer;
+
+    if (!rdmxi_get_peer(in, &peer) || rdmxi_roster_update(cluster, &peer) < 0)
+        return UNSOUND;
+
+    int32_t rank = peer.member.memory_rank;
+
+    if (link == cluster->leader && state_is_gone(peer.member.state) && rank >= 0 &&
+        cluster->roster.memory[rank] == peer.member.id) {
+        cluster->roster.memory_gone[rank] = true;
+        pthread_cond_broadcast(&cluster->changed);
+    }
+    return true;
+}
+
 static bool take_news(struct rdmx_cluster *cluster, const struct channel *link,
                       const struct message *message)
 {
     struct reader in = blob_reader(message->body);
-    struct peer peer;
 
     if (message->type == MSG_REPLY) {
         take_reply(cluster, link, message);
         return true;
     }
     if (message->type == MSG_MEMBER)
-        return rdmxi_get_peer(&in, &peer) && rdmxi_roster_update(cluster, &peer) == 0;
+        return take_member(cluster, link, &in);
     if (link != cluster->leader || !link->id)
         return UNSOUND;
 

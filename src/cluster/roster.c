@@ -211,6 +211,8 @@ int rdmxi_roster_update(struct rdmx_cluster *cluster, const struct peer *news)
     if (news->leads)
         roster->leader_id = id;
     take_rank(roster->memory, news->member.memory_rank, id);
+    if (news->member.memory_rank >= 0 && roster->memory[news->member.memory_rank] == id)
+        roster->memory_gone[news->member.memory_rank] = false;
     take_rank(roster->compute, news->member.compute_rank, id);
     changed(cluster, &roster->peers[id], true);
     return 0;

@@ -3,6 +3,8 @@
 
 #include "cluster/cluster.h"
 
+#define PROBE_PAUSE_US 20000
+
 struct served_qp {
     struct served_qp *next;
     uint64_t worker;
@@ -231,6 +233,34 @@ bool rdmxi_serve_message(struct rdmx_cluster *cluster, struct channel *session,
     }
 }
 
+/* Without a link to the leader there is no word to wait for, so we call on the node again. */
+static bool is_gone(struct rdmx_cluster *cluster, uint32_t node, uint64_t deadline_us)
+{
+    const struct peer *peer = rdmxi_holder(cluster, RDMX_MEMORY, node);
+    bool *gone = &cluster->roster.memory_gone[node];
+
+    if (!peer || *gone || peer->member.state == RDMX_LEFT)
+        return true;
+    if (cluster->self.leads)
+        return state_is_gone(peer->member.state);
+    if (!cluster->leader && rdmxi_is_unreachable(cluster, peer->control, deadline_us))
+        *gone = true;
+    return *gone;
+}
+
+/* Our link to @node has ended, but the node may live, and still serve the process to be revoked. */
+static int await_gone(struct rdmx_cluster *cluster, uint32_t node, uint64_t deadline_us)
+{
+    while (!is_gone(cluster, node, deadline_us))
+        if (!rdmxi_sleep(cluster, min_u64(deadline_us, rdmxi_deadline_us(PROBE_PAUSE_US))) &&
+            rdmxi_now_us() >= deadline_us)
+            return fail(ETIMEDOUT,
+                        "this process lost its link to memory node %u, which is not known to be "
+                        "gone; revoke from another process",
+                        node);
+    return 0;
+}
+
 /* Ask all memory nodes at once. One that is gone has no memory left to protect. */
 static int ask_all(struct rdmx_cluster *cluster, enum message_type type, uint32_t id,
                    uint64_t deadline_us)
@@ -250,7 +280,7 @@ static int ask_all(struct rdmx_cluster *cluster, enum message_type type, uint32_
         if (rc == 0)
             rc = rdmxi_call_wait(cluster, &calls[node], cluster->roster.memory[node], deadline_us);
         if (rc == -EHOSTDOWN)
-            rc = 0;
+            rc = await_gone(cluster, node, deadline_us);
         rdmxi_call_end(cluster, &calls[node]);
     }
     free(calls);

@@ -1,4 +1,5 @@
 /* Failed operations, and nodes that die, fall silent or are revoked. */
+#include <netinet/in.h>
 #include <signal.h>
 
 #include "cluster/job.h"
@@ -8,16 +9,6 @@
 static int add_one(struct rdmx_worker *worker, uint32_t node)
 {
     return rdmx_worker_faa(worker, host_at(node, 0), 1, NULL, 0, RDMX_WAIT);
-}
-
-/* Registered, so that only the device can find fault with a read into it. */
-static void *read_only_buffer(struct rdmx_cluster *cluster)
-{
-    struct rdmx_mr *mr;
-
-    assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, RDMX_READ_ONLY, &mr));
-    assert_ok(rdmx_cluster_add_region(cluster, mr));
-    return rdmx_mr_local(mr, 0).addr;
 }
 
 static bool on_shm(struct rdmx_cluster *cluster)
@@ -354,6 +345,58 @@ static void a_revocation_waits_for_every_memory_node(void **state)
     assert_ok(rdmx_cluster_revoke(s.compute[0], id, 0));
 }
 
+#define MAX_FDS 1024
+
+/* The port at one end of @fd; 0 if it has none. */
+static unsigned port_of(int fd, bool remote)
+{
+    struct sockaddr_in addr = {0};
+    socklen_t len = sizeof(addr);
+    int rc = remote ? getpeername(fd, (struct sockaddr *)&addr, &len)
+                    : getsockname(fd, (struct sockaddr *)&addr, &len);
+
+    return rc == 0 && addr.sin_family == AF_INET ? addr.sin_port : 0;
+}
+
+/* Break our connections that have our one memory node at neither end: those to the child's. */
+static void cut_links_to_child(void)
+{
+    unsigned ours = 0;
+
+    for (int fd = 3; fd < MAX_FDS; fd++)
+        if (port_of(fd, false) && !port_of(fd, true))
+            ours = port_of(fd, false);
+    for (int fd = 3; fd < MAX_FDS; fd++)
+        if (port_of(fd, true) && port_of(fd, true) != ours && port_of(fd, false) != ours)
+            shutdown(fd, SHUT_RDWR);
+}
+
+static void revoke_past_a_broken_link(int node)
+{
+    struct split s = new_split(node, PATIENCE_US);
+    uint32_t id = cluster_info(s.compute[1]).id;
+
+    release(s.compute[1]);
+    await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_LEFT);
+    cut_links_to_child();
+    await_event(s.compute[0], RDMX_MEMORY, node, RDMX_DEAD);
+    assert_fails(rdmx_cluster_revoke(s.compute[0], id, QUICK_US), -ETIMEDOUT);
+    peer_kill(s.peer);
+    assert_ok(rdmx_cluster_revoke(s.compute[0], id, 0));
+}
+
+static void a_broken_link_to_a_living_node_confirms_no_revocation(void **state)
+{
+    (void)state;
+    revoke_past_a_broken_link(1);
+}
+
+static void a_broken_link_to_a_living_leader_confirms_no_revocation(void **state)
+{
+    (void)state;
+    revoke_past_a_broken_link(0);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -371,6 +414,8 @@ int main(int argc, char **argv)
         JOB_TEST(a_reader_that_died_holds_no_retired_memory_back),
         JOB_TEST(a_revoked_process_reaches_no_memory),
         JOB_TEST(a_revocation_waits_for_every_memory_node),
+        JOB_TEST(a_broken_link_to_a_living_node_confirms_no_revocation),
+        JOB_TEST(a_broken_link_to_a_living_leader_confirms_no_revocation),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -236,3 +236,12 @@ uint64_t word_in(struct rdmx_cluster *node, struct rdmx_gaddr addr)
                            rdmx_gaddr_offset(addr), sizeof(word)));
     return word;
 }
+
+void *read_only_buffer(struct rdmx_cluster *cluster)
+{
+    struct rdmx_mr *mr;
+
+    assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, RDMX_READ_ONLY, &mr));
+    assert_ok(rdmx_cluster_add_region(cluster, mr));
+    return rdmx_mr_local(mr, 0).addr;
+}

@@ -73,6 +73,9 @@ struct rdmx_counters worker_counters(const struct rdmx_worker *worker);
 struct rdmx_completion next_completion(struct rdmx_worker *worker);
 void expect_no_completion(struct rdmx_worker *worker);
 
+/* Registered, so that only the device can find fault with a read into it. */
+void *read_only_buffer(struct rdmx_cluster *cluster);
+
 /* Take events until one shows that the holder of @rank has @state. */
 struct rdmx_member await_event(struct rdmx_cluster *cluster, unsigned role, int rank,
                                unsigned state);

@@ -42,16 +42,6 @@ static int resume(const struct caller *caller)
     return finish(caller, RDMX_TASK_PAUSED);
 }
 
-/* Writable for the library, but not for the device. */
-static void *read_only_buffer(struct rdmx_cluster *cluster)
-{
-    struct rdmx_mr *mr;
-
-    assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, RDMX_READ_ONLY, &mr));
-    assert_ok(rdmx_cluster_add_region(cluster, mr));
-    return rdmx_mr_local(mr, 0).addr;
-}
-
 static void threads_and_processes_exclude_each_other(void **state)
 {
     struct apart job = new_apart(new_plan(1, 2));
