@@ -99,6 +99,9 @@ static bool must_wait(const struct request *earlier, const struct request *later
 
 bool strict_may_step(const struct qp *qp, const struct request *request)
 {
+    /* It holds up the device's other atomics, which an earlier request may be waiting for. */
+    if (request->stage == MODIFY)
+        return true;
     for (const struct request *earlier = qp->sq.running; earlier != request;
          earlier = TAILQ_NEXT(earlier, link))
         if (earlier->stage != DONE && (earlier->stalled || must_wait(earlier, request)))
