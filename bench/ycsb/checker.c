@@ -28,6 +28,33 @@ int key_list_of_load(const struct settings *settings, struct key_list *list)
     return 0;
 }
 
+int key_list_of_trace(const struct trace *load, struct key_list *list)
+{
+    struct trace whole = *load;
+
+    whole.requests = NULL;
+    list->keys = allocate(load->total, sizeof(*list->keys));
+
+    int rc = list->keys ? trace_keep(&whole, 0, load->total) : -ENOMEM;
+
+    if (rc == 0) {
+        for (uint64_t i = 0; i < load->total; i++)
+            list->keys[i] = whole.requests[i].key;
+        qsort(list->keys, load->total, sizeof(*list->keys), compare_keys);
+        /* A trace may insert a key twice. */
+        for (uint64_t i = 0; i < load->total; i++)
+            if (i == 0 || list->keys[i] != list->keys[list->count - 1])
+                list->keys[list->count++] = list->keys[i];
+    }
+    free(whole.requests);
+    return rc;
+}
+
+bool key_list_has(const struct key_list *list, uint64_t key)
+{
+    return list->count && bsearch(&key, list->keys, list->count, sizeof(key), compare_keys);
+}
+
 bool checker_complain(struct checker *checker, uint64_t key, const char *format, ...)
 {
     char problem[FAILURE_BYTES];

@@ -3,6 +3,7 @@
 #ifndef YCSB_CHECKER_H
 #define YCSB_CHECKER_H
 
+#include "trace.h"
 #include "values.h"
 
 enum {
@@ -36,6 +37,8 @@ struct checker {
 
 /* The caller frees list->keys. */
 int key_list_of_load(const struct settings *settings, struct key_list *list);
+int key_list_of_trace(const struct trace *load, struct key_list *list);
+bool key_list_has(const struct key_list *list, uint64_t key);
 
 void checker_wrote(struct checker *checker, uint64_t key, struct fields fields, uint64_t stamp);
 

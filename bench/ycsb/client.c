@@ -57,9 +57,12 @@ static enum status status_of(struct client *client, int rc, uint64_t key)
         return STATUS_OK;
     if (rc == -ENOENT) {
         /* A trace's slices run side by side, so one may look for what another has yet to insert. */
-        if (!client->settings->run_trace)
-            checker_complain(&client->checker, key, "not found, although it had been inserted");
-        return STATUS_NOT_FOUND;
+        bool traced = client->settings->run_trace;
+
+        if (traced && !key_list_has(client->checker.loaded, key))
+            return STATUS_NOT_FOUND;
+        checker_complain(&client->checker, key, "not found, although it had been inserted");
+        return traced ? STATUS_UNEXPECTED : STATUS_NOT_FOUND;
     }
     if (!client->error)
         client->error = fail_library(rc);
@@ -275,13 +278,15 @@ static bool pace(struct slot *slot, uint64_t number)
     /* The threads take turns, rather than all starting theirs at once. */
     double turn = (double)client->workload->thread / (double)client->workload->threads;
     uint64_t due_ns = client->start_ns + (uint64_t)(((double)number + turn) * client->interval_ns);
+    uint64_t until_ns = min_u64(due_ns, client->deadline_ns);
     struct rdmx_ycsb_fiber *fiber = &slot->task->handle;
 
-    for (uint64_t now; (now = now_ns()) < due_ns;) {
-        if (due_ns >= client->deadline_ns || stopping(client) ||
-            fiber->pause(fiber, min_u64(due_ns - now, LONGEST_PAUSE_NS)) < 0)
+    for (uint64_t now; (now = now_ns()) < until_ns;) {
+        if (stopping(client) || fiber->pause(fiber, min_u64(until_ns - now, LONGEST_PAUSE_NS)) < 0)
             return false;
     }
+    if (due_ns >= client->deadline_ns)
+        return false;
     if (client->settings->report.intended)
         slot->start_ns = due_ns;
     return true;

@@ -198,9 +198,10 @@ static int open_private(struct node *node)
 
     if (rc == 0)
         rc = plan_keep_traces(plan, node->job->rank * s->threads, s->threads);
-    if (rc == 0 && s->record.verify && node->job->scan_records && !s->load_trace &&
+    if (rc == 0 && s->record.verify && (node->job->scan_records || s->run_trace) &&
         !plan->traces[PHASE_RUN].counts[OP_DELETE])
-        rc = key_list_of_load(s, &node->loaded);
+        rc = s->load_trace ? key_list_of_trace(&plan->traces[PHASE_LOAD], &node->loaded)
+                           : key_list_of_load(s, &node->loaded);
     if (rc < 0)
         return rc;
     node->threads = allocate(s->threads, sizeof(*node->threads));

@@ -83,6 +83,8 @@ static bool read_mix(struct properties *props, struct settings *s)
     return false;
 }
 
+#define YCSB_THETA 0.99
+
 static bool read_keys(struct properties *props, struct key_settings *keys)
 {
     static const char *const choices[] = {"uniform",    "zipfian",     "latest", "hotspot",
@@ -90,12 +92,14 @@ static bool read_keys(struct properties *props, struct key_settings *keys)
     static const char *const orders[] = {"hashed", "ordered", NULL};
     unsigned order = 0;
 
-    if (property_choice(props, "insertorder", orders, &order))
+    if (property_choice(props, "insertorder", orders, &order) ||
+        property_real(props, "zipfian.theta", 0, 3, &keys->theta))
         return true;
+    /* Over the scrambled form's 10^10 ranks, a lower theta is as good as uniform. */
+    keys->scrambled = keys->theta == YCSB_THETA;
     keys->ordered = order;
     return property_choice(props, "requestdistribution", choices, &keys->choice) ||
            property_u64(props, "zeropadding", 0, MAX_ZERO_PADDING, &keys->zero_padding) ||
-           property_real(props, "zipfian.theta", 0, 3, &keys->theta) ||
            property_bool(props, "zipfian.scrambled", &keys->scrambled) ||
            property_real(props, "hotspotdatafraction", 0, 1, &keys->hot_data) ||
            property_real(props, "hotspotopnfraction", 0, 1, &keys->hot_operations) ||
@@ -244,7 +248,7 @@ static bool parse_percentiles(const char *text, struct report_settings *report)
 
 static bool read_report(struct properties *props, struct report_settings *report)
 {
-    static const char *const intervals[] = {"op", "intended", NULL};
+    static const char *const intervals[] = {"op", "intended", "both", NULL};
     const char *percentiles = property_text(props, "hdrhistogram.percentiles");
     const char *type = property_text(props, "measurementtype");
     unsigned interval = 0;
@@ -265,7 +269,12 @@ static bool read_report(struct properties *props, struct report_settings *report
                              MAX_PERCENTILES);
     if (property_choice(props, "measurement.interval", intervals, &interval))
         return true;
-    report->intended = interval;
+    report->intended = interval == 1;
+    if (interval == 2 && properties_set(props, "", "measurement.interval", "op") == 0) {
+        notice("warning: measurement.interval=both is taken as op; run again with intended for "
+               "the other latencies");
+        property_text(props, "measurement.interval");
+    }
     return property_bool(props, "status", &report->status);
 }
 
@@ -275,9 +284,8 @@ int settings_read(struct properties *props, struct settings *s)
         .seed = 1,
         .transactions = true,
         .shares = {[OP_READ] = 0.95, [OP_UPDATE] = 0.05},
-        .keys = {.scrambled = true,
-                 .zero_padding = 1,
-                 .theta = 0.99,
+        .keys = {.zero_padding = 1,
+                 .theta = YCSB_THETA,
                  .hot_data = 0.2,
                  .hot_operations = 0.8,
                  .exponential_percentile = 95,

@@ -87,8 +87,9 @@ static void zipf_ranks_follow_their_law_at_any_skew(void **state)
         char theta[32];
 
         snprintf(theta, sizeof(theta), "zipfian.theta=%g", thetas[i]);
-        shares = shares_of(PLAN(ORDERED, "-p", "requestdistribution=zipfian", "-p",
-                                "zipfian.scrambled=false", "-p", theta));
+        /* Only YCSB's own theta is scrambled by default. */
+        shares = shares_of(PLAN(ORDERED, "-p", "requestdistribution=zipfian", "-p", theta, "-p",
+                                thetas[i] == 0.99 ? "zipfian.scrambled=false" : "seed=1"));
         assert_near(shares[0], 1 / all, 0.004);
         assert_near(shares[1], pow(2, -thetas[i]) / all, 0.004);
         /* Past the second rank, Gray's method is only an approximation. */

@@ -54,14 +54,14 @@ core_workloads_pass_over_dc() {
     expect_line out '^\[RDMA\], Transport, dc$'
 }
 
-# six_workloads OPERATIONS ARG...: A, C and E with long records, and the others with short ones.
+# six_workloads OPERATIONS LONG ARG...: the letters in LONG with long records, the others with short.
 six_workloads() {
     local letter size
     for letter in a b c d e f; do
         size=()
-        [[ $letter == [ace] ]] || size=(-p fieldcount=1 -p fieldlength=8)
+        [[ $letter == [$2] ]] || size=(-p fieldcount=1 -p fieldlength=8)
         ycsb 0 "$letter" --store btree --memory-nodes 2 --compute-nodes 2 --depth 4 \
-            -p "recordcount=$1" -p "operationcount=$1" "${size[@]}" "${@:2}"
+            -p "recordcount=$1" -p "operationcount=$1" "${size[@]}" "${@:3}"
         expect_clean "$1"
         [[ $letter != e ]] || expect "$(metric SCAN RecordsPerOp) > 20"
     done
@@ -69,20 +69,21 @@ six_workloads() {
 
 the_tree_passes_all_six_workloads() {
     if [[ $RDMX_DEVICE == shm ]]; then
-        six_workloads 2000 -threads 2
+        six_workloads 2000 ace -threads 2
+        six_workloads 2000 bdf -threads 2
     else
-        six_workloads 100
+        six_workloads 100 ace
     fi
 }
 
 the_tree_passes_on_strict_verbs() {
     wrapper=(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=verbs rdmx sim --strict 5 --)
-    six_workloads 200
+    six_workloads 200 ace
 }
 
 the_tree_passes_on_strict_mlx5() {
     wrapper=(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=mlx5 rdmx sim --strict 6 --)
-    six_workloads 200
+    six_workloads 200 ace
 }
 
 the_tree_takes_any_shape() {
@@ -179,6 +180,9 @@ time_and_rate_limit_a_run() {
     expect_line err '^paced run: [0-9.]+ s, [0-9]+ operations, now [0-9]+ a second$'
     ycsb 0 c -p operationcount=101 -target 500 -p measurement.interval=intended
     expect "$(metric OVERALL 'RunTime(ms)') >= 200"
+    ycsb 0 c -p maxexecutiontime=1 -target 1 -threads 2 -p measurement.interval=both
+    expect "$(metric OVERALL 'RunTime(ms)') >= 1000"
+    expect "$(grep -c 'warning: measurement.interval=both' "$scratch/err") == 1"
 }
 
 a_terminal_gets_a_progress_line() {
@@ -301,6 +305,13 @@ wrong_values_are_caught() {
     faulty 1 c lost
     expect_line err 'user7: not found'
     expect "$(metric READ Return=NOT_FOUND) == $(metric READ-FAILED Operations)"
+    printf 'INSERT %s\n' {0..19} 3 >load
+    printf 'READ %s\n' 99 7 >reads
+    faulty 0 c none --load-trace load --run-trace reads
+    faulty 1 c lost --load-trace load --run-trace reads
+    expect_line err '7: not found'
+    faulty 1 c lost --run-trace reads
+    expect "$(metric READ Return=NOT_FOUND) == 1 && $(metric READ Return=UNEXPECTED_STATE) == 1"
 }
 
 wrong_scans_are_caught() {
