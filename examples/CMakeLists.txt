@@ -24,6 +24,7 @@ find_package(MPI COMPONENTS C QUIET)
 if(MPI_C_FOUND)
     add_executable(mpi-example mpi.c)
     target_link_libraries(mpi-example PRIVATE rdmx MPI::MPI_C)
+    set_target_properties(mpi-example PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
     rdmx_test(examples.mpi ON shm sim-mlx5
         COMMAND ${PROJECT_SOURCE_DIR}/tests/tools/prints.sh "4 of 4 ranks got their neighbour's block"
             ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -np 4
