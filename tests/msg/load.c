@@ -13,12 +13,6 @@ static struct rdmx_msg_info run_mix(unsigned flags)
     return msg_info(w->at[0]);
 }
 
-static void mixed_sizes_survive_stalled_receivers(void **state)
-{
-    (void)state;
-    assert_true(run_mix(0).ring_packets > 0);
-}
-
 static void mixed_sizes_survive_without_rings_or_coalescing(void **state)
 {
     struct rdmx_msg_info info = run_mix(RDMX_MSG_NO_RINGS | RDMX_MSG_NO_COALESCING);
@@ -129,6 +123,20 @@ static void talk_until_it_has_a_ring(struct world *w, uint32_t rank)
             }
         receive_numbers(w, rank, 40);
     }
+}
+
+static void mixed_sizes_survive_stalled_receivers(void **state)
+{
+    struct world *w = world_open(3, (struct rdmx_msg_opts){.requests = 256});
+
+    (void)state;
+    /* On a slow machine the mix alone may not be busy enough to earn one. */
+    talk_until_it_has_a_ring(w, 1);
+
+    uint64_t before = msg_info(w->at[1]).ring_packets;
+
+    traffic_run(w, (struct traffic){.messages = 1500, .stalls = true});
+    assert_true(msg_info(w->at[1]).ring_packets > before);
 }
 
 static void a_ring_moves_to_the_busier_peer(void **state)

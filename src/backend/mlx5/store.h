@@ -22,6 +22,15 @@
                      : "=m"(*(char(*)[(bits) / 8])(at))                                            \
                      : "r"((uint##bits##_t)(value)))
 
+/* Fields that are constant are better swapped by the compiler. */
+#define store_be(bits, at, value)                                                                  \
+    do {                                                                                           \
+        if (__builtin_constant_p(value))                                                           \
+            memcpy(at, &(uint##bits##_t){htobe##bits(value)}, (bits) / 8);                         \
+        else                                                                                       \
+            STORE_BE(bits, at, value);                                                             \
+    } while (0)
+
 HOT_INLINE void copy_32(void *dst, const void *src)
 {
     __asm__ volatile("vmovdqu %1, %%ymm15\n\tvmovdqu %%ymm15, %0"
@@ -42,7 +51,7 @@ HOT_INLINE void copies_done(void)
 
 #define MLX5_CPU_IS_FIT() 1
 
-#define STORE_BE(bits, at, value) memcpy(at, &(uint##bits##_t){htobe##bits(value)}, (bits) / 8)
+#define store_be(bits, at, value) memcpy(at, &(uint##bits##_t){htobe##bits(value)}, (bits) / 8)
 
 HOT_INLINE void copy_32(void *dst, const void *src)
 {
@@ -55,14 +64,5 @@ HOT_INLINE void copies_done(void)
 }
 
 #endif
-
-/* Fields that are constant are better swapped by the compiler. */
-#define store_be(bits, at, value)                                                                  \
-    do {                                                                                           \
-        if (__builtin_constant_p(value))                                                           \
-            memcpy(at, &(uint##bits##_t){htobe##bits(value)}, (bits) / 8);                         \
-        else                                                                                       \
-            STORE_BE(bits, at, value);                                                             \
-    } while (0)
 
 #endif
