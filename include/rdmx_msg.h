@@ -48,7 +48,7 @@ struct rdmx_msg_opts {
     uint32_t flags;           /* enum rdmx_msg_opts_flags */
     uint32_t requests;        /* unfinished or not yet polled, at once; default 1024 */
     uint32_t window_bytes;    /* held for one peer before it must wait; default 128 KiB */
-    uint32_t rings;           /* peers that may write straight into a ring; default 16 */
+    uint32_t rings; /* peers that may write into a ring; default 16, on shm and ConnectX */
     uint32_t reserved;
 };
 

@@ -15,12 +15,22 @@
 
 #define KNOWN_FLAGS (2 * RDMX_MSG_CACHE_SENDS - 1)
 
-static int settle_opts(struct rdmx_msg_opts *opts, uint32_t rank, uint32_t ranks)
+/* Where a line can tear, each packet in a ring takes two writes, and one send is faster. */
+static uint32_t default_rings(const struct rdmx_ctx *ctx)
+{
+    struct rdmx_ctx_info info = {.size = sizeof(info)};
+
+    rdmx_ctx_query(ctx, &info);
+    return info.link == RDMX_LINK_SHM || info.untorn_bytes >= CACHE_LINE ? DEFAULT_RINGS : 0;
+}
+
+static int settle_opts(const struct rdmx_ctx *ctx, struct rdmx_msg_opts *opts, uint32_t rank,
+                       uint32_t ranks)
 {
     opts->timeout_us = opts->timeout_us ? opts->timeout_us : DEFAULT_TIMEOUT_US;
     opts->requests = opts->requests ? opts->requests : DEFAULT_REQUESTS;
     opts->window_bytes = opts->window_bytes ? opts->window_bytes : DEFAULT_WINDOW_BYTES;
-    opts->rings = min_u32(opts->rings ? opts->rings : DEFAULT_RINGS, ranks);
+    opts->rings = min_u32(opts->rings ? opts->rings : default_rings(ctx), ranks);
     if (opts->flags & (RDMX_MSG_WAKEUP | RDMX_MSG_NO_RINGS)) /* a write wakes nobody */
         opts->rings = 0;
 
@@ -118,7 +128,7 @@ int rdmx_msg_open(struct rdmx_ctx *ctx, uint32_t rank, uint32_t ranks,
     struct rdmx_msg_opts opts;
     int rc = ctx && out ? opts_read(&opts, user_opts) : fail_null();
 
-    if (rc < 0 || (rc = settle_opts(&opts, rank, ranks)) < 0)
+    if (rc < 0 || (rc = settle_opts(ctx, &opts, rank, ranks)) < 0)
         return rc;
 
     struct rdmx_msg *msg = calloc(1, sizeof(*msg));

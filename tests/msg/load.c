@@ -127,7 +127,7 @@ static void talk_until_it_has_a_ring(struct world *w, uint32_t rank)
 
 static void mixed_sizes_survive_stalled_receivers(void **state)
 {
-    struct world *w = world_open(3, (struct rdmx_msg_opts){.requests = 256});
+    struct world *w = world_open(3, (struct rdmx_msg_opts){.requests = 256, .rings = 2});
 
     (void)state;
     /* On a slow machine the mix alone may not be busy enough to earn one. */
@@ -157,7 +157,7 @@ static void a_ring_moves_to_the_busier_peer(void **state)
 /* Empty receives of a held message complete at once, so rank 0 always has a completion to take. */
 static void a_busy_ring_does_not_starve_other_peers(void **state)
 {
-    struct world *w = world_open(3, defaults);
+    struct world *w = world_open(3, (struct rdmx_msg_opts){.rings = 2});
     struct rdmx_msg_completion done;
 
     (void)state;
