@@ -24,9 +24,7 @@ if(RDMX_TESTS)
 endif()
 
 foreach(dir src sim tools compat bench examples tests)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${dir}/CMakeLists.txt)
-        add_subdirectory(${dir})
-    endif()
+    add_subdirectory(${dir})
 endforeach()
 
 include(cmake/Install.cmake)

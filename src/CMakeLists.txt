@@ -42,9 +42,7 @@ set_target_properties(rdmx_objects PROPERTIES
 rdmx_strict(rdmx_objects)
 
 foreach(dir backend/shm backend/verbs backend/mlx5 cache cluster sync msg)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${dir}/CMakeLists.txt)
-        add_subdirectory(${dir})
-    endif()
+    add_subdirectory(${dir})
 endforeach()
 
 add_library(rdmx SHARED $<TARGET_OBJECTS:rdmx_objects>)
