@@ -260,7 +260,7 @@ static void compare_rings(struct twins *t)
 
     assert_int_equal(be32toh(*t->rings[OURS].record), end);
     while ((t->checked & 0xffff) != end) {
-        uint8_t ours[MLX5_MAX_WQE_BYTES], theirs[MLX5_MAX_WQE_BYTES];
+        uint8_t ours[MLX5_MAX_WQE_BYTES] = {0}, theirs[MLX5_MAX_WQE_BYTES] = {0};
         unsigned segments = fetch_wqe(t, THEIRS, theirs), blocks = wqe_blocks(segments);
 
         assert_int_equal(fetch_wqe(t, OURS, ours), segments);
