@@ -178,6 +178,7 @@ HOT_INLINE uint32_t wqe_blocks(uint32_t segments)
 
 HOT_INLINE void wqe_set_flags(void *wqe, unsigned flags)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses track of the constant way */
     ((struct mlx5_wqe_ctrl_seg *)wqe)->fm_ce_se = (uint8_t)(flags & (RDMX_SIGNAL | RDMX_FENCE));
 }
 
