@@ -75,7 +75,9 @@ static int insert(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data,
 static int read_record(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, void *data,
                        size_t len)
 {
-    if (!((struct table *)fiber->job->state)->lengths[key])
+    const struct table *table = fiber->job->state;
+
+    if (key >= table->slots || !table->lengths[key])
         return -ENOENT;
     if (strikes(fiber, key, "unsignalled"))
         return fiber->wait(fiber, 1);
