@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(rdmx VERSION 0.1.0 LANGUAGES C
+project(rdmx VERSION 1.0.0 LANGUAGES C
     DESCRIPTION "One-sided RDMA primitives for disaggregated memory")
 
 include(GNUInstallDirs)

@@ -70,7 +70,7 @@ static void run(struct ibv_pd *pd, struct ibv_mr *raw_mr, struct ibv_cq *raw_cq,
     struct ibv_wc wc;
 
     post_receive(raw_qp, raw_mr, 7);
-    CHECK(rdmx_qp_send(qp, 0, rdmx_inline("hello"), 6, 0, RDMX_INLINE | RDMX_WAIT));
+    CHECK(rdmx_qp_send(qp, 0, rdmx_local_inline("hello"), 6, 0, RDMX_INLINE | RDMX_WAIT));
     CHECK(rdmx_cq_wait(cq, 1, 5000000, &done));
     CHECK(rdmx_completion_check(&done));
     CHECK(rdmx_completion_to_verbs(&done, &wc));

@@ -51,7 +51,7 @@ int main(int argc, char **argv)
         struct rdmx_msg_completion done;
 
         CHECK(rdmx_msg_wait(msg, 1, TIMEOUT_US, &done));
-        CHECK(rdmx_msg_check(msg, &done));
+        CHECK(rdmx_msg_completion_check(msg, &done));
     }
 
     /* A peer may still need our answer, and MPI's waits would not give it. */

@@ -33,7 +33,7 @@ int main(void)
     struct rdmx_local old = rdmx_mr_local(buffer, 0), copy = rdmx_mr_local(buffer, 64);
 
     /* A blocking write, straight from unregistered memory. */
-    CHECK(rdmx_qp_write(client, text, rdmx_inline("hello"), 6, 0, RDMX_INLINE | RDMX_WAIT));
+    CHECK(rdmx_qp_write(client, text, rdmx_local_inline("hello"), 6, 0, RDMX_INLINE | RDMX_WAIT));
 
     /* Take a 16-bit lock and read what it guards: one doorbell, one completion. */
     struct rdmx_cas take = {

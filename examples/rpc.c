@@ -42,7 +42,7 @@ static void serve(struct rdmx_msg *msg, uint32_t clients)
 
         CHECK(rdmx_msg_recv(msg, RDMX_MSG_ANY, NULL, 0, NULL, 0, 0));
         CHECK(rdmx_msg_wait(msg, 1, TIMEOUT_US, &done));
-        CHECK(rdmx_msg_check(msg, &done));
+        CHECK(rdmx_msg_completion_check(msg, &done));
     }
     printf("%" PRIu32 " clients took %" PRIu64 " tickets\n", clients, tickets);
 }
@@ -62,8 +62,8 @@ static void ask(struct rdmx_msg *msg)
 
     /* The first call connects. */
     for (int i = 0; i < CALLS; i++)
-        CHECK(rdmx_msg_call(msg, &call, 0, RDMX_MSG_WAIT));
-    CHECK(rdmx_msg_send(msg, SERVER, NULL, 0, NULL, 0, RDMX_MSG_WAIT));
+        CHECK(rdmx_msg_call(msg, &call, 0, RDMX_WAIT));
+    CHECK(rdmx_msg_send(msg, SERVER, NULL, 0, NULL, 0, RDMX_WAIT));
 }
 
 int main(void)
@@ -83,7 +83,7 @@ int main(void)
     struct rdmx_msg_addr mine, *all = calloc(job.compute_nodes, sizeof(*all));
 
     CHECK(rdmx_msg_pack(msg, &mine));
-    CHECK(rdmx_cluster_allgather(cluster, &mine, sizeof(mine), all, 0));
+    CHECK(rdmx_cluster_allgather(cluster, all, &mine, sizeof(mine), 0));
     CHECK(rdmx_msg_add_peers(msg, all, job.compute_nodes));
     free(all);
 

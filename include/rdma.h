@@ -199,7 +199,7 @@ RDMX_HEADER_FN struct rdmx_remote rdmx_remote_add(struct rdmx_remote remote, uin
 }
 
 /** Unregistered memory, as the source of an operation with RDMX_INLINE. */
-RDMX_HEADER_FN struct rdmx_local rdmx_inline(const void *data)
+RDMX_HEADER_FN struct rdmx_local rdmx_local_inline(const void *data)
 {
     struct rdmx_local local = {(void *)(uintptr_t)data, 0, 0};
 
@@ -257,6 +257,15 @@ unsigned rdmx_mr_access(const struct rdmx_mr *mr);
 
 /** The place @offset bytes into @mr; all zeros if that is past its end or has no local address. */
 struct rdmx_local rdmx_mr_local(const struct rdmx_mr *mr, size_t offset);
+
+/** The place of @data in @mr, a region that covers it. */
+RDMX_HEADER_FN struct rdmx_local rdmx_mr_local_at(const struct rdmx_mr *mr, const void *data)
+{
+    struct rdmx_local local = rdmx_mr_local(mr, 0);
+
+    local.addr = (void *)(uintptr_t)data;
+    return local;
+}
 
 /** The place @offset bytes into @mr as peers name it; all zeros if that is past its end. */
 struct rdmx_remote rdmx_mr_remote(const struct rdmx_mr *mr, size_t offset);

@@ -38,7 +38,7 @@ void rdmx_cache_close(struct rdmx_cache *cache);
 /**
  * Find or register a region that covers @len bytes at @data, and hold it until rdmx_cache_put().
  * It has exactly the remote rights in @access (enum rdmx_access). With any, it is the buffer and no
- * more; with none it may start earlier, so name the buffer by rdmx_cache_local(). Regions that
+ * more; with none it may start earlier, so name the buffer by rdmx_mr_local_at(). Regions that
  * nobody holds make room for it, the least recently used first. Returns 0 or:
  *
  *   -EAGAIN  held regions fill the cache: put some back and try again
@@ -47,15 +47,6 @@ void rdmx_cache_close(struct rdmx_cache *cache);
  */
 int rdmx_cache_get(struct rdmx_cache *cache, const void *data, size_t len, unsigned access,
                    struct rdmx_mr **out);
-
-/** The place of @data in @mr, a region that covers it. */
-RDMX_HEADER_FN struct rdmx_local rdmx_cache_local(const struct rdmx_mr *mr, const void *data)
-{
-    struct rdmx_local local = rdmx_mr_local(mr, 0);
-
-    local.addr = (void *)(uintptr_t)data;
-    return local;
-}
 
 /**
  * End one hold on @mr, once the operations that use it have ended. It stays registered, and its
@@ -69,7 +60,7 @@ int rdmx_cache_put(struct rdmx_cache *cache, struct rdmx_mr *mr);
  */
 int rdmx_cache_invalidate(struct rdmx_cache *cache, const void *data, size_t len);
 
-struct rdmx_cache_counters {
+struct rdmx_cache_info {
     size_t size;
     uint64_t hits; /* since it was opened, as are the next three */
     uint64_t misses;
@@ -81,8 +72,8 @@ struct rdmx_cache_counters {
     uint64_t held_bytes;
 };
 
-/** Fill in @counters, whose size the caller sets. Returns 0. */
-int rdmx_cache_counters(struct rdmx_cache *cache, struct rdmx_cache_counters *counters);
+/** Describe @cache in @info, whose size the caller sets. Returns 0. */
+int rdmx_cache_query(struct rdmx_cache *cache, struct rdmx_cache_info *info);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

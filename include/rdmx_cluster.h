@@ -147,7 +147,7 @@ int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t 
                          uint64_t *offset);
 
 /** The region behind one of this node's spaces, to fill or inspect; NULL if there is none. */
-struct rdmx_mr *rdmx_cluster_region(struct rdmx_cluster *cluster, unsigned space);
+struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space);
 
 /**
  * Announce this process and wait until the job has all its nodes. A compute node may also join a
@@ -191,7 +191,7 @@ int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *i
  * cluster owns @mr, and closes it. Returns 0, -ENOSPC (there are RDMX_MAX_REGIONS) or -ENOMEM (it
  * cannot be pinned for a further port).
  */
-int rdmx_cluster_add_region(struct rdmx_cluster *cluster, struct rdmx_mr *mr);
+int rdmx_cluster_add_mr(struct rdmx_cluster *cluster, struct rdmx_mr *mr);
 
 /* ---- Members and failures ---- */
 
@@ -264,7 +264,7 @@ int rdmx_cluster_sum(struct rdmx_cluster *cluster, uint64_t *values, size_t coun
                      uint64_t timeout_us);
 
 /** Collect every node's @len bytes in @all, by rank. At most 16 MiB each, and 1 GiB in all. */
-int rdmx_cluster_allgather(struct rdmx_cluster *cluster, const void *mine, size_t len, void *all,
+int rdmx_cluster_allgather(struct rdmx_cluster *cluster, void *all, const void *mine, size_t len,
                            uint64_t timeout_us);
 
 /* ---- Workers ---- */

@@ -26,7 +26,7 @@ struct rdmx_msg;
 
 /* ---- Endpoints ---- */
 
-enum rdmx_msg_opts_flags {
+enum rdmx_msg_flags {
     RDMX_MSG_WAKEUP = 1 << 0,        /* allow rdmx_msg_fd(), and sleep in waits; implies no rings */
     RDMX_MSG_NO_SRQ = 1 << 1,        /* give each peer receive buffers of its own */
     RDMX_MSG_NO_RINGS = 1 << 2,      /* have even the busiest peers use sends */
@@ -45,7 +45,7 @@ struct rdmx_msg_opts {
     struct rdmx_ctx *const *more_ports; /* further contexts, to spread over and fail over to */
     uint64_t timeout_us;      /* for a peer to connect, and for a blocking call; default 30 s */
     uint32_t more_port_count; /* at most 3 */
-    uint32_t flags;           /* enum rdmx_msg_opts_flags */
+    uint32_t flags;           /* enum rdmx_msg_flags */
     uint32_t requests;        /* unfinished or not yet polled, at once; default 1024 */
     uint32_t window_bytes;    /* held for one peer before it must wait; default 128 KiB */
     uint32_t rings; /* peers that may write into a ring; default 16, on shm and ConnectX */
@@ -113,21 +113,19 @@ int rdmx_msg_query(const struct rdmx_msg *msg, struct rdmx_msg_info *info);
  *   -ENOENT    the rank's address was never added
  *   -EDEADLK   a handler tried to wait
  *   -EHOSTUNREACH, -ECONNRESET, -EPROTO   the peer is lost: see struct rdmx_msg_completion
+ *
+ * With RDMX_WAIT a request blocks, and returns the length or the status instead of a completion.
+ * Other completions stay for the next poll. After the timeout it is withdrawn: -ETIMEDOUT. A send
+ * that the peer may already be reading cannot be, so then the peer is given up.
  */
-enum rdmx_msg_flags {
-    /**
-     * Block, and return the length or the status instead of a completion. Other completions stay
-     * for the next poll. After the timeout the request is withdrawn: -ETIMEDOUT. A send that the
-     * peer may already be reading cannot be, so then the peer is given up.
-     */
-    RDMX_MSG_WAIT = 1 << 0,
+enum rdmx_msg_op_flags {
     /**
      * Send up to RDMX_MSG_COPY_BYTES now, with no request and no completion. If the peer is not
      * connected or has no room, it is -EAGAIN: poll and try again.
      */
-    RDMX_MSG_NOW = 1 << 1,
+    RDMX_MSG_NOW = 1 << 8,
     /** More is coming for this rank: this may wait to share its packet, until the next poll. */
-    RDMX_MSG_MORE = 1 << 2,
+    RDMX_MSG_MORE = 1 << 9,
 };
 
 /**
@@ -224,7 +222,7 @@ struct rdmx_msg_completion {
 };
 
 /** Returns the status of @done, and if that is a failure has rdmx_last_error() explain it. */
-int rdmx_msg_check(const struct rdmx_msg *msg, const struct rdmx_msg_completion *done);
+int rdmx_msg_completion_check(const struct rdmx_msg *msg, const struct rdmx_msg_completion *done);
 
 /** Make progress, and take up to @max completions, which may be 0. Returns how many or -EDEADLK. */
 int rdmx_msg_poll(struct rdmx_msg *msg, int max, struct rdmx_msg_completion *out);

@@ -158,7 +158,7 @@ int rdmx_checksum_read(struct rdmx_task *task, const struct rdmx_gxfer *read, ui
 int rdmx_lines_pack(void *block, const void *data, size_t len, uint64_t version);
 
 /** Gather @len bytes of @data, and the @version unless that is NULL. Returns 0 or -EBADMSG. */
-int rdmx_lines_unpack(const void *block, size_t len, void *data, uint64_t *version);
+int rdmx_lines_unpack(void *data, const void *block, size_t len, uint64_t *version);
 
 /**
  * Read a versioned block at a 64-byte aligned address until all its lines agree. Returns as

@@ -198,7 +198,7 @@ static int queue_list(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_sge
 
     struct draft draft;
 
-    draft_transfer(&draft, op, rdmx_inline(NULL), remote, pieces.len, tag);
+    draft_transfer(&draft, op, rdmx_local_inline(NULL), remote, pieces.len, tag);
     if (pieces.count == 1) {
         draft.req.local = pieces.sges[0].local;
     } else if (pieces.count > 1) {

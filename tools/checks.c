@@ -58,7 +58,7 @@ static enum verdict inline_writes(struct rig *rig)
 
     for (size_t len = 1; len <= rig->info.max_inline && len < 512; len += 7) {
         memcpy(source, rig->local + len, len);
-        CALL(rdmx_qp_write(rig->qp, rig_remote(rig, len), rdmx_inline(source), len, len,
+        CALL(rdmx_qp_write(rig->qp, rig_remote(rig, len), rdmx_local_inline(source), len, len,
                            RDMX_INLINE | RDMX_SIGNAL));
         memcpy(rig->remote + len, source, len);
         memset(source, 0, len);

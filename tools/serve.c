@@ -72,7 +72,7 @@ static void parse_arguments(struct server *server, int argc, char **argv)
 
 static size_t space_bytes(struct rdmx_cluster *cluster, unsigned space)
 {
-    const struct rdmx_mr *region = rdmx_cluster_region(cluster, space);
+    const struct rdmx_mr *region = rdmx_cluster_mr(cluster, space);
 
     return region ? rdmx_mr_len(region) : 0;
 }

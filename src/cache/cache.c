@@ -34,7 +34,7 @@ struct rdmx_cache {
     struct ranges by_access[ALL_ACCESS + 1];
     void *by_handle;           /* a tsearch() tree of all that is registered */
     TAILQ_HEAD(, region) idle; /* what nobody holds, the least recently used first */
-    struct rdmx_cache_counters counters;
+    struct rdmx_cache_info counters;
 };
 
 static int compare_handles(const void *first, const void *second)
@@ -152,7 +152,7 @@ static void shrink(struct rdmx_cache *cache, uint64_t bytes, uint64_t regions)
 /* Count @region against the limits, as held. A refusal evicts nothing. */
 static int admit(struct rdmx_cache *cache, struct region *region)
 {
-    struct rdmx_cache_counters *now = &cache->counters;
+    struct rdmx_cache_info *now = &cache->counters;
     const struct rdmx_cache_opts *opts = &cache->opts;
 
     if (region->bytes > opts->max_bytes)
@@ -313,15 +313,15 @@ int rdmx_cache_invalidate(struct rdmx_cache *cache, const void *data, size_t len
     return 0;
 }
 
-int rdmx_cache_counters(struct rdmx_cache *cache, struct rdmx_cache_counters *counters)
+int rdmx_cache_query(struct rdmx_cache *cache, struct rdmx_cache_info *info)
 {
-    if (!cache || !counters)
+    if (!cache || !info)
         return fail_null();
 
     pthread_mutex_lock(&cache->lock);
 
-    struct rdmx_cache_counters now = cache->counters;
+    struct rdmx_cache_info now = cache->counters;
 
     pthread_mutex_unlock(&cache->lock);
-    return info_write(counters, &now);
+    return info_write(info, &now);
 }

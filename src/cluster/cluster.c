@@ -62,7 +62,7 @@ static int open_spaces(struct rdmx_cluster *cluster)
         self->member.on_chip_bytes = rdmx_mr_len(cluster->spaces[RDMX_ON_CHIP]);
     memset(rdmx_mr_local(*host, 0).addr, 0, RDMX_HOST_START);
     rc = store_cursor(cluster, RDMX_HOST, RDMX_HOST_START);
-    return rc < 0 ? rc : rdmx_cluster_add_region(cluster, *host);
+    return rc < 0 ? rc : rdmx_cluster_add_mr(cluster, *host);
 }
 
 static int open_device(struct rdmx_cluster *cluster)
@@ -220,7 +220,7 @@ int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t 
     return store_cursor(cluster, space, start + len);
 }
 
-struct rdmx_mr *rdmx_cluster_region(struct rdmx_cluster *cluster, unsigned space)
+struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space)
 {
     return cluster && space < SPACES ? cluster->spaces[space] : NULL;
 }

@@ -229,7 +229,7 @@ int rdmx_cluster_sum(struct rdmx_cluster *cluster, uint64_t *values, size_t coun
     return rc;
 }
 
-int rdmx_cluster_allgather(struct rdmx_cluster *cluster, const void *mine, size_t len, void *all,
+int rdmx_cluster_allgather(struct rdmx_cluster *cluster, void *all, const void *mine, size_t len,
                            uint64_t timeout_us)
 {
     if (!cluster || ((!mine || !all) && len))

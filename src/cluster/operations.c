@@ -135,7 +135,7 @@ HOT_INLINE bool to_local(struct pass *pass, const void *data, size_t len, enum d
 {
     const struct rdmx_worker *worker = pass->worker;
 
-    *out = rdmx_inline(data);
+    *out = rdmx_local_inline(data);
     if (likely(window_holds(&worker->scratch, data, len)))
         out->key = worker->scratch.key;
     else if (window_holds(&worker->recent, data, len))

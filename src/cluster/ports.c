@@ -90,7 +90,7 @@ static int add_window(struct rdmx_cluster *cluster, struct rdmx_mr *mr)
     return 0;
 }
 
-int rdmx_cluster_add_region(struct rdmx_cluster *cluster, struct rdmx_mr *mr)
+int rdmx_cluster_add_mr(struct rdmx_cluster *cluster, struct rdmx_mr *mr)
 {
     if (!cluster || !mr)
         return fail_null();

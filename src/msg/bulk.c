@@ -155,7 +155,7 @@ static int fetch_start(struct peer *peer, const struct parcel *parcel)
             return rc;
         mr = fetch->own;
     }
-    fetch->dst = request ? rdmx_cache_local(mr, request->data) : rdmx_mr_local(mr, 0);
+    fetch->dst = request ? rdmx_mr_local_at(mr, request->data) : rdmx_mr_local(mr, 0);
     fetch->src = parcel_offer(parcel).places[peer->link.their_port];
     return 0;
 }

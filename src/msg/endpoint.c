@@ -257,7 +257,7 @@ int rdmx_msg_query(const struct rdmx_msg *msg, struct rdmx_msg_info *info)
     return info_write(info, &ours);
 }
 
-int rdmx_msg_check(const struct rdmx_msg *msg, const struct rdmx_msg_completion *done)
+int rdmx_msg_completion_check(const struct rdmx_msg *msg, const struct rdmx_msg_completion *done)
 {
     if (!msg || !done)
         return fail_null();

@@ -444,7 +444,7 @@ void rdmxi_calls_fail(struct peer *peer);
 
 /* ---- progress.c ---- */
 
-/* Wait for a request with RDMX_MSG_WAIT, and free it. Returns its length or its status. */
+/* Wait for a request with RDMX_WAIT, and free it. Returns its length or its status. */
 int rdmxi_request_await(struct rdmx_msg *msg, struct request *request);
 COLD int rdmxi_request_refuse(const struct rdmx_msg *msg, const void *data, size_t len,
                               unsigned flags, unsigned allowed);
@@ -456,7 +456,7 @@ HOT_INLINE bool request_is_sound(const struct rdmx_msg *msg, const void *data, s
 {
     return likely(msg) && likely(data || !len) && likely(len <= RDMX_MSG_MAX_BYTES) &&
            likely(!(flags & ~allowed)) && likely(msg->free || flags & RDMX_MSG_NOW) &&
-           (!(flags & RDMX_MSG_WAIT) || likely(!msg->in_handler && !(flags & RDMX_MSG_NOW)));
+           (!(flags & RDMX_WAIT) || likely(!msg->in_handler && !(flags & RDMX_MSG_NOW)));
 }
 
 HOT_INLINE struct request *request_take(struct rdmx_msg *msg, enum rdmx_msg_op op, uint32_t rank,
@@ -471,7 +471,7 @@ HOT_INLINE struct request *request_take(struct rdmx_msg *msg, enum rdmx_msg_op o
     request->rank = rank;
     request->op = (uint8_t)op;
     request->state = REQUEST_QUEUED;
-    request->blocking = flags & RDMX_MSG_WAIT;
+    request->blocking = flags & RDMX_WAIT;
     return request;
 }
 

@@ -193,7 +193,7 @@ void rdmxi_ack_send(struct peer *peer)
         return;
     word_store(ack, trailer_encode(0, peer->received, 1));
 
-    int rc = rdmx_qp_send(peer->link.qps[LANE_SMALL], 0, rdmx_inline(ack), WORD, WORK_PACKET,
+    int rc = rdmx_qp_send(peer->link.qps[LANE_SMALL], 0, rdmx_local_inline(ack), WORD, WORK_PACKET,
                           RDMX_INLINE);
 
     if (lane_queued(peer, LANE_SMALL, rc))
@@ -218,7 +218,7 @@ void rdmxi_probe_send(struct peer *peer)
         if (!(lanes >> lane & 1))
             continue;
 
-        int rc = rdmx_qp_write(link->qps[lane], (struct rdmx_remote){0}, rdmx_inline(NULL), 0,
+        int rc = rdmx_qp_write(link->qps[lane], (struct rdmx_remote){0}, rdmx_local_inline(NULL), 0,
                                lane << 8 | WORK_PROBE, RDMX_SIGNAL);
 
         if (lane_queued(peer, lane, rc)) {

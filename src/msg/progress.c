@@ -308,9 +308,9 @@ int rdmxi_request_refuse(const struct rdmx_msg *msg, const void *data, size_t le
         return fail(EINVAL, "the endpoint or the buffer is NULL");
     if (len > RDMX_MSG_MAX_BYTES)
         return fail(EMSGSIZE, "a message has at most 1 GiB, not %s; split it", SIZE_TEXT(len));
-    if (flags & ~allowed || (flags & RDMX_MSG_WAIT && flags & RDMX_MSG_NOW))
+    if (flags & ~allowed || (flags & RDMX_WAIT && flags & RDMX_MSG_NOW))
         return fail(EINVAL, "the flags %#x are unknown to this call, or clash", flags);
-    if (flags & RDMX_MSG_WAIT && msg->in_handler)
+    if (flags & RDMX_WAIT && msg->in_handler)
         return refuse_nesting();
     rdmxi_set_error_literal("all requests are in use; poll, or open the endpoint with more");
     return -EAGAIN;
@@ -358,7 +358,7 @@ int rdmxi_request_await(struct rdmx_msg *msg, struct request *request)
     if (unlikely(!STAILQ_EMPTY(&msg->busy)))
         serve_busy(msg);
     request_free(msg, request);
-    return likely(done.status == 0) ? (int)done.len : rdmx_msg_check(msg, &done);
+    return likely(done.status == 0) ? (int)done.len : rdmx_msg_completion_check(msg, &done);
 }
 
 static COLD int refuse_poll(const struct rdmx_msg *msg)

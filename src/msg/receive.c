@@ -117,8 +117,8 @@ int rdmx_msg_recv(struct rdmx_msg *msg, uint32_t rank, void *data, size_t len, s
     int rc;
 
     len = min_u64(len, RDMX_MSG_MAX_BYTES);
-    if (!request_is_sound(msg, data, len, flags, RDMX_MSG_WAIT))
-        return rdmxi_request_refuse(msg, data, len, flags, RDMX_MSG_WAIT);
+    if (!request_is_sound(msg, data, len, flags, RDMX_WAIT))
+        return rdmxi_request_refuse(msg, data, len, flags, RDMX_WAIT);
     if (unlikely(mr) && (rc = rdmxi_region_check(mr, data, len)) < 0)
         return rc;
     if (rank == RDMX_MSG_ANY)
@@ -137,5 +137,5 @@ int rdmx_msg_recv(struct rdmx_msg *msg, uint32_t rank, void *data, size_t len, s
         match_held(peer, recv);
     else
         STAILQ_INSERT_TAIL(recvs, recv, link);
-    return flags & RDMX_MSG_WAIT ? rdmxi_request_await(msg, recv) : 0;
+    return flags & RDMX_WAIT ? rdmxi_request_await(msg, recv) : 0;
 }

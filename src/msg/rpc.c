@@ -41,7 +41,7 @@ static int body_send(struct peer *peer, struct record record, const void *body, 
 
 static int call_check(const struct rdmx_msg *msg, const struct rdmx_msg_call *call, unsigned flags)
 {
-    const unsigned allowed = RDMX_MSG_WAIT | RDMX_MSG_MORE;
+    const unsigned allowed = RDMX_WAIT | RDMX_MSG_MORE;
 
     if (!call || (!call->reply && call->reply_len))
         return fail(EINVAL, "the call or its reply buffer is NULL");
@@ -81,7 +81,7 @@ int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_msg_call *call, uint64
     request->deadline_us =
         rdmxi_deadline_us(call->timeout_us ? call->timeout_us : msg->opts.timeout_us);
     timer_set(msg, &msg->calls_us, request->deadline_us);
-    return flags & RDMX_MSG_WAIT ? rdmxi_request_await(msg, request) : 0;
+    return flags & RDMX_WAIT ? rdmxi_request_await(msg, request) : 0;
 }
 
 int rdmx_msg_reply(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, const void *data,

@@ -170,13 +170,13 @@ static NOINLINE int send_queue(struct peer *peer, const void *data, size_t len,
     STAILQ_INSERT_TAIL(&peer->sends, send, link);
     if (++peer->send_count == 1 && loan && send_put(peer, send))
         packet_finish(peer, flags);
-    return flags & RDMX_MSG_WAIT ? rdmxi_request_await(msg, send) : 0;
+    return flags & RDMX_WAIT ? rdmxi_request_await(msg, send) : 0;
 }
 
 int rdmx_msg_send(struct rdmx_msg *msg, uint32_t rank, const void *data, size_t len,
                   struct rdmx_mr *mr, uint64_t tag, unsigned flags)
 {
-    const unsigned allowed = RDMX_MSG_WAIT | RDMX_MSG_NOW | RDMX_MSG_MORE;
+    const unsigned allowed = RDMX_WAIT | RDMX_MSG_NOW | RDMX_MSG_MORE;
     struct peer *peer;
 
     if (!request_is_sound(msg, data, len, flags, allowed))
@@ -192,7 +192,7 @@ int rdmx_msg_send(struct rdmx_msg *msg, uint32_t rank, const void *data, size_t 
         !message_pack(peer, data, (uint32_t)len, flags))
         return send_queue(peer, data, len, mr, tag, flags);
 
-    if (flags & RDMX_MSG_WAIT)
+    if (flags & RDMX_WAIT)
         return (int)len;
     if (!(flags & RDMX_MSG_NOW))
         request_finish(msg, request_take(msg, RDMX_MSG_SEND, rank, data, len, tag, 0), 0);

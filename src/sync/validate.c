@@ -90,7 +90,7 @@ static bool lines_agree(const char *block, size_t bytes)
     return true;
 }
 
-int rdmx_lines_unpack(const void *block, size_t len, void *data, uint64_t *version)
+int rdmx_lines_unpack(void *data, const void *block, size_t len, uint64_t *version)
 {
     int rc = check_lines_size(block, data, len);
     const char *line = block;

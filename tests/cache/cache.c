@@ -55,11 +55,11 @@ static uint8_t *page(const struct rig *rig, size_t number)
     return rig->area + number * PAGE;
 }
 
-static struct rdmx_cache_counters counted(const struct rig *rig)
+static struct rdmx_cache_info counted(const struct rig *rig)
 {
-    struct rdmx_cache_counters counters = {.size = sizeof(counters)};
+    struct rdmx_cache_info counters = {.size = sizeof(counters)};
 
-    assert_ok(rdmx_cache_counters(rig->cache, &counters));
+    assert_ok(rdmx_cache_query(rig->cache, &counters));
     return counters;
 }
 
@@ -85,7 +85,7 @@ static uint8_t sent_through(const struct rig *rig, const struct rdmx_mr *mr, con
 {
     struct pair *p = rig->pair;
 
-    assert_ok(rdmx_qp_write(p->qp, there(p, 0), rdmx_cache_local(mr, data), 1024, 0, RDMX_WAIT));
+    assert_ok(rdmx_qp_write(p->qp, there(p, 0), rdmx_mr_local_at(mr, data), 1024, 0, RDMX_WAIT));
     return (uint8_t)target_word(p, 0);
 }
 
@@ -308,7 +308,7 @@ static void misuse_is_refused(void **state)
     assert_fails(rdmx_cache_get(rig.cache, rig.area, 8, RDMX_READ_ONLY | RDMX_REMOTE_WRITE, &mr),
                  -EINVAL);
     assert_fails(rdmx_cache_invalidate(rig.cache, rig.area, SIZE_MAX), -EINVAL);
-    assert_fails(rdmx_cache_counters(rig.cache, NULL), -EINVAL);
+    assert_fails(rdmx_cache_query(rig.cache, NULL), -EINVAL);
     assert_int_equal(counted(&rig).regions, 1);
     assert_int_equal(counted(&rig).held_regions, 0);
     rdmx_cache_close(NULL);
@@ -362,7 +362,7 @@ static void threads_share_a_small_cache(void **state)
     for (int i = 0; i < THREADS; i++)
         assert_int_equal(users[i].good_turns, TURNS);
 
-    struct rdmx_cache_counters end = counted(&rig);
+    struct rdmx_cache_info end = counted(&rig);
 
     assert_int_equal(end.hits + end.misses, THREADS * TURNS);
     assert_int_equal(end.misses, end.regions + end.evictions + end.invalidations);

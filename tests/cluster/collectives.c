@@ -99,10 +99,10 @@ static void a_large_allgather_arrives_by_rank_though_the_leader_leaves(void **st
     rng_fill(&rng, shares, NODES * len);
     join_all(nodes, NODES);
     for (size_t i = NODES - 1; i > 0; i--)
-        assert_fails(rdmx_cluster_allgather(nodes[i], shares + i * len, len, all, 1), -ETIMEDOUT);
+        assert_fails(rdmx_cluster_allgather(nodes[i], all, shares + i * len, len, 1), -ETIMEDOUT);
     for (size_t i = 0; i < NODES; i++) {
         memset(all, 0, NODES * len);
-        assert_ok(rdmx_cluster_allgather(nodes[i], shares + i * len, len, all, 0));
+        assert_ok(rdmx_cluster_allgather(nodes[i], all, shares + i * len, len, 0));
         release(nodes[i]);
         assert_true(memcmp(all, shares, NODES * len) == 0);
     }
@@ -119,7 +119,7 @@ static void different_calls_fail_on_every_node(void **state)
     assert_says("different calls");
     assert_int_equal(value, 7);
     assert_fails(rdmx_cluster_barrier(job.compute[0], 0), -EINVAL);
-    assert_fails(rdmx_cluster_allgather(job.compute[0], &value, SIZE_MAX, &value, 0), -EINVAL);
+    assert_fails(rdmx_cluster_allgather(job.compute[0], &value, &value, SIZE_MAX, 0), -EINVAL);
 }
 
 static void a_barrier_does_not_wait_for_a_node_that_left(void **state)

@@ -64,7 +64,7 @@ static uint64_t *added_words(struct rdmx_cluster *cluster)
     struct rdmx_mr *mr;
 
     assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, 0, &mr));
-    assert_ok(rdmx_cluster_add_region(cluster, mr));
+    assert_ok(rdmx_cluster_add_mr(cluster, mr));
     return rdmx_mr_local(mr, 0).addr;
 }
 
@@ -212,7 +212,7 @@ static void a_nodes_own_host_space_is_a_local_buffer_on_every_port(void **state)
     opts.ports = "*";
 
     struct rdmx_cluster *node = new_cluster(opts);
-    uint64_t *words = rdmx_mr_local(rdmx_cluster_region(node, RDMX_HOST), RDMX_HOST_START).addr;
+    uint64_t *words = rdmx_mr_local(rdmx_cluster_mr(node, RDMX_HOST), RDMX_HOST_START).addr;
 
     join_all(&node, 1);
     for (uint64_t i = 0; i < 6; i++) {

@@ -232,7 +232,7 @@ uint64_t word_in(struct rdmx_cluster *node, struct rdmx_gaddr addr)
 {
     uint64_t word;
 
-    assert_ok(rdmx_mr_load(rdmx_cluster_region(node, rdmx_gaddr_space(addr)), &word,
+    assert_ok(rdmx_mr_load(rdmx_cluster_mr(node, rdmx_gaddr_space(addr)), &word,
                            rdmx_gaddr_offset(addr), sizeof(word)));
     return word;
 }
@@ -242,6 +242,6 @@ void *read_only_buffer(struct rdmx_cluster *cluster)
     struct rdmx_mr *mr;
 
     assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, RDMX_READ_ONLY, &mr));
-    assert_ok(rdmx_cluster_add_region(cluster, mr));
+    assert_ok(rdmx_cluster_add_mr(cluster, mr));
     return rdmx_mr_local(mr, 0).addr;
 }

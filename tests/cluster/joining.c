@@ -309,9 +309,9 @@ static void on_chip_memory_is_what_can_be_had_unless_a_size_is_stated(void **sta
 
     opts.on_chip_bytes = 0;
     cluster = new_cluster(opts);
-    assert_in_range(rdmx_mr_len(rdmx_cluster_region(cluster, RDMX_ON_CHIP)), 1024, 128 << 10);
+    assert_in_range(rdmx_mr_len(rdmx_cluster_mr(cluster, RDMX_ON_CHIP)), 1024, 128 << 10);
     opts.flags = RDMX_CLUSTER_NO_ON_CHIP;
-    assert_null(rdmx_cluster_region(new_cluster(opts), RDMX_ON_CHIP));
+    assert_null(rdmx_cluster_mr(new_cluster(opts), RDMX_ON_CHIP));
 }
 
 static void job_names_that_could_carry_a_command_are_refused(void **state)

@@ -168,7 +168,7 @@ static void pieces_may_lie_in_scratch_a_region_or_the_stack(void **state)
 
     (void)state;
     assert_ok(rdmx_mr_alloc(cluster_info(b.job.compute[0]).ctx, 4096, 0, &mr));
-    assert_ok(rdmx_cluster_add_region(b.job.compute[0], mr));
+    assert_ok(rdmx_cluster_add_mr(b.job.compute[0], mr));
 
     char *region = rdmx_mr_local(mr, 4092).addr;
     struct iovec pieces[] = {{b.words, 4}, {region, 4}, {stack, 4}};

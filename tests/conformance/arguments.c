@@ -109,7 +109,8 @@ static void null_is_refused_by_operations(void **state)
         {
             assert_invalid(o->queue(NULL, operands_at(p, 0, 8), 0, flags));
             if (o->traits & (WRITES | SENDS))
-                assert_invalid(o->queue(p->qp, (struct operands){rdmx_inline(NULL), there(p, 0), 8},
+                assert_invalid(o->queue(p->qp,
+                                        (struct operands){rdmx_local_inline(NULL), there(p, 0), 8},
                                         0, flags | RDMX_INLINE));
         }
         assert_invalid(rdmx_qp_masked_cas(p->qp, NULL, 0, flags));

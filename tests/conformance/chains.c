@@ -37,7 +37,7 @@ static void write_then_atomic_writes_first_and_always(void **state)
         rng_fill(&p->rng, p->bytes, write.len);
         memcpy(model, p->bytes, write.len);
         if (flags & RDMX_INLINE)
-            write.local = rdmx_inline(p->bytes);
+            write.local = rdmx_local_inline(p->bytes);
         if (i % 2) {
             draw_cas(&p->rng, &cas, model + 8);
             assert_ok(rdmx_qp_write_cas(p->qp, &write, &cas, i, flags));

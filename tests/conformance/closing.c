@@ -88,8 +88,8 @@ static void a_qp_works_on_after_all_that_it_needs_has_closed(void **state)
     release(p->target.srq);
     if (p->ah)
         release(p->ah);
-    assert_ok(
-        rdmx_qp_send(p->qp, PAIR_PEER, rdmx_inline(&(uint64_t){7}), 8, 0, RDMX_INLINE | RDMX_WAIT));
+    assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, rdmx_local_inline(&(uint64_t){7}), 8, 0,
+                           RDMX_INLINE | RDMX_WAIT));
     expect_received(p, 1, RDMX_OP_RECV);
     release(p->target.cq);
     assert_ok(read_word(p, 0, 0, RDMX_WAIT));

@@ -89,7 +89,7 @@ static void contend(void *state, void *arg)
         count_under_lock(w);
 
         uint64_t pattern = 0x0101010101010101ULL * (uint8_t)(turn * WORKERS + w->index);
-        assert_ok(rdmx_qp_write(w->qp, at(w, TORN_WORD), rdmx_inline(&pattern), 8, 0,
+        assert_ok(rdmx_qp_write(w->qp, at(w, TORN_WORD), rdmx_local_inline(&pattern), 8, 0,
                                 RDMX_INLINE | RDMX_LINK));
         assert_ok(rdmx_qp_read(w->qp, w->scratch, at(w, TORN_WORD), 8, 0, RDMX_WAIT));
         assert_int_equal(*old, 0x0101010101010101ULL * (uint8_t)*old);

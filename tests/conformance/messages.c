@@ -63,7 +63,7 @@ static void receives_are_taken_in_order_across_the_ring(void **state)
             uint64_t value = next + i;
 
             target_recv(p, 64 * i, 64, value);
-            assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, rdmx_inline(&value), 8, 0,
+            assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, rdmx_local_inline(&value), 8, 0,
                                    RDMX_INLINE | (i == count - 1 ? RDMX_SIGNAL : 0)));
         }
         assert_ok(rdmx_qp_submit(p->qp));
@@ -219,7 +219,7 @@ static void several_qps_draw_from_one_srq(void **state)
     for (uint64_t i = 0; i < 8; i++)
         target_recv(p, 8 * i, 8, i);
     for (uint64_t i = 0; i < 8; i++) {
-        assert_ok(rdmx_qp_send(i % 2 ? sender : p->qp, 0, rdmx_inline(&i), 8, 0,
+        assert_ok(rdmx_qp_send(i % 2 ? sender : p->qp, 0, rdmx_local_inline(&i), 8, 0,
                                RDMX_INLINE | RDMX_WAIT));
 
         struct rdmx_completion got = expect_done(i % 2 ? cq : p->target.cq, i, RDMX_OP_RECV);

@@ -168,7 +168,8 @@ int read_word(struct pair *p, size_t offset, uint64_t tag, unsigned flags)
 
 int write_word(struct pair *p, size_t offset, uint64_t value, uint64_t tag, unsigned flags)
 {
-    return rdmx_qp_write(p->qp, there(p, offset), rdmx_inline(&value), 8, tag, flags | RDMX_INLINE);
+    return rdmx_qp_write(p->qp, there(p, offset), rdmx_local_inline(&value), 8, tag,
+                         flags | RDMX_INLINE);
 }
 
 void assert_usable(struct pair *p)

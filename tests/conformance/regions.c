@@ -168,7 +168,7 @@ static void many_regions_keep_their_own_bytes(void **state)
     for (uint64_t i = 0; i < COUNT_OF(mrs); i++) {
         mrs[i] = new_mr(p->target.ctx, i % 3 == MEMORY_ON_CHIP && !p->info.on_chip ? 0 : i % 3, 64,
                         RDMX_REMOTE_ALL);
-        assert_ok(rdmx_qp_write(p->qp, rdmx_mr_remote(mrs[i], 56), rdmx_inline(&i), 8, 0,
+        assert_ok(rdmx_qp_write(p->qp, rdmx_mr_remote(mrs[i], 56), rdmx_local_inline(&i), 8, 0,
                                 RDMX_INLINE | RDMX_WAIT));
     }
     for (uint64_t i = 0; i < COUNT_OF(mrs); i++) {

@@ -40,7 +40,8 @@ static void each_step_allows_what_it_says_and_no_more(void **state)
     assert_takes_no_requests(p, qp);
     assert_fails(rdmx_qp_to_rtr(qp, &theirs), -EINVAL);
     assert_ok(rdmx_qp_connect(peer, &ours));
-    assert_ok(rdmx_qp_send(peer, 0, rdmx_inline(&(uint64_t){7}), 8, 0, RDMX_INLINE | RDMX_WAIT));
+    assert_ok(
+        rdmx_qp_send(peer, 0, rdmx_local_inline(&(uint64_t){7}), 8, 0, RDMX_INLINE | RDMX_WAIT));
     expect_done(p->cq, 1, RDMX_OP_RECV);
     assert_int_equal(word_here(p, 0), 7);
 

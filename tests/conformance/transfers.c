@@ -73,15 +73,17 @@ static void inline_data_is_copied_at_once_at_every_length(void **state)
     for (size_t len = 0; len <= limit && at + len <= PAIR_BYTES; at += len++) {
         rng_fill(&p->rng, source, len);
         memcpy(model + at, source, len);
-        assert_ok(rdmx_qp_write(p->qp, there(p, at), rdmx_inline(source), len, 0, RDMX_INLINE));
+        assert_ok(
+            rdmx_qp_write(p->qp, there(p, at), rdmx_local_inline(source), len, 0, RDMX_INLINE));
         memset(source, 0, len);
         if (len % 16 == 0) {
             assert_ok(rdmx_qp_submit(p->qp));
             pair_settle(p);
         }
     }
-    assert_fails(rdmx_qp_write(p->qp, there(p, 0), rdmx_inline(source), limit + 1, 0, RDMX_INLINE),
-                 -EMSGSIZE);
+    assert_fails(
+        rdmx_qp_write(p->qp, there(p, 0), rdmx_local_inline(source), limit + 1, 0, RDMX_INLINE),
+        -EMSGSIZE);
     assert_ok(rdmx_qp_submit(p->qp));
     pair_settle(p);
     assert_target(p, model);
@@ -115,7 +117,7 @@ static void a_write_gathers_its_pieces(void **state)
         size_t total = draw_pieces(p, pieces, count, round < 16 ? 8 : 1500, model + round);
 
         for (size_t i = 0; flags && i < count; i++)
-            pieces[i].local = rdmx_inline(pieces[i].local.addr);
+            pieces[i].local = rdmx_local_inline(pieces[i].local.addr);
         assert_ok(
             rdmx_qp_writev(p->qp, there(p, round), pieces, count, round, flags | RDMX_SIGNAL));
         memset(pieces, 0xff, sizeof(pieces));

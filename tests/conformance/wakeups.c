@@ -80,7 +80,7 @@ static void echo(void *state, void *arg)
     for (uint64_t i = 0; i < *(uint64_t *)arg; i++) {
         check_done(sleep_for_completion(end->cq), i, RDMX_OP_RECV, HERE);
         assert_ok(rdmx_qp_recv(end->qp, rdmx_mr_local(end->mr, 0), 8, i + 1));
-        assert_ok(rdmx_qp_send(end->qp, 0, rdmx_inline(&i), 8, 0, RDMX_INLINE));
+        assert_ok(rdmx_qp_send(end->qp, 0, rdmx_local_inline(&i), 8, 0, RDMX_INLINE));
         assert_ok(rdmx_qp_submit(end->qp));
     }
 }
@@ -94,7 +94,7 @@ static void two_sleeping_processes_lose_no_wakeup(void **state)
     peer_start(p->peer, echo, &turns, sizeof(turns));
     for (uint64_t i = 0; i < turns; i++) {
         assert_ok(rdmx_qp_recv(p->qp, here(p, 0), 8, i));
-        assert_ok(rdmx_qp_send(p->qp, 0, rdmx_inline(&i), 8, 0, RDMX_INLINE));
+        assert_ok(rdmx_qp_send(p->qp, 0, rdmx_local_inline(&i), 8, 0, RDMX_INLINE));
         assert_ok(rdmx_qp_submit(p->qp));
         check_done(sleep_for_completion(p->cq), i, RDMX_OP_RECV, HERE);
         assert_int_equal(word_here(p, 0), i);

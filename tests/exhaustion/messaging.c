@@ -66,7 +66,7 @@ static bool complete_all(struct rdmx_msg *ends[2])
         if (clock_us() - well_at > GRACE_US)
             return false;
         if (rdmx_msg_poll(ends[turn % 2], 1, &done) == 1) {
-            passed &= STEP(rdmx_msg_check(ends[turn % 2], &done));
+            passed &= STEP(rdmx_msg_completion_check(ends[turn % 2], &done));
             left--;
         }
     }

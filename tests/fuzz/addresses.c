@@ -36,8 +36,8 @@ static void use(struct endpoint *peer)
     if (rdmx_qp_connect(qp, opts.type <= RDMX_QP_UC ? &addr : NULL) == 0) {
         if (rdmx_ah_open(cq->ctx, &addr, &ah) == 0)
             rdmx_qp_set_peer(qp, 0, ah);
-        require(rdmx_qp_write(qp, (struct rdmx_remote){peer->key, peer->psn, 0}, rdmx_inline("x"),
-                              1, 0, RDMX_INLINE | RDMX_WAIT) < 0 ||
+        require(rdmx_qp_write(qp, (struct rdmx_remote){peer->key, peer->psn, 0},
+                              rdmx_local_inline("x"), 1, 0, RDMX_INLINE | RDMX_WAIT) < 0 ||
                 opts.type == RDMX_QP_UC);
     }
     rdmx_qp_close(qp);

@@ -32,8 +32,8 @@ static void null_is_refused_by_a_cluster(void **state)
         NULL, &(struct rdmx_cluster_info){sizeof(struct rdmx_cluster_info), .id = 0}));
     refused(rdmx_cluster_query(node, NULL));
     refused(rdmx_cluster_query(node, &(struct rdmx_cluster_info){0}));
-    refused(rdmx_cluster_add_region(NULL, NULL));
-    refused(rdmx_cluster_add_region(node, NULL));
+    refused(rdmx_cluster_add_mr(NULL, NULL));
+    refused(rdmx_cluster_add_mr(node, NULL));
     refused(rdmx_cluster_member(NULL, 1, &member));
     refused(rdmx_cluster_member(node, 1, NULL));
     refused(rdmx_cluster_node(NULL, RDMX_MEMORY, 0, &member));
@@ -49,12 +49,12 @@ static void null_is_refused_by_a_cluster(void **state)
     refused(rdmx_cluster_lookup(node, "root", 1, NULL));
     refused(rdmx_cluster_barrier(NULL, 1));
     refused(rdmx_cluster_sum(NULL, &word, 1, 1));
-    refused(rdmx_cluster_allgather(NULL, &word, 8, &word, 1));
-    refused(rdmx_cluster_allgather(node, NULL, 8, &word, 1));
-    refused(rdmx_cluster_allgather(node, &word, 8, NULL, 1));
+    refused(rdmx_cluster_allgather(NULL, &word, &word, 8, 1));
+    refused(rdmx_cluster_allgather(node, &word, NULL, 8, 1));
+    refused(rdmx_cluster_allgather(node, NULL, &word, 8, 1));
     refused(rdmx_worker_open(NULL, NULL, &(struct rdmx_worker *){NULL}));
     refused(rdmx_worker_open(node, NULL, NULL));
-    assert_null(rdmx_cluster_region(NULL, RDMX_HOST));
+    assert_null(rdmx_cluster_mr(NULL, RDMX_HOST));
     assert_ok(rdmx_cluster_barrier(node, 0));
 }
 
@@ -73,7 +73,7 @@ static void a_cluster_refuses_values_out_of_range(void **state)
     refused(rdmx_cluster_reserve(fresh, RDMX_HOST, 8, 24, &word));
     failed(rdmx_cluster_reserve(fresh, RDMX_HOST, UINT64_MAX, 0, &word));
     failed(rdmx_cluster_reserve(fresh, RDMX_HOST, 8, UINT64_C(1) << 63, &word));
-    assert_null(rdmx_cluster_region(fresh, UINT32_MAX));
+    assert_null(rdmx_cluster_mr(fresh, UINT32_MAX));
     assert_fails(rdmx_cluster_member(node, 0, &member), -ESRCH);
     assert_fails(rdmx_cluster_member(node, UINT32_MAX, &member), -ESRCH);
     assert_fails(rdmx_cluster_node(node, RDMX_MEMORY, UINT32_MAX, &member), -ESRCH);
@@ -81,8 +81,8 @@ static void a_cluster_refuses_values_out_of_range(void **state)
     refused(rdmx_cluster_node(node, UNKNOWN_FLAG, 0, &member));
     refused(rdmx_cluster_publish(node, "", host_at(0, 0)));
     failed(rdmx_cluster_sum(node, &word, SIZE_MAX / 8 + 2, 0));
-    failed(rdmx_cluster_allgather(node, &word, SIZE_MAX, &word, 0));
-    failed(rdmx_cluster_allgather(node, &word, (UINT64_C(1) << 32) + 8, &word, 0));
+    failed(rdmx_cluster_allgather(node, &word, &word, SIZE_MAX, 0));
+    failed(rdmx_cluster_allgather(node, &word, &word, (UINT64_C(1) << 32) + 8, 0));
 
     opts.flags |= UNKNOWN_FLAG;
     refused(rdmx_cluster_open(&opts, &fresh));
@@ -288,8 +288,8 @@ static void tasks_and_blocks_refuse_bad_arguments(void **state)
     refused(rdmx_lines_pack(NULL, block, 8, 1));
     refused(rdmx_lines_pack(block, NULL, 8, 1));
     refused(rdmx_lines_pack(block, block, SIZE_MAX, 1));
-    refused(rdmx_lines_unpack(block, 8, NULL, NULL));
-    refused(rdmx_lines_unpack(block, SIZE_MAX, block, NULL));
+    refused(rdmx_lines_unpack(NULL, block, 8, NULL));
+    refused(rdmx_lines_unpack(block, block, SIZE_MAX, NULL));
     rdmx_task_close(NULL);
     rdmx_locks_close(NULL);
     expect_unused(worker);
@@ -316,7 +316,7 @@ static void a_cache_refuses_bad_arguments(void **state)
     refused(rdmx_cache_put(NULL, NULL));
     refused(rdmx_cache_put(cache, NULL));
     refused(rdmx_cache_invalidate(NULL, &mr, 8));
-    refused(rdmx_cache_counters(NULL, &(struct rdmx_cache_counters){.size = 16}));
+    refused(rdmx_cache_query(NULL, &(struct rdmx_cache_info){.size = 16}));
 }
 
 static void close_msg(void *msg)
@@ -367,9 +367,9 @@ static void an_endpoint_refuses_bad_arguments(void **state)
     refused(rdmx_msg_reply(msg, NULL, NULL, 0));
     refused(rdmx_msg_reply(msg, &caller, NULL, 8));
     failed(rdmx_msg_reply(msg, &(struct rdmx_msg_caller){.rank = UINT32_MAX}, NULL, 0));
-    refused(rdmx_msg_check(NULL, &done));
-    refused(rdmx_msg_check(msg, NULL));
-    failed(rdmx_msg_check(msg, &(struct rdmx_msg_completion){0, 0, 99, -EPROTO, 99, 0}));
+    refused(rdmx_msg_completion_check(NULL, &done));
+    refused(rdmx_msg_completion_check(msg, NULL));
+    failed(rdmx_msg_completion_check(msg, &(struct rdmx_msg_completion){0, 0, 99, -EPROTO, 99, 0}));
     refused(rdmx_msg_poll(NULL, 1, &done));
     refused(rdmx_msg_poll(msg, 1, NULL));
     refused(rdmx_msg_poll(msg, -1, &done));

@@ -90,7 +90,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 
     require(count >= 0 && count <= 2);
     for (int i = 0; i < count; i++)
-        require(rdmx_msg_check(ends[1], &done[i]) < 0 || done[i].len <= sizeof(buffers[0]));
+        require(rdmx_msg_completion_check(ends[1], &done[i]) < 0 ||
+                done[i].len <= sizeof(buffers[0]));
     fuzz_accepted += count > 0 && done[0].status == 0;
     for (int i = 0; i < 2; i++) {
         ends[i]->opts.timeout_us = 1; /* nobody will acknowledge what it has sent */

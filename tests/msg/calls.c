@@ -43,7 +43,7 @@ static void nest(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, con
     (void)state;
     assert_fails(rdmx_msg_poll(msg, 0, NULL), -EDEADLK);
     assert_fails(rdmx_msg_flush(msg, 0), -EDEADLK);
-    assert_fails(rdmx_msg_send(msg, caller->rank, args, len, NULL, 0, RDMX_MSG_WAIT), -EDEADLK);
+    assert_fails(rdmx_msg_send(msg, caller->rank, args, len, NULL, 0, RDMX_WAIT), -EDEADLK);
     assert_ok(rdmx_msg_send(msg, caller->rank, args, len, NULL, 0, RDMX_MSG_NOW));
     assert_ok(rdmx_msg_reply(msg, caller, NULL, 0));
 }
@@ -83,7 +83,7 @@ static void calls_of_any_size_run_in_order(void **state)
     for (size_t i = 0; i < 8; i++) {
         struct rdmx_msg_completion done = take(w, 0);
 
-        assert_ok(rdmx_msg_check(w->at[0], &done));
+        assert_ok(rdmx_msg_completion_check(w->at[0], &done));
         assert_true(done.op == RDMX_MSG_CALL && done.rank == 1 && done.len == lens[done.tag]);
         assert_memory_equal(replies + done.tag * BIG, args, done.len);
     }
@@ -179,7 +179,7 @@ static void a_handler_may_send_but_not_wait(void **state)
     (void)state;
     start(w, 1, (struct rdmx_msg_call){"abc", 4, .handler = NEST});
     expect(w, 0, 1, 0);
-    assert_returns(rdmx_msg_recv(w->at[0], 1, in, sizeof(in), NULL, 0, RDMX_MSG_WAIT), 4);
+    assert_returns(rdmx_msg_recv(w->at[0], 1, in, sizeof(in), NULL, 0, RDMX_WAIT), 4);
     assert_string_equal(in, "abc");
 }
 

@@ -208,8 +208,8 @@ static void packet_numbers_wrap(void **state)
         skip();
     world_connect(w, 1, 0);
     for (uint64_t i = 0, got; i < 140000; i++) {
-        assert_returns(rdmx_msg_send(w->at[1], 0, &i, 8, NULL, 0, RDMX_MSG_WAIT), 8);
-        assert_returns(rdmx_msg_recv(w->at[0], 1, &got, 8, NULL, 0, RDMX_MSG_WAIT), 8);
+        assert_returns(rdmx_msg_send(w->at[1], 0, &i, 8, NULL, 0, RDMX_WAIT), 8);
+        assert_returns(rdmx_msg_recv(w->at[0], 1, &got, 8, NULL, 0, RDMX_WAIT), 8);
         assert_int_equal(got, i);
     }
 }

@@ -15,7 +15,7 @@ static void expect_refusal(const uint64_t *words, size_t count)
     for (size_t i = 0; i < count; i++)
         word_store(&packet[i], words[i]);
     assert_ok(rdmx_msg_recv(w->at[0], 1, new_memory(LONG), LONG, NULL, 1, 0));
-    assert_ok(rdmx_qp_send(w->at[1]->peers[0]->link.qps[LANE_SMALL], 0, rdmx_inline(packet),
+    assert_ok(rdmx_qp_send(w->at[1]->peers[0]->link.qps[LANE_SMALL], 0, rdmx_local_inline(packet),
                            count * WORD, 0, RDMX_INLINE | RDMX_WAIT));
     expect(w, 0, 1, -EPROTO);
     pass_message(w, 2, 0, 8);

@@ -59,11 +59,11 @@ static void a_rank_can_send_to_itself(void **state)
     uint8_t *out = random_bytes_of(LONG, 0), *in = new_memory(LONG);
 
     (void)state;
-    assert_returns(rdmx_msg_send(w->at[0], 0, "me", 3, NULL, 0, RDMX_MSG_WAIT), 3);
+    assert_returns(rdmx_msg_send(w->at[0], 0, "me", 3, NULL, 0, RDMX_WAIT), 3);
     assert_ok(rdmx_msg_send(w->at[0], 0, out, LONG, NULL, 1, 0));
-    assert_returns(rdmx_msg_recv(w->at[0], 0, in, LONG, NULL, 0, RDMX_MSG_WAIT), 3);
+    assert_returns(rdmx_msg_recv(w->at[0], 0, in, LONG, NULL, 0, RDMX_WAIT), 3);
     assert_string_equal(in, "me");
-    assert_returns(rdmx_msg_recv(w->at[0], 0, in, LONG, NULL, 0, RDMX_MSG_WAIT), LONG);
+    assert_returns(rdmx_msg_recv(w->at[0], 0, in, LONG, NULL, 0, RDMX_WAIT), LONG);
     assert_memory_equal(in, out, LONG);
     expect(w, 0, 1, 0);
 }
@@ -184,7 +184,7 @@ static void a_cache_serves_receives_and_on_request_sends(void **state)
     (void)state;
     for (unsigned cached = 1; cached <= 2; cached++) {
         struct rdmx_msg_opts opts = {.flags = cached == 2 ? RDMX_MSG_CACHE_SENDS : 0};
-        struct rdmx_cache_counters counters = {.size = sizeof(counters)};
+        struct rdmx_cache_info counters = {.size = sizeof(counters)};
 
         assert_ok(rdmx_cache_open(ctx, NULL, &opts.cache));
         own(opts.cache, close_cache);
@@ -196,7 +196,7 @@ static void a_cache_serves_receives_and_on_request_sends(void **state)
         world_introduce(w);
         for (int value = 1; value <= 3; value++)
             pass_through(w, out, in, value);
-        assert_ok(rdmx_cache_counters(opts.cache, &counters));
+        assert_ok(rdmx_cache_query(opts.cache, &counters));
         assert_int_equal(counters.misses, cached);
         assert_int_equal(counters.hits, 2 * cached);
         assert_int_equal(counters.held_regions, 0);
@@ -213,12 +213,11 @@ static void a_blocking_request_that_times_out_is_withdrawn(void **state)
     world_add(w, 0, ctx, (struct rdmx_msg_opts){.timeout_us = 1000000, .requests = 1});
     world_add(w, 1, ctx, defaults);
     world_introduce(w);
-    assert_fails(rdmx_msg_recv(w->at[0], RDMX_MSG_ANY, &byte, 1, NULL, 0, RDMX_MSG_WAIT),
-                 -ETIMEDOUT);
+    assert_fails(rdmx_msg_recv(w->at[0], RDMX_MSG_ANY, &byte, 1, NULL, 0, RDMX_WAIT), -ETIMEDOUT);
     pass_message(w, 1, 0, 1);
 
     /* The peer may read this one at any time, so only losing the peer frees the buffer. */
-    assert_fails(rdmx_msg_send(w->at[0], 1, new_memory(LONG), LONG, NULL, 0, RDMX_MSG_WAIT),
+    assert_fails(rdmx_msg_send(w->at[0], 1, new_memory(LONG), LONG, NULL, 0, RDMX_WAIT),
                  -ETIMEDOUT);
     assert_ok(rdmx_msg_recv(w->at[1], 0, new_memory(LONG), LONG, NULL, 2, 0));
     expect(w, 1, 2, -ECONNRESET);
@@ -237,7 +236,7 @@ static void bad_requests_are_refused(void **state)
     assert_fails(rdmx_msg_send(msg, 2, bytes, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, RDMX_MSG_ANY, bytes, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, bytes, 1, NULL, 0, 1 << 9), -EINVAL);
-    assert_fails(rdmx_msg_send(msg, 1, bytes, 1, NULL, 0, RDMX_MSG_NOW | RDMX_MSG_WAIT), -EINVAL);
+    assert_fails(rdmx_msg_send(msg, 1, bytes, 1, NULL, 0, RDMX_MSG_NOW | RDMX_WAIT), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, bytes, RDMX_MSG_MAX_BYTES + 1, NULL, 0, 0), -EMSGSIZE);
     assert_fails(rdmx_msg_send(msg, 1, bytes, LONG, NULL, 0, RDMX_MSG_NOW), -EMSGSIZE);
     assert_fails(rdmx_msg_recv(msg, 1, bytes, 1, NULL, 0, RDMX_MSG_NOW), -EINVAL);

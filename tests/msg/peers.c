@@ -61,7 +61,7 @@ static void a_closed_peers_last_messages_still_arrive(void **state)
     assert_ok(rdmx_msg_send(w->at[0], 1, new_memory(LONG), LONG, NULL, 99, 0));
     expect(w, 0, 99, -ECONNRESET);
     for (uint64_t i = 0; i < 20; i++) {
-        assert_returns(rdmx_msg_recv(w->at[0], 1, &got, 8, NULL, 0, RDMX_MSG_WAIT), 8);
+        assert_returns(rdmx_msg_recv(w->at[0], 1, &got, 8, NULL, 0, RDMX_WAIT), 8);
         assert_int_equal(got, i);
     }
     assert_fails(rdmx_msg_recv(w->at[0], 1, &got, 8, NULL, 0, 0), -ECONNRESET);
@@ -92,10 +92,10 @@ static void far_echo(void *state, void *arg)
     static uint8_t bytes[LONG];
 
     for (int i = 0; i < *(int *)arg; i++) {
-        int len = rdmx_msg_recv(far->msg, 0, bytes, LONG, NULL, 0, RDMX_MSG_WAIT);
+        int len = rdmx_msg_recv(far->msg, 0, bytes, LONG, NULL, 0, RDMX_WAIT);
 
         assert_true(len >= 0);
-        assert_returns(rdmx_msg_send(far->msg, 0, bytes, len, NULL, 0, RDMX_MSG_WAIT), len);
+        assert_returns(rdmx_msg_send(far->msg, 0, bytes, len, NULL, 0, RDMX_WAIT), len);
     }
     assert_ok(rdmx_msg_flush(far->msg, PATIENCE_US));
 }
@@ -177,7 +177,7 @@ static void a_message_makes_the_descriptor_readable(void **state)
             continue;
         assert_ok(rdmx_msg_send(w->at[1], 0, NULL, 0, NULL, 0, RDMX_MSG_NOW));
         quiet = turns_readable(rdmx_msg_fd(w->at[0]), 50000) ? quiet + 1 : 0;
-        assert_ok(rdmx_msg_recv(w->at[0], 1, NULL, 0, NULL, 0, RDMX_MSG_WAIT));
+        assert_ok(rdmx_msg_recv(w->at[0], 1, NULL, 0, NULL, 0, RDMX_WAIT));
     }
 }
 
@@ -191,8 +191,8 @@ static void a_killed_peer_fails_its_requests_and_no_others(void **state)
 
     (void)state;
     peer_start(far, far_echo, &rounds, sizeof(rounds));
-    assert_ok(rdmx_msg_send(msg, 2, NULL, 0, NULL, 0, RDMX_MSG_WAIT));
-    assert_ok(rdmx_msg_recv(msg, 2, NULL, 0, NULL, 0, RDMX_MSG_WAIT));
+    assert_ok(rdmx_msg_send(msg, 2, NULL, 0, NULL, 0, RDMX_WAIT));
+    assert_ok(rdmx_msg_recv(msg, 2, NULL, 0, NULL, 0, RDMX_WAIT));
     peer_finish(far, &rounds, sizeof(rounds));
 
     assert_ok(rdmx_msg_send(msg, 2, bytes, LONG, NULL, 1, 0));

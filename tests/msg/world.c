@@ -93,9 +93,9 @@ struct rdmx_msg_completion world_expect(struct world *w, uint32_t rank, uint64_t
 
     plant_sentence();
     if (status)
-        check_failure(rdmx_msg_check(w->at[rank], &done), status, "the request", site);
+        check_failure(rdmx_msg_completion_check(w->at[rank], &done), status, "the request", site);
     else
-        check_result(rdmx_msg_check(w->at[rank], &done), 0, "the request", site);
+        check_result(rdmx_msg_completion_check(w->at[rank], &done), 0, "the request", site);
     if (done.tag != tag)
         fail_at(site, "request %ju completed, not %ju", (uintmax_t)done.tag, (uintmax_t)tag);
     return done;

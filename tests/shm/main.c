@@ -4,7 +4,7 @@
 
 int write_word(struct pair *p, struct rdmx_remote word, uint64_t value)
 {
-    return rdmx_qp_write(p->qp, word, rdmx_inline(&value), 8, 0, RDMX_INLINE | RDMX_WAIT);
+    return rdmx_qp_write(p->qp, word, rdmx_local_inline(&value), 8, 0, RDMX_INLINE | RDMX_WAIT);
 }
 
 int read_word(struct pair *p, struct rdmx_remote word)

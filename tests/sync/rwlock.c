@@ -24,7 +24,7 @@ static int leave(const struct caller *caller, unsigned mode)
 
 static void set_word(struct rdmx_cluster *memory, uint64_t value)
 {
-    assert_ok(rdmx_mr_store(rdmx_cluster_region(memory, RDMX_HOST), rdmx_gaddr_offset(WORD), &value,
+    assert_ok(rdmx_mr_store(rdmx_cluster_mr(memory, RDMX_HOST), rdmx_gaddr_offset(WORD), &value,
                             sizeof(value)));
 }
 

@@ -38,7 +38,7 @@ static uint64_t value_read(const struct caller *caller, enum form form)
 
     memcpy(data, caller->data, DATA_BYTES);
     if (form == LINES)
-        assert_ok(rdmx_lines_unpack(caller->data, DATA_BYTES, data, NULL));
+        assert_ok(rdmx_lines_unpack(data, caller->data, DATA_BYTES, NULL));
     assert_true(is_uniform(data));
     return data[0];
 }
@@ -173,15 +173,15 @@ static void lines_hold_any_length(void **state)
         data[len - 1] = (uint8_t)len;
         copy[len] = block[RDMX_LINES_BYTES(len)] = 0xee;
         assert_ok(rdmx_lines_pack(block, data, len, len));
-        assert_ok(rdmx_lines_unpack(block, len, copy, &version));
+        assert_ok(rdmx_lines_unpack(copy, block, len, &version));
         assert_memory_equal(copy, data, len);
         assert_int_equal(version, len);
         assert_true(copy[len] == 0xee && block[RDMX_LINES_BYTES(len)] == 0xee);
     }
     block[128]++;
-    assert_fails(rdmx_lines_unpack(block, sizeof(data), copy, NULL), -EBADMSG);
+    assert_fails(rdmx_lines_unpack(copy, block, sizeof(data), NULL), -EBADMSG);
     assert_fails(rdmx_lines_pack(block, data, 0, 1), -EINVAL);
-    assert_fails(rdmx_lines_unpack(block, 1, NULL, NULL), -EINVAL);
+    assert_fails(rdmx_lines_unpack(NULL, block, 1, NULL), -EINVAL);
 }
 
 int main(int argc, char **argv)

@@ -249,8 +249,8 @@ static void a_raw_receive_comes_back_as_verbs_gave_it(void **state)
 
     (void)state;
     raw_recv(raw, sge_at(&p, 0, 64), wr_id);
-    assert_ok(
-        rdmx_qp_send_imm(qp, 0, rdmx_inline("hello"), 6, 0x01020304, 0, RDMX_INLINE | RDMX_WAIT));
+    assert_ok(rdmx_qp_send_imm(qp, 0, rdmx_local_inline("hello"), 6, 0x01020304, 0,
+                               RDMX_INLINE | RDMX_WAIT));
 
     struct ibv_wc wc = as_verbs(expect_done(p.cq, wr_id, RDMX_OP_RAW));
 
@@ -342,7 +342,8 @@ static void many_deep_qps_and_raw_receives_share_a_small_cq(void **state)
         assert_ok(rdmx_qp_submit(qp));
         if (i % CROWD == 0 && sent - received < MESSAGES) {
             raw_recv(exposed(qps[1]), sge_at(&p, 2, 8), sent++);
-            while ((rc = rdmx_qp_send(qp, 0, rdmx_inline(&sent), 8, 0, RDMX_INLINE)) == -EAGAIN)
+            while ((rc = rdmx_qp_send(qp, 0, rdmx_local_inline(&sent), 8, 0, RDMX_INLINE)) ==
+                   -EAGAIN)
                 added += count_completion(&p, &received);
             assert_ok(rc);
             assert_ok(rdmx_qp_submit(qp));

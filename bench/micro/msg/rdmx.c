@@ -38,7 +38,7 @@ ALWAYS_INLINE int reap(struct end *self, int max)
     AWAIT(&self->client, (count = must(rdmx_msg_poll(self->msg, max, done))) > 0);
     for (int i = 0; i < count; i++)
         if (done[i].status)
-            must(rdmx_msg_check(self->msg, &done[i]));
+            must(rdmx_msg_completion_check(self->msg, &done[i]));
     return count;
 }
 

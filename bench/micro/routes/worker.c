@@ -88,7 +88,7 @@ static void serve(const struct route *route, struct link *link)
     must(rdmx_cluster_reserve(cluster, RDMX_HOST, MEMORY_BYTES, 4096, &offset));
     must(rdmx_cluster_join(cluster, 0));
     link_send(link, &offset, sizeof(offset));
-    target_serve(link, rdmx_mr_local(rdmx_cluster_region(cluster, RDMX_HOST), offset).addr,
+    target_serve(link, rdmx_mr_local(rdmx_cluster_mr(cluster, RDMX_HOST), offset).addr,
                  (struct progress){0});
     rdmx_cluster_close(cluster);
 }

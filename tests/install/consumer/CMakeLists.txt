@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(consumer C CXX)
 
-find_package(rdmx 0.1 REQUIRED)
+find_package(rdmx 1.0 REQUIRED)
 
 foreach(library rdmx rdmx_static)
     add_executable(c-${library} counter.c)

@@ -1,7 +1,0 @@
-/* The exported twins of the functions that rdmx_cache.h defines. */
-#include "rdma.h"
-
-#pragma GCC diagnostic ignored "-Wmissing-prototypes"
-#undef RDMX_HEADER_FN
-#define RDMX_HEADER_FN
-#include "rdmx_cache.h"
