@@ -235,7 +235,7 @@ static void bad_requests_are_refused(void **state)
     assert_fails(rdmx_msg_send(msg, 1, NULL, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 2, bytes, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, RDMX_MSG_ANY, bytes, 1, NULL, 0, 0), -EINVAL);
-    assert_fails(rdmx_msg_send(msg, 1, bytes, 1, NULL, 0, 1 << 9), -EINVAL);
+    assert_fails(rdmx_msg_send(msg, 1, bytes, 1, NULL, 0, RDMX_SIGNAL), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, bytes, 1, NULL, 0, RDMX_MSG_NOW | RDMX_WAIT), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, bytes, RDMX_MSG_MAX_BYTES + 1, NULL, 0, 0), -EMSGSIZE);
     assert_fails(rdmx_msg_send(msg, 1, bytes, LONG, NULL, 0, RDMX_MSG_NOW), -EMSGSIZE);
