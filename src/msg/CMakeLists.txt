@@ -10,4 +10,5 @@ target_sources(rdmx_objects PRIVATE
     rings.c
     rpc.c
     send.c
+    wait.c
     wire.c)

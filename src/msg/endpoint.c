@@ -245,8 +245,7 @@ int rdmx_msg_query(const struct rdmx_msg *msg, struct rdmx_msg_info *info)
     for (uint32_t i = 0; i < msg->port_count; i++)
         ours.buffer_bytes += pools_bytes(msg->ports[i].pools, SIZE_CLASSES) +
                              pools_bytes(&msg->ports[i].greetings, 1);
-    SLIST_FOREACH(peer, &msg->all, all_link)
-    {
+    SLIST_FOREACH(peer, &msg->all, all_link) {
         ours.buffer_bytes += pools_bytes(peer->link.pools, SIZE_CLASSES);
         ours.held_bytes += peer->held_cost;
         ours.connections += peer->link.state >= LINK_UP;

@@ -326,8 +326,7 @@ void rdmxi_links_tick(struct rdmx_msg *msg, uint64_t now_us)
 {
     struct peer *peer;
 
-    SLIST_FOREACH(peer, &msg->all, all_link)
-    {
+    SLIST_FOREACH(peer, &msg->all, all_link) {
         if (peer->status || peer->link.state == LINK_UP)
             continue;
         if (now_us >= peer->greet_us)

@@ -442,13 +442,16 @@ void rdmxi_call_refuse(struct peer *peer, const struct record *call, enum verdic
 void rdmxi_calls_tick(struct rdmx_msg *msg, uint64_t now_us);
 void rdmxi_calls_fail(struct peer *peer);
 
-/* ---- progress.c ---- */
+/* ---- wait.c ---- */
 
 /* Wait for a request with RDMX_WAIT, and free it. Returns its length or its status. */
 int rdmxi_request_await(struct rdmx_msg *msg, struct request *request);
+void rdmxi_msg_linger(struct rdmx_msg *msg);
+
+/* ---- progress.c ---- */
+
 COLD int rdmxi_request_refuse(const struct rdmx_msg *msg, const void *data, size_t len,
                               unsigned flags, unsigned allowed);
-void rdmxi_msg_linger(struct rdmx_msg *msg);
 
 /* Whether a request needs no rdmxi_request_refuse(). */
 HOT_INLINE bool request_is_sound(const struct rdmx_msg *msg, const void *data, size_t len,

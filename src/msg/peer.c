@@ -105,8 +105,7 @@ void rdmxi_peers_repair(struct rdmx_msg *msg)
     struct peer *peer;
 
     msg->has_faults = false;
-    SLIST_FOREACH(peer, &msg->all, all_link)
-    {
+    SLIST_FOREACH(peer, &msg->all, all_link) {
         if (peer->is_buried)
             continue;
         if (peer->has_left && !peer->status) {

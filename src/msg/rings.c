@@ -91,8 +91,7 @@ void rdmxi_rings_sweep(struct rdmx_msg *msg)
     struct peer *peer, *idlest = NULL;
     uint32_t most = 0;
 
-    SLIST_FOREACH(peer, &msg->all, all_link)
-    {
+    SLIST_FOREACH(peer, &msg->all, all_link) {
         if (!peer->link.ring)
             most = max_u32(most, peer->traffic);
         else if (!peer->link.ring_asked && (!idlest || peer->traffic < idlest->traffic))
@@ -105,5 +104,5 @@ void rdmxi_rings_sweep(struct rdmx_msg *msg)
             idlest, (struct record){.kind = RECORD_RING_ASKED, .argument = idlest->epoch}, NULL);
     }
     SLIST_FOREACH(peer, &msg->all, all_link)
-    peer->traffic = 0;
+        peer->traffic = 0;
 }

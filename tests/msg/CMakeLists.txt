@@ -21,7 +21,7 @@ if(RDMX_TOOLS)
     rdmx_test_program(test-msg-failover failover.c LIBS msg_test_world)
     rdmx_build_if_labelled(test-msg-failover host)
     rdmx_test(msg.failover ON host
-        COMMAND rdmx_command sim --devices 2 --ports 2 -- $<TARGET_FILE:test-msg-failover>)
+        COMMAND rdmx_command sim --devices 3 --ports 2 -- $<TARGET_FILE:test-msg-failover>)
     rdmx_test(msg.load-strict ON host COMMAND ${CMAKE_COMMAND} -E env RDMX_DEVICE=mlx5_0
         rdmx sim --strict 7 -- $<TARGET_FILE:test-msg-load> "mixed_*")
     rdmx_build_if_labelled(test-msg-load host)

@@ -1,4 +1,4 @@
-/* Ports and devices that fail under traffic, on a simulator with two devices of two ports. */
+/* Ports and devices that fail under traffic, on a simulator with three devices of two ports. */
 #include <stdio.h>
 
 #include "world.h"
@@ -55,6 +55,19 @@ static void play(const char *const *script, size_t count, unsigned percent)
         control(script[stage++]);
 }
 
+/* A pair may have finished before its port failed, and finds that out only by its next message. */
+static void assert_reconnected(struct world *w)
+{
+    uint64_t reconnections = 0;
+
+    for (uint32_t from = 0; from < w->ranks; from++)
+        for (uint32_t to = 0; to < from; to++)
+            pass_message(w, from, to, LONG);
+    for (uint32_t rank = 0; rank < w->ranks; rank++)
+        reconnections += msg_info(w->at[rank]).reconnections;
+    assert_true(reconnections > 0);
+}
+
 static void fail_each_port_in_turn(struct world *w, unsigned percent)
 {
     static const char *const script[] = {"port mlx5_0:1 down", "port mlx5_0:1 up",
@@ -70,8 +83,7 @@ static void run_with_failing_ports(unsigned flags)
     struct world *w = world_on(3, "mlx5_0:1", "mlx5_0:2", flags);
 
     traffic_run(w, (struct traffic){1500, true, fail_each_port_in_turn});
-    for (uint32_t rank = 0; rank < 3; rank++)
-        assert_true(msg_info(w->at[rank]).reconnections > 0);
+    assert_reconnected(w);
 }
 
 static void nothing_is_lost_or_doubled_when_ports_fail(void **state)
@@ -105,7 +117,7 @@ static void the_one_pair_of_ports_that_works_is_found(void **state)
     add_on(w, 1, ports + 2, 2, (struct rdmx_msg_opts){0});
     world_introduce(w);
     traffic_run(w, (struct traffic){1500, false, leave_one_crossed_pair});
-    assert_true(msg_info(w->at[0]).reconnections > 0);
+    assert_reconnected(w);
 }
 
 static void pairs_of_ranks_spread_over_the_ports(void **state)
@@ -148,14 +160,30 @@ static void kill_the_first_device(struct world *w, unsigned percent)
     play((const char *[]){"fatal mlx5_1"}, 1, percent);
 }
 
-/* The last, since the device does not come back. */
+/* These come last, since the devices do not come back. */
 static void nothing_is_lost_when_a_device_dies(void **state)
 {
     struct world *w = world_on(3, "mlx5_1:1", "mlx5_0:1", 0);
 
     (void)state;
     traffic_run(w, (struct traffic){1500, false, kill_the_first_device});
-    assert_true(msg_info(w->at[0]).reconnections > 0);
+    assert_reconnected(w);
+}
+
+static void a_dead_device_does_not_keep_a_sleeper_awake(void **state)
+{
+    struct world *w = world_on(2, "mlx5_2:1", "mlx5_0:1", RDMX_MSG_WAKEUP);
+    uint64_t since = clock_us();
+
+    (void)state;
+    pass_message(w, 0, 1, 8);
+    assert_true(rdmx_msg_arm(w->at[0]) >= 0);
+    control("fatal mlx5_2");
+    pass_message(w, 0, 1, LONG);
+    do {
+        keep_waiting(since);
+        world_turn(w);
+    } while (rdmx_msg_arm(w->at[0]) != 0 || turns_readable(rdmx_msg_fd(w->at[0]), QUIET_US));
 }
 
 int main(int argc, char **argv)
@@ -167,6 +195,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(pairs_of_ranks_spread_over_the_ports, mend_ports),
         cmocka_unit_test_teardown(a_lone_port_that_returns_in_time_carries_on, mend_ports),
         TEST(nothing_is_lost_when_a_device_dies),
+        TEST(a_dead_device_does_not_keep_a_sleeper_awake),
     };
 
     return RUN_TESTS(tests);
