@@ -336,6 +336,22 @@ static void a_blocking_batch_leaves_other_work_and_completions_alone(void **stat
     expect_no_completion(b.worker);
 }
 
+static void a_blocking_batch_without_room_touches_no_node(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gxfer batch[2];
+
+    (void)state;
+    alternate(&b, batch, 2);
+    b.words[0] = b.words[1] = 5;
+    for (int i = 0; i < DEPTH; i++)
+        assert_ok(rdmx_worker_faa(b.worker, host_at(1, 512), 1, NULL, 0, 0));
+    assert_fails(rdmx_worker_write_many(b.worker, batch, 2, 0, RDMX_WAIT), -EAGAIN);
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(word_at(&b, batch[0].remote), 0);
+    assert_int_equal(word_at(&b, batch[1].remote), 0);
+}
+
 #define THREADS 4
 #define ADDS    500
 
@@ -398,6 +414,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_batch_across_nodes_completes_once),
         JOB_TEST(a_batch_across_nodes_is_queued_whole_or_not_at_all),
         JOB_TEST(a_blocking_batch_leaves_other_work_and_completions_alone),
+        JOB_TEST(a_blocking_batch_without_room_touches_no_node),
         JOB_TEST(threads_open_workers_at_once_and_count_exactly),
         JOB_TEST(a_worker_keeps_its_closed_cluster_in_the_job),
     };

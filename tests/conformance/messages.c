@@ -247,6 +247,25 @@ static void receives_can_complete_to_a_cq_of_their_own(void **state)
     expect_quiet(recv_cq);
 }
 
+static void a_waiting_send_goes_on_while_only_receives_are_polled(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.rnr_delay_us = 200000});
+    struct rdmx_mr *mr = new_mr(ctx, MEMORY_LIBRARY, 128, 0);
+    struct rdmx_cq *cq = new_cq(ctx, (struct rdmx_cq_opts){0});
+    struct rdmx_cq *recv_cq = new_cq(ctx, (struct rdmx_cq_opts){0});
+    struct rdmx_qp *qp = new_qp(cq, (struct rdmx_qp_opts){.recv_cq = recv_cq});
+    struct rdmx_qp_addr self = qp_addr(qp);
+
+    (void)state;
+    assert_ok(rdmx_qp_connect(qp, &self));
+    assert_ok(rdmx_qp_send(qp, 0, rdmx_mr_local(mr, 0), 8, 2, RDMX_SIGNAL));
+    assert_ok(rdmx_qp_submit(qp));
+    expect_quiet(recv_cq);
+    assert_ok(rdmx_qp_recv(qp, rdmx_mr_local(mr, 64), 8, 1));
+    expect_done(recv_cq, 1, RDMX_OP_RECV);
+    expect_done(cq, 2, RDMX_OP_SEND);
+}
+
 static void each_type_refuses_what_it_lacks(void **state)
 {
     struct pair *p = pair_of(state);
@@ -293,6 +312,7 @@ static const struct CMUnitTest tests[] = {
     ON(dc, peer_numbers_are_set_cleared_and_held_while_in_use),
     ON(rc_srq, several_qps_draw_from_one_srq),
     TEST(receives_can_complete_to_a_cq_of_their_own),
+    TEST(a_waiting_send_goes_on_while_only_receives_are_polled),
     ON(uc, each_type_refuses_what_it_lacks),
     ON(ud, each_type_refuses_what_it_lacks),
     ON(dc, dc_ends_have_no_receive_queue),

@@ -233,6 +233,33 @@ static void a_small_cq_has_room_for_every_flush(void **state)
     expect_quiet(c.cq);
 }
 
+/* Only the first QP's next submit can end its unsignalled work, so a wait would be in vain. */
+static void room_that_an_idle_qp_holds_is_refused_at_once(void **state)
+{
+    struct pair *p = pair_of(state);
+    struct rdmx_cq *cq = new_cq(p->ctx, (struct rdmx_cq_opts){.depth = 32});
+    struct rdmx_qp *qps[2];
+    struct rdmx_xfer xfers[32];
+
+    for (size_t i = 0; i < COUNT_OF(xfers); i++)
+        xfers[i] = xfer_at(p, 8 * i, 8);
+    for (size_t i = 0; i < 2; i++) {
+        qps[i] = new_qp(cq, (struct rdmx_qp_opts){.depth = i ? 32 : 8, .recv_depth = 1});
+        connect_both(qps[i], new_qp(p->target.cq, (struct rdmx_qp_opts){.depth = 1}));
+        if (i == 0) {
+            assert_ok(rdmx_qp_write_many(qps[0], xfers, 1, 0, 0));
+            assert_ok(rdmx_qp_submit(qps[0]));
+        }
+    }
+
+    /* A device that has told us of that write already leaves room for all. */
+    int result = rdmx_qp_write_many(qps[1], xfers, COUNT_OF(xfers), 0, RDMX_WAIT);
+
+    assert_true(result == 0 || result == -EAGAIN);
+    assert_ok(rdmx_qp_write_many(qps[0], xfers, 1, 0, RDMX_WAIT));
+    assert_ok(rdmx_qp_write_many(qps[1], xfers, COUNT_OF(xfers), 0, RDMX_WAIT));
+}
+
 static void an_srq_deeper_than_the_cq_is_refused(void **state)
 {
     struct rdmx_ctx *ctx = ctx_of(state);
@@ -256,6 +283,7 @@ static const struct CMUnitTest tests[] = {
     TEST(a_small_cq_under_deep_qps_neither_overruns_nor_jams),
     ON(rc_caller, a_small_cq_under_deep_qps_neither_overruns_nor_jams),
     TEST(a_small_cq_has_room_for_every_flush),
+    TEST(room_that_an_idle_qp_holds_is_refused_at_once),
     TEST(an_srq_deeper_than_the_cq_is_refused),
     TEST(a_million_unsignalled_writes_never_stall),
 };

@@ -111,6 +111,20 @@ static void a_sleeper_learns_of_a_failure(void **state)
     check_failed(sleep_for_completion(p->cq), 1, -ENOBUFS, HERE);
 }
 
+static void arming_says_when_a_submit_would_flush(void **state)
+{
+    struct pair *p = open_sleeper(state);
+
+    assert_ok(rdmx_qp_send(p->qp, 0, here(p, 0), 8, 1, 0));
+    assert_ok(rdmx_qp_submit(p->qp));
+    assert_ok(write_word(p, 0, 1, 2, 0));
+    expect_failed(p->cq, 1, -ENOBUFS);
+    assert_returns(rdmx_cq_arm(p->cq), 1);
+    rdmx_qp_submit(p->qp);
+    expect_failed(p->cq, 2, -ECANCELED);
+    assert_returns(rdmx_cq_arm(p->cq), 0);
+}
+
 static void deliver(struct pair *p, uint64_t tag)
 {
     assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 8, 0, RDMX_WAIT));
@@ -160,6 +174,7 @@ static const struct CMUnitTest tests[] = {
     ON(rc_forked, two_sleeping_processes_lose_no_wakeup),
     ON(rc_caller_forked, two_sleeping_processes_lose_no_wakeup),
     TEST(a_sleeper_learns_of_a_failure),
+    TEST(arming_says_when_a_submit_would_flush),
     ON(rc_srq, an_srq_raises_its_limit_once_for_each_arming),
     ON(dc, an_srq_raises_its_limit_once_for_each_arming),
 };

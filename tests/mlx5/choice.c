@@ -10,7 +10,7 @@
 static int clear_variables(void **state)
 {
     (void)state;
-    return unsetenv("RDMX_BACKEND") || unsetenv("RDMX_DEVICE");
+    return unsetenv("RDMX_BACKEND") || unsetenv("RDMX_DEVICE") || unsetenv("MLX5_SHUT_UP_BF");
 }
 
 static void it_is_the_default_after_its_check(void **state)
@@ -76,6 +76,21 @@ static void registers_are_exclusive_until_they_run_out(void **state)
     assert_int_equal(*(uint64_t *)rdmx_mr_local(mr, 0).addr, 7);
 }
 
+static uint32_t blueflame_bytes(void)
+{
+    struct rdmx_cq *cq = new_cq(new_ctx((struct rdmx_ctx_opts){0}), (struct rdmx_cq_opts){0});
+
+    return to_mlx5_qp(new_qp(cq, (struct rdmx_qp_opts){0}))->sq.bell->half_bytes;
+}
+
+static void libmlx5s_switch_turns_blueflame_off(void **state)
+{
+    (void)state;
+    assert_int_not_equal(blueflame_bytes(), 0);
+    assert_ok(setenv("MLX5_SHUT_UP_BF", "1", 1));
+    assert_int_equal(blueflame_bytes(), 0);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest slow[] = {
@@ -86,6 +101,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup_teardown(an_atomic_that_fails_the_check_is_not_offered,
                                         clear_variables, release_all),
         cmocka_unit_test_setup_teardown(it_is_the_default_after_its_check, clear_variables,
+                                        release_all),
+        cmocka_unit_test_setup_teardown(libmlx5s_switch_turns_blueflame_off, clear_variables,
                                         release_all),
         cmocka_unit_test_setup_teardown(registers_are_exclusive_until_they_run_out, clear_variables,
                                         release_all),
