@@ -170,20 +170,26 @@ static void nothing_is_lost_when_a_device_dies(void **state)
     assert_reconnected(w);
 }
 
-static void a_dead_device_does_not_keep_a_sleeper_awake(void **state)
+static void fall_asleep(struct world *w)
 {
-    struct world *w = world_on(2, "mlx5_2:1", "mlx5_0:1", RDMX_MSG_WAKEUP);
     uint64_t since = clock_us();
 
-    (void)state;
-    pass_message(w, 0, 1, 8);
-    assert_true(rdmx_msg_arm(w->at[0]) >= 0);
-    control("fatal mlx5_2");
-    pass_message(w, 0, 1, LONG);
     do {
         keep_waiting(since);
         world_turn(w);
     } while (rdmx_msg_arm(w->at[0]) != 0 || turns_readable(rdmx_msg_fd(w->at[0]), QUIET_US));
+}
+
+static void a_dead_device_does_not_keep_a_sleeper_awake(void **state)
+{
+    struct world *w = world_on(2, "mlx5_2:1", "mlx5_0:1", RDMX_MSG_WAKEUP);
+
+    (void)state;
+    pass_message(w, 0, 1, 8);
+    fall_asleep(w);
+    control("fatal mlx5_2");
+    pass_message(w, 0, 1, LONG);
+    fall_asleep(w);
 }
 
 int main(int argc, char **argv)
