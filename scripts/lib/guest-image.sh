@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Makes the guest's kernel and initramfs from Debian's kernel package, without root.
 
+# shellcheck source=scripts/lib/cache.sh
+. "$(dirname "${BASH_SOURCE[0]}")/cache.sh"
+
 guest_modules=(virtio_pci 9pnet_virtio 9p crc32_generic rdma_rxe rdma_ucm veth virtio_net sch_netem)
 
 # download_kernel METAPACKAGE [APT-OPTION...]: fetches the image that it currently stands for.
@@ -17,10 +20,8 @@ fetch_kernel() {
     LC_ALL=C download_kernel "$meta" 2>/dev/null && return
 
     # The system's lists are empty or stale, and only root may refresh those. Use our own.
-    local private=(-o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/apt")
-    mkdir -p lists/partial apt/archives/partial
-    apt-get "${private[@]}" -qq update || true
-    LC_ALL=C download_kernel "$meta" "${private[@]}" ||
+    own_apt_lists
+    LC_ALL=C download_kernel "$meta" "${own_apt[@]}" ||
         die 125 "cannot download $meta: apt needs to reach Debian 12's main and security archives"
 }
 
@@ -79,24 +80,6 @@ make_guest_image() {
 }
 
 # guest_image SERIES: prints the cached folder with vmlinux and initramfs, making it if need be.
-guest_image() (
-    set -e
-    local cache=${XDG_CACHE_HOME:-$HOME/.cache}/rdmx recipe image
-    mkdir -p "$cache" || die 125 "cannot make $cache; set XDG_CACHE_HOME to a writable folder"
-    cache=$(realpath "$cache")
-    recipe=$(cksum <"${BASH_SOURCE[0]}")
-    image=$cache/linux-$1-${recipe%% *}
-    if [[ ! -d $image ]]; then
-        exec 9>"$image.lock"
-        flock -w 900 9 || die 125 "another process has held $image.lock for 15 minutes"
-    fi
-    if [[ ! -d $image ]]; then
-        # shellcheck disable=SC2064 # the variable is local, so gone by the time of the trap
-        trap "rm -rf ${image@Q}.work" EXIT
-        rm -rf "$image.work"
-        mkdir "$image.work"
-        cd "$image.work"
-        make_guest_image "$1" "$image"
-    fi
-    echo "$image"
-)
+guest_image() {
+    cached "linux-$1" "$(<"${BASH_SOURCE[0]}")" make_guest_image "$1"
+}
