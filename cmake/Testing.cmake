@@ -4,6 +4,10 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 set(RDMX_TEST_LABEL "" CACHE STRING "Build only the test programs that have this label")
 
+# Lists of the places that rdmx_test() describes.
+set(simulated sim-verbs sim-mlx5)
+set(everywhere shm rxe ${simulated})
+
 # rdmx_test_program(NAME SOURCE... [LIBS TARGET...]): a cmocka program in the build's tests/bin.
 function(rdmx_test_program name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LIBS")
@@ -31,9 +35,11 @@ endfunction()
 #   rxe        Soft-RoCE; scripts/test runs this label inside a guest
 #   sim-verbs  the verbs back end on the simulator
 #   sim-mlx5   the mlx5 back end on the simulator
+# The last two are left out of a build without the simulator.
 # scripts/test runs the host and shm tests again if LABELS has:
 #   sanitize      under ASan with UBSan, and under TSan
 #   unprivileged  in a guest, without privilege and with kernel.yama.ptrace_scope=1
+#   portable      built with clang, where the sim-* tests run too, and for Arm64 under qemu-user
 # The build's programs are on PATH. Exit status 77 is a skip.
 function(rdmx_test name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "ON;COMMAND;LABELS")
@@ -43,7 +49,10 @@ function(rdmx_test name)
     list(POP_FRONT arg_COMMAND program)
     if(TARGET ${program})
         rdmx_build_if_labelled(${program} "${arg_ON};${arg_LABELS}")
-        set(program $<TARGET_FILE:${program}>)
+        set(program ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${program}>)
+    endif()
+    if(NOT RDMX_TOOLS)
+        list(REMOVE_ITEM arg_ON ${simulated})
     endif()
 
     foreach(where ${arg_ON})

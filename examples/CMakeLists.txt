@@ -9,7 +9,7 @@ function(example name output)
     set_target_properties(${name}-example PROPERTIES
         OUTPUT_NAME ${name}
         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-    rdmx_test(examples.${name} ON shm rxe sim-verbs sim-mlx5
+    rdmx_test(examples.${name} ON ${everywhere}
         COMMAND ${PROJECT_SOURCE_DIR}/tests/tools/prints.sh ${output}
             ${ARGN} $<TARGET_FILE:${name}-example>)
 endfunction()

@@ -1,10 +1,5 @@
-set(places shm rxe)
-if(RDMX_TOOLS)
-    list(APPEND places sim-verbs sim-mlx5)
-endif()
-
 rdmx_test_program(test-cache cache.c LIBS verbs_test_scratch)
-rdmx_test(cache ON ${places} COMMAND test-cache LABELS sanitize)
+rdmx_test(cache ON ${everywhere} COMMAND test-cache LABELS sanitize)
 
 rdmx_test_program(test-cache-ranges ranges.c ${PROJECT_SOURCE_DIR}/src/cache/ranges.c
     LIBS rdmx_test_support)

@@ -2,20 +2,13 @@
 add_library(rdmx_test_job STATIC EXCLUDE_FROM_ALL job.c memcached.c)
 target_link_libraries(rdmx_test_job PUBLIC rdmx_test_support)
 
-set(places shm rxe)
-if(RDMX_TOOLS)
-    list(APPEND places sim-verbs sim-mlx5)
-endif()
-set(dc_places ${places})
-list(REMOVE_ITEM dc_places rxe)
-
 foreach(suite joining collectives operations allocation failures)
     rdmx_test_program(test-cluster-${suite} ${suite}.c LIBS rdmx_test_job)
-    rdmx_test(cluster.${suite} ON ${places} COMMAND test-cluster-${suite} LABELS sanitize)
+    rdmx_test(cluster.${suite} ON ${everywhere} COMMAND test-cluster-${suite} LABELS sanitize)
 endforeach()
 
 foreach(suite operations allocation failures)
-    rdmx_test(cluster.${suite}.dc ON ${dc_places} COMMAND test-cluster-${suite} dc LABELS sanitize)
+    rdmx_test(cluster.${suite}.dc ON shm ${simulated} COMMAND test-cluster-${suite} dc LABELS sanitize)
 endforeach()
 
 # The latency keeps requests in flight while a port goes down.

@@ -3,5 +3,6 @@ rdmx_test_program(test-conformance
     addresses.c arguments.c atomics.c blocking.c chains.c closing.c contention.c contexts.c
     counters.c failures.c messages.c mixes.c queues.c regions.c states.c transfers.c wakeups.c
     LIBS rdmx_test_support)
-rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged)
-rdmx_test(conformance ON rxe sim-verbs sim-mlx5 COMMAND test-conformance)
+rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged portable)
+rdmx_test(conformance ON sim-mlx5 COMMAND test-conformance LABELS portable)
+rdmx_test(conformance ON rxe sim-verbs COMMAND test-conformance)

@@ -1,21 +1,16 @@
 add_library(rdmx_test_sync STATIC EXCLUDE_FROM_ALL caller.c crowd.c)
 target_link_libraries(rdmx_test_sync PUBLIC rdmx_test_job)
 
-set(places shm rxe)
-if(RDMX_TOOLS)
-    list(APPEND places sim-verbs sim-mlx5)
-endif()
-
 foreach(suite locks rwlock validate recovery)
     rdmx_test_program(test-sync-${suite} ${suite}.c LIBS rdmx_test_sync)
-    rdmx_test(sync.${suite} ON ${places} COMMAND test-sync-${suite} LABELS sanitize)
+    rdmx_test(sync.${suite} ON ${everywhere} COMMAND test-sync-${suite} LABELS sanitize)
 endforeach()
 
 if(NOT RDMX_TOOLS)
     return()
 endif()
 
-rdmx_test(sync.recovery.dc ON sim-verbs sim-mlx5 COMMAND test-sync-recovery dc)
+rdmx_test(sync.recovery.dc ON ${simulated} COMMAND test-sync-recovery dc)
 
 # strict_test(SUITE BACKEND TRANSPORT SEED)
 function(strict_test suite backend transport seed)

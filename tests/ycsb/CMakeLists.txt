@@ -4,10 +4,8 @@ endif()
 
 foreach(part input generators results fibers)
     rdmx_test_program(test-ycsb-${part} ${part}.c LIBS ycsb)
-    rdmx_test(ycsb.${part} ON host COMMAND test-ycsb-${part} LABELS sanitize)
+    rdmx_test(ycsb.${part} ON host COMMAND test-ycsb-${part} LABELS sanitize portable)
 endforeach()
-
-set(everywhere shm rxe sim-verbs sim-mlx5)
 
 rdmx_test_program(test-ycsb-stores stores.c LIBS ycsb)
 set(launched $<TARGET_FILE:rdmx_command> launch --memory-nodes 2 --size 512K --
