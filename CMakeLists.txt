@@ -1,6 +1,11 @@
 cmake_minimum_required(VERSION 3.20)
-project(rdmx VERSION 1.0.0 LANGUAGES C
+
+file(STRINGS include/rdma.h version REGEX "^#define RDMX_VERSION_(MAJOR|MINOR|PATCH) ")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+project(rdmx VERSION ${version} LANGUAGES C
     DESCRIPTION "One-sided RDMA primitives for disaggregated memory")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/rdma.h)
 
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
@@ -18,6 +23,7 @@ if(top_level AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 include(cmake/Flags.cmake)
+include(cmake/Library.cmake)
 if(RDMX_TESTS)
     enable_testing()
     include(cmake/Testing.cmake)

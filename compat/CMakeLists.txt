@@ -28,11 +28,10 @@ target_link_libraries(rdmx_compat PUBLIC ibverbs PRIVATE rdmx Threads::Threads)
 set_target_properties(rdmx_compat PROPERTIES
     OUTPUT_NAME rdmx-compat
     EXPORT_NAME compat
-    VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR}
     INSTALL_RPATH $ORIGIN
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
+rdmx_shared_library(rdmx_compat rdmx-compat.map)
 rdmx_strict(rdmx_compat)
 
 set(header_dir ${CMAKE_INSTALL_INCLUDEDIR}/rdmx/compat)

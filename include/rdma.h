@@ -41,7 +41,12 @@ struct rdmx_srq;
 struct rdmx_qp;
 struct rdmx_ah;
 
-/** The library's version, as "MAJOR.MINOR.PATCH". */
+/** The version of these headers. A library of the same MAJOR and at least this MINOR will do. */
+#define RDMX_VERSION_MAJOR 1
+#define RDMX_VERSION_MINOR 0
+#define RDMX_VERSION_PATCH 0
+
+/** The version of the library that is running, as "MAJOR.MINOR.PATCH". */
 const char *rdmx_version(void);
 
 /** One sentence on this thread's latest failed call. It lasts until the thread's next call. */

@@ -46,12 +46,8 @@ foreach(dir backend/shm backend/verbs backend/mlx5 cache cluster sync msg)
 endforeach()
 
 add_library(rdmx SHARED $<TARGET_OBJECTS:rdmx_objects>)
-set_target_properties(rdmx PROPERTIES
-    VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR}
-    LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rdmx.map)
-target_link_options(rdmx PRIVATE
-    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/rdmx.map LINKER:-Bsymbolic-functions)
+rdmx_shared_library(rdmx rdmx.map)
+target_link_options(rdmx PRIVATE LINKER:-Bsymbolic-functions)
 
 add_library(rdmx_static STATIC $<TARGET_OBJECTS:rdmx_objects>)
 set_target_properties(rdmx_static PROPERTIES OUTPUT_NAME rdmx)

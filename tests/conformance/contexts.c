@@ -80,18 +80,14 @@ static void the_port_list_has_the_port_in_use(void **state)
     assert_int_equal(found, info.link != RDMX_LINK_SHM);
 }
 
-static void the_version_has_three_numbers(void **state)
+static void the_version_is_that_of_the_headers(void **state)
 {
-    const char *text = rdmx_version();
+    char text[32];
 
     (void)state;
-    for (size_t i = 0; i < 3; i++) {
-        size_t digits = strspn(text, "0123456789");
-
-        assert_true(digits > 0);
-        assert_int_equal(text[digits], i < 2 ? '.' : '\0');
-        text += digits + 1;
-    }
+    snprintf(text, sizeof(text), "%d.%d.%d", RDMX_VERSION_MAJOR, RDMX_VERSION_MINOR,
+             RDMX_VERSION_PATCH);
+    assert_string_equal(rdmx_version(), text);
 }
 
 static void every_operation_has_a_name_of_its_own(void **state)
@@ -172,7 +168,7 @@ static const struct CMUnitTest tests[] = {
     TEST(the_limits_that_a_context_reports_make_sense),
     TEST(a_device_named_in_code_wins_over_the_variable),
     TEST(the_port_list_has_the_port_in_use),
-    TEST(the_version_has_three_numbers),
+    TEST(the_version_is_that_of_the_headers),
     TEST(every_operation_has_a_name_of_its_own),
     TEST(every_status_has_a_sentence_of_its_own),
     TEST(each_thread_has_its_own_sentence),
