@@ -1,0 +1,19 @@
+# shellcheck shell=bash disable=SC2016,SC2154 # page.sh sets the variables, and a block expands its own
+
+link_the_dialect() {
+    [[ -e $build/lib/librdmx-compat.so ]] || skip "the layer is not built"
+    installed
+    cp "$checkout"/tests/compat/consumer/{main.cpp,Debug.h} .
+    printf '%s\n' 'cmake_minimum_required(VERSION 3.10)' 'project(tree CXX)' "$(<"$block")" \
+        'include_directories(.)' 'add_executable(tree main.cpp)' >CMakeLists.txt
+    expect_status 0 cmake -B built -G Ninja
+    expect_status 0 cmake --build built
+    expect_status 0 rdmx sim -- built/tree
+    expect_text out 'sherman on mlx5_0'
+}
+
+all_nodes_in_one_simulation() {
+    stand_in benchmark primitives
+    run_block
+    expect_text out 'tag 42: lock taken, read "hello"'{,}
+}
