@@ -3,6 +3,7 @@
 
 # own_apt_lists [APT-OPTION...]: fetches package lists into the current folder. The array own_apt
 # then has the options that make apt use them.
+# shellcheck disable=SC2120 # the options may be left out
 own_apt_lists() {
     own_apt=(-o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/apt"
         -o "APT::Sandbox::User=$(id -un)" "$@")
