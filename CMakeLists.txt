@@ -29,7 +29,7 @@ if(RDMX_TESTS)
     include(cmake/Testing.cmake)
 endif()
 
-foreach(dir src sim tools compat bench examples tests)
+foreach(dir src sim tools compat bench docs examples tests)
     add_subdirectory(${dir})
 endforeach()
 

@@ -10,10 +10,11 @@
 #include <string.h>
 
 static const char help[] =
-    "usage: rdmx sim [OPTION]... -- COMMAND [ARGUMENT]...\n"
+    "Usage: rdmx sim [OPTION...] -- CMD [ARG...]\n"
     "       rdmx sim --control REQUEST\n"
     "\n"
-    "Runs a verbs program, with its children, on a simulated ConnectX, and exits as it does.\n"
+    "Runs a verbs program, with its children, on a simulated ConnectX. Processes that should\n"
+    "reach each other run under one rdmx sim.\n"
     "\n"
     "  --strict SEED         reorder and delay requests in the ways that hardware may\n"
     "  --link ib|roce        the link layer (ib)\n"
@@ -27,13 +28,20 @@ static const char help[] =
     "  --trace FILE          write a line for each request; - is standard error\n"
     "  --summary             print each process's counters to standard error at the end\n"
     "  --summary-json FILE   write them to FILE, one JSON object a line\n"
-    "  --help                print this text\n"
+    "  --control REQUEST     from inside a simulation, send it one request\n"
+    "  -h, --help            print this text\n"
+    "  --version             print the version\n"
     "\n"
-    "From inside a simulation, --control sends it one request:\n"
+    "Requests:\n"
     "  port DEVICE:PORT down|up   change the state of a port, such as mlx5_0:1\n"
     "  fatal DEVICE               break every QP of a device and raise its fatal event\n"
     "  kill PID N                 SIGKILL a process once N more of its requests have executed\n"
-    "  counters PID               print a process's counters so far, as JSON\n";
+    "  counters PID               print a process's counters so far, as JSON\n"
+    "\n"
+    "Exit status: that of CMD, 128 plus the signal if it was killed, 2 for a usage error.\n"
+    "\n"
+    "Example:\n"
+    "  rdmx sim --strict 7 -- rdmx launch --compute-nodes 2 -- ./my-index\n";
 
 static const struct option names[] = {
     {"strict", required_argument, NULL, 's'},

@@ -9,9 +9,13 @@ static const char help[] =
     "\n"
     "Lists this host's RDMA ports, the device that a program would get and why, what that\n"
     "device can do, and what is wrong with this host along with the cure. $RDMX_DEVICE and\n"
-    "the other variables count. The exit status is 1 if no device can be opened.\n"
+    "the other variables count.\n"
     "\n"
-    "  --json  print the same as one JSON object\n";
+    "  --json      print the same as one JSON object\n"
+    "  -h, --help  print this text\n"
+    "  --version   print the version\n"
+    "\n"
+    "Exit status: 1 if no device can be opened, 2 for a usage error.\n";
 
 int run_info(int argc, char **argv)
 {

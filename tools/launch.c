@@ -24,16 +24,25 @@ static const char help[] =
     "Usage: rdmx launch [OPTION...] -- CMD [ARG...]\n"
     "\n"
     "Runs a job on this host: a private memcached, memory nodes, and copies of CMD as the\n"
-    "compute nodes. The first node to fail ends the job, and gives it its exit status.\n"
+    "compute nodes. The first node to fail ends the job.\n"
     "\n"
     "  --memory-nodes M   how many of rdmx serve to start (default 1)\n"
     "  --compute-nodes N  how many copies of CMD to start (default 1)\n"
     "  --size SIZE        the memory of each memory node, such as 512M or 8G (default 256M)\n"
     "  --on-chip SIZE     the on-chip memory of each memory node (default: as for rdmx serve)\n"
+    "  -h, --help         print this text\n"
+    "  --version          print the version\n"
     "\n"
     "With --memory-nodes 0, each copy of CMD is expected to join in both roles.\n"
     "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES and\n"
-    "RDMX_RANK. Compute node 0 gets the standard input.\n";
+    "RDMX_RANK. Compute node 0 gets the standard input.\n"
+    "\n"
+    "Exit status: that of the first node to fail, 128 plus the signal if it was killed, 127 if "
+    "CMD\n"
+    "was not found, 2 for a usage error.\n"
+    "\n"
+    "Example:\n"
+    "  rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1G -- ./my-index\n";
 
 enum {
     RUNNING = -1

@@ -22,11 +22,35 @@ static const struct subcommand {
 
 static int print_help(void)
 {
-    puts("Usage: rdmx COMMAND [ARG...]\n");
+    puts("Usage: rdmx COMMAND [ARG...]\n"
+         "\n"
+         "Check RDMA devices and run jobs of memory nodes and compute nodes.\n"
+         "Each command has --help and --version.\n"
+         "\n"
+         "Commands:");
     for (size_t i = 0; i < ARRAY_LEN(subcommands); i++)
         printf("  %-9s %s\n", subcommands[i].name, subcommands[i].summary);
-    puts("\nEach command has --help, and rdmx --version prints the version.\n"
-         "Exit status 2 is a usage error, and 1 a failed run.");
+    puts("\n"
+         "Environment:\n"
+         "  RDMX_DEVICE         shm, or a device such as mlx5_1 or mlx5_1:2 (the fastest active "
+         "port)\n"
+         "  RDMX_BACKEND        mlx5 or verbs (mlx5 on a ConnectX)\n"
+         "  RDMX_SETTINGS       an INI file of settings by vendor and part\n"
+         "  RDMX_NATIVE_ONLY    1 refuses all emulation\n"
+         "  RDMX_MEMCACHED      where a job meets: HOST:PORT or a socket's path\n"
+         "  RDMX_JOB            the job's name (default)\n"
+         "  RDMX_MEMORY_NODES   how many memory nodes start the job (1)\n"
+         "  RDMX_COMPUTE_NODES  how many compute nodes do (1)\n"
+         "  RDMX_TIMEOUT        seconds to wait for the job's other nodes (60)\n"
+         "  RDMX_LOG            error, warn, info or debug: what the library prints (nothing)\n"
+         "\n"
+         "Exit status: 0 on success, 1 for a failed run, 2 for a usage error.");
+    return 0;
+}
+
+static int print_version(void)
+{
+    printf("rdmx %s\n", rdmx_version());
     return 0;
 }
 
@@ -36,12 +60,12 @@ static int dispatch(int argc, char **argv)
         usage_error("no command given");
     if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0)
         return print_help();
-    if (strcmp(argv[0], "--version") == 0) {
-        printf("rdmx %s\n", rdmx_version());
-        return 0;
-    }
+    if (strcmp(argv[0], "--version") == 0)
+        return print_version();
     for (size_t i = 0; i < ARRAY_LEN(subcommands); i++) {
         if (strcmp(argv[0], subcommands[i].name) == 0) {
+            if (argc > 1 && strcmp(argv[1], "--version") == 0)
+                return print_version();
             set_subcommand(argv[0]);
             return subcommands[i].run(argc, argv);
         }

@@ -14,7 +14,11 @@ static const char help[] =
     "Runs every primitive on the device that a program would get, from this process to itself,\n"
     "and checks the results. On a ConnectX it runs both back ends, unless $RDMX_BACKEND names\n"
     "one. The output starts with that of rdmx info, and is meant to go into a bug report.\n"
-    "The exit status is 1 if a check failed.\n";
+    "\n"
+    "  -h, --help  print this text\n"
+    "  --version   print the version\n"
+    "\n"
+    "Exit status: 1 if a check failed, 2 for a usage error.\n";
 
 struct tally {
     unsigned count[SKIPPED + 1];

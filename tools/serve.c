@@ -19,7 +19,15 @@ static const char help[] =
     "  --on-chip SIZE  on-chip memory, or 0 for none (default: what is free, up to 128K)\n"
     "  --keep          wait for a job however long it takes, and after each serve the next\n"
     "                  with cleared memory\n"
-    "  --quiet         report only failures\n";
+    "  --quiet         report only failures\n"
+    "  -h, --help      print this text\n"
+    "  --version       print the version\n"
+    "\n"
+    "Exit status: 0 if the compute nodes left, 1 if the job ended by a death or could not start,\n"
+    "2 for a usage error.\n"
+    "\n"
+    "Example:\n"
+    "  RDMX_MEMCACHED=head:11211 RDMX_COMPUTE_NODES=8 rdmx serve --size 8G\n";
 
 enum {
     SIGNAL_CHECK_US = 200000

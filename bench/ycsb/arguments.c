@@ -40,15 +40,18 @@ static const struct flag flags[] = {
 static void print_help(void)
 {
     puts(
-        "Usage: rdmx-ycsb -P FILE [OPTION]...\n\n"
+        "Usage: rdmx-ycsb -P FILE [OPTION...]\n\n"
         "Load and run a YCSB workload on a store in remote memory, and print YCSB's result lines.\n"
         "With RDMX_MEMCACHED set, join that job as one compute node; else launch a job here.\n");
     for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
         printf("  %s %-*s %s\n", flags[i].name, 20 - (int)strlen(flags[i].name),
                flags[i].operand ? flags[i].operand : "", flags[i].help);
-    puts("  -h, --help, --version\n\n"
-         "Example: rdmx-ycsb -P workloada -p recordcount=100000 -p dataintegrity=true --depth 8\n"
-         "Exit status: 0, 1 if the run or a check of its data failed, 2 for bad usage or input.");
+    puts("  -h, --help            print this text\n"
+         "  --version             print the version\n\n"
+         "Files: YCSB's six core workloads are installed in share/rdmx/workloads.\n\n"
+         "Exit status: 1 if the run or a check of its data failed, 2 for bad usage or input.\n\n"
+         "Example:\n"
+         "  rdmx-ycsb -P workloada -p recordcount=100000 -p dataintegrity=true --depth 8");
 }
 
 /* YCSB spells long options with one dash and rdmx with two, so either will do. */

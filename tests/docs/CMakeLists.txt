@@ -12,3 +12,14 @@ foreach(file ${pages})
     rdmx_test(docs.page.${page} ON host
         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/page.sh ${PROJECT_BINARY_DIR} ${page})
 endforeach()
+
+foreach(test
+        is_current
+        has_every_export
+        commands_have_help_and_a_version
+        help_has_every_option
+        man_pages_are_installed_and_render
+        scripts_have_help)
+    rdmx_test(docs.reference.${test} ON host
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reference.sh ${test} ${PROJECT_BINARY_DIR})
+endforeach()

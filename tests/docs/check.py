@@ -21,7 +21,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PRODUCT = ("include", "src", "compat", "sim", "tools", "bench", "scripts")
 TREE = PRODUCT + ("cmake", "docs", "examples", "tests", ".ci")
-GENERATED = ROOT / "docs/api"
 
 Block = namedtuple("Block", "line label text")
 FENCE = re.compile(r"^ *(`{3,}|~{3,})(.*)\n((?:.*\n)*?) *\1 *$", re.M)
@@ -37,7 +36,9 @@ def files(*folders):
 
 
 def pages():
-    return sorted(ROOT.glob("*.md")) + [path for path in files("docs") if path.suffix == ".md"]
+    """All but docs/api, which comes from the headers: reference.sh tests that."""
+    return sorted(ROOT.glob("*.md")) + [path for path in files("docs") if path.suffix == ".md"
+                                        and path.parent != ROOT / "docs/api"]
 
 
 def matches(pattern, text):
@@ -82,8 +83,6 @@ def check_blocks(page):
     for line, label, text in blocks(page):
         if not label:
             yield line, "nothing checks this block; see docs/testing.md#the-manual"
-        elif page.parent == GENERATED:
-            continue
         elif "/" in label:
             if not (ROOT / label).is_file() or not is_excerpt(text, read(ROOT / label)):
                 yield line, f"this block is no excerpt of {label}"
@@ -133,7 +132,7 @@ def defined_names():
 
 
 def check_names(page):
-    for line, name in matches(rf"({NAME})(\*?)", read(page)):
+    for line, name in matches(rf"({NAME})(\*?)", re.sub(r"\]\([^)\s]*\)", "]", read(page))):
         if name[1] not in defined_names() and not (
                 name[2] and any(known.startswith(name[1]) for known in defined_names())):
             yield line, f"{name[1]} does not exist"
@@ -179,7 +178,7 @@ CHECKS = {"blocks": check_blocks, "links": check_links, "names": check_names,
 
 def extract(name, folder):
     for page in pages():
-        for block in blocks(page) if page.stem == name and page.parent != GENERATED else ():
+        for block in blocks(page) if page.stem == name else ():
             if block.label and "/" not in block.label:
                 Path(folder, block.label).write_text(block.text, encoding="utf-8")
 

@@ -46,7 +46,7 @@ expect 143 '' -- sh -c 'kill $$'
 expect 127 'cannot run no-such-program' -- no-such-program
 
 echo "bad usage is explained"
-expect 0 '^usage: rdmx sim' --help
+expect 0 '^Usage: rdmx sim' --help
 expect 2 'no command'
 expect 2 'unknown option --fast' --fast true
 expect 2 'power of two' --mtu 1500 true
