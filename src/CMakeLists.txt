@@ -23,6 +23,7 @@ add_library(rdmx_objects OBJECT
     util/error.c
     util/memory_limit.c
     util/opts.c
+    util/procfs.c
     util/wait.c)
 target_include_directories(rdmx_objects PRIVATE
     . ${PROJECT_SOURCE_DIR}/include ${VERBS_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})

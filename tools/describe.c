@@ -7,6 +7,7 @@
 #include <sys/utsname.h>
 
 #include "report.h"
+#include "util/procfs.h"
 
 enum {
     MAX_PORTS = 256,
@@ -45,7 +46,7 @@ static void describe_software(struct json_object *section)
 {
     struct utsname system = {0};
     char line[256];
-    char *name = read_line("/etc/os-release", "PRETTY_NAME=\"", line, sizeof(line));
+    char *name = rdmxi_read_line("/etc", "os-release", "PRETTY_NAME=\"", line, sizeof(line));
 
     if (name)
         name[strcspn(name, "\"")] = '\0';
@@ -75,10 +76,10 @@ static void add_attribute(struct json_object *section, const char *key, const ch
                           const char *file)
 {
     const char *sysfs = getenv("SYSFS_PATH");
-    char path[PATH_MAX], line[128];
+    char folder[PATH_MAX], line[128];
 
-    snprintf(path, sizeof(path), "%s/class/infiniband/%s/%s", sysfs ? sysfs : "/sys", device, file);
-    add_text(section, key, read_line(path, "", line, sizeof(line)));
+    snprintf(folder, sizeof(folder), "%s/class/infiniband/%s", sysfs ? sysfs : "/sys", device);
+    add_text(section, key, rdmxi_read_line(folder, file, "", line, sizeof(line)));
 }
 
 static void describe_port(struct json_object *entry, const struct rdmx_port *port)

@@ -9,36 +9,12 @@
 
 #include "memcached.h"
 #include "report.h"
+#include "util/procfs.h"
 
-char *read_line(const char *path, const char *prefix, char *line, size_t size)
+/* Returns -1 if there is no such line. */
+static int64_t meminfo(const char *label)
 {
-    FILE *file = fopen(path, "re");
-    char *rest = NULL;
-
-    if (!file)
-        return NULL;
-    while (!rest && fgets(line, (int)size, file)) {
-        line[strcspn(line, "\n")] = '\0';
-        if (strncmp(line, prefix, strlen(prefix)) == 0)
-            rest = line + strlen(prefix);
-    }
-    fclose(file);
-    return rest;
-}
-
-/* Returns -1 if there is no such line, or no number in it. */
-static int64_t read_number(const char *path, const char *prefix, int base)
-{
-    char line[256], *end = NULL;
-    const char *text = read_line(path, prefix, line, sizeof(line));
-    int64_t number = text ? strtoll(text, &end, base) : -1;
-
-    return end == text ? -1 : number;
-}
-
-static int64_t meminfo(const char *prefix)
-{
-    return read_number("/proc/meminfo", prefix, 10);
+    return (int64_t)rdmxi_read_number("/proc", "meminfo", label);
 }
 
 static int64_t soft_limit(int resource)
@@ -53,54 +29,31 @@ static int64_t soft_limit(int resource)
 /* The capability lifts the limit only in the first user namespace, which maps every user. */
 static bool may_lock_anything(void)
 {
-    int64_t capabilities = read_number("/proc/self/status", "CapEff:", 16);
-    char line[128];
-    const char *users = read_line("/proc/self/uid_map", "", line, sizeof(line));
+    char status[128], map[128];
+    const char *granted =
+        rdmxi_read_line("/proc/self", "status", "CapEff:", status, sizeof(status));
+    const char *users = rdmxi_read_line("/proc/self", "uid_map", "", map, sizeof(map));
 
-    return capabilities > 0 && (capabilities & CAP_TO_MASK(CAP_IPC_LOCK)) &&
+    return granted && (strtoull(granted, NULL, 16) & CAP_TO_MASK(CAP_IPC_LOCK)) &&
            (!users || strstr(users, "4294967295"));
 }
 
-/* The lowest of @file's values in @group and the groups above it, or @limit. Cuts @group short. */
-static int64_t lowest_limit(const char *mount, char *group, const char *file, int64_t limit)
+static int keep_lowest(const struct cgroup_limit *limit, void *arg)
 {
-    char path[2 * PATH_MAX];
+    uint64_t *lowest = arg;
 
-    for (;;) {
-        snprintf(path, sizeof(path), "%s%s/%s", mount, group, file);
-
-        int64_t here = read_number(path, "", 10);
-        char *last = strrchr(group, '/');
-
-        if (here >= 0 && here < limit)
-            limit = here;
-        if (!last)
-            return limit;
-        *last = '\0';
-    }
+    if (limit->bytes < *lowest)
+        *lowest = limit->bytes;
+    return 0;
 }
 
+/* Returns -1 if no cgroup allows less than the host has. */
 static int64_t cgroup_limit(int64_t total_bytes)
 {
-    static const char v1_memory[] = ":memory:";
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    int64_t limit = total_bytes;
-    char line[PATH_MAX];
+    uint64_t lowest = (uint64_t)total_bytes;
 
-    if (!groups)
-        return -1;
-    while (fgets(line, sizeof(line), groups)) {
-        char *v1 = strstr(line, v1_memory);
-
-        line[strcspn(line, "\n")] = '\0';
-        if (strncmp(line, "0::", 3) == 0)
-            limit = lowest_limit("/sys/fs/cgroup", line + 3, "memory.max", limit);
-        else if (v1)
-            limit = lowest_limit("/sys/fs/cgroup/memory", v1 + strlen(v1_memory),
-                                 "memory.limit_in_bytes", limit);
-    }
-    fclose(groups);
-    return limit < total_bytes ? limit : -1;
+    rdmxi_visit_cgroup_limits("", keep_lowest, &lowest);
+    return lowest < (uint64_t)total_bytes ? (int64_t)lowest : -1;
 }
 
 static const char *find_program(const char *name, char path[PATH_MAX])

@@ -36,7 +36,4 @@ void describe_host(struct json_object *section, struct json_object *problems, bo
 PRINTF_LIKE(3)
 void add_problem(struct json_object *problems, const char *about, const char *format, ...);
 
-/* The rest of the first line of @path that starts with @prefix, or NULL if there is none. */
-char *read_line(const char *path, const char *prefix, char *line, size_t size);
-
 #endif

@@ -1,20 +1,5 @@
 /* Handles close in any order, whatever is under way. */
-#include <dirent.h>
-
 #include "suite.h"
-
-static size_t open_descriptors(void)
-{
-    DIR *dir = opendir("/proc/self/fd");
-    size_t count = 0;
-
-    if (!dir)
-        fail_at(HERE, "cannot list this process's descriptors");
-    while (readdir(dir))
-        count++;
-    closedir(dir);
-    return count;
-}
 
 static void closing_null_does_nothing(void **state)
 {
@@ -71,10 +56,10 @@ static void handles_close_in_any_order_with_work_in_flight(void **state)
     /* The first round also loads whatever stays for the life of the process. */
     close_in_random_order(state, &rng);
 
-    size_t before = open_descriptors();
+    int before = count_entries("/proc/self/fd");
     for (size_t round = 0; round < 8; round++)
         close_in_random_order(state, &rng);
-    assert_int_equal(open_descriptors(), before);
+    assert_int_equal(count_entries("/proc/self/fd"), before);
 }
 
 static void a_qp_works_on_after_all_that_it_needs_has_closed(void **state)

@@ -1,6 +1,5 @@
 #include "exhaustion/sweep.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,19 +33,6 @@ static const int resources[] = {
 static bool is_limit(enum shortage shortage)
 {
     return shortage >= FEW_DESCRIPTORS;
-}
-
-static long count_entries(const char *path)
-{
-    DIR *folder = opendir(path);
-    long count = 0;
-
-    if (!folder)
-        fail_at(HERE, "cannot list %s", path);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
 }
 
 static uint64_t address_space_bytes(void)

@@ -1,5 +1,4 @@
 /* Copies, served memory, and what is left when all has closed. */
-#include <dirent.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -102,18 +101,6 @@ static void served_transfers_may_be_longer_than_one_call(void **state)
     assert_target(p, expected);
     assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 150001), len, 0, RDMX_WAIT));
     assert_memory_equal(p->bytes, expected + 150001, len);
-}
-
-static int count_entries(const char *path)
-{
-    DIR *dir = opendir(path);
-    int count = 0;
-
-    assert_non_null(dir);
-    while (readdir(dir))
-        count++;
-    closedir(dir);
-    return count;
 }
 
 static int count_mappings(void)

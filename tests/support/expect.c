@@ -1,5 +1,6 @@
 #include "support/expect.h"
 
+#include <dirent.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
@@ -105,4 +106,17 @@ bool turns_readable(int fd, uint64_t timeout_us)
     struct pollfd watched = {.fd = fd, .events = POLLIN};
 
     return poll(&watched, 1, (int)(timeout_us / 1000)) == 1;
+}
+
+int count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    int count = 0;
+
+    if (!folder)
+        fail_at(HERE, "cannot list %s", path);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
 }

@@ -63,4 +63,7 @@ void check_patience(uint64_t since, struct site site);
 
 bool turns_readable(int fd, uint64_t timeout_us);
 
+/* Of a folder such as /proc/self/fd, to compare with an earlier count. */
+int count_entries(const char *path);
+
 #endif

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "backend/verbs/internal.h"
+#include "utility.h"
 
 static const struct verbs_ctx *ctx_of(const struct verbs_qp *qp)
 {
@@ -308,7 +309,6 @@ static int to_err(const struct verbs_qp *qp)
 
 int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
 {
-    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "ERR"};
     struct verbs_qp *qp = to_verbs_qp(handle);
     int error;
 
@@ -329,7 +329,8 @@ int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     }
     if (error)
         return fail(error, "%s refuses to take a QP from %s to %s: %s; see dmesg",
-                    handle->ctx->device, names[handle->state], names[to], strerror(error));
+                    handle->ctx->device, rdmxi_state_name(handle->state), rdmxi_state_name(to),
+                    strerror(error));
     return 0;
 }
 
