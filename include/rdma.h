@@ -9,7 +9,11 @@
  * a value out of range), and one that creates something -ENOMEM or the device's own error.
  *
  * Options. Set `size` to the struct's sizeof. A field left zero takes its default, and a NULL
- * pointer takes all defaults. Fields named `reserved` are left zero.
+ * pointer takes all defaults. Fields named `reserved` are left zero. A struct that has a `size` may
+ * grow in later releases, and no other changes its length.
+ *
+ * Timeouts. An argument @timeout_us of zero does not wait, and RDMX_FOREVER, which is what -1
+ * converts to, has no limit. In a struct, zero takes the default as in any other field.
  *
  * Threads. A context, its regions and its address handles serve any number of threads. A CQ, the
  * QPs that complete to it and their SRQs are used by one thread at a time, and may move between
@@ -33,6 +37,8 @@ extern "C" {
 #ifndef RDMX_HEADER_FN
 #define RDMX_HEADER_FN static inline
 #endif
+
+#define RDMX_FOREVER UINT64_MAX
 
 struct rdmx_ctx;
 struct rdmx_mr;
@@ -738,9 +744,8 @@ struct rdmx_counters {
     uint64_t bytes;
     uint64_t doorbells;
     uint64_t fences;
-    uint64_t
-        round_trips;   /* one per signalled or blocking operation, fence and CAS of an emulation */
-    uint64_t emulated; /* masked atomics done by a loop of CAS */
+    uint64_t round_trips;       /* one per signalled or blocking operation, fence or loop's CAS */
+    uint64_t emulated;          /* masked atomics done by a loop of CAS */
     uint64_t emulation_retries; /* the turns of those loops after the first */
 };
 

@@ -8,8 +8,8 @@
  * Threads. A cluster serves any number of threads, except that one at a time reserves, joins or is
  * in a collective. A worker is used by one thread at a time, and may move between threads.
  *
- * Timeouts. The cluster's calls sleep while they wait, and a @timeout_us of zero stands for the
- * cluster's own. A worker's calls wait as a QP's do.
+ * Timeouts. The cluster's calls sleep while they wait, and a @timeout_us of zero stands for
+ * RDMX_JOB_TIMEOUT. A worker's calls wait as a QP's do.
  *
  * The leader. The first memory node to arrive admits the others, and keeps the roots and the
  * collectives. Without it those give -EHOSTDOWN, while workers go on using the other nodes.
@@ -28,6 +28,9 @@ extern "C" {
 
 struct rdmx_cluster;
 struct rdmx_worker;
+
+/** As the @timeout_us of a call on a cluster or a task: the cluster's own, from its options. */
+#define RDMX_JOB_TIMEOUT (RDMX_FOREVER - 1)
 
 /* ---- Global addresses ---- */
 
@@ -110,9 +113,9 @@ struct rdmx_cluster_opts {
     uint64_t memory_bytes;  /* default 256 MiB */
     uint64_t on_chip_bytes; /* default: as much as can be had, up to 128 KiB */
 
-    uint64_t timeout_us;         /* default 60 s ($RDMX_TIMEOUT, in seconds) */
-    uint64_t failure_timeout_us; /* of silence; default 3 s, UINT64_MAX never
-                                    ($RDMX_FAILURE_TIMEOUT, in seconds, 0 never) */
+    /* These two variables are in seconds, or "never" for RDMX_FOREVER. */
+    uint64_t timeout_us;         /* default 60 s ($RDMX_TIMEOUT) */
+    uint64_t failure_timeout_us; /* of silence; default 3 s ($RDMX_FAILURE_TIMEOUT) */
     uint32_t roles;              /* enum rdmx_role, one or both; default RDMX_COMPUTE */
     uint32_t flags;              /* enum rdmx_cluster_flags */
     uint32_t memory_nodes;       /* default 1 ($RDMX_MEMORY_NODES) */
@@ -135,7 +138,7 @@ struct rdmx_cluster_opts {
  */
 int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster **out);
 
-/** Leave the job, once the last worker has closed. A memory node's memory goes with it. */
+/** Leave the job, once its workers and lock tables have closed. A node's memory goes with it. */
 void rdmx_cluster_close(struct rdmx_cluster *cluster);
 
 /**
@@ -173,6 +176,7 @@ struct rdmx_cluster_info {
     size_t size;
     struct rdmx_ctx *ctx;
     const char *job;
+    uint64_t timeout_us;  /* what RDMX_JOB_TIMEOUT stands for */
     uint32_t id;          /* see struct rdmx_member; 0 before joining */
     int32_t memory_rank;  /* its node in global addresses; -1 before joining, or without the role */
     int32_t compute_rank; /* likewise */
@@ -296,7 +300,7 @@ struct rdmx_cluster *rdmx_worker_cluster(const struct rdmx_worker *worker);
 /** The context of the port that @worker uses now. It lasts as long as the cluster. */
 struct rdmx_ctx *rdmx_worker_ctx(const struct rdmx_worker *worker);
 
-/** The worker's scratch_bytes of registered, page-aligned memory. All of it is the caller's. */
+/** The worker's scratch_bytes of registered, page-aligned memory, all the caller's to divide. */
 void *rdmx_worker_scratch(const struct rdmx_worker *worker);
 
 /** As the node of an allocation: each in turn, skipping those that are full or gone. */
@@ -305,7 +309,7 @@ void *rdmx_worker_scratch(const struct rdmx_worker *worker);
 /**
  * Allocate @len bytes in a space of @node, without that node's CPU. It blocks for a round trip only
  * when the worker's chunk runs out. @align applies to the offset: a power of two, or zero for 8.
- * Memory that was never used is zero, unless its node supplied it.
+ * Memory that was never used is zero, unless its node supplied it; what was freed is not cleared.
  * Returns 0, -ENOSPC (the space is full, and stays as it was), -EAGAIN (also: it is full until the
  * worker leaves its read sections), or as a blocking operation.
  */

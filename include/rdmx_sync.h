@@ -6,8 +6,9 @@
  * call blocks until it has ended. Without, it may also return RDMX_TASK_POSTED or RDMX_TASK_PAUSED,
  * and the caller drives it with rdmx_task_advance() while its other tasks go on.
  *
- * A @timeout_us bounds the wait for other processes and threads; zero makes one attempt. Any
- * operation may also fail as the worker's do, or with -EALREADY (the task is busy).
+ * A @timeout_us bounds the wait for other processes and threads; zero makes one attempt. Buffers
+ * are as the worker's, so with RDMX_WAIT a small one may lie anywhere. Any operation may also fail
+ * as the worker's do, or with -EALREADY (the task is busy).
  */
 #ifndef RDMX_SYNC_H
 #define RDMX_SYNC_H
@@ -38,7 +39,9 @@ enum rdmx_task_status {
 
 /**
  * Open a task, which runs one operation at a time on @worker, in that worker's thread. Its requests
- * carry @tag. It borrows RDMX_TASK_SCRATCH_BYTES of registered, 8-byte aligned memory at @scratch.
+ * carry @tag. It borrows RDMX_TASK_SCRATCH_BYTES of registered, 8-byte aligned memory at @scratch,
+ * such as a part of rdmx_worker_scratch(), which no other task and no buffer may share. A task is
+ * idle again once it has a lock, so one task can take several. Returns 0.
  */
 int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, struct rdmx_task **out);
 
@@ -75,12 +78,12 @@ struct rdmx_locks_opts {
  * Open this process's view of @count lock words, which start zeroed at the 8-byte aligned @base in
  * either space of one node. A word is zero or its holder's member id, and only these calls touch
  * it. A process opens a table once, after joining, and all its threads share that. Returns 0,
- * -ENOTCONN (not joined) or -ERANGE.
+ * -ENOTCONN (not joined), -ERANGE or -EEXIST (it has some of these words open already).
  */
 int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32_t count,
                     const struct rdmx_locks_opts *opts, struct rdmx_locks **out);
 
-/** Close @locks before its cluster, once no task is using it. */
+/** Close @locks, once no task is using it. */
 void rdmx_locks_close(struct rdmx_locks *locks);
 
 /**
@@ -123,7 +126,10 @@ enum rdmx_rwlock_mode {
 int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags);
 
-/** Do @count writes and release, as rdmx_locks_release() does. Returns an enum rdmx_task_status. */
+/**
+ * Do @count writes and release, as rdmx_locks_release() does. Returns an enum rdmx_task_status, or
+ * -EPERM if nobody held or awaited the lock in that @mode, which shows only after the writes.
+ */
 int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *writes, size_t count, unsigned flags);
 

@@ -145,7 +145,7 @@ int rdmxi_cq_timed_out(const struct rdmx_cq *cq, uint64_t timeout_us)
             signalled += is_reported(qp_slot(qp, seq)->flags);
     }
     if (queued && !signalled)
-        hint = "operations are queued but not sent; call rdmx_qp_submit()";
+        hint = "operations are queued but not sent; call rdmx_qp_submit() or rdmx_worker_submit()";
     else if (!signalled && !receives)
         hint = "nothing in flight has RDMX_SIGNAL, and no receive is posted";
     return fail(ETIMEDOUT, "no completion within %" PRIu64 " us: %s", timeout_us, hint);

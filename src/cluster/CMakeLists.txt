@@ -4,6 +4,7 @@ find_library(MEMCACHED_LIBRARY memcached HINTS ${MEMCACHED_LIBRARY_DIRS} REQUIRE
 target_sources(rdmx_objects PRIVATE
     alloc.c
     channel.c
+    claims.c
     cluster.c
     collective.c
     completions.c

@@ -233,6 +233,7 @@ int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *i
     struct rdmx_cluster_info ours = {
         .ctx = cluster->opts.ctx,
         .job = cluster->job,
+        .timeout_us = cluster->opts.timeout_us,
         .memory_rank = RANK_NONE,
         .compute_rank = RANK_NONE,
         .memory_nodes = cluster->opts.memory_nodes,

@@ -83,6 +83,7 @@ struct roster {
     int event_fd;
 };
 
+struct claim;
 struct grace_waiter;
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): one per process, grouped by use. */
@@ -109,7 +110,8 @@ struct rdmx_cluster {
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* anything below that a thread may be waiting for */
-    uint32_t refs;          /* the user's, and each worker's */
+    uint32_t refs;          /* the user's, and each worker's and claim's */
+    struct claim *claims;
     uint64_t workers_opened;
     uint64_t reserved[SPACES];
 
@@ -174,7 +176,9 @@ static inline int cluster_unlock(struct rdmx_cluster *cluster, int rc)
 
 static inline uint64_t cluster_deadline(const struct rdmx_cluster *cluster, uint64_t timeout_us)
 {
-    return rdmxi_deadline_us(timeout_us ? timeout_us : cluster->opts.timeout_us);
+    bool own = timeout_us == RDMX_JOB_TIMEOUT || timeout_us == 0;
+
+    return rdmxi_deadline_us(own ? cluster->opts.timeout_us : timeout_us);
 }
 
 static inline bool state_is_gone(uint32_t state)

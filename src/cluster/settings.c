@@ -1,6 +1,7 @@
 /* A cluster's options: from the caller, else from the environment, else the defaults. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "cluster/cluster.h"
@@ -56,6 +57,10 @@ static int seconds_variable(const char *name, uint64_t default_us, uint64_t *out
     *out_us = default_us;
     if (!text)
         return 0;
+    if (strcmp(text, "never") == 0) {
+        *out_us = UINT64_MAX;
+        return 0;
+    }
 
     const char *at = read_digits(text, MAX_SECONDS, &seconds);
 
@@ -64,7 +69,8 @@ static int seconds_variable(const char *name, uint64_t default_us, uint64_t *out
         for (uint64_t unit = 100000; is_digit(*++at); unit /= 10)
             *out_us += unit * (uint64_t)(*at - '0');
     if (*at)
-        return fail(EINVAL, "%s is \"%.40s\"; it must be seconds, such as 30 or 0.5", name, text);
+        return fail(EINVAL, "%s is \"%.40s\"; it must be seconds, such as 30 or 0.5, or never",
+                    name, text);
     return 0;
 }
 

@@ -7,6 +7,11 @@
 
 #define DEFAULT_HANDOVERS 8
 
+static uint64_t table_bytes(uint32_t count, const struct rdmx_locks_opts *opts)
+{
+    return align_up((uint64_t)count * opts->word_bits / 8, 8);
+}
+
 static int check_table(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32_t count,
                        const struct rdmx_locks_opts *opts)
 {
@@ -21,7 +26,7 @@ static int check_table(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uin
     if (!base.raw || rdmx_cluster_node(cluster, RDMX_MEMORY, rdmx_gaddr_node(base), &node) < 0)
         return fail(ERANGE, "the lock table's address is null, or on no node of this job");
 
-    uint64_t bytes = align_up((uint64_t)count * opts->word_bits / 8, 8);
+    uint64_t bytes = table_bytes(count, opts);
     uint64_t space = rdmx_gaddr_space(base) == RDMX_ON_CHIP ? node.on_chip_bytes : node.host_bytes;
 
     if (!range_fits(rdmx_gaddr_offset(base), bytes, space))
@@ -58,20 +63,29 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
     struct local_lock *local = calloc(count, sizeof(*local));
 
     if (!locks || !local) {
-        free(locks);
-        free(local);
-        return fail_memory();
+        rc = fail_memory();
+        goto free_table;
     }
     *locks = (struct rdmx_locks){.cluster = cluster,
-                                 .base = base,
+                                 .words = {.start = base, .len = table_bytes(count, &chosen)},
                                  .opts = chosen,
                                  .count = count,
                                  .id = info.id,
                                  .local = local};
+    if (!rdmxi_claim_stake(cluster, &locks->words)) {
+        rc = fail(EEXIST, "this process has these lock words open already, and two views would not "
+                          "exclude each other; open a table once, and share it among threads");
+        goto free_table;
+    }
     for (size_t i = 0; i < LINE_STRIPES; i++)
         pthread_mutex_init(&locks->lines[i].mutex, NULL);
     *out = locks;
     return 0;
+
+free_table:
+    free(local);
+    free(locks);
+    return rc;
 }
 
 void rdmx_locks_close(struct rdmx_locks *locks)
@@ -80,6 +94,7 @@ void rdmx_locks_close(struct rdmx_locks *locks)
         return;
     for (size_t i = 0; i < LINE_STRIPES; i++)
         pthread_mutex_destroy(&locks->lines[i].mutex);
+    rdmxi_claim_drop(locks->cluster, &locks->words);
     free(locks->local);
     free(locks);
 }
@@ -96,7 +111,7 @@ static struct rdmx_gcas swap_of(const struct rdmx_task *task, uint64_t from, uin
     uint64_t mask = narrow ? UINT64_C(0xffff) << shift_of(task) : 0;
 
     return (struct rdmx_gcas){
-        .word = rdmx_gaddr_add(task->locks->base,
+        .word = rdmx_gaddr_add(task->locks->words.start,
                                (uint64_t)(narrow ? task->index / 4 : task->index) * 8),
         .old = task->old,
         .expect = from << shift_of(task),
@@ -209,7 +224,7 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     if (rc == 0)
         rc = choose_lock(task, locks, index);
     if (rc == 0)
-        rc = rdmxi_task_check_node(writes, count, locks->base);
+        rc = rdmxi_task_check_node(writes, count, locks->words.start);
     if (rc < 0)
         return rc;
     if (!atomic_load_explicit(&locks->local[index].owned, memory_order_relaxed))
@@ -315,7 +330,7 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     if (rc == 0)
         rc = choose_lock(task, locks, index);
     if (rc == 0)
-        rc = rdmxi_task_check_node(read, task->read.len != 0, locks->base);
+        rc = rdmxi_task_check_node(read, task->read.len != 0, locks->words.start);
     if (rc < 0)
         return rc;
 

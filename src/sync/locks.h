@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#include "cluster/claims.h"
 #include "sync/task.h"
 
 #define LINE_STRIPES 64
@@ -27,7 +28,7 @@ struct line {
 
 struct rdmx_locks {
     struct rdmx_cluster *cluster;
-    struct rdmx_gaddr base;
+    struct claim words; /* a second view would take our id in a word for a holder that gave up */
     struct rdmx_locks_opts opts;
     uint32_t count;
     uint32_t id;

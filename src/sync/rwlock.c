@@ -166,6 +166,28 @@ int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
     return rdmxi_task_run(task, resumes ? look : timeout_us ? arrive : glance);
 }
 
+static int not_held(struct rdmx_task *task)
+{
+    return fail(EPERM, "the reader-writer lock was not held as %s",
+                task->mode == RDMX_SHARED ? "RDMX_SHARED" : "RDMX_EXCLUSIVE");
+}
+
+/* A departure with no arrival would stop the line for good, so it is taken back. */
+static int take_back(struct rdmx_task *task)
+{
+    struct rdmx_gfaa faa = add_to(task, one_of(task->mode) * 0xffff << LEFT);
+    int rc = rdmx_worker_masked_faa(task->worker, &faa, task->tag, task->flags);
+
+    return rdmxi_task_posted(task, rc, RDMX_OP_FAA, not_held);
+}
+
+static int departed(struct rdmx_task *task)
+{
+    bool had_arrived = (*task->old >> LEFT ^ *task->old) & one_of(task->mode) * 0xffff;
+
+    return had_arrived ? RDMX_TASK_DONE : task_go(task, take_back);
+}
+
 static int depart(struct rdmx_task *task)
 {
     struct rdmx_gfaa faa = add_to(task, one_of(task->mode) << LEFT);
@@ -179,7 +201,7 @@ static int depart(struct rdmx_task *task)
         if (rc == 0)
             rc = rdmx_worker_masked_faa(task->worker, &faa, task->tag, task->flags);
     }
-    return rdmxi_task_posted(task, rc, RDMX_OP_FAA, rdmxi_task_done);
+    return rdmxi_task_posted(task, rc, RDMX_OP_FAA, departed);
 }
 
 int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,

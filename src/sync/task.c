@@ -40,6 +40,7 @@ int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, stru
         .old = scratch,
         .tag = tag,
         .random = random | 1,
+        .job_timeout_us = cluster.timeout_us,
         .lines_tear = ctx.untorn_bytes < 64,
     };
     *out = task;
@@ -56,6 +57,16 @@ void rdmx_task_close(struct rdmx_task *task)
     free(task);
 }
 
+/* Data that landed on a CAS's result could make a lock that was lost look won. */
+static int check_buffer(const struct rdmx_task *task, const struct rdmx_gxfer *xfer)
+{
+    if (xfer->len && ranges_overlap((uintptr_t)xfer->local, xfer->len, (uintptr_t)task->old,
+                                    RDMX_TASK_SCRATCH_BYTES))
+        return fail(EINVAL, "the buffer overlaps the RDMX_TASK_SCRATCH_BYTES that were lent to "
+                            "rdmx_task_open(); put it behind them");
+    return 0;
+}
+
 int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
                      unsigned flags)
 {
@@ -68,11 +79,13 @@ int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint
     if (task->has_ticket)
         return fail(EALREADY, "the task has a place in line for a reader-writer lock, which holds "
                               "up all behind it; call rdmx_rwlock_acquire() for that lock again");
+    if (read && check_buffer(task, read) < 0)
+        return -EINVAL;
 
     task->flags = flags & RDMX_WAIT ? RDMX_WAIT : RDMX_SIGNAL;
     task->abandon = NULL;
     task->read = read ? *read : (struct rdmx_gxfer){0};
-    task->timeout_us = timeout_us;
+    task->timeout_us = timeout_us == RDMX_JOB_TIMEOUT ? task->job_timeout_us : timeout_us;
     task->waiting_since_ns = 0;
     task->not_before_ns = 0;
     task->backoff_ns = FIRST_BACKOFF_NS;
@@ -83,7 +96,10 @@ int rdmxi_task_check_node(const struct rdmx_gxfer *xfers, size_t count, struct r
 {
     for (size_t i = 0; i < count; i++)
         if (rdmx_gaddr_node(xfers[i].remote) != rdmx_gaddr_node(lock))
-            return fail(EXDEV, "what is read or written with a lock must be on the lock's node");
+            return fail(EXDEV,
+                        "what is read or written with a lock must be on the lock's node: the lock "
+                        "is on node %u and the data on node %u; keep locks on each node",
+                        rdmx_gaddr_node(lock), rdmx_gaddr_node(xfers[i].remote));
     return 0;
 }
 
@@ -97,6 +113,8 @@ int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *wri
 
     int rc = rdmxi_task_begin(task, NULL, 0, flags & ~RDMX_INLINE);
 
+    for (size_t i = 0; rc == 0 && i < count; i++)
+        rc = check_buffer(task, &writes[i]);
     if (rc < 0)
         return rc;
     task->writes = writes;
@@ -117,12 +135,6 @@ static uint64_t waited_us(struct rdmx_task *task)
 bool rdmxi_task_expired(struct rdmx_task *task)
 {
     return task->timeout_us == 0 || waited_us(task) >= task->timeout_us;
-}
-
-int rdmxi_task_done(struct rdmx_task *task)
-{
-    (void)task;
-    return RDMX_TASK_DONE;
 }
 
 int rdmxi_task_posted(struct rdmx_task *task, int rc, enum rdmx_op last_op, task_step *next)

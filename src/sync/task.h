@@ -21,6 +21,7 @@ struct rdmx_task {
     uint64_t *old; /* registered, for an atomic's result or a read of the lock word */
     uint64_t tag;
     uint64_t random;
+    uint64_t job_timeout_us;
     bool lines_tear;
 
     task_step *step; /* NULL while it is idle */
@@ -91,9 +92,6 @@ int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *
 
 /* Whether the operation has waited for its timeout. The first call starts the clock. */
 bool rdmxi_task_expired(struct rdmx_task *task);
-
-/* A last step, for an operation that has nothing more to do. */
-int rdmxi_task_done(struct rdmx_task *task);
 
 /* Not a status of the API: the next step can run at once. */
 #define TASK_CONTINUE (RDMX_TASK_PAUSED + 1)

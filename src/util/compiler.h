@@ -65,4 +65,10 @@ static inline int range_fits(uint64_t offset, uint64_t len, uint64_t total)
     return len <= total && offset <= total - len;
 }
 
+/* For ranges that are not empty. */
+static inline int ranges_overlap(uint64_t a, uint64_t a_len, uint64_t b, uint64_t b_len)
+{
+    return a - b < b_len || b - a < a_len;
+}
+
 #endif

@@ -6,6 +6,9 @@ foreach(suite locks rwlock validate recovery)
     rdmx_test(sync.${suite} ON ${everywhere} COMMAND test-sync-${suite} LABELS sanitize)
 endforeach()
 
+rdmx_test_program(test-sync-timeouts timeouts.c LIBS rdmx_test_sync)
+rdmx_test(sync.timeouts ON shm COMMAND test-sync-timeouts)
+
 if(NOT RDMX_TOOLS)
     return()
 endif()

@@ -160,6 +160,8 @@ static void run_share(void *state, void *arg)
         assert_string_equal(threads[i].failure, "");
         share->updates += threads[i].updates;
     }
+    if (locks)
+        release(locks);
 }
 
 static uint64_t total(const struct apart *job, uint32_t records)

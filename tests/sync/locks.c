@@ -90,6 +90,7 @@ static void locking_with_a_read_and_unlocking_with_writes_ring_once_each(void **
             assert_int_equal(worker_counters(me.worker).operations, before.operations + 3 + count);
         }
         assert_int_equal(word_in(job.memory[0], record_at(1)), bits + 2);
+        release(locks);
     }
 }
 
@@ -131,8 +132,10 @@ static void handing_over_is_bounded(void **state)
     (void)state;
     assert_int_equal(count_handovers(&s), 8);
     assert_int_equal(count_handovers(&s), 8);
+    release(s.locks);
     s.locks = new_locks(s.job.compute[0], host_at(0, 0), (struct rdmx_locks_opts){.handovers = 3});
     assert_int_equal(count_handovers(&s), 3);
+    release(s.locks);
     s.locks = new_locks(s.job.compute[0], host_at(0, 0),
                         (struct rdmx_locks_opts){.flags = RDMX_LOCKS_NO_HANDOVER});
     assert_int_equal(count_handovers(&s), 0);
@@ -335,6 +338,38 @@ static void bad_tables_are_refused(void **state)
     rdmx_locks_close(NULL);
 }
 
+static void a_process_has_one_view_of_a_word(void **state)
+{
+    struct job job = new_job(1, 2);
+    struct rdmx_cluster *cluster = job.compute[0];
+    struct rdmx_locks *first = new_locks(cluster, host_at(0, 16), DEFAULTS), *second;
+
+    (void)state;
+    for (uint64_t offset = 8; offset <= 24; offset += 8)
+        assert_fails(rdmx_locks_open(cluster, host_at(0, offset), 5, NULL, &second), -EEXIST);
+    new_locks(cluster, host_at(0, 0), DEFAULTS);
+    new_locks(cluster, host_at(0, 32), DEFAULTS);
+    new_locks(job.compute[1], host_at(0, 16), DEFAULTS);
+    release(first);
+    new_locks(cluster, host_at(0, 16), DEFAULTS);
+    release(cluster); /* its tables close after it */
+}
+
+static void a_buffer_in_the_tasks_scratch_is_refused(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_locks *locks = new_locks(job.compute[0], host_at(0, 0), DEFAULTS);
+    struct caller me = new_caller(job.compute[0]);
+    struct rdmx_gxfer clash = {rdmx_worker_scratch(me.worker), record_at(0), 8, 0};
+
+    (void)state;
+    assert_fails(rdmx_locks_acquire(me.task, locks, 0, &clash, 0, way), -EINVAL);
+    assert_says("rdmx_task_open");
+    assert_ok(lock(&me, locks, 0, 0));
+    assert_fails(rdmx_locks_release(me.task, locks, 0, &clash, 1, way), -EINVAL);
+    assert_ok(unlock(&me, locks, 0));
+}
+
 static void bad_calls_are_refused_and_change_nothing(void **state)
 {
     struct job job = new_job(2, 1);
@@ -386,6 +421,8 @@ int main(int argc, char **argv)
         ONE_WAY(only_a_lock_that_is_held_can_be_released, blocking),
         ONE_WAY(a_word_that_something_else_wrote_is_named, pipelined),
         ONE_WAY(bad_tables_are_refused, blocking),
+        ONE_WAY(a_process_has_one_view_of_a_word, blocking),
+        BOTH_WAYS(a_buffer_in_the_tasks_scratch_is_refused),
         BOTH_WAYS(bad_calls_are_refused_and_change_nothing),
     };
 

@@ -134,9 +134,11 @@ static void a_stopped_holder_that_is_not_revoked_keeps_its_lock(void **state)
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
 
     (void)state;
-    if (device_of(s.job.compute).link != RDMX_LINK_SHM)
+    if (device_of(s.job.compute).link != RDMX_LINK_SHM) {
+        release(s.locks);
         s.locks =
             new_locks(s.job.compute, CHIP, (struct rdmx_locks_opts){.flags = RDMX_LOCKS_NO_REVOKE});
+    }
     stop_process(s.job.pid);
     await_event(s.job.compute, RDMX_COMPUTE, 1, RDMX_SILENT);
     assert_fails(lock(&s.me, s.locks, 0, 10 * BRIEF_US), -ETIMEDOUT);

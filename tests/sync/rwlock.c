@@ -92,6 +92,23 @@ static void a_try_that_fails_draws_no_ticket(void **state)
     assert_int_equal(word_in(job.memory[0], WORD), UINT64_C(0x0000000200000002));
 }
 
+static void a_release_in_the_wrong_mode_is_taken_back(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct caller me = new_caller(job.compute[0]);
+
+    (void)state;
+    for (unsigned mode = RDMX_SHARED; mode <= RDMX_EXCLUSIVE; mode++) {
+        set_word(job.memory[0], UINT64_MAX);
+        assert_fails(leave(&me, mode), -EPERM);
+        assert_int_equal(word_in(job.memory[0], WORD), UINT64_MAX);
+        assert_ok(enter(&me, mode, 0));
+        assert_fails(leave(&me, RDMX_SHARED + RDMX_EXCLUSIVE - mode), -EPERM);
+        assert_ok(leave(&me, mode));
+        assert_ok(enter(&me, RDMX_EXCLUSIVE, 0));
+    }
+}
+
 static void bad_calls_are_refused_and_draw_no_ticket(void **state)
 {
     struct job job = new_job(2, 1);
@@ -122,6 +139,7 @@ int main(int argc, char **argv)
         BOTH_WAYS(writers_exclude_everyone_while_the_tickets_wrap),
         BOTH_WAYS(callers_are_served_in_order_and_readers_in_a_row_share),
         BOTH_WAYS(a_try_that_fails_draws_no_ticket),
+        BOTH_WAYS(a_release_in_the_wrong_mode_is_taken_back),
         BOTH_WAYS(bad_calls_are_refused_and_draw_no_ticket),
     };
 
