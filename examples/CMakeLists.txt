@@ -17,6 +17,9 @@ endfunction()
 example(primitives "tag 42: lock taken, read \"hello\"")
 example(counter "4 nodes counted to 4000" rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1M --)
 example(locks "300 transfers, 0 wrong sums" rdmx launch --compute-nodes 3 --size 1M --)
+example(bank "180 transfers, 0 discrepancies"
+    rdmx launch --memory-nodes 2 --compute-nodes 3 --size 1M --)
+example(queue "300 items from 3 producers, 0 out of order" rdmx launch --compute-nodes 4 --size 1M --)
 example(rpc "3 clients took 600 tickets" rdmx launch --compute-nodes 4 --size 1M --)
 
 # Open MPI, allowed to run as root and on fewer cores than ranks, and kept to loopback.
