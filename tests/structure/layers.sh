@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Each layer of docs/architecture.md includes only its own headers and those of the layers below.
+# That covers its calls too, since a function with no prototype in sight does not compile.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+# The headers of include/ and src/ that FILE may include, as an extended regular expression.
+allowed() {
+    local base='rdma.h|util/.*'
+    local core='core.h|completion.h|resource.h|settings.h|utility.h|backend/backend.h'
+
+    case $1 in
+    include/rdma.h | sim/*) ;;
+    include/rdmx_ycsb.h) echo 'rdmx_sync.h' ;;
+    include/rdmx_sync.h) echo 'rdmx_cluster.h' ;;
+    include/*) echo 'rdma.h' ;;
+    src/util/*) echo "$base" ;;
+    src/backend/shm/*) echo "$base|$core|backend/shm/.*" ;;
+    src/backend/verbs/*) echo "$base|$core|rdmx_verbs.h|backend/(verbs/.*|mlx5/wqe.h)" ;;
+    src/backend/mlx5/*) echo "$base|$core|backend/(mlx5/.*|verbs/verbs.h)" ;;
+    src/backend/backend.h) echo "$base|$core" ;;
+    src/cache/*) echo "$base|rdmx_cache.h|cache/.*" ;;
+    src/msg/*) echo "$base|rdmx_(cache|msg).h|msg/.*" ;;
+    src/cluster/*) echo "$base|rdmx_cluster.h|cluster/.*" ;;
+    src/sync/*) echo "$base|rdmx_(cluster|sync).h|cluster/claims.h|sync/.*" ;;
+    src/*/*) ;;
+    src/*) echo "$base|$core|fastpath.h|queue.h|backend/(mlx5/ring|shm/fast).h" ;;
+    tools/*) echo 'rdma.h|rdmx_.*|util/procfs.h' ;;
+    *) echo 'rdma.h|rdmx_.*' ;;
+    esac
+}
+
+# Whether NAME, as FILE includes it, is a header of the library and not one of a program's own.
+is_the_librarys() {
+    [[ -f include/$2 || -f src/$2 ]] && [[ $1 == src/* || $1 == include/* || ! -f ${1%/*}/$2 ]]
+}
+
+status=0 checked=0
+while IFS=: read -r file line; do
+    name=${line#*[\"<]} name=${name%%[\">]*} name=${name#rdmx/}
+    if [[ $name =~ ^(\.\./)+(include|src|sim)/ || $file == src/* && $name == ../* ]]; then
+        echo "$file reaches $name by a relative path" && status=1
+    elif is_the_librarys "$file" "$name"; then
+        [[ $file == "${last-}" ]] || last=$file pattern="^($(allowed "$file"))\$"
+        [[ $name =~ $pattern ]] || { echo "$file may not include $name" && status=1; }
+        checked=$((checked + 1))
+    fi
+done < <(grep -rE '^#\s*include' --include='*.[ch]' --include='*.cpp' \
+    include src sim tools bench examples compat)
+
+echo "$checked includes of the library's headers"
+((checked > 0)) && exit $status
