@@ -41,3 +41,7 @@ foreach(program rdmx_command rdmx-ycsb)
         install(TARGETS ${program})
     endif()
 endforeach()
+
+if(top_level)
+    include(cmake/Package.cmake)
+endif()

@@ -8,3 +8,9 @@ foreach(test with_cmake with_pkg_config programs)
         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install.sh ${test} ${PROJECT_BINARY_DIR}
             ${CMAKE_INSTALL_LIBDIR})
 endforeach()
+
+foreach(test deb source_archive)
+    rdmx_test(install.${test} ON shm TIMEOUT 600
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packages.sh ${test} ${PROJECT_BINARY_DIR}
+            ${PROJECT_VERSION})
+endforeach()

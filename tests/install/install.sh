@@ -3,35 +3,19 @@
 #
 # Each test installs BUILD, moves the installed tree, and uses it from outside the checkout.
 set -euo pipefail
-# shellcheck source=tests/scripts/check.sh
-. "$(dirname "$0")/../scripts/check.sh"
+# shellcheck source=tests/install/consumer.sh
+. "$(dirname "$0")/consumer.sh"
 
 build=$2 prefix=$scratch/moved
 libdir=$prefix/$3
 expect_status 0 cmake --install "$build" --prefix "$scratch/installed"
 mv "$scratch/installed" "$prefix"
 PATH=$prefix/bin:$PATH
-cp "$checkout"/tests/install/consumer/* "$checkout"/examples/{counter.c,check.h} .
-
-# check_programs FOLDER: the C and the C++ program, each linked with each library.
-check_programs() {
-    local library
-    for library in rdmx rdmx_static; do
-        expect_status 0 rdmx launch --compute-nodes 2 --size 1M -- "$1/c-$library"
-        expect_text out '2 nodes counted to 2000'
-        expect_status 0 "$1/c++-$library"
-        expect_text out 'node 3 on shm'
-    done
-    expect_status 0 ldd "$1"/c{,++}-rdmx
-    (($(grep -c "librdmx.so.* => $prefix/" "$scratch/out") == 2)) || fail "not the installed library"
-    expect_status 0 ldd "$1"/c{,++}-rdmx_static
-    ! grep -E 'librdmx|libibverbs' "$scratch/out" || fail "a static program needs too much"
-}
 
 with_cmake() {
     expect_status 0 cmake -B built -G Ninja "-DCMAKE_PREFIX_PATH=$prefix"
     expect_status 0 cmake --build built
-    check_programs built
+    check_programs built "$prefix"
     ! grep -rF -e "$checkout" -e "$build" "$libdir/cmake" || fail "the package names the build"
 }
 
@@ -45,7 +29,7 @@ with_pkg_config() {
     expect_status 0 c++ -o c++-rdmx hello.cpp "${shared[@]}" "-Wl,-rpath,$libdir"
     expect_status 0 cc -o c-rdmx_static counter.c "${static[@]}"
     expect_status 0 c++ -o c++-rdmx_static hello.cpp "${static[@]}"
-    check_programs .
+    check_programs . "$prefix"
 
     # Every public header is there, and stands alone in both languages.
     for header in "$checkout"/include/*.h; do

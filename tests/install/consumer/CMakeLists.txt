@@ -1,7 +1,13 @@
 cmake_minimum_required(VERSION 3.20)
 project(consumer C CXX)
 
-find_package(rdmx 1.0 REQUIRED)
+if(RDMX_URL)
+    include(FetchContent)
+    FetchContent_Declare(rdmx GIT_REPOSITORY ${RDMX_URL} GIT_TAG v1.0.0)
+    FetchContent_MakeAvailable(rdmx)
+else()
+    find_package(rdmx 1.0 REQUIRED)
+endif()
 
 foreach(library rdmx rdmx_static)
     add_executable(c-${library} counter.c)

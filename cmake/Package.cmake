@@ -1,0 +1,30 @@
+# What CPack makes: `cpack` a .deb, and `cpack --config CPackSourceConfig.cmake` a source archive.
+
+set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_LIST_DIR}/PackageSource.cmake)
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_SOURCE_GENERATOR TGZ)
+set(CPACK_SOURCE_PACKAGE_FILE_NAME rdmx-${PROJECT_VERSION})
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_VENDOR "The rdmx project")
+set(CPACK_PACKAGE_CONTACT "${CPACK_PACKAGE_VENDOR}" CACHE STRING "The maintainer of the .deb")
+set(CPACK_PACKAGE_DESCRIPTION "\
+The C library and its headers, the rdmx command with its simulator, and the
+rdmx-ycsb benchmark. They run on RDMA devices, and on shared memory without one.")
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/PackageDebian.cmake)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+
+# dpkg-shlibdeps finds what is linked. These are loaded, run or included instead.
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "ibverbs-providers, libibverbs-dev, memcached")
+# For linking with librdmx.a.
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libinih-dev, libmemcached-dev, libnuma-dev")
+
+# For the packages of programs that link these libraries.
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+
+include(CPack)
