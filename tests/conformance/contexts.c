@@ -141,8 +141,8 @@ static void each_thread_has_its_own_sentence(void **state)
     assert_string_equal(rdmx_last_error(), ours);
 }
 
-/* TSan refuses to start threads in the child of a process that has some. */
-#ifndef __SANITIZE_THREAD__
+/* Neither TSan nor qemu-user 7.2 can start threads in the child of a process that has some. */
+#if !defined(__SANITIZE_THREAD__) && !defined(UNDER_EMULATOR)
 static void the_child_of_a_fork_opens_its_own_and_disturbs_nothing(void **state)
 {
     struct pair *p = pair_of(state);

@@ -1,21 +1,16 @@
 add_library(msg_test_world STATIC EXCLUDE_FROM_ALL world.c traffic.c)
 target_link_libraries(msg_test_world PUBLIC rdmx_test_support verbs_test_scratch)
 
-set(places shm rxe)
-if(RDMX_TOOLS)
-    list(APPEND places sim-verbs sim-mlx5)
-endif()
-
 foreach(suite messages calls load peers)
     rdmx_test_program(test-msg-${suite} ${suite}.c LIBS msg_test_world)
-    rdmx_test(msg.${suite} ON ${places} COMMAND test-msg-${suite} LABELS sanitize)
+    rdmx_test(msg.${suite} ON ${everywhere} COMMAND test-msg-${suite} LABELS sanitize)
 endforeach()
 
 # It forges packets, so it sees the layer's insides.
 rdmx_test_program(test-msg-malformed malformed.c LIBS msg_test_world)
 target_include_directories(test-msg-malformed PRIVATE
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
-rdmx_test(msg.malformed ON ${places} COMMAND test-msg-malformed LABELS sanitize)
+rdmx_test(msg.malformed ON ${everywhere} COMMAND test-msg-malformed LABELS sanitize)
 
 if(RDMX_TOOLS)
     rdmx_test_program(test-msg-failover failover.c LIBS msg_test_world)

@@ -9,11 +9,11 @@ stages() {
 add_a_test() {
     touch locks.c
     printf '%s\n' 'cmake_minimum_required(VERSION 3.20)' 'project(tiny C)' 'enable_testing()' \
-        'find_package(PkgConfig)' 'find_package(Threads)' \
+        'find_package(PkgConfig)' 'find_package(Threads)' 'set(RDMX_TOOLS ON)' \
         "include($checkout/cmake/Testing.cmake)" "$(<"$block")" >CMakeLists.txt
     expect_status 0 cmake -B built -G Ninja
     expect_status 0 ctest --test-dir built -N
-    for place in shm rxe sim-mlx5; do
+    for place in shm rxe sim-verbs sim-mlx5; do
         expect_line out " locks.$place$"
     done
 }
