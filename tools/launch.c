@@ -37,9 +37,8 @@ static const char help[] =
     "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES and\n"
     "RDMX_RANK. Compute node 0 gets the standard input.\n"
     "\n"
-    "Exit status: that of the first node to fail, 128 plus the signal if it was killed, 127 if "
-    "CMD\n"
-    "was not found, 2 for a usage error.\n"
+    "Exit status: that of the first node to fail, 128 plus the signal if it was killed,\n"
+    "127 if CMD was not found, 2 for a usage error.\n"
     "\n"
     "Example:\n"
     "  rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1G -- ./my-index\n";

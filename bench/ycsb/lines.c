@@ -107,14 +107,31 @@ free_lines:
     return rc;
 }
 
+static char *unquote(char *word)
+{
+    size_t len = strlen(word);
+
+    if (len < 2 || word[0] != '"' || word[len - 1] != '"')
+        return word;
+    word[len - 1] = '\0';
+    return word + 1;
+}
+
 size_t split_words(char *text, char **words, size_t max)
 {
+    char separators[4] = " \t";
     size_t count = 0;
     char *rest;
 
-    for (char *word = strtok_r(text, " \t", &rest); word; word = strtok_r(NULL, " \t", &rest)) {
+    /* Only what ends the first word separates, so that "SCAN 1,234" is not a key and a count. */
+    text += strspn(text, separators);
+    if (*text == '#')
+        return 0;
+    separators[2] = text[strcspn(text, " \t,;")];
+    for (char *word = strtok_r(text, separators, &rest); word;
+         word = strtok_r(NULL, separators, &rest)) {
         if (count < max)
-            words[count] = word;
+            words[count] = unquote(word);
         count++;
     }
     return count;

@@ -34,7 +34,10 @@ int lines_read(const char *path, int (*visit)(struct lines *lines, void *arg), v
 /* fail(-EINVAL), after the file's name and the line's number. */
 PRINTF(2) int lines_fail(const struct lines *lines, const char *format, ...);
 
-/* Split @text in place at blanks. Returns how many words it has, of which @max are stored. */
+/*
+ * Split @text in place at blanks, or as a row of CSV. Returns how many words it has, of which @max
+ * are stored. A line that starts with # has none.
+ */
 size_t split_words(char *text, char **words, size_t max);
 
 /* Whether @text is nothing but a decimal number that fits. */

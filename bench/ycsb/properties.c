@@ -24,7 +24,7 @@ struct loader {
 static struct property *find(struct properties *props, const char *key)
 {
     for (size_t i = 0; i < props->count; i++) {
-        if (strcmp(props->items[i].key, key) == 0)
+        if (strcasecmp(props->items[i].key, key) == 0)
             return &props->items[i];
     }
     return NULL;
@@ -49,11 +49,18 @@ static char *trimmed_copy(const char *text)
     return strndup(text, len);
 }
 
+static char *lower_case(char *text)
+{
+    for (char *c = text; c && *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return text;
+}
+
 static int put(struct properties *props, const char *origin, const char *key, const char *value,
                bool argument)
 {
-    struct property item = {trimmed_copy(key), trimmed_copy(value), strdup(origin), argument,
-                            false};
+    struct property item = {lower_case(trimmed_copy(key)), trimmed_copy(value), strdup(origin),
+                            argument, false};
     struct property *slot;
     int rc = 0;
 
@@ -214,6 +221,14 @@ const char *property_text(struct properties *props, const char *key)
     return item->value;
 }
 
+/* What other formats allow, and Java's takes as part of the value. */
+static const char *hint(const char *value)
+{
+    if (*value == '"' || *value == '\'')
+        return "; leave the quotes out";
+    return strpbrk(value, "#;") ? "; a comment needs a line of its own" : "";
+}
+
 int property_fail(struct properties *props, const char *key, const char *format, ...)
 {
     const struct property *item = find(props, key);
@@ -226,7 +241,7 @@ int property_fail(struct properties *props, const char *key, const char *format,
     if (!item)
         return fail(-EINVAL, "%s is not set: %s", key, problem);
     return fail(-EINVAL, "%s: %s=%.100s: %s%s", item->origin, key, item->value, problem,
-                *item->value == '"' ? "; leave the quotes out" : "");
+                hint(item->value));
 }
 
 int property_u64(struct properties *props, const char *key, uint64_t min, uint64_t max,

@@ -12,6 +12,8 @@
 
 #include "lines.h"
 
+#define MAX_WORDS 5 /* that count, in: SCAN usertable user1 10 [ fields ] */
+
 const char *op_name(unsigned op)
 {
     static const char *const names[OP_KINDS] = {
@@ -38,21 +40,37 @@ static int parse_key(const struct trace *trace, struct lines *lines, const char 
     return 0;
 }
 
+/* YCSB's basic client and --dry-run name the table, and the former then lists the fields. */
+static size_t drop_table(char **words, size_t count)
+{
+    if (count < 3 || strcmp(words[1], "usertable") != 0)
+        return count;
+    for (size_t i = 2; i < count && i < MAX_WORDS; i++) {
+        if (words[i][0] == '[' || words[i][0] == '<')
+            return i - 1;
+        words[i - 1] = words[i];
+    }
+    return count - 1;
+}
+
 static int add_line(struct lines *lines, void *arg)
 {
     struct trace *trace = arg;
     struct request request = {0};
     uint64_t scan = 0;
-    char *words[3];
-    size_t count = split_words(lines->text, words, ARRAY_SIZE(words));
+    char *words[MAX_WORDS];
+    size_t count = drop_table(words, split_words(lines->text, words, ARRAY_SIZE(words)));
 
-    if (count == 0 || words[0][0] == '#')
+    if (count == 0)
         return 0;
     while (request.op < OP_VERIFY && strcasecmp(words[0], op_name(request.op)) != 0)
         request.op++;
     if (request.op == OP_VERIFY || count != 2U + (request.op == OP_SCAN))
-        return lines_fail(lines, "expected INSERT, READ, UPDATE or DELETE and a key, or SCAN, a "
-                                 "key and a count");
+        return lines_fail(
+            lines,
+            "expected INSERT, READ, UPDATE or DELETE and a key, or SCAN, a "
+            "key and a count, not \"%.40s\" and %zu more; a line that starts with # is skipped",
+            words[0], count - 1);
     if (trace->inserts_only && request.op != OP_INSERT)
         return lines_fail(lines, "a load trace holds only INSERT; is this the run trace?");
     if (request.op == OP_SCAN && (!parse_u64(words[2], &scan) || scan < 1 || scan > MAX_SCAN))

@@ -52,6 +52,7 @@ static void every_spelling_of_a_setting_is_read(void **state)
         "# a\rkey=12\r",
         "\xef\xbb\xbfkey=12\n",
         "key:12\n",
+        "key=1\nKey=12\n",
         "key 12\n",
         " \t\fkey \t= \t12 \t\n",
         "key : 12\n",
@@ -168,6 +169,8 @@ static void bad_usage_says_what_to_do(void **state)
     assert_refused(PLAN(SIZED, "-p", "scanproportion=1"), "needs an ordered store");
     assert_refused(PLAN(SIZED, "--store", "/nonexistent.so"), "cannot open shared object");
     assert_refused(PLAN("-P", file("\nlabel=C:\\users\n")), ":2: label: \\u needs four");
+    assert_refused(PLAN("-P", file("seed=1 # one\n")), "a comment needs a line of its own");
+    assert_refused(PLAN("-P", file("seed='1'\n")), "leave the quotes out");
     assert_refused(PLAN("-P", file_of("a\0b", 3)), ":1: a NUL byte");
 }
 
@@ -228,11 +231,43 @@ static void a_thread_gets_its_slice_of_a_trace(void **state)
     plan_drop(plan);
 }
 
+static void every_spelling_of_a_trace_is_read(void **state)
+{
+    static const char *const spellings[] = {
+        "# operation, key, count\n scan\t12  7\n",
+        "SCAN,12,7\r\n,,\r\n",
+        "SCAN; 12; 7;\n",
+        "\"SCAN\",\"12\",\"7\"\n",
+        "SCAN usertable user12 7\n",
+        "SCAN usertable user12 7 < all fields >\n",
+        "SCAN usertable user12 7 [ <all fields>]\n",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(spellings); i++) {
+        struct plan *plan = PLAN("--run-trace", file(spellings[i]), "--dry-run");
+        struct workload *workload;
+        struct request request;
+        struct source source;
+
+        assert_non_null(plan);
+        assert_int_equal(plan_keep_traces(plan, 0, 1), 0);
+        workload = workload_create(&plan->settings, 0);
+        source_init(&source, plan, PHASE_RUN, workload);
+        assert_int_equal(source.end - source.next, 1);
+        request = source_next(&source);
+        assert_memory_equal(&request, (&(struct request){12, OP_SCAN, 7}), sizeof(request));
+        free(workload);
+        plan_drop(plan);
+    }
+}
+
 static void a_bad_trace_names_its_line(void **state)
 {
     (void)state;
     assert_refused(PLAN("--run-trace", file("READ 1\nFETCH 2\n")), ":2: expected INSERT, READ");
     assert_refused(PLAN("--run-trace", file("SCAN 1\n")), ":1: expected INSERT, READ");
+    assert_refused(PLAN("--run-trace", file("SCAN 1,234\n")), "not \"SCAN\" and 1 more");
     assert_refused(PLAN("--run-trace", file("SCAN 1 0\n")), ":1: the scan's count \"0\"");
     assert_refused(PLAN("--run-trace", file("READ a@example.org\n")), "trace.keys=string");
     assert_refused(PLAN("--run-trace", file("READ 18446744073709551616\n")), "not a 64-bit");
@@ -252,7 +287,7 @@ static void field_lengths_can_come_from_a_histogram(void **state)
 
     (void)state;
     snprintf(setting, sizeof(setting), "fieldlengthhistogram=%s",
-             file("BlockSize\t8\n0\t1\n1\t0\n2\t3\n3\t0\n"));
+             file("# lengths\nBlockSize\t8\n0\t1\n1,0\n2;3\n3\t0\n"));
     plan = PLAN(SIZED, "-p", "fieldlengthdistribution=histogram", "-p", setting);
     assert_int_equal(plan->store.job.record_bytes, 10 * 24);
     plan_drop(plan);
@@ -273,6 +308,7 @@ int main(void)
         cmocka_unit_test(sizes_are_limited),
         cmocka_unit_test(cpu_lists_expand),
         cmocka_unit_test(a_thread_gets_its_slice_of_a_trace),
+        cmocka_unit_test(every_spelling_of_a_trace_is_read),
         cmocka_unit_test(a_bad_trace_names_its_line),
         cmocka_unit_test(field_lengths_can_come_from_a_histogram),
     };
