@@ -160,7 +160,8 @@ def check_messages(page):
     if page.name != "troubleshooting.md":
         return
     known = list(sentences())
-    rows = list(matches(r"(?m)^\| (?!Message \|)(.*?) \|", read(page)))
+    text = read(page).partition("## With no message")[0]
+    rows = list(matches(r"(?m)^\| (?!Message \|)(.*?) \|", text))
     if not rows:
         yield 1, "no message is quoted"
     for line, cell in rows:
