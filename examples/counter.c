@@ -20,7 +20,7 @@ int main(void)
     struct rdmx_gaddr counter;
 
     CHECK(rdmx_cluster_open(NULL, &cluster));
-    CHECK(rdmx_cluster_join(cluster, 0));
+    CHECK(rdmx_cluster_join(cluster, RDMX_JOB_TIMEOUT));
     CHECK(rdmx_cluster_query(cluster, &job));
     CHECK(rdmx_worker_open(cluster, NULL, &worker));
 
@@ -29,11 +29,11 @@ int main(void)
         CHECK(rdmx_worker_alloc(worker, 0, RDMX_HOST, sizeof(uint64_t), 0, &counter));
         CHECK(rdmx_cluster_publish(cluster, "counter", counter));
     }
-    CHECK(rdmx_cluster_lookup(cluster, "counter", 0, &counter));
+    CHECK(rdmx_cluster_lookup(cluster, "counter", RDMX_JOB_TIMEOUT, &counter));
 
     for (int i = 0; i < ROUNDS; i++)
         CHECK(rdmx_worker_faa(worker, counter, 1, NULL, 0, RDMX_WAIT));
-    CHECK(rdmx_cluster_barrier(cluster, 0));
+    CHECK(rdmx_cluster_barrier(cluster, RDMX_JOB_TIMEOUT));
 
     uint64_t total;
 

@@ -76,13 +76,13 @@ int main(void)
     int wrong = 0;
 
     CHECK(rdmx_cluster_open(NULL, &cluster));
-    CHECK(rdmx_cluster_join(cluster, 0));
+    CHECK(rdmx_cluster_join(cluster, RDMX_JOB_TIMEOUT));
     CHECK(rdmx_cluster_query(cluster, &job));
     CHECK(rdmx_worker_open(cluster, NULL, &worker));
     if (job.compute_rank == 0)
         create(cluster, worker);
-    CHECK(rdmx_cluster_lookup(cluster, "lock", 0, &word));
-    CHECK(rdmx_cluster_lookup(cluster, "ledger", 0, &copy.remote));
+    CHECK(rdmx_cluster_lookup(cluster, "lock", RDMX_JOB_TIMEOUT, &word));
+    CHECK(rdmx_cluster_lookup(cluster, "ledger", RDMX_JOB_TIMEOUT, &copy.remote));
     CHECK(rdmx_locks_open(cluster, word, 1, NULL, &locks));
     CHECK(rdmx_task_open(worker, rdmx_worker_scratch(worker), 0, &task));
 
@@ -90,7 +90,7 @@ int main(void)
         transfer(task, locks, &copy, job.compute_rank % ACCOUNTS, i % ACCOUNTS);
         wrong += audit(task, &copy) != 0;
     }
-    CHECK(rdmx_cluster_barrier(cluster, 0));
+    CHECK(rdmx_cluster_barrier(cluster, RDMX_JOB_TIMEOUT));
     wrong += audit(task, &copy) != 0;
     if (job.compute_rank == 0)
         printf("%" PRIu64 " transfers, %d wrong sums\n", ledger.transfers, wrong);

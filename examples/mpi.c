@@ -55,7 +55,7 @@ int main(int argc, char **argv)
     }
 
     /* A peer may still need our answer, and MPI's waits would not give it. */
-    CHECK(rdmx_msg_flush(msg, TIMEOUT_US));
+    CHECK(rdmx_msg_drain(msg, TIMEOUT_US));
 
     memset(out, (int)left, sizeof(out));
 

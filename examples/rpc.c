@@ -34,13 +34,13 @@ static void serve(struct rdmx_msg *msg, uint32_t clients)
 {
     uint64_t tickets = 0;
 
-    CHECK(rdmx_msg_handle(msg, TAKE_TICKETS, take_tickets, &tickets));
+    CHECK(rdmx_msg_set_handler(msg, TAKE_TICKETS, take_tickets, &tickets));
 
     /* Each client ends with an empty message. */
     for (uint32_t i = 0; i < clients; i++) {
         struct rdmx_msg_completion done;
 
-        CHECK(rdmx_msg_recv(msg, RDMX_MSG_ANY, NULL, 0, NULL, 0, 0));
+        CHECK(rdmx_msg_recv(msg, RDMX_ANY_RANK, NULL, 0, NULL, 0, 0));
         CHECK(rdmx_msg_wait(msg, 1, TIMEOUT_US, &done));
         CHECK(rdmx_msg_completion_check(msg, &done));
     }
@@ -50,7 +50,7 @@ static void serve(struct rdmx_msg *msg, uint32_t clients)
 static void ask(struct rdmx_msg *msg)
 {
     uint64_t wanted = 2, first;
-    struct rdmx_msg_call call = {
+    struct rdmx_call call = {
         .rank = SERVER,
         .handler = TAKE_TICKETS,
         .args = &wanted,
@@ -75,7 +75,7 @@ int main(void)
     struct rdmx_msg *msg;
 
     CHECK(rdmx_cluster_open(NULL, &cluster));
-    CHECK(rdmx_cluster_join(cluster, 0));
+    CHECK(rdmx_cluster_join(cluster, RDMX_JOB_TIMEOUT));
     CHECK(rdmx_cluster_query(cluster, &job));
     CHECK(rdmx_ctx_open(NULL, &ctx));
     CHECK(rdmx_msg_open(ctx, job.compute_rank, job.compute_nodes, &opts, &msg));
@@ -83,7 +83,7 @@ int main(void)
     struct rdmx_msg_addr mine, *all = calloc(job.compute_nodes, sizeof(*all));
 
     CHECK(rdmx_msg_pack(msg, &mine));
-    CHECK(rdmx_cluster_allgather(cluster, all, &mine, sizeof(mine), 0));
+    CHECK(rdmx_cluster_allgather(cluster, all, &mine, sizeof(mine), RDMX_JOB_TIMEOUT));
     CHECK(rdmx_msg_add_peers(msg, all, job.compute_nodes));
     free(all);
 

@@ -50,7 +50,7 @@ static int open_table(const struct rdmx_ycsb_job *job, struct rdmx_worker *worke
     int rc = count_slots(job, &table->slots);
 
     if (job->rank != 0)
-        return rdmx_cluster_lookup(job->cluster, "example", 0, &table->base);
+        return rdmx_cluster_lookup(job->cluster, "example", RDMX_JOB_TIMEOUT, &table->base);
     if (rc == 0)
         rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, table->slots * stride(job), 0, &table->base);
     return rc < 0 ? rc : rdmx_cluster_publish(job->cluster, "example", table->base);

@@ -102,10 +102,10 @@ enum rdmx_support {
     RDMX_NATIVE,
 };
 
-enum rdmx_link {
-    RDMX_LINK_SHM = 1,
-    RDMX_LINK_INFINIBAND,
-    RDMX_LINK_ROCE,
+enum rdmx_link_layer {
+    RDMX_LINK_LAYER_SHM = 1,
+    RDMX_LINK_LAYER_INFINIBAND,
+    RDMX_LINK_LAYER_ROCE,
 };
 
 /** What a context chose and what it can do. The strings last as long as the context. */
@@ -115,7 +115,7 @@ struct rdmx_ctx_info {
     const char *backend;        /* "shm", "verbs" or "mlx5" */
     const char *reason;         /* why this device and this back end */
     uint64_t on_chip_bytes;     /* all that the device has, shared among its users */
-    uint32_t link;              /* enum rdmx_link */
+    uint32_t link;              /* enum rdmx_link_layer */
     uint32_t port;              /* from 1 */
     int32_t gid_index;          /* -1 if none is used */
     int32_t numa_node;          /* -1 if unknown */
@@ -141,7 +141,7 @@ struct rdmx_port {
     char device[64];
     char problem[256]; /* why it cannot be used, or empty */
     uint32_t port;     /* 0 if the device could not be opened */
-    uint32_t link;     /* enum rdmx_link */
+    uint32_t link;     /* enum rdmx_link_layer */
     uint32_t speed_mbps;
     uint32_t mtu_bytes;
     uint32_t vendor_id;

@@ -8,8 +8,8 @@
  * Threads. A cluster serves any number of threads, except that one at a time reserves, joins or is
  * in a collective. A worker is used by one thread at a time, and may move between threads.
  *
- * Timeouts. The cluster's calls sleep while they wait, and a @timeout_us of zero stands for
- * RDMX_JOB_TIMEOUT. A worker's calls wait as a QP's do.
+ * Timeouts. The cluster's calls sleep while they wait, and most callers give them RDMX_JOB_TIMEOUT.
+ * A worker's calls wait as a QP's do.
  *
  * The leader. The first memory node to arrive admits the others, and keeps the roots and the
  * collectives. Without it those give -EHOSTDOWN, while workers go on using the other nodes.
@@ -29,7 +29,7 @@ extern "C" {
 struct rdmx_cluster;
 struct rdmx_worker;
 
-/** As the @timeout_us of a call on a cluster or a task: the cluster's own, from its options. */
+/** As the @timeout_us of a call on a cluster, a worker or a task: the cluster's own. */
 #define RDMX_JOB_TIMEOUT (RDMX_FOREVER - 1)
 
 /* ---- Global addresses ---- */
@@ -84,8 +84,8 @@ RDMX_HEADER_FN struct rdmx_gaddr rdmx_gaddr_add(struct rdmx_gaddr addr, uint64_t
 
 /* ---- Joining ---- */
 
-#define RDMX_MAX_NODES 4096 /* of each role */
-#define RDMX_MAX_NAME  128  /* bytes in the name of a job or a root */
+#define RDMX_MAX_NODES      4096 /* of each role */
+#define RDMX_MAX_NAME_BYTES 128  /* bytes in the name of a job or a root */
 
 enum rdmx_role {
     RDMX_COMPUTE = 1 << 0,
@@ -209,11 +209,11 @@ enum rdmx_member_state {
 
 /** One process of a job. */
 struct rdmx_member {
-    uint32_t id;          /* 1 to 65535, in order of arrival, and never reused within the job */
-    uint32_t state;       /* enum rdmx_member_state */
-    int32_t memory_rank;  /* -1 without the role */
-    int32_t compute_rank; /* likewise */
-    uint64_t host_bytes;  /* where its spaces end */
+    uint32_t id;           /* 1 to 65535, in order of arrival, and never reused within the job */
+    uint32_t state;        /* enum rdmx_member_state */
+    int32_t memory_rank;   /* -1 without the role */
+    int32_t compute_rank;  /* likewise */
+    uint64_t memory_bytes; /* where its spaces end */
     uint64_t on_chip_bytes;
     char host[64];
     uint32_t pid;

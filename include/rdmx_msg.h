@@ -19,10 +19,10 @@ extern "C" {
 struct rdmx_cache;
 struct rdmx_msg;
 
-#define RDMX_MSG_MAX_BYTES  (1u << 30)
-#define RDMX_MSG_COPY_BYTES 8192 /* a message up to this long is copied; a longer one is read */
-#define RDMX_MSG_HANDLERS   256
-#define RDMX_MSG_ANY        UINT32_MAX
+#define RDMX_MSG_MAX_BYTES    (1u << 30)
+#define RDMX_MSG_COPY_BYTES   8192 /* a message up to this long is copied; a longer one is read */
+#define RDMX_MSG_MAX_HANDLERS 256
+#define RDMX_ANY_RANK         UINT32_MAX
 
 /* ---- Endpoints ---- */
 
@@ -138,16 +138,16 @@ int rdmx_msg_send(struct rdmx_msg *msg, uint32_t rank, const void *data, size_t 
                   struct rdmx_mr *mr, uint64_t tag, unsigned flags);
 
 /**
- * Receive the next message of @rank, or of RDMX_MSG_ANY, into at most @len bytes. @mr is NULL, or a
- * region of the first context that covers them. One peer's messages go to the oldest receives that
- * accept them, and complete in the order they were sent. Returns 0 or a refusal.
+ * Receive the next message of @rank, or of RDMX_ANY_RANK, into at most @len bytes. @mr is NULL, or
+ * a region of the first context that covers them. One peer's messages go to the oldest receives
+ * that accept them, and complete in the order they were sent. Returns 0 or a refusal.
  */
 int rdmx_msg_recv(struct rdmx_msg *msg, uint32_t rank, void *data, size_t len, struct rdmx_mr *mr,
                   uint64_t tag, unsigned flags);
 
 /* ---- Remote calls ---- */
 
-struct rdmx_msg_call {
+struct rdmx_call {
     const void *args; /* copied, and so free on return */
     size_t args_len;
     void *reply; /* borrowed until the completion */
@@ -162,8 +162,7 @@ struct rdmx_msg_call {
  * Run a handler of another rank, at most once. Calls to one rank run in order, and never wait for
  * messages that it has not received. Returns 0 or a refusal.
  */
-int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_msg_call *call, uint64_t tag,
-                  unsigned flags);
+int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_call *call, uint64_t tag, unsigned flags);
 
 /** Who waits for a reply. Copy it to reply after the handler has returned. */
 struct rdmx_msg_caller {
@@ -176,8 +175,8 @@ struct rdmx_msg_caller {
 typedef void rdmx_msg_handler(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller,
                               const void *args, size_t len, void *state);
 
-/** Serve the number @handler, below RDMX_MSG_HANDLERS, with @fn, or not at all. Returns 0. */
-int rdmx_msg_handle(struct rdmx_msg *msg, uint32_t handler, rdmx_msg_handler *fn, void *state);
+/** Serve the number @handler, below RDMX_MSG_MAX_HANDLERS, with @fn, or not at all. Returns 0. */
+int rdmx_msg_set_handler(struct rdmx_msg *msg, uint32_t handler, rdmx_msg_handler *fn, void *state);
 
 /**
  * Answer a call with a copy of @len bytes. It takes no request. A reply that is late, or whose
@@ -189,9 +188,9 @@ int rdmx_msg_reply(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, c
 /* ---- Progress ---- */
 
 enum rdmx_msg_op {
-    RDMX_MSG_SEND = 1,
-    RDMX_MSG_RECV,
-    RDMX_MSG_CALL,
+    RDMX_MSG_OP_SEND = 1,
+    RDMX_MSG_OP_RECV,
+    RDMX_MSG_OP_CALL,
 };
 
 /**
@@ -235,7 +234,7 @@ int rdmx_msg_wait(struct rdmx_msg *msg, int max, uint64_t timeout_us,
  * Wait until all that was sent has reached its peers, so that they need nothing more of us.
  * Returns 0, -ETIMEDOUT, or once the status of a peer that was lost with messages on their way.
  */
-int rdmx_msg_flush(struct rdmx_msg *msg, uint64_t timeout_us);
+int rdmx_msg_drain(struct rdmx_msg *msg, uint64_t timeout_us);
 
 /** Returns a descriptor for poll() or epoll, owned by @msg, or -EINVAL without RDMX_MSG_WAKEUP. */
 int rdmx_msg_fd(const struct rdmx_msg *msg);

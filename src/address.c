@@ -91,9 +91,9 @@ int rdmxi_endpoint_unpack(const struct rdmx_qp_addr *addr, struct endpoint *out)
     get_bytes(&in, out->gid, sizeof(out->gid));
     out->lid = (uint16_t)get_uint(&in, 2);
 
-    if (out->link < RDMX_LINK_SHM || out->link > RDMX_LINK_ROCE || out->type > RDMX_QP_DC_TARGET ||
-        out->mtu_bytes < 256 || out->mtu_bytes > 4096 || out->mtu_bytes & (out->mtu_bytes - 1) ||
-        out->psn > MAX_PSN)
+    if (out->link < RDMX_LINK_LAYER_SHM || out->link > RDMX_LINK_LAYER_ROCE ||
+        out->type > RDMX_QP_DC_TARGET || out->mtu_bytes < 256 || out->mtu_bytes > 4096 ||
+        out->mtu_bytes & (out->mtu_bytes - 1) || out->psn > MAX_PSN)
         return fail(EBADMSG, "the peer's QP address has a field out of range");
     return 0;
 }

@@ -30,7 +30,7 @@ struct endpoint {
     uint32_t psn;
     uint16_t lid;
     uint16_t mtu_bytes;
-    uint8_t link; /* enum rdmx_link */
+    uint8_t link; /* enum rdmx_link_layer */
     uint8_t type; /* enum rdmx_qp_type */
     uint8_t caps; /* enum endpoint_caps */
     uint8_t read_depth;

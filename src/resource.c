@@ -87,7 +87,7 @@ int rdmx_ctx_open(const struct rdmx_ctx_opts *user_opts, struct rdmx_ctx **out)
         return rc;
 
     rdmxi_ctx_finish(ctx, &ctx);
-    if (ctx->info.link != RDMX_LINK_SHM && !is(opts.backend, "verbs"))
+    if (ctx->info.link != RDMX_LINK_LAYER_SHM && !is(opts.backend, "verbs"))
         rc = rdmxi_mlx5_take_over(ctx, is(opts.backend, "mlx5"));
     if (rc < 0) {
         rdmx_ctx_close(ctx);

@@ -63,9 +63,9 @@ static void describe_software(struct json_object *section)
 static const char *link_name(uint32_t link)
 {
     static const char *const names[] = {
-        [RDMX_LINK_SHM] = "shared memory",
-        [RDMX_LINK_INFINIBAND] = "InfiniBand",
-        [RDMX_LINK_ROCE] = "RoCE",
+        [RDMX_LINK_LAYER_SHM] = "shared memory",
+        [RDMX_LINK_LAYER_INFINIBAND] = "InfiniBand",
+        [RDMX_LINK_LAYER_ROCE] = "RoCE",
     };
 
     return link < ARRAY_LEN(names) ? names[link] : NULL;
@@ -176,6 +176,6 @@ struct json_object *describe(struct rdmx_ctx **ctx)
         add_text(problems, "device", rdmx_last_error());
     }
     describe_software(software); /* now that the library has loaded rdma-core */
-    describe_host(host, problems, count > 0 && info.link != RDMX_LINK_SHM);
+    describe_host(host, problems, count > 0 && info.link != RDMX_LINK_LAYER_SHM);
     return report;
 }

@@ -108,7 +108,7 @@ static int serve_job(const struct server *server, struct rdmx_cluster *cluster)
     if (!server->quiet)
         announce(cluster);
     do
-        rc = rdmx_cluster_join(cluster, 0);
+        rc = rdmx_cluster_join(cluster, RDMX_JOB_TIMEOUT);
     while (rc == -ETIMEDOUT && server->keep);
     if (rc < 0)
         return rc;

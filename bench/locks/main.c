@@ -75,7 +75,7 @@ static struct rdmx_gaddr allocate_for_all(const struct bench *bench, uint64_t le
 
     if (bench->job.compute_rank == 0)
         CHECK(rdmx_worker_alloc(bench->worker, 0, RDMX_HOST, len, RECORD_BYTES, &addr));
-    CHECK(rdmx_cluster_sum(bench->cluster, &addr.raw, 1, 0));
+    CHECK(rdmx_cluster_sum(bench->cluster, &addr.raw, 1, RDMX_JOB_TIMEOUT));
     return addr;
 }
 
@@ -117,7 +117,7 @@ static double sample(const struct bench *bench, uint32_t lock_count, bool spin, 
     run_updates(&updates);
     atomics = atomics_so_far() - atomics;
     rdmx_locks_close(updates.locks);
-    CHECK(rdmx_cluster_sum(bench->cluster, &atomics, 1, 0));
+    CHECK(rdmx_cluster_sum(bench->cluster, &atomics, 1, RDMX_JOB_TIMEOUT));
     if (sum_records(&updates, lock_count) != total)
         die("%s lost an update", spin ? "spinning" : "the lock table");
     return 100.0 * (double)atomics / (double)total;
@@ -150,7 +150,7 @@ int main(int argc, char **argv)
     struct rdmx_worker_opts opts = {.size = sizeof(opts), .depth = 4 * IN_FLIGHT};
 
     CHECK(rdmx_cluster_open(NULL, &bench.cluster));
-    CHECK(rdmx_cluster_join(bench.cluster, 0));
+    CHECK(rdmx_cluster_join(bench.cluster, RDMX_JOB_TIMEOUT));
     CHECK(rdmx_cluster_query(bench.cluster, &bench.job));
     if (IN_FLIGHT % bench.job.compute_nodes != 0)
         die("%d updates in flight cannot be shared among %u nodes", IN_FLIGHT,

@@ -30,7 +30,8 @@ int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx
     if (job->compute_nodes == 1)
         return 0;
     if (job->rank != 0)
-        return fail_library(rdmx_cluster_lookup(job->cluster, ROOT, 0, &board->remote));
+        return fail_library(
+            rdmx_cluster_lookup(job->cluster, ROOT, RDMX_JOB_TIMEOUT, &board->remote));
     rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, board_bytes(job), CACHE_LINE, &board->remote);
     return fail_library(rc < 0 ? rc : rdmx_cluster_publish(job->cluster, ROOT, board->remote));
 }

@@ -33,7 +33,7 @@ static void *gather(const struct rdmx_ycsb_job *job, const void *mine, size_t le
     /* A slower node may be hours behind. It has deadlines of its own, and comes here if they pass.
      */
     do {
-        rc = rdmx_cluster_allgather(job->cluster, all, mine, len, 0);
+        rc = rdmx_cluster_allgather(job->cluster, all, mine, len, RDMX_JOB_TIMEOUT);
         if (rc == -ETIMEDOUT && !all_alive(job))
             break;
     } while (rc == -ETIMEDOUT);

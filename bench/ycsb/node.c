@@ -277,7 +277,7 @@ static int join(struct node *node)
     int rc = rdmx_cluster_open(&opts, &job->cluster);
 
     if (rc == 0)
-        rc = rdmx_cluster_join(job->cluster, 0);
+        rc = rdmx_cluster_join(job->cluster, RDMX_JOB_TIMEOUT);
     if (rc < 0)
         return fail_library(rc);
     rdmx_cluster_query(job->cluster, &info);

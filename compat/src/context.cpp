@@ -138,7 +138,7 @@ bool open_context(RdmaContext *context, int device, Numbering numbering, uint8_t
     /* These programs open a context for each thread, and once is enough to hear this. */
     std::call_once(first, [&] {
         kMaxDeviceMemorySize = static_cast<int>(info.on_chip_bytes);
-        if (gid_replaced && info.link == RDMX_LINK_ROCE)
+        if (gid_replaced && info.link == RDMX_LINK_LAYER_ROCE)
             report(create_call,
                    "%s has no usable GID %d, so GID %d is used; RDMX_GID_INDEX chooses",
                    info.device, gid_index, info.gid_index);

@@ -57,7 +57,7 @@ static int open_spaces(struct rdmx_cluster *cluster)
     if (rc < 0)
         return rc;
 
-    self->member.host_bytes = opts->memory_bytes;
+    self->member.memory_bytes = opts->memory_bytes;
     if (cluster->spaces[RDMX_ON_CHIP])
         self->member.on_chip_bytes = rdmx_mr_len(cluster->spaces[RDMX_ON_CHIP]);
     memset(rdmx_mr_local(*host, 0).addr, 0, RDMX_HOST_START);

@@ -91,7 +91,7 @@ struct rdmx_cluster {
     /* Constant once open. */
     struct rdmx_cluster_opts opts; /* resolved */
     char memcached[256];
-    char job[RDMX_MAX_NAME + 1];
+    char job[RDMX_MAX_NAME_BYTES + 1];
     struct rdmx_ctx *own_ctx;
     struct rdmx_ctx_info device;
     struct rdmx_mr *spaces[SPACES];
@@ -174,11 +174,14 @@ static inline int cluster_unlock(struct rdmx_cluster *cluster, int rc)
     return rc;
 }
 
+static inline uint64_t cluster_timeout(const struct rdmx_cluster *cluster, uint64_t timeout_us)
+{
+    return timeout_us == RDMX_JOB_TIMEOUT ? cluster->opts.timeout_us : timeout_us;
+}
+
 static inline uint64_t cluster_deadline(const struct rdmx_cluster *cluster, uint64_t timeout_us)
 {
-    bool own = timeout_us == RDMX_JOB_TIMEOUT || timeout_us == 0;
-
-    return rdmxi_deadline_us(own ? cluster->opts.timeout_us : timeout_us);
+    return rdmxi_deadline_us(cluster_timeout(cluster, timeout_us));
 }
 
 static inline bool state_is_gone(uint32_t state)

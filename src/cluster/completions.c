@@ -159,6 +159,8 @@ static NOINLINE int wait_any(struct rdmx_worker *worker, int max, uint64_t timeo
 int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
                      struct rdmx_completion *out)
 {
+    if (worker)
+        timeout_us = cluster_timeout(worker->cluster, timeout_us);
     if (unlikely(!worker || worker->held_count | worker->open_spans))
         return wait_any(worker, max, timeout_us, out);
     return glance(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out));

@@ -517,7 +517,7 @@ int rdmxi_control_start(struct rdmx_cluster *cluster)
 /* A peer answers goodbye by closing, which shows that it has read all that came before. */
 static void say_goodbye(struct rdmx_cluster *cluster)
 {
-    uint64_t deadline_us = cluster_deadline(cluster, 0);
+    uint64_t deadline_us = cluster_deadline(cluster, RDMX_JOB_TIMEOUT);
     struct channel *channel;
 
     cluster_lock(cluster);

@@ -221,7 +221,7 @@ int rdmxi_ports_open(struct rdmx_cluster *cluster)
 {
     const char *wanted = cluster->opts.ports;
     bool spread = wanted && wanted[strspn(wanted, SEPARATORS)] &&
-                  cluster->opts.roles & RDMX_COMPUTE && cluster->device.link != RDMX_LINK_SHM;
+                  cluster->opts.roles & RDMX_COMPUTE && cluster->device.link != RDMX_LINK_LAYER_SHM;
     int rc = spread ? list_wanted(cluster, wanted) : list_own(cluster);
     bool any = false;
 

@@ -73,7 +73,7 @@ void rdmxi_put_peer(struct writer *out, const struct peer *peer)
     if (member->memory_rank == RANK_NONE)
         return;
     put_addr(out, &peer->control);
-    put_uint(out, member->host_bytes, 8);
+    put_uint(out, member->memory_bytes, 8);
     put_uint(out, member->on_chip_bytes, 8);
     put_bytes(out, peer->regions, sizeof(peer->regions));
 }
@@ -88,11 +88,11 @@ static bool get_memory_role(struct reader *in, struct peer *peer)
     struct rdmx_member *member = &peer->member;
     bool sound = get_addr(in, &peer->control);
 
-    member->host_bytes = get_uint(in, 8);
+    member->memory_bytes = get_uint(in, 8);
     member->on_chip_bytes = get_uint(in, 8);
     get_bytes(in, peer->regions, sizeof(peer->regions));
-    return sound && member->host_bytes > RDMX_HOST_START &&
-           (member->host_bytes | member->on_chip_bytes) >> RDMX_OFFSET_BITS == 0;
+    return sound && member->memory_bytes > RDMX_HOST_START &&
+           (member->memory_bytes | member->on_chip_bytes) >> RDMX_OFFSET_BITS == 0;
 }
 
 bool rdmxi_get_peer(struct reader *in, struct peer *peer)
@@ -147,7 +147,7 @@ bool rdmxi_get_root(struct reader *in, struct root *root)
 
     size_t len = in->left;
 
-    if (in->overrun || len == 0 || len > RDMX_MAX_NAME)
+    if (in->overrun || len == 0 || len > RDMX_MAX_NAME_BYTES)
         return false;
     get_bytes(in, root->name, len);
     root->name[len] = '\0';

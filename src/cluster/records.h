@@ -77,7 +77,7 @@ struct posting {
 };
 
 struct root {
-    char name[RDMX_MAX_NAME + 1];
+    char name[RDMX_MAX_NAME_BYTES + 1];
     struct rdmx_gaddr addr;
 };
 

@@ -70,8 +70,8 @@ void rdmxi_roots_send(const struct rdmx_cluster *cluster, struct channel *sessio
 
 static int check_name(const struct rdmx_cluster *cluster, const char *name)
 {
-    if (!*name || strnlen(name, RDMX_MAX_NAME + 1) > RDMX_MAX_NAME)
-        return fail(EINVAL, "a root's name has 1 to %d bytes", RDMX_MAX_NAME);
+    if (!*name || strnlen(name, RDMX_MAX_NAME_BYTES + 1) > RDMX_MAX_NAME_BYTES)
+        return fail(EINVAL, "a root's name has 1 to %d bytes", RDMX_MAX_NAME_BYTES);
     return rdmxi_check_joined(cluster);
 }
 
@@ -90,7 +90,7 @@ int rdmx_cluster_publish(struct rdmx_cluster *cluster, const char *name, struct 
         memcpy(root.name, name, strlen(name) + 1);
         rdmxi_put_root(record_start(&record), &root);
         rc = rdmxi_ask(cluster, leader_node(cluster), MSG_PUBLISH, &record,
-                       cluster_deadline(cluster, 0), NULL, 0);
+                       cluster_deadline(cluster, RDMX_JOB_TIMEOUT), NULL, 0);
     }
     return cluster_unlock(cluster, rc);
 }

@@ -295,7 +295,7 @@ static int check_revocable(const struct rdmx_cluster *cluster, uint32_t id)
         return fail(EPERM, "only a compute node has the links to revoke another");
     if (!peer || peer->member.compute_rank < 0)
         return fail(ESRCH, "the job has no compute process %u", id);
-    if (cluster->device.link == RDMX_LINK_SHM && !state_is_gone(peer->member.state))
+    if (cluster->device.link == RDMX_LINK_LAYER_SHM && !state_is_gone(peer->member.state))
         return fail(EBUSY, "on shm only its end keeps a process from memory that it maps, but %s",
                     PEER_TEXT(peer));
     return 0;

@@ -85,8 +85,8 @@ static int resolve_timeouts(struct rdmx_cluster_opts *opts)
     if (rc == 0 && !opts->failure_timeout_us)
         rc = seconds_variable("RDMX_FAILURE_TIMEOUT", DEFAULT_FAILURE_TIMEOUT_US,
                               &opts->failure_timeout_us);
-    if (!opts->failure_timeout_us)
-        opts->failure_timeout_us = UINT64_MAX;
+    if (rc == 0 && !opts->failure_timeout_us)
+        return fail(EINVAL, "RDMX_FAILURE_TIMEOUT is zero; give it some seconds, or never");
     return rc;
 }
 
@@ -167,12 +167,12 @@ static int resolve_job(struct rdmx_cluster *cluster)
     if (!job)
         job = "default";
 
-    size_t len = strnlen(job, RDMX_MAX_NAME + 1);
+    size_t len = strnlen(job, RDMX_MAX_NAME_BYTES + 1);
 
     rdmxi_printable(cluster->job, sizeof(cluster->job), job, len);
-    if (len == 0 || len > RDMX_MAX_NAME || strspn(job, allowed) != len)
+    if (len == 0 || len > RDMX_MAX_NAME_BYTES || strspn(job, allowed) != len)
         return fail(EINVAL, "\"%s\" cannot name a job: use 1 to %d letters, digits and -_.:/@+",
-                    cluster->job, RDMX_MAX_NAME);
+                    cluster->job, RDMX_MAX_NAME_BYTES);
     cluster->opts.job = cluster->job;
     return 0;
 }

@@ -314,7 +314,7 @@ static int lay_route(struct rdmx_worker *worker, const struct peer *peer, unsign
     int rc = 0;
 
     route->first = rdmx_gaddr_make(node, space, space_start(space)).raw;
-    route->size = space == RDMX_HOST ? peer->member.host_bytes : peer->member.on_chip_bytes;
+    route->size = space == RDMX_HOST ? peer->member.memory_bytes : peer->member.on_chip_bytes;
     if (route->size)
         rc = rdmx_mr_unpack(&peer->regions[space], &route->remote, NULL);
     route->remote.addr += space_start(space);

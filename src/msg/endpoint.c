@@ -21,7 +21,7 @@ static uint32_t default_rings(const struct rdmx_ctx *ctx)
     struct rdmx_ctx_info info = {.size = sizeof(info)};
 
     rdmx_ctx_query(ctx, &info);
-    return info.link == RDMX_LINK_SHM || info.untorn_bytes >= CACHE_LINE ? DEFAULT_RINGS : 0;
+    return info.link == RDMX_LINK_LAYER_SHM || info.untorn_bytes >= CACHE_LINE ? DEFAULT_RINGS : 0;
 }
 
 static int settle_opts(const struct rdmx_ctx *ctx, struct rdmx_msg_opts *opts, uint32_t rank,
@@ -262,7 +262,7 @@ int rdmx_msg_completion_check(const struct rdmx_msg *msg, const struct rdmx_msg_
         return fail_null();
 
     const struct peer *peer = done->rank < msg->ranks ? msg->peers[done->rank] : NULL;
-    bool is_call = done->op == RDMX_MSG_CALL;
+    bool is_call = done->op == RDMX_MSG_OP_CALL;
 
     if (done->status == 0)
         return 0;
@@ -276,11 +276,12 @@ int rdmx_msg_completion_check(const struct rdmx_msg *msg, const struct rdmx_msg_
                     is_call ? "it is dropped" : "receive it into a larger one");
     case ETIMEDOUT:
         return fail(ETIMEDOUT, "%s in time; see that the peer polls, or raise timeout_us",
-                    is_call                     ? "no reply came"
-                    : done->op == RDMX_MSG_RECV ? "no message came"
-                                                : "the message was not taken");
+                    is_call                        ? "no reply came"
+                    : done->op == RDMX_MSG_OP_RECV ? "no message came"
+                                                   : "the message was not taken");
     case ENOSYS:
-        return fail(ENOSYS, "rank %u has no such handler; it must call rdmx_msg_handle() first",
+        return fail(ENOSYS,
+                    "rank %u has no such handler; it must call rdmx_msg_set_handler() first",
                     done->rank);
     case EACCES:
         return fail(EACCES, "the sender's region cannot be read; it needs RDMX_REMOTE_READ, and "

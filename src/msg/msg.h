@@ -278,7 +278,7 @@ struct rdmx_msg {
     int epoll_fd;
     int timer_fd;
     struct port ports[MAX_PORTS];
-    struct handler handlers[RDMX_MSG_HANDLERS];
+    struct handler handlers[RDMX_MSG_MAX_HANDLERS];
 };
 
 /* ---- ports.c: registered memory and receive queues ---- */

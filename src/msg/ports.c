@@ -267,7 +267,7 @@ static uint32_t cq_depth(const struct rdmx_msg *msg, const struct rdmx_ctx_info 
 static uint32_t whole_bytes(const struct rdmx_ctx_info *info)
 {
 #ifdef __x86_64__
-    if (info->link == RDMX_LINK_SHM)
+    if (info->link == RDMX_LINK_LAYER_SHM)
         return SMALL_BYTES;
 #endif
     return min_u32(info->untorn_bytes, SMALL_BYTES);
@@ -283,7 +283,7 @@ int rdmxi_port_open(struct rdmx_msg *msg, struct port *port, struct rdmx_ctx *ct
     port->ctx = ctx;
     port->read_bytes = min_u32(info.max_message_bytes, MAX_READ_BYTES);
     port->whole_bytes = whole_bytes(&info);
-    port->runs_in_line = info.link == RDMX_LINK_SHM;
+    port->runs_in_line = info.link == RDMX_LINK_LAYER_SHM;
 
     struct rdmx_cq_opts opts = {
         .size = sizeof(opts),

@@ -121,14 +121,14 @@ int rdmx_msg_recv(struct rdmx_msg *msg, uint32_t rank, void *data, size_t len, s
         return rdmxi_request_refuse(msg, data, len, flags, RDMX_WAIT);
     if (unlikely(mr) && (rc = rdmxi_region_check(mr, data, len)) < 0)
         return rc;
-    if (rank == RDMX_MSG_ANY)
+    if (rank == RDMX_ANY_RANK)
         peer = TAILQ_FIRST(&msg->holding);
     else if ((rc = peer_find(msg, rank, &peer)) < 0)
         return rc;
     else if (unlikely(peer->status) && STAILQ_EMPTY(&peer->held))
         return rdmxi_peer_refuse(peer);
 
-    struct request *recv = request_take(msg, RDMX_MSG_RECV, rank, data, len, tag, flags);
+    struct request *recv = request_take(msg, RDMX_MSG_OP_RECV, rank, data, len, tag, flags);
     struct requests *recvs = peer ? &peer->recvs : &msg->recvs;
 
     recv->mr = mr;

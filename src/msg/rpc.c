@@ -4,12 +4,12 @@
 #include "msg/short.h"
 #include "util/wait.h"
 
-int rdmx_msg_handle(struct rdmx_msg *msg, uint32_t handler, rdmx_msg_handler *fn, void *state)
+int rdmx_msg_set_handler(struct rdmx_msg *msg, uint32_t handler, rdmx_msg_handler *fn, void *state)
 {
     if (!msg)
         return fail_null();
-    if (handler >= RDMX_MSG_HANDLERS)
-        return fail(EINVAL, "handlers are numbered below %d, and %u is not", RDMX_MSG_HANDLERS,
+    if (handler >= RDMX_MSG_MAX_HANDLERS)
+        return fail(EINVAL, "handlers are numbered below %d, and %u is not", RDMX_MSG_MAX_HANDLERS,
                     handler);
     msg->handlers[handler] = (struct handler){fn, state};
     return 0;
@@ -39,22 +39,21 @@ static int body_send(struct peer *peer, struct record record, const void *body, 
     return rc;
 }
 
-static int call_check(const struct rdmx_msg *msg, const struct rdmx_msg_call *call, unsigned flags)
+static int call_check(const struct rdmx_msg *msg, const struct rdmx_call *call, unsigned flags)
 {
     const unsigned allowed = RDMX_WAIT | RDMX_MSG_MORE;
 
     if (!call || (!call->reply && call->reply_len))
         return fail(EINVAL, "the call or its reply buffer is NULL");
-    if (call->handler >= RDMX_MSG_HANDLERS || call->reserved[0] || call->reserved[1])
+    if (call->handler >= RDMX_MSG_MAX_HANDLERS || call->reserved[0] || call->reserved[1])
         return fail(EINVAL, "a call needs a handler below %d, and zeros in its reserved fields",
-                    RDMX_MSG_HANDLERS);
+                    RDMX_MSG_MAX_HANDLERS);
     if (!request_is_sound(msg, call->args, call->args_len, flags, allowed))
         return rdmxi_request_refuse(msg, call->args, call->args_len, flags, allowed);
     return 0;
 }
 
-int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_msg_call *call, uint64_t tag,
-                  unsigned flags)
+int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_call *call, uint64_t tag, unsigned flags)
 {
     struct peer *peer;
     int rc = call_check(msg, call, flags);
@@ -73,7 +72,7 @@ int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_msg_call *call, uint64
     packet_finish(peer, flags);
 
     struct request *request =
-        request_take(msg, RDMX_MSG_CALL, call->rank, call->reply,
+        request_take(msg, RDMX_MSG_OP_CALL, call->rank, call->reply,
                      min_u64(call->reply_len, RDMX_MSG_MAX_BYTES), tag, flags);
 
     request->mr = NULL;
@@ -121,7 +120,7 @@ void rdmxi_handler_run(struct peer *peer, const struct record *call, const void 
 
     if (msg->closing)
         return;
-    if (call->code >= RDMX_MSG_HANDLERS || !msg->handlers[call->code].fn) {
+    if (call->code >= RDMX_MSG_MAX_HANDLERS || !msg->handlers[call->code].fn) {
         rdmxi_call_refuse(peer, call, VERDICT_NO_HANDLER);
         return;
     }
@@ -145,7 +144,7 @@ void rdmxi_call_arrived(struct peer *peer, const struct record *record, const ui
 
 static bool is_open_call(const struct request *request)
 {
-    return request->op == RDMX_MSG_CALL && request->state == REQUEST_QUEUED;
+    return request->op == RDMX_MSG_OP_CALL && request->state == REQUEST_QUEUED;
 }
 
 /* The call that @reply answers, if that still waits and can take its @len bytes. */

@@ -162,7 +162,7 @@ static NOINLINE int send_queue(struct peer *peer, const void *data, size_t len,
             return rc;
     }
 
-    struct request *send = request_take(msg, RDMX_MSG_SEND, peer->rank, data, len, tag, flags);
+    struct request *send = request_take(msg, RDMX_MSG_OP_SEND, peer->rank, data, len, tag, flags);
 
     send->loan = loan;
     if (loan)
@@ -195,6 +195,6 @@ int rdmx_msg_send(struct rdmx_msg *msg, uint32_t rank, const void *data, size_t 
     if (flags & RDMX_WAIT)
         return (int)len;
     if (!(flags & RDMX_MSG_NOW))
-        request_finish(msg, request_take(msg, RDMX_MSG_SEND, rank, data, len, tag, 0), 0);
+        request_finish(msg, request_take(msg, RDMX_MSG_OP_SEND, rank, data, len, tag, 0), 0);
     return 0;
 }

@@ -61,15 +61,15 @@ static bool pause_for_work(struct rdmx_msg *msg, struct waiter *waiter)
 /* A body that is being read into the request's buffer ends by itself, or with its peer. */
 static COLD void request_time_out(struct rdmx_msg *msg, struct request *request)
 {
-    struct peer *peer = request->rank == RDMX_MSG_ANY ? NULL : msg->peers[request->rank];
+    struct peer *peer = request->rank == RDMX_ANY_RANK ? NULL : msg->peers[request->rank];
     struct requests *recvs = peer ? &peer->recvs : &msg->recvs;
 
-    if (request->op == RDMX_MSG_RECV && request->state == REQUEST_QUEUED) {
+    if (request->op == RDMX_MSG_OP_RECV && request->state == REQUEST_QUEUED) {
         STAILQ_REMOVE(recvs, request, request, link);
         request_finish(msg, request, -ETIMEDOUT);
-    } else if (request->op == RDMX_MSG_SEND && request->state == REQUEST_QUEUED) {
+    } else if (request->op == RDMX_MSG_OP_SEND && request->state == REQUEST_QUEUED) {
         rdmxi_send_withdraw(peer, request, -ETIMEDOUT);
-    } else if (request->op == RDMX_MSG_SEND) {
+    } else if (request->op == RDMX_MSG_OP_SEND) {
         rdmxi_peer_lose(peer, -EHOSTUNREACH, "it did not receive a blocking send in time");
         rdmxi_catch_up(msg);
         request->status = -ETIMEDOUT;
@@ -169,7 +169,7 @@ static struct peer *first_owed(struct rdmx_msg *msg)
     return owed;
 }
 
-int rdmx_msg_flush(struct rdmx_msg *msg, uint64_t timeout_us)
+int rdmx_msg_drain(struct rdmx_msg *msg, uint64_t timeout_us)
 {
     struct waiter waiter = {.timeout_us = timeout_us};
     struct peer *peer;
@@ -212,7 +212,7 @@ void rdmxi_msg_linger(struct rdmx_msg *msg)
     SLIST_FOREACH(peer, &msg->all, all_link)
         while (peer->send_count)
             rdmxi_send_withdraw(peer, STAILQ_FIRST(&peer->sends), -ECANCELED);
-    if (rdmx_msg_flush(msg, msg->opts.timeout_us) < 0)
+    if (rdmx_msg_drain(msg, msg->opts.timeout_us) < 0)
         rdmxi_log(LOG_LEVEL_WARN, "closing an endpoint: %s", rdmx_last_error());
     SLIST_FOREACH(peer, &msg->all, all_link) {
         if (peer->status)

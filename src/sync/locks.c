@@ -27,7 +27,8 @@ static int check_table(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uin
         return fail(ERANGE, "the lock table's address is null, or on no node of this job");
 
     uint64_t bytes = table_bytes(count, opts);
-    uint64_t space = rdmx_gaddr_space(base) == RDMX_ON_CHIP ? node.on_chip_bytes : node.host_bytes;
+    uint64_t space =
+        rdmx_gaddr_space(base) == RDMX_ON_CHIP ? node.on_chip_bytes : node.memory_bytes;
 
     if (!range_fits(rdmx_gaddr_offset(base), bytes, space))
         return fail(ERANGE, "%u lock words take %s, which run past the %s of their node's space",

@@ -10,21 +10,21 @@ static void a_root_is_published_once_and_found_everywhere(void **state)
 {
     struct job job = new_job(2, 2);
     struct rdmx_gaddr found;
-    char longest[RDMX_MAX_NAME + 2] = "";
+    char longest[RDMX_MAX_NAME_BYTES + 2] = "";
 
     (void)state;
     assert_fails(rdmx_cluster_lookup(job.compute[1], "a tree", QUIET_US, &found), -ETIMEDOUT);
     assert_says("\"a tree\"");
     assert_ok(rdmx_cluster_publish(job.compute[0], "a tree", host_at(1, 64)));
     assert_fails(rdmx_cluster_publish(job.memory[1], "a tree", host_at(0, 8)), -EEXIST);
-    assert_ok(rdmx_cluster_lookup(job.compute[1], "a tree", 0, &found));
+    assert_ok(rdmx_cluster_lookup(job.compute[1], "a tree", RDMX_JOB_TIMEOUT, &found));
     assert_int_equal(found.raw, host_at(1, 64).raw);
 
-    memset(longest, 'n', RDMX_MAX_NAME + 1);
+    memset(longest, 'n', RDMX_MAX_NAME_BYTES + 1);
     assert_fails(rdmx_cluster_publish(job.memory[0], longest, found), -EINVAL);
-    longest[RDMX_MAX_NAME] = '\0';
+    longest[RDMX_MAX_NAME_BYTES] = '\0';
     assert_ok(rdmx_cluster_publish(job.memory[0], longest, host_at(0, 8)));
-    assert_ok(rdmx_cluster_lookup(job.memory[1], longest, 0, &found));
+    assert_ok(rdmx_cluster_lookup(job.memory[1], longest, RDMX_JOB_TIMEOUT, &found));
     assert_int_equal(found.raw, host_at(0, 8).raw);
 }
 
@@ -38,13 +38,13 @@ static void a_barrier_names_who_is_missing_and_can_be_resumed(void **state)
     for (uint64_t since = clock_us(); !strstr(rdmx_last_error(), "missing"); keep_waiting(since))
         assert_fails(rdmx_cluster_barrier(job.compute[1], TURN_US), -ETIMEDOUT);
     assert_says("the barrier timed out: it is missing compute nodes 0, 2");
-    assert_fails(rdmx_cluster_sum(job.compute[1], &(uint64_t){1}, 1, 0), -EINVAL);
+    assert_fails(rdmx_cluster_sum(job.compute[1], &(uint64_t){1}, 1, RDMX_JOB_TIMEOUT), -EINVAL);
     assert_fails(rdmx_cluster_barrier(job.compute[0], TURN_US), -ETIMEDOUT);
-    assert_ok(rdmx_cluster_barrier(job.compute[2], 0));
-    assert_ok(rdmx_cluster_barrier(job.compute[0], 0));
-    assert_ok(rdmx_cluster_barrier(job.compute[1], 0));
+    assert_ok(rdmx_cluster_barrier(job.compute[2], RDMX_JOB_TIMEOUT));
+    assert_ok(rdmx_cluster_barrier(job.compute[0], RDMX_JOB_TIMEOUT));
+    assert_ok(rdmx_cluster_barrier(job.compute[1], RDMX_JOB_TIMEOUT));
     assert_fails(rdmx_cluster_barrier(job.compute[2], TURN_US), -ETIMEDOUT);
-    assert_fails(rdmx_cluster_barrier(job.memory[0], 0), -EPERM);
+    assert_fails(rdmx_cluster_barrier(job.memory[0], RDMX_JOB_TIMEOUT), -EPERM);
 }
 
 struct summer {
@@ -60,9 +60,9 @@ static void *sum_rounds(void *arg)
     for (uint64_t round = 0; round < 100; round++) {
         uint64_t values[] = {round + summer->rank, UINT64_MAX};
 
-        summer->wrong += rdmx_cluster_sum(summer->cluster, values, 2, 0) != 0 ||
+        summer->wrong += rdmx_cluster_sum(summer->cluster, values, 2, RDMX_JOB_TIMEOUT) != 0 ||
                          values[0] != NODES * round + 3 || values[1] != (uint64_t)-NODES ||
-                         rdmx_cluster_barrier(summer->cluster, 0) != 0;
+                         rdmx_cluster_barrier(summer->cluster, RDMX_JOB_TIMEOUT) != 0;
     }
     return NULL;
 }
@@ -102,7 +102,7 @@ static void a_large_allgather_arrives_by_rank_though_the_leader_leaves(void **st
         assert_fails(rdmx_cluster_allgather(nodes[i], all, shares + i * len, len, 1), -ETIMEDOUT);
     for (size_t i = 0; i < NODES; i++) {
         memset(all, 0, NODES * len);
-        assert_ok(rdmx_cluster_allgather(nodes[i], all, shares + i * len, len, 0));
+        assert_ok(rdmx_cluster_allgather(nodes[i], all, shares + i * len, len, RDMX_JOB_TIMEOUT));
         release(nodes[i]);
         assert_true(memcmp(all, shares, NODES * len) == 0);
     }
@@ -115,11 +115,12 @@ static void different_calls_fail_on_every_node(void **state)
 
     (void)state;
     assert_fails(rdmx_cluster_barrier(job.compute[0], TURN_US), -ETIMEDOUT);
-    assert_fails(rdmx_cluster_sum(job.compute[1], &value, 1, 0), -EINVAL);
+    assert_fails(rdmx_cluster_sum(job.compute[1], &value, 1, RDMX_JOB_TIMEOUT), -EINVAL);
     assert_says("different calls");
     assert_int_equal(value, 7);
-    assert_fails(rdmx_cluster_barrier(job.compute[0], 0), -EINVAL);
-    assert_fails(rdmx_cluster_allgather(job.compute[0], &value, &value, SIZE_MAX, 0), -EINVAL);
+    assert_fails(rdmx_cluster_barrier(job.compute[0], RDMX_JOB_TIMEOUT), -EINVAL);
+    assert_fails(rdmx_cluster_allgather(job.compute[0], &value, &value, SIZE_MAX, RDMX_JOB_TIMEOUT),
+                 -EINVAL);
 }
 
 static void a_barrier_does_not_wait_for_a_node_that_left(void **state)
@@ -128,7 +129,7 @@ static void a_barrier_does_not_wait_for_a_node_that_left(void **state)
 
     (void)state;
     release(job.compute[1]);
-    assert_fails(rdmx_cluster_barrier(job.compute[0], 0), -EHOSTDOWN);
+    assert_fails(rdmx_cluster_barrier(job.compute[0], RDMX_JOB_TIMEOUT), -EHOSTDOWN);
     assert_says("compute node 1");
     assert_says("has left");
 }

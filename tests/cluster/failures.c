@@ -13,7 +13,7 @@ static int add_one(struct rdmx_worker *worker, uint32_t node)
 
 static bool on_shm(struct rdmx_cluster *cluster)
 {
-    return ctx_info(cluster_info(cluster).ctx).link == RDMX_LINK_SHM;
+    return ctx_info(cluster_info(cluster).ctx).link == RDMX_LINK_LAYER_SHM;
 }
 
 static void the_operation_after_a_failed_one_connects_again(void **state)
@@ -147,7 +147,8 @@ static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 8, 0, &addr));
         assert_int_equal(rdmx_gaddr_node(addr), 0);
     }
-    assert_fails(rdmx_cluster_join(new_node(&s.plan, RDMX_MEMORY, 1), 0), -EADDRINUSE);
+    assert_fails(rdmx_cluster_join(new_node(&s.plan, RDMX_MEMORY, 1), RDMX_JOB_TIMEOUT),
+                 -EADDRINUSE);
     assert_says("cannot return");
     assert_says("memory node 1");
 }
@@ -184,10 +185,10 @@ static void without_its_leader_a_job_keeps_its_other_memory_and_ends(void **stat
     assert_ok(rdmx_cluster_publish(s.compute[0], "root", host_at(1, 0)));
     assert_fails(rdmx_cluster_barrier(s.compute[0], TURN_US), -ETIMEDOUT);
     peer_kill(s.peer);
-    assert_fails(rdmx_cluster_barrier(s.compute[0], 0), -EHOSTDOWN);
+    assert_fails(rdmx_cluster_barrier(s.compute[0], RDMX_JOB_TIMEOUT), -EHOSTDOWN);
     assert_says("memory node 0 (the leader");
-    assert_ok(rdmx_cluster_lookup(s.compute[0], "root", 0, &root));
-    assert_fails(rdmx_cluster_lookup(s.compute[0], "other", 0, &root), -EHOSTDOWN);
+    assert_ok(rdmx_cluster_lookup(s.compute[0], "root", RDMX_JOB_TIMEOUT, &root));
+    assert_fails(rdmx_cluster_lookup(s.compute[0], "other", RDMX_JOB_TIMEOUT, &root), -EHOSTDOWN);
 
     struct rdmx_worker *worker = plain_worker(s.compute[0]);
 
@@ -196,7 +197,7 @@ static void without_its_leader_a_job_keeps_its_other_memory_and_ends(void **stat
     release(s.compute[1]);
     await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_LEFT);
     release(s.compute[0]);
-    assert_ok(rdmx_cluster_serve(s.memory, 0));
+    assert_ok(rdmx_cluster_serve(s.memory, RDMX_JOB_TIMEOUT));
 }
 
 /* On a loaded machine, a short failure timeout can make any node silent for a moment. */
@@ -251,21 +252,21 @@ static void a_death_ends_a_barrier_and_a_restart_takes_the_rank(void **state)
     (void)state;
     assert_fails(rdmx_cluster_barrier(s.compute[0], TURN_US), -ETIMEDOUT);
     peer_kill(s.peer);
-    assert_fails(rdmx_cluster_barrier(s.compute[0], 0), -EHOSTDOWN);
+    assert_fails(rdmx_cluster_barrier(s.compute[0], RDMX_JOB_TIMEOUT), -EHOSTDOWN);
     assert_says("compute node 1");
     assert_says("died");
 
     uint32_t dead = await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_DEAD).id;
 
-    assert_ok(rdmx_cluster_revoke(s.compute[0], dead, 0));
-    assert_ok(rdmx_cluster_join(restarted, 0));
+    assert_ok(rdmx_cluster_revoke(s.compute[0], dead, RDMX_JOB_TIMEOUT));
+    assert_ok(rdmx_cluster_join(restarted, RDMX_JOB_TIMEOUT));
     assert_int_equal(cluster_info(restarted).compute_rank, 1);
     assert_int_equal(cluster_info(restarted).id, 4);
     assert_ok(rdmx_cluster_member(restarted, dead, &member));
     assert_int_equal(member.state, RDMX_DEAD);
     assert_ok(add_one(plain_worker(restarted), 0));
     assert_fails(rdmx_cluster_barrier(restarted, TURN_US), -ETIMEDOUT);
-    assert_ok(rdmx_cluster_barrier(s.compute[0], 0));
+    assert_ok(rdmx_cluster_barrier(s.compute[0], RDMX_JOB_TIMEOUT));
 }
 
 static void a_job_whose_last_node_died_ends_after_the_timeout(void **state)
@@ -312,18 +313,18 @@ static void a_revoked_process_reaches_no_memory(void **state)
 
     (void)state;
     assert_ok(add_one(victim, 1));
-    assert_fails(rdmx_cluster_revoke(job.compute[0], 1, 0), -ESRCH);
+    assert_fails(rdmx_cluster_revoke(job.compute[0], 1, RDMX_JOB_TIMEOUT), -ESRCH);
     if (on_shm(job.compute[0])) {
-        assert_fails(rdmx_cluster_revoke(job.compute[0], id, 0), -EBUSY);
+        assert_fails(rdmx_cluster_revoke(job.compute[0], id, RDMX_JOB_TIMEOUT), -EBUSY);
         assert_ok(add_one(victim, 1));
         return;
     }
-    assert_ok(rdmx_cluster_revoke(job.compute[0], id, 0));
+    assert_ok(rdmx_cluster_revoke(job.compute[0], id, RDMX_JOB_TIMEOUT));
     assert_int_not_equal(add_one(victim, 1), 0);
     assert_int_equal(word_in(job.memory[1], host_at(1, 0)), 1);
 
     /* This answer follows the news of its revocation on the same link. */
-    assert_fails(rdmx_cluster_barrier(job.compute[1], 0), -EPERM);
+    assert_fails(rdmx_cluster_barrier(job.compute[1], RDMX_JOB_TIMEOUT), -EPERM);
     assert_fails(add_one(victim, 1), -EKEYREVOKED);
     assert_fails(rdmx_worker_open(job.compute[1], NULL, &(struct rdmx_worker *){NULL}),
                  -EKEYREVOKED);
@@ -342,7 +343,7 @@ static void a_revocation_waits_for_every_memory_node(void **state)
     stop_process(s.pid);
     assert_fails(rdmx_cluster_revoke(s.compute[0], id, QUICK_US), -ETIMEDOUT);
     kill(s.pid, SIGCONT);
-    assert_ok(rdmx_cluster_revoke(s.compute[0], id, 0));
+    assert_ok(rdmx_cluster_revoke(s.compute[0], id, RDMX_JOB_TIMEOUT));
 }
 
 #define MAX_FDS 1024
@@ -382,7 +383,7 @@ static void revoke_past_a_broken_link(int node)
     await_event(s.compute[0], RDMX_MEMORY, node, RDMX_DEAD);
     assert_fails(rdmx_cluster_revoke(s.compute[0], id, QUICK_US), -ETIMEDOUT);
     peer_kill(s.peer);
-    assert_ok(rdmx_cluster_revoke(s.compute[0], id, 0));
+    assert_ok(rdmx_cluster_revoke(s.compute[0], id, RDMX_JOB_TIMEOUT));
 }
 
 static void a_broken_link_to_a_living_node_confirms_no_revocation(void **state)

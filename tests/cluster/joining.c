@@ -24,7 +24,7 @@ static void run_job(const struct plan *plan)
     join_all(nodes, 2);
     expect_counting(nodes[1], nodes[0], 1);
     release(nodes[1]);
-    assert_ok(rdmx_cluster_serve(nodes[0], 0));
+    assert_ok(rdmx_cluster_serve(nodes[0], RDMX_JOB_TIMEOUT));
     release(nodes[0]);
 }
 
@@ -52,7 +52,8 @@ static void memcached_that_is_not_running_is_named(void **state)
     use_memcached(&plan, server);
     release(server);
     for (unsigned role = RDMX_COMPUTE; role <= RDMX_MEMORY; role++) {
-        assert_fails(rdmx_cluster_join(new_node(&plan, role, ANY_RANK), 0), -ECONNREFUSED);
+        assert_fails(rdmx_cluster_join(new_node(&plan, role, ANY_RANK), RDMX_JOB_TIMEOUT),
+                     -ECONNREFUSED);
         assert_says(plan.memcached);
         assert_says("rdmx launch");
     }
@@ -66,7 +67,8 @@ static void memcached_that_is_stopped_ends_the_join(void **state)
     (void)state;
     use_memcached(&plan, server);
     stop_process(server->pid);
-    assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, ANY_RANK), 0), -ECONNREFUSED);
+    assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, ANY_RANK), RDMX_JOB_TIMEOUT),
+                 -ECONNREFUSED);
     assert_says("does not answer");
 }
 
@@ -81,13 +83,13 @@ static void a_running_job_does_without_memcached(void **state)
 
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK);
 
-    assert_ok(rdmx_cluster_join(node, 0));
+    assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
     release(server);
     expect_counting(node, node, 1);
     assert_ok(rdmx_cluster_publish(node, "root", host_at(0, 8)));
-    assert_ok(rdmx_cluster_lookup(node, "root", 0, &root));
-    assert_ok(rdmx_cluster_barrier(node, 0));
-    assert_ok(rdmx_cluster_serve(node, 0));
+    assert_ok(rdmx_cluster_lookup(node, "root", RDMX_JOB_TIMEOUT, &root));
+    assert_ok(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT));
+    assert_ok(rdmx_cluster_serve(node, RDMX_JOB_TIMEOUT));
 }
 
 static void the_key_of_a_crashed_run_misleads_nobody(void **state)
@@ -117,7 +119,8 @@ static void the_key_of_a_leader_that_does_not_answer_is_taken_over(void **state)
     (void)state;
     stop_process(peer_arrive(frozen, &plan, RDMX_MEMORY, ANY_RANK));
     plan.failure_timeout_us = 100000;
-    assert_ok(rdmx_cluster_join(new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK), 0));
+    assert_ok(
+        rdmx_cluster_join(new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK), RDMX_JOB_TIMEOUT));
     peer_kill(frozen);
 }
 
@@ -161,7 +164,7 @@ static void a_join_that_times_out_says_who_is_missing(void **state)
     assert_says("missing memory nodes 0, 2 and compute nodes 0-1, 3-5;");
 
     release(memory);
-    assert_fails(rdmx_cluster_join(compute, 0), -EHOSTDOWN);
+    assert_fails(rdmx_cluster_join(compute, RDMX_JOB_TIMEOUT), -EHOSTDOWN);
     assert_says("missing memory nodes 0, 2 and compute nodes 0-1, 3-5, and memory node 1");
 }
 
@@ -189,12 +192,15 @@ static void those_who_do_not_fit_the_job_are_told_why(void **state)
     struct plan larger = job.plan;
 
     (void)state;
-    assert_fails(rdmx_cluster_join(new_node(&job.plan, RDMX_COMPUTE, 0), 0), -EADDRINUSE);
+    assert_fails(rdmx_cluster_join(new_node(&job.plan, RDMX_COMPUTE, 0), RDMX_JOB_TIMEOUT),
+                 -EADDRINUSE);
     assert_says("rank 0 is taken");
-    assert_fails(rdmx_cluster_join(new_node(&job.plan, RDMX_MEMORY, ANY_RANK), 0), -EADDRINUSE);
+    assert_fails(rdmx_cluster_join(new_node(&job.plan, RDMX_MEMORY, ANY_RANK), RDMX_JOB_TIMEOUT),
+                 -EADDRINUSE);
     assert_says("is running");
     larger.compute_nodes = 2;
-    assert_fails(rdmx_cluster_join(new_node(&larger, RDMX_COMPUTE, ANY_RANK), 0), -EINVAL);
+    assert_fails(rdmx_cluster_join(new_node(&larger, RDMX_COMPUTE, ANY_RANK), RDMX_JOB_TIMEOUT),
+                 -EINVAL);
     assert_says("RDMX_COMPUTE_NODES");
     expect_counting(job.compute[0], job.memory[0], 1);
 }
@@ -207,19 +213,19 @@ static void a_late_compute_node_works_and_keeps_the_job_going(void **state)
 
     (void)state;
     assert_ok(rdmx_cluster_publish(job.compute[0], "root", host_at(1, 8)));
-    assert_ok(rdmx_cluster_join(late, 0));
+    assert_ok(rdmx_cluster_join(late, RDMX_JOB_TIMEOUT));
     assert_int_equal(await_event(job.compute[0], RDMX_COMPUTE, 1, RDMX_ALIVE).id, 4);
-    assert_ok(rdmx_cluster_lookup(late, "root", 0, &root));
+    assert_ok(rdmx_cluster_lookup(late, "root", RDMX_JOB_TIMEOUT, &root));
     assert_int_equal(root.raw, host_at(1, 8).raw);
-    assert_fails(rdmx_cluster_barrier(late, 0), -EPERM);
+    assert_fails(rdmx_cluster_barrier(late, RDMX_JOB_TIMEOUT), -EPERM);
 
     release(job.compute[0]);
     await_event(late, RDMX_COMPUTE, 0, RDMX_LEFT);
     assert_fails(rdmx_cluster_serve(job.memory[1], QUIET_US), -ETIMEDOUT);
     expect_counting(late, job.memory[1], 1);
     release(late);
-    assert_ok(rdmx_cluster_serve(job.memory[0], 0));
-    assert_ok(rdmx_cluster_serve(job.memory[1], 0));
+    assert_ok(rdmx_cluster_serve(job.memory[0], RDMX_JOB_TIMEOUT));
+    assert_ok(rdmx_cluster_serve(job.memory[1], RDMX_JOB_TIMEOUT));
 }
 
 /* Leaves its memory rank in the place of the count. */
@@ -229,10 +235,10 @@ static void race_to_join(void *state, void *arg)
     struct rdmx_cluster *node = new_node(plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK);
 
     (void)state;
-    assert_ok(rdmx_cluster_join(node, 0));
+    assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
     expect_counting(node, node, 1);
-    assert_ok(rdmx_cluster_barrier(node, 0));
-    assert_ok(rdmx_cluster_serve(node, 0));
+    assert_ok(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT));
+    assert_ok(rdmx_cluster_serve(node, RDMX_JOB_TIMEOUT));
     plan->memory_nodes = (uint32_t)cluster_info(node).memory_rank;
 }
 
@@ -290,7 +296,7 @@ static void a_memory_node_serves_its_own_memory_with_ranges_filled_in(void **sta
     assert_ok(rdmx_worker_alloc(worker, 0, RDMX_ON_CHIP, 8, 0, &block));
     assert_int_equal(rdmx_gaddr_offset(block), 64);
     assert_ok(rdmx_cluster_node(nodes[1], RDMX_MEMORY, 0, &member));
-    assert_int_equal(member.host_bytes, NODE_BYTES);
+    assert_int_equal(member.memory_bytes, NODE_BYTES);
     assert_int_equal(member.on_chip_bytes, CHIP_BYTES);
     assert_int_equal(member.compute_rank, -1);
     assert_int_equal(member.pid, getpid());
@@ -320,7 +326,7 @@ static void job_names_that_could_carry_a_command_are_refused(void **state)
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_COMPUTE, ANY_RANK);
     struct rdmx_cluster *cluster;
-    char longest[RDMX_MAX_NAME + 2] = "";
+    char longest[RDMX_MAX_NAME_BYTES + 2] = "";
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -328,9 +334,9 @@ static void job_names_that_could_carry_a_command_are_refused(void **state)
         assert_fails(rdmx_cluster_open(&opts, &cluster), -EINVAL);
         assert_null(strchr(rdmx_last_error(), '\n'));
     }
-    opts.job = memset(longest, 'n', RDMX_MAX_NAME + 1);
+    opts.job = memset(longest, 'n', RDMX_MAX_NAME_BYTES + 1);
     assert_fails(rdmx_cluster_open(&opts, &cluster), -EINVAL);
-    longest[RDMX_MAX_NAME] = '\0';
+    longest[RDMX_MAX_NAME_BYTES] = '\0';
     assert_fails(rdmx_cluster_join(new_cluster(opts), TURN_US), -ETIMEDOUT);
 }
 
@@ -360,6 +366,7 @@ static void a_bad_variable_is_named(void **state)
         {"RDMX_TIMEOUT", "0"},
         {"RDMX_TIMEOUT", "5s"},
         {"RDMX_FAILURE_TIMEOUT", "."},
+        {"RDMX_FAILURE_TIMEOUT", "0"},
         {"RDMX_TRANSPORT", "ud"},
     };
 
@@ -397,7 +404,7 @@ static void variables_and_launchers_give_what_options_leave_open(void **state)
     arrive(ranked);
     assert_int_equal(cluster_info(launched).compute_rank, 2);
     assert_int_equal(cluster_info(ranked).compute_rank, 1);
-    assert_fails(rdmx_cluster_join(ranked, 0), -ETIMEDOUT);
+    assert_fails(rdmx_cluster_join(ranked, RDMX_JOB_TIMEOUT), -ETIMEDOUT);
 }
 
 /* The leader's port follows the magic, the version and the address in the job's key. */
@@ -460,16 +467,16 @@ static void calls_before_joining_and_null_arguments_are_refused(void **state)
 
     (void)state;
     assert_fails(rdmx_worker_open(node, NULL, &worker), -ENOTCONN);
-    assert_fails(rdmx_cluster_barrier(node, 0), -ENOTCONN);
+    assert_fails(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT), -ENOTCONN);
     assert_fails(rdmx_cluster_publish(node, "root", addr), -ENOTCONN);
-    assert_fails(rdmx_cluster_lookup(node, "root", 0, &addr), -ENOTCONN);
-    assert_fails(rdmx_cluster_serve(node, 0), -ENOTCONN);
-    assert_fails(rdmx_cluster_revoke(node, 1, 0), -ENOTCONN);
+    assert_fails(rdmx_cluster_lookup(node, "root", RDMX_JOB_TIMEOUT, &addr), -ENOTCONN);
+    assert_fails(rdmx_cluster_serve(node, RDMX_JOB_TIMEOUT), -ENOTCONN);
+    assert_fails(rdmx_cluster_revoke(node, 1, RDMX_JOB_TIMEOUT), -ENOTCONN);
     assert_int_equal(cluster_info(node).compute_rank, -1);
 
     assert_fails(rdmx_cluster_open(NULL, NULL), -EINVAL);
-    assert_fails(rdmx_cluster_join(NULL, 0), -EINVAL);
-    assert_fails(rdmx_cluster_sum(node, NULL, 1, 0), -EINVAL);
+    assert_fails(rdmx_cluster_join(NULL, RDMX_JOB_TIMEOUT), -EINVAL);
+    assert_fails(rdmx_cluster_sum(node, NULL, 1, RDMX_JOB_TIMEOUT), -EINVAL);
     assert_fails(rdmx_worker_read(NULL, &addr, addr, 8, 0, 0), -EINVAL);
     assert_fails(rdmx_worker_submit(NULL), -EINVAL);
     assert_fails(rdmx_worker_poll(NULL, 1, &(struct rdmx_completion){0}), -EINVAL);

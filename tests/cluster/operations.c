@@ -395,7 +395,7 @@ static void a_worker_keeps_its_closed_cluster_in_the_job(void **state)
     store(&b, host_at(1, 0), 1);
     assert_fails(rdmx_cluster_serve(b.job.memory[0], QUIET_US), -ETIMEDOUT);
     release(b.worker);
-    assert_ok(rdmx_cluster_serve(b.job.memory[0], 0));
+    assert_ok(rdmx_cluster_serve(b.job.memory[0], RDMX_JOB_TIMEOUT));
 }
 
 int main(int argc, char **argv)

@@ -97,7 +97,7 @@ static void a_peer_on_another_kind_of_network_is_enetunreach(void **state)
 {
     struct pair *p = pair_of(state);
 
-    if (p->info.link == RDMX_LINK_SHM)
+    if (p->info.link == RDMX_LINK_LAYER_SHM)
         skip();
 
     struct rdmx_ctx *shm = new_ctx((struct rdmx_ctx_opts){.device = "shm"});

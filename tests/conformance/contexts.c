@@ -20,7 +20,7 @@ static void the_device_and_back_end_are_those_asked_for(void **state)
         assert_string_equal(info.backend, "shm");
     else if (backend && *backend)
         assert_string_equal(info.backend, backend);
-    assert_int_equal(info.link == RDMX_LINK_SHM, shm);
+    assert_int_equal(info.link == RDMX_LINK_LAYER_SHM, shm);
     assert_true(strlen(info.reason) > 0);
 }
 
@@ -29,7 +29,7 @@ static void shm_and_connectx_emulate_nothing(void **state)
 {
     struct rdmx_ctx_info info = ctx_info(ctx_of(state));
 
-    if (info.link != RDMX_LINK_SHM && strncmp(info.device, "mlx5_", 5) != 0)
+    if (info.link != RDMX_LINK_LAYER_SHM && strncmp(info.device, "mlx5_", 5) != 0)
         skip();
     assert_int_equal(info.masked_atomics, RDMX_NATIVE);
     assert_int_equal(info.wide_atomics, RDMX_NATIVE);
@@ -41,7 +41,7 @@ static void the_limits_that_a_context_reports_make_sense(void **state)
 {
     struct rdmx_ctx_info info = ctx_info(ctx_of(state));
 
-    assert_in_range(info.link, RDMX_LINK_SHM, RDMX_LINK_ROCE);
+    assert_in_range(info.link, RDMX_LINK_LAYER_SHM, RDMX_LINK_LAYER_ROCE);
     assert_true(info.port >= 1 && info.gid_index >= -1 && info.numa_node >= -1);
     assert_in_set(info.mtu_bytes, ((const LargestIntegralType[]){256, 512, 1024, 2048, 4096}), 5);
     assert_true(info.untorn_bytes == 8 || info.untorn_bytes == 64);
@@ -77,7 +77,7 @@ static void the_port_list_has_the_port_in_use(void **state)
         assert_int_equal(ports[i].link, info.link);
         found++;
     }
-    assert_int_equal(found, info.link != RDMX_LINK_SHM);
+    assert_int_equal(found, info.link != RDMX_LINK_LAYER_SHM);
 }
 
 static void the_version_is_that_of_the_headers(void **state)

@@ -69,7 +69,7 @@ static bool whole_job(void)
            STEP(rdmx_worker_open(nodes[1], &opts, &worker)) && KEEP(worker, worker) &&
            STEP(rdmx_worker_alloc(worker, 0, RDMX_HOST, 128, 0, &at)) &&
            STEP(rdmx_cluster_publish(nodes[1], "root", at)) &&
-           STEP(rdmx_cluster_lookup(nodes[0], "root", 0, &found)) &&
+           STEP(rdmx_cluster_lookup(nodes[0], "root", RDMX_JOB_TIMEOUT, &found)) &&
            in_turns(nodes, rdmx_cluster_barrier) && write_under_a_lock(nodes[1], worker, found) &&
            STEP(rdmx_worker_retire(worker, at, 128));
 }

@@ -26,7 +26,7 @@ static void settle(void *both)
     struct rdmx_msg **ends = both;
 
     for (uint64_t since = clock_us();; keep_waiting(since)) {
-        int first = rdmx_msg_flush(ends[0], 1), second = rdmx_msg_flush(ends[1], 1);
+        int first = rdmx_msg_drain(ends[0], 1), second = rdmx_msg_drain(ends[1], 1);
 
         if (first != -ETIMEDOUT && second != -ETIMEDOUT)
             return;
@@ -47,7 +47,7 @@ static bool open_ends(struct rdmx_msg *ends[2])
             return false;
         assert_ok(rdmx_msg_pack(ends[i], &addrs[i]));
     }
-    assert_ok(rdmx_msg_handle(ends[1], 0, echo, NULL));
+    assert_ok(rdmx_msg_set_handler(ends[1], 0, echo, NULL));
     return keep(ends, settle) && CLEAN_STEP(rdmx_msg_add_peers(ends[0], addrs, 2)) &&
            CLEAN_STEP(rdmx_msg_add_peers(ends[1], addrs, 2));
 }
@@ -77,7 +77,7 @@ static bool messages_and_a_call(void)
 {
     static char sent[LARGE_BYTES], small[1000], large[LARGE_BYTES], reply[LARGE_BYTES];
     static struct rdmx_msg *ends[2];
-    struct rdmx_msg_call call = {sent, LARGE_BYTES, reply, LARGE_BYTES, .rank = 1};
+    struct rdmx_call call = {sent, LARGE_BYTES, reply, LARGE_BYTES, .rank = 1};
 
     memset(sent, sent[0] + 1, sizeof(sent));
     if (!open_ends(ends) ||

@@ -164,7 +164,7 @@ static bool another_process(void)
 static bool on_shm(void)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
-    bool shm = ctx_info(ctx).link == RDMX_LINK_SHM;
+    bool shm = ctx_info(ctx).link == RDMX_LINK_LAYER_SHM;
 
     release(ctx);
     return shm;

@@ -71,7 +71,7 @@ void fuzz_seeds(seed_fn *add)
     rdmx_mr_pack(&(struct rdmx_mr){.rkey = 7, .base = 4096, .len = 64}, &region);
     add(&region, sizeof(region));
     for (unsigned type = RDMX_QP_RC; type <= RDMX_QP_DC_TARGET; type++) {
-        rdmxi_endpoint_pack(&(struct endpoint){.link = RDMX_LINK_SHM,
+        rdmxi_endpoint_pack(&(struct endpoint){.link = RDMX_LINK_LAYER_SHM,
                                                .type = type,
                                                .mtu_bytes = 1024,
                                                .read_depth = 16,

@@ -55,7 +55,7 @@ static void null_is_refused_by_a_cluster(void **state)
     refused(rdmx_worker_open(NULL, NULL, &(struct rdmx_worker *){NULL}));
     refused(rdmx_worker_open(node, NULL, NULL));
     assert_null(rdmx_cluster_mr(NULL, RDMX_HOST));
-    assert_ok(rdmx_cluster_barrier(node, 0));
+    assert_ok(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT));
 }
 
 static void a_cluster_refuses_values_out_of_range(void **state)
@@ -77,19 +77,19 @@ static void a_cluster_refuses_values_out_of_range(void **state)
     assert_fails(rdmx_cluster_member(node, 0, &member), -ESRCH);
     assert_fails(rdmx_cluster_member(node, UINT32_MAX, &member), -ESRCH);
     assert_fails(rdmx_cluster_node(node, RDMX_MEMORY, UINT32_MAX, &member), -ESRCH);
-    assert_fails(rdmx_cluster_revoke(node, 65536 + 2, 0), -ESRCH);
+    assert_fails(rdmx_cluster_revoke(node, 65536 + 2, RDMX_JOB_TIMEOUT), -ESRCH);
     refused(rdmx_cluster_node(node, UNKNOWN_FLAG, 0, &member));
     refused(rdmx_cluster_publish(node, "", host_at(0, 0)));
-    failed(rdmx_cluster_sum(node, &word, SIZE_MAX / 8 + 2, 0));
-    failed(rdmx_cluster_allgather(node, &word, &word, SIZE_MAX, 0));
-    failed(rdmx_cluster_allgather(node, &word, &word, (UINT64_C(1) << 32) + 8, 0));
+    failed(rdmx_cluster_sum(node, &word, SIZE_MAX / 8 + 2, RDMX_JOB_TIMEOUT));
+    failed(rdmx_cluster_allgather(node, &word, &word, SIZE_MAX, RDMX_JOB_TIMEOUT));
+    failed(rdmx_cluster_allgather(node, &word, &word, (UINT64_C(1) << 32) + 8, RDMX_JOB_TIMEOUT));
 
     opts.flags |= UNKNOWN_FLAG;
     refused(rdmx_cluster_open(&opts, &fresh));
     opts.flags = 0;
     opts.on_chip_bytes = UINT64_MAX;
     failed(rdmx_cluster_open(&opts, &fresh));
-    assert_ok(rdmx_cluster_barrier(node, 0));
+    assert_ok(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT));
 }
 
 static void a_workers_options_are_checked(void **state)
@@ -355,14 +355,14 @@ static void an_endpoint_refuses_bad_arguments(void **state)
     refused(rdmx_msg_recv(NULL, 0, &rank, 4, NULL, 0, 0));
     refused(rdmx_msg_recv(msg, 0, NULL, 4, NULL, 0, 0));
     refused(rdmx_msg_recv(msg, 0, &rank, 4, NULL, 0, UNKNOWN_FLAG));
-    refused(rdmx_msg_call(NULL, &(struct rdmx_msg_call){0}, 0, 0));
+    refused(rdmx_msg_call(NULL, &(struct rdmx_call){0}, 0, 0));
     refused(rdmx_msg_call(msg, NULL, 0, 0));
-    refused(rdmx_msg_call(msg, &(struct rdmx_msg_call){0}, 0, UNKNOWN_FLAG));
-    refused(rdmx_msg_call(msg, &(struct rdmx_msg_call){.args_len = 8}, 0, 0));
-    refused(rdmx_msg_call(msg, &(struct rdmx_msg_call){.reply_len = 8}, 0, 0));
-    refused(rdmx_msg_call(msg, &(struct rdmx_msg_call){.handler = UINT32_MAX}, 0, 0));
-    refused(rdmx_msg_handle(NULL, 0, NULL, NULL));
-    refused(rdmx_msg_handle(msg, RDMX_MSG_HANDLERS, NULL, NULL));
+    refused(rdmx_msg_call(msg, &(struct rdmx_call){0}, 0, UNKNOWN_FLAG));
+    refused(rdmx_msg_call(msg, &(struct rdmx_call){.args_len = 8}, 0, 0));
+    refused(rdmx_msg_call(msg, &(struct rdmx_call){.reply_len = 8}, 0, 0));
+    refused(rdmx_msg_call(msg, &(struct rdmx_call){.handler = UINT32_MAX}, 0, 0));
+    refused(rdmx_msg_set_handler(NULL, 0, NULL, NULL));
+    refused(rdmx_msg_set_handler(msg, RDMX_MSG_MAX_HANDLERS, NULL, NULL));
     refused(rdmx_msg_reply(NULL, &caller, NULL, 0));
     refused(rdmx_msg_reply(msg, NULL, NULL, 0));
     refused(rdmx_msg_reply(msg, &caller, NULL, 8));
@@ -375,7 +375,7 @@ static void an_endpoint_refuses_bad_arguments(void **state)
     refused(rdmx_msg_poll(msg, -1, &done));
     refused(rdmx_msg_wait(NULL, 1, 1, &done));
     refused(rdmx_msg_wait(msg, 1, 1, NULL));
-    refused(rdmx_msg_flush(NULL, 1));
+    refused(rdmx_msg_drain(NULL, 1));
     refused(rdmx_msg_fd(NULL));
     refused(rdmx_msg_fd(msg));
     refused(rdmx_msg_arm(NULL));

@@ -80,7 +80,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
     struct rdmx_msg *ends[2];
 
     connect_both(ends);
-    require(rdmx_msg_handle(ends[1], 1, echo, NULL) == 0);
+    require(rdmx_msg_set_handler(ends[1], 1, echo, NULL) == 0);
     for (int i = 0; i < 2; i++)
         require(rdmx_msg_recv(ends[1], 0, buffers[i], sizeof(buffers[i]), NULL, i, 0) == 0);
     for (struct part part; parts_next(&data, &len, &part);)

@@ -42,7 +42,7 @@ static void nest(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, con
 {
     (void)state;
     assert_fails(rdmx_msg_poll(msg, 0, NULL), -EDEADLK);
-    assert_fails(rdmx_msg_flush(msg, 0), -EDEADLK);
+    assert_fails(rdmx_msg_drain(msg, 0), -EDEADLK);
     assert_fails(rdmx_msg_send(msg, caller->rank, args, len, NULL, 0, RDMX_WAIT), -EDEADLK);
     assert_ok(rdmx_msg_send(msg, caller->rank, args, len, NULL, 0, RDMX_MSG_NOW));
     assert_ok(rdmx_msg_reply(msg, caller, NULL, 0));
@@ -53,13 +53,13 @@ static struct world *service_open(void)
     struct world *w = world_open(2, (struct rdmx_msg_opts){0});
 
     server = (struct server){0};
-    assert_ok(rdmx_msg_handle(w->at[1], ECHO, echo, &server));
-    assert_ok(rdmx_msg_handle(w->at[1], KEEP, keep, NULL));
-    assert_ok(rdmx_msg_handle(w->at[1], NEST, nest, NULL));
+    assert_ok(rdmx_msg_set_handler(w->at[1], ECHO, echo, &server));
+    assert_ok(rdmx_msg_set_handler(w->at[1], KEEP, keep, NULL));
+    assert_ok(rdmx_msg_set_handler(w->at[1], NEST, nest, NULL));
     return w;
 }
 
-static void start(struct world *w, uint64_t tag, struct rdmx_msg_call call)
+static void start(struct world *w, uint64_t tag, struct rdmx_call call)
 {
     call.rank = 1;
     assert_ok(rdmx_msg_call(w->at[0], &call, tag, 0));
@@ -79,12 +79,12 @@ static void calls_of_any_size_run_in_order(void **state)
 
     (void)state;
     for (size_t i = 0; i < 8; i++)
-        start(w, i, (struct rdmx_msg_call){args, lens[i], replies + i * BIG, BIG, .handler = ECHO});
+        start(w, i, (struct rdmx_call){args, lens[i], replies + i * BIG, BIG, .handler = ECHO});
     for (size_t i = 0; i < 8; i++) {
         struct rdmx_msg_completion done = take(w, 0);
 
         assert_ok(rdmx_msg_completion_check(w->at[0], &done));
-        assert_true(done.op == RDMX_MSG_CALL && done.rank == 1 && done.len == lens[done.tag]);
+        assert_true(done.op == RDMX_MSG_OP_CALL && done.rank == 1 && done.len == lens[done.tag]);
         assert_memory_equal(replies + done.tag * BIG, args, done.len);
     }
     assert_int_equal(server.count, 8);
@@ -99,8 +99,7 @@ static void more_calls_than_a_window_all_return(void **state)
     (void)state;
     world_connect(w, 0, 1);
     for (size_t i = 0; i < 300; i++)
-        start(w, i,
-              (struct rdmx_msg_call){args + i, 200 + i, replies + i * 500, 500, .handler = ECHO});
+        start(w, i, (struct rdmx_call){args + i, 200 + i, replies + i * 500, 500, .handler = ECHO});
     for (size_t i = 0; i < 300; i++) {
         assert_int_equal(expect(w, 0, i, 0).len, 200 + i);
         assert_memory_equal(replies + i * 500, args + i, 200 + i);
@@ -111,7 +110,7 @@ static void a_late_reply_does_not_reach_the_next_call(void **state)
 {
     struct world *w = service_open();
     uint8_t *body = random_bytes_of(LONG, 0), *reply = new_memory(LONG);
-    struct rdmx_msg_call call = {.reply = reply, .reply_len = LONG, .handler = KEEP};
+    struct rdmx_call call = {.reply = reply, .reply_len = LONG, .handler = KEEP};
 
     (void)state;
     world_connect(w, 0, 1);
@@ -133,7 +132,7 @@ static void a_late_reply_does_not_reach_the_next_call(void **state)
     assert_ok(rdmx_msg_reply(w->at[1], &late, body, LONG));
     assert_ok(rdmx_msg_reply(w->at[1], &server.kept, "ok", 3));
     assert_int_equal(expect(w, 0, 2, 0).len, 3);
-    for (; rdmx_msg_flush(w->at[1], 0) < 0; keep_waiting(since))
+    for (; rdmx_msg_drain(w->at[1], 0) < 0; keep_waiting(since))
         world_turn(w);
     assert_memory_equal(reply, "ok\0\0\0\0\0\0", 8);
 }
@@ -144,10 +143,10 @@ static void a_call_that_times_out_before_it_leaves_never_runs(void **state)
 
     (void)state;
     w->stalled[1] = true;
-    start(w, 1, (struct rdmx_msg_call){new_memory(BIG), BIG, .timeout_us = 1000, .handler = ECHO});
+    start(w, 1, (struct rdmx_call){new_memory(BIG), BIG, .timeout_us = 1000, .handler = ECHO});
     expect(w, 0, 1, -ETIMEDOUT);
     w->stalled[1] = false;
-    start(w, 2, (struct rdmx_msg_call){.handler = ECHO});
+    start(w, 2, (struct rdmx_call){.handler = ECHO});
     expect(w, 0, 2, 0);
     assert_int_equal(server.count, 1);
 }
@@ -158,16 +157,16 @@ static void failures_name_their_cause(void **state)
     uint8_t *bytes = new_memory(LONG);
 
     (void)state;
-    start(w, 1, (struct rdmx_msg_call){.handler = ABSENT});
+    start(w, 1, (struct rdmx_call){.handler = ABSENT});
     expect(w, 0, 1, -ENOSYS);
-    start(w, 2, (struct rdmx_msg_call){bytes, 9, bytes, 8, .handler = ECHO});
+    start(w, 2, (struct rdmx_call){bytes, 9, bytes, 8, .handler = ECHO});
     assert_int_equal(expect(w, 0, 2, -EMSGSIZE).len, 9);
-    start(w, 3, (struct rdmx_msg_call){bytes, LONG, bytes, 8, .handler = ECHO});
+    start(w, 3, (struct rdmx_call){bytes, LONG, bytes, 8, .handler = ECHO});
     assert_int_equal(expect(w, 0, 3, -EMSGSIZE).len, LONG);
 
     assert_fails(rdmx_msg_call(w->at[0], NULL, 0, 0), -EINVAL);
-    assert_fails(rdmx_msg_call(w->at[0], &(struct rdmx_msg_call){.handler = 256}, 0, 0), -EINVAL);
-    assert_fails(rdmx_msg_handle(w->at[0], RDMX_MSG_HANDLERS, echo, NULL), -EINVAL);
+    assert_fails(rdmx_msg_call(w->at[0], &(struct rdmx_call){.handler = 256}, 0, 0), -EINVAL);
+    assert_fails(rdmx_msg_set_handler(w->at[0], RDMX_MSG_MAX_HANDLERS, echo, NULL), -EINVAL);
     assert_fails(rdmx_msg_reply(w->at[0], &(struct rdmx_msg_caller){.rank = 7}, NULL, 0), -EINVAL);
 }
 
@@ -177,7 +176,7 @@ static void a_handler_may_send_but_not_wait(void **state)
     char in[4];
 
     (void)state;
-    start(w, 1, (struct rdmx_msg_call){"abc", 4, .handler = NEST});
+    start(w, 1, (struct rdmx_call){"abc", 4, .handler = NEST});
     expect(w, 0, 1, 0);
     assert_returns(rdmx_msg_recv(w->at[0], 1, in, sizeof(in), NULL, 0, RDMX_WAIT), 4);
     assert_string_equal(in, "abc");
@@ -195,8 +194,8 @@ static void calls_pass_messages_that_nobody_receives(void **state)
     for (uint64_t since = clock_us(); msg_info(w->at[1]).held_bytes < 120 << 10;
          keep_waiting(since))
         world_turn(w);
-    start(w, 1, (struct rdmx_msg_call){.handler = ECHO});
-    while ((done = take(w, 0)).op != RDMX_MSG_CALL)
+    start(w, 1, (struct rdmx_call){.handler = ECHO});
+    while ((done = take(w, 0)).op != RDMX_MSG_OP_CALL)
         assert_ok(done.status);
     assert_ok(done.status);
 }

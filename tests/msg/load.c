@@ -165,14 +165,14 @@ static void a_busy_ring_does_not_starve_other_peers(void **state)
     talk_until_it_has_a_ring(w, 1);
     for (int i = 0; i < 2; i++) {
         assert_ok(rdmx_msg_send(w->at[1], 0, "ring", 5, NULL, 0, RDMX_MSG_NOW));
-        assert_ok(rdmx_msg_flush(w->at[1], PATIENCE_US));
+        assert_ok(rdmx_msg_drain(w->at[1], PATIENCE_US));
         assert_ok(rdmx_msg_poll(w->at[0], 0, NULL));
     }
 
     uint64_t before = msg_info(w->at[0]).held_bytes;
 
     assert_ok(rdmx_msg_send(w->at[2], 0, "send", 5, NULL, 0, RDMX_MSG_NOW));
-    assert_ok(rdmx_msg_flush(w->at[2], PATIENCE_US));
+    assert_ok(rdmx_msg_drain(w->at[2], PATIENCE_US));
     for (int i = 0; i < 1000; i++) {
         assert_ok(rdmx_msg_recv(w->at[0], 1, NULL, 0, NULL, 0, 0));
         assert_returns(rdmx_msg_poll(w->at[0], 1, &done), 1);
@@ -204,7 +204,7 @@ static void packet_numbers_wrap(void **state)
     struct world *w = world_open(2, defaults);
 
     (void)state;
-    if (ctx_info(w->ctx).link != RDMX_LINK_SHM)
+    if (ctx_info(w->ctx).link != RDMX_LINK_LAYER_SHM)
         skip();
     world_connect(w, 1, 0);
     for (uint64_t i = 0, got; i < 140000; i++) {

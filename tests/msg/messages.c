@@ -36,7 +36,7 @@ static void a_gibibyte_arrives(void **state)
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
     skip();
 #endif
-    if (ctx_info(w->ctx).link != RDMX_LINK_SHM)
+    if (ctx_info(w->ctx).link != RDMX_LINK_LAYER_SHM)
         skip();
 
     uint8_t *out = new_mapping(len), *in = new_mapping(len);
@@ -76,7 +76,7 @@ static void a_short_buffer_leaves_the_message_for_the_next(void **state)
     (void)state;
     for (size_t len = 100; len <= LONG; len += LONG - 100) {
         assert_ok(rdmx_msg_send(w->at[0], 1, out, len, NULL, 1, 0));
-        assert_ok(rdmx_msg_recv(w->at[1], RDMX_MSG_ANY, NULL, 0, NULL, 2, 0));
+        assert_ok(rdmx_msg_recv(w->at[1], RDMX_ANY_RANK, NULL, 0, NULL, 2, 0));
         assert_int_equal(expect(w, 1, 2, -EMSGSIZE).len, len);
         assert_ok(rdmx_msg_recv(w->at[1], 0, in, len - 1, NULL, 3, 0));
         expect(w, 1, 3, -EMSGSIZE);
@@ -90,7 +90,7 @@ static void a_short_buffer_leaves_the_message_for_the_next(void **state)
 static void the_oldest_receive_that_accepts_a_message_gets_it(void **state)
 {
     struct world *w = world_open(3, defaults);
-    const uint32_t from[] = {2, RDMX_MSG_ANY, 1, RDMX_MSG_ANY};
+    const uint32_t from[] = {2, RDMX_ANY_RANK, 1, RDMX_ANY_RANK};
     char in[4];
 
     (void)state;
@@ -213,7 +213,7 @@ static void a_blocking_request_that_times_out_is_withdrawn(void **state)
     world_add(w, 0, ctx, (struct rdmx_msg_opts){.timeout_us = 1000000, .requests = 1});
     world_add(w, 1, ctx, defaults);
     world_introduce(w);
-    assert_fails(rdmx_msg_recv(w->at[0], RDMX_MSG_ANY, &byte, 1, NULL, 0, RDMX_WAIT), -ETIMEDOUT);
+    assert_fails(rdmx_msg_recv(w->at[0], RDMX_ANY_RANK, &byte, 1, NULL, 0, RDMX_WAIT), -ETIMEDOUT);
     pass_message(w, 1, 0, 1);
 
     /* The peer may read this one at any time, so only losing the peer frees the buffer. */
@@ -234,7 +234,7 @@ static void bad_requests_are_refused(void **state)
     assert_fails(rdmx_msg_send(NULL, 1, bytes, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, NULL, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 2, bytes, 1, NULL, 0, 0), -EINVAL);
-    assert_fails(rdmx_msg_send(msg, RDMX_MSG_ANY, bytes, 1, NULL, 0, 0), -EINVAL);
+    assert_fails(rdmx_msg_send(msg, RDMX_ANY_RANK, bytes, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, bytes, 1, NULL, 0, RDMX_SIGNAL), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, bytes, 1, NULL, 0, RDMX_MSG_NOW | RDMX_WAIT), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, bytes, RDMX_MSG_MAX_BYTES + 1, NULL, 0, 0), -EMSGSIZE);

@@ -65,8 +65,8 @@ static void a_closed_peers_last_messages_still_arrive(void **state)
         assert_int_equal(got, i);
     }
     assert_fails(rdmx_msg_recv(w->at[0], 1, &got, 8, NULL, 0, 0), -ECONNRESET);
-    assert_fails(rdmx_msg_flush(w->at[0], PATIENCE_US), -ECONNRESET);
-    assert_ok(rdmx_msg_flush(w->at[0], PATIENCE_US));
+    assert_fails(rdmx_msg_drain(w->at[0], PATIENCE_US), -ECONNRESET);
+    assert_ok(rdmx_msg_drain(w->at[0], PATIENCE_US));
 }
 
 /* ---- With rank 2 in another process ---- */
@@ -97,7 +97,7 @@ static void far_echo(void *state, void *arg)
         assert_true(len >= 0);
         assert_returns(rdmx_msg_send(far->msg, 0, bytes, len, NULL, 0, RDMX_WAIT), len);
     }
-    assert_ok(rdmx_msg_flush(far->msg, PATIENCE_US));
+    assert_ok(rdmx_msg_drain(far->msg, PATIENCE_US));
 }
 
 static struct world *world_with(struct peer *far, struct rdmx_msg_opts opts)
@@ -157,9 +157,9 @@ static void both_ends_can_sleep_in_epoll(void **state)
     peer_finish(far, &rounds, sizeof(rounds));
 
     /* A deadline wakes it too. */
-    assert_ok(rdmx_msg_call(msg, &(struct rdmx_msg_call){.rank = 2, .timeout_us = 5000}, 0, 0));
+    assert_ok(rdmx_msg_call(msg, &(struct rdmx_call){.rank = 2, .timeout_us = 5000}, 0, 0));
     assert_int_equal(sleep_for_one(msg, *epoll_fd).status, -ETIMEDOUT);
-    assert_ok(rdmx_msg_flush(msg, PATIENCE_US));
+    assert_ok(rdmx_msg_drain(msg, PATIENCE_US));
 }
 
 static void a_message_makes_the_descriptor_readable(void **state)
@@ -197,8 +197,7 @@ static void a_killed_peer_fails_its_requests_and_no_others(void **state)
 
     assert_ok(rdmx_msg_send(msg, 2, bytes, LONG, NULL, 1, 0));
     assert_ok(rdmx_msg_recv(msg, 2, bytes, LONG, NULL, 2, 0));
-    assert_ok(
-        rdmx_msg_call(msg, &(struct rdmx_msg_call){.rank = 2, .timeout_us = UINT64_MAX}, 3, 0));
+    assert_ok(rdmx_msg_call(msg, &(struct rdmx_call){.rank = 2, .timeout_us = UINT64_MAX}, 3, 0));
     assert_ok(rdmx_msg_poll(msg, 0, NULL));
     peer_kill(far);
     for (uint64_t tag = 1; tag <= 3; tag++)

@@ -116,7 +116,7 @@ static int take_turn(struct run *run, uint32_t rank)
     assert_true(count >= 0);
     for (int i = 0; i < count; i++) {
         assert_ok(rdmx_msg_completion_check(msg, &done[i]));
-        if (done[i].op == RDMX_MSG_RECV)
+        if (done[i].op == RDMX_MSG_OP_RECV)
             check_received(run, rank, &done[i]);
         else
             run->sends_open--;

@@ -13,7 +13,7 @@ void world_turn(struct world *w)
 void world_close(struct world *w, uint32_t rank)
 {
     for (uint64_t since = clock_us();
-         rdmx_msg_flush(w->at[rank], 0) == -ETIMEDOUT && clock_us() - since < 200000; sched_yield())
+         rdmx_msg_drain(w->at[rank], 0) == -ETIMEDOUT && clock_us() - since < 200000; sched_yield())
         world_turn(w);
     rdmx_msg_close(w->at[rank]);
     w->at[rank] = NULL;
@@ -127,8 +127,8 @@ void pass_message(struct world *w, uint32_t from, uint32_t to, size_t len)
 
     struct rdmx_msg_completion received = expect(w, to, 2, 0), sent = expect(w, from, 1, 0);
 
-    assert_true(received.op == RDMX_MSG_RECV && received.rank == from && received.len == len);
-    assert_true(sent.op == RDMX_MSG_SEND && sent.rank == to && sent.len == len);
+    assert_true(received.op == RDMX_MSG_OP_RECV && received.rank == from && received.len == len);
+    assert_true(sent.op == RDMX_MSG_OP_SEND && sent.rank == to && sent.len == len);
     assert_memory_equal(in, out, len + 1);
     release(in);
     release(out);

@@ -7,7 +7,8 @@
 set -euo pipefail
 
 readonly include=$1 compiler=$2
-readonly warnings=(-pedantic-errors -Werror -Wall -Wextra -Wconversion -Wcast-qual -Wundef -Wpadded)
+readonly warnings=(-pedantic-errors -Werror -Wall -Wextra -Wconversion -Wcast-qual -Wundef -Wshadow
+    -Wpadded)
 status=0
 
 for path in "$include"/rdmx/*.h; do

@@ -140,7 +140,7 @@ static void run_share(void *state, void *arg)
     struct thread *threads = new_memory(THREADS * sizeof(*threads));
     struct rdmx_locks_opts opts = {.word_bits = share->crowd.word_bits};
     struct rdmx_locks *locks = opts.word_bits ? new_locks(cluster, share->crowd.base, opts) : NULL;
-    uint32_t rounds = device_of(cluster).link == RDMX_LINK_SHM ? 600 : 36;
+    uint32_t rounds = device_of(cluster).link == RDMX_LINK_LAYER_SHM ? 600 : 36;
     pthread_t ids[THREADS];
 
     for (struct thread *thread = threads; thread < threads + THREADS; thread++) {
@@ -151,7 +151,7 @@ static void run_share(void *state, void *arg)
         for (uint32_t i = 0; i < thread->tasks; i++)
             thread->members[i].caller = caller_on(worker, i);
     }
-    assert_ok(rdmx_cluster_barrier(cluster, 0));
+    assert_ok(rdmx_cluster_barrier(cluster, RDMX_JOB_TIMEOUT));
     for (size_t i = 0; i < THREADS; i++)
         assert_int_equal(pthread_create(&ids[i], NULL, run_thread, &threads[i]), 0);
     for (size_t i = 0; i < THREADS; i++)

@@ -118,7 +118,7 @@ static void a_stopped_holder_is_revoked_and_writes_no_more(void **state)
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
 
     (void)state;
-    if (device_of(s.job.compute).link == RDMX_LINK_SHM)
+    if (device_of(s.job.compute).link == RDMX_LINK_LAYER_SHM)
         skip();
     stop_process(s.job.pid);
     expect_recovery(&s);
@@ -134,7 +134,7 @@ static void a_stopped_holder_that_is_not_revoked_keeps_its_lock(void **state)
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
 
     (void)state;
-    if (device_of(s.job.compute).link != RDMX_LINK_SHM) {
+    if (device_of(s.job.compute).link != RDMX_LINK_LAYER_SHM) {
         release(s.locks);
         s.locks =
             new_locks(s.job.compute, CHIP, (struct rdmx_locks_opts){.flags = RDMX_LOCKS_NO_REVOKE});

@@ -23,9 +23,35 @@ static void the_jobs_timeout_is_the_clusters_option(void **state)
     uint64_t start_us = clock_us();
 
     assert_fails(rdmx_cluster_lookup(node, "absent", RDMX_JOB_TIMEOUT, &root), -ETIMEDOUT);
+    assert_fails(rdmx_worker_wait(me.worker, 1, RDMX_JOB_TIMEOUT, &(struct rdmx_completion){0}),
+                 -ETIMEDOUT);
     assert_ok(lock(&me, locks, 0, RDMX_JOB_TIMEOUT));
     assert_fails(lock(&me, locks, 0, RDMX_JOB_TIMEOUT), -ETIMEDOUT);
-    assert_true(clock_us() - start_us >= 2 * OWN_US);
+    assert_true(clock_us() - start_us >= 3 * OWN_US);
+}
+
+/* The job's timeout is endless here, so a call that fell back on it would never return. */
+static void zero_does_not_wait(void **state)
+{
+    struct plan plan = new_plan(1, 2);
+
+    plan.timeout_us = RDMX_FOREVER;
+
+    struct rdmx_cluster *first = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
+    struct rdmx_cluster *second = new_node(&plan, RDMX_COMPUTE, 1);
+    struct rdmx_gaddr root;
+
+    (void)state;
+    assert_fails(rdmx_cluster_join(first, 0), -ETIMEDOUT);
+    for (uint64_t since = clock_us(); rdmx_cluster_join(first, 0) | rdmx_cluster_join(second, 0);)
+        keep_waiting(since);
+    assert_fails(rdmx_cluster_lookup(first, "root", 0, &root), -ETIMEDOUT);
+    assert_ok(rdmx_cluster_publish(first, "root", host_at(0, 0)));
+    assert_ok(rdmx_cluster_lookup(first, "root", 0, &root));
+    assert_fails(rdmx_cluster_barrier(first, 0), -ETIMEDOUT);
+    assert_ok(rdmx_cluster_barrier(second, RDMX_JOB_TIMEOUT));
+    for (uint64_t since = clock_us(); rdmx_cluster_barrier(first, 0) < 0;)
+        keep_waiting(since);
 }
 
 static void a_variable_may_say_never(void **state)
@@ -46,6 +72,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         ONE_WAY(the_jobs_timeout_is_the_clusters_option, blocking),
+        JOB_TEST(zero_does_not_wait),
         JOB_TEST(a_variable_may_say_never),
     };
 

@@ -43,7 +43,7 @@ static struct rdmx_ctx *roce_ctx(void)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
 
-    if (ctx_info(ctx).link != RDMX_LINK_ROCE)
+    if (ctx_info(ctx).link != RDMX_LINK_LAYER_ROCE)
         skip();
     return ctx;
 }
@@ -254,7 +254,7 @@ static void settings_beyond_the_port_are_refused(void **state)
     assert_fails(try_open((struct rdmx_ctx_opts){.path_bits = 1}), -EINVAL);
     assert_says("at most 0");
     assert_int_equal(try_open((struct rdmx_ctx_opts){.service_level = 8}),
-                     first_port().link == RDMX_LINK_ROCE ? -EINVAL : 0);
+                     first_port().link == RDMX_LINK_LAYER_ROCE ? -EINVAL : 0);
 }
 
 static void too_much_inline_data_is_refused_with_the_figure(void **state)

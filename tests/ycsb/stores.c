@@ -36,7 +36,7 @@ static int open_table(void **state)
     store = &plan->store;
     ops = &store->ops;
     assert_int_equal(rdmx_cluster_open(NULL, &store->job.cluster), 0);
-    assert_int_equal(rdmx_cluster_join(store->job.cluster, 0), 0);
+    assert_int_equal(rdmx_cluster_join(store->job.cluster, RDMX_JOB_TIMEOUT), 0);
     assert_int_equal(rdmx_worker_open(store->job.cluster, NULL, &worker), 0);
     assert_int_equal(store_open(store, worker), 0);
     rdmx_worker_close(worker);
@@ -237,7 +237,7 @@ static void vandalise(const char *text)
 
     for (uint32_t rank = 0; rank < self->job->memory_nodes; rank++) {
         assert_int_equal(rdmx_cluster_node(self->job->cluster, RDMX_MEMORY, rank, &node), 0);
-        for (uint64_t at = RDMX_HOST_START; at + sizeof(block) <= node.host_bytes;
+        for (uint64_t at = RDMX_HOST_START; at + sizeof(block) <= node.memory_bytes;
              at += sizeof(block)) {
             struct rdmx_gaddr addr = rdmx_gaddr_make(rank, RDMX_HOST, at);
             char *found;

@@ -68,7 +68,7 @@ ALWAYS_INLINE void expect_number(struct end *self, uint64_t number)
 static void answer(struct end *self, uint64_t count)
 {
     send_number(self, count, 0);
-    must(rdmx_msg_flush(self->msg, PATIENCE_US));
+    must(rdmx_msg_drain(self->msg, PATIENCE_US));
 }
 
 static void ping(struct client *client, uint64_t count)
@@ -85,7 +85,7 @@ static void pong(struct client *client, uint64_t count)
         expect_number((struct end *)client, i);
         send_number((struct end *)client, i, 0);
     }
-    must(rdmx_msg_flush(((struct end *)client)->msg, PATIENCE_US));
+    must(rdmx_msg_drain(((struct end *)client)->msg, PATIENCE_US));
 }
 
 static void stream_now(struct client *client, uint64_t count)

@@ -86,7 +86,7 @@ static void serve(const struct route *route, struct link *link)
 
     (void)route;
     must(rdmx_cluster_reserve(cluster, RDMX_HOST, MEMORY_BYTES, 4096, &offset));
-    must(rdmx_cluster_join(cluster, 0));
+    must(rdmx_cluster_join(cluster, RDMX_JOB_TIMEOUT));
     link_send(link, &offset, sizeof(offset));
     target_serve(link, rdmx_mr_local(rdmx_cluster_mr(cluster, RDMX_HOST), offset).addr,
                  (struct progress){0});
@@ -100,7 +100,7 @@ static void open_client(struct client *client)
     uint64_t offset;
 
     self->cluster = open_cluster(RDMX_COMPUTE);
-    must(rdmx_cluster_join(self->cluster, 0));
+    must(rdmx_cluster_join(self->cluster, RDMX_JOB_TIMEOUT));
     must(rdmx_worker_open(self->cluster, &opts, &self->worker));
     link_receive(&client->link, &offset, sizeof(offset));
     self->base = rdmx_gaddr_make(0, RDMX_HOST, offset);

@@ -50,7 +50,7 @@ int remote_share(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker, co
 {
     struct rdmx_gaddr addr;
     int rc = job->rank == 0 ? explain_full(job, 0, remote_alloc(worker, 0, len, &addr))
-                            : rdmx_cluster_lookup(job->cluster, name, 0, &addr);
+                            : rdmx_cluster_lookup(job->cluster, name, RDMX_JOB_TIMEOUT, &addr);
 
     for (size_t at = 0; rc == 0 && at < len; at += RDMX_BOUNCE_BYTES) {
         size_t piece = min_u64(len - at, RDMX_BOUNCE_BYTES);

@@ -106,7 +106,7 @@ static void describe(struct rdmx_ctx *ctx, const struct rdmx_ctx_opts *opts, con
     ctx->info = (struct rdmx_ctx_info){
         .size = sizeof(ctx->info),
         .on_chip_bytes = SHM_ON_CHIP_BYTES,
-        .link = RDMX_LINK_SHM,
+        .link = RDMX_LINK_LAYER_SHM,
         .port = 1,
         .gid_index = -1,
         .numa_node = -1,
@@ -124,7 +124,7 @@ static void describe(struct rdmx_ctx *ctx, const struct rdmx_ctx_opts *opts, con
     };
     ctx->self = (struct endpoint){
         .mtu_bytes = (uint16_t)ctx->opts.mtu_bytes,
-        .link = RDMX_LINK_SHM,
+        .link = RDMX_LINK_LAYER_SHM,
         .caps = CAP_MASKED | CAP_WIDE,
         .read_depth = (uint8_t)min_u32(ctx->opts.read_depth, UINT8_MAX),
     };

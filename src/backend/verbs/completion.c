@@ -195,7 +195,7 @@ int rdmx_completion_to_verbs(const struct rdmx_completion *done, struct ibv_wc *
     struct verbs_detail detail = detail_get(done);
 
     if (!detail.qp_num && done->qp) {
-        if (done->qp->self.link == RDMX_LINK_SHM)
+        if (done->qp->self.link == RDMX_LINK_LAYER_SHM)
             return fail(EOPNOTSUPP, "a completion of shm has no verbs form; use an RDMA device");
         detail.qp_num = done->qp->self.number;
     }

@@ -10,11 +10,11 @@ static int no_verbs_on_shm(const char *call)
 }
 
 /* The mlx5 back end shares our contexts and regions. */
-#define check_ctx(ctx) ((ctx)->self.link == RDMX_LINK_SHM ? no_verbs_on_shm(__func__) : 0)
+#define check_ctx(ctx) ((ctx)->self.link == RDMX_LINK_LAYER_SHM ? no_verbs_on_shm(__func__) : 0)
 
 static int check_queue(const struct rdmx_ctx *ctx, const struct backend *backend, const char *call)
 {
-    if (ctx->self.link == RDMX_LINK_SHM)
+    if (ctx->self.link == RDMX_LINK_LAYER_SHM)
         return no_verbs_on_shm(call);
     if (backend != &rdmxi_verbs_backend)
         return fail(EOPNOTSUPP,
@@ -26,7 +26,7 @@ static int check_queue(const struct rdmx_ctx *ctx, const struct backend *backend
 
 static int check_device(struct rdmx_ctx *ctx, const struct ibv_context *raw, const char *call)
 {
-    if (ctx->self.link == RDMX_LINK_SHM)
+    if (ctx->self.link == RDMX_LINK_LAYER_SHM)
         return no_verbs_on_shm(call);
     if (raw != to_verbs_ctx(ctx)->raw)
         return fail(EINVAL,
@@ -197,8 +197,9 @@ static int endpoint_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_ver
                                struct endpoint *out, const char *call)
 {
     struct rdmx_verbs_addr peer;
-    int rc = ctx->self.link == RDMX_LINK_SHM ? no_verbs_on_shm(call)
-                                             : rdmxi_opts_read(&peer, sizeof(peer), theirs, call);
+    int rc = ctx->self.link == RDMX_LINK_LAYER_SHM
+                 ? no_verbs_on_shm(call)
+                 : rdmxi_opts_read(&peer, sizeof(peer), theirs, call);
 
     if (rc < 0)
         return rc;
@@ -253,7 +254,7 @@ int rdmx_qp_addr_to_verbs(const struct rdmx_qp_addr *addr, struct rdmx_verbs_add
 
     if (rc < 0)
         return rc;
-    if (endpoint.link == RDMX_LINK_SHM)
+    if (endpoint.link == RDMX_LINK_LAYER_SHM)
         return no_verbs_on_shm(__func__);
 
     struct rdmx_verbs_addr ours = {

@@ -100,7 +100,8 @@ static int choose_gid(struct verbs_ctx *ctx, const struct ibv_port_attr *port)
 {
     struct rdmx_ctx *core = &ctx->core;
     uint32_t count = min_u32((uint32_t)port->gid_tbl_len, MAX_GIDS);
-    bool given = core->opts.flags & RDMX_CTX_GID_INDEX, roce = core->self.link == RDMX_LINK_ROCE;
+    bool given = core->opts.flags & RDMX_CTX_GID_INDEX,
+         roce = core->self.link == RDMX_LINK_LAYER_ROCE;
     struct ibv_gid_entry entry = {0};
     int index = given ? (int)core->opts.gid_index : best_gid(ctx, roce ? count : 1, &entry);
 
@@ -153,7 +154,7 @@ static int choose_pkey(struct verbs_ctx *ctx, const struct ibv_port_attr *port)
 static int check_path(const struct verbs_ctx *ctx, const struct ibv_port_attr *port)
 {
     const struct rdmx_ctx *core = &ctx->core;
-    bool roce = core->self.link == RDMX_LINK_ROCE;
+    bool roce = core->self.link == RDMX_LINK_LAYER_ROCE;
     uint32_t mtu_bytes = mtu_to_bytes(port->active_mtu), paths = roce ? 1 : 1U << port->lmc;
 
     if (core->opts.mtu_bytes > mtu_bytes)
@@ -177,7 +178,7 @@ int rdmxi_verbs_address_port(struct verbs_ctx *ctx, const struct ibv_port_attr *
     struct rdmx_ctx *core = &ctx->core;
     bool roce = port->link_layer == IBV_LINK_LAYER_ETHERNET;
 
-    core->self.link = roce ? RDMX_LINK_ROCE : RDMX_LINK_INFINIBAND;
+    core->self.link = roce ? RDMX_LINK_LAYER_ROCE : RDMX_LINK_LAYER_INFINIBAND;
 
     int rc = check_path(ctx, port);
 
@@ -204,7 +205,7 @@ int rdmxi_verbs_route(const struct verbs_ctx *ctx, const struct endpoint *peer,
     const uint8_t *ours = core->self.gid;
     bool other_subnet = !all_zero(peer->gid, 8) && memcmp(peer->gid, ours, 8) != 0;
 
-    if (core->self.link == RDMX_LINK_ROCE && gid_is_ipv4(peer->gid) != gid_is_ipv4(ours))
+    if (core->self.link == RDMX_LINK_LAYER_ROCE && gid_is_ipv4(peer->gid) != gid_is_ipv4(ours))
         return fail(ENETUNREACH,
                     "the peer's GID, %s, and ours at index %u, %s, are of different IP versions; "
                     "set RDMX_GID_INDEX so that they match",
@@ -232,7 +233,7 @@ int rdmxi_verbs_route_failed(const struct verbs_ctx *ctx, const struct endpoint 
     bool lost = error == ETIMEDOUT || error == ENETUNREACH || error == EHOSTUNREACH ||
                 error == ENXIO || error == ENODATA;
 
-    if (core->self.link == RDMX_LINK_INFINIBAND)
+    if (core->self.link == RDMX_LINK_LAYER_INFINIBAND)
         return fail(lost ? EHOSTUNREACH : error,
                     "cannot %s from %s:%u to LID %u with an MTU of %u: %s; check that both ports "
                     "are active in one subnet",

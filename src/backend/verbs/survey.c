@@ -131,7 +131,8 @@ static int describe_port(const struct survey *survey, struct ibv_context *raw,
 
     if (rc < 0)
         return rc;
-    out->link = port.link_layer == IBV_LINK_LAYER_ETHERNET ? RDMX_LINK_ROCE : RDMX_LINK_INFINIBAND;
+    out->link = port.link_layer == IBV_LINK_LAYER_ETHERNET ? RDMX_LINK_LAYER_ROCE
+                                                           : RDMX_LINK_LAYER_INFINIBAND;
     out->speed_mbps = speed_mbps(&port);
     out->mtu_bytes = mtu_to_bytes(port.active_mtu);
     return check_usable(raw, out->port, &port);
