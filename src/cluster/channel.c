@@ -9,12 +9,18 @@
 #include "util/error.h"
 #include "util/wait.h"
 
+#define MESSAGES_PER_SEND 128
+
 struct outgoing {
     struct outgoing *next;
     uint8_t header[HEADER_BYTES];
     struct blob *body;
-    size_t sent; /* of the header and the body together */
 };
+
+static size_t wire_bytes(const struct outgoing *out)
+{
+    return HEADER_BYTES + out->body->len;
+}
 
 struct blob *rdmxi_blob_new(const void *data, size_t len)
 {
@@ -93,25 +99,43 @@ void rdmxi_channel_break(struct channel *channel)
     shutdown(channel->fd, SHUT_RDWR); /* wakes the control thread */
 }
 
-/* Returns whether it is finished with. */
-static bool send_more(int fd, struct outgoing *out)
+/* Offer the socket the oldest messages in one call. Returns how many bytes are finished with. */
+static size_t send_batch(const struct channel *channel, bool *took_all)
 {
-    size_t of_header = min_u64(out->sent, HEADER_BYTES), of_body = out->sent - of_header;
-    struct iovec parts[] = {{out->header + of_header, HEADER_BYTES - of_header},
-                            {out->body->bytes + of_body, out->body->len - of_body}};
-    ssize_t sent = sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
+    struct iovec parts[2 * MESSAGES_PER_SEND];
+    struct msghdr batch = {.msg_iov = parts};
+    size_t skip = channel->sent, len = 0;
 
-    /* The reading side finds the fault, but only after what the peer sent last, such as goodbye. */
+    for (struct outgoing *out = channel->first_out; out && batch.msg_iovlen < ARRAY_LEN(parts);
+         out = out->next) {
+        size_t of_header = min_u64(skip, HEADER_BYTES), of_body = skip - of_header;
+
+        parts[batch.msg_iovlen++] =
+            (struct iovec){out->header + of_header, HEADER_BYTES - of_header};
+        parts[batch.msg_iovlen++] =
+            (struct iovec){out->body->bytes + of_body, out->body->len - of_body};
+        len += wire_bytes(out) - skip;
+        skip = 0;
+    }
+
+    ssize_t sent = sendmsg(channel->fd, &batch, MSG_NOSIGNAL);
+
+    /* The reading side finds a fault, but only after what the peer sent last, such as goodbye. */
     if (sent < 0)
-        return errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM;
-    out->sent += (size_t)sent;
-    return out->sent == HEADER_BYTES + out->body->len;
+        sent = errno == EAGAIN || errno == EINTR || is_shortage(errno) ? 0 : (ssize_t)len;
+    *took_all = (size_t)sent == len;
+    return (size_t)sent;
 }
 
 void rdmxi_channel_flush(struct channel *channel)
 {
-    while (channel->first_out && send_more(channel->fd, channel->first_out))
-        pop_outgoing(channel);
+    for (bool took_all = true; channel->first_out && took_all;) {
+        channel->sent += send_batch(channel, &took_all);
+        while (channel->first_out && channel->sent >= wire_bytes(channel->first_out)) {
+            channel->sent -= wire_bytes(channel->first_out);
+            pop_outgoing(channel);
+        }
+    }
     if (channel->backlogged == (channel->first_out != NULL))
         return;
     channel->backlogged = !channel->backlogged;
@@ -119,7 +143,7 @@ void rdmxi_channel_flush(struct channel *channel)
         rdmxi_channel_break(channel);
 }
 
-void rdmxi_channel_send(struct channel *channel, const struct message *message)
+void rdmxi_channel_queue(struct channel *channel, const struct message *message)
 {
     struct outgoing *out = message->body ? calloc(1, sizeof(*out)) : NULL;
 
@@ -143,38 +167,52 @@ void rdmxi_channel_send(struct channel *channel, const struct message *message)
     else
         channel->first_out = out;
     channel->last_out = out;
+}
+
+void rdmxi_channel_push(struct channel *channel)
+{
     if (!channel->backlogged)
         rdmxi_channel_flush(channel);
 }
 
-static void send_copy(struct channel *channel, struct message message, const void *data, size_t len)
+void rdmxi_channel_send(struct channel *channel, const struct message *message)
 {
-    message.body = rdmxi_blob_new(data, len);
-    rdmxi_channel_send(channel, &message);
-    rdmxi_blob_put(message.body);
+    rdmxi_channel_queue(channel, message);
+    rdmxi_channel_push(channel);
 }
 
-static void send_record(struct channel *channel, struct message message,
-                        const struct record *record)
+struct blob *rdmxi_blob_of(const struct record *record)
 {
-    send_copy(channel, message, record ? record->bytes : NULL, record ? record_len(record) : 0);
+    return rdmxi_blob_new(record ? record->bytes : NULL, record ? record_len(record) : 0);
+}
+
+void rdmxi_tell_soon(struct channel *channel, enum message_type type, const struct record *record)
+{
+    struct message message = {.type = (uint8_t)type, .body = rdmxi_blob_of(record)};
+
+    rdmxi_channel_queue(channel, &message);
+    rdmxi_blob_put(message.body);
 }
 
 void rdmxi_tell(struct channel *channel, enum message_type type, const struct record *record)
 {
-    send_record(channel, (struct message){.type = (uint8_t)type}, record);
+    rdmxi_tell_soon(channel, type, record);
+    rdmxi_channel_push(channel);
 }
 
 void rdmxi_reply(struct channel *channel, uint32_t call, int rc, const struct record *record)
 {
-    struct message reply = {.type = MSG_REPLY, .call = call};
+    const char *sentence = rdmx_last_error();
+    struct message reply = {
+        .type = MSG_REPLY,
+        .status = rc < 0 ? (uint16_t)-rc : 0,
+        .call = call,
+        .body = rc < 0 ? rdmxi_blob_new(sentence, strnlen(sentence, MAX_RECORD_BYTES))
+                       : rdmxi_blob_of(record),
+    };
 
-    if (rc >= 0) {
-        send_record(channel, reply, record);
-        return;
-    }
-    reply.status = (uint16_t)-rc;
-    send_copy(channel, reply, rdmx_last_error(), strnlen(rdmx_last_error(), MAX_RECORD_BYTES));
+    rdmxi_channel_send(channel, &reply);
+    rdmxi_blob_put(reply.body);
 }
 
 /* Read towards the end of the part that takes the message from byte @start to byte @end. */

@@ -15,6 +15,7 @@ struct blob {
 
 /* With @data NULL it is zeroed. Returns NULL if memory ran out. */
 struct blob *rdmxi_blob_new(const void *data, size_t len);
+struct blob *rdmxi_blob_of(const struct record *record); /* empty for NULL */
 void rdmxi_blob_put(struct blob *blob);
 
 static inline struct reader blob_reader(const struct blob *blob)
@@ -51,6 +52,7 @@ struct channel {
     size_t received; /* of the header and the body together */
     struct outgoing *first_out;
     struct outgoing *last_out;
+    size_t sent; /* of the first of those */
     bool backlogged;
 
     /* What a memory node keeps for a session. */
@@ -72,14 +74,19 @@ void rdmxi_channel_break(struct channel *channel);
 /* Send or queue @message, whose body stays the caller's. A NULL body breaks the channel. */
 void rdmxi_channel_send(struct channel *channel, const struct message *message);
 
-/* Send what is queued, as far as the socket takes it. */
+/* The same, but it waits for the next send or push, so that many can share a packet. */
+void rdmxi_channel_queue(struct channel *channel, const struct message *message);
+
+/* Send what is queued, as far as the socket takes it. A push leaves a full socket alone. */
 void rdmxi_channel_flush(struct channel *channel);
+void rdmxi_channel_push(struct channel *channel);
 
 /* Take the next message if it has all arrived. The caller puts its body. */
 bool rdmxi_channel_receive(struct channel *channel, struct message *out);
 
-/* Send a message that has no reply. @record may be NULL, here and below. */
+/* Send, or queue, a message that has no reply. @record may be NULL, here and below. */
 void rdmxi_tell(struct channel *channel, enum message_type type, const struct record *record);
+void rdmxi_tell_soon(struct channel *channel, enum message_type type, const struct record *record);
 
 /* Answer @call with @record or, if @rc is negative, with that and this thread's sentence. */
 void rdmxi_reply(struct channel *channel, uint32_t call, int rc, const struct record *record);

@@ -119,6 +119,7 @@ struct rdmx_cluster {
     pthread_t thread;
     bool running;
     bool leaving;
+    bool has_news; /* broadcasts wait in the sessions' queues */
     int epoll_fd;
     int wake_fd;
     int listen_fd;
@@ -289,7 +290,7 @@ static inline uint32_t leader_node(const struct rdmx_cluster *cluster)
 bool rdmxi_root_publish(struct rdmx_cluster *cluster, struct channel *session, uint32_t call,
                         struct reader *in);
 bool rdmxi_root_learn(struct rdmx_cluster *cluster, struct reader *in);
-void rdmxi_roots_send(const struct rdmx_cluster *cluster, struct channel *session);
+void rdmxi_roots_queue(const struct rdmx_cluster *cluster, struct channel *session);
 
 /* collective.c, on the leader. */
 bool rdmxi_collective_enter(struct rdmx_cluster *cluster, struct channel *session,

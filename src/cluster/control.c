@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -33,11 +34,28 @@ bool rdmxi_sleep(struct rdmx_cluster *cluster, uint64_t deadline_us)
     return true;
 }
 
+static void push_news(struct rdmx_cluster *cluster)
+{
+    if (cluster->has_news)
+        for_each_session(session, cluster) rdmxi_channel_push(session);
+    cluster->has_news = false;
+}
+
+/*
+ * Every arrival and departure is news to everybody. It leaves when the control thread ends its
+ * turn, so the more that happens at once, the more of it shares a packet.
+ */
 void rdmxi_broadcast(struct rdmx_cluster *cluster, enum message_type type,
                      const struct record *record)
 {
+    struct message news = {.type = (uint8_t)type, .body = rdmxi_blob_of(record)};
+
     for_each_session(session, cluster) if (session->id != cluster->self.member.id)
-        rdmxi_tell(session, type, record);
+        rdmxi_channel_queue(session, &news);
+    rdmxi_blob_put(news.body);
+    cluster->has_news = true;
+    if (!pthread_equal(pthread_self(), cluster->thread))
+        push_news(cluster);
 }
 
 static int add_channel(struct rdmx_cluster *cluster, int fd, struct channel **out)
@@ -355,17 +373,22 @@ static int watch_listener(struct rdmx_cluster *cluster, int op)
 }
 
 /* Out of descriptors the listener stays readable, so it then rests until the next tick. */
-static void accept_session(struct rdmx_cluster *cluster)
+static void accept_sessions(struct rdmx_cluster *cluster)
 {
-    int fd = accept4(cluster->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    struct channel *session;
+    for (int i = 0; i < EVENTS_PER_TURN; i++) {
+        int fd = accept4(cluster->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        struct channel *session;
 
-    if (fd < 0) {
-        rdmxi_log(LOG_LEVEL_WARN, "cannot accept a control connection: %s", strerror(errno));
-        return;
+        if (fd < 0 && errno == EAGAIN)
+            break;
+        if (fd < 0) {
+            rdmxi_log(LOG_LEVEL_WARN, "cannot accept a control connection: %s%s", strerror(errno),
+                      cure_for(errno));
+            return;
+        }
+        if (add_channel(cluster, fd, &session) == 0)
+            session->is_session = true;
     }
-    if (add_channel(cluster, fd, &session) == 0)
-        session->is_session = true;
     watch_listener(cluster, EPOLL_CTL_MOD);
 }
 
@@ -407,7 +430,7 @@ static bool take_event(struct rdmx_cluster *cluster, const struct epoll_event *e
         return true;
     if (event->data.ptr == &cluster->listen_fd) {
         if (!cluster->leaving)
-            accept_session(cluster);
+            accept_sessions(cluster);
         return false;
     }
     attend(cluster, channel, event->events);
@@ -441,6 +464,7 @@ static void *control_thread(void *arg)
         if (sweep)
             close_broken(cluster);
         rdmxi_flush_continue(cluster);
+        push_news(cluster);
     }
     cluster_unlock(cluster, 0);
     return NULL;
@@ -498,13 +522,30 @@ static int start_thread(struct rdmx_cluster *cluster)
     return 0;
 }
 
+/* A memory node without descriptors would leave the last callers waiting, none the wiser. */
+static int check_descriptors(const struct rdmx_cluster_opts *opts)
+{
+    uint32_t channels = (opts->roles & RDMX_MEMORY ? opts->compute_nodes : 0) +
+                        (opts->roles & RDMX_COMPUTE ? opts->memory_nodes : 0);
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && channels >= limit.rlim_cur)
+        return fail(EMFILE,
+                    "this node needs a connection to %u others, but may have only %u "
+                    "descriptors%s",
+                    channels, (unsigned)limit.rlim_cur, cure_for(EMFILE));
+    return 0;
+}
+
 int rdmxi_control_start(struct rdmx_cluster *cluster)
 {
     if (cluster->running)
         return 0;
 
-    int rc = open_poller(cluster);
+    int rc = check_descriptors(&cluster->opts);
 
+    if (rc == 0)
+        rc = open_poller(cluster);
     if (rc == 0 && cluster->opts.roles & RDMX_MEMORY)
         rc = open_listener(cluster);
     if (rc == 0)

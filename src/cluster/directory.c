@@ -137,6 +137,12 @@ static int refused(const struct connection *conn, memcached_return_t status)
 
     if (status == MEMCACHED_TIMEOUT)
         return unreachable(conn->server, "it does not answer");
+    /* A full server says ERROR and hangs up, and either may be what we notice first. */
+    if (status == MEMCACHED_ERROR || cause == ECONNRESET || cause == EPIPE)
+        return fail(EAGAIN,
+                    "memcached at %s turns connections away; raise its --conn-limit above the "
+                    "number of nodes",
+                    conn->server);
     return cause ? unreachable_for(conn->server, cause)
                  : unreachable(conn->server, memcached_strerror(conn->client, status));
 }

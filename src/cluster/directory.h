@@ -1,4 +1,7 @@
-/* A job's one key in memcached. These calls block for a few seconds at most. */
+/*
+ * A job's one key in memcached. These calls block for a few seconds at most, and give -EAGAIN if
+ * the server has too many clients for now.
+ */
 #ifndef RDMX_CLUSTER_DIRECTORY_H
 #define RDMX_CLUSTER_DIRECTORY_H
 

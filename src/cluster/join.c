@@ -3,9 +3,13 @@
 #include "cluster/directory.h"
 #include "util/random.h"
 
-/* Between two looks at memcached while there is no leader. */
-#define FIRST_PAUSE_US 2000
-#define LAST_PAUSE_US  200000
+/*
+ * The pause between two looks at memcached doubles from the first to the last. Both grow with the
+ * job, so that however large it is, its nodes soon ask at most 1000 times a second between them.
+ */
+#define FIRST_PAUSE_US_PER_NODE 250
+#define LAST_PAUSE_US_PER_NODE  1000
+#define MIN_LAST_PAUSE_US       200000
 
 static void adopt_link(struct rdmx_cluster *cluster, struct channel *link, uint32_t id)
 {
@@ -127,6 +131,11 @@ static bool was_refused(const struct call *admission)
            admission->status != -ESTALE;
 }
 
+static bool is_decided(const struct rdmx_cluster *cluster)
+{
+    return cluster->self.member.id || was_refused(&cluster->admission);
+}
+
 /* A key proves nothing: it is live only if somebody at its address knows its token. */
 static int seek_leader(struct rdmx_cluster *cluster)
 {
@@ -138,7 +147,7 @@ static int seek_leader(struct rdmx_cluster *cluster)
     int rc = rdmxi_directory_read(cluster->memcached, cluster->job, &listing);
 
     cluster_lock(cluster);
-    if (cluster->self.member.id || was_refused(admission))
+    if (is_decided(cluster))
         return 0;
     if (rc < 0)
         return rc;
@@ -171,24 +180,39 @@ static int no_leader(const struct rdmx_cluster *cluster)
                 cluster->job, RANKS_TEXT(&all, RDMX_MEMORY), ADDR_TEXT(&cluster->posting.leader));
 }
 
+/* While a leader may yet answer, memcached is unlikely to know better, so the pause is the last. */
+static void pause_search(struct rdmx_cluster *cluster, uint64_t pause_us, uint64_t last_pause_us,
+                         uint64_t deadline_us)
+{
+    uint64_t soon_us = min_u64(rdmxi_deadline_us(pause_us), deadline_us);
+    uint64_t late_us = min_u64(rdmxi_deadline_us(last_pause_us), deadline_us);
+
+    while (!is_decided(cluster) &&
+           rdmxi_sleep(cluster, cluster->admission.link ? late_us : soon_us))
+        continue;
+}
+
 static int await_admission(struct rdmx_cluster *cluster, uint64_t deadline_us)
 {
-    for (uint64_t pause_us = FIRST_PAUSE_US;; pause_us = min_u64(2 * pause_us, LAST_PAUSE_US)) {
-        int rc = cluster->self.member.id ? 0 : seek_leader(cluster);
-        uint64_t next_us = min_u64(rdmxi_deadline_us(pause_us), deadline_us);
+    uint32_t nodes = cluster->opts.memory_nodes + cluster->opts.compute_nodes;
+    uint64_t last_pause_us = max_u32(nodes * LAST_PAUSE_US_PER_NODE, MIN_LAST_PAUSE_US);
 
-        while (rc == 0 && !cluster->self.member.id && !was_refused(&cluster->admission) &&
-               rdmxi_sleep(cluster, next_us))
-            continue;
-        if (rc < 0 || cluster->self.member.id)
+    for (uint64_t pause_us = nodes * FIRST_PAUSE_US_PER_NODE;;
+         pause_us = min_u64(2 * pause_us, last_pause_us)) {
+        int rc = cluster->self.member.id ? 0 : seek_leader(cluster);
+
+        if (rc < 0 && rc != -EAGAIN)
             return rc;
+        pause_search(cluster, pause_us, last_pause_us, deadline_us);
+        if (cluster->self.member.id)
+            return 0;
         if (was_refused(&cluster->admission)) {
             rc = rdmxi_call_wait(cluster, &cluster->admission, 0, 0);
             hang_up(cluster);
             return rc;
         }
-        if (next_us == deadline_us)
-            return no_leader(cluster);
+        if (rdmxi_now_us() >= deadline_us)
+            return rc < 0 ? fail(ECONNREFUSED, "%s", rdmx_last_error()) : no_leader(cluster);
     }
 }
 

@@ -119,11 +119,12 @@ static void welcome(struct rdmx_cluster *cluster, struct channel *session, uint3
     rdmxi_reply(session, call, 0, &record);
     for (uint32_t id = 1; id < session->id; id++) {
         rdmxi_put_peer(record_start(&record), rdmxi_peer(cluster, id));
-        rdmxi_tell(session, MSG_MEMBER, &record);
+        rdmxi_tell_soon(session, MSG_MEMBER, &record);
     }
-    rdmxi_roots_send(cluster, session);
+    rdmxi_roots_queue(cluster, session);
     if (cluster->started)
-        rdmxi_tell(session, MSG_START, NULL);
+        rdmxi_tell_soon(session, MSG_START, NULL);
+    rdmxi_channel_push(session);
     rdmxi_leader_check_start(cluster);
 }
 

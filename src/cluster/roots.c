@@ -58,13 +58,13 @@ bool rdmxi_root_publish(struct rdmx_cluster *cluster, struct channel *session, u
     return true;
 }
 
-void rdmxi_roots_send(const struct rdmx_cluster *cluster, struct channel *session)
+void rdmxi_roots_queue(const struct rdmx_cluster *cluster, struct channel *session)
 {
     struct record record;
 
     for (uint32_t i = 0; i < cluster->root_count; i++) {
         rdmxi_put_root(record_start(&record), &cluster->roots[i]);
-        rdmxi_tell(session, MSG_ROOT, &record);
+        rdmxi_tell_soon(session, MSG_ROOT, &record);
     }
 }
 
