@@ -48,7 +48,7 @@ static void join(const struct node *node)
 {
     if (serves(node))
         poll(NULL, 0, (int)node->layout->late_ms);
-    CHECK(rdmx_cluster_join(node->cluster, 0));
+    CHECK(rdmx_cluster_join(node->cluster, RDMX_JOB_TIMEOUT));
 }
 
 static struct rdmx_gaddr counter_on(uint32_t memory_node)
@@ -77,7 +77,7 @@ static void work(const struct node *node)
 static void leave(const struct node *node)
 {
     if (serves(node))
-        CHECK(rdmx_cluster_serve(node->cluster, 0));
+        CHECK(rdmx_cluster_serve(node->cluster, RDMX_JOB_TIMEOUT));
     rdmx_worker_close(node->worker);
     rdmx_cluster_close(node->cluster);
 }

@@ -105,10 +105,10 @@ static void a_late_joiner_gets_every_root_whole(void **state)
         snprintf(name, sizeof(name), "%0*d", 4 + i % (RDMX_MAX_NAME_BYTES - 3), i);
         assert_ok(rdmx_cluster_publish(job.compute[0], name, host_at(0, i)));
     }
-    assert_ok(rdmx_cluster_join(late, 0));
+    assert_ok(rdmx_cluster_join(late, RDMX_JOB_TIMEOUT));
     for (int i = 0; i < 4096; i++) {
         snprintf(name, sizeof(name), "%0*d", 4 + i % (RDMX_MAX_NAME_BYTES - 3), i);
-        assert_ok(rdmx_cluster_lookup(late, name, 0, &addr));
+        assert_ok(rdmx_cluster_lookup(late, name, RDMX_JOB_TIMEOUT, &addr));
         assert_int_equal(addr.raw, host_at(0, i).raw);
     }
 }
@@ -126,7 +126,8 @@ static void join_with_few_descriptors(void *state, void *plan)
 {
     (void)state;
     limit_descriptors(500);
-    assert_fails(rdmx_cluster_join(new_node(plan, RDMX_MEMORY, ANY_RANK), 0), -EMFILE);
+    assert_fails(rdmx_cluster_join(new_node(plan, RDMX_MEMORY, ANY_RANK), RDMX_JOB_TIMEOUT),
+                 -EMFILE);
     assert_says("750");
     assert_says("ulimit -n");
 }
@@ -162,7 +163,8 @@ static void fill_memcached(void *state, void *arg)
 static void join_alone(void *state, void *plan)
 {
     (void)state;
-    assert_ok(rdmx_cluster_join(new_node(plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK), 0));
+    assert_ok(
+        rdmx_cluster_join(new_node(plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK), RDMX_JOB_TIMEOUT));
 }
 
 static void a_memcached_with_too_many_clients_is_waited_for(void **state)
