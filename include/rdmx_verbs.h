@@ -55,7 +55,9 @@ int rdmx_qp_adopt(struct rdmx_cq *cq, struct ibv_qp *raw, const struct rdmx_qp_o
 
 /**
  * The verbs object behind a handle. The mlx5 back end drives its queues itself, so CQs, SRQs and
- * QPs on it give -EOPNOTSUPP. A QP changes state only through its handle.
+ * QPs on it give -EOPNOTSUPP. A QP changes state only through its handle. On Soft-RoCE a reset
+ * replaces the verbs QP, to keep late acknowledgements out; one that was adopted or asked for here
+ * is kept, and lacks that guard.
  */
 int rdmx_ctx_to_verbs(const struct rdmx_ctx *ctx, struct ibv_pd **out);
 int rdmx_mr_to_verbs(const struct rdmx_mr *mr, struct ibv_mr **out);

@@ -188,9 +188,11 @@ int rdmx_qp_to_verbs(const struct rdmx_qp *qp, struct ibv_qp **out)
 {
     int rc = qp && out ? check_queue(qp->ctx, qp->backend, __func__) : fail_null();
 
-    if (rc == 0)
-        *out = to_verbs_qp(qp)->raw;
-    return rc;
+    if (rc < 0)
+        return rc;
+    to_verbs_qp(qp)->lent = true;
+    *out = to_verbs_qp(qp)->raw;
+    return 0;
 }
 
 static int endpoint_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_verbs_addr *theirs,

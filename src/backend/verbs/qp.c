@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "backend/verbs/internal.h"
+#include "resource.h"
 #include "utility.h"
 
 static const struct verbs_ctx *ctx_of(const struct verbs_qp *qp)
@@ -307,6 +308,37 @@ static int to_err(const struct verbs_qp *qp)
     return error ? error : set_state(qp, IBV_QPS_ERR);
 }
 
+/*
+ * Soft-RoCE takes any acknowledgement that is ahead of a write for that write's, even a late one of
+ * the QP's former connection. Only a new QP number keeps those out.
+ */
+static int renew(struct verbs_qp *qp)
+{
+    struct rdmx_qp *core = &qp->core;
+    struct verbs_ctx *ctx = to_verbs_ctx(core->ctx);
+    struct ibv_qp *old = qp->raw;
+    int rc = create(qp);
+
+    if (rc < 0) {
+        qp->raw = old;
+        return rc;
+    }
+    rdmxi_verbs_unwatch(ctx, &qp->watch);
+    ctx->lib.ibv_destroy_qp(old);
+    rdmxi_verbs_watch(ctx, &qp->watch, qp->raw, core);
+
+    /* An SRQ's buffers come back only under the old number. */
+    rdmxi_verbs_cq_reap(core->opts.recv_cq, (int)verbs_cq_entries(core->opts.recv_cq));
+    core->self.number = qp->raw->qp_num;
+    rdmxi_qp_renumbered(core);
+    return 0;
+}
+
+static bool needs_renewing(const struct verbs_qp *qp)
+{
+    return ctx_of(qp)->soft_roce && is_paired(&qp->core) && !qp->core.adopted && !qp->lent;
+}
+
 int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
 {
     struct verbs_qp *qp = to_verbs_qp(handle);
@@ -325,6 +357,8 @@ int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
         error = to_err(qp);
         break;
     default:
+        if (needs_renewing(qp))
+            return renew(qp);
         error = set_state(qp, IBV_QPS_RESET);
     }
     if (error)

@@ -139,6 +139,7 @@ struct verbs_qp {
     struct ibv_send_wr *wrs; /* linked, each with its share of sges */
     struct ibv_sge *sges;
     uint64_t fetches_end; /* on Soft-RoCE, one past the latest READ or atomic posted */
+    bool lent;            /* the caller has seen raw, so that must last */
     struct verbs_watch watch;
 };
 
