@@ -82,11 +82,6 @@ HOT_INLINE void describe(struct rdmx_completion *done, struct rdmx_qp *qp,
         done->peer = req->remote.peer;
 }
 
-HOT_INLINE bool is_in_flight(const struct rdmx_qp *qp, uint64_t seq)
-{
-    return seq - qp->done < qp->sent - qp->done;
-}
-
 /* Give the wide atomics in [done, end) their results in the byte order that was asked for. */
 static COLD void fix_wide_replies(struct rdmx_qp *qp, uint64_t end)
 {

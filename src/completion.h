@@ -38,6 +38,11 @@ HOT_INLINE bool qp_has_failed(const struct rdmx_qp *qp)
     return qp->culprit.status != 0;
 }
 
+HOT_INLINE bool is_in_flight(const struct rdmx_qp *qp, uint64_t seq)
+{
+    return seq - qp->done < qp->sent - qp->done;
+}
+
 /* Whether the user asked for the completion of a request with these flags. */
 HOT_INLINE bool is_reported(unsigned flags)
 {

@@ -1,5 +1,6 @@
 /* From the completions of verbs to ours, and back. */
 #include "backend/verbs/internal.h"
+#include "completion.h"
 
 #define REAP_BATCH 32
 
@@ -115,11 +116,21 @@ static NOINLINE void report_recv(struct rdmx_qp *qp, const struct ibv_wc *wc)
     rdmxi_recv_done(qp, (uint32_t)wc->wr_id, &done);
 }
 
+/* Soft-RoCE gives a packet that has no route the status of a bad local key. */
+static bool had_no_route(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)
+{
+    struct verbs_ctx *ctx = to_verbs_ctx(qp->ctx);
+
+    return ctx->soft_roce && wc->status == IBV_WC_LOC_QP_OP_ERR && is_in_flight(qp, seq) &&
+           rdmxi_verbs_buffers_are_sound(ctx, qp_slot(qp, seq));
+}
+
 static COLD void report_failure(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)
 {
     struct verbs_detail detail = detail_of(wc);
+    int status = had_no_route(qp, seq, wc) ? -EHOSTUNREACH : status_of(qp->cq, wc, false);
 
-    rdmxi_request_failed(qp, seq, status_of(qp->cq, wc, false), &detail);
+    rdmxi_request_failed(qp, seq, status, &detail);
 }
 
 HOT_INLINE void report(struct rdmx_cq *cq, struct rdmx_qp *qp, const struct ibv_wc *wc)

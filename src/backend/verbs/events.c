@@ -3,15 +3,21 @@
 
 #include "backend/verbs/internal.h"
 
+void rdmxi_verbs_watch_in(struct verbs_ctx *ctx, struct verbs_watch **list,
+                          struct verbs_watch *watch, const void *raw, void *handle)
+{
+    pthread_mutex_lock(&ctx->lock);
+    *watch = (struct verbs_watch){*list, list, raw, handle};
+    if (watch->next)
+        watch->next->link = &watch->next;
+    *list = watch;
+    pthread_mutex_unlock(&ctx->lock);
+}
+
 void rdmxi_verbs_watch(struct verbs_ctx *ctx, struct verbs_watch *watch, const void *raw,
                        void *handle)
 {
-    pthread_mutex_lock(&ctx->lock);
-    *watch = (struct verbs_watch){ctx->watched, &ctx->watched, raw, handle};
-    if (watch->next)
-        watch->next->link = &watch->next;
-    ctx->watched = watch;
-    pthread_mutex_unlock(&ctx->lock);
+    rdmxi_verbs_watch_in(ctx, &ctx->watched, watch, raw, handle);
 }
 
 void rdmxi_verbs_unwatch(struct verbs_ctx *ctx, struct verbs_watch *watch)

@@ -54,6 +54,8 @@ int rdmxi_verbs_ah_open(struct rdmx_ah *handle);
 void rdmxi_verbs_ah_close(struct rdmx_ah *handle);
 
 /* events.c */
+void rdmxi_verbs_watch_in(struct verbs_ctx *ctx, struct verbs_watch **list,
+                          struct verbs_watch *watch, const void *raw, void *handle);
 void rdmxi_verbs_watch(struct verbs_ctx *ctx, struct verbs_watch *watch, const void *raw,
                        void *handle);
 void rdmxi_verbs_unwatch(struct verbs_ctx *ctx, struct verbs_watch *watch);
@@ -66,6 +68,7 @@ COLD int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what
 bool rdmxi_verbs_has_dmabuf(const struct verbs_ctx *ctx);
 int rdmxi_verbs_mr_open(struct rdmx_mr *handle);
 void rdmxi_verbs_mr_close(struct rdmx_mr *handle);
+COLD bool rdmxi_verbs_buffers_are_sound(struct verbs_ctx *ctx, const struct request *req);
 int rdmxi_verbs_mr_load(const struct rdmx_mr *handle, void *dst, size_t offset, size_t len);
 int rdmxi_verbs_mr_store(struct rdmx_mr *handle, size_t offset, const void *src, size_t len);
 

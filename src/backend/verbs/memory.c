@@ -250,6 +250,7 @@ static int create_region(struct verbs_mr *mr)
 
 int rdmxi_verbs_mr_open(struct rdmx_mr *handle)
 {
+    struct verbs_ctx *ctx = to_verbs_ctx(handle->ctx);
     struct verbs_mr *mr = to_verbs_mr(handle);
 
     mr->raw = handle->adopted;
@@ -260,6 +261,8 @@ int rdmxi_verbs_mr_open(struct rdmx_mr *handle)
         return rc;
     handle->lkey = mr->raw->lkey;
     handle->rkey = mr->raw->rkey;
+    if (ctx->soft_roce)
+        rdmxi_verbs_watch_in(ctx, &ctx->regions, &mr->watch, mr->raw, handle);
     return 0;
 }
 
@@ -268,6 +271,8 @@ void rdmxi_verbs_mr_close(struct rdmx_mr *handle)
     struct verbs_ctx *ctx = to_verbs_ctx(handle->ctx);
     struct verbs_mr *mr = to_verbs_mr(handle);
 
+    if (ctx->soft_roce)
+        rdmxi_verbs_unwatch(ctx, &mr->watch);
     if (handle->adopted)
         return;
     ctx->lib.ibv_dereg_mr(mr->raw);
@@ -277,6 +282,33 @@ void rdmxi_verbs_mr_close(struct rdmx_mr *handle)
         munmap(mr->mapping, mr->mapping_len);
     if (handle->kind == MR_ON_CHIP)
         atomic_fetch_sub(&ctx->on_chip_used, handle->len);
+}
+
+static bool is_registered(struct verbs_ctx *ctx, struct rdmx_local local, size_t len)
+{
+    bool found = false;
+
+    pthread_mutex_lock(&ctx->lock);
+    for (const struct verbs_watch *watch = ctx->regions; watch && !found; watch = watch->next) {
+        const struct rdmx_mr *mr = watch->handle;
+
+        found = mr->lkey == local.key && range_fits((uintptr_t)local.addr - mr->base, len, mr->len);
+    }
+    pthread_mutex_unlock(&ctx->lock);
+    return found;
+}
+
+/* On Soft-RoCE: whether all that @req has the device read is in an open region. */
+bool rdmxi_verbs_buffers_are_sound(struct verbs_ctx *ctx, const struct request *req)
+{
+    if (!op_has_payload(req->op) || !req->len || req->flags & RDMX_INLINE)
+        return true;
+    if (!(req->flags & REQ_GATHER))
+        return is_registered(ctx, req->local, req->len);
+    for (size_t i = 0; i < req->sge_count; i++)
+        if (!is_registered(ctx, req->sges[i].local, req->sges[i].len))
+            return false;
+    return true;
 }
 
 static int copy_result(const struct rdmx_mr *mr, int error)

@@ -97,8 +97,9 @@ struct verbs_ctx {
     uint8_t gid_index;
     uint16_t pkey_index;
     atomic_size_t on_chip_used;
-    pthread_mutex_t lock; /* guards the next two, and ringing the spare */
+    pthread_mutex_t lock; /* guards the next three, and ringing the spare */
     struct verbs_watch *watched;
+    struct verbs_watch *regions; /* on Soft-RoCE: see rdmxi_verbs_buffers_are_sound() */
     struct verbs_doorbell spare; /* shared by the CQs that found no register left */
 };
 
@@ -108,6 +109,7 @@ struct verbs_mr {
     struct ibv_dm *dm;
     char *mapping; /* host memory of ours, or NULL */
     size_t mapping_len;
+    struct verbs_watch watch; /* on Soft-RoCE */
 };
 
 struct verbs_ah {
