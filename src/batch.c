@@ -84,7 +84,7 @@ HOT_INLINE int do_cas_read(enum way way, struct rdmx_qp *qp, const struct rdmx_c
 {
     if (unlikely(!cas) || unlikely(!read))
         return refuse_null(way, qp);
-    if (is_mlx5(way) && unlikely(qp->caps & CAP_PCIE_ATOMICS))
+    if (way != WAY_GENERAL && way != WAY_SHM_RUN && unlikely(qp->caps & CAP_PCIE_ATOMICS))
         return WAY_DECLINED;
     if (cas_is_masked(cas))
         return do_pair(way, qp, RDMX_OP_MASKED_CAS, cas, RDMX_OP_READ, read, tag, flags);

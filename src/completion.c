@@ -256,17 +256,6 @@ void rdmxi_cq_settle(struct rdmx_cq *cq)
     }
 }
 
-int rdmxi_cq_reap(struct rdmx_cq *cq, int max)
-{
-    int rc = cq->backend->cq_reap(cq, max);
-
-    if (unlikely(cq->faulted))
-        rdmxi_cq_settle(cq);
-    if (unlikely(cq->lost))
-        return fail(EIO, "completions were lost for want of memory; poll more often");
-    return rc;
-}
-
 int rdmxi_cq_drain(struct rdmx_cq *cq)
 {
     int rc = reap_all(cq);
@@ -281,7 +270,7 @@ bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t timeout_us)
     struct waiter waiter = {.timeout_us = timeout_us};
 
     while (qp->done != qp->sent) {
-        int taken = rdmxi_cq_reap(qp->cq, REAP_BATCH);
+        int taken = cq_collect(qp->cq, REAP_BATCH);
 
         if (taken < 0) {
             rdmxi_request_failed(qp, qp->done, -EIO, NULL);

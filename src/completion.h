@@ -3,16 +3,14 @@
 #define RDMX_COMPLETION_H
 
 #include "backend/backend.h"
+#include "util/error.h"
 
 int rdmxi_backlog_init(struct rdmx_cq *cq);
 
 /* Drop the completions of @qp. Those of its SRQ's receives stay, as their buffers must return. */
 void rdmxi_backlog_forget(struct rdmx_cq *cq, const struct rdmx_qp *qp);
 
-/* Move up to @max entries from the device to the backlog, and flush the QPs that they stopped. */
-int rdmxi_cq_reap(struct rdmx_cq *cq, int max);
-
-/* The same for all that the device has. */
+/* Move all that the device has to the backlog, and flush the QPs that it stopped. */
 int rdmxi_cq_drain(struct rdmx_cq *cq);
 
 /* Stop and flush the failed QPs of @cq. */
@@ -86,6 +84,33 @@ HOT_INLINE void completion_build(struct rdmx_completion *done, struct rdmx_qp *q
 HOT_INLINE struct rdmx_completion *backlog_next(struct rdmx_cq *cq)
 {
     return &cq->backlog[(cq->first + cq->count++) & cq->mask];
+}
+
+/* rdmxi_request_done() for a device that gives each signalled request an entry of its own. */
+HOT_INLINE void request_has_entry(struct rdmx_qp *qp, uint64_t seq)
+{
+    const struct request *req = qp_slot(qp, seq);
+    struct rdmx_cq *cq = qp->cq;
+
+    if (unlikely(qp->lane != PATH_STORED || !is_in_flight(qp, seq) || cq->count > cq->mask)) {
+        rdmxi_request_done(qp, seq);
+        return;
+    }
+    if (is_reported(req->flags))
+        completion_build(backlog_next(cq), qp, req);
+    qp->done = seq + 1;
+}
+
+/* Move up to @max entries from the device to the backlog, and flush the QPs that they stopped. */
+HOT_INLINE int cq_collect(struct rdmx_cq *cq, int max)
+{
+    int rc = cq->backend->cq_reap(cq, max);
+
+    if (unlikely(cq->faulted))
+        rdmxi_cq_settle(cq);
+    if (unlikely(cq->lost))
+        return fail(EIO, "completions were lost for want of memory; poll more often");
+    return rc;
 }
 
 /* Move up to @max completions, and at least one, out of the backlog. */

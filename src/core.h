@@ -169,6 +169,7 @@ enum qp_path {
     PATH_STORED, /* kept in its slot for the back end's qp_post() */
     PATH_SHM,    /* the same, but a blocking one may run at once, in line */
     PATH_MLX5,   /* written to the send ring in line; the slot keeps only what completions need */
+    PATH_NONE,   /* only as a lane: no short cut is open */
 };
 
 /*
@@ -185,7 +186,7 @@ struct rdmx_qp {
     uint64_t max_len;
     uint32_t mask;
     uint8_t path;  /* enum qp_path */
-    uint8_t lane;  /* the same on an RC QP in RTS with no open chain or fixups; else PATH_STORED */
+    uint8_t lane;  /* the same on an RC QP in RTS with no open chain or fixups; else PATH_NONE */
     uint8_t chain; /* enum chain_state; zero unless a chain is open */
     uint8_t type;  /* enum rdmx_qp_type */
     uint8_t state; /* enum rdmx_qp_state */

@@ -1,37 +1,14 @@
-/* The QPs that complete to a CQ: finding one by number, and what they may ask of it together. */
+/* The QPs that complete to a CQ: their list, and what they may ask of it together. */
 #include <stdlib.h>
 
 #include "completion.h"
 #include "resource.h"
 #include "util/error.h"
 
-/* The first place whose QP has at least this number. */
-static uint32_t lower_bound(const struct rdmx_cq *cq, uint32_t number)
-{
-    uint32_t low = 0, high = cq->qp_count;
-
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-
-        if (cq->qps[middle]->self.number < number)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-struct rdmx_qp *rdmxi_cq_find(const struct rdmx_cq *cq, uint32_t number)
-{
-    uint32_t at = lower_bound(cq, number);
-
-    return at < cq->qp_count && cq->qps[at]->self.number == number ? cq->qps[at] : NULL;
-}
-
 /* The list has room for one more. */
 static void list_insert(struct rdmx_cq *cq, struct rdmx_qp *qp)
 {
-    uint32_t at = lower_bound(cq, qp->self.number);
+    uint32_t at = cq_lower_bound(cq, qp->self.number);
 
     for (uint32_t i = cq->qp_count++; i > at; i--)
         cq->qps[i] = cq->qps[i - 1];

@@ -18,7 +18,6 @@ HOT_INLINE void draft_assume_checked(const struct draft *draft)
         __builtin_unreachable();
 }
 
-/* A QP with a lane has masked atomics natively. */
 HOT_INLINE bool is_well_formed(const struct rdmx_qp *qp, const struct draft *draft)
 {
     if (unlikely(!draft->req.local.addr))
@@ -31,12 +30,17 @@ HOT_INLINE bool is_well_formed(const struct rdmx_qp *qp, const struct draft *dra
     return true;
 }
 
+HOT_INLINE bool is_masked(const struct draft *draft)
+{
+    return draft->req.op >= RDMX_OP_MASKED_CAS;
+}
+
 /* The ways that one call can take. */
 enum way {
     WAY_MLX5,      /* for a write, only if it goes inline and is at most a cache line */
     WAY_MLX5_REST, /* other writes, apart so that they take no registers from those */
     WAY_SHM_RUN,
-    WAY_SHM_QUEUE,
+    WAY_STORE,
     WAY_GENERAL,
 };
 
@@ -79,7 +83,7 @@ HOT_INLINE bool has_room(enum way way, struct rdmx_qp *qp, size_t count)
 {
     if (likely(count == 1 ? qp->limit != qp->head : qp->limit - qp->head >= count))
         return true;
-    return (way == WAY_MLX5_REST || (way == WAY_SHM_QUEUE && count > 2)) &&
+    return (way == WAY_MLX5_REST || (way == WAY_STORE && count > 2)) &&
            rdmxi_qp_raise_limit(qp, count, false);
 }
 
@@ -91,6 +95,9 @@ HOT_INLINE enum carry fast_check(enum way way, struct rdmx_qp *qp, const struct 
     bool one_block = !first && !op_has_payload(last->req.op) && last->req.op != RDMX_OP_MASKED_CAS;
 
     if (!has_room(way, qp, first ? 2 : 1) || (first && !is_well_formed(qp, last)))
+        return CARRY_DECLINED;
+    if (way == WAY_STORE && (is_masked(last) || (first && is_masked(first))) &&
+        unlikely(!(qp->caps & CAP_MASKED)))
         return CARRY_DECLINED;
     if (is_mlx5(way) && !one_block && unlikely(!mlx5_ring_fits(qp, to_mlx5_qp(qp)->sq.index)))
         return CARRY_DECLINED;
@@ -272,17 +279,17 @@ HOT_INLINE int take_way(enum way way, struct rdmx_qp *qp, struct draft *draft, u
     DEFINE_WAY(static NOINLINE, WAY_MLX5_REST, _mlx5_rest, _general, body, params, __VA_ARGS__)    \
     DEFINE_WAY(HOT_INLINE, WAY_MLX5, _mlx5, _mlx5_rest, body, params, __VA_ARGS__)                 \
     DEFINE_WAY(static NOINLINE, WAY_SHM_RUN, _shm_run, _general, body, params, __VA_ARGS__)        \
-    DEFINE_WAY(static NOINLINE, WAY_SHM_QUEUE, _shm_queue, _general, body, params, __VA_ARGS__)    \
+    DEFINE_WAY(static NOINLINE, WAY_STORE, _store, _general, body, params, __VA_ARGS__)            \
                                                                                                    \
     HOT_API int name(struct rdmx_qp *qp, UNPACK params, uint64_t tag, unsigned flags)              \
     {                                                                                              \
         if (likely(qp) && likely(qp->lane == PATH_MLX5))                                           \
             return body##_mlx5(qp, __VA_ARGS__, tag, flags);                                       \
-        if (unlikely(!qp || qp->lane != PATH_SHM))                                                 \
+        if (unlikely(!qp || qp->lane == PATH_NONE))                                                \
             return body##_general(qp, __VA_ARGS__, tag, flags);                                    \
-        if (flags & RDMX_WAIT)                                                                     \
+        if (flags & RDMX_WAIT && qp->lane == PATH_SHM)                                             \
             return body##_shm_run(qp, __VA_ARGS__, tag, flags);                                    \
-        return body##_shm_queue(qp, __VA_ARGS__, tag, flags);                                      \
+        return body##_store(qp, __VA_ARGS__, tag, flags);                                          \
     }
 
 /* For a body whose argument struct is NULL. */

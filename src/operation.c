@@ -317,14 +317,23 @@ static NOINLINE int submit_any(struct rdmx_qp *qp)
     return 0;
 }
 
+static NOINLINE int submit_stored(struct rdmx_qp *qp)
+{
+    if (unlikely(qp->lane != PATH_STORED || qp->emulates || qp->head == qp->sent ||
+                 qp->head - qp->signalled >= qp->signal_every))
+        return submit_any(qp);
+    qp_ring(qp, qp->head);
+    if (unlikely(qp->cq->faulted))
+        rdmxi_cq_settle(qp->cq);
+    return 0;
+}
+
 /* Run and complete each request in turn, and leave the rest to the back end at the first doubt. */
 static NOINLINE int submit_shm(struct rdmx_qp *qp)
 {
     struct rdmx_cq *cq = qp->cq;
     uint64_t seq = qp->sent;
 
-    if (qp->lane != PATH_SHM)
-        return submit_any(qp);
     if (unlikely(seq != qp->done || seq == qp->head || cq->flags & RDMX_CQ_WAKEUP))
         return submit_any(qp);
     do {
@@ -367,7 +376,7 @@ HOT_API int rdmx_qp_submit(struct rdmx_qp *qp)
     if (unlikely(!qp))
         return submit_any(qp);
     if (unlikely(qp->lane != PATH_MLX5))
-        return submit_shm(qp);
+        return qp->lane == PATH_SHM ? submit_shm(qp) : submit_stored(qp);
     return likely(qp->head == qp->signalled) ? ring_mlx5(qp) : submit_unsignalled(qp);
 }
 
@@ -388,7 +397,7 @@ static NOINLINE int poll_any(struct rdmx_cq *cq, int max, struct rdmx_completion
 
     /* Hidden signals take entries too, so go on while the device has more. */
     while (cq->count < (uint32_t)max) {
-        int wanted = max - (int)cq->count, taken = rdmxi_cq_reap(cq, wanted);
+        int wanted = max - (int)cq->count, taken = cq_collect(cq, wanted);
 
         if (unlikely(taken < 0) && !cq->count)
             return taken;

@@ -114,9 +114,6 @@ int rdmxi_qp_open(struct rdmx_cq *cq, const struct rdmx_qp_opts *opts, void *ado
  * failure the core stops the QP and flushes both its queues, once the back end has returned.
  */
 
-/* The QP of @cq with this number, or NULL if it has closed. */
-struct rdmx_qp *rdmxi_cq_find(const struct rdmx_cq *cq, uint32_t number);
-
 /* Request @seq has succeeded, with all before it. Any number of them may be signalled. */
 void rdmxi_request_done(struct rdmx_qp *qp, uint64_t seq);
 
@@ -132,6 +129,30 @@ void rdmxi_recv_done(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_comple
 
 /* Pass a whole completion to the user, for a request that is not ours. */
 void rdmxi_cq_push(struct rdmx_cq *cq, const struct rdmx_completion *done);
+
+/* The first place in the list of @cq whose QP has at least this number. */
+HOT_INLINE uint32_t cq_lower_bound(const struct rdmx_cq *cq, uint32_t number)
+{
+    uint32_t low = 0, high = cq->qp_count;
+
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+
+        if (cq->qps[middle]->self.number < number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The QP of @cq with this number, or NULL if it has closed. */
+HOT_INLINE struct rdmx_qp *cq_find(const struct rdmx_cq *cq, uint32_t number)
+{
+    uint32_t at = cq_lower_bound(cq, number);
+
+    return at < cq->qp_count && cq->qps[at]->self.number == number ? cq->qps[at] : NULL;
+}
 
 /* The full number of the request in flight whose low bits, as far as @mask, are @low. */
 HOT_INLINE uint64_t request_seq(const struct rdmx_qp *qp, uint64_t low, uint64_t mask)

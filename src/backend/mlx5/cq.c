@@ -77,7 +77,7 @@ static struct rdmx_qp *find_qp(struct mlx5_cq *cq, uint64_t tail)
     struct rdmx_qp **recent = &cq->recent[number % MLX5_RECENT_QPS];
 
     if (unlikely(!*recent || (*recent)->self.number != number))
-        *recent = rdmxi_cq_find(&cq->verbs.core, number);
+        *recent = cq_find(&cq->verbs.core, number);
     return *recent;
 }
 

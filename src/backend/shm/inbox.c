@@ -199,7 +199,7 @@ HOT_INLINE struct rdmx_qp *addressee(const struct inbox *inbox, uint32_t slot)
     if (inbox->owner)
         return inbox->owner->base.rq.slots[slot].posted ? &inbox->owner->base : NULL;
     for (const struct watch *watch = inbox->watches; watch; watch = watch->next_of_inbox) {
-        struct rdmx_qp *qp = rdmxi_cq_find(&watch->cq->base, inbox->view.cells[slot].target);
+        struct rdmx_qp *qp = cq_find(&watch->cq->base, inbox->view.cells[slot].target);
 
         if (qp && shm_qp(qp)->watch == watch)
             return qp;

@@ -1,4 +1,5 @@
 /* From the completions of verbs to ours, and back. */
+#include "completion.h"
 #include "backend/verbs/internal.h"
 #include "completion.h"
 
@@ -142,7 +143,7 @@ HOT_INLINE void report(struct rdmx_cq *cq, struct rdmx_qp *qp, const struct ibv_
     else if (wc->wr_id & WR_ID_RECV)
         report_recv(qp, wc);
     else if (likely(wc->status == IBV_WC_SUCCESS))
-        rdmxi_request_done(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER));
+        request_has_entry(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER));
     else
         report_failure(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER), wc);
 }
@@ -163,7 +164,7 @@ int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max)
                         handle->ctx->device);
         for (int i = 0; i < count; i++) {
             if (!qp || qp->self.number != wcs[i].qp_num)
-                qp = rdmxi_cq_find(handle, wcs[i].qp_num);
+                qp = cq_find(handle, wcs[i].qp_num);
             report(handle, qp, &wcs[i]);
         }
         taken += count;

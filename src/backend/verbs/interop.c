@@ -90,7 +90,7 @@ static int check_wiring(const struct rdmx_cq *cq, const struct ibv_qp *raw,
                   : raw->srq != NULL)
         return fail(EINVAL, "the QP's SRQ is not the one in the options; create the QP on the SRQ "
                             "behind rdmx_srq_to_verbs(), and pass that");
-    if (rdmxi_cq_find(cq, raw->qp_num))
+    if (cq_find(cq, raw->qp_num))
         return fail(EINVAL, "QP %u has a handle already; use that one", raw->qp_num);
     return 0;
 }

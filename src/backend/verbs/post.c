@@ -99,7 +99,7 @@ HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64
 }
 
 /* Post the first @count of the prebuilt requests. */
-static int post_filled(struct verbs_qp *qp, size_t count)
+HOT_INLINE int post_filled(struct verbs_qp *qp, size_t count)
 {
     struct ibv_send_wr *last = &qp->wrs[count - 1], *refused;
 
@@ -234,7 +234,7 @@ static COLD int ring_shared(struct verbs_qp *qp)
     return error;
 }
 
-static int post_built(struct verbs_qp *qp, uint64_t first)
+static NOINLINE int post_built(struct verbs_qp *qp, uint64_t first)
 {
     const struct rdmx_qp *core = &qp->core;
     struct ibv_qp_ex *ex = qp->ex;
