@@ -47,13 +47,41 @@ HOT_INLINE void draft_op(struct draft *draft, enum rdmx_op op, const void *args,
         draft_xfer(draft, op, args, tag);
 }
 
+/* Two operations, each with a struct of its kind. */
+struct pair {
+    enum rdmx_op first_op, last_op;
+    const void *first, *last;
+    uint64_t tag;
+};
+
+/* Loading the arguments again, each when it is due, is cheaper than keeping them all. */
+HOT_INLINE int put_pair(enum way way, struct rdmx_qp *qp, struct pair pair, enum carry carry,
+                        uint16_t flags)
+{
+    struct mlx5_cursor ring = ring_start(way, qp);
+    struct draft first, last;
+
+    draft_op(&first, pair.first_op, pair.first, pair.tag);
+    ring_put(way, qp, &ring, &first, carry);
+    draft_op(&last, pair.last_op, pair.last, pair.tag);
+    last.req.flags = flags;
+    ring_put(way, qp, &ring, &last, CARRY_BY_KEY);
+
+    struct cursor slots = slots_start(way, qp);
+
+    slots_put(way, qp, &slots, &first);
+    slots_put(way, qp, &slots, &last);
+    commit(way, qp, &ring, &slots, flags);
+    return 0;
+}
+
 /* The short cuts are for pairs that need no fence. */
 HOT_INLINE int do_pair(enum way way, struct rdmx_qp *qp, enum rdmx_op first_op,
                        const void *first_args, enum rdmx_op last_op, const void *last_args,
                        uint64_t tag, unsigned flags)
 {
+    const struct pair pair = {first_op, last_op, first_args, last_args, tag};
     struct draft first, last;
-    struct cursor cursor = {0};
 
     draft_op(&first, first_op, first_args, tag);
     draft_op(&last, last_op, last_args, tag);
@@ -62,21 +90,13 @@ HOT_INLINE int do_pair(enum way way, struct rdmx_qp *qp, enum rdmx_op first_op,
     if (way == WAY_SHM_RUN)
         return fast_run(qp, &first, &last, flags) ? 0 : WAY_DECLINED;
 
-    enum carry carry = fast_check(way, qp, &first, &last, flags);
+    enum carry carry = fast_check(way, qp, &first, &last);
 
     if (carry == CARRY_DECLINED)
         return WAY_DECLINED;
-
-    /* Loading the arguments again, each when it is due, is cheaper than keeping them all. */
-    cursor_start(way, qp, &cursor);
-    cursor_note(way, qp, &cursor, &first);
-    cursor_fill(way, qp, &cursor, &first, carry);
-    draft_op(&last, last_op, last_args, tag);
-    cursor_note(way, qp, &cursor, &last);
-    draft_op(&last, last_op, last_args, tag);
-    cursor_fill(way, qp, &cursor, &last, CARRY_BY_KEY);
-    cursor_finish(way, qp, &cursor, flags);
-    return 0;
+    if (likely(flags_beyond(carry, flags) == RDMX_SIGNAL))
+        return put_pair(way, qp, pair, carry, RDMX_SIGNAL);
+    return likely(!flags_beyond(carry, flags)) ? put_pair(way, qp, pair, carry, 0) : WAY_DECLINED;
 }
 
 HOT_INLINE int do_cas_read(enum way way, struct rdmx_qp *qp, const struct rdmx_cas *cas,
@@ -137,13 +157,20 @@ static int queue_many(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_xfe
     return rc;
 }
 
+/* Whether the next WQE cannot wrap, if those before it took more than a block each. */
+HOT_INLINE bool ring_has_space(enum way way, const struct rdmx_qp *qp,
+                               const struct mlx5_cursor *ring)
+{
+    return way == WAY_MLX5 ? ring->block < qp->run_end : mlx5_ring_fits(qp, ring->block);
+}
+
 HOT_INLINE bool fast_many(enum way way, struct rdmx_qp *qp, enum rdmx_op op,
                           const struct rdmx_xfer *xfers, size_t count, uint64_t tag, unsigned flags)
 {
     const struct rdmx_xfer *end = xfers + count;
-    struct cursor cursor = {0};
+    struct mlx5_cursor ring = ring_start(way, qp);
+    struct cursor slots = slots_start(way, qp);
 
-    cursor_start(way, qp, &cursor);
     do {
         struct draft draft;
 
@@ -151,13 +178,16 @@ HOT_INLINE bool fast_many(enum way way, struct rdmx_qp *qp, enum rdmx_op op,
 
         enum carry carry = carry_of(way, qp, &draft);
 
-        if (carry == CARRY_DECLINED ||
-            (carry == CARRY_INLINE && !mlx5_ring_fits(qp, cursor.ring.index)))
+        if (carry == CARRY_DECLINED || (carry == CARRY_INLINE && !ring_has_space(way, qp, &ring)))
             return false;
-        cursor_note(way, qp, &cursor, &draft);
-        cursor_fill(way, qp, &cursor, &draft, carry);
+        slots_put(way, qp, &slots, &draft);
+        ring_put(way, qp, &ring, &draft, carry);
     } while (++xfers != end);
-    cursor_finish(way, qp, &cursor, flags);
+
+    slots.last->flags = (uint16_t)flags;
+    if (is_mlx5(way))
+        wqe_set_flags(ring.last, flags);
+    commit(way, qp, &ring, &slots, flags);
     return true;
 }
 

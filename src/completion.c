@@ -43,7 +43,7 @@ HOT_INLINE struct rdmx_completion *backlog_add(struct rdmx_cq *cq)
 {
     if (unlikely(cq->count > cq->mask) && !backlog_grow(cq))
         return NULL;
-    cq->direct = false;
+    cq->direct_end = NULL;
     return backlog_next(cq);
 }
 
@@ -126,7 +126,7 @@ static void mark_failed(struct rdmx_qp *qp, const struct rdmx_completion *culpri
     if (qp_has_failed(qp))
         return;
     qp->culprit = *culprit;
-    qp->limit = qp->head;
+    qp_forget_room(qp);
     qp_update_lane(qp);
     qp->cq->faulted = true;
     qp->opts.recv_cq->faulted = true;

@@ -47,16 +47,14 @@ HOT_INLINE bool is_reported(unsigned flags)
     return (flags & (RDMX_SIGNAL | REQ_HIDDEN)) == RDMX_SIGNAL;
 }
 
-/* The completion of a request that succeeded, but for the peer of an addressed QP. */
+/* The completion of a request that succeeded, is not REQ_GATHER and names no peer. */
 HOT_INLINE void completion_fill(struct rdmx_completion *done, struct rdmx_qp *qp,
                                 const struct request *req)
 {
-    uint32_t op = req->op; /* with RDMX_DONE and no flags behind it */
-
-    _Static_assert(offsetof(struct request, op) == offsetof(struct rdmx_completion, op),
-                   "they start alike");
+    _Static_assert(offsetof(struct request, sge_count) == offsetof(struct rdmx_completion, outcome),
+                   "they start alike, and no pieces read as RDMX_DONE");
     memcpy(done, req, 16);
-    memcpy((char *)done + offsetof(struct rdmx_completion, op), &op, sizeof(op));
+    done->flags = 0;
     memcpy((char *)done + 16, &qp->origin, sizeof(qp->origin));
     done->imm = 0;
     done->sender = 0;

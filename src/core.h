@@ -143,7 +143,8 @@ struct rdmx_cq {
     uint32_t mask;
     uint32_t count;
     bool reads_cqes; /* set by the mlx5 back end, whose CQEs rdmx_cq_poll() can read in line */
-    bool direct;     /* it does so now, since the backlog is empty */
+    const char *cqe; /* the next of them */
+    const char *direct_end; /* how far it may read so; NULL while the backlog holds anything */
 
     const struct backend *backend;
     struct rdmx_ctx *ctx;
@@ -176,12 +177,18 @@ enum qp_path {
  * Requests are numbered from zero for the life of the QP, and done <= sent <= head <= limit:
  * [done, sent) are in flight, [sent, head) are queued, and [head, limit) is room known to be free.
  * A QP that is not in RTS has no such room, so the fast path needs no test of the state.
+ *
+ * On PATH_MLX5 a run is a stretch of the ring in which one comparison vouches for the lane and the
+ * room, and that neither the ring nor the slots wrap. It is measured in blocks: as a request takes
+ * at least one, it stays true whichever route the requests take.
  */
 struct rdmx_qp {
     uint64_t head;
     uint64_t limit;
     uint64_t sent;
     uint64_t done;
+    uint64_t block;   /* the mlx5 back end's: the next in its ring; the device sees 16 bits */
+    uint64_t run_end; /* likewise; the core only sets it to zero */
     struct request *slots;
     uint64_t max_len;
     uint32_t mask;
@@ -261,6 +268,18 @@ struct verbs_detail {
 HOT_INLINE struct request *qp_slot(const struct rdmx_qp *qp, uint64_t seq)
 {
     return &qp->slots[seq & qp->mask];
+}
+
+HOT_INLINE bool qp_in_run(const struct rdmx_qp *qp)
+{
+    return qp->block < qp->run_end;
+}
+
+/* Have the next request ask for room afresh. */
+HOT_INLINE void qp_forget_room(struct rdmx_qp *qp)
+{
+    qp->limit = qp->head;
+    qp->run_end = 0;
 }
 
 HOT_INLINE bool op_is_atomic(unsigned op)

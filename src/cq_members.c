@@ -45,7 +45,7 @@ static uint64_t own_share(const struct rdmx_cq *cq, const struct rdmx_qp *qp)
 static void set_signal_interval(struct rdmx_qp *qp)
 {
     qp->signal_every = qp->cq->tight ? 1 : qp->capacity - qp->opts.depth + 1;
-    qp->limit = qp->head;
+    qp_forget_room(qp);
 }
 
 static void update_tightness(struct rdmx_cq *cq)

@@ -37,8 +37,8 @@ HOT_INLINE bool is_masked(const struct draft *draft)
 
 /* The ways that one call can take. */
 enum way {
-    WAY_MLX5,      /* for a write, only if it goes inline and is at most a cache line */
-    WAY_MLX5_REST, /* other writes, apart so that they take no registers from those */
+    WAY_MLX5,      /* in a run; for a write, only if it goes inline and is at most a cache line */
+    WAY_MLX5_REST, /* the rest, apart so that they take no registers from those; starts a run */
     WAY_SHM_RUN,
     WAY_STORE,
     WAY_GENERAL,
@@ -77,87 +77,87 @@ HOT_INLINE enum carry carry_of(enum way way, const struct rdmx_qp *qp, const str
     return draft->len - 1 < MLX5_FAST_INLINE ? CARRY_INLINE : CARRY_DECLINED;
 }
 
-/* Whether @count more fit the queue. The limit is reached too often to leave it to the general
- * route. */
+/* Whether @count more fit. The limit is reached too often to leave it to the general route. */
 HOT_INLINE bool has_room(enum way way, struct rdmx_qp *qp, size_t count)
 {
+    if (way == WAY_MLX5)
+        return (__builtin_constant_p(count) && count <= 2) || count - 1 <= qp->run_end - qp->block;
     if (likely(count == 1 ? qp->limit != qp->head : qp->limit - qp->head >= count))
         return true;
-    return (way == WAY_MLX5_REST || (way == WAY_STORE && count > 2)) &&
-           rdmxi_qp_raise_limit(qp, count, false);
+    return (way == WAY_MLX5_REST || count > 2) && rdmxi_qp_raise_limit(qp, count, false);
 }
 
-/* Check all that queueing @last depends on, behind @first unless that is NULL. Returns the lead's.
- */
+/* Check all but the flags of @last, and of @first unless NULL. Returns the lead's carry. */
 HOT_INLINE enum carry fast_check(enum way way, struct rdmx_qp *qp, const struct draft *first,
-                                 const struct draft *last, unsigned flags)
+                                 const struct draft *last)
 {
     bool one_block = !first && !op_has_payload(last->req.op) && last->req.op != RDMX_OP_MASKED_CAS;
 
-    if (!has_room(way, qp, first ? 2 : 1) || (first && !is_well_formed(qp, last)))
+    if (unlikely(!has_room(way, qp, first ? 2 : 1)) || (first && !is_well_formed(qp, last)))
         return CARRY_DECLINED;
     if (way == WAY_STORE && (is_masked(last) || (first && is_masked(first))) &&
         unlikely(!(qp->caps & CAP_MASKED)))
         return CARRY_DECLINED;
-    if (is_mlx5(way) && !one_block && unlikely(!mlx5_ring_fits(qp, to_mlx5_qp(qp)->sq.index)))
+    if (way == WAY_MLX5_REST && !one_block && unlikely(!mlx5_ring_fits(qp, qp->block)))
         return CARRY_DECLINED;
-
-    enum carry carry = carry_of(way, qp, first ? first : last);
-
-    if (unlikely(flags & ~(RDMX_SIGNAL | (carry == CARRY_INLINE ? RDMX_INLINE : 0))))
-        return CARRY_DECLINED;
-    return carry;
+    return carry_of(way, qp, first ? first : last);
 }
 
-/* Requests written beyond the head of the queue, which are not there until they are committed. */
+/* What @carry leaves undone of @flags. A short cut takes RDMX_SIGNAL or none. */
+HOT_INLINE unsigned flags_beyond(enum carry carry, unsigned flags)
+{
+    return carry == CARRY_INLINE ? flags & ~RDMX_INLINE : flags;
+}
+
+/* The WQEs of requests that are not yet committed, on the ways that have a ring. */
+
+HOT_INLINE struct mlx5_cursor ring_start(enum way way, const struct rdmx_qp *qp)
+{
+    return is_mlx5(way) ? mlx5_cursor_start(qp, way == WAY_MLX5) : (struct mlx5_cursor){0};
+}
+
+HOT_INLINE void ring_put(enum way way, struct rdmx_qp *qp, struct mlx5_cursor *ring,
+                         const struct draft *draft, enum carry carry)
+{
+    draft_assume_checked(draft);
+    if (is_mlx5(way) && carry == CARRY_INLINE)
+        mlx5_cursor_put(qp, ring, &draft->req, true);
+    else if (is_mlx5(way))
+        mlx5_cursor_put(qp, ring, &draft->req, false);
+}
+
+/* Their slots. */
 struct cursor {
     uint64_t head;
     uint64_t bytes;
-    struct request *slot; /* the latest */
-    struct mlx5_cursor ring;
+    struct request *next; /* only in a run */
+    struct request *last;
 };
 
-HOT_INLINE void cursor_start(enum way way, const struct rdmx_qp *qp, struct cursor *cursor)
+HOT_INLINE struct cursor slots_start(enum way way, const struct rdmx_qp *qp)
 {
-    cursor->head = qp->head;
-    cursor->bytes = 0;
-    if (is_mlx5(way))
-        mlx5_cursor_start(qp, &cursor->ring);
+    return (struct cursor){.head = qp->head,
+                           .next = way == WAY_MLX5 ? mlx5_run_slot(qp, qp->head) : NULL};
 }
 
-/* Take the next slot, and note there what a completion needs. */
-HOT_INLINE void cursor_note(enum way way, struct rdmx_qp *qp, struct cursor *cursor,
-                            const struct draft *draft)
-{
-    struct request *slot = qp_slot(qp, cursor->head);
-
-    slot->tag = draft->req.tag;
-    slot->len = draft->req.len;
-    slot->op = draft->req.op;
-    slot->sge_count = 0;
-    slot->flags = draft->req.flags;
-    if (is_mlx5(way))
-        mlx5_cursor_note(qp, &cursor->ring, cursor->head);
-    cursor->slot = slot;
-    cursor->head++;
-    cursor->bytes += draft->len;
-}
-
-/* Put the rest of the request where its back end wants it. */
-HOT_INLINE void cursor_fill(enum way way, struct rdmx_qp *qp, struct cursor *cursor,
-                            const struct draft *draft, enum carry carry)
+/* Take the next slot. With a ring, it keeps only what a completion needs. */
+HOT_INLINE void slots_put(enum way way, struct rdmx_qp *qp, struct cursor *cursor,
+                          const struct draft *draft)
 {
     const struct request *req = &draft->req;
-    struct request *slot = cursor->slot;
+    struct request *slot = way == WAY_MLX5 ? cursor->next++ : qp_slot(qp, cursor->head);
 
-    draft_assume_checked(draft);
-    if (is_mlx5(way)) {
-        if (carry == CARRY_INLINE)
-            mlx5_cursor_fill(qp, &cursor->ring, req, true);
-        else
-            mlx5_cursor_fill(qp, &cursor->ring, req, false);
+    cursor->last = slot;
+    cursor->head++;
+    cursor->bytes += draft->len;
+    slot->tag = req->tag;
+    slot->len = req->len;
+    slot->op = req->op;
+    slot->sge_count = 0;
+    slot->flags = req->flags;
+    if (is_mlx5(way))
         return;
-    }
+
     slot->local.addr = req->local.addr;
     slot->local.key = req->local.key;
     slot->remote.addr = req->remote.addr;
@@ -173,41 +173,37 @@ HOT_INLINE void cursor_fill(enum way way, struct rdmx_qp *qp, struct cursor *cur
     }
 }
 
-HOT_INLINE void cursor_commit(enum way way, struct rdmx_qp *qp, const struct cursor *cursor,
-                              bool signalled)
+/* Put both in the queue. The last request is already marked if it is @signalled. */
+HOT_INLINE void commit(enum way way, struct rdmx_qp *qp, const struct mlx5_cursor *ring,
+                       const struct cursor *slots, bool signalled)
 {
+    if (is_mlx5(way) && signalled)
+        mlx5_cursor_await(qp, ring, slots->head - 1);
     if (is_mlx5(way))
-        mlx5_cursor_commit(qp, &cursor->ring);
-    qp->head = cursor->head;
-    qp->tally.bytes += cursor->bytes;
+        mlx5_cursor_commit(qp, ring);
+    qp->head = slots->head;
+    qp->tally.bytes += slots->bytes;
     if (signalled) {
-        qp->signalled = cursor->head;
+        qp->signalled = slots->head;
         qp->tally.signals++;
     }
+    if (way == WAY_MLX5_REST && !qp_in_run(qp) && qp->limit != qp->head)
+        mlx5_start_run(qp);
 }
 
-/* Commit, and signal the latest request after all if @flags say so. */
-HOT_INLINE void cursor_finish(enum way way, struct rdmx_qp *qp, const struct cursor *cursor,
-                              unsigned flags)
+HOT_INLINE int put_one(enum way way, struct rdmx_qp *qp, struct draft *draft, enum carry carry,
+                       uint16_t flags)
 {
-    cursor_commit(way, qp, cursor, flags & RDMX_SIGNAL);
-    if (flags & RDMX_SIGNAL) {
-        cursor->slot->flags = RDMX_SIGNAL;
-        if (is_mlx5(way))
-            wqe_set_flags(cursor->ring.last, RDMX_SIGNAL);
-    }
-}
+    struct mlx5_cursor ring = ring_start(way, qp);
 
-HOT_INLINE void put_one(enum way way, struct rdmx_qp *qp, struct draft *draft, enum carry carry,
-                        bool signalled)
-{
-    struct cursor cursor = {0};
+    draft->req.flags = flags;
+    ring_put(way, qp, &ring, draft, carry);
 
-    draft->req.flags = signalled ? RDMX_SIGNAL : 0;
-    cursor_start(way, qp, &cursor);
-    cursor_note(way, qp, &cursor, draft);
-    cursor_fill(way, qp, &cursor, draft, carry);
-    cursor_commit(way, qp, &cursor, signalled);
+    struct cursor slots = slots_start(way, qp);
+
+    slots_put(way, qp, &slots, draft);
+    commit(way, qp, &ring, &slots, flags);
+    return 0;
 }
 
 /* On shm a blocking operation needs no slot: on an idle QP it can run here and now. */
@@ -246,17 +242,22 @@ HOT_INLINE int take_way(enum way way, struct rdmx_qp *qp, struct draft *draft, u
     if (way == WAY_SHM_RUN)
         return fast_run(qp, NULL, draft, flags) ? 0 : WAY_DECLINED;
 
-    enum carry carry = fast_check(way, qp, NULL, draft, flags);
+    enum carry carry = fast_check(way, qp, NULL, draft);
 
     if (carry == CARRY_DECLINED)
         return WAY_DECLINED;
     /* Twice over, as constant flags take no register. */
-    if (likely(flags & RDMX_SIGNAL))
-        put_one(way, qp, draft, carry, true);
-    else
-        put_one(way, qp, draft, carry, false);
-    return 0;
+    if (likely(flags_beyond(carry, flags) == RDMX_SIGNAL))
+        return put_one(way, qp, draft, carry, RDMX_SIGNAL);
+    return likely(!flags_beyond(carry, flags)) ? put_one(way, qp, draft, carry, 0) : WAY_DECLINED;
 }
+
+/* GCC would give each way arguments of its own, and its callers the work of moving them. */
+#ifdef __clang__
+#define APART NOINLINE
+#else
+#define APART __attribute__((noipa))
+#endif
 
 #define DEFINE_WAY(linkage, way, suffix, next, body, params, ...)                                  \
     linkage int body##suffix(struct rdmx_qp *qp, UNPACK params, uint64_t tag, unsigned flags)      \
@@ -271,25 +272,29 @@ HOT_INLINE int take_way(enum way way, struct rdmx_qp *qp, struct draft *draft, u
  * is a function of its own, reached by a jump, so that none pays for another's registers.
  */
 #define DEFINE_OPERATION(name, body, params, ...)                                                  \
-    static NOINLINE int body##_general(struct rdmx_qp *qp, UNPACK params, uint64_t tag,            \
-                                       unsigned flags)                                             \
+    static APART int body##_general(struct rdmx_qp *qp, UNPACK params, uint64_t tag,               \
+                                    unsigned flags)                                                \
     {                                                                                              \
         return body(WAY_GENERAL, qp, __VA_ARGS__, tag, flags);                                     \
     }                                                                                              \
-    DEFINE_WAY(static NOINLINE, WAY_MLX5_REST, _mlx5_rest, _general, body, params, __VA_ARGS__)    \
+    DEFINE_WAY(static APART, WAY_MLX5_REST, _mlx5_rest, _general, body, params, __VA_ARGS__)       \
     DEFINE_WAY(HOT_INLINE, WAY_MLX5, _mlx5, _mlx5_rest, body, params, __VA_ARGS__)                 \
-    DEFINE_WAY(static NOINLINE, WAY_SHM_RUN, _shm_run, _general, body, params, __VA_ARGS__)        \
-    DEFINE_WAY(static NOINLINE, WAY_STORE, _store, _general, body, params, __VA_ARGS__)            \
+    DEFINE_WAY(static APART, WAY_SHM_RUN, _shm_run, _general, body, params, __VA_ARGS__)           \
+    DEFINE_WAY(static APART, WAY_STORE, _store, _general, body, params, __VA_ARGS__)               \
                                                                                                    \
     HOT_API int name(struct rdmx_qp *qp, UNPACK params, uint64_t tag, unsigned flags)              \
     {                                                                                              \
-        if (likely(qp) && likely(qp->lane == PATH_MLX5))                                           \
-            return body##_mlx5(qp, __VA_ARGS__, tag, flags);                                       \
-        if (unlikely(!qp || qp->lane == PATH_NONE))                                                \
+        if (unlikely(!qp))                                                                         \
             return body##_general(qp, __VA_ARGS__, tag, flags);                                    \
-        if (flags & RDMX_WAIT && qp->lane == PATH_SHM)                                             \
+        if (likely(qp_in_run(qp)))                                                                 \
+            return body##_mlx5(qp, __VA_ARGS__, tag, flags);                                       \
+        if (qp->lane == PATH_SHM && flags & RDMX_WAIT)                                             \
             return body##_shm_run(qp, __VA_ARGS__, tag, flags);                                    \
-        return body##_store(qp, __VA_ARGS__, tag, flags);                                          \
+        if (qp->lane <= PATH_SHM)                                                                  \
+            return body##_store(qp, __VA_ARGS__, tag, flags);                                      \
+        if (qp->lane == PATH_MLX5)                                                                 \
+            return body##_mlx5_rest(qp, __VA_ARGS__, tag, flags);                                  \
+        return body##_general(qp, __VA_ARGS__, tag, flags);                                        \
     }
 
 /* For a body whose argument struct is NULL. */

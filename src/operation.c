@@ -412,7 +412,7 @@ static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_complet
     int taken = 0;
 
     while (taken < max) {
-        if (mlx5_poll_one(cq, &out[taken]))
+        if (cq_is_direct(cq) && mlx5_poll_one(cq, &out[taken]))
             taken++;
         else if (mlx5_cq_is_empty(cq))
             break;
@@ -426,15 +426,15 @@ static NOINLINE int poll_backlog(struct rdmx_cq *cq, int max, struct rdmx_comple
 {
     if (max == 1 && cq->count)
         return backlog_take(cq, 1, out);
-    cq->direct = cq->reads_cqes && !cq->count;
-    return cq->direct && max > 0 ? poll_direct(cq, max, out) : poll_any(cq, max, out);
+    return cq->reads_cqes && !cq->count && max > 0 ? poll_direct(cq, max, out)
+                                                   : poll_any(cq, max, out);
 }
 
 HOT_API int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
 {
     if (unlikely(!cq) || unlikely(!out))
         return poll_any(cq, max, out);
-    if (!cq->direct)
+    if (!cq_is_direct(cq))
         return poll_backlog(cq, max, out);
     if (max == 1 && likely(mlx5_poll_one(cq, out)))
         return 1;

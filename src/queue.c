@@ -259,7 +259,7 @@ void rdmxi_queue_rewind(struct rdmx_qp *qp, uint64_t seq)
         qp->head = seq;
         find_last_signal(qp);
     }
-    qp->limit = qp->head;
+    qp_forget_room(qp);
     qp->chain = 0;
     qp_update_lane(qp);
 }
@@ -270,7 +270,7 @@ static void add_hidden_signal(struct rdmx_qp *qp)
     qp_slot(qp, qp->head - 1)->flags |= RDMX_SIGNAL | REQ_HIDDEN;
     qp->signalled = qp->head;
     if (qp->path == PATH_MLX5)
-        mlx5_reflag_last(qp);
+        mlx5_signal_last(qp);
 }
 
 static COLD void post_with_emulation(struct rdmx_qp *qp, uint64_t end)

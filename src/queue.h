@@ -73,6 +73,8 @@ HOT_INLINE void qp_update_lane(struct rdmx_qp *qp)
     bool plain = qp->type == RDMX_QP_RC && !qp->chain && !qp->fixups;
 
     qp->lane = plain && qp_is_ready(qp) ? qp->path : PATH_NONE;
+    if (qp->lane == PATH_NONE)
+        qp->run_end = 0;
 }
 
 /* Give the device [sent, end), of which the last is signalled if it needs to be. */

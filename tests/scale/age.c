@@ -26,7 +26,7 @@ void age_sends(struct rdmx_qp *qp, uint32_t margin)
 {
     uint64_t step = age(&qp->head, margin);
 
-    qp->limit += step;
+    qp_forget_room(qp);
     qp->sent += step;
     qp->done += step;
     qp->signalled += step;
@@ -36,7 +36,7 @@ void age_sends(struct rdmx_qp *qp, uint32_t margin)
     age(&qp->tally.signals, margin);
     age(&qp->tally.fences, margin);
     if (runs_on(qp, "mlx5"))
-        to_mlx5_qp(qp)->sq.index |= LAST_LAP;
+        qp->block |= LAST_LAP;
 }
 
 void age_receives(struct rdmx_qp *qp)

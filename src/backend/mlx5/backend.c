@@ -34,14 +34,13 @@ static int cq_open(struct rdmx_cq *handle)
     /* Of a 128-byte entry, the second half is the CQE proper. */
     cq->start = (char *)dv.buf + dv.cqe_size - sizeof(struct mlx5_cqe64);
     cq->end = cq->start + (size_t)dv.cqe_cnt * dv.cqe_size;
-    cq->next = cq->start;
+    handle->cqe = cq->start;
     cq->stride = dv.cqe_size;
 
     /* The ring is longer than we asked, so the device need not hear of every entry that we read.
      */
     cq->step = max_u32(pow2_at_least(dv.cqe_cnt - verbs_cq_entries(handle) + 1) / 4, 1);
     cq->stop = cq->start + cq->step * cq->stride;
-    cq->expected = CQE_NO_TAIL;
     cq->record = dv.dbrec;
     cq->uar = dv.cq_uar;
     cq->cqn = dv.cqn;
@@ -110,6 +109,19 @@ static struct mlx5_bell *choose_bell(struct mlx5_qp *qp, const struct mlx5dv_qp 
     return own;
 }
 
+static void prefill_controls(struct mlx5_sq *sq)
+{
+    struct request req = {.len = 1};
+
+    for (req.op = RDMX_OP_READ; req.op < ARRAY_LEN(sq->controls); req.op++) {
+        for (int signalled = 0; signalled < 2; signalled++) {
+            req.flags = signalled ? RDMX_SIGNAL : 0;
+            wqe_put_control(sq->controls[req.op][signalled], &req, sq->qpn,
+                            wqe_segments(&req, false, false));
+        }
+    }
+}
+
 static int find_rings(struct mlx5_qp *qp)
 {
     struct rdmx_qp *core = &qp->verbs.core;
@@ -123,6 +135,7 @@ static int find_rings(struct mlx5_qp *qp)
     qp->sq.record = &dv.dbrec[MLX5_SND_DBR];
     qp->sq.bell = choose_bell(qp, &dv);
     qp->sq.qpn = wqe_qpn(core->self.number);
+    prefill_controls(&qp->sq);
     qp->sq.last_block = sq_block(&qp->sq, qp->sq.mask);
     qp->sq.fast_end = dv.sq.wqe_cnt - min_u32(dv.sq.wqe_cnt, MLX5_FAST_BLOCKS - 1);
     qp->sq.line_inline = min_u32(core->opts.max_inline, CACHE_LINE);
@@ -179,7 +192,7 @@ static int qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     if (rc < 0)
         return rc;
     if (to == RDMX_QP_INIT) { /* libmlx5 zeroed the records on the way through RESET */
-        qp->sq.index = 0;
+        handle->block = 0;
         qp->rq.head = qp->rq.tail = 0;
     } else if (to == RDMX_QP_RTS && handle->type == RDMX_QP_RC && handle->caps & CAP_MASKED) {
         handle->path = PATH_MLX5;

@@ -39,7 +39,8 @@ static COLD void report_failure(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe
     struct rdmx_completion done = {.status = rdmxi_verbs_status(detail.status)};
 
     if (tail_opcode(tail) == MLX5_CQE_REQ_ERR) {
-        rdmxi_request_failed(qp, tail_request(tail, qp), done.status, &detail);
+        rdmxi_request_failed(qp, rdmxi_mlx5_request_at(qp, be16toh(error.wqe_counter)), done.status,
+                             &detail);
         return;
     }
     detail_set(&done, &detail);
@@ -85,8 +86,11 @@ bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle)
 {
     struct mlx5_cq *cq = to_mlx5_cq(handle);
     uint64_t tail = cq_tail(cq);
+    /* rdmxi_mlx5_reap() takes the entry before a stop, so that mlx5_poll_one() makes no call. */
+    const char *end = cq->stop - cq->stride;
 
-    if (tail >> 56 != (MLX5_CQE_REQ << 4 | cq->owner) || (tail & CQE_TAIL_MASK) == cq->expected)
+    if (tail >> 56 != (MLX5_CQE_REQ << 4 | cq->owner) || handle->cqe == end ||
+        (cq_is_direct(handle) && (tail & CQE_TAIL_MASK) == cq->expected))
         return false;
 
     struct rdmx_qp *qp = find_qp(cq, tail);
@@ -95,19 +99,20 @@ bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle)
         return false;
     cq->expected_qp = qp;
     cq->expected = tail & CQE_TAIL_MASK;
+    handle->direct_end = end;
     return true;
 }
 
 static void report(struct mlx5_cq *cq, uint64_t tail)
 {
-    const struct mlx5_cqe64 *cqe = (const void *)cq->next;
+    const struct mlx5_cqe64 *cqe = (const void *)cq->verbs.core.cqe;
     struct rdmx_qp *qp = find_qp(cq, tail);
 
     if (unlikely(!qp))
         return;
     switch (tail_opcode(tail)) {
     case MLX5_CQE_REQ:
-        rdmxi_request_done(qp, tail_request(tail, qp));
+        rdmxi_request_done(qp, cqe_request(cq->verbs.core.cqe, qp));
         break;
     case MLX5_CQE_RESP_WR_IMM:
     case MLX5_CQE_RESP_SEND:
@@ -127,21 +132,24 @@ static void report(struct mlx5_cq *cq, uint64_t tail)
 /* How many entries we have read, in the 24 bits that the device counts. */
 static uint32_t consumed(const struct mlx5_cq *cq)
 {
-    return (cq->recorded + cq->step - (uint32_t)((cq->stop - cq->next) / cq->stride)) & 0xffffff;
+    return (cq->recorded + cq->step - (uint32_t)((cq->stop - cq->verbs.core.cqe) / cq->stride)) &
+           0xffffff;
 }
 
 static void advance(struct mlx5_cq *cq)
 {
-    cq->next += cq->stride;
-    if (cq->next != cq->stop)
+    struct rdmx_cq *core = &cq->verbs.core;
+
+    core->cqe += cq->stride;
+    if (core->cqe != cq->stop)
         return;
 
-    if (cq->next == cq->end) {
-        cq->next = cq->start;
+    if (core->cqe == cq->end) {
+        core->cqe = cq->start;
         cq->owner ^= 1;
-        cq->expected = CQE_NO_TAIL;
+        mlx5_expect_nothing(core);
     }
-    cq->stop = cq->next + cq->step * cq->stride;
+    cq->stop = core->cqe + cq->step * cq->stride;
     cq->recorded += cq->step;
     /* Our reads of the entries come before the record that lets the device overwrite them. */
     from_device_barrier();

@@ -19,18 +19,26 @@ struct mlx5_bell {
 };
 
 struct mlx5_sq {
-    char *buf;
-    uint32_t index; /* of the next block; the device sees the low 16 bits */
-    uint32_t mask;
-    uint32_t fast_end;    /* from here to the ring's end, a short cut's WQEs might wrap */
-    uint64_t line_inline; /* the QP's max_inline, but at most a cache line */
-    uint64_t lone;        /* 1 if a submit of one request can use BlueFlame, else never a count */
-    char *last_block;
-    char *last;       /* the latest WQE written */
-    uint64_t *seq_at; /* for each block that starts a WQE, the request's number */
+    char *last; /* the latest WQE written */
     __be32 *record;
     struct mlx5_bell *bell;
-    __be32 qpn; /* from wqe_qpn() */
+    uint64_t lone;        /* 1 if a submit of one request can use BlueFlame, else never a count */
+    uint64_t line_inline; /* the QP's max_inline, but at most a cache line */
+
+    /* During a run: where element zero of each array would be, if it never wrapped. */
+    uintptr_t run_buf;
+    uintptr_t run_seq_at;
+    uintptr_t run_slots;
+
+    char *buf;
+    char *last_block;
+    uint64_t *seq_at; /* for each block that starts a signalled WQE, the request's number */
+    uint32_t mask;
+    uint32_t fast_end; /* from here to the ring's end, a short cut's WQEs might wrap */
+    __be32 qpn;        /* from wqe_qpn() */
+
+    /* The short cuts' control segments but for the index, by op and by whether it is signalled. */
+    _Alignas(16) __be64 controls[RDMX_OP_MASKED_FAA + 1][2][2];
 };
 
 /* A receive ring, or the linked entries of an SRQ. */
@@ -61,15 +69,14 @@ struct mlx5_srq {
 
 struct mlx5_cq {
     struct verbs_cq verbs;
-    char *next; /* a struct mlx5_cqe64 */
-    char *stop; /* where to tell the device how far we have read */
+    const char *stop; /* where to tell the device how far we have read */
     uint64_t stride;
     uint64_t expected; /* the CQE_TAIL_MASK bits of a success of expected_qp on this lap */
     struct rdmx_qp *expected_qp; /* one with a lane */
     struct mlx5_bell bell;
 
-    char *start;
-    char *end;
+    const char *start;
+    const char *end;
     volatile __be32 *record;
     uint32_t step;     /* entries from one stop to the next */
     uint32_t recorded; /* entries read up to the latest stop */
@@ -95,10 +102,8 @@ struct mlx5_cq {
 
 #define MLX5_QPN_MASK 0xffffff
 
-/* In a CQE's last 8 bytes, read little-endian: the QP's number, the opcode and the ownership bit.
- */
+/* The QP's number, the opcode and the owner, in a CQE's last 8 bytes read little-endian. */
 #define CQE_TAIL_MASK UINT64_C(0xff000000ffffff00)
-#define CQE_NO_TAIL   UINT64_MAX
 
 /* Write request @seq, which is whole in its slot, at the head of the ring. */
 void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq);
@@ -108,6 +113,9 @@ void rdmxi_mlx5_rewind(struct rdmx_qp *qp, uint64_t seq);
 
 /* Move the queued requests from @first on in front of the other queued ones. */
 void rdmxi_mlx5_rotate(struct rdmx_qp *qp, uint64_t first);
+
+/* The request whose WQE starts at block @counter, or qp->sent if none in flight does. */
+COLD uint64_t rdmxi_mlx5_request_at(const struct rdmx_qp *qp, uint16_t counter);
 
 void rdmxi_mlx5_post(struct rdmx_qp *qp, uint64_t first);
 int rdmxi_mlx5_qp_recv(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_sge *sges,
@@ -121,73 +129,114 @@ uint32_t rdmxi_mlx5_recv_taken(struct rdmx_qp *qp, uint16_t counter);
 int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max);
 int rdmxi_mlx5_arm(struct rdmx_cq *handle);
 
-/* If the next CQE failed mlx5_poll_one() only for being another QP's, expect that QP from now on.
- */
+/* With the backlog empty, set mlx5_poll_one() up for the next CQE. False if that cannot help. */
 bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle);
 
 /* Run and check each operation over loopback. @failed is the atomic that fails, or else a read. */
 int rdmxi_mlx5_probe(struct rdmx_ctx *ctx, enum rdmx_op *failed);
 
-HOT_INLINE char *sq_block(const struct mlx5_sq *sq, uint32_t index)
+HOT_INLINE char *sq_block(const struct mlx5_sq *sq, uint64_t index)
 {
-    return sq->buf + (size_t)(index & sq->mask) * MLX5_BLOCK_BYTES;
+    return sq->buf + (index & sq->mask) * MLX5_BLOCK_BYTES;
 }
 
 /* The length of a WQE in the ring, from the low byte of its control segment's second word. */
-HOT_INLINE uint32_t sq_wqe_blocks(const char *wqe)
+HOT_INLINE size_t sq_wqe_blocks(const char *wqe)
 {
     return wqe_blocks((uint8_t)wqe[7]);
 }
 
+/* Whether a short cut's WQEs from @block on cannot wrap. One that may is for rdmxi_mlx5_write(). */
+HOT_INLINE bool mlx5_ring_fits(const struct rdmx_qp *qp, uint64_t block)
+{
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+
+    return (block & sq->mask) < sq->fast_end;
+}
+
+/* Start a run on a QP that has its lane and some room. It ends one short, so that a pair fits. */
+HOT_INLINE void mlx5_start_run(struct rdmx_qp *qp)
+{
+    struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    uint64_t ring_lap = qp->block & ~(uint64_t)sq->mask, slot_lap = qp->head & ~(uint64_t)qp->mask;
+    uint64_t requests = min_u64(qp->limit, slot_lap + qp->mask + 1) - qp->head;
+
+    qp->run_end = min_u64(qp->block + requests - 1, ring_lap + sq->fast_end);
+    sq->run_buf = (uintptr_t)sq->buf - ring_lap * MLX5_BLOCK_BYTES;
+    sq->run_seq_at = (uintptr_t)sq->seq_at - ring_lap * sizeof(*sq->seq_at);
+    sq->run_slots = (uintptr_t)qp->slots - slot_lap * sizeof(*qp->slots);
+}
+
+HOT_INLINE struct request *mlx5_run_slot(const struct rdmx_qp *qp, uint64_t seq)
+{
+    return (struct request *)(to_mlx5_qp(qp)->sq.run_slots + seq * sizeof(struct request));
+}
+
+/* WQEs of an RC QP that are written beyond the head of its ring. */
 struct mlx5_cursor {
-    uint32_t index;
+    bool in_run;
+    uint64_t block;
+    char *next; /* only in a run */
+    uint64_t last_block;
     char *last;
 };
 
-HOT_INLINE void mlx5_cursor_start(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
+HOT_INLINE struct mlx5_cursor mlx5_cursor_start(const struct rdmx_qp *qp, bool in_run)
 {
-    cursor->index = to_mlx5_qp(qp)->sq.index;
+    return (struct mlx5_cursor){
+        .in_run = in_run,
+        .block = qp->block,
+        .next = (char *)(to_mlx5_qp(qp)->sq.run_buf + qp->block * MLX5_BLOCK_BYTES),
+    };
 }
 
-/* Whether a short cut's WQEs from @index on cannot wrap. One that may is for rdmxi_mlx5_write(). */
-HOT_INLINE bool mlx5_ring_fits(const struct rdmx_qp *qp, uint32_t index)
+HOT_INLINE void mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
+                                const struct request *req, bool inlined)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    char *wqe = cursor->in_run ? cursor->next : sq_block(sq, cursor->block);
+    size_t segments = wqe_segments(req, false, inlined), blocks = wqe_blocks(segments);
 
-    return (index & sq->mask) < sq->fast_end;
-}
-
-HOT_INLINE void mlx5_cursor_note(struct rdmx_qp *qp, struct mlx5_cursor *cursor, uint64_t seq)
-{
-    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-    size_t at = cursor->index & sq->mask;
-
-    sq->seq_at[at] = seq;
-    cursor->last = sq->buf + at * MLX5_BLOCK_BYTES;
-}
-
-/* For RC. */
-HOT_INLINE void mlx5_cursor_fill(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
-                                 const struct request *req, bool inlined)
-{
-    wqe_encode(cursor->last, req, to_mlx5_qp(qp)->sq.qpn, (uint16_t)cursor->index, NULL, inlined);
-    cursor->index += wqe_blocks(wqe_segments(req, false, inlined));
+    memcpy(wqe, sq->controls[req->op][!!(req->flags & RDMX_SIGNAL)], MLX5_SEGMENT_BYTES);
+    wqe_set_index(wqe, cursor->block);
+    if (inlined)
+        wqe_set_segments(wqe, segments);
+    wqe_put_body(wqe, req, NULL, inlined);
+    cursor->last = wqe;
+    cursor->last_block = cursor->block;
+    cursor->next = wqe + blocks * MLX5_BLOCK_BYTES;
+    cursor->block += blocks;
 }
 
 HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor *cursor)
 {
-    to_mlx5_qp(qp)->sq.index = cursor->index;
+    qp->block = cursor->block;
     to_mlx5_qp(qp)->sq.last = cursor->last;
 }
 
-/* Give the latest WQE the flags that its request now has. */
-HOT_INLINE void mlx5_reflag_last(struct rdmx_qp *qp)
+/* The cursor's last WQE is signalled, and is request @seq. */
+HOT_INLINE void mlx5_cursor_await(struct rdmx_qp *qp, const struct mlx5_cursor *cursor,
+                                  uint64_t seq)
 {
-    wqe_set_flags(to_mlx5_qp(qp)->sq.last, qp_slot(qp, qp->head - 1)->flags);
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+
+    if (cursor->in_run)
+        *(uint64_t *)(sq->run_seq_at + cursor->last_block * sizeof(seq)) = seq;
+    else
+        sq->seq_at[cursor->last_block & sq->mask] = seq;
+}
+
+/* Signal the latest WQE, as its request now is. */
+HOT_INLINE void mlx5_signal_last(struct rdmx_qp *qp)
+{
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+
+    wqe_set_flags(sq->last, qp_slot(qp, qp->head - 1)->flags);
+    sq->seq_at[(sq->last - sq->buf) / MLX5_BLOCK_BYTES] = qp->head - 1;
 }
 
 /* Hand the device the ring up to block @end. The doorbell follows. */
-HOT_INLINE void sq_publish(const struct mlx5_sq *sq, uint32_t end)
+HOT_INLINE void sq_publish(const struct mlx5_sq *sq, uint64_t end)
 {
     /* The device may read the record at any time, and then the WQEs that it covers. */
     to_device_barrier();
@@ -198,8 +247,7 @@ HOT_INLINE void sq_publish(const struct mlx5_sq *sq, uint32_t end)
 
 HOT_INLINE void bell_finish(struct mlx5_bell *bell, char *reg)
 {
-    /* Out of the write-combining buffer now: for latency, and before the QP moves to another CPU.
-     */
+    /* Empty the write-combining buffer: for latency, and before the QP moves to another CPU. */
     mmio_barrier();
     bell->reg = (uintptr_t)reg ^ bell->half_bytes;
 }
@@ -238,7 +286,7 @@ HOT_INLINE void bell_ring_lone(const struct mlx5_sq *sq, const char *wqe)
         copy_block(reg + MLX5_BLOCK_BYTES, wqe + MLX5_BLOCK_BYTES);
     } else if (segments <= MLX5_BLUEFLAME_SEGMENTS &&
                wqe + (segments - 1) * MLX5_SEGMENT_BYTES < sq->last_block + MLX5_BLOCK_BYTES) {
-        for (uint32_t i = 0; i < wqe_blocks(segments); i++)
+        for (size_t i = 0; i < wqe_blocks(segments); i++)
             copy_block(reg + i * MLX5_BLOCK_BYTES, wqe + i * MLX5_BLOCK_BYTES);
     } else {
         bell_ring(bell, wqe);
@@ -252,7 +300,7 @@ HOT_INLINE void mlx5_ring_one(struct rdmx_qp *qp)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    sq_publish(sq, sq->index);
+    sq_publish(sq, qp->block);
     bell_ring_lone(sq, sq->last);
 }
 
@@ -260,15 +308,15 @@ HOT_INLINE void mlx5_ring_all(struct rdmx_qp *qp)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    sq_publish(sq, sq->index);
+    sq_publish(sq, qp->block);
     bell_ring(sq->bell, sq->last);
 }
 
 /* The last 8 bytes of the next CQE, which the device writes last. */
 HOT_INLINE uint64_t cq_tail(const struct mlx5_cq *cq)
 {
-    return le64toh(
-        *(const volatile uint64_t *)(cq->next + offsetof(struct mlx5_cqe64, sop_drop_qpn)));
+    return le64toh(*(const volatile uint64_t *)(cq->verbs.core.cqe +
+                                                offsetof(struct mlx5_cqe64, sop_drop_qpn)));
 }
 
 HOT_INLINE unsigned tail_opcode(uint64_t tail)
@@ -281,17 +329,19 @@ HOT_INLINE bool tail_is_new(const struct mlx5_cq *cq, uint64_t tail)
     return (tail >> 56 & MLX5_CQE_OWNER_MASK) == cq->owner && tail_opcode(tail) != MLX5_CQE_INVALID;
 }
 
-HOT_INLINE uint64_t tail_request(uint64_t tail, const struct rdmx_qp *qp)
+/* The request that @cqe, a success of @qp, is for. */
+HOT_INLINE uint64_t cqe_request(const char *cqe, const struct rdmx_qp *qp)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    return sq->seq_at[__builtin_bswap64(tail) >> 16 & sq->mask];
+    /* The mask drops the two bytes before the counter. */
+    return sq->seq_at[load_be32(cqe + offsetof(struct mlx5_cqe64, wqe_counter) - 2) & sq->mask];
 }
 
 /* For when @qp leaves its lane or closes. */
 HOT_INLINE void mlx5_expect_nothing(struct rdmx_cq *cq)
 {
-    to_mlx5_cq(cq)->expected = CQE_NO_TAIL;
+    cq->direct_end = NULL;
 }
 
 HOT_INLINE bool mlx5_cq_is_empty(struct rdmx_cq *handle)
@@ -299,30 +349,31 @@ HOT_INLINE bool mlx5_cq_is_empty(struct rdmx_cq *handle)
     return !tail_is_new(to_mlx5_cq(handle), cq_tail(to_mlx5_cq(handle)));
 }
 
-/*
- * The common CQE: a request that the user signalled has succeeded, on the same QP as the last.
- * The entry before a stop is left to rdmxi_mlx5_reap(), so that this makes no call.
- */
+HOT_INLINE bool cq_is_direct(const struct rdmx_cq *cq)
+{
+    return (uintptr_t)cq->cqe < (uintptr_t)cq->direct_end;
+}
+
+/* The common CQE of a direct CQ: a success that the user signalled, on the same QP as before. */
 HOT_INLINE bool mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *out)
 {
     struct mlx5_cq *cq = to_mlx5_cq(handle);
-    uint64_t tail = cq_tail(cq);
-    char *next = cq->next + cq->stride;
+    const char *cqe = handle->cqe;
 
-    if ((tail & CQE_TAIL_MASK) != cq->expected || unlikely(next == cq->stop))
+    if ((cq_tail(cq) & CQE_TAIL_MASK) != cq->expected)
         return false;
-
-    struct rdmx_qp *qp = cq->expected_qp;
-    uint64_t seq = tail_request(tail, qp);
-    const struct request *req = qp_slot(qp, seq);
-
-    if (unlikely(req->flags & REQ_HIDDEN))
-        return false;
-    cq->next = next;
-    qp->done = seq + 1;
-    completion_fill(out, qp, req);
     /* Pairs with the device's write order: a READ's data, then its CQE. */
     from_device_barrier();
+
+    struct rdmx_qp *qp = cq->expected_qp;
+    uint64_t seq = cqe_request(cqe, qp);
+    const struct request *req = qp_slot(qp, seq);
+
+    if (unlikely(req->flags & (REQ_HIDDEN | REQ_GATHER)))
+        return false;
+    handle->cqe = cqe + cq->stride;
+    qp->done = seq + 1;
+    completion_fill(out, qp, req);
     return true;
 }
 

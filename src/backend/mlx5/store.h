@@ -1,5 +1,5 @@
 /*
- * Stores for the device: big-endian fields, and copies of 32 bytes. On x86-64 MOVBE and AVX halve
+ * Accesses for the device: big-endian fields, and copies of 32 bytes. On x86-64 MOVBE and AVX halve
  * their cost. They are spelled in assembly so that the library, and a program that inlines it, need
  * no compiler flags; the mlx5 back end is chosen only where the CPU has them. The verbs back end
  * encodes WQEs on any CPU, so only a file that defines MLX5_OWN_RING gets them.
@@ -31,6 +31,14 @@
             STORE_BE(bits, at, value);                                                             \
     } while (0)
 
+HOT_INLINE uint32_t load_be32(const void *at)
+{
+    uint32_t value;
+
+    __asm__("movbe %1, %0" : "=r"(value) : "m"(*(const char(*)[4])at));
+    return value;
+}
+
 HOT_INLINE void copy_32(void *dst, const void *src)
 {
     __asm__ volatile("vmovdqu %1, %%ymm15\n\tvmovdqu %%ymm15, %0"
@@ -52,6 +60,14 @@ HOT_INLINE void copies_done(void)
 #define MLX5_CPU_IS_FIT() 1
 
 #define store_be(bits, at, value) memcpy(at, &(uint##bits##_t){htobe##bits(value)}, (bits) / 8)
+
+HOT_INLINE uint32_t load_be32(const void *at)
+{
+    uint32_t value;
+
+    memcpy(&value, at, sizeof(value));
+    return be32toh(value);
+}
 
 HOT_INLINE void copy_32(void *dst, const void *src)
 {

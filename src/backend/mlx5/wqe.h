@@ -139,7 +139,7 @@ HOT_INLINE void wqe_copy(char *dst, const char *src, size_t len)
 }
 
 /* The segments that @len bytes take inline, behind their 4-byte header. */
-HOT_INLINE uint32_t wqe_inline_segments(uint32_t len)
+HOT_INLINE size_t wqe_inline_segments(size_t len)
 {
     return (len + 4 + MLX5_SEGMENT_BYTES - 1) / MLX5_SEGMENT_BYTES;
 }
@@ -162,16 +162,16 @@ HOT_INLINE uint32_t wqe_header_segments(unsigned op, bool addressed)
 }
 
 /* The length of the WQE for @req. @inlined is only for a payload in one non-empty piece. */
-HOT_INLINE uint32_t wqe_segments(const struct request *req, bool addressed, bool inlined)
+HOT_INLINE size_t wqe_segments(const struct request *req, bool addressed, bool inlined)
 {
-    uint32_t data = inlined                   ? wqe_inline_segments(req->len)
-                    : req->flags & REQ_GATHER ? req->sge_count
-                                              : req->len != 0;
+    size_t data = inlined                   ? wqe_inline_segments(req->len)
+                  : req->flags & REQ_GATHER ? req->sge_count
+                                            : req->len != 0;
 
     return wqe_header_segments(req->op, addressed) + data;
 }
 
-HOT_INLINE uint32_t wqe_blocks(uint32_t segments)
+HOT_INLINE size_t wqe_blocks(size_t segments)
 {
     return (segments + 3) / 4;
 }
@@ -188,27 +188,36 @@ HOT_INLINE __be32 wqe_qpn(uint32_t number)
     return htobe32(number << 8);
 }
 
-/* Write @req at @wqe, in one run, as the WQE at block @index. @av is for UD and DC, else NULL. */
-HOT_INLINE void wqe_encode(void *wqe, const struct request *req, __be32 qpn, uint16_t index,
-                           const struct mlx5_wqe_av *av, bool inlined)
+/* The control segment's first word has the low 16 bits of the WQE's block in its middle. */
+HOT_INLINE void wqe_set_index(void *wqe, uint64_t block)
 {
-    __be32 opcode = htobe32(wqe_opcode(req->op));
-    __be64 *at = wqe;
+    store_be(16, (char *)wqe + 1, (uint16_t)block);
+}
 
-    /* Overlapping stores take fewer instructions than merging the fields first. */
-    memcpy(at, &opcode, sizeof(opcode));
-    store_be(16, (char *)at + 1, index);
-    memcpy((char *)at + 4, &qpn, sizeof(qpn));
-    ((uint8_t *)at)[7] = (uint8_t)wqe_segments(req, av, inlined);
-    if (__builtin_constant_p(req->flags)) {
-        at[1] = htole64((uint32_t)(req->flags & (RDMX_SIGNAL | RDMX_FENCE)) << 24);
-    } else {
-        at[1] = 0;
-        wqe_set_flags(wqe, req->flags);
-    }
-    if (op_has_imm(req->op))
-        store_be(32, (char *)at + 12, req->imm);
-    at += 2;
+HOT_INLINE void wqe_set_segments(void *wqe, size_t segments)
+{
+    ((uint8_t *)wqe)[7] = (uint8_t)segments;
+}
+
+/* The control segment of @req, with an index of zero. */
+HOT_INLINE void wqe_put_control(void *wqe, const struct request *req, __be32 qpn, size_t segments)
+{
+    const struct mlx5_wqe_ctrl_seg control = {
+        .opmod_idx_opcode = htobe32(wqe_opcode(req->op)),
+        .qpn_ds = qpn,
+        .imm = op_has_imm(req->op) ? htobe32(req->imm) : 0,
+    };
+
+    memcpy(wqe, &control, sizeof(control));
+    wqe_set_segments(wqe, segments);
+    wqe_set_flags(wqe, req->flags);
+}
+
+/* All that follows the control segment at @wqe. @av is for UD and DC, else NULL. */
+HOT_INLINE void wqe_put_body(void *wqe, const struct request *req, const struct mlx5_wqe_av *av,
+                             bool inlined)
+{
+    __be64 *at = (__be64 *)wqe + 2;
 
     if (av) {
         memcpy(at, av, sizeof(*av));
@@ -225,6 +234,15 @@ HOT_INLINE void wqe_encode(void *wqe, const struct request *req, __be32 qpn, uin
             at = wqe_put_buffer(at, req->sges[i].local, (uint32_t)req->sges[i].len);
     else if (req->len)
         wqe_put_buffer(at, req->local, req->len);
+}
+
+/* Write @req at @wqe, in one piece, as the WQE at @block. */
+HOT_INLINE void wqe_encode(void *wqe, const struct request *req, __be32 qpn, uint64_t block,
+                           const struct mlx5_wqe_av *av, bool inlined)
+{
+    wqe_put_control(wqe, req, qpn, wqe_segments(req, av, inlined));
+    wqe_set_index(wqe, block);
+    wqe_put_body(wqe, req, av, inlined);
 }
 
 /* An atomic for mlx5dv_wr_raw_wqe(), which fills in the index. */
