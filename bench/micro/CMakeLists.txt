@@ -11,6 +11,7 @@ add_library(bench_common OBJECT clients.c results.c tasks.c routes/verbs.c)
 target_link_libraries(bench_common PUBLIC PkgConfig::PEER_VERBS)
 
 add_executable(bench-time
+    deputy.c
     perftest.c
     stopwatch.cpp
     time.c

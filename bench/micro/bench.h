@@ -21,6 +21,7 @@ enum {
     WORD_AT = 0,
     DATA_AT = 4096,
     MEMORY_BYTES = DATA_AT + 65536,
+    LARGE_MEMORY_BYTES = DATA_AT + (16 << 20),
     MANY = 16,         /* reads or writes in a batch */
     MANY_STRIDE = 128, /* bytes from one to the next */
     WINDOW = 16,       /* tasks in flight when pipelined */
@@ -72,14 +73,16 @@ struct steps {
 struct link {
     int fd;
     pid_t target;
-    atomic_bool *busy; /* shared: the client is at work */
+    atomic_bool *busy;   /* shared: the client is at work */
+    size_t memory_bytes; /* at each end */
 };
 
 struct route {
     const char *library; /* "rdmx", or a peer; of one peer's routes the best counts */
     const char *name;
     const char *(*version)(void);
-    unsigned variant; /* the route's own */
+    unsigned variant;  /* the route's own */
+    bool may_be_large; /* it takes the size of its memory from the link */
     size_t client_size;
     const struct steps *steps;
 
@@ -95,7 +98,7 @@ struct route {
 /* The first member of each route's own state. */
 struct client {
     const struct route *route;
-    uint8_t *local;  /* MEMORY_BYTES, registered */
+    uint8_t *local;  /* registered */
     uint64_t word;   /* what the next CAS expects */
     uint32_t len;    /* the task's */
     uint32_t idle;   /* polls in a row that found nothing */
@@ -104,16 +107,20 @@ struct client {
 };
 
 extern const struct route route_blocking, route_polled, route_worker, route_memcpy;
-extern const struct route routes_ucx[2], routes_libfabric[2], routes_verbs[6];
+extern const struct route routes_ucx[3], routes_libfabric[2], routes_verbs[6];
 
 /* ---- clients.c ---- */
 
 __attribute__((format(printf, 1, 2), cold)) _Noreturn void die(const char *format, ...);
 double now_seconds(void);
-void *allocate_memory(void); /* MEMORY_BYTES, page-aligned */
+void *allocate_memory(size_t len); /* page-aligned */
 
-/* Start a client on each of @count routes. */
-void clients_open(const struct route *const *routes, size_t count, struct client **out);
+/* Start a client on each of @count routes, with MEMORY_BYTES, or @large_bytes if it may be large.
+ */
+void clients_open(const struct route *const *routes, size_t count, size_t large_bytes,
+                  struct client **out);
+/* Keep this thread on one CPU and the targets on another. A socket would wake them on ours. */
+void clients_pin(struct client *const *clients, size_t count);
 void clients_close(struct client **clients, size_t count);
 
 /* Give way to whoever we are waiting for, and die if that has taken too long. */
@@ -125,6 +132,10 @@ static inline void client_idle(struct client *client)
         client_pause(client);
 }
 
+/* Returns in both processes. In the new one the link's target is 0. */
+struct link link_fork(void);
+/* Wait for the other process, that of @name, to end well. */
+void link_close(struct link *link, const char *name);
 void link_send(struct link *link, const void *data, size_t len);
 void link_receive(struct link *link, void *data, size_t len);
 
@@ -137,8 +148,8 @@ struct progress {
 
 /* Let the client fill and inspect @memory, until it closes. */
 void target_serve(struct link *link, void *memory, struct progress progress);
-void target_store(struct link *link, const void *memory);
-void target_load(struct link *link, void *memory);
+void target_store(struct link *link, const void *memory, size_t len);
+void target_load(struct link *link, void *memory, size_t len);
 void target_set_busy(struct link *link, bool busy);
 
 /* ---- tasks.c ---- */
@@ -154,7 +165,8 @@ void task_check(struct client *client, const struct task *task, uint64_t count);
 struct options {
     const char *operand;
     const char *only; /* the name of the one task to run */
-    bool json, quick;
+    const char *ucx;  /* the prefix of another UCX */
+    bool quick;
 };
 
 struct options parse_options(int argc, char **argv, const char *usage);
@@ -164,7 +176,7 @@ bool task_is_chosen(const struct options *options, const struct task *task);
 void end_of_tasks(const struct options *options);
 
 enum {
-    MAX_REPEATS = 15
+    MAX_REPEATS = 31
 };
 
 struct result {
@@ -173,8 +185,9 @@ struct result {
     size_t count;
 };
 
-/* A row for each of our routes beside each peer's best, with @suffix after the task's name. */
-void print_results(const struct options *options, const struct task *task, const char *suffix,
-                   const char *unit, struct result *results, size_t count);
+/* A line of JSON for each of our routes beside each peer's best. @suffix follows the route's name.
+ */
+void print_results(const struct task *task, const char *suffix, const char *unit,
+                   struct result *results, size_t count);
 
 #endif

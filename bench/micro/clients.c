@@ -56,9 +56,9 @@ static void *must_have(void *memory)
     return memory;
 }
 
-void *allocate_memory(void)
+void *allocate_memory(size_t len)
 {
-    return memset(must_have(aligned_alloc(4096, MEMORY_BYTES)), 0, MEMORY_BYTES);
+    return memset(must_have(aligned_alloc(4096, len)), 0, len);
 }
 
 void client_pause(struct client *client)
@@ -117,25 +117,32 @@ static void work_for_client(struct link *link, struct progress progress)
 void target_serve(struct link *link, void *memory, struct progress progress)
 {
     for (enum command command; (command = next_command(link, progress)) != QUIT;) {
-        if (command == STORE)
-            link_receive(link, memory, MEMORY_BYTES);
-        else if (command == LOAD)
-            link_send(link, memory, MEMORY_BYTES);
-        else
+        size_t len;
+
+        if (command == WORK) {
             work_for_client(link, progress);
+            continue;
+        }
+        link_receive(link, &len, sizeof(len));
+        if (command == STORE)
+            link_receive(link, memory, len);
+        else
+            link_send(link, memory, len);
     }
 }
 
-void target_store(struct link *link, const void *memory)
+void target_store(struct link *link, const void *memory, size_t len)
 {
     command_target(link, STORE);
-    link_send(link, memory, MEMORY_BYTES);
+    link_send(link, &len, sizeof(len));
+    link_send(link, memory, len);
 }
 
-void target_load(struct link *link, void *memory)
+void target_load(struct link *link, void *memory, size_t len)
 {
     command_target(link, LOAD);
-    link_receive(link, memory, MEMORY_BYTES);
+    link_send(link, &len, sizeof(len));
+    link_receive(link, memory, len);
 }
 
 void target_set_busy(struct link *link, bool busy)
@@ -149,7 +156,7 @@ void target_set_busy(struct link *link, bool busy)
     }
 }
 
-static struct link fork_target(const struct route *route)
+struct link link_fork(void)
 {
     const struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
     struct link link = {.busy = must_have(mmap(NULL, sizeof(*link.busy), PROT_READ | PROT_WRITE,
@@ -165,22 +172,40 @@ static struct link fork_target(const struct route *route)
     close(ends[link.target != 0]);
     setsockopt(link.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     setsockopt(link.fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    if (link.target == 0)
+        prctl(PR_SET_PDEATHSIG, SIGTERM);
+    return link;
+}
+
+void link_close(struct link *link, const char *name)
+{
+    int status;
+
+    if (waitpid(link->target, &status, 0) < 0 || status != 0)
+        die("a process of %s failed", name);
+    close(link->fd);
+}
+
+static struct link fork_target(const struct route *route, size_t memory_bytes)
+{
+    struct link link = link_fork();
+
+    link.memory_bytes = memory_bytes;
     if (link.target > 0)
         return link;
-
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
     next_command(&link, (struct progress){0});
     route->serve(route, &link);
     _exit(0);
 }
 
-void clients_open(const struct route *const *routes, size_t count, struct client **out)
+void clients_open(const struct route *const *routes, size_t count, size_t large_bytes,
+                  struct client **out)
 {
     /* All the forks come first, since not every library survives one. */
     for (size_t i = 0; i < count; i++) {
         out[i] = must_have(calloc(1, routes[i]->client_size));
         out[i]->route = routes[i];
-        out[i]->link = fork_target(routes[i]);
+        out[i]->link = fork_target(routes[i], routes[i]->may_be_large ? large_bytes : MEMORY_BYTES);
     }
     for (size_t i = 0; i < count; i++) {
         command_target(&out[i]->link, START);
@@ -188,17 +213,37 @@ void clients_open(const struct route *const *routes, size_t count, struct client
     }
 }
 
+static void pin(pid_t thread, const cpu_set_t *allowed, int nth)
+{
+    cpu_set_t one;
+
+    CPU_ZERO(&one);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, allowed) && nth-- == 0)
+            CPU_SET(cpu, &one);
+    if (CPU_COUNT(&one))
+        sched_setaffinity(thread, sizeof(one), &one);
+}
+
+void clients_pin(struct client *const *clients, size_t count)
+{
+    cpu_set_t allowed;
+
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+        return;
+    pin(0, &allowed, 0);
+    for (size_t i = 0; i < count; i++)
+        pin(clients[i]->link.target, &allowed, 1);
+}
+
 void clients_close(struct client **clients, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         struct client *client = clients[i];
-        int status;
 
         client->route->close(client);
         command_target(&client->link, QUIT);
-        if (waitpid(client->link.target, &status, 0) < 0 || status != 0)
-            die("the target of %s failed", client->route->library);
-        close(client->link.fd);
+        link_close(&client->link, client->route->library);
         free(client);
     }
 }

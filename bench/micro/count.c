@@ -160,7 +160,7 @@ int main(int argc, char **argv)
     setenv("RDMX_DEVICE", "mlx5_0", 1);
     setenv("RDMX_BACKEND", "mlx5", 1);
     setenv("MLX5_SINGLE_THREADED", "1", 1);
-    clients_open(routes, ARRAY_LEN(routes), counter.clients);
+    clients_open(routes, ARRAY_LEN(routes), MEMORY_BYTES, counter.clients);
     task_prepare(counter.clients[0], &tasks[0]);
     calibrate(&counter);
 
@@ -175,7 +175,7 @@ int main(int argc, char **argv)
                 results[i].samples[results[i].count++] =
                     count_task(&counter, counter.clients[i], task);
         }
-        print_results(&counter.options, task, LINKAGE, "instructions", results, ARRAY_LEN(routes));
+        print_results(task, LINKAGE, "instructions", results, ARRAY_LEN(routes));
     }
     clients_close(counter.clients, ARRAY_LEN(routes));
     end_of_tasks(&counter.options);

@@ -4,25 +4,35 @@
 
 #include "bench.h"
 
-static uint64_t local[MEMORY_BYTES / 8], remote[MEMORY_BYTES / 8], actual[MEMORY_BYTES / 8];
+static uint64_t local[LARGE_MEMORY_BYTES / 8], remote[ARRAY_LEN(local)], actual[ARRAY_LEN(local)];
+
+/* How much of each end's memory is filled and checked. */
+static size_t extent(const struct client *client)
+{
+    size_t end = DATA_AT + client->len;
+
+    return end > MEMORY_BYTES ? end : MEMORY_BYTES;
+}
 
 bool task_prepare(struct client *client, const struct task *task)
 {
     client->len = task->len;
-    return !client->route->prepare || client->route->prepare(client, task);
+    return extent(client) <= client->link.memory_bytes &&
+           (!client->route->prepare || client->route->prepare(client, task));
 }
 
 void task_begin(struct client *client)
 {
     static uint64_t serial;
+    size_t len = extent(client);
 
-    for (size_t i = 0; i < ARRAY_LEN(local); i++) {
+    for (size_t i = 0; i < len / 8; i++) {
         local[i] = ++serial * 0x9e3779b97f4a7c15;
         remote[i] = ~local[i];
     }
     client->word = remote[WORD_AT / 8] = FIRST_WORD;
-    memcpy(client->local, local, MEMORY_BYTES);
-    target_store(&client->link, remote);
+    memcpy(client->local, local, len);
+    target_store(&client->link, remote, len);
     target_set_busy(&client->link, true);
 }
 
@@ -62,13 +72,15 @@ static void model(const struct task *task, uint64_t count)
 
 void task_check(struct client *client, const struct task *task, uint64_t count)
 {
+    size_t len = extent(client);
+
     target_set_busy(&client->link, false);
-    target_load(&client->link, actual);
+    target_load(&client->link, actual, len);
     model(task, count);
 
-    bool local_is_right = memcmp(client->local, local, MEMORY_BYTES) == 0;
+    bool local_is_right = memcmp(client->local, local, len) == 0;
 
-    if (!local_is_right || memcmp(actual, remote, MEMORY_BYTES) != 0)
+    if (!local_is_right || memcmp(actual, remote, len) != 0)
         die("%s, %s: the %s memory is wrong after %s", client->route->library, client->route->name,
             local_is_right ? "remote" : "local", task->name);
 }

@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "bench.h"
+#include "deputy.h"
 #include "perftest.h"
 #include "stopwatch.h"
 
 enum {
-    MAX_ROUTES = 8
+    MAX_ROUTES = 8,
+    PERFTEST_EVERY = 4, /* repeats, as it takes long to start */
 };
 
 static const struct task tasks[] = {
@@ -16,10 +18,14 @@ static const struct task tasks[] = {
     {"read 64 B", READ, 64},
     {"read 1 KiB", READ, 1024},
     {"read 64 KiB", READ, 65536},
+    {"read 1 MiB", READ, 1 << 20},
+    {"read 16 MiB", READ, 16 << 20},
     {"write 8 B", WRITE, 8},
     {"write 64 B", WRITE, 64},
     {"write 1 KiB", WRITE, 1024},
     {"write 64 KiB", WRITE, 65536},
+    {"write 1 MiB", WRITE, 1 << 20},
+    {"write 16 MiB", WRITE, 16 << 20},
     {"CAS", CAS, 0},
     {"FAA", FAA, 0},
     {"masked CAS", MASKED_CAS, 0},
@@ -35,26 +41,24 @@ static const struct suite {
     const char *device;
     double seconds; /* of one repeat */
     size_t repeats;
+    size_t memory_bytes;
     bool has_network;
     const struct route *routes[MAX_ROUTES];
 } suites[] = {
     {"shm",
      "shm",
-     0.03,
-     11,
+     0.01,
+     21,
+     LARGE_MEMORY_BYTES,
      false,
-     {&route_blocking, &route_polled, &routes_ucx[0], &routes_ucx[1], &routes_libfabric[0],
-      &routes_libfabric[1], &route_memcpy}},
-    {"ucx",
-     "shm",
-     0.03,
-     11,
-     false,
-     {&route_blocking, &route_polled, &routes_ucx[0], &routes_ucx[1]}},
+     {&route_blocking, &route_polled, &route_memcpy, &routes_libfabric[0], &routes_libfabric[1],
+      &routes_ucx[0], &routes_ucx[1], &routes_ucx[2]}},
+    {DEPUTY, "shm", 0.01, 0, MEMORY_BYTES, false, {&routes_ucx[0], &routes_ucx[1], &routes_ucx[2]}},
     {"rxe",
      "rxe0",
-     0.05,
-     7,
+     0.015,
+     25,
+     MEMORY_BYTES,
      true,
      {&route_blocking, &route_polled, &routes_verbs[0], &routes_verbs[1], &routes_verbs[2],
       &routes_verbs[3]}},
@@ -65,6 +69,8 @@ struct bench {
     const struct suite *suite;
     struct client *clients[MAX_ROUTES];
     size_t count;
+    struct route deputed[ARRAY_LEN(routes_ucx)];
+    size_t deputed_count;
 
     /* What is being measured. */
     const struct task *task;
@@ -92,42 +98,71 @@ static void after(void *arg, uint64_t count)
     task_check(bench->client, bench->task, count);
 }
 
-static void warm_up(struct bench *bench)
+/* Nanoseconds for one task, or 0 if the route does not do it. */
+static double sample(void *arg, struct request request)
 {
-    before(bench);
-    run(bench, 2);
-    after(bench, 2);
+    struct bench *bench = arg;
+    const struct trial trial = {before, run, after, bench};
+
+    bench->client = bench->clients[request.route];
+    bench->task = &tasks[request.task];
+    if ((bench->pipelined && bench->client->route == &route_blocking) ||
+        !task_prepare(bench->client, bench->task))
+        return 0;
+    if (request.repeat == 0) {
+        before(bench);
+        run(bench, 2);
+        after(bench, 2);
+    }
+    return stopwatch_measure(&trial, bench->options.quick ? 0.0005 : bench->suite->seconds);
+}
+
+static void record(struct result *result, const struct route *route, double nanoseconds)
+{
+    result->route = route;
+    if (nanoseconds > 0)
+        result->samples[result->count++] = nanoseconds;
 }
 
 /* The routes take turns, each repeat starting with another, so that drift hits all alike. */
-static void measure(struct bench *bench)
+static void measure(struct bench *bench, size_t task)
 {
-    const struct suite *suite = bench->suite;
-    const struct trial trial = {before, run, after, bench};
-    struct result results[MAX_ROUTES + 1] = {0}, *perftest = &results[bench->count];
+    struct result results[MAX_ROUTES + ARRAY_LEN(bench->deputed) + 1] = {0};
+    size_t own = bench->count, turns = own + bench->deputed_count;
     bool quick = bench->options.quick;
 
-    perftest->route = &route_perftest;
-    for (size_t repeat = 0; repeat < (quick ? 1 : suite->repeats); repeat++) {
-        for (size_t turn = 0; turn < bench->count; turn++) {
-            size_t i = (turn + repeat) % bench->count;
+    for (size_t repeat = 0; repeat < (quick ? 1 : bench->suite->repeats); repeat++) {
+        for (size_t turn = 0; turn < turns; turn++) {
+            size_t i = (turn + repeat) % turns;
 
-            bench->client = bench->clients[i];
-            results[i].route = bench->client->route;
-            if ((bench->pipelined && results[i].route == &route_blocking) ||
-                !task_prepare(bench->client, bench->task))
-                continue;
-            if (repeat == 0)
-                warm_up(bench);
-            results[i].samples[results[i].count++] =
-                stopwatch_measure(&trial, quick ? 0.0005 : suite->seconds);
+            if (i < own)
+                record(&results[i], bench->clients[i]->route,
+                       sample(bench, (struct request){i, task, repeat}));
+            else
+                record(&results[i], &bench->deputed[i - own],
+                       deputy_ask((struct request){i - own, task, repeat}));
         }
-        if (suite->has_network && perftest_has(bench->task))
-            perftest->samples[perftest->count++] =
-                perftest_measure(bench->task, bench->pipelined ? WINDOW : 1, quick ? 100 : 1000);
+        if (bench->suite->has_network && perftest_has(&tasks[task]) && repeat % PERFTEST_EVERY == 0)
+            record(
+                &results[turns], &route_perftest,
+                perftest_measure(&tasks[task], bench->pipelined ? WINDOW : 1, quick ? 100 : 1000));
     }
-    print_results(&bench->options, bench->task, bench->pipelined ? ", 16 in flight" : "", "ns",
-                  results, bench->count + 1);
+    print_results(&tasks[task], bench->pipelined ? ", 16 in flight" : "", "ns", results, turns + 1);
+}
+
+static void measure_all(struct bench *bench)
+{
+    for (size_t i = 0; i < ARRAY_LEN(tasks); i++) {
+        if (DATA_AT + tasks[i].len > bench->suite->memory_bytes ||
+            !task_is_chosen(&bench->options, &tasks[i]))
+            continue;
+        bench->pipelined = false;
+        measure(bench, i);
+        /* An emulated masked CAS blocks, so there is only ever one in flight. */
+        bench->pipelined = true;
+        if (bench->suite->has_network && tasks[i].kind != MASKED_CAS)
+            measure(bench, i);
+    }
 }
 
 static const struct suite *find_suite(const char *name)
@@ -141,24 +176,28 @@ static const struct suite *find_suite(const char *name)
 
 int main(int argc, char **argv)
 {
-    struct bench bench = {.options = parse_options(argc, argv, "shm|ucx|rxe")};
+    struct bench bench = {.options = parse_options(argc, argv, "shm|rxe [--ucx PREFIX]")};
+    bool is_deputy = strcmp(bench.options.operand, DEPUTY) == 0;
 
     bench.suite = find_suite(bench.options.operand);
     setenv("RDMX_DEVICE", bench.suite->device, 1);
+    if (bench.options.ucx) {
+        deputy_start(bench.options.ucx, bench.options.quick, bench.deputed);
+        bench.deputed_count = ARRAY_LEN(bench.deputed);
+    }
     while (bench.count < MAX_ROUTES && bench.suite->routes[bench.count])
         bench.count++;
-    clients_open(bench.suite->routes, bench.count, bench.clients);
-    for (bench.task = tasks; bench.task < tasks + ARRAY_LEN(tasks); bench.task++) {
-        if (!task_is_chosen(&bench.options, bench.task))
-            continue;
-        bench.pipelined = false;
-        measure(&bench);
-        /* An emulated masked CAS blocks, so there is only ever one in flight. */
-        bench.pipelined = true;
-        if (bench.suite->has_network && bench.task->kind != MASKED_CAS)
-            measure(&bench);
-    }
+    clients_open(bench.suite->routes, bench.count, bench.suite->memory_bytes, bench.clients);
+    if (!bench.suite->has_network) /* where perftest would inherit our CPU */
+        clients_pin(bench.clients, bench.count);
+    if (is_deputy)
+        deputy_serve(sample, &bench);
+    else
+        measure_all(&bench);
     clients_close(bench.clients, bench.count);
-    end_of_tasks(&bench.options);
+    if (bench.options.ucx)
+        deputy_stop();
+    if (!is_deputy)
+        end_of_tasks(&bench.options);
     return 0;
 }

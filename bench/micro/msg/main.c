@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The suites that time messages: beside UCX on shm, and beside perftest on rxe. */
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,7 +19,6 @@ static const struct task tasks[PATTERN_COUNT] = {
 
 static const struct route route_sends = {.library = "perftest", .name = "ib_send_*"};
 
-/* There perftest would inherit our CPU, so nobody takes one. */
 static bool on_rxe;
 
 /* What the target is to do next. With a count of zero, it is to close. */
@@ -48,21 +46,6 @@ static uint8_t block_byte(const struct order *order, size_t at)
     return (uint8_t)(order->filling + at + at / 4096);
 }
 
-/* Woken by a socket, the target would start on the client's CPU. Only this thread is moved. */
-static void take_cpu(int nth)
-{
-    cpu_set_t allowed, one;
-
-    if (on_rxe || sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
-        return;
-    CPU_ZERO(&one);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &allowed) && nth-- == 0)
-            CPU_SET(cpu, &one);
-    if (CPU_COUNT(&one))
-        sched_setaffinity(0, sizeof(one), &one);
-}
-
 void talk_serve(const struct route *route, struct link *link)
 {
     struct client *self = calloc(1, route->client_size);
@@ -72,7 +55,6 @@ void talk_serve(const struct route *route, struct link *link)
         die("out of memory");
     *self = (struct client){.route = route, .link = *link};
     route->open(self);
-    take_cpu(1);
     for (link_receive(link, &order, sizeof(order)); order.count;
          link_receive(link, &order, sizeof(order))) {
         talk_of(self)->follow[order.pattern](self, order.count);
@@ -162,7 +144,7 @@ static void measure(struct bench *bench, enum pattern pattern)
         if (on_rxe)
             perftest->samples[perftest->count++] = perftest_sample(pattern, bench->options.quick);
     }
-    print_results(&bench->options, &tasks[pattern], "", "ns", results, bench->count + 1);
+    print_results(&tasks[pattern], "", "ns", results, bench->count + 1);
 }
 
 int main(int argc, char **argv)
@@ -179,8 +161,9 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < ARRAY_LEN(talks_ucx) && !on_rxe; i++)
         routes[bench.count++] = &talks_ucx[i].route;
 
-    clients_open(routes, bench.count, bench.clients);
-    take_cpu(0);
+    clients_open(routes, bench.count, MEMORY_BYTES, bench.clients);
+    if (!on_rxe) /* where perftest would inherit our CPU */
+        clients_pin(bench.clients, bench.count);
     for (enum pattern pattern = 0; pattern < PATTERN_COUNT; pattern++)
         if (task_is_chosen(&bench.options, &tasks[pattern]))
             measure(&bench, pattern);

@@ -7,8 +7,7 @@
 #include "talk.h"
 
 enum {
-    NEW_PROTOCOLS = 1 << 0,
-    ACTIVE = 1 << 1,
+    ACTIVE = 1 << 2, /* beside those of enum setting */
 };
 
 struct talker {
@@ -159,9 +158,8 @@ static void open_talker(struct client *client)
     };
 
     /* With cma, a large message is read in one copy. */
-    setenv("UCX_TLS", "posix,cma", 0);
     client->local = open_end(&self->end, variant & ACTIVE ? UCP_FEATURE_AM : UCP_FEATURE_TAG,
-                             variant & NEW_PROTOCOLS, BLOCK_BYTES);
+                             variant | CROSS_MEMORY, BLOCK_BYTES);
     if (variant & ACTIVE)
         must(ucp_worker_set_am_recv_handler(self->end.worker, &handler));
     copy_address(&self->end, theirs, sizeof(theirs));

@@ -148,7 +148,7 @@ static void *open_end(struct end *end, const struct route *route, struct link *l
     size_t name_len = sizeof(ours.name);
 
     end->info = find_provider(route->variant);
-    end->memory = allocate_memory();
+    end->memory = allocate_memory(MEMORY_BYTES);
     must(fi_fabric(end->info->fabric_attr, &end->fabric, NULL));
     must(fi_domain(end->fabric, end->info, &end->domain, NULL));
     must(fi_av_open(end->domain, &(struct fi_av_attr){0}, &end->av, NULL));

@@ -96,7 +96,7 @@ static void *open_end(struct end *end, struct link *link)
     must(rdmx_ctx_open(NULL, &end->ctx));
     must(rdmx_cq_open(end->ctx, &cq_opts, &end->cq));
     must(rdmx_qp_open(end->cq, &qp_opts, &end->qp));
-    must(rdmx_mr_alloc(end->ctx, MEMORY_BYTES, RDMX_REMOTE_ALL, &end->mr));
+    must(rdmx_mr_alloc(end->ctx, link->memory_bytes, RDMX_REMOTE_ALL, &end->mr));
     must(rdmx_qp_pack(end->qp, &ours.qp));
     must(rdmx_mr_pack(end->mr, &ours.mr));
     link_send(link, &ours, sizeof(ours));
@@ -152,8 +152,9 @@ static bool prepare(struct client *client, const struct task *task)
 
 #define ROUTE(how)                                                                                 \
     {                                                                                              \
-        .library = "rdmx", .name = #how, .client_size = sizeof(struct qp_client), .steps = (how),  \
-        .serve = serve, .open = open_client, .close = close_client, .prepare = prepare,            \
+        .library = "rdmx", .name = #how, .may_be_large = true,                                     \
+        .client_size = sizeof(struct qp_client), .steps = (how), .serve = serve,                   \
+        .open = open_client, .close = close_client, .prepare = prepare,                            \
     }
 
 const struct route route_blocking = ROUTE(blocking), route_polled = ROUTE(polled);

@@ -2,6 +2,10 @@
 /*
  * UCX's UCP on its fastest footing: a single-threaded worker, and memory that UCX allocates, so
  * that the client maps it.
+ *
+ * With protocols v2, UCX 1.22 copies for a get only on a lane whose memory domain can register, and
+ * those of posix and sysv can only allocate. Whatever the settings, a get then goes through the
+ * target, or by cross-memory attach. Both are tried.
  */
 #include "routes/ucx.h"
 
@@ -120,9 +124,10 @@ static void serve(const struct route *route, struct link *link)
     memcpy(advert.rkey, rkey, rkey_len);
     ucp_rkey_buffer_release(rkey);
     link_send(link, &advert, sizeof(advert));
-    /* With protocols v2, recent releases send each get through the target. */
     target_serve(link, memory,
-                 (struct progress){.step = progress, .arg = end.worker, .spins = route->variant});
+                 (struct progress){.step = progress,
+                                   .arg = end.worker,
+                                   .spins = route->variant == NEW_PROTOCOLS});
     close_end(&end);
 }
 
@@ -166,7 +171,7 @@ static bool prepare(struct client *client, const struct task *task)
 {
     struct ucx_client *self = (struct ucx_client *)client;
 
-    if (client->route->variant || task->kind == CAS || task->kind == FAA)
+    if (client->route->variant & NEW_PROTOCOLS || task->kind == CAS || task->kind == FAA)
         return true;
 
     void *request = ucp_put_nbx(self->ep, self->old, 8, self->remote, self->rkey, &self->plain);
@@ -178,11 +183,15 @@ static bool prepare(struct client *client, const struct task *task)
     return true;
 }
 
-#define ROUTE(label, new_protocols)                                                                \
+#define ROUTE(label, settings)                                                                     \
     {                                                                                              \
         .library = "UCX", .name = (label), .version = ucp_get_version_string,                      \
-        .variant = (new_protocols), .client_size = sizeof(struct ucx_client), .steps = ucp,        \
+        .variant = (settings), .client_size = sizeof(struct ucx_client), .steps = ucp,             \
         .serve = serve, .open = open_client, .close = close_client, .prepare = prepare,            \
     }
 
-const struct route routes_ucx[] = {ROUTE("protocols v1", false), ROUTE("protocols v2", true)};
+const struct route routes_ucx[] = {
+    ROUTE("protocols v1", 0),
+    ROUTE("protocols v2", NEW_PROTOCOLS),
+    ROUTE("protocols v2 with CMA", NEW_PROTOCOLS | CROSS_MEMORY),
+};

@@ -33,8 +33,13 @@ static __attribute__((noinline)) void await_request(struct client *client, ucp_w
     ucp_request_free(request);
 }
 
+enum setting {
+    NEW_PROTOCOLS = 1 << 0,
+    CROSS_MEMORY = 1 << 1,
+};
+
 /* Returns the end's memory. */
-static inline void *open_end(struct end *end, uint64_t wanted, bool new_protocols, size_t len)
+static inline void *open_end(struct end *end, uint64_t wanted, unsigned settings, size_t len)
 {
     const ucp_params_t features = {
         .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
@@ -52,9 +57,10 @@ static inline void *open_end(struct end *end, uint64_t wanted, bool new_protocol
     ucp_mem_attr_t memory = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
     ucp_config_t *config;
 
-    setenv("UCX_TLS", "posix", 0);
     must(ucp_config_read(NULL, NULL, &config));
-    must(ucp_config_modify(config, "PROTO_ENABLE", new_protocols ? "y" : "n"));
+    if (!getenv("UCX_TLS"))
+        must(ucp_config_modify(config, "TLS", settings & CROSS_MEMORY ? "posix,cma" : "posix"));
+    must(ucp_config_modify(config, "PROTO_ENABLE", settings & NEW_PROTOCOLS ? "y" : "n"));
     must(ucp_init(&features, config, &end->context));
     ucp_config_release(config);
     must(ucp_worker_create(end->context, &single, &end->worker));

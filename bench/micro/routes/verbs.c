@@ -295,9 +295,9 @@ static void *open_end(struct end *end, unsigned variant, struct link *link)
 
         end->qp_pd = must_create(ibv_alloc_parent_domain(end->context, &parent), "a parent domain");
     }
-    end->mr = must_create(
-        ibv_reg_mr(end->pd, allocate_memory(), MEMORY_BYTES, IBV_ACCESS_LOCAL_WRITE | RIGHTS),
-        "a region");
+    end->mr = must_create(ibv_reg_mr(end->pd, allocate_memory(MEMORY_BYTES), MEMORY_BYTES,
+                                     IBV_ACCESS_LOCAL_WRITE | RIGHTS),
+                          "a region");
     create_queues(end, variant);
     connect_end(end, link);
     return end->mr->addr;
