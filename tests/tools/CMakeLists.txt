@@ -53,8 +53,12 @@ tool_tests(report ON host ARGS $<TARGET_FILE:short-reads> TESTS selftest_notices
 if(RDMX_BENCHMARKS)
     tool_tests(bench ON host ARGS ${PROJECT_BINARY_DIR} $<TARGET_FILE:short-reads> TESTS
         shm_suite_runs
+        another_ucx_runs_beside_the_first
+        targets_are_judged_beside_the_best_peer
+        figures_renew_only_their_part_of_the_page
         msg_suite_runs
         mlx5_suite_runs
+        scale_suite_runs
         profile_names_functions
         wrong_results_fail_the_run
         bad_usage_is_refused)

@@ -5,7 +5,6 @@ set -euo pipefail
 . "$(dirname "$0")/../scripts/check.sh"
 
 build=$2 short_reads=$3
-unset RDMX_BENCH_UCX
 
 bench() {
     "$checkout/scripts/bench" "$1" --build "$build" --quick "${@:2}"
@@ -18,8 +17,67 @@ expect_rows() {
 
 shm_suite_runs() {
     expect_status 0 bench shm --json
-    expect_rows 'all(.unit == "ns") and (map(.case) | unique | length) == 32 and
-        (map(.peer | split(" ")[0]) | unique) == ["UCX", "libfabric", "memcpy"]'
+    expect_rows 'all(.unit == "ns") and (map(.case) | unique | length) == 42 and
+        (map(.peer | split(" ")[0]) | unique) == ["UCX", "best", "libfabric", "memcpy"] and
+        (map(select(.target)) | length) == 18'
+    expect_line err 'skipped: a current UCX'
+}
+
+# The system's UCX under another version number, which the loader takes from the first library.
+another_ucx_runs_beside_the_first() {
+    mkdir -p other/lib
+    ln -s "$(pkg-config --variable=libdir ucx)"/lib{ucs,uct,ucp}.so.0 other/lib
+    cc -shared -fPIC -o other/lib/libucm.so.0 -x c - <<<'
+        const char *ucp_get_version_string(void) { return "99.0"; }'
+    expect_status 0 bench shm --json --case CAS --ucx other
+    expect_rows '(map(.peer | select(startswith("UCX"))) | unique | length) == 2 and
+        any(.peer == "UCX 99.0")'
+}
+
+# row CASE OURS PEER THEIRS
+row() {
+    printf '{"case": "%s", "unit": "ns", "ours": %s, "peer": "%s", "theirs": %s}\n' "$@"
+}
+
+# A build whose shm suite has known times.
+make_known_build() {
+    local way
+    mkdir -p known/bench
+    for way in blocking polled; do
+        row "read 8 B, $way" 10 memcpy 2 "read 8 B, $way" 10 'UCX 1' 40 "read 8 B, $way" 10 'UCX 2' 90
+        row "CAS, $way" 1000 'UCX 1' 3000 "CAS, $way" 1000 'UCX 2' 1249
+        row "read 1 MiB, $way" 100 memcpy 95
+    done >known/rows
+    printf '#!/bin/sh\ncat %s\n' "$PWD/known/rows" >known/bench/bench-time
+    chmod +x known/bench/bench-time
+}
+
+targets_are_judged_beside_the_best_peer() {
+    make_known_build
+    build=known expect_status 0 bench shm
+    expect_line out '^CAS, blocking .* 1\.249 +MISSED +UCX 2$'
+    expect_line out '^Up to 1 KiB.* at least 1\.25 +1\.249 to 4\.00 +missed in 1 of 2$'
+    expect_line out '^Their geometric mean +at least 1\.50 +2\.24 +met$'
+    expect_line out '^64 KiB and more.* 0\.95 +met$'
+}
+
+figures_renew_only_their_part_of_the_page() {
+    make_known_build
+    copy_scripts
+    mkdir docs
+    printf '%s\n' before '<!-- scripts/figures: shm -->' stale '<!-- end -->' after '<!-- end -->' \
+        >docs/performance.md
+    expect_status 0 scripts/figures --build known shm
+    cp docs/performance.md "$scratch/page"
+    expect_line page '^\| CAS \| 1,000 \| 1,000 \|  \| 3,000 \| 1,249 \| \*\*1\.249\*\* \| 1\.25 \|'
+    [[ $(grep -xE 'before|stale|after' docs/performance.md) == $'before\nafter' ]] ||
+        fail "the wrong lines were replaced"
+    grep -q '>4.00</text>' docs/charts/shm.svg || fail "the chart lacks the read's ratio"
+
+    expect_status 0 scripts/figures --saved shm
+    cmp docs/performance.md "$scratch/page" || fail "the same results gave another page"
+    expect_status 1 scripts/figures --saved rxe
+    expect_line err 'no results of rxe'
 }
 
 msg_suite_runs() {
@@ -30,6 +88,12 @@ msg_suite_runs() {
 mlx5_suite_runs() {
     expect_status 0 bench mlx5 --json
     expect_rows 'all(.unit == "instructions") and (map(.case) | unique | length) == 28'
+}
+
+scale_suite_runs() {
+    expect_status 0 bench scale --json
+    jq -se 'map(.where) == ["shm", "simulator, RC", "simulator, DC"] and all(.nodes == 8) and
+        .[1].compute_qps > .[2].compute_qps' "$scratch/out" >/dev/null || fail "wrong rows"
 }
 
 profile_names_functions() {
@@ -50,7 +114,9 @@ bad_usage_is_refused() {
     expect_status 2 bench shm --profile CAS
     expect_status 2 bench shm --case unknown
     expect_line err "the cases are 'read 8 B'"
-    RDMX_BENCH_UCX=$scratch expect_status 2 bench shm
+    expect_status 2 bench shm --ucx "$scratch"
+    expect_line err 'is no prefix of UCX'
+    expect_status 2 bench ycsb --case CAS
 }
 
 "$1"

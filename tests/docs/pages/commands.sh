@@ -14,18 +14,6 @@ launch() {
     expect_text out '4 nodes counted to 4000' '1 nodes counted to 1000'
 }
 
-bench() {
-    [[ -x $build/bench/bench-time ]] || skip "the benchmarks are not built"
-    mkdir scripts ucx linked
-    ln -s "$(pkg-config --variable=libdir ucx)" ucx/lib
-    ln -s "$build"/{bin,bench} linked
-    fake bench "exec '$checkout/scripts/bench' \"\$@\" --quick --build linked"
-    mv "$scratch/fakes/bench" scripts
-    run_block '/opt/ucx scripts/bench shm' '$PWD/ucx scripts/bench shm --case CAS'
-    expect_line out 'read 64 B'
-    expect_line out ' rdmx_qp_submit '
-}
-
 install() {
     like_checkout
     scripts_that_stop
