@@ -12,6 +12,7 @@ target_sources(rdmx_objects PRIVATE
     events.c
     interop.c
     load.c
+    marks.c
     memory.c
     post.c
     qp.c

@@ -1,7 +1,6 @@
 /* From the completions of verbs to ours, and back. */
 #include "completion.h"
 #include "backend/verbs/internal.h"
-#include "completion.h"
 
 #define REAP_BATCH 32
 
@@ -131,7 +130,16 @@ static COLD void report_failure(struct rdmx_qp *qp, uint64_t seq, const struct i
     struct verbs_detail detail = detail_of(wc);
     int status = had_no_route(qp, seq, wc) ? -EHOSTUNREACH : status_of(qp->cq, wc, false);
 
+    if (to_verbs_qp(qp)->marks)
+        rdmxi_verbs_check_marks(to_verbs_qp(qp), seq - 1);
     rdmxi_request_failed(qp, seq, status, &detail);
+}
+
+HOT_INLINE void report_success(struct rdmx_qp *qp, uint64_t seq)
+{
+    if (unlikely(to_verbs_qp(qp)->marks))
+        rdmxi_verbs_check_marks(to_verbs_qp(qp), seq);
+    request_has_entry(qp, seq);
 }
 
 HOT_INLINE void report(struct rdmx_cq *cq, struct rdmx_qp *qp, const struct ibv_wc *wc)
@@ -143,7 +151,7 @@ HOT_INLINE void report(struct rdmx_cq *cq, struct rdmx_qp *qp, const struct ibv_
     else if (wc->wr_id & WR_ID_RECV)
         report_recv(qp, wc);
     else if (likely(wc->status == IBV_WC_SUCCESS))
-        request_has_entry(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER));
+        report_success(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER));
     else
         report_failure(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER), wc);
 }

@@ -69,6 +69,7 @@ bool rdmxi_verbs_has_dmabuf(const struct verbs_ctx *ctx);
 int rdmxi_verbs_mr_open(struct rdmx_mr *handle);
 void rdmxi_verbs_mr_close(struct rdmx_mr *handle);
 COLD bool rdmxi_verbs_buffers_are_sound(struct verbs_ctx *ctx, const struct request *req);
+void *rdmxi_verbs_result_of(struct verbs_ctx *ctx, const struct request *req);
 int rdmxi_verbs_mr_load(const struct rdmx_mr *handle, void *dst, size_t offset, size_t len);
 int rdmxi_verbs_mr_store(struct rdmx_mr *handle, size_t offset, const void *src, size_t len);
 
@@ -95,6 +96,13 @@ struct ibv_qp *rdmxi_connectx_create_qp(struct verbs_qp *qp, const struct ibv_qp
 int rdmxi_connectx_check_wakeups(const struct verbs_ctx *ctx);
 void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell);
 int rdmxi_connectx_fill_av(const struct verbs_ctx *ctx, struct verbs_ah *ah);
+
+/* marks.c */
+/* Decide whether @qp needs marks, once it knows its peer. */
+int rdmxi_verbs_marks_init(struct verbs_qp *qp);
+void rdmxi_verbs_mark(struct verbs_qp *qp, uint64_t seq);
+/* The device says that all up to @last have succeeded. Fail @qp at an atomic with no result. */
+void rdmxi_verbs_check_marks(struct verbs_qp *qp, uint64_t last);
 
 /* post.c */
 int rdmxi_verbs_prebuild(struct verbs_qp *qp);

@@ -284,18 +284,27 @@ void rdmxi_verbs_mr_close(struct rdmx_mr *handle)
         atomic_fetch_sub(&ctx->on_chip_used, handle->len);
 }
 
-static bool is_registered(struct verbs_ctx *ctx, struct rdmx_local local, size_t len)
+static const struct rdmx_mr *region_of(struct verbs_ctx *ctx, struct rdmx_local local, size_t len)
 {
-    bool found = false;
+    const struct rdmx_mr *found = NULL;
 
     pthread_mutex_lock(&ctx->lock);
     for (const struct verbs_watch *watch = ctx->regions; watch && !found; watch = watch->next) {
         const struct rdmx_mr *mr = watch->handle;
 
-        found = mr->lkey == local.key && range_fits((uintptr_t)local.addr - mr->base, len, mr->len);
+        if (mr->lkey == local.key && range_fits((uintptr_t)local.addr - mr->base, len, mr->len))
+            found = mr;
     }
     pthread_mutex_unlock(&ctx->lock);
     return found;
+}
+
+/* On Soft-RoCE: where @req stores its result, if it is an atomic and we may write there too. */
+void *rdmxi_verbs_result_of(struct verbs_ctx *ctx, const struct request *req)
+{
+    const struct rdmx_mr *mr = op_is_atomic(req->op) ? region_of(ctx, req->local, req->len) : NULL;
+
+    return mr && mr->data && rights(mr) & IBV_ACCESS_LOCAL_WRITE ? req->local.addr : NULL;
 }
 
 /* On Soft-RoCE: whether all that @req has the device read is in an open region. */
@@ -304,9 +313,9 @@ bool rdmxi_verbs_buffers_are_sound(struct verbs_ctx *ctx, const struct request *
     if (!op_has_payload(req->op) || !req->len || req->flags & RDMX_INLINE)
         return true;
     if (!(req->flags & REQ_GATHER))
-        return is_registered(ctx, req->local, req->len);
+        return region_of(ctx, req->local, req->len);
     for (size_t i = 0; i < req->sge_count; i++)
-        if (!is_registered(ctx, req->sges[i].local, req->sges[i].len))
+        if (!region_of(ctx, req->sges[i].local, req->sges[i].len))
             return false;
     return true;
 }

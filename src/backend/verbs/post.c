@@ -120,13 +120,13 @@ static int post_list(struct verbs_qp *qp, uint64_t first)
     return post_filled(qp, core->sent - first);
 }
 
-/* Wait for the READs and atomics posted so far. False if the QP fails instead. */
-static COLD bool await_fetches(struct verbs_qp *qp)
+/* Wait for the requests before @end. False if the QP fails instead. */
+static COLD bool await_requests(struct verbs_qp *qp, uint64_t end)
 {
     struct rdmx_qp *core = &qp->core;
     struct waiter waiter = {.timeout_us = core->opts.timeout_us};
 
-    while (core->done < qp->fetches_end && !core->culprit.status) {
+    while (core->done < end && !core->culprit.status) {
         int taken = rdmxi_verbs_cq_reap(core->cq, (int)core->cq->depth);
 
         if (taken < 0 || (taken == 0 && !rdmxi_waiter_pause(&waiter)))
@@ -135,12 +135,20 @@ static COLD bool await_fetches(struct verbs_qp *qp)
     return !core->culprit.status;
 }
 
+/* Whether @seq is an atomic with a write or a send in flight before it. */
+static bool follows_payload(const struct verbs_qp *qp, uint64_t seq)
+{
+    return op_is_atomic(qp_slot(&qp->core, seq)->op) && qp->core.done < qp->payloads_end;
+}
+
 /*
  * Soft-RoCE holds a fenced request until no READ or atomic of its QP is outstanding. After a
  * retransmission that includes those behind it, and the QP hangs. So we keep its fences ourselves:
  * each run of requests up to a fence goes out alone, with its last READ or atomic sure to complete.
+ * With @marks, an atomic waits in the same way for the writes and sends before it. None of them is
+ * then repeated after it, and only a packet that is overtaken can cost it its result.
  */
-static int post_between_fences(struct verbs_qp *qp, uint64_t seq)
+HOT_INLINE int post_between_fences(struct verbs_qp *qp, uint64_t seq, bool marks)
 {
     const struct rdmx_qp *core = &qp->core;
     int error = 0;
@@ -149,24 +157,36 @@ static int post_between_fences(struct verbs_qp *qp, uint64_t seq)
         bool unheard = false;
         size_t count = 0;
 
-        if (qp_slot(core, seq)->flags & RDMX_FENCE && !await_fetches(qp))
+        if (qp_slot(core, seq)->flags & RDMX_FENCE && !await_requests(qp, qp->fetches_end))
+            return 0;
+        if (marks && follows_payload(qp, seq) && !await_requests(qp, qp->payloads_end))
             return 0;
         do {
             const struct request *req = qp_slot(core, seq);
             struct ibv_send_wr *wr = &qp->wrs[count++];
 
+            if (marks)
+                rdmxi_verbs_mark(qp, seq);
             fill_wr(core, wr, seq++);
             wr->send_flags &= ~IBV_SEND_FENCE;
             if (!op_has_payload(req->op))
                 qp->fetches_end = seq;
-            unheard = (unheard || !op_has_payload(req->op)) && !(req->flags & RDMX_SIGNAL);
-        } while (seq != core->sent && !(qp_slot(core, seq)->flags & RDMX_FENCE));
+            else if (marks)
+                qp->payloads_end = seq;
+            unheard = (unheard || marks || !op_has_payload(req->op)) && !(req->flags & RDMX_SIGNAL);
+        } while (seq != core->sent && !(qp_slot(core, seq)->flags & RDMX_FENCE) &&
+                 !(marks && follows_payload(qp, seq)));
 
         if (unheard)
             qp->wrs[count - 1].send_flags |= IBV_SEND_SIGNALED;
         error = post_filled(qp, count);
     }
     return error;
+}
+
+static NOINLINE int post_marked(struct verbs_qp *qp, uint64_t first)
+{
+    return post_between_fences(qp, first, true);
 }
 
 static NOINLINE void build_masked(struct verbs_qp *qp, const struct request *req)
@@ -279,7 +299,8 @@ void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first)
 {
     struct verbs_qp *qp = to_verbs_qp(handle);
     int error = qp->ex                                 ? post_built(qp, first)
-                : to_verbs_ctx(handle->ctx)->soft_roce ? post_between_fences(qp, first)
+                : qp->marks                            ? post_marked(qp, first)
+                : to_verbs_ctx(handle->ctx)->soft_roce ? post_between_fences(qp, first, false)
                                                        : post_list(qp, first);
 
     if (unlikely(error))

@@ -124,7 +124,7 @@ static int inspect(struct verbs_qp *qp)
     core->peer.lid = attr.ah_attr.dlid;
     core->peer.mtu_bytes = (uint16_t)mtu_to_bytes(attr.path_mtu);
     memcpy(core->peer.gid, attr.ah_attr.grh.dgid.raw, sizeof(core->peer.gid));
-    return 0;
+    return rdmxi_verbs_marks_init(qp);
 }
 
 static void release(struct verbs_qp *qp)
@@ -262,6 +262,8 @@ static int to_rtr(struct verbs_qp *qp)
     struct ibv_ah_attr route;
     int rc = rdmxi_verbs_route(ctx_of(qp), peer, &route);
 
+    if (rc == 0)
+        rc = rdmxi_verbs_marks_init(qp);
     if (rc < 0)
         return rc;
 

@@ -140,8 +140,11 @@ struct verbs_qp {
     struct mlx5dv_qp_ex *dv;
     struct ibv_send_wr *wrs; /* linked, each with its share of sges */
     struct ibv_sge *sges;
-    uint64_t fetches_end; /* on Soft-RoCE, one past the latest READ or atomic posted */
-    bool lent;            /* the caller has seen raw, so that must last */
+    uint64_t fetches_end;  /* on Soft-RoCE, one past the latest READ or atomic posted */
+    uint64_t payloads_end; /* with marks, the same for writes and sends */
+    uint64_t mark_base;
+    bool marks; /* see marks.c */
+    bool lent;  /* the caller has seen raw, so that must last */
     struct verbs_watch watch;
 };
 
