@@ -9,6 +9,7 @@ target_sources(rdmx_objects PRIVATE
     collective.c
     completions.c
     control.c
+    direct.c
     directory.c
     failover.c
     gaddr.c

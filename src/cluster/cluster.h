@@ -40,7 +40,7 @@ struct call {
 };
 
 /* Registered memory that workers may use for local buffers. */
-struct window {
+struct local_window {
     uintptr_t start;
     size_t limit; /* one more than its length, or 0 for no window */
     uint32_t key;
@@ -104,7 +104,7 @@ struct rdmx_cluster {
      * have their own lock. Entries below the count never change, and workers read them without it.
      */
     pthread_mutex_t ports_lock;
-    struct window windows[MAX_WINDOWS]; /* their keys are with the ports */
+    struct local_window windows[MAX_WINDOWS]; /* their keys are with the ports */
     struct rdmx_mr *window_regions[MAX_WINDOWS];
     atomic_uint window_count;
 

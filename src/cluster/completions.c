@@ -21,11 +21,11 @@ static NOINLINE int submit_any(struct rdmx_worker *worker)
 
 HOT_API int rdmx_worker_submit(struct rdmx_worker *worker)
 {
-    if (unlikely(!worker || worker->linked || worker->queued != worker->last->lane_bit ||
-                 worker->lane_count > 64))
+    if (unlikely(!worker || !worker->bit_is_lane || worker->queued != worker->last->lane_bit))
         return submit_any(worker);
     worker->queued = 0;
-    worker->submits++;
+    if (!worker->last->qp)
+        __builtin_unreachable();
     return rdmx_qp_submit(worker->last->qp);
 }
 
@@ -37,7 +37,7 @@ void rdmx_worker_discard(struct rdmx_worker *worker)
         rdmx_qp_discard(worker->lanes[i].qp);
     rdmxi_spans_discard(worker);
     worker->queued = 0;
-    worker->linked = 0;
+    set_linked(worker, false);
 }
 
 /* Returns how many of the @count completions, moved to the front, are for the user. */
@@ -134,9 +134,9 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
     return taken ? taken : rc;
 }
 
-HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+int rdmxi_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
-    if (unlikely(!worker || worker->held_count | worker->open_spans))
+    if (unlikely(!worker || sifts_completions(worker)))
         return poll_any(worker, max, out);
     return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
 }
@@ -161,20 +161,19 @@ int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
 {
     if (worker)
         timeout_us = cluster_timeout(worker->cluster, timeout_us);
-    if (unlikely(!worker || worker->held_count | worker->open_spans))
+    if (unlikely(!worker || sifts_completions(worker)))
         return wait_any(worker, max, timeout_us, out);
     return glance(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out));
 }
 
 /* A QP completes in order, so when a read behind everything has ended, everything has. */
-static int drain_lane(struct rdmx_worker *worker, struct lane *lane, const struct route *route)
+static int drain_lane(struct rdmx_worker *worker, struct lane *lane,
+                      const struct space_route *route)
 {
-    struct rdmx_local sink = {route->sink, worker->scratch.key, 0};
-
     if (rdmx_qp_in_flight(lane->qp) == 0)
         return 0;
 
-    int rc = rdmx_qp_read(lane->qp, sink, route->remote, 1, 0, RDMX_WAIT);
+    int rc = rdmx_qp_read(lane->qp, sink_of(worker, route), route->remote, 1, 0, RDMX_WAIT);
 
     if (rc < 0)
         rdmxi_suspect(worker, route->remote.peer);

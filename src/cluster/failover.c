@@ -46,7 +46,7 @@ static int move(struct rdmx_worker *worker, struct port *port)
     worker->alias = alias;
     worker->bygone = counters;
     worker->scratch.key = rdmx_mr_local(alias, 0).key;
-    worker->recent = (struct window){0};
+    worker->recent = (struct local_window){0};
     for (uint32_t node = 0; node < worker->cluster->opts.memory_nodes; node++) {
         worker->peer_is_set[node] = false;
         for (unsigned space = 0; space < SPACES; space++)

@@ -3,13 +3,14 @@
  *
  * Each operation is written once, as a pass, and compiled twice. The quick pass knows only open
  * routes and the two windows that the worker has at hand, and gives up at anything else. The
- * careful pass then searches, connects, bounces, or says what is wrong.
+ * careful pass then searches, connects, bounces, or says what is wrong. The calls named rdmxi_
+ * are those that direct.c tries first.
  */
 #include "cluster/worker.h"
 
 struct pass {
     struct rdmx_worker *worker;
-    const struct route *route;
+    const struct space_route *route;
     unsigned flags;
     bool careful;
     bool gave_up;
@@ -43,16 +44,6 @@ static bool find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len)
     return rc == 0 || refuse(pass, rc);
 }
 
-/* Whether @len bytes at @offset end before @limit. An offset that has wrapped below zero fails. */
-HOT_INLINE bool ends_before(uint64_t offset, uint64_t len, uint64_t limit)
-{
-    uint64_t end;
-
-    if (unlikely(__builtin_add_overflow(offset, len, &end)))
-        return false;
-    return likely(end < limit);
-}
-
 HOT_INLINE bool to_remote(struct pass *pass, struct rdmx_gaddr addr, size_t len,
                           struct rdmx_remote *out)
 {
@@ -62,20 +53,13 @@ HOT_INLINE bool to_remote(struct pass *pass, struct rdmx_gaddr addr, size_t len,
         !(pass->careful && find_route(pass, addr, len)))
         return give_up(pass);
 
-    const struct route *route = &pass->worker->routes[index];
-    uint64_t offset = addr.raw - route->first;
+    const struct space_route *route = &pass->worker->routes[index];
 
-    if (unlikely(!ends_before(offset, len, route->limit)) &&
-        !(pass->careful && find_route(pass, addr, len)))
+    if (!route_holds(route, addr, len) && !(pass->careful && find_route(pass, addr, len)))
         return give_up(pass);
     pass->route = route;
-    *out = rdmx_remote_add(route->remote, offset);
+    *out = route_remote(route, addr);
     return true;
-}
-
-HOT_INLINE bool window_holds(const struct window *window, const void *data, size_t len)
-{
-    return ends_before((uintptr_t)data - window->start, len, window->limit);
 }
 
 static bool find_window(struct rdmx_worker *worker, const void *data, size_t len)
@@ -133,16 +117,11 @@ static bool find_local(struct pass *pass, const void *data, size_t len, enum dir
 HOT_INLINE bool to_local(struct pass *pass, const void *data, size_t len, enum direction direction,
                          struct rdmx_local *out)
 {
-    const struct rdmx_worker *worker = pass->worker;
-
     *out = rdmx_local_inline(data);
-    if (likely(window_holds(&worker->scratch, data, len)))
-        out->key = worker->scratch.key;
-    else if (window_holds(&worker->recent, data, len))
-        out->key = worker->recent.key;
-    else if (direction == SINK || !(pass->flags & RDMX_INLINE))
-        return pass->careful ? find_local(pass, data, len, direction, out) : give_up(pass);
-    return true;
+    if (key_at_hand(pass->worker, data, len, &out->key) ||
+        (direction == SOURCE && pass->flags & RDMX_INLINE))
+        return true;
+    return pass->careful ? find_local(pass, data, len, direction, out) : give_up(pass);
 }
 
 /* An atomic's word, and the place for its former value. */
@@ -153,7 +132,7 @@ HOT_INLINE bool to_atomic(struct pass *pass, struct rdmx_gaddr word, const uint6
         return false;
     if (old)
         return to_local(pass, old, len, SINK, local);
-    *local = (struct rdmx_local){pass->route->sink, pass->worker->scratch.key, 0};
+    *local = sink_of(pass->worker, pass->route);
     return true;
 }
 
@@ -223,11 +202,14 @@ HOT_INLINE bool commit(struct pass *pass)
 {
     struct rdmx_worker *worker = pass->worker;
 
-    if (unlikely(worker->linked) &&
-        !same_node(pass, worker->last->remote.peer, pass->route->remote.peer))
-        return false;
+    if (unlikely(worker->linked)) {
+        if (!same_node(pass, worker->last->remote.peer, pass->route->remote.peer))
+            return false;
+        set_linked(worker, pass->flags & RDMX_LINK);
+    } else if (unlikely(pass->flags & RDMX_LINK)) {
+        set_linked(worker, true);
+    }
     worker->last = pass->route;
-    worker->linked = pass->flags & RDMX_LINK;
     if (!(pass->flags & RDMX_WAIT))
         worker->queued |= pass->route->lane_bit;
     return true;
@@ -247,7 +229,7 @@ static int conclude(const struct pass *pass, int rc)
     return 0;
 }
 
-/* Define the public call @name, which takes a worker, @params, a tag and flags, by its @body. */
+/* Define the call @name, which takes a worker, @params, a tag and flags, by its @body. */
 #define OPERATION(name, body, params, ...)                                                         \
     static NOINLINE int body##_careful(struct rdmx_worker *worker, UNPACK params, uint64_t tag,    \
                                        unsigned flags)                                             \
@@ -255,13 +237,13 @@ static int conclude(const struct pass *pass, int rc)
         struct pass pass = {.worker = worker, .flags = flags, .careful = true};                    \
                                                                                                    \
         if (!worker)                                                                               \
-            return fail(EINVAL, "%s: the worker is NULL", #name);                                  \
+            return fail(EINVAL, "the worker is NULL");                                             \
         int rc = mind_port(worker);                                                                \
                                                                                                    \
         return rc < 0 ? rc : conclude(&pass, body(&pass, __VA_ARGS__, tag));                       \
     }                                                                                              \
                                                                                                    \
-    HOT_API int name(struct rdmx_worker *worker, UNPACK params, uint64_t tag, unsigned flags)      \
+    int name(struct rdmx_worker *worker, UNPACK params, uint64_t tag, unsigned flags)              \
     {                                                                                              \
         struct pass pass = {.worker = worker, .flags = flags, .gave_up = !worker};                 \
         int rc = likely(worker) ? body(&pass, __VA_ARGS__, tag) : 0;                               \
@@ -283,7 +265,7 @@ HOT_INLINE int read_pass(struct pass *pass, void *dst, struct rdmx_gaddr src, si
     return rdmx_qp_read(pass->route->qp, local, remote, len, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_read, read_pass, (void *dst, struct rdmx_gaddr src, size_t len), dst, src,
+OPERATION(rdmxi_worker_read, read_pass, (void *dst, struct rdmx_gaddr src, size_t len), dst, src,
           len)
 
 HOT_INLINE int write_pass(struct pass *pass, struct rdmx_gaddr dst, const void *src, size_t len,
@@ -298,7 +280,7 @@ HOT_INLINE int write_pass(struct pass *pass, struct rdmx_gaddr dst, const void *
     return rdmx_qp_write(pass->route->qp, remote, local, len, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_write, write_pass, (struct rdmx_gaddr dst, const void *src, size_t len), dst,
+OPERATION(rdmxi_worker_write, write_pass, (struct rdmx_gaddr dst, const void *src, size_t len), dst,
           src, len)
 
 HOT_INLINE int cas_pass(struct pass *pass, struct rdmx_gaddr word, uint64_t expect,
@@ -312,7 +294,7 @@ HOT_INLINE int cas_pass(struct pass *pass, struct rdmx_gaddr word, uint64_t expe
     return rdmx_qp_cas(pass->route->qp, remote, expect, desired, local, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_cas, cas_pass,
+OPERATION(rdmxi_worker_cas, cas_pass,
           (struct rdmx_gaddr word, uint64_t expect, uint64_t desired, uint64_t *old), word, expect,
           desired, old)
 
@@ -327,7 +309,7 @@ HOT_INLINE int faa_pass(struct pass *pass, struct rdmx_gaddr word, uint64_t add,
     return rdmx_qp_faa(pass->route->qp, remote, add, local, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_faa, faa_pass, (struct rdmx_gaddr word, uint64_t add, uint64_t *old), word,
+OPERATION(rdmxi_worker_faa, faa_pass, (struct rdmx_gaddr word, uint64_t add, uint64_t *old), word,
           add, old)
 
 HOT_INLINE int masked_cas_pass(struct pass *pass, const struct rdmx_gcas *cas, uint64_t tag)
@@ -339,7 +321,7 @@ HOT_INLINE int masked_cas_pass(struct pass *pass, const struct rdmx_gcas *cas, u
     return rdmx_qp_masked_cas(pass->route->qp, &ours, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_masked_cas, masked_cas_pass, (const struct rdmx_gcas *cas), cas)
+OPERATION(rdmxi_worker_masked_cas, masked_cas_pass, (const struct rdmx_gcas *cas), cas)
 
 HOT_INLINE int masked_faa_pass(struct pass *pass, const struct rdmx_gfaa *faa, uint64_t tag)
 {
@@ -350,7 +332,7 @@ HOT_INLINE int masked_faa_pass(struct pass *pass, const struct rdmx_gfaa *faa, u
     return rdmx_qp_masked_faa(pass->route->qp, &ours, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_masked_faa, masked_faa_pass, (const struct rdmx_gfaa *faa), faa)
+OPERATION(rdmxi_worker_masked_faa, masked_faa_pass, (const struct rdmx_gfaa *faa), faa)
 
 HOT_INLINE int wide_cas_pass(struct pass *pass, const struct rdmx_wide_gcas *cas, uint64_t tag)
 {
@@ -447,7 +429,7 @@ HOT_INLINE int cas_read_pass(struct pass *pass, const struct rdmx_gcas *cas,
     return rdmx_qp_cas_read(pass->route->qp, &atomic, &xfer, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_cas_read, cas_read_pass,
+OPERATION(rdmxi_worker_cas_read, cas_read_pass,
           (const struct rdmx_gcas *cas, const struct rdmx_gxfer *read), cas, read)
 
 HOT_INLINE int write_cas_pass(struct pass *pass, const struct rdmx_gxfer *write,
@@ -461,7 +443,7 @@ HOT_INLINE int write_cas_pass(struct pass *pass, const struct rdmx_gxfer *write,
     return rdmx_qp_write_cas(pass->route->qp, &xfer, &atomic, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_write_cas, write_cas_pass,
+OPERATION(rdmxi_worker_write_cas, write_cas_pass,
           (const struct rdmx_gxfer *write, const struct rdmx_gcas *cas), write, cas)
 
 HOT_INLINE int write_faa_pass(struct pass *pass, const struct rdmx_gxfer *write,
@@ -475,7 +457,7 @@ HOT_INLINE int write_faa_pass(struct pass *pass, const struct rdmx_gxfer *write,
     return rdmx_qp_write_faa(pass->route->qp, &xfer, &atomic, tag, pass->flags);
 }
 
-OPERATION(rdmx_worker_write_faa, write_faa_pass,
+OPERATION(rdmxi_worker_write_faa, write_faa_pass,
           (const struct rdmx_gxfer *write, const struct rdmx_gfaa *faa), write, faa)
 
 /* An entry of @xfers on another node than the first, or else the first. */
@@ -487,22 +469,22 @@ static uint32_t other_node(const struct rdmx_xfer *xfers, size_t count)
 }
 
 /* Translate entries for as long as they stay on @route and in the scratch. Returns how many. */
-static NOINLINE size_t follow_route(const struct route *route, struct window scratch,
+static NOINLINE size_t follow_route(const struct space_route *route, struct local_window scratch,
                                     const struct rdmx_gxfer *list, size_t count,
                                     struct rdmx_xfer *out)
 {
-    const struct route copy = *route; /* which the stores below cannot change */
+    const struct space_route copy = *route; /* which the stores below cannot change */
     const struct rdmx_gxfer *entry = list;
 
     for (; entry != list + count; entry++, out++) {
-        uint64_t offset = entry->remote.raw - copy.first;
+        struct rdmx_gaddr addr = entry->remote;
         size_t len = entry->len;
         void *local = entry->local;
 
-        if (unlikely(!ends_before(offset, len, copy.limit) || !window_holds(&scratch, local, len)))
+        if (unlikely(!route_holds(&copy, addr, len) || !window_holds(&scratch, local, len)))
             break;
         out->local = (struct rdmx_local){local, scratch.key, 0};
-        out->remote = rdmx_remote_add(copy.remote, offset);
+        out->remote = route_remote(&copy, addr);
         out->len = len;
     }
     return (size_t)(entry - list);
@@ -547,7 +529,7 @@ HOT_INLINE int read_many_pass(struct pass *pass, const struct rdmx_gxfer *reads,
     return many_pass(pass, RDMX_OP_READ, reads, count, tag);
 }
 
-OPERATION(rdmx_worker_read_many, read_many_pass, (const struct rdmx_gxfer *reads, size_t count),
+OPERATION(rdmxi_worker_read_many, read_many_pass, (const struct rdmx_gxfer *reads, size_t count),
           reads, count)
 
 HOT_INLINE int write_many_pass(struct pass *pass, const struct rdmx_gxfer *writes, size_t count,
@@ -556,5 +538,5 @@ HOT_INLINE int write_many_pass(struct pass *pass, const struct rdmx_gxfer *write
     return many_pass(pass, RDMX_OP_WRITE, writes, count, tag);
 }
 
-OPERATION(rdmx_worker_write_many, write_many_pass, (const struct rdmx_gxfer *writes, size_t count),
+OPERATION(rdmxi_worker_write_many, write_many_pass, (const struct rdmx_gxfer *writes, size_t count),
           writes, count)

@@ -84,7 +84,7 @@ static int add_window(struct rdmx_cluster *cluster, struct rdmx_mr *mr)
         return rc;
     }
     cluster->windows[count] =
-        (struct window){(uintptr_t)rdmx_mr_local(mr, 0).addr, rdmx_mr_len(mr) + 1, 0};
+        (struct local_window){(uintptr_t)rdmx_mr_local(mr, 0).addr, rdmx_mr_len(mr) + 1, 0};
     /* Pairs with the acquire in find_window(): whoever sees the count also sees the entry. */
     atomic_store_explicit(&cluster->window_count, count + 1, memory_order_release);
     return 0;

@@ -63,7 +63,7 @@ int rdmxi_poll_first(void)
 
 int rdmxi_failed(struct rdmx_worker *worker, int rc)
 {
-    worker->linked = 0;
+    set_linked(worker, false);
     if (rc != -EAGAIN && rc != -EINVAL && rc != -EMSGSIZE && rc != -EOPNOTSUPP)
         rdmxi_suspect(worker, worker->last->remote.peer);
     return rc == -ENOTCONN ? rdmxi_poll_first() : rc;
@@ -77,7 +77,7 @@ int rdmxi_refuse(struct rdmx_worker *worker, int rc)
         return rc;
     rdmxi_printable(sentence, sizeof(sentence), rdmx_last_error(), SIZE_MAX);
     rdmx_qp_submit(worker->last->qp); /* on an open chain, this drops that and sends nothing */
-    worker->linked = 0;
+    set_linked(worker, false);
     return fail(-rc, "%s", sentence);
 }
 
@@ -264,6 +264,8 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
     worker->lane_count = count;
     opts->max_sge = info.max_sge;
     opts->max_inline = info.max_inline;
+    worker->most_direct_routes = rdmxi_can_go_direct(lanes[0].qp) ? count * SPACES : 0;
+    set_linked(worker, false);
     worker->cq_is_tight = (uint64_t)count * info.cq_entries > cq_opts.depth;
     return 0;
 }
@@ -271,7 +273,8 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
 static int open_tables(struct rdmx_worker *worker)
 {
     uint32_t nodes = worker->cluster->opts.memory_nodes, depth = worker->opts.depth;
-    size_t route_bytes = align_up((uint64_t)nodes * SPACES * sizeof(struct route), CACHE_LINE);
+    size_t route_bytes =
+        align_up((uint64_t)nodes * SPACES * sizeof(struct space_route), CACHE_LINE);
 
     worker->routes = aligned_alloc(CACHE_LINE, route_bytes);
     worker->heaps = calloc((size_t)nodes * SPACES, sizeof(struct heap *));
@@ -301,7 +304,7 @@ static int open_buffers(struct rdmx_worker *worker)
     struct rdmx_local first = rdmx_mr_local(worker->mr, 0);
 
     worker->scratch =
-        (struct window){(uintptr_t)first.addr, worker->opts.scratch_bytes + 1, first.key};
+        (struct local_window){(uintptr_t)first.addr, worker->opts.scratch_bytes + 1, first.key};
     worker->bounce = (char *)first.addr + scratch;
     return 0;
 }
@@ -309,7 +312,7 @@ static int open_buffers(struct rdmx_worker *worker)
 static int lay_route(struct rdmx_worker *worker, const struct peer *peer, unsigned space)
 {
     uint32_t node = (uint32_t)peer->member.memory_rank;
-    struct route *route = route_of(worker, node, space);
+    struct space_route *route = route_of(worker, node, space);
     size_t lane = (size_t)(lane_of(worker, node) - worker->lanes);
     int rc = 0;
 

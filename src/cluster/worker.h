@@ -9,7 +9,7 @@
  * (limit is 0) until it is connected and whenever its QP may have stopped, so that the fast path's
  * range check is its only check.
  */
-struct route {
+struct space_route {
     uint64_t first;            /* the raw global address of the first byte that users may touch */
     uint64_t limit;            /* one more than the number of those bytes */
     struct rdmx_remote remote; /* of that byte; peer is the node */
@@ -58,14 +58,16 @@ struct limbo {
 struct heap;
 
 struct rdmx_worker {
-    struct route *routes;
+    struct space_route *routes;
     uint64_t route_count;
-    struct window scratch;
-    struct window recent;     /* the added region that was last used */
-    const struct route *last; /* of the latest operation */
-    uint64_t queued;          /* a bit for each lane, modulo 64, that may have queued work */
-    uint64_t submits;
-    uint32_t linked; /* the latest operation left a chain open */
+    uint64_t direct_routes; /* how many of them direct.c may use now */
+    struct local_window scratch;
+    struct local_window recent;     /* the added region that was last used */
+    const struct space_route *last; /* of the latest operation */
+    uint64_t queued;                /* a bit for each lane, modulo 64, that may have queued work */
+    uint64_t submits; /* but for those of a single lane, in which no span has a part */
+    bool linked;      /* the latest operation left a chain open */
+    bool bit_is_lane; /* a lone bit in queued names one lane, and no chain is open */
     uint32_t lane_count;
     struct lane *lanes;
     struct rdmx_cq *cq;
@@ -73,8 +75,8 @@ struct rdmx_worker {
     /* Completions that were taken from the CQ before the user polled. */
     struct rdmx_completion *held;
     uint32_t held_first;
-    uint32_t held_count;
     uint32_t held_slots;
+    uint32_t held_count;
 
     uint32_t open_spans;
     uint32_t next_span;
@@ -89,7 +91,8 @@ struct rdmx_worker {
     struct rdmx_mr *alias;       /* of mr, once the worker has left its first port */
     struct rdmx_counters bygone; /* of the QPs on its former ports */
     bool cq_is_tight;
-    bool privileged; /* the allocator is at work, and may address the nodes' headers */
+    uint32_t most_direct_routes; /* all on mlx5 over RC, and else none */
+    bool privileged;             /* the allocator is at work, and may address the nodes' headers */
     bool *peer_is_set;
     struct rdmx_mr *mr; /* the scratch, the bounce buffer and the sinks */
     char *bounce;
@@ -113,8 +116,8 @@ struct rdmx_worker {
     struct call grace;
 };
 
-static inline struct route *route_of(const struct rdmx_worker *worker, uint32_t node,
-                                     unsigned space)
+static inline struct space_route *route_of(const struct rdmx_worker *worker, uint32_t node,
+                                           unsigned space)
 {
     return &worker->routes[(size_t)node * SPACES + space];
 }
@@ -132,6 +135,64 @@ static inline bool worker_uses_dc(const struct rdmx_worker *worker)
 static inline struct lane *lane_of(const struct rdmx_worker *worker, uint32_t node)
 {
     return &worker->lanes[worker_uses_dc(worker) ? 0 : node];
+}
+
+/* Whether @len bytes at @offset end before @limit. An offset that has wrapped below zero fails. */
+HOT_INLINE bool ends_before(uint64_t offset, uint64_t len, const uint64_t *limit)
+{
+    uint64_t end;
+
+    if (unlikely(__builtin_add_overflow(offset, len, &end)))
+        return false;
+    return likely(end < *limit);
+}
+
+HOT_INLINE bool route_holds(const struct space_route *route, struct rdmx_gaddr addr, size_t len)
+{
+    return ends_before(addr.raw - route->first, len, &route->limit);
+}
+
+HOT_INLINE struct rdmx_remote route_remote(const struct space_route *route, struct rdmx_gaddr addr)
+{
+    return rdmx_remote_add(route->remote, addr.raw - route->first);
+}
+
+HOT_INLINE bool window_holds(const struct local_window *window, const void *data, size_t len)
+{
+    return ends_before((uintptr_t)data - window->start, len, &window->limit);
+}
+
+/* Find the key of a local buffer without a search. */
+HOT_INLINE bool key_at_hand(const struct rdmx_worker *worker, const void *data, size_t len,
+                            uint32_t *key)
+{
+    if (likely(window_holds(&worker->scratch, data, len)))
+        *key = worker->scratch.key;
+    else if (window_holds(&worker->recent, data, len))
+        *key = worker->recent.key;
+    else
+        return false;
+    return true;
+}
+
+HOT_INLINE struct rdmx_local sink_of(const struct rdmx_worker *worker,
+                                     const struct space_route *route)
+{
+    return (struct rdmx_local){route->sink, worker->scratch.key, 0};
+}
+
+/* An open chain confines the next operation to its node, which direct.c does not check. */
+static inline void set_linked(struct rdmx_worker *worker, bool linked)
+{
+    worker->linked = linked;
+    worker->direct_routes = linked ? 0 : worker->most_direct_routes;
+    worker->bit_is_lane = worker->lane_count <= 64 && !linked;
+}
+
+/* Whether the CQ's next success might not be the user's next completion. */
+HOT_INLINE bool sifts_completions(const struct rdmx_worker *worker)
+{
+    return worker->held_count || worker->open_spans;
 }
 
 /* worker.c */
@@ -166,8 +227,39 @@ static inline int mind_port(struct rdmx_worker *worker)
     return unlikely(worker->doubts_port) && !worker->linked ? rdmxi_fail_over(worker) : 0;
 }
 
+/* direct.c */
+
+bool rdmxi_can_go_direct(const struct rdmx_qp *qp);
+
+/* operations.c: the public calls in full, for when direct.c declines. */
+
+int rdmxi_worker_read(struct rdmx_worker *worker, void *dst, struct rdmx_gaddr src, size_t len,
+                      uint64_t tag, unsigned flags);
+int rdmxi_worker_write(struct rdmx_worker *worker, struct rdmx_gaddr dst, const void *src,
+                       size_t len, uint64_t tag, unsigned flags);
+int rdmxi_worker_cas(struct rdmx_worker *worker, struct rdmx_gaddr word, uint64_t expect,
+                     uint64_t desired, uint64_t *old, uint64_t tag, unsigned flags);
+int rdmxi_worker_faa(struct rdmx_worker *worker, struct rdmx_gaddr word, uint64_t add,
+                     uint64_t *old, uint64_t tag, unsigned flags);
+int rdmxi_worker_masked_cas(struct rdmx_worker *worker, const struct rdmx_gcas *cas, uint64_t tag,
+                            unsigned flags);
+int rdmxi_worker_masked_faa(struct rdmx_worker *worker, const struct rdmx_gfaa *faa, uint64_t tag,
+                            unsigned flags);
+int rdmxi_worker_cas_read(struct rdmx_worker *worker, const struct rdmx_gcas *cas,
+                          const struct rdmx_gxfer *read, uint64_t tag, unsigned flags);
+int rdmxi_worker_write_cas(struct rdmx_worker *worker, const struct rdmx_gxfer *write,
+                           const struct rdmx_gcas *cas, uint64_t tag, unsigned flags);
+int rdmxi_worker_write_faa(struct rdmx_worker *worker, const struct rdmx_gxfer *write,
+                           const struct rdmx_gfaa *faa, uint64_t tag, unsigned flags);
+int rdmxi_worker_read_many(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count,
+                           uint64_t tag, unsigned flags);
+int rdmxi_worker_write_many(struct rdmx_worker *worker, const struct rdmx_gxfer *writes,
+                            size_t count, uint64_t tag, unsigned flags);
+
 /* completions.c */
 
+/* rdmx_worker_poll() in full. */
+int rdmxi_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out);
 /* Make room to hold @count more completions. */
 int rdmxi_hold_reserve(struct rdmx_worker *worker, uint32_t count);
 /* Hold @done, for which there is room, unless a span takes it. */

@@ -230,6 +230,108 @@ static void a_bad_address_is_refused_and_the_worker_goes_on(void **state)
     assert_int_equal(word_at(&b, host_at(1, 0)), 1);
 }
 
+/* The short cuts open only behind an operation that was queued. */
+static void queued_operations_are_refused_behind_good_ones_too(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gaddr counter = host_at(0, 0), end = rdmx_gaddr_make(0, RDMX_HOST, NODE_BYTES);
+    struct rdmx_gaddr before = rdmx_gaddr_make(0, RDMX_HOST, RDMX_HOST_START - 8);
+    uint64_t unregistered = 0;
+    const struct {
+        struct rdmx_gxfer xfer;
+        int rc;
+    } bad[] = {
+        {{b.words, before, 8, 0}, -ERANGE},        {{b.words, end, 8, 0}, -ERANGE},
+        {{b.words, host_at(2, 0), 8, 0}, -ERANGE}, {{&unregistered, counter, 8, 0}, -EFAULT},
+        {{b.words, host_at(1, 0), 8, 0}, -EXDEV},
+    };
+    const struct rdmx_gxfer good = {b.words, counter, 8, 0};
+    const struct rdmx_gcas cas = {.word = counter, .expect = 1, .desired = 9};
+
+    (void)state;
+    b.words[0] = 9;
+    assert_ok(rdmx_worker_faa(b.worker, counter, 1, NULL, 0, 0));
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        const struct rdmx_gxfer *xfer = &bad[i].xfer, batch[] = {good, *xfer};
+        const struct rdmx_gcas bad_cas = {.word = xfer->remote, .old = xfer->local};
+
+        assert_fails(rdmx_worker_cas_read(b.worker, &cas, xfer, 0, RDMX_SIGNAL), bad[i].rc);
+        assert_fails(rdmx_worker_write_cas(b.worker, &good, &bad_cas, 0, 0), bad[i].rc);
+        if (bad[i].rc == -EXDEV)
+            continue;
+        assert_fails(rdmx_worker_write(b.worker, xfer->remote, xfer->local, 8, 0, 0), bad[i].rc);
+        assert_fails(rdmx_worker_masked_cas(b.worker, &bad_cas, 0, RDMX_SIGNAL), bad[i].rc);
+        assert_fails(rdmx_worker_write_many(b.worker, batch, 2, 0, 0), bad[i].rc);
+    }
+    assert_ok(rdmx_worker_faa(b.worker, host_at(1, 0), 1, NULL, 0, RDMX_LINK));
+    assert_fails(rdmx_worker_faa(b.worker, counter, 1, NULL, 0, 0), -EXDEV);
+    assert_fails(rdmx_worker_read(b.worker, NULL, counter, 8, 0, 0), -EINVAL);
+    assert_fails(rdmx_worker_faa(b.worker, host_at(0, 4), 1, NULL, 0, 0), -EINVAL);
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(word_at(&b, counter), 1);
+    assert_int_equal(word_at(&b, host_at(1, 0)), 0);
+    expect_no_completion(b.worker);
+}
+
+#define LAP_WORDS 12 /* up to 96 bytes, so that some writes are too long for a short cut */
+
+/* Send the one thing that is queued, and take its completion if it is to have one. */
+static void see_through(const struct bench *b, uint64_t tag, unsigned flags, unsigned op)
+{
+    assert_ok(rdmx_worker_submit(b->worker));
+    if (flags)
+        check_done(next_completion(b->worker), tag, op, HERE);
+    else
+        assert_ok(rdmx_worker_drain(b->worker));
+}
+
+static void queued_operations_hold_good_for_laps_of_the_queue(void **state)
+{
+    struct bench b = new_bench();
+    uint64_t *sent = b.words, *back = sent + LAP_WORDS, *old = back + LAP_WORDS;
+    struct rng rng = rng_open(0);
+
+    (void)state;
+    for (uint64_t tag = 1; tag <= 3 * DEPTH; tag++) {
+        uint32_t node = (uint32_t)rng_below(&rng, 2);
+        unsigned flags = rng_one_in(&rng, 3) ? 0 : RDMX_SIGNAL;
+        size_t len = 8 * (1 + rng_below(&rng, LAP_WORDS));
+        struct rdmx_gaddr word =
+            rng_one_in(&rng, 2) ? host_at(node, 0) : rdmx_gaddr_make(node, RDMX_ON_CHIP, 0);
+        struct rdmx_gxfer writes[] = {{sent, host_at(node, 128), len, 0},
+                                      {sent, host_at(node, 256), len, 0}};
+        struct rdmx_gxfer reads[] = {{back, writes[0].remote, len, 0}, {old, word, 8, 0}};
+        uint64_t was = word_at(&b, word), mask = rng_one_in(&rng, 2) ? 0xffff : 0;
+
+        rng_fill(&rng, sent, len);
+        assert_ok(rdmx_worker_write_cas(
+            b.worker, writes, &(struct rdmx_gcas){word, old, was, tag, mask, mask}, tag, flags));
+        see_through(&b, tag, flags, mask ? RDMX_OP_MASKED_CAS : RDMX_OP_CAS);
+        assert_int_equal(*old, was);
+
+        assert_ok(rdmx_worker_cas_read(
+            b.worker, &(struct rdmx_gcas){word, old, tag, tag + 1, mask, mask}, reads, tag, flags));
+        see_through(&b, tag, flags, RDMX_OP_READ);
+        assert_int_equal(*old, tag);
+        assert_memory_equal(back, sent, len);
+
+        assert_ok(rdmx_worker_write_faa(
+            b.worker, writes, &(struct rdmx_gfaa){word, NULL, 2, mask & 0x8000}, tag, flags));
+        see_through(&b, tag, flags, mask ? RDMX_OP_MASKED_FAA : RDMX_OP_FAA);
+
+        rng_fill(&rng, sent, len);
+        assert_ok(rdmx_worker_write_many(b.worker, writes, 2, tag, flags));
+        see_through(&b, tag, flags, RDMX_OP_WRITE);
+
+        reads[0].remote = writes[1].remote;
+        assert_ok(rdmx_worker_read_many(b.worker, reads, 2, tag, flags));
+        see_through(&b, tag, flags, RDMX_OP_READ);
+        assert_memory_equal(back, sent, len);
+        assert_int_equal(word_at(&b, word), tag + 3);
+    }
+    expect_no_completion(b.worker);
+}
+
 static void a_refusal_drops_the_open_chain_and_nothing_else(void **state)
 {
     struct bench b = new_bench();
@@ -410,6 +512,8 @@ int main(int argc, char **argv)
         JOB_TEST(pieces_may_lie_in_scratch_a_region_or_the_stack),
         JOB_TEST(the_bounce_buffer_has_its_limit),
         JOB_TEST(a_bad_address_is_refused_and_the_worker_goes_on),
+        JOB_TEST(queued_operations_are_refused_behind_good_ones_too),
+        JOB_TEST(queued_operations_hold_good_for_laps_of_the_queue),
         JOB_TEST(a_refusal_drops_the_open_chain_and_nothing_else),
         JOB_TEST(a_batch_across_nodes_completes_once),
         JOB_TEST(a_batch_across_nodes_is_queued_whole_or_not_at_all),

@@ -21,6 +21,7 @@ allowed() {
     src/backend/backend.h) echo "$base|$core" ;;
     src/cache/*) echo "$base|rdmx_cache.h|cache/.*" ;;
     src/msg/*) echo "$base|rdmx_(cache|msg).h|msg/.*" ;;
+    src/cluster/direct.c) echo "cluster/worker.h|run.h" ;;
     src/cluster/*) echo "$base|rdmx_cluster.h|cluster/.*" ;;
     src/sync/*) echo "$base|rdmx_(cluster|sync).h|cluster/claims.h|sync/.*" ;;
     src/*/*) ;;
