@@ -116,28 +116,46 @@ static NOINLINE void report_recv(struct rdmx_qp *qp, const struct ibv_wc *wc)
     rdmxi_recv_done(qp, (uint32_t)wc->wr_id, &done);
 }
 
-/* Soft-RoCE gives a packet that has no route the status of a bad local key. */
-static bool had_no_route(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)
+static bool all_buffers_are_sound(struct rdmx_qp *qp, uint64_t seq)
+{
+    while (seq != qp->sent &&
+           rdmxi_verbs_buffers_are_sound(to_verbs_ctx(qp->ctx), qp_slot(qp, seq)))
+        seq++;
+    return seq == qp->sent;
+}
+
+/*
+ * Soft-RoCE does not say why it could not send a packet: a bad local key, no route, or a queue that
+ * dropped it. Linux 6.1 has one status for all three, and 6.12 only flushes what is in flight.
+ */
+static int cause_of(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)
 {
     struct verbs_ctx *ctx = to_verbs_ctx(qp->ctx);
+    bool flushed = wc->status == IBV_WC_WR_FLUSH_ERR && qp->state != RDMX_QP_ERR;
 
-    return ctx->soft_roce && wc->status == IBV_WC_LOC_QP_OP_ERR && is_in_flight(qp, seq) &&
-           rdmxi_verbs_buffers_are_sound(ctx, qp_slot(qp, seq));
+    if (!ctx->soft_roce || !is_in_flight(qp, seq) || qp_has_failed(qp) ||
+        (!flushed && wc->status != IBV_WC_LOC_QP_OP_ERR))
+        return status_of(qp->cq, wc, false);
+    if (!rdmxi_verbs_buffers_are_sound(ctx, qp_slot(qp, seq)))
+        return -EFAULT;
+    if (flushed && (peer_is_here(qp) || !all_buffers_are_sound(qp, seq)))
+        return -ECANCELED;
+    return -EHOSTUNREACH;
 }
 
 static COLD void report_failure(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)
 {
     struct verbs_detail detail = detail_of(wc);
-    int status = had_no_route(qp, seq, wc) ? -EHOSTUNREACH : status_of(qp->cq, wc, false);
+    int status = cause_of(qp, seq, wc);
 
-    if (to_verbs_qp(qp)->marks)
+    if (to_verbs_qp(qp)->guarded)
         rdmxi_verbs_check_marks(to_verbs_qp(qp), seq - 1);
     rdmxi_request_failed(qp, seq, status, &detail);
 }
 
 HOT_INLINE void report_success(struct rdmx_qp *qp, uint64_t seq)
 {
-    if (unlikely(to_verbs_qp(qp)->marks))
+    if (unlikely(to_verbs_qp(qp)->guarded))
         rdmxi_verbs_check_marks(to_verbs_qp(qp), seq);
     request_has_entry(qp, seq);
 }

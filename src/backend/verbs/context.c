@@ -66,7 +66,7 @@ static void describe(struct verbs_ctx *ctx, const struct ibv_device_attr_ex *ext
         ctx->core.self.caps = CAP_PCIE_ATOMICS;
 
     info->max_message_bytes = port->max_msg_sz;
-    info->max_depth = (uint32_t)device->max_qp_wr;
+    info->max_depth = (uint32_t)device->max_qp_wr / verbs_entries_per_request(&ctx->core);
     if (device->max_srq_wr)
         info->max_depth = min_u32(info->max_depth, device->max_srq_wr);
     info->max_cq_depth = (uint32_t)device->max_cqe;

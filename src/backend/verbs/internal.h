@@ -27,6 +27,12 @@ static inline unsigned remote_rights(const struct verbs_ctx *ctx, unsigned acces
            (access & RDMX_REMOTE_ATOMIC && ctx->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
+/* Whether the packets of a connected @qp stay on its port, and so are never lost or reordered. */
+static inline bool peer_is_here(const struct rdmx_qp *qp)
+{
+    return memcmp(qp->peer.gid, qp->self.gid, sizeof(qp->self.gid)) == 0;
+}
+
 /* load.c */
 int rdmxi_verbs_load(struct verbs_lib *lib);
 bool rdmxi_verbs_load_mlx5(struct verbs_lib *lib);
@@ -98,7 +104,7 @@ void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_door
 int rdmxi_connectx_fill_av(const struct verbs_ctx *ctx, struct verbs_ah *ah);
 
 /* marks.c */
-/* Decide whether @qp needs marks, once it knows its peer. */
+/* Decide whether @qp is guarded, once it knows its peer. */
 int rdmxi_verbs_marks_init(struct verbs_qp *qp);
 void rdmxi_verbs_mark(struct verbs_qp *qp, uint64_t seq);
 /* The device says that all up to @last have succeeded. Fail @qp at an atomic with no result. */

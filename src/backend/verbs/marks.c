@@ -7,14 +7,13 @@
 #include "completion.h"
 #include "util/random.h"
 
-/* Packets that stay on this host are neither lost nor reordered. */
 int rdmxi_verbs_marks_init(struct verbs_qp *qp)
 {
     const struct rdmx_qp *core = &qp->core;
 
-    qp->marks = to_verbs_ctx(core->ctx)->soft_roce && core->type == RDMX_QP_RC &&
-                memcmp(core->peer.gid, core->self.gid, sizeof(core->self.gid)) != 0;
-    return qp->marks ? random_bytes(&qp->mark_base, sizeof(qp->mark_base)) : 0;
+    qp->guarded =
+        to_verbs_ctx(core->ctx)->soft_roce && core->type == RDMX_QP_RC && !peer_is_here(core);
+    return qp->guarded ? random_bytes(&qp->mark_base, sizeof(qp->mark_base)) : 0;
 }
 
 void rdmxi_verbs_mark(struct verbs_qp *qp, uint64_t seq)

@@ -38,7 +38,7 @@ HOT_INLINE const struct verbs_ah *destination(const struct rdmx_qp *qp, const st
 
 int rdmxi_verbs_prebuild(struct verbs_qp *qp)
 {
-    size_t count = qp->core.capacity, share = qp->core.opts.max_sge;
+    size_t count = verbs_send_entries(&qp->core), share = qp->core.opts.max_sge;
 
     qp->wrs = calloc(count, sizeof(*qp->wrs));
     qp->sges = calloc(count * share, sizeof(*qp->sges));
@@ -121,7 +121,7 @@ static int post_list(struct verbs_qp *qp, uint64_t first)
 }
 
 /* Wait for the requests before @end. False if the QP fails instead. */
-static COLD bool await_requests(struct verbs_qp *qp, uint64_t end)
+static NOINLINE bool await_requests(struct verbs_qp *qp, uint64_t end)
 {
     struct rdmx_qp *core = &qp->core;
     struct waiter waiter = {.timeout_us = core->opts.timeout_us};
@@ -135,20 +135,12 @@ static COLD bool await_requests(struct verbs_qp *qp, uint64_t end)
     return !core->culprit.status;
 }
 
-/* Whether @seq is an atomic with a write or a send in flight before it. */
-static bool follows_payload(const struct verbs_qp *qp, uint64_t seq)
-{
-    return op_is_atomic(qp_slot(&qp->core, seq)->op) && qp->core.done < qp->payloads_end;
-}
-
 /*
  * Soft-RoCE holds a fenced request until no READ or atomic of its QP is outstanding. After a
  * retransmission that includes those behind it, and the QP hangs. So we keep its fences ourselves:
  * each run of requests up to a fence goes out alone, with its last READ or atomic sure to complete.
- * With @marks, an atomic waits in the same way for the writes and sends before it. None of them is
- * then repeated after it, and only a packet that is overtaken can cost it its result.
  */
-HOT_INLINE int post_between_fences(struct verbs_qp *qp, uint64_t seq, bool marks)
+static int post_between_fences(struct verbs_qp *qp, uint64_t seq)
 {
     const struct rdmx_qp *core = &qp->core;
     int error = 0;
@@ -159,23 +151,16 @@ HOT_INLINE int post_between_fences(struct verbs_qp *qp, uint64_t seq, bool marks
 
         if (qp_slot(core, seq)->flags & RDMX_FENCE && !await_requests(qp, qp->fetches_end))
             return 0;
-        if (marks && follows_payload(qp, seq) && !await_requests(qp, qp->payloads_end))
-            return 0;
         do {
             const struct request *req = qp_slot(core, seq);
             struct ibv_send_wr *wr = &qp->wrs[count++];
 
-            if (marks)
-                rdmxi_verbs_mark(qp, seq);
             fill_wr(core, wr, seq++);
             wr->send_flags &= ~IBV_SEND_FENCE;
             if (!op_has_payload(req->op))
                 qp->fetches_end = seq;
-            else if (marks)
-                qp->payloads_end = seq;
-            unheard = (unheard || marks || !op_has_payload(req->op)) && !(req->flags & RDMX_SIGNAL);
-        } while (seq != core->sent && !(qp_slot(core, seq)->flags & RDMX_FENCE) &&
-                 !(marks && follows_payload(qp, seq)));
+            unheard = (unheard || !op_has_payload(req->op)) && !(req->flags & RDMX_SIGNAL);
+        } while (seq != core->sent && !(qp_slot(core, seq)->flags & RDMX_FENCE));
 
         if (unheard)
             qp->wrs[count - 1].send_flags |= IBV_SEND_SIGNALED;
@@ -184,9 +169,83 @@ HOT_INLINE int post_between_fences(struct verbs_qp *qp, uint64_t seq, bool marks
     return error;
 }
 
-static NOINLINE int post_marked(struct verbs_qp *qp, uint64_t first)
+static bool is_long_read(const struct rdmx_qp *qp, const struct request *req)
 {
-    return post_between_fences(qp, first, true);
+    return req->op == RDMX_OP_READ && req->len > qp->peer.mtu_bytes;
+}
+
+/*
+ * One past the last request that must have ended before @seq is posted on a guarded QP. Linux 6.12
+ * refuses to repeat a READ if just one of it and the latest request is empty.
+ */
+static uint64_t awaited_by(const struct verbs_qp *qp, uint64_t seq)
+{
+    const struct request *req = qp_slot(&qp->core, seq);
+    uint64_t end = op_is_atomic(req->op) || is_long_read(&qp->core, req) ? qp->payloads_end : 0;
+    bool fenced = req->flags & RDMX_FENCE || !req->len || qp->fetched_nothing;
+
+    return fenced && qp->fetches_end > end ? qp->fetches_end : end;
+}
+
+/* Move the signal and up to @tail of the last of the @len bytes of @wr to the next work request. */
+static void split_read(struct ibv_send_wr *wr, uint32_t len, uint32_t tail)
+{
+    struct ibv_sge *last = &wr->sg_list[wr->num_sge - 1];
+    struct ibv_send_wr *rest = wr + 1;
+
+    tail = min_u32(tail, last->length);
+    last->length -= tail;
+    wr->num_sge -= last->length == 0;
+
+    rest->wr_id = wr->wr_id;
+    rest->opcode = wr->opcode;
+    rest->send_flags = wr->send_flags;
+    rest->num_sge = 1;
+    rest->sg_list[0] = (struct ibv_sge){last->addr + last->length, tail, last->lkey};
+    rest->wr.rdma.remote_addr = wr->wr.rdma.remote_addr + len - tail;
+    rest->wr.rdma.rkey = wr->wr.rdma.rkey;
+    wr->send_flags = 0;
+}
+
+/* Returns how many work requests @seq takes from @wr on. */
+static size_t fill_guarded(struct verbs_qp *qp, struct ibv_send_wr *wr, uint64_t seq)
+{
+    const struct request *req = qp_slot(&qp->core, seq);
+
+    *(op_has_payload(req->op) ? &qp->payloads_end : &qp->fetches_end) = seq + 1;
+    qp->fetched_nothing = req->op == RDMX_OP_READ && !req->len;
+    rdmxi_verbs_mark(qp, seq);
+    fill_wr(&qp->core, wr, seq);
+    wr->send_flags &= ~IBV_SEND_FENCE;
+    if (!is_long_read(&qp->core, req) || qp->core.adopted)
+        return 1;
+
+    /* A READ that is cut short "succeeds" and stops its QP. So its end goes apart, and reports. */
+    split_read(wr, req->len, (req->len - 1) % qp->core.peer.mtu_bytes + 1);
+    return 2;
+}
+
+/*
+ * On Soft-RoCE, the acknowledgement of a repeated write or send can end an atomic without its
+ * result, and on Linux 6.12 a READ of several packets without its last ones. So those wait for the
+ * writes and sends before them, as at a fence. Then only an acknowledgement that was overtaken can
+ * do that harm, and fill_guarded() sees to it that the request fails.
+ */
+static NOINLINE int post_guarded(struct verbs_qp *qp, uint64_t seq)
+{
+    const struct rdmx_qp *core = &qp->core;
+    int error = 0;
+
+    while (!error && seq != core->sent && await_requests(qp, awaited_by(qp, seq))) {
+        size_t count = 0;
+
+        do
+            count += fill_guarded(qp, &qp->wrs[count], seq++);
+        while (seq != core->sent && awaited_by(qp, seq) <= core->done);
+        qp->wrs[count - 1].send_flags |= IBV_SEND_SIGNALED;
+        error = post_filled(qp, count);
+    }
+    return error;
 }
 
 static NOINLINE void build_masked(struct verbs_qp *qp, const struct request *req)
@@ -299,8 +358,8 @@ void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first)
 {
     struct verbs_qp *qp = to_verbs_qp(handle);
     int error = qp->ex                                 ? post_built(qp, first)
-                : qp->marks                            ? post_marked(qp, first)
-                : to_verbs_ctx(handle->ctx)->soft_roce ? post_between_fences(qp, first, false)
+                : qp->guarded                          ? post_guarded(qp, first)
+                : to_verbs_ctx(handle->ctx)->soft_roce ? post_between_fences(qp, first)
                                                        : post_list(qp, first);
 
     if (unlikely(error))

@@ -29,7 +29,7 @@ static struct ibv_qp_init_attr basic_attr(const struct rdmx_qp *qp)
     };
 
     if (qp->type != RDMX_QP_DC_TARGET) {
-        attr.cap.max_send_wr = qp->capacity;
+        attr.cap.max_send_wr = verbs_send_entries(qp);
         attr.cap.max_send_sge = opts->max_sge;
         attr.cap.max_inline_data = opts->max_inline;
     }

@@ -141,10 +141,11 @@ struct verbs_qp {
     struct ibv_send_wr *wrs; /* linked, each with its share of sges */
     struct ibv_sge *sges;
     uint64_t fetches_end;  /* on Soft-RoCE, one past the latest READ or atomic posted */
-    uint64_t payloads_end; /* with marks, the same for writes and sends */
+    uint64_t payloads_end; /* if guarded, the same for writes and sends */
     uint64_t mark_base;
-    bool marks; /* see marks.c */
-    bool lent;  /* the caller has seen raw, so that must last */
+    bool guarded; /* an RC QP of Soft-RoCE whose packets cross a network: see post_guarded() */
+    bool fetched_nothing; /* if guarded, whether the latest request was an empty READ */
+    bool lent;            /* the caller has seen raw, so that must last */
     struct verbs_watch watch;
 };
 
@@ -155,10 +156,21 @@ struct verbs_qp {
 #define to_verbs_srq(handle) container_of(handle, struct verbs_srq, core)
 #define to_verbs_qp(handle)  container_of(handle, struct verbs_qp, core)
 
+/* On Soft-RoCE a request may take two work requests: see fill_guarded(). */
+static inline uint32_t verbs_entries_per_request(const struct rdmx_ctx *ctx)
+{
+    return to_verbs_ctx(ctx)->soft_roce ? 2 : 1;
+}
+
+static inline uint32_t verbs_send_entries(const struct rdmx_qp *qp)
+{
+    return qp->capacity * (qp->type == RDMX_QP_RC ? verbs_entries_per_request(qp->ctx) : 1);
+}
+
 /* The core frees a failed QP's room at once, while the device may still be writing its flushes. */
 static inline uint32_t verbs_cq_entries(const struct rdmx_cq *cq)
 {
-    return min_u32(2 * cq->depth, cq->ctx->info.max_cq_depth);
+    return min_u32(2 * cq->depth * verbs_entries_per_request(cq->ctx), cq->ctx->info.max_cq_depth);
 }
 
 extern const struct backend rdmxi_verbs_backend;
