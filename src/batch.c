@@ -58,20 +58,26 @@ struct pair {
 HOT_INLINE int put_pair(enum way way, struct rdmx_qp *qp, struct pair pair, enum carry carry,
                         uint16_t flags)
 {
-    struct mlx5_cursor ring = ring_start(way, qp);
+    struct cursor slots = slots_start(way, qp);
     struct draft first, last;
+
+    forget_loads();
+    draft_op(&first, pair.first_op, pair.first, pair.tag);
+    slots_put(way, qp, &slots, &first);
+    draft_op(&last, pair.last_op, pair.last, pair.tag);
+    last.req.flags = flags;
+    slots_put(way, qp, &slots, &last);
+    slots_commit(qp, &slots, flags);
+    forget_loads();
+
+    struct mlx5_cursor ring = ring_start(way, qp);
 
     draft_op(&first, pair.first_op, pair.first, pair.tag);
     ring_put(way, qp, &ring, &first, carry);
     draft_op(&last, pair.last_op, pair.last, pair.tag);
     last.req.flags = flags;
     ring_put(way, qp, &ring, &last, CARRY_BY_KEY);
-
-    struct cursor slots = slots_start(way, qp);
-
-    slots_put(way, qp, &slots, &first);
-    slots_put(way, qp, &slots, &last);
-    commit(way, qp, &ring, &slots, flags);
+    ring_commit(way, qp, &ring, flags);
     return 0;
 }
 
@@ -164,29 +170,34 @@ HOT_INLINE bool ring_has_space(enum way way, const struct rdmx_qp *qp,
     return way == WAY_MLX5 ? ring->block < qp->run_end : mlx5_ring_fits(qp, ring->block);
 }
 
+HOT_INLINE bool put_next(enum way way, struct rdmx_qp *qp, struct mlx5_cursor *ring,
+                         struct cursor *slots, struct draft *draft)
+{
+    enum carry carry = carry_of(way, qp, draft);
+
+    if (carry == CARRY_DECLINED || (carry == CARRY_INLINE && !ring_has_space(way, qp, ring)))
+        return false;
+    slots_put(way, qp, slots, draft);
+    ring_put(way, qp, ring, draft, carry);
+    return true;
+}
+
 HOT_INLINE bool fast_many(enum way way, struct rdmx_qp *qp, enum rdmx_op op,
                           const struct rdmx_xfer *xfers, size_t count, uint64_t tag, unsigned flags)
 {
-    const struct rdmx_xfer *end = xfers + count;
     struct mlx5_cursor ring = ring_start(way, qp);
     struct cursor slots = slots_start(way, qp);
+    struct draft draft;
 
-    do {
-        struct draft draft;
-
+    for (const struct rdmx_xfer *last = xfers + count - 1; xfers != last; xfers++) {
         draft_xfer(&draft, op, xfers, tag);
-
-        enum carry carry = carry_of(way, qp, &draft);
-
-        if (carry == CARRY_DECLINED || (carry == CARRY_INLINE && !ring_has_space(way, qp, &ring)))
+        if (!put_next(way, qp, &ring, &slots, &draft))
             return false;
-        slots_put(way, qp, &slots, &draft);
-        ring_put(way, qp, &ring, &draft, carry);
-    } while (++xfers != end);
-
-    slots.last->flags = (uint16_t)flags;
-    if (is_mlx5(way))
-        wqe_set_flags(ring.last, flags);
+    }
+    draft_xfer(&draft, op, xfers, tag);
+    draft.req.flags = flags & RDMX_SIGNAL;
+    if (!put_next(way, qp, &ring, &slots, &draft))
+        return false;
     commit(way, qp, &ring, &slots, flags);
     return true;
 }

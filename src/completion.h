@@ -75,13 +75,21 @@ HOT_INLINE void completion_build(struct rdmx_completion *done, struct rdmx_qp *q
                    "len and op are packed little-endian");
     to[0] = (quarter){req->tag, req->len | (uint64_t)req->op << 32};
     memcpy(&to[1], &qp->origin, sizeof(qp->origin));
-    to[2] = to[3] = (quarter){0, 0};
+    to[2] = (quarter){0, 0};
 }
 
 /* The place for one more completion, in a backlog that has it. */
 HOT_INLINE struct rdmx_completion *backlog_next(struct rdmx_cq *cq)
 {
     return &cq->backlog[(cq->first + cq->count++) & cq->mask];
+}
+
+/* The same for a backlog that is empty. */
+HOT_INLINE struct rdmx_completion *backlog_only(struct rdmx_cq *cq)
+{
+    cq->first = 0;
+    cq->count = 1;
+    return cq->backlog;
 }
 
 /* rdmxi_request_done() for a device that gives each signalled request an entry of its own. */
@@ -125,6 +133,13 @@ HOT_INLINE int backlog_take(struct rdmx_cq *cq, uint32_t max, struct rdmx_comple
     cq->count -= taken;
     cq->first = cq->count ? first : 0;
     return (int)taken;
+}
+
+HOT_INLINE int backlog_take_only(struct rdmx_cq *cq, struct rdmx_completion *out)
+{
+    *out = cq->backlog[cq->first];
+    cq->first = cq->count = 0;
+    return 1;
 }
 
 #endif

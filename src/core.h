@@ -92,9 +92,14 @@ enum request_flags {
 struct request {
     uint64_t tag;
     uint32_t len; /* in all; 8 or 16 for an atomic */
-    uint8_t op;   /* enum rdmx_op */
-    uint8_t sge_count;
-    uint16_t flags;
+    union {
+        struct {
+            uint8_t op; /* enum rdmx_op */
+            uint8_t sge_count;
+            uint16_t flags;
+        };
+        uint32_t kind; /* those three, little-endian, to set them in one store */
+    };
     union {
         struct rdmx_local local;     /* with RDMX_INLINE, a copy of the data that has no key */
         const struct rdmx_sge *sges; /* never with RDMX_INLINE; none is empty */
@@ -140,8 +145,8 @@ struct rdmx_cq {
     /* Completions taken from the device, or made by us, that the user has yet to poll. */
     struct rdmx_completion *backlog;
     uint32_t first;
-    uint32_t mask;
     uint32_t count;
+    uint32_t mask;
     bool reads_cqes; /* set by the mlx5 back end, whose CQEs rdmx_cq_poll() can read in line */
     const char *cqe; /* the next of them */
     const char *direct_end; /* how far it may read so; NULL while the backlog holds anything */

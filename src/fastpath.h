@@ -65,13 +65,9 @@ HOT_INLINE enum carry carry_of(enum way way, const struct rdmx_qp *qp, const str
         return is_well_formed(qp, draft) ? CARRY_BY_KEY : CARRY_DECLINED;
     if (unlikely(!draft->req.local.addr))
         return CARRY_DECLINED;
-    if (way == WAY_MLX5) {
-        if (unlikely(draft->len - 1 >= to_mlx5_qp(qp)->sq.line_inline))
-            return CARRY_DECLINED;
-        if (draft->req.len > CACHE_LINE)
-            __builtin_unreachable();
-        return CARRY_INLINE;
-    }
+    if (way == WAY_MLX5)
+        return likely(draft->len - 1 < to_mlx5_qp(qp)->sq.line_inline) ? CARRY_INLINE
+                                                                       : CARRY_DECLINED;
     if (draft->len > qp->opts.max_inline)
         return is_well_formed(qp, draft) ? CARRY_BY_KEY : CARRY_DECLINED;
     return draft->len - 1 < MLX5_FAST_INLINE ? CARRY_INLINE : CARRY_DECLINED;
@@ -152,9 +148,7 @@ HOT_INLINE void slots_put(enum way way, struct rdmx_qp *qp, struct cursor *curso
     cursor->bytes += draft->len;
     slot->tag = req->tag;
     slot->len = req->len;
-    slot->op = req->op;
-    slot->sge_count = 0;
-    slot->flags = req->flags;
+    slot->kind = req->op | (uint32_t)req->flags << 16;
     if (is_mlx5(way))
         return;
 
@@ -162,7 +156,7 @@ HOT_INLINE void slots_put(enum way way, struct rdmx_qp *qp, struct cursor *curso
     slot->local.key = req->local.key;
     slot->remote.addr = req->remote.addr;
     slot->remote.key = req->remote.key;
-    slot->remote.peer = req->remote.peer;
+    slot->remote.peer = 0; /* RC has just the one */
     if (op_is_atomic(req->op)) {
         slot->expect = req->expect;
         slot->desired = req->desired;
@@ -173,22 +167,35 @@ HOT_INLINE void slots_put(enum way way, struct rdmx_qp *qp, struct cursor *curso
     }
 }
 
-/* Put both in the queue. The last request is already marked if it is @signalled. */
-HOT_INLINE void commit(enum way way, struct rdmx_qp *qp, const struct mlx5_cursor *ring,
-                       const struct cursor *slots, bool signalled)
+/* Put them in the queue. The last request is already marked if it is @signalled. */
+HOT_INLINE void slots_commit(struct rdmx_qp *qp, const struct cursor *slots, bool signalled)
 {
-    if (is_mlx5(way) && signalled)
-        mlx5_cursor_await(qp, ring, slots->head - 1);
-    if (is_mlx5(way))
-        mlx5_cursor_commit(qp, ring);
     qp->head = slots->head;
     qp->tally.bytes += slots->bytes;
     if (signalled) {
         qp->signalled = slots->head;
         qp->tally.signals++;
     }
+}
+
+/* After that, their WQEs. */
+HOT_INLINE void ring_commit(enum way way, struct rdmx_qp *qp, const struct mlx5_cursor *ring,
+                            bool signalled)
+{
+    if (!is_mlx5(way))
+        return;
+    if (signalled)
+        mlx5_cursor_await(qp, ring);
+    mlx5_cursor_commit(qp, ring);
     if (way == WAY_MLX5_REST && !qp_in_run(qp) && qp->limit != qp->head)
         mlx5_start_run(qp);
+}
+
+HOT_INLINE void commit(enum way way, struct rdmx_qp *qp, const struct mlx5_cursor *ring,
+                       const struct cursor *slots, bool signalled)
+{
+    slots_commit(qp, slots, signalled);
+    ring_commit(way, qp, ring, signalled);
 }
 
 HOT_INLINE int put_one(enum way way, struct rdmx_qp *qp, struct draft *draft, enum carry carry,

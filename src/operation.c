@@ -329,7 +329,7 @@ static NOINLINE int submit_stored(struct rdmx_qp *qp)
 }
 
 /* Run and complete each request in turn, and leave the rest to the back end at the first doubt. */
-static NOINLINE int submit_shm(struct rdmx_qp *qp)
+static NOINLINE int submit_shm_all(struct rdmx_qp *qp)
 {
     struct rdmx_cq *cq = qp->cq;
     uint64_t seq = qp->sent;
@@ -349,6 +349,40 @@ static NOINLINE int submit_shm(struct rdmx_qp *qp)
     qp->sent = qp->done = seq;
     qp->doorbells++;
     return 0;
+}
+
+/* A prepared request cannot fail, so it is completed first, and nothing is held across its copy. */
+HOT_INLINE int submit_shm_as(unsigned op, struct rdmx_qp *qp, const struct request *req)
+{
+    void *target;
+
+    if (unlikely(!shm_check_as(op, qp, req, &target)))
+        return submit_any(qp);
+    qp->sent = qp->done = qp->head;
+    qp->doorbells++;
+    completion_build(backlog_only(qp->cq), qp, req);
+    shm_apply_as(op, req, target);
+    return 0;
+}
+
+/* One signalled request, on a QP and a CQ that are otherwise idle. */
+static NOINLINE int submit_shm(struct rdmx_qp *qp)
+{
+    const struct request *req = qp_slot(qp, qp->done);
+
+    if (qp->head != qp->done + 1 || unlikely(qp->sent != qp->done) ||
+        unlikely(req->flags != RDMX_SIGNAL) || unlikely(qp->cq->count) ||
+        unlikely(qp->cq->flags & RDMX_CQ_WAKEUP))
+        return submit_shm_all(qp);
+    if (req->op == RDMX_OP_WRITE)
+        return submit_shm_as(RDMX_OP_WRITE, qp, req);
+    if (req->op == RDMX_OP_READ)
+        return submit_shm_as(RDMX_OP_READ, qp, req);
+    if (req->op == RDMX_OP_CAS)
+        return submit_shm_as(RDMX_OP_CAS, qp, req);
+    if (req->op == RDMX_OP_FAA)
+        return submit_shm_as(RDMX_OP_FAA, qp, req);
+    return submit_shm_all(qp);
 }
 
 HOT_INLINE int ring_mlx5(struct rdmx_qp *qp)
@@ -375,8 +409,10 @@ HOT_API int rdmx_qp_submit(struct rdmx_qp *qp)
 {
     if (unlikely(!qp))
         return submit_any(qp);
-    if (unlikely(qp->lane != PATH_MLX5))
+    if (unlikely(qp->lane != PATH_MLX5)) {
+        forget_loads();
         return qp->lane == PATH_SHM ? submit_shm(qp) : submit_stored(qp);
+    }
     return likely(qp->head == qp->signalled) ? ring_mlx5(qp) : submit_unsignalled(qp);
 }
 
@@ -435,7 +471,7 @@ HOT_API int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *ou
     if (unlikely(!cq) || unlikely(!out))
         return poll_any(cq, max, out);
     if (!cq_is_direct(cq))
-        return poll_backlog(cq, max, out);
+        return max == 1 && cq->count == 1 ? backlog_take_only(cq, out) : poll_backlog(cq, max, out);
     if (max == 1 && likely(mlx5_poll_one(cq, out)))
         return 1;
     return max > 0 ? poll_direct(cq, max, out) : poll_any(cq, max, out);

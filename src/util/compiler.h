@@ -26,6 +26,9 @@
 #define HOT_API
 #endif
 
+/* Have the compiler read memory afresh, instead of saving registers to keep what it has read. */
+#define forget_loads() __asm__ volatile("" ::: "memory")
+
 #define UNPACK(...) __VA_ARGS__
 
 #define ARRAY_LEN(a)                    (sizeof(a) / sizeof((a)[0]))

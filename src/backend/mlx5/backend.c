@@ -141,8 +141,8 @@ static int find_rings(struct mlx5_qp *qp)
     qp->sq.line_inline = min_u32(core->opts.max_inline, CACHE_LINE);
     qp->sq.lone =
         qp->sq.bell->half_bytes >= MLX5_BLUEFLAME_SEGMENTS * MLX5_SEGMENT_BYTES ? 1 : UINT64_MAX;
-    qp->sq.seq_at = calloc(dv.sq.wqe_cnt, sizeof(*qp->sq.seq_at));
-    if (!qp->sq.seq_at)
+    qp->sq.done_at = calloc(dv.sq.wqe_cnt, sizeof(*qp->sq.done_at));
+    if (!qp->sq.done_at)
         return fail_memory();
     if (!core->rq.depth)
         return 0;
@@ -167,7 +167,7 @@ static void qp_close(struct rdmx_qp *handle)
         rdmxi_mlx5_reap(handle->opts.recv_cq, (int)handle->opts.recv_cq->depth);
     forget(handle->cq, handle);
     forget(handle->opts.recv_cq, handle);
-    free(qp->sq.seq_at);
+    free(qp->sq.done_at);
     free(qp->rq.slot_at);
 }
 

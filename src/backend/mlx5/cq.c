@@ -112,7 +112,7 @@ static void report(struct mlx5_cq *cq, uint64_t tail)
         return;
     switch (tail_opcode(tail)) {
     case MLX5_CQE_REQ:
-        rdmxi_request_done(qp, cqe_request(cq->verbs.core.cqe, qp));
+        rdmxi_request_done(qp, cqe_done(cq->verbs.core.cqe, qp) - 1);
         break;
     case MLX5_CQE_RESP_WR_IMM:
     case MLX5_CQE_RESP_SEND:

@@ -27,12 +27,12 @@ struct mlx5_sq {
 
     /* During a run: where element zero of each array would be, if it never wrapped. */
     uintptr_t run_buf;
-    uintptr_t run_seq_at;
+    uintptr_t run_done_at;
     uintptr_t run_slots;
 
     char *buf;
     char *last_block;
-    uint64_t *seq_at; /* for each block that starts a signalled WQE, the request's number */
+    uint64_t *done_at; /* for each block that starts a signalled WQE, qp->done after it */
     uint32_t mask;
     uint32_t fast_end; /* from here to the ring's end, a short cut's WQEs might wrap */
     __be32 qpn;        /* from wqe_qpn() */
@@ -163,7 +163,7 @@ HOT_INLINE void mlx5_start_run(struct rdmx_qp *qp)
 
     qp->run_end = min_u64(qp->block + requests - 1, ring_lap + sq->fast_end);
     sq->run_buf = (uintptr_t)sq->buf - ring_lap * MLX5_BLOCK_BYTES;
-    sq->run_seq_at = (uintptr_t)sq->seq_at - ring_lap * sizeof(*sq->seq_at);
+    sq->run_done_at = (uintptr_t)sq->done_at - ring_lap * sizeof(*sq->done_at);
     sq->run_slots = (uintptr_t)qp->slots - slot_lap * sizeof(*qp->slots);
 }
 
@@ -195,13 +195,15 @@ HOT_INLINE void mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
     char *wqe = cursor->in_run ? cursor->next : sq_block(sq, cursor->block);
-    size_t segments = wqe_segments(req, false, inlined), blocks = wqe_blocks(segments);
 
     memcpy(wqe, sq->controls[req->op][!!(req->flags & RDMX_SIGNAL)], MLX5_SEGMENT_BYTES);
     wqe_set_index(wqe, cursor->block);
     if (inlined)
-        wqe_set_segments(wqe, segments);
+        wqe_set_segments(wqe, wqe_segments(req, false, true));
     wqe_put_body(wqe, req, NULL, inlined);
+
+    size_t blocks = (wqe_bytes(req, false, inlined) + MLX5_BLOCK_BYTES - 1) / MLX5_BLOCK_BYTES;
+
     cursor->last = wqe;
     cursor->last_block = cursor->block;
     cursor->next = wqe + blocks * MLX5_BLOCK_BYTES;
@@ -214,16 +216,15 @@ HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor 
     to_mlx5_qp(qp)->sq.last = cursor->last;
 }
 
-/* The cursor's last WQE is signalled, and is request @seq. */
-HOT_INLINE void mlx5_cursor_await(struct rdmx_qp *qp, const struct mlx5_cursor *cursor,
-                                  uint64_t seq)
+/* The cursor's last WQE is signalled, and its request is the last in the queue. */
+HOT_INLINE void mlx5_cursor_await(struct rdmx_qp *qp, const struct mlx5_cursor *cursor)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
     if (cursor->in_run)
-        *(uint64_t *)(sq->run_seq_at + cursor->last_block * sizeof(seq)) = seq;
+        *(uint64_t *)(sq->run_done_at + cursor->last_block * sizeof(qp->head)) = qp->head;
     else
-        sq->seq_at[cursor->last_block & sq->mask] = seq;
+        sq->done_at[cursor->last_block & sq->mask] = qp->head;
 }
 
 /* Signal the latest WQE, as its request now is. */
@@ -232,7 +233,7 @@ HOT_INLINE void mlx5_signal_last(struct rdmx_qp *qp)
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
     wqe_set_flags(sq->last, qp_slot(qp, qp->head - 1)->flags);
-    sq->seq_at[(sq->last - sq->buf) / MLX5_BLOCK_BYTES] = qp->head - 1;
+    sq->done_at[(sq->last - sq->buf) / MLX5_BLOCK_BYTES] = qp->head;
 }
 
 /* Hand the device the ring up to block @end. The doorbell follows. */
@@ -279,7 +280,7 @@ HOT_INLINE void bell_ring_lone(const struct mlx5_sq *sq, const char *wqe)
     char *reg = (char *)bell->reg;
     uint8_t segments = (uint8_t)wqe[7];
 
-    if (segments <= 4) {
+    if (likely(segments <= 4)) {
         copy_block(reg, wqe);
     } else if (likely(segments <= 8) && likely(wqe != sq->last_block)) {
         copy_block(reg, wqe);
@@ -329,13 +330,13 @@ HOT_INLINE bool tail_is_new(const struct mlx5_cq *cq, uint64_t tail)
     return (tail >> 56 & MLX5_CQE_OWNER_MASK) == cq->owner && tail_opcode(tail) != MLX5_CQE_INVALID;
 }
 
-/* The request that @cqe, a success of @qp, is for. */
-HOT_INLINE uint64_t cqe_request(const char *cqe, const struct rdmx_qp *qp)
+/* One past the request that @cqe, a success of @qp, is for. */
+HOT_INLINE uint64_t cqe_done(const char *cqe, const struct rdmx_qp *qp)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
     /* The mask drops the two bytes before the counter. */
-    return sq->seq_at[load_be32(cqe + offsetof(struct mlx5_cqe64, wqe_counter) - 2) & sq->mask];
+    return sq->done_at[load_be32(cqe + offsetof(struct mlx5_cqe64, wqe_counter) - 2) & sq->mask];
 }
 
 /* For when @qp leaves its lane or closes. */
@@ -366,13 +367,13 @@ HOT_INLINE bool mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *ou
     from_device_barrier();
 
     struct rdmx_qp *qp = cq->expected_qp;
-    uint64_t seq = cqe_request(cqe, qp);
-    const struct request *req = qp_slot(qp, seq);
+    uint64_t done = cqe_done(cqe, qp);
+    const struct request *req = qp_slot(qp, done - 1);
 
     if (unlikely(req->flags & (REQ_HIDDEN | REQ_GATHER)))
         return false;
     handle->cqe = cqe + cq->stride;
-    qp->done = seq + 1;
+    qp->done = done;
     completion_fill(out, qp, req);
     return true;
 }

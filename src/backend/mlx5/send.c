@@ -20,7 +20,7 @@ void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq)
     if (op_is_wide(req->op))
         mlx5_expect_nothing(qp->cq);
     sq->last = sq_block(sq, qp->block);
-    sq->seq_at[qp->block & sq->mask] = seq;
+    sq->done_at[qp->block & sq->mask] = seq + 1;
     wqe_encode(wraps ? flat : sq->last, req, sq->qpn, qp->block, av, inlined);
     for (size_t i = 0; wraps && i < blocks; i++)
         memcpy(sq_block(sq, qp->block + i), flat + i * MLX5_BLOCK_BYTES, MLX5_BLOCK_BYTES);
@@ -106,7 +106,7 @@ void rdmxi_mlx5_rotate(struct rdmx_qp *qp, uint64_t first)
 
     for (uint64_t seq = qp->sent; seq < qp->head; seq++) {
         sq->last = sq_block(sq, index);
-        sq->seq_at[index & sq->mask] = seq;
+        sq->done_at[index & sq->mask] = seq + 1;
         wqe_set_index(sq->last, index);
         index += sq_wqe_blocks(sq->last);
     }

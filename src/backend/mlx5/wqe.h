@@ -115,12 +115,14 @@ HOT_INLINE __be64 *wqe_put_operands(__be64 *at, const struct request *req)
 /* memcpy() without the call, which would cost the posting function its registers. @len > 0. */
 HOT_INLINE void wqe_copy(char *dst, const char *src, size_t len)
 {
-    if (likely(len > 32)) {
+    if (likely(len - 33 < 32)) {
         copy_32(dst, src);
         copy_32(dst + len - 32, src + len - 32);
-        if (unlikely(len > 64))
-            for (size_t at = 32; at + 32 < len; at += 32)
-                copy_32(dst + at, src + at);
+        copies_done();
+    } else if (len > 64) {
+        for (size_t at = 0; at + 32 < len; at += 32)
+            copy_32(dst + at, src + at);
+        copy_32(dst + len - 32, src + len - 32);
         copies_done();
     } else if (len >= 16) {
         memcpy(dst, src, 16);
@@ -136,12 +138,6 @@ HOT_INLINE void wqe_copy(char *dst, const char *src, size_t len)
         dst[len / 2] = src[len / 2];
         dst[len - 1] = src[len - 1];
     }
-}
-
-/* The segments that @len bytes take inline, behind their 4-byte header. */
-HOT_INLINE size_t wqe_inline_segments(size_t len)
-{
-    return (len + 4 + MLX5_SEGMENT_BYTES - 1) / MLX5_SEGMENT_BYTES;
 }
 
 HOT_INLINE void wqe_put_inline(__be64 *at, const void *data, uint32_t len)
@@ -162,13 +158,17 @@ HOT_INLINE uint32_t wqe_header_segments(unsigned op, bool addressed)
 }
 
 /* The length of the WQE for @req. @inlined is only for a payload in one non-empty piece. */
+HOT_INLINE size_t wqe_bytes(const struct request *req, bool addressed, bool inlined)
+{
+    size_t header = (size_t)wqe_header_segments(req->op, addressed) * MLX5_SEGMENT_BYTES;
+    size_t pieces = req->flags & REQ_GATHER ? req->sge_count : req->len != 0;
+
+    return header + (inlined ? sizeof(__be32) + req->len : pieces * MLX5_SEGMENT_BYTES);
+}
+
 HOT_INLINE size_t wqe_segments(const struct request *req, bool addressed, bool inlined)
 {
-    size_t data = inlined                   ? wqe_inline_segments(req->len)
-                  : req->flags & REQ_GATHER ? req->sge_count
-                                            : req->len != 0;
-
-    return wqe_header_segments(req->op, addressed) + data;
+    return (wqe_bytes(req, addressed, inlined) + MLX5_SEGMENT_BYTES - 1) / MLX5_SEGMENT_BYTES;
 }
 
 HOT_INLINE size_t wqe_blocks(size_t segments)

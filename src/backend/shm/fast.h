@@ -104,13 +104,20 @@ HOT_INLINE void shm_apply(const struct request *req, void *target)
     shm_apply_as(req->op, req, target);
 }
 
+/* shm_prepare() for a stored request, which may be empty or gathered. */
+HOT_INLINE bool shm_check_as(unsigned op, struct rdmx_qp *qp, const struct request *req,
+                             void **target)
+{
+    if (!op_is_atomic(op) && unlikely(req->flags & REQ_GATHER || req->len == 0))
+        return false;
+    return shm_prepare_as(op, qp, req, target);
+}
+
 HOT_INLINE bool shm_run_as(unsigned op, struct rdmx_qp *qp, const struct request *req)
 {
     void *target;
 
-    if (!op_is_atomic(op) && unlikely(req->flags & REQ_GATHER || req->len == 0))
-        return false;
-    if (unlikely(!shm_prepare_as(op, qp, req, &target)))
+    if (unlikely(!shm_check_as(op, qp, req, &target)))
         return false;
     shm_apply_as(op, req, target);
     return true;
