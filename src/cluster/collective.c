@@ -21,8 +21,7 @@ static uint32_t rank_of(const struct rdmx_cluster *cluster, const struct channel
 
 static void finish(struct rdmx_cluster *cluster, int rc, struct blob *result)
 {
-    for_each_session(session, cluster)
-    {
+    for_each_session(session, cluster) {
         struct message reply = {.type = MSG_REPLY, .call = session->share.call, .body = result};
 
         if (!session->share.body)
@@ -56,8 +55,7 @@ static int combine(const struct rdmx_cluster *cluster, const struct channel *las
     *out = total <= MAX_RESULT_BYTES ? rdmxi_blob_new(NULL, total) : NULL;
     if (!*out)
         return fail(ENOMEM, "the leader has no room for a result of %s", SIZE_TEXT(total));
-    for_each_session(session, cluster)
-    {
+    for_each_session(session, cluster) {
         const struct blob *share = session->share.body;
 
         if (!share)
@@ -121,8 +119,9 @@ int rdmxi_collective_missing(const struct rdmx_cluster *cluster)
     bool entered[RDMX_MAX_NODES] = {0};
     const struct peer *silent = NULL;
 
-    for_each_session(session, cluster) if (session->share.body) entered[rank_of(cluster, session)] =
-        true;
+    for_each_session(session, cluster)
+        if (session->share.body)
+            entered[rank_of(cluster, session)] = true;
     for (uint32_t rank = 0; rank < cluster->opts.compute_nodes; rank++) {
         const struct peer *peer = rdmxi_holder(cluster, RDMX_COMPUTE, rank);
 

@@ -37,7 +37,8 @@ bool rdmxi_sleep(struct rdmx_cluster *cluster, uint64_t deadline_us)
 static void push_news(struct rdmx_cluster *cluster)
 {
     if (cluster->has_news)
-        for_each_session(session, cluster) rdmxi_channel_push(session);
+        for_each_session(session, cluster)
+            rdmxi_channel_push(session);
     cluster->has_news = false;
 }
 
@@ -50,8 +51,9 @@ void rdmxi_broadcast(struct rdmx_cluster *cluster, enum message_type type,
 {
     struct message news = {.type = (uint8_t)type, .body = rdmxi_blob_of(record)};
 
-    for_each_session(session, cluster) if (session->id != cluster->self.member.id)
-        rdmxi_channel_queue(session, &news);
+    for_each_session(session, cluster)
+        if (session->id != cluster->self.member.id)
+            rdmxi_channel_queue(session, &news);
     rdmxi_blob_put(news.body);
     cluster->has_news = true;
     if (!pthread_equal(pthread_self(), cluster->thread))

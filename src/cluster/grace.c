@@ -33,8 +33,7 @@ static void advance(struct rdmx_cluster *cluster)
         }
         cluster->grace_now = cluster->grace_next;
         cluster->grace_next = NULL;
-        for_each_session(session, cluster)
-        {
+        for_each_session(session, cluster) {
             if (cluster->grace_now && may_read(rdmxi_peer(cluster, session->id))) {
                 session->flushing = true;
                 cluster->flushes_owed++;

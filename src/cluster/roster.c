@@ -135,9 +135,9 @@ static void changed(struct rdmx_cluster *cluster, const struct peer *peer, bool 
     pass_on(cluster, peer);
     if (cluster->self.leads && !peer_computes(peer)) {
         rdmxi_collective_check(cluster);
-        for_each_session(session, cluster) if (session->id == peer->member.id &&
-                                               peer->member.state == RDMX_REVOKED)
-            rdmxi_grace_flushed(cluster, session);
+        for_each_session(session, cluster)
+            if (session->id == peer->member.id && peer->member.state == RDMX_REVOKED)
+                rdmxi_grace_flushed(cluster, session);
     }
     rdmxi_roster_check_end(cluster);
     pthread_cond_broadcast(&cluster->changed);

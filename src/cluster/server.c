@@ -141,7 +141,9 @@ static bool on_revoke(struct rdmx_cluster *cluster, struct channel *caller,
     if (!read_whole(in))
         return UNSOUND;
     cluster->revoked[id / 8] |= (uint8_t)(1 << id % 8);
-    for_each_session(session, cluster) if (session->id == id) rdmxi_session_release(session);
+    for_each_session(session, cluster)
+        if (session->id == id)
+            rdmxi_session_release(session);
     if (message->type == MSG_REVOKED)
         rdmxi_roster_observe(cluster, id, RDMX_REVOKED);
     rdmxi_reply(caller, message->call, 0, NULL);
