@@ -75,9 +75,18 @@ int rdmx_msg_pack(const struct rdmx_msg *msg, struct rdmx_msg_addr *out);
 
 /**
  * Learn @count addresses, in any order; all or none. Two ranks can talk once each knows the other.
- * Returns 0, -EBADMSG (damaged), -EPROTO (another format) or -EEXIST (a rank has another address).
+ * A new address for a rank that is lost gives the rank to that endpoint, which starts afresh.
+ * Returns 0, -EBADMSG (damaged), -EPROTO (another format), -EEXIST (a rank has another endpoint,
+ * which is not lost), -EBUSY (it is lost, but has left messages to receive) or -EDEADLK.
  */
 int rdmx_msg_add_peers(struct rdmx_msg *msg, const struct rdmx_msg_addr *addrs, size_t count);
+
+/**
+ * Give @rank up now, as when the cluster reports its death, rather than after the timeout. This
+ * makes progress first. Its requests then complete with -EHOSTDOWN, and what it had delivered can
+ * still be received. Returns 0, also if it was lost already, -ENOENT or -EDEADLK.
+ */
+int rdmx_msg_drop_peer(struct rdmx_msg *msg, uint32_t rank);
 
 /**
  * Connect to @count ranks now, rather than on first use. They need only be making progress.
@@ -112,7 +121,7 @@ int rdmx_msg_query(const struct rdmx_msg *msg, struct rdmx_msg_info *info);
  *   -EMSGSIZE  longer than RDMX_MSG_MAX_BYTES
  *   -ENOENT    the rank's address was never added
  *   -EDEADLK   a handler tried to wait
- *   -EHOSTUNREACH, -ECONNRESET, -EPROTO   the peer is lost: see struct rdmx_msg_completion
+ *   the status of a peer that is lost: see struct rdmx_msg_completion
  *
  * With RDMX_WAIT a request blocks, and returns the length or the status instead of a completion.
  * Other completions stay for the next poll. After the timeout it is withdrawn: -ETIMEDOUT. A send
@@ -168,7 +177,7 @@ int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_call *call, uint64_t t
 struct rdmx_msg_caller {
     uint64_t id;
     uint32_t rank;
-    uint32_t reserved;
+    uint32_t incarnation; /* how many endpoints held the rank before the caller's */
 };
 
 /** It may start requests and reply, but not poll or wait. @args are 8-byte aligned, and lent. */
@@ -204,10 +213,11 @@ enum rdmx_msg_op {
  *   -EFAULT        the receive's buffer cannot be registered or written; the message is lost
  *   -EREMOTEIO     that happened to the peer
  *
- * or one of these, after which the peer is lost for good and the others go on:
+ * or one of these, after which the peer is lost and the others go on:
  *
  *   -EHOSTUNREACH  it did not answer within the timeout, through any port
- *   -ECONNRESET    it closed its endpoint
+ *   -ECONNRESET    it closed its endpoint, or gave this one up
+ *   -EHOSTDOWN     see rdmx_msg_drop_peer()
  *   -EPROTO        it sent something malformed
  *   -ENOMEM        there was no memory for what it sent
  */

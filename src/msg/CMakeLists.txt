@@ -1,4 +1,5 @@
 target_sources(rdmx_objects PRIVATE
+    addresses.c
     bulk.c
     endpoint.c
     link.c

@@ -177,54 +177,6 @@ int rdmx_msg_pack(const struct rdmx_msg *msg, struct rdmx_msg_addr *out)
     return 0;
 }
 
-/* Sets @added to the rank, if it was new. */
-static int address_add(struct rdmx_msg *msg, const struct rdmx_msg_addr *addr, uint32_t *added)
-{
-    struct address address;
-    int rc = rdmxi_address_decode(addr, &address);
-
-    if (rc < 0)
-        return rc;
-    if (address.ranks != msg->ranks)
-        return fail(EINVAL, "rank %u was opened as one of %u, and we as one of %u", address.rank,
-                    address.ranks, msg->ranks);
-
-    struct address **known = &msg->addresses[address.rank];
-    const struct address *former = address.rank == msg->self.rank ? &msg->self : *known;
-
-    if (former && former->token != address.token)
-        return fail(EEXIST, "two endpoints claim rank %u; give each its own", address.rank);
-    if (*known)
-        return 0;
-    if (!(*known = malloc(sizeof(address))))
-        return fail_memory();
-    **known = address;
-    *added = address.rank;
-    return 1;
-}
-
-int rdmx_msg_add_peers(struct rdmx_msg *msg, const struct rdmx_msg_addr *addrs, size_t count)
-{
-    if (!msg || (!addrs && count))
-        return fail_null();
-
-    uint32_t *added = calloc(min_u64(count, msg->ranks) + 1, sizeof(*added)), added_count = 0;
-    int rc = added ? 0 : fail_memory();
-
-    for (size_t i = 0; i < count && rc >= 0; i++) {
-        rc = address_add(msg, &addrs[i], &added[added_count]);
-        if (rc < 0)
-            rdmxi_set_error("address %zu: %s", i, rdmx_last_error());
-        added_count += rc > 0;
-    }
-    for (uint32_t i = 0; i < added_count && rc < 0; i++) {
-        free(msg->addresses[added[i]]);
-        msg->addresses[added[i]] = NULL;
-    }
-    free(added);
-    return rc < 0 ? rc : 0;
-}
-
 static uint64_t pools_bytes(const struct pool *pools, size_t count)
 {
     uint64_t bytes = 0;

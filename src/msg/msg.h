@@ -221,6 +221,7 @@ struct peer {
     TAILQ_ENTRY(peer) holding_link;
     SLIST_ENTRY(peer) all_link;
 
+    uint32_t incarnation;
     uint32_t last_ack;
     uint16_t generation; /* of the link, to know the completions of its forerunners */
     uint32_t epoch;
@@ -320,12 +321,16 @@ static inline void pool_return(struct pool *pool, uint32_t index)
 
 /* ---- peer.c: a peer's life ---- */
 
+int rdmxi_check_rank(const struct rdmx_msg *msg, uint32_t rank);
+
 /* The peer of @rank, which starts to connect if it is new. It may be lost. */
 int rdmxi_peer_find(struct rdmx_msg *msg, uint32_t rank, struct peer **out);
 int rdmxi_peer_new(struct rdmx_msg *msg, uint32_t rank, struct peer **out);
 void rdmxi_peer_free(struct peer *peer);
 COLD PRINTF(3, 4) void rdmxi_peer_lose(struct peer *peer, int status, const char *format, ...);
 COLD int rdmxi_peer_refuse(const struct peer *peer);
+/* Fail the requests of a peer that is lost, and tell it so. */
+void rdmxi_peer_settle(struct peer *peer);
 void rdmxi_peers_repair(struct rdmx_msg *msg);
 
 HOT_INLINE int peer_find(struct rdmx_msg *msg, uint32_t rank, struct peer **out)

@@ -16,6 +16,8 @@ int rdmxi_peer_new(struct rdmx_msg *msg, uint32_t rank, struct peer **out)
     }
     peer->msg = msg;
     peer->rank = rank;
+    peer->incarnation = msg->addresses[rank]->incarnation;
+    peer->generation = msg->addresses[rank]->generation;
     STAILQ_INIT(&peer->sends);
     STAILQ_INIT(&peer->recvs);
     STAILQ_INIT(&peer->urgent);
@@ -27,16 +29,22 @@ int rdmxi_peer_new(struct rdmx_msg *msg, uint32_t rank, struct peer **out)
     return 0;
 }
 
-int rdmxi_peer_find(struct rdmx_msg *msg, uint32_t rank, struct peer **out)
+int rdmxi_check_rank(const struct rdmx_msg *msg, uint32_t rank)
 {
     if (rank >= msg->ranks)
         return fail(EINVAL, "there is no rank %u among %u", rank, msg->ranks);
     if (!msg->addresses[rank])
         return fail(ENOENT, "the address of rank %u is unknown; give it to rdmx_msg_add_peers()",
                     rank);
+    return 0;
+}
 
-    int rc = rdmxi_peer_new(msg, rank, out);
+int rdmxi_peer_find(struct rdmx_msg *msg, uint32_t rank, struct peer **out)
+{
+    int rc = rdmxi_check_rank(msg, rank);
 
+    if (rc == 0)
+        rc = rdmxi_peer_new(msg, rank, out);
     if (rc == 0)
         rdmxi_link_start(*out);
     return rc;
@@ -100,6 +108,15 @@ static void bury(struct peer *peer)
     peer->is_buried = true;
 }
 
+void rdmxi_peer_settle(struct peer *peer)
+{
+    if (peer->is_buried)
+        return;
+    bury(peer);
+    if (!peer->has_left && peer->status != -EHOSTUNREACH)
+        rdmxi_link_greet(peer, LINK_CLOSED);
+}
+
 void rdmxi_peers_repair(struct rdmx_msg *msg)
 {
     struct peer *peer;
@@ -112,13 +129,10 @@ void rdmxi_peers_repair(struct rdmx_msg *msg)
             rdmxi_packets_acked(peer, peer->last_ack);
             rdmxi_peer_lose(peer, -ECONNRESET, "it closed its endpoint, or gave us up");
         }
-        if (peer->status) {
-            bury(peer);
-            if (!peer->has_left && peer->status != -EHOSTUNREACH)
-                rdmxi_link_greet(peer, LINK_CLOSED);
-        } else if (peer->link.fault) {
+        if (peer->status)
+            rdmxi_peer_settle(peer);
+        else if (peer->link.fault)
             rdmxi_link_repair(peer);
-        }
     }
 }
 

@@ -14,7 +14,7 @@ static struct peer *peer_of(const struct rdmx_msg *msg, const struct rdmx_comple
 {
     struct peer *peer = msg->peers[done->peer % RDMX_MAX_PEERS];
 
-    return peer->generation == done->peer / RDMX_MAX_PEERS && !peer->status ? peer : NULL;
+    return peer && peer->generation == done->peer / RDMX_MAX_PEERS && !peer->status ? peer : NULL;
 }
 
 static void take_greeting(struct rdmx_msg *msg, struct port *port,

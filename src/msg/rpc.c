@@ -83,18 +83,28 @@ int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_call *call, uint64_t t
     return flags & RDMX_WAIT ? rdmxi_request_await(msg, request) : 0;
 }
 
+/* The caller is lost, and its rank may have passed to an endpoint that has the same call ids. */
+static COLD int reply_drop(const struct rdmx_msg *msg, const struct rdmx_msg_caller *caller)
+{
+    const struct address *address =
+        caller && caller->rank < msg->ranks ? msg->addresses[caller->rank] : NULL;
+
+    if (address && (caller->incarnation < address->incarnation ||
+                    (caller->incarnation == address->incarnation && msg->peers[caller->rank])))
+        return 0;
+    return fail(EINVAL, "the caller is not one that a handler of this endpoint was given");
+}
+
 int rdmx_msg_reply(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, const void *data,
                    size_t len)
 {
     if (!request_is_sound(msg, data, len, RDMX_MSG_NOW, RDMX_MSG_NOW))
         return rdmxi_request_refuse(msg, data, len, RDMX_MSG_NOW, RDMX_MSG_NOW);
-    if (!caller || caller->rank >= msg->ranks || !msg->peers[caller->rank])
-        return fail(EINVAL, "the caller is not one that a handler of this endpoint was given");
 
-    struct peer *peer = msg->peers[caller->rank];
+    struct peer *peer = caller && caller->rank < msg->ranks ? msg->peers[caller->rank] : NULL;
 
-    if (peer->status)
-        return 0;
+    if (unlikely(!peer || peer->status || peer->incarnation != caller->incarnation))
+        return reply_drop(msg, caller);
 
     int rc =
         body_send(peer, (struct record){.kind = RECORD_REPLY, .argument = caller->id}, data, len);
@@ -116,7 +126,7 @@ void rdmxi_call_refuse(struct peer *peer, const struct record *call, enum verdic
 void rdmxi_handler_run(struct peer *peer, const struct record *call, const void *args, uint32_t len)
 {
     struct rdmx_msg *msg = peer->msg;
-    const struct rdmx_msg_caller caller = {.id = call->argument, .rank = peer->rank};
+    const struct rdmx_msg_caller caller = {call->argument, peer->rank, peer->incarnation};
 
     if (msg->closing)
         return;

@@ -145,6 +145,10 @@ struct address {
     uint32_t ranks;
     uint32_t port_count;
     struct rdmx_qp_addr greeters[MAX_PORTS];
+
+    /* Not on the wire: what the rank's earlier endpoints have used up. */
+    uint32_t incarnation;
+    uint16_t generation;
 };
 
 void rdmxi_address_encode(const struct address *address, struct rdmx_msg_addr *out);

@@ -346,6 +346,8 @@ static void an_endpoint_refuses_bad_arguments(void **state)
     refused(rdmx_msg_connect(NULL, &rank, 1, 1));
     refused(rdmx_msg_connect(msg, NULL, 1, 1));
     failed(rdmx_msg_connect(msg, &(uint32_t){UINT32_MAX}, 1, 1));
+    refused(rdmx_msg_drop_peer(NULL, 0));
+    failed(rdmx_msg_drop_peer(msg, UINT32_MAX));
     refused(rdmx_msg_query(NULL, &(struct rdmx_msg_info){.size = 16}));
     refused(rdmx_msg_query(msg, NULL));
     refused(rdmx_msg_send(NULL, 0, &rank, 4, NULL, 0, 0));

@@ -69,6 +69,95 @@ static void a_closed_peers_last_messages_still_arrive(void **state)
     assert_ok(rdmx_msg_drain(w->at[0], PATIENCE_US));
 }
 
+static void keep_caller(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller,
+                        const void *args, size_t len, void *state)
+{
+    (void)args;
+    (void)len;
+    *(struct rdmx_msg_caller *)state = *caller;
+    assert_fails(rdmx_msg_drop_peer(msg, caller->rank), -EDEADLK);
+}
+
+/* Rank 1 calls rank 0, whose handler leaves the reply for later. */
+static struct rdmx_msg_caller unanswered_call(struct world *w, uint64_t *reply)
+{
+    struct rdmx_call call = {.reply = reply, .reply_len = sizeof(*reply)};
+    struct rdmx_msg_caller caller = {0};
+
+    assert_ok(rdmx_msg_set_handler(w->at[0], 0, keep_caller, &caller));
+    assert_ok(rdmx_msg_call(w->at[1], &call, 7, 0));
+    for (uint64_t since = clock_us(); caller.rank != 1; keep_waiting(since))
+        world_turn(w);
+    assert_ok(rdmx_msg_set_handler(w->at[0], 0, NULL, NULL));
+    return caller;
+}
+
+static void a_dropped_peer_fails_at_once_and_is_told(void **state)
+{
+    struct world *w = world_open(4, defaults);
+    struct rdmx_msg_completion done;
+    uint64_t word;
+
+    (void)state;
+    pass_message(w, 1, 0, 8);
+    assert_ok(rdmx_msg_recv(w->at[0], 1, &word, 8, NULL, 1, 0));
+    assert_ok(rdmx_msg_recv(w->at[1], 0, &word, 8, NULL, 2, 0));
+    assert_ok(rdmx_msg_drop_peer(w->at[0], 1));
+    assert_returns(rdmx_msg_poll(w->at[0], 1, &done), 1);
+    assert_fails(rdmx_msg_completion_check(w->at[0], &done), -EHOSTDOWN);
+    expect(w, 1, 2, -ECONNRESET);
+    assert_ok(rdmx_msg_drop_peer(w->at[0], 1));
+
+    assert_ok(rdmx_msg_drop_peer(w->at[0], 2));
+    assert_fails(rdmx_msg_send(w->at[0], 2, &word, 8, NULL, 0, 0), -EHOSTDOWN);
+    assert_fails(rdmx_msg_drop_peer(w->at[0], 4), -EINVAL);
+    assert_fails(rdmx_msg_drop_peer(NULL, 0), -EINVAL);
+    pass_message(w, 0, 3, LONG);
+}
+
+static void a_successor_takes_a_lost_rank_and_nothing_of_its_past(void **state)
+{
+    struct world *w = world_open(2, defaults), *heirs = world_new(2);
+    uint64_t reply = 0, stale = 1, fresh = 2, last = 3;
+    struct rdmx_msg_caller first = unanswered_call(w, &reply);
+    struct rdmx_msg_addr addrs[2], ours;
+
+    (void)state;
+    assert_ok(rdmx_msg_send(w->at[1], 0, &last, 8, NULL, 0, RDMX_MSG_NOW));
+    for (uint64_t since = clock_us(); !msg_info(w->at[0]).held_bytes; keep_waiting(since))
+        world_turn(w);
+    world_add(heirs, 1, w->ctx, defaults);
+    assert_ok(rdmx_msg_pack(heirs->at[1], &addrs[0]));
+    assert_fails(rdmx_msg_add_peers(w->at[0], addrs, 1), -EEXIST);
+    assert_ok(rdmx_msg_drop_peer(w->at[0], 1));
+    assert_fails(rdmx_msg_add_peers(w->at[0], addrs, 1), -EBUSY);
+    assert_returns(rdmx_msg_recv(w->at[0], 1, &reply, 8, NULL, 0, RDMX_WAIT), 8);
+    assert_int_equal(reply, last);
+
+    /* A call that fails leaves the rank as it was. */
+    assert_ok(rdmx_msg_pack(w->at[1], &addrs[1]));
+    assert_fails(rdmx_msg_add_peers(w->at[0], addrs, 2), -EEXIST);
+    assert_fails(rdmx_msg_send(w->at[0], 1, &last, 8, NULL, 0, 0), -EHOSTDOWN);
+
+    assert_ok(rdmx_msg_add_peers(w->at[0], addrs, 1));
+    assert_ok(rdmx_msg_reply(w->at[0], &first, &stale, 8));
+    world_close(w, 1);
+    w->at[1] = heirs->at[1];
+    heirs->at[1] = NULL;
+    assert_ok(rdmx_msg_pack(w->at[0], &ours));
+    assert_ok(rdmx_msg_add_peers(w->at[1], &ours, 1));
+
+    struct rdmx_msg_caller second = unanswered_call(w, &reply);
+
+    assert_int_equal(second.id, first.id);
+    assert_ok(rdmx_msg_reply(w->at[0], &first, &stale, 8));
+    assert_ok(rdmx_msg_reply(w->at[0], &second, &fresh, 8));
+    expect(w, 1, 7, 0);
+    assert_int_equal(reply, fresh);
+    pass_message(w, 0, 1, LONG);
+    pass_message(w, 1, 0, 8);
+}
+
 /* ---- With rank 2 in another process ---- */
 
 struct far {
@@ -213,6 +302,8 @@ int main(int argc, char **argv)
         TEST(only_the_chosen_and_the_used_connect),
         TEST(addresses_are_checked_and_may_come_late),
         TEST(a_closed_peers_last_messages_still_arrive),
+        TEST(a_dropped_peer_fails_at_once_and_is_told),
+        TEST(a_successor_takes_a_lost_rank_and_nothing_of_its_past),
         TEST(both_ends_can_sleep_in_epoll),
         TEST(a_message_makes_the_descriptor_readable),
         TEST(a_killed_peer_fails_its_requests_and_no_others),
