@@ -3,6 +3,7 @@ find_library(MEMCACHED_LIBRARY memcached HINTS ${MEMCACHED_LIBRARY_DIRS} REQUIRE
 
 target_sources(rdmx_objects PRIVATE
     alloc.c
+    calls.c
     channel.c
     claims.c
     cluster.c
@@ -16,6 +17,7 @@ target_sources(rdmx_objects PRIVATE
     grace.c
     join.c
     leader.c
+    news.c
     operations.c
     pool.c
     ports.c

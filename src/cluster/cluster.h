@@ -225,11 +225,16 @@ void rdmxi_control_stop(struct rdmx_cluster *cluster);
 int rdmxi_dial(struct rdmx_cluster *cluster, const union net_addr *addr, struct channel **out);
 /* Whether a new connection to @addr is turned away. It releases the lock meanwhile. */
 bool rdmxi_is_unreachable(struct rdmx_cluster *cluster, union net_addr addr, uint64_t deadline_us);
-/* Sleep until something changes. False, at once, if @deadline_us has passed. */
-bool rdmxi_sleep(struct rdmx_cluster *cluster, uint64_t deadline_us);
 void rdmxi_broadcast(struct rdmx_cluster *cluster, enum message_type type,
                      const struct record *record);
 
+/* news.c */
+bool rdmxi_take_news(struct rdmx_cluster *cluster, const struct channel *link,
+                     const struct message *message);
+
+/* calls.c */
+/* Sleep until something changes. False, at once, if @deadline_us has passed. */
+bool rdmxi_sleep(struct rdmx_cluster *cluster, uint64_t deadline_us);
 /* Ask over @link, or fail if that is NULL. A call that was started is ended in any case. */
 void rdmxi_call_start(struct rdmx_cluster *cluster, struct call *call, struct channel *link,
                       enum message_type type, const void *data, size_t len);
@@ -240,6 +245,10 @@ void rdmxi_call_end(struct rdmx_cluster *cluster, struct call *call);
 /* A whole call to memory node @node, whose reply has @reply_len bytes. */
 int rdmxi_ask(struct rdmx_cluster *cluster, uint32_t node, enum message_type type,
               const struct record *record, uint64_t deadline_us, void *reply, size_t reply_len);
+void rdmxi_take_reply(struct rdmx_cluster *cluster, const struct channel *link,
+                      const struct message *reply);
+/* Fail the calls over @link, which has ended. */
+void rdmxi_calls_abandon(struct rdmx_cluster *cluster, const struct channel *link);
 
 /* roster.c. A pointer to a peer lasts until the lock is released or the roster updated. */
 struct peer *rdmxi_peer(const struct rdmx_cluster *cluster, uint32_t id);
