@@ -1,8 +1,8 @@
 /*
- * test-faults-kills nodes|launcher|simulator TRANSPORT [KILLS]: seeded faults in running jobs.
+ * test-faults-kills nodes|launcher|simulator TRANSPORT KILLS [timed]: faults in running jobs.
  *
- * Without KILLS each victim is killed at every moment, and stopped at one. With it each is killed
- * that often and stopped a fifth as often, and every fault must be known within the promised time.
+ * Each victim is killed KILLS times and stopped a fifth as often, at each moment in turn. With
+ * `timed`, every fault must be known within the promised time.
  */
 #include <inttypes.h>
 #include <signal.h>
@@ -26,19 +26,17 @@ static const char *const moment_names[] = {
     [LOCKING] = "while locking", [HOLDING] = "holding a lock",
 };
 
-static unsigned long_kills; /* of each victim; 0 in the short form */
+static unsigned kills;
+static bool is_timed;
 
 static void play(enum victim victim, int signal, unsigned rounds)
 {
     struct rng rng = rng_open(victim * NSIG + (unsigned)signal);
-    unsigned first_moment = (unsigned)rng_below(&rng, MOMENTS), recoveries = 0;
+    unsigned recoveries = 0;
     uint64_t notice_us = 0, step_us = 0, operations = 0;
 
-    /* The moment at which a stop does most harm. */
-    if (victim == COMPUTE_NODE || victim == SIMULATOR)
-        first_moment = HOLDING;
     for (unsigned round = 0; round < rounds; round++) {
-        enum moment moment = (first_moment + round) % MOMENTS;
+        enum moment moment = (HOLDING + round) % MOMENTS; /* the worst comes first */
 
         fprintf(stderr, "seed %" PRIu64 ", round %u: SIG%s, %s, %s\n", rng_seed(), round,
                 sigabbrev_np(signal), victim_names[victim], moment_names[moment]);
@@ -54,7 +52,7 @@ static void play(enum victim victim, int signal, unsigned rounds)
            "recovered, %" PRIu64 " operations\n",
            sigabbrev_np(signal), victim_names[victim], rounds, (double)notice_us / 1e6,
            (double)step_us / 1e6, recoveries, operations);
-    if (long_kills) {
+    if (is_timed) {
         uint64_t limit_us =
             PROMISE_US + (victim == SIMULATOR && signal == SIGSTOP) * STOPPED_SIM_US;
 
@@ -70,17 +68,17 @@ static enum victim victim_of(void **state)
 
 static void killed(void **state)
 {
-    play(victim_of(state), SIGKILL, long_kills ? long_kills : MOMENTS);
+    play(victim_of(state), SIGKILL, kills);
 }
 
 static void stopped(void **state)
 {
-    play(victim_of(state), SIGSTOP, long_kills / KILLS_PER_STOP + (long_kills < KILLS_PER_STOP));
+    play(victim_of(state), SIGSTOP, (kills + KILLS_PER_STOP - 1) / KILLS_PER_STOP);
 }
 
 static void interrupted(void **state)
 {
-    play(victim_of(state), SIGINT, long_kills ? long_kills : MOMENTS);
+    play(victim_of(state), SIGINT, kills);
 }
 
 /* clang-format off */
@@ -98,11 +96,12 @@ int main(int argc, char **argv)
     const struct CMUnitTest simulator[] = {TEST(SIMULATOR, killed), TEST(SIMULATOR, stopped),
                                            TEST(SIMULATOR, interrupted)};
 
-    if (argc < 3)
+    if (argc < 4)
         return 2;
     setenv("RDMX_TRANSPORT", argv[2], 1);
     unsetenv("RDMX_FAILURE_TIMEOUT");
-    long_kills = argc > 3 ? (unsigned)strtoul(argv[3], NULL, 10) : 0;
+    kills = (unsigned)strtoul(argv[3], NULL, 10);
+    is_timed = argc > 4;
     if (strcmp(argv[1], "launcher") == 0)
         return cmocka_run_group_tests(launcher, NULL, NULL) != 0;
     if (strcmp(argv[1], "simulator") == 0)

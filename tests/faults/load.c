@@ -64,7 +64,7 @@ static void compare(const struct seat *seat, const struct floor *early, const st
 
 static void a_job_under_load_is_exact_and_does_not_grow(void **state)
 {
-    struct crew *crew = new_crew((struct fault){NOBODY}, rng_seed());
+    struct crew *crew = new_crew((struct fault){.victim = NOBODY}, rng_seed());
     struct board *board = crew->board;
     struct floor floors[4][FOUNDERS] = {0};
     uint64_t operations = 0, locks = 0;

@@ -112,9 +112,9 @@ int step_chains(struct node *node, uint32_t target)
 static int replace_record(struct node *node, struct rdmx_gaddr slot)
 {
     struct rdmx_worker *worker = node->worker;
-    struct rdmx_gaddr current, fresh;
+    struct rdmx_gaddr current, fresh = {0};
     char record[RECORD_BYTES];
-    uint64_t old;
+    uint64_t old = 0;
     int rc = get(node, &current.raw, slot, sizeof(current.raw));
 
     if (rc == 0 && current.raw) {
