@@ -34,11 +34,13 @@ HOT_INLINE bool begin(struct direct *op, struct rdmx_gaddr addr, size_t count)
     return choose_route(op, addr) && run_begin(&op->run, op->route->qp, count);
 }
 
-/* The second half of a chain may be in the node's other space. */
-HOT_INLINE bool go_on(struct direct *op, struct rdmx_gaddr addr, size_t len)
+/* A later request of a chain or a batch may be in the node's other space. */
+HOT_INLINE bool reaches(struct direct *op, struct rdmx_gaddr addr, size_t len)
 {
-    return likely(route_holds(op->route, addr, len)) ||
-           (choose_route(op, addr) && likely(op->route->qp == op->run.qp));
+    if (likely(route_holds(op->route, addr, len)))
+        return true;
+    return !op->run.is_empty && choose_route(op, addr) && op->route->qp == op->run.qp &&
+           route_holds(op->route, addr, len);
 }
 
 HOT_INLINE bool finish(struct direct *op, unsigned flags)
@@ -49,17 +51,18 @@ HOT_INLINE bool finish(struct direct *op, unsigned flags)
     return true;
 }
 
-HOT_INLINE bool translate(const struct direct *op, struct draft *draft, enum rdmx_op kind,
+HOT_INLINE bool translate(struct direct *op, struct draft *draft, enum rdmx_op kind,
                           const void *data, struct rdmx_gaddr addr, size_t len)
 {
     struct rdmx_local local = rdmx_local_inline(data);
 
-    if (!route_holds(op->route, addr, len))
+    if (!reaches(op, addr, len))
         return false;
-    if (op_is_atomic(kind) && unlikely(!data))
+    if (!key_at_hand(op->worker, data, len, &local.key)) {
+        if (data || !op_is_atomic(kind))
+            return false;
         local = sink_of(op->worker, op->route);
-    else if (!key_at_hand(op->worker, data, len, &local.key))
-        return false;
+    }
     draft_transfer(draft, kind, local, route_remote(op->route, addr), len, op->tag);
     return true;
 }
@@ -211,8 +214,8 @@ HOT_INLINE bool cas_read_as(struct direct *op, enum rdmx_op kind, const struct r
                             const struct rdmx_gxfer *read, unsigned flags)
 {
     return likely(read) && begin(op, cas->word, 2) && run_orders_read_after_atomic(&op->run) &&
-           add_cas(op, kind, cas, 0) && go_on(op, read->remote, read->len) &&
-           add_listed(op, RDMX_OP_READ, read, flags) && finish(op, flags);
+           add_cas(op, kind, cas, 0) && add_listed(op, RDMX_OP_READ, read, flags) &&
+           finish(op, flags);
 }
 
 HOT_INLINE bool cas_read_direct(struct direct *op, const struct rdmx_gcas *cas,
@@ -231,8 +234,7 @@ HOT_INLINE bool begin_with_write(struct direct *op, const struct rdmx_gxfer *wri
 HOT_INLINE bool write_cas_as(struct direct *op, enum rdmx_op kind, const struct rdmx_gxfer *write,
                              const struct rdmx_gcas *cas, unsigned flags)
 {
-    return begin_with_write(op, write) && go_on(op, cas->word, 8) &&
-           add_cas(op, kind, cas, flags) && finish(op, flags);
+    return begin_with_write(op, write) && add_cas(op, kind, cas, flags) && finish(op, flags);
 }
 
 HOT_INLINE bool write_cas_direct(struct direct *op, const struct rdmx_gxfer *write,
@@ -246,8 +248,7 @@ DIRECT(write_cas, (const struct rdmx_gxfer *write, const struct rdmx_gcas *cas),
 HOT_INLINE bool write_faa_as(struct direct *op, enum rdmx_op kind, const struct rdmx_gxfer *write,
                              const struct rdmx_gfaa *faa, unsigned flags)
 {
-    return begin_with_write(op, write) && go_on(op, faa->word, 8) &&
-           add_faa(op, kind, faa, flags) && finish(op, flags);
+    return begin_with_write(op, write) && add_faa(op, kind, faa, flags) && finish(op, flags);
 }
 
 HOT_INLINE bool write_faa_direct(struct direct *op, const struct rdmx_gxfer *write,
@@ -258,7 +259,7 @@ HOT_INLINE bool write_faa_direct(struct direct *op, const struct rdmx_gxfer *wri
 
 DIRECT(write_faa, (const struct rdmx_gxfer *write, const struct rdmx_gfaa *faa), write, faa)
 
-/* Only a batch that stays within one space. */
+/* Only a batch that stays on one node. */
 HOT_INLINE bool many_direct(struct direct *op, enum rdmx_op kind, const struct rdmx_gxfer *list,
                             size_t count, unsigned flags)
 {
