@@ -126,7 +126,8 @@ static bool all_buffers_are_sound(struct rdmx_qp *qp, uint64_t seq)
 
 /*
  * Soft-RoCE does not say why it could not send a packet: a bad local key, no route, or a queue that
- * dropped it. Linux 6.1 has one status for all three, and 6.12 only flushes what is in flight.
+ * dropped it. Linux 6.1 has one status for all three, and 6.12 only flushes what is in flight, as
+ * it does on every QP of a link that is taken down.
  */
 static int cause_of(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)
 {
@@ -138,9 +139,7 @@ static int cause_of(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)
         return status_of(qp->cq, wc, false);
     if (!rdmxi_verbs_buffers_are_sound(ctx, qp_slot(qp, seq)))
         return -EFAULT;
-    if (flushed && (peer_is_here(qp) || !all_buffers_are_sound(qp, seq)))
-        return -ECANCELED;
-    return -EHOSTUNREACH;
+    return flushed && !all_buffers_are_sound(qp, seq) ? -ECANCELED : -EHOSTUNREACH;
 }
 
 static COLD void report_failure(struct rdmx_qp *qp, uint64_t seq, const struct ibv_wc *wc)

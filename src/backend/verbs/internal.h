@@ -27,12 +27,6 @@ static inline unsigned remote_rights(const struct verbs_ctx *ctx, unsigned acces
            (access & RDMX_REMOTE_ATOMIC && ctx->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
-/* Whether the packets of a connected @qp stay on its port, and so are never lost or reordered. */
-static inline bool peer_is_here(const struct rdmx_qp *qp)
-{
-    return memcmp(qp->peer.gid, qp->self.gid, sizeof(qp->self.gid)) == 0;
-}
-
 /* load.c */
 int rdmxi_verbs_load(struct verbs_lib *lib);
 bool rdmxi_verbs_load_mlx5(struct verbs_lib *lib);

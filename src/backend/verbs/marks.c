@@ -7,12 +7,13 @@
 #include "completion.h"
 #include "util/random.h"
 
+/* Packets that stay on their port are neither lost nor reordered. */
 int rdmxi_verbs_marks_init(struct verbs_qp *qp)
 {
     const struct rdmx_qp *core = &qp->core;
 
-    qp->guarded =
-        to_verbs_ctx(core->ctx)->soft_roce && core->type == RDMX_QP_RC && !peer_is_here(core);
+    qp->guarded = to_verbs_ctx(core->ctx)->soft_roce && core->type == RDMX_QP_RC &&
+                  memcmp(core->peer.gid, core->self.gid, sizeof(core->self.gid)) != 0;
     return qp->guarded ? random_bytes(&qp->mark_base, sizeof(qp->mark_base)) : 0;
 }
 
