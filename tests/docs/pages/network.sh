@@ -9,6 +9,6 @@ commands() {
     chmod +x scripts/rxe-vm build-test/tests/bin/test-network
     run_block
     expect_line out '^--hosts 2 --kernel 6\.12 .* 0$'
-    expect_line out '^--hosts 2 --kernel 6\.1 .* 75$'
-    expect_line out '^--hosts 2 --kernel 6\.12 .* 75$'
+    expect_line out '^--hosts 2 --kernel 6\.1 .* 60$'
+    expect_line out '^--hosts 2 --kernel 6\.12 .* 60$'
 }
