@@ -102,7 +102,10 @@ HOT_INLINE int do_pair(enum way way, struct rdmx_qp *qp, enum rdmx_op first_op,
         return WAY_DECLINED;
     if (likely(flags_beyond(carry, flags) == RDMX_SIGNAL))
         return put_pair(way, qp, pair, carry, RDMX_SIGNAL);
-    return likely(!flags_beyond(carry, flags)) ? put_pair(way, qp, pair, carry, 0) : WAY_DECLINED;
+    if (unlikely(!may_go_unsignalled(way, flags_beyond(carry, flags))))
+        return WAY_DECLINED;
+    put_pair(way, qp, pair, carry, 0);
+    return wait_if_asked(way, qp, 2, flags);
 }
 
 HOT_INLINE int do_cas_read(enum way way, struct rdmx_qp *qp, const struct rdmx_cas *cas,

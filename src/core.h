@@ -161,6 +161,7 @@ struct rdmx_cq {
 
     /* The QPs that complete here, sorted by number. */
     struct rdmx_qp **qps;
+    struct rdmx_qp *found; /* by the latest search, or NULL */
     uint32_t qp_count;
 
     uint64_t demand;      /* the entries that they could fill at once */

@@ -23,6 +23,7 @@ static void list_remove(struct rdmx_cq *cq, const struct rdmx_qp *qp)
         if (cq->qps[i] != qp)
             cq->qps[kept++] = cq->qps[i];
     cq->qp_count = kept;
+    cq->found = NULL;
 }
 
 /* The entries that the SRQ of @qp needs in @cq, unless another QP there accounts for them. */

@@ -99,10 +99,27 @@ HOT_INLINE enum carry fast_check(enum way way, struct rdmx_qp *qp, const struct 
     return carry_of(way, qp, first ? first : last);
 }
 
-/* What @carry leaves undone of @flags. A short cut takes RDMX_SIGNAL or none. */
+/* What @carry leaves undone of @flags. */
 HOT_INLINE unsigned flags_beyond(enum carry carry, unsigned flags)
 {
     return carry == CARRY_INLINE ? flags & ~RDMX_INLINE : flags;
+}
+
+/* The blocking calls share the code for no flags, but not in a run, where it has no register. */
+HOT_INLINE bool may_go_unsignalled(enum way way, unsigned flags)
+{
+    return !(way == WAY_MLX5 ? flags : flags & ~RDMX_WAIT);
+}
+
+/* Finish a call that has queued @count requests with no signal. */
+HOT_INLINE int wait_if_asked(enum way way, struct rdmx_qp *qp, size_t count, unsigned flags)
+{
+    int rc = way != WAY_MLX5 && flags & RDMX_WAIT ? rdmxi_queue_block(qp, qp->head - count) : 0;
+
+    /* Or the compiler would save the arguments for the next way. */
+    if (rc == WAY_DECLINED)
+        __builtin_unreachable();
+    return rc;
 }
 
 /* The WQEs of requests that are not yet committed, on the ways that have a ring. */
@@ -256,7 +273,10 @@ HOT_INLINE int take_way(enum way way, struct rdmx_qp *qp, struct draft *draft, u
     /* Twice over, as constant flags take no register. */
     if (likely(flags_beyond(carry, flags) == RDMX_SIGNAL))
         return put_one(way, qp, draft, carry, RDMX_SIGNAL);
-    return likely(!flags_beyond(carry, flags)) ? put_one(way, qp, draft, carry, 0) : WAY_DECLINED;
+    if (unlikely(!may_go_unsignalled(way, flags_beyond(carry, flags))))
+        return WAY_DECLINED;
+    put_one(way, qp, draft, carry, 0);
+    return wait_if_asked(way, qp, 1, flags);
 }
 
 /* GCC would give each way arguments of its own, and its callers the work of moving them. */
@@ -269,9 +289,9 @@ HOT_INLINE int take_way(enum way way, struct rdmx_qp *qp, struct draft *draft, u
 #define DEFINE_WAY(linkage, way, suffix, next, body, params, ...)                                  \
     linkage int body##suffix(struct rdmx_qp *qp, UNPACK params, uint64_t tag, unsigned flags)      \
     {                                                                                              \
-        if (likely(body(way, qp, __VA_ARGS__, tag, flags) == 0))                                   \
-            return 0;                                                                              \
-        return body##next(qp, __VA_ARGS__, tag, flags);                                            \
+        int rc = body(way, qp, __VA_ARGS__, tag, flags);                                           \
+                                                                                                   \
+        return likely(rc != WAY_DECLINED) ? rc : body##next(qp, __VA_ARGS__, tag, flags);          \
     }
 
 /*

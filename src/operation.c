@@ -458,12 +458,23 @@ static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_complet
     return taken;
 }
 
+/* poll_any() for one completion, with the backlog empty. */
+static NOINLINE int poll_one(struct rdmx_cq *cq, struct rdmx_completion *out)
+{
+    int taken = cq_collect(cq, 1);
+
+    if (likely(cq->count == 1))
+        return backlog_take_only(cq, out);
+    return taken > 0 || cq->count ? poll_any(cq, 1, out) : taken;
+}
+
 static NOINLINE int poll_backlog(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
 {
-    if (max == 1 && cq->count)
-        return backlog_take(cq, 1, out);
-    return cq->reads_cqes && !cq->count && max > 0 ? poll_direct(cq, max, out)
-                                                   : poll_any(cq, max, out);
+    if (cq->count)
+        return max == 1 ? backlog_take(cq, 1, out) : poll_any(cq, max, out);
+    if (cq->reads_cqes && max > 0)
+        return poll_direct(cq, max, out);
+    return max == 1 ? poll_one(cq, out) : poll_any(cq, max, out);
 }
 
 HOT_API int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)

@@ -147,11 +147,15 @@ HOT_INLINE uint32_t cq_lower_bound(const struct rdmx_cq *cq, uint32_t number)
 }
 
 /* The QP of @cq with this number, or NULL if it has closed. */
-HOT_INLINE struct rdmx_qp *cq_find(const struct rdmx_cq *cq, uint32_t number)
+HOT_INLINE struct rdmx_qp *cq_find(struct rdmx_cq *cq, uint32_t number)
 {
+    if (likely(cq->found) && likely(cq->found->self.number == number))
+        return cq->found;
+
     uint32_t at = cq_lower_bound(cq, number);
 
-    return at < cq->qp_count && cq->qps[at]->self.number == number ? cq->qps[at] : NULL;
+    cq->found = at < cq->qp_count && cq->qps[at]->self.number == number ? cq->qps[at] : NULL;
+    return cq->found;
 }
 
 /* The full number of the request in flight whose low bits, as far as @mask, are @low. */

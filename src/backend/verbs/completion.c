@@ -173,30 +173,41 @@ HOT_INLINE void report(struct rdmx_cq *cq, struct rdmx_qp *qp, const struct ibv_
         report_failure(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER), wc);
 }
 
+static COLD int poll_failed(const struct rdmx_cq *cq)
+{
+    return fail(EIO, "cannot poll a CQ of %s: it overran, or the device failed; see dmesg",
+                cq->ctx->device);
+}
+
+/* @wcs has room for @max. */
+HOT_INLINE int reap_into(struct rdmx_cq *cq, int max, struct ibv_wc *wcs)
+{
+    int count = ibv_poll_cq(to_verbs_cq(cq)->raw, max, wcs);
+
+    if (unlikely(count < 0))
+        return poll_failed(cq);
+    for (int i = 0; i < count && i < max; i++)
+        report(cq, cq_find(cq, wcs[i].qp_num), &wcs[i]);
+    return count;
+}
+
+static NOINLINE int reap_many(struct rdmx_cq *cq, int max)
+{
+    struct ibv_wc wcs[REAP_BATCH];
+    int taken = 0, count;
+
+    do {
+        count = reap_into(cq, max - taken < REAP_BATCH ? max - taken : REAP_BATCH, wcs);
+        taken += count;
+    } while (count == REAP_BATCH && taken < max);
+    return count < 0 ? count : taken;
+}
+
 int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max)
 {
-    struct ibv_cq *raw = to_verbs_cq(handle)->raw;
-    struct rdmx_qp *qp = NULL;
-    int taken = 0;
+    struct ibv_wc wc;
 
-    while (taken < max) {
-        struct ibv_wc wcs[REAP_BATCH];
-        int wanted = max - taken < REAP_BATCH ? max - taken : REAP_BATCH;
-        int count = ibv_poll_cq(raw, wanted, wcs);
-
-        if (unlikely(count < 0))
-            return fail(EIO, "cannot poll a CQ of %s: it overran, or the device failed; see dmesg",
-                        handle->ctx->device);
-        for (int i = 0; i < count; i++) {
-            if (!qp || qp->self.number != wcs[i].qp_num)
-                qp = cq_find(handle, wcs[i].qp_num);
-            report(handle, qp, &wcs[i]);
-        }
-        taken += count;
-        if (count < wanted)
-            break;
-    }
-    return taken;
+    return max == 1 ? reap_into(handle, 1, &wc) : reap_many(handle, max);
 }
 
 static enum ibv_wc_opcode opcode_to_verbs(unsigned op)

@@ -75,7 +75,7 @@ int rdmx_cq_adopt(struct rdmx_ctx *ctx, struct ibv_cq *raw, struct rdmx_cq **out
     return rdmxi_cq_open(ctx, &rdmxi_verbs_backend, &opts, raw, out);
 }
 
-static int check_wiring(const struct rdmx_cq *cq, const struct ibv_qp *raw,
+static int check_wiring(struct rdmx_cq *cq, const struct ibv_qp *raw,
                         const struct rdmx_qp_opts *opts)
 {
     const struct rdmx_cq *recv_cq = opts->recv_cq ? opts->recv_cq : cq;

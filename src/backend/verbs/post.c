@@ -25,10 +25,10 @@ HOT_INLINE uint64_t request_id(uint64_t seq)
     return WR_ID_OURS | (seq & WR_ID_NUMBER);
 }
 
-HOT_INLINE unsigned send_flags(const struct request *req)
+HOT_INLINE unsigned send_flags(unsigned flags)
 {
-    return (req->flags & RDMX_SIGNAL ? IBV_SEND_SIGNALED : 0) |
-           (req->flags & RDMX_FENCE ? IBV_SEND_FENCE : 0);
+    return (flags & RDMX_SIGNAL ? IBV_SEND_SIGNALED : 0) |
+           (flags & RDMX_FENCE ? IBV_SEND_FENCE : 0);
 }
 
 HOT_INLINE const struct verbs_ah *destination(const struct rdmx_qp *qp, const struct request *req)
@@ -48,10 +48,13 @@ int rdmxi_verbs_prebuild(struct verbs_qp *qp)
         qp->wrs[i].next = &qp->wrs[i + 1];
         qp->wrs[i].sg_list = &qp->sges[i * share];
     }
+    qp->lone.sg_list = &qp->lone_sge;
     return 0;
 }
 
-HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64_t seq)
+/* @op and @flags are those of @req, which is request @seq. */
+HOT_INLINE void fill_wr_as(unsigned op, unsigned flags, const struct rdmx_qp *qp,
+                           struct ibv_send_wr *wr, const struct request *req, uint64_t seq)
 {
     static const enum ibv_wr_opcode opcodes[] = {
         [RDMX_OP_READ] = IBV_WR_RDMA_READ,
@@ -62,31 +65,30 @@ HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64
         [RDMX_OP_CAS] = IBV_WR_ATOMIC_CMP_AND_SWP,
         [RDMX_OP_FAA] = IBV_WR_ATOMIC_FETCH_AND_ADD,
     };
-    const struct request *req = qp_slot(qp, seq);
 
     wr->wr_id = request_id(seq);
-    wr->opcode = opcodes[req->op];
-    wr->send_flags = send_flags(req);
-    if (unlikely(req->flags & REQ_GATHER)) {
+    wr->opcode = opcodes[op];
+    wr->send_flags = send_flags(flags);
+    if (unlikely(flags & REQ_GATHER)) {
         wr->num_sge = copy_sges(wr->sg_list, req->sges, req->sge_count);
     } else {
         /* Some devices read an SGE of no bytes as one of 2 GiB. */
         wr->num_sge = req->len != 0;
         wr->sg_list[0] = make_sge(req->local, req->len);
-        if (goes_inline(qp, req))
+        if (op_has_payload(op) && goes_inline(qp, req))
             wr->send_flags |= IBV_SEND_INLINE;
     }
 
-    if (op_is_atomic(req->op)) {
+    if (op_is_atomic(op)) {
         wr->wr.atomic.remote_addr = req->remote.addr;
         wr->wr.atomic.rkey = req->remote.key;
-        wr->wr.atomic.compare_add = req->op == RDMX_OP_CAS ? req->expect : req->add;
-        wr->wr.atomic.swap = req->op == RDMX_OP_CAS ? req->desired : 0;
+        wr->wr.atomic.compare_add = op == RDMX_OP_CAS ? req->expect : req->add;
+        wr->wr.atomic.swap = op == RDMX_OP_CAS ? req->desired : 0;
         return;
     }
-    if (op_has_imm(req->op))
+    if (op_has_imm(op))
         wr->imm_data = htobe32(req->imm);
-    if (qp->type == RDMX_QP_UD) {
+    if (op_is_send(op) && qp->type == RDMX_QP_UD) {
         const struct verbs_ah *ah = destination(qp, req);
 
         wr->wr.ud.ah = ah->raw;
@@ -96,6 +98,13 @@ HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64
         wr->wr.rdma.remote_addr = req->remote.addr;
         wr->wr.rdma.rkey = req->remote.key;
     }
+}
+
+HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64_t seq)
+{
+    const struct request *req = qp_slot(qp, seq);
+
+    fill_wr_as(req->op, req->flags, qp, wr, req, seq);
 }
 
 /* Post the first @count of the prebuilt requests. */
@@ -323,7 +332,7 @@ static NOINLINE int post_built(struct verbs_qp *qp, uint64_t first)
         const struct request *req = qp_slot(core, seq);
 
         ex->wr_id = request_id(seq);
-        ex->wr_flags = send_flags(req);
+        ex->wr_flags = send_flags(req->flags);
         if (req->op >= RDMX_OP_MASKED_CAS) {
             build_masked(qp, req);
             continue;
@@ -354,16 +363,49 @@ static COLD void post_refused(struct rdmx_qp *qp, int error)
     rdmxi_request_failed(qp, qp->done, -EIO, NULL);
 }
 
+static NOINLINE void post_any(struct verbs_qp *qp, uint64_t first)
+{
+    int error = qp->ex                                  ? post_built(qp, first)
+                : qp->guarded                           ? post_guarded(qp, first)
+                : to_verbs_ctx(qp->core.ctx)->soft_roce ? post_between_fences(qp, first)
+                                                        : post_list(qp, first);
+
+    if (unlikely(error))
+        post_refused(&qp->core, error);
+}
+
+/* With a constant @op and flags, filling the work request folds to its stores. */
+HOT_INLINE void post_lone(struct verbs_qp *qp, enum rdmx_op op, const struct request *req)
+{
+    struct ibv_send_wr *refused;
+
+    fill_wr_as(op, RDMX_SIGNAL, &qp->core, &qp->lone, req, qp->core.sent - 1);
+    if (!op_has_payload(op))
+        qp->fetches_end = qp->core.sent;
+
+    int error = ibv_post_send(qp->raw, &qp->lone, &refused);
+
+    if (unlikely(error))
+        post_refused(&qp->core, error);
+}
+
 void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first)
 {
     struct verbs_qp *qp = to_verbs_qp(handle);
-    int error = qp->ex                                 ? post_built(qp, first)
-                : qp->guarded                          ? post_guarded(qp, first)
-                : to_verbs_ctx(handle->ctx)->soft_roce ? post_between_fences(qp, first)
-                                                       : post_list(qp, first);
+    const struct request *req = qp_slot(handle, first);
+    bool lone = handle->sent - first == 1 && !qp->ex && !qp->guarded &&
+                (req->flags & ~(REQ_HIDDEN | REQ_BLOCKING)) == RDMX_SIGNAL;
 
-    if (unlikely(error))
-        post_refused(handle, error);
+    if (lone && req->op == RDMX_OP_READ)
+        post_lone(qp, RDMX_OP_READ, req);
+    else if (lone && req->op == RDMX_OP_WRITE)
+        post_lone(qp, RDMX_OP_WRITE, req);
+    else if (lone && req->op == RDMX_OP_CAS)
+        post_lone(qp, RDMX_OP_CAS, req);
+    else if (lone && req->op == RDMX_OP_FAA)
+        post_lone(qp, RDMX_OP_FAA, req);
+    else
+        post_any(qp, first);
 }
 
 static COLD int recv_refused(const struct rdmx_ctx *ctx, int error)
