@@ -265,6 +265,27 @@ int rdmxi_cq_drain(struct rdmx_cq *cq)
     return rc;
 }
 
+int rdmxi_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
+{
+    if (unlikely(!cq || !out || max <= 0)) {
+        if (cq && max == 0)
+            return 0;
+        return fail(EINVAL, "polling needs a CQ, room for completions and a count that is not "
+                            "negative");
+    }
+
+    /* Hidden signals take entries too, so go on while the device has more. */
+    while (cq->count < (uint32_t)max) {
+        int wanted = max - (int)cq->count, taken = cq_collect(cq, wanted);
+
+        if (unlikely(taken < 0) && !cq->count)
+            return taken;
+        if (taken < wanted)
+            break;
+    }
+    return cq->count ? backlog_take(cq, (uint32_t)max, out) : 0;
+}
+
 bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t timeout_us)
 {
     struct waiter waiter = {.timeout_us = timeout_us};

@@ -10,6 +10,9 @@ int rdmxi_backlog_init(struct rdmx_cq *cq);
 /* Drop the completions of @qp. Those of its SRQ's receives stay, as their buffers must return. */
 void rdmxi_backlog_forget(struct rdmx_cq *cq, const struct rdmx_qp *qp);
 
+/* rdmx_cq_poll() by the general route, through the backlog. */
+int rdmxi_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out);
+
 /* Move all that the device has to the backlog, and flush the QPs that it stopped. */
 int rdmxi_cq_drain(struct rdmx_cq *cq);
 

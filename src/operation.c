@@ -422,27 +422,6 @@ void rdmx_qp_discard(struct rdmx_qp *qp)
         rdmxi_queue_rewind(qp, qp->sent);
 }
 
-static NOINLINE int poll_any(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
-{
-    if (unlikely(!cq || !out || max <= 0)) {
-        if (cq && max == 0)
-            return 0;
-        return fail(EINVAL, "polling needs a CQ, room for completions and a count that is not "
-                            "negative");
-    }
-
-    /* Hidden signals take entries too, so go on while the device has more. */
-    while (cq->count < (uint32_t)max) {
-        int wanted = max - (int)cq->count, taken = cq_collect(cq, wanted);
-
-        if (unlikely(taken < 0) && !cq->count)
-            return taken;
-        if (taken < wanted)
-            break;
-    }
-    return cq->count ? backlog_take(cq, (uint32_t)max, out) : 0;
-}
-
 static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
 {
     int taken = 0;
@@ -453,39 +432,33 @@ static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_complet
         else if (mlx5_cq_is_empty(cq))
             break;
         else if (!rdmxi_mlx5_expect_next(cq))
-            return taken ? taken : poll_any(cq, max, out);
+            return taken ? taken : rdmxi_cq_poll(cq, max, out);
     }
     return taken;
 }
 
-/* poll_any() for one completion, with the backlog empty. */
-static NOINLINE int poll_one(struct rdmx_cq *cq, struct rdmx_completion *out)
-{
-    int taken = cq_collect(cq, 1);
-
-    if (likely(cq->count == 1))
-        return backlog_take_only(cq, out);
-    return taken > 0 || cq->count ? poll_any(cq, 1, out) : taken;
-}
-
 static NOINLINE int poll_backlog(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
 {
-    if (cq->count)
-        return max == 1 ? backlog_take(cq, 1, out) : poll_any(cq, max, out);
-    if (cq->reads_cqes && max > 0)
-        return poll_direct(cq, max, out);
-    return max == 1 ? poll_one(cq, out) : poll_any(cq, max, out);
+    if (max == 1 && cq->count)
+        return backlog_take(cq, 1, out);
+    return cq->reads_cqes && !cq->count && max > 0 ? poll_direct(cq, max, out)
+                                                   : rdmxi_cq_poll(cq, max, out);
 }
 
 HOT_API int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
 {
     if (unlikely(!cq) || unlikely(!out))
-        return poll_any(cq, max, out);
-    if (!cq_is_direct(cq))
-        return max == 1 && cq->count == 1 ? backlog_take_only(cq, out) : poll_backlog(cq, max, out);
+        return rdmxi_cq_poll(cq, max, out);
+    if (!cq_is_direct(cq)) {
+        if (max == 1 && cq->count == 1)
+            return backlog_take_only(cq, out);
+        if (max == 1 && !cq->count && cq->backend->cq_poll_one)
+            return cq->backend->cq_poll_one(cq, out);
+        return poll_backlog(cq, max, out);
+    }
     if (max == 1 && likely(mlx5_poll_one(cq, out)))
         return 1;
-    return max > 0 ? poll_direct(cq, max, out) : poll_any(cq, max, out);
+    return max > 0 ? poll_direct(cq, max, out) : rdmxi_cq_poll(cq, max, out);
 }
 
 int rdmx_cq_wait(struct rdmx_cq *cq, int max, uint64_t timeout_us, struct rdmx_completion *out)

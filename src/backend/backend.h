@@ -41,6 +41,8 @@ struct backend {
      * Returns how many it took; fewer than @max means that it found no more.
      */
     int (*cq_reap)(struct rdmx_cq *cq, int max);
+    /* Optional: all of rdmx_cq_poll() for one completion, while the backlog is empty. */
+    int (*cq_poll_one)(struct rdmx_cq *cq, struct rdmx_completion *out);
     /*
      * Clear cq->fd and have the next entry make it readable. Returns 0, or 1 if the caller must not
      * sleep because progress depends on its polling. The core reaps afterwards.

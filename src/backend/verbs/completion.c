@@ -179,35 +179,62 @@ static COLD int poll_failed(const struct rdmx_cq *cq)
                 cq->ctx->device);
 }
 
-/* @wcs has room for @max. */
-HOT_INLINE int reap_into(struct rdmx_cq *cq, int max, struct ibv_wc *wcs)
-{
-    int count = ibv_poll_cq(to_verbs_cq(cq)->raw, max, wcs);
-
-    if (unlikely(count < 0))
-        return poll_failed(cq);
-    for (int i = 0; i < count && i < max; i++)
-        report(cq, cq_find(cq, wcs[i].qp_num), &wcs[i]);
-    return count;
-}
-
-static NOINLINE int reap_many(struct rdmx_cq *cq, int max)
+int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max)
 {
     struct ibv_wc wcs[REAP_BATCH];
     int taken = 0, count;
 
     do {
-        count = reap_into(cq, max - taken < REAP_BATCH ? max - taken : REAP_BATCH, wcs);
+        int wanted = max - taken < REAP_BATCH ? max - taken : REAP_BATCH;
+
+        count = ibv_poll_cq(to_verbs_cq(handle)->raw, wanted, wcs);
+        if (unlikely(count < 0))
+            return poll_failed(handle);
+        for (int i = 0; i < count; i++)
+            report(handle, cq_find(handle, wcs[i].qp_num), &wcs[i]);
         taken += count;
     } while (count == REAP_BATCH && taken < max);
-    return count < 0 ? count : taken;
+    return taken;
 }
 
-int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max)
+/* The common entry: a success that the user signalled, on the same QP as before. */
+HOT_INLINE bool complete_plain(struct rdmx_qp *qp, const struct ibv_wc *wc,
+                               struct rdmx_completion *out)
+{
+    if (unlikely(!qp) || unlikely(qp->self.number != wc->qp_num) || unlikely(wc->status) ||
+        unlikely(qp->lane != PATH_STORED) || unlikely(to_verbs_qp(qp)->guarded))
+        return false;
+
+    uint64_t seq = request_seq(qp, wc->wr_id, WR_ID_NUMBER);
+    const struct request *req = qp_slot(qp, seq);
+
+    if (unlikely(wc->wr_id != request_id(seq)) || unlikely(seq >= qp->sent) ||
+        unlikely(req->flags != RDMX_SIGNAL))
+        return false;
+    qp->done = seq + 1;
+    completion_fill(out, qp, req);
+    return true;
+}
+
+static NOINLINE int complete_any(struct rdmx_cq *cq, const struct ibv_wc *wc,
+                                 struct rdmx_completion *out)
+{
+    report(cq, cq_find(cq, wc->qp_num), wc);
+    if (unlikely(cq->faulted))
+        rdmxi_cq_settle(cq);
+    return cq->count == 1 ? backlog_take_only(cq, out) : rdmxi_cq_poll(cq, 1, out);
+}
+
+int rdmxi_verbs_cq_poll_one(struct rdmx_cq *cq, struct rdmx_completion *out)
 {
     struct ibv_wc wc;
+    int count = ibv_poll_cq(to_verbs_cq(cq)->raw, 1, &wc);
 
-    return max == 1 ? reap_into(handle, 1, &wc) : reap_many(handle, max);
+    if (likely(count == 1))
+        return complete_plain(cq->found, &wc, out) ? 1 : complete_any(cq, &wc, out);
+    if (unlikely(count < 0))
+        return poll_failed(cq);
+    return unlikely(cq->faulted || cq->lost) ? rdmxi_cq_poll(cq, 1, out) : 0;
 }
 
 static enum ibv_wc_opcode opcode_to_verbs(unsigned op)

@@ -184,6 +184,7 @@ const struct backend rdmxi_verbs_backend = {
     .cq_open = rdmxi_verbs_cq_open,
     .cq_close = rdmxi_verbs_cq_close,
     .cq_reap = rdmxi_verbs_cq_reap,
+    .cq_poll_one = rdmxi_verbs_cq_poll_one,
     .cq_arm = rdmxi_verbs_cq_arm,
     .srq_open = rdmxi_verbs_srq_open,
     .srq_close = rdmxi_verbs_srq_close,

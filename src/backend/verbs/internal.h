@@ -114,11 +114,17 @@ int rdmxi_verbs_srq_recv(struct rdmx_srq *handle, uint32_t slot, const struct rd
 
 /* completion.c */
 int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max);
+int rdmxi_verbs_cq_poll_one(struct rdmx_cq *cq, struct rdmx_completion *out);
 
 /* A wr_id is the prefix, a bit for receives, and a receive's slot or a request's low bits. */
 #define WR_ID_PREFIX_SHIFT 48
 #define WR_ID_OURS         ((uint64_t)RDMX_WR_ID_PREFIX << WR_ID_PREFIX_SHIFT)
 #define WR_ID_RECV         (UINT64_C(1) << 47)
 #define WR_ID_NUMBER       (WR_ID_RECV - 1)
+
+HOT_INLINE uint64_t request_id(uint64_t seq)
+{
+    return WR_ID_OURS | (seq & WR_ID_NUMBER);
+}
 
 #endif

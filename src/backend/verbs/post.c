@@ -20,11 +20,6 @@ HOT_INLINE int copy_sges(struct ibv_sge *out, const struct rdmx_sge *sges, size_
     return (int)count;
 }
 
-HOT_INLINE uint64_t request_id(uint64_t seq)
-{
-    return WR_ID_OURS | (seq & WR_ID_NUMBER);
-}
-
 HOT_INLINE unsigned send_flags(unsigned flags)
 {
     return (flags & RDMX_SIGNAL ? IBV_SEND_SIGNALED : 0) |
