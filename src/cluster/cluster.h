@@ -130,6 +130,7 @@ struct rdmx_cluster {
     /* The job. */
     struct peer self; /* its state is the roster's to tell */
     struct posting posting;
+    unsigned foreign_format; /* of a posting that we found and could not read; else 0 */
     struct call admission;
     bool started;
     bool ended;

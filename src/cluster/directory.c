@@ -190,6 +190,7 @@ static int fetch(struct connection *conn, struct listing *out)
                             memcached_result_length(item), false};
 
         out->exists = true;
+        out->format = rdmxi_posting_format(in);
         out->sound = rdmxi_get_posting(&in, &out->posting);
         out->version = memcached_result_cas(item);
         memcached_result_free(item);

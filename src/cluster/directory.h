@@ -11,6 +11,7 @@
 struct listing {
     bool exists;
     bool sound;
+    unsigned format; /* of a posting, sound or not; else 0 */
     uint64_t version;
     struct posting posting;
 };

@@ -151,6 +151,8 @@ static int seek_leader(struct rdmx_cluster *cluster)
         return 0;
     if (rc < 0)
         return rc;
+    if (listing.format && listing.format != PROTOCOL_VERSION)
+        cluster->foreign_format = listing.format;
 
     bool tried = listing.sound && (admission->done || admission->link) &&
                  memcmp(listing.posting.token, cluster->posting.token, TOKEN_BYTES) == 0;
@@ -245,6 +247,15 @@ static int incomplete(const struct rdmx_cluster *cluster)
                 rdmx_last_error());
 }
 
+/* Such a key may be left from a job that is over, so it is blamed only once joining has failed. */
+static int blame_release(const struct rdmx_cluster *cluster)
+{
+    return fail(ETIMEDOUT,
+                "the job's key in memcached had format %u, and this rdmx reads %u, so run one "
+                "major release on all nodes; %s",
+                cluster->foreign_format, PROTOCOL_VERSION, rdmx_last_error());
+}
+
 int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us)
 {
     if (!cluster)
@@ -260,6 +271,8 @@ int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us)
     while (rc == 0 && !cluster->started)
         if (!cluster->leader || !rdmxi_sleep(cluster, deadline_us))
             rc = incomplete(cluster);
+    if (rc == -ETIMEDOUT && cluster->foreign_format)
+        rc = blame_release(cluster);
     if (rc == 0 && cluster->opts.roles & RDMX_COMPUTE)
         rc = dial_memory_nodes(cluster);
     return cluster_unlock(cluster, rc);

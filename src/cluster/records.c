@@ -126,6 +126,11 @@ void rdmxi_put_posting(struct writer *out, const struct posting *posting)
     put_bytes(out, posting->token, sizeof(posting->token));
 }
 
+unsigned rdmxi_posting_format(struct reader in)
+{
+    return get_uint(&in, 4) == POSTING_MAGIC ? (unsigned)get_uint(&in, 1) : 0;
+}
+
 bool rdmxi_get_posting(struct reader *in, struct posting *posting)
 {
     if (get_uint(in, 4) != POSTING_MAGIC || get_uint(in, 1) != PROTOCOL_VERSION ||

@@ -112,6 +112,9 @@ bool rdmxi_get_posting(struct reader *in, struct posting *posting);
 void rdmxi_put_root(struct writer *out, const struct root *root);
 bool rdmxi_get_root(struct reader *in, struct root *root);
 
+/* Every release's posting starts with a magic word and its format. Returns 0 if this is none. */
+unsigned rdmxi_posting_format(struct reader in);
+
 /* Copy a peer's text into a string of @size bytes that is safe to print. */
 void rdmxi_printable(char *dst, size_t size, const void *src, size_t len);
 
