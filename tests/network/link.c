@@ -55,7 +55,7 @@ static uint64_t run(const char *command, const char *arguments, const char *key)
 
     snprintf(line, sizeof(line), "exec %s %s", command, arguments);
 
-    FILE *pipe = popen(line, "r");
+    FILE *pipe = popen(line, "r"); /* NOLINT(cert-env33-c): the commands are our own constants */
 
     require(pipe, "cannot run %s: %s", command, strerror(errno));
     output[fread(output, 1, sizeof(output) - 1, pipe)] = '\0';

@@ -39,12 +39,12 @@ struct rdmx_gaddr remote(const void *part);
 struct load {
     const char *name;
     void (*round)(struct load *load);
-    unsigned client;
     struct rng rng;
     struct rdmx_worker *worker;
     struct rdmx_locks *locks;
     struct rdmx_msg *msg;
     pthread_t thread;
+    unsigned client;
     atomic_bool stop;
     _Atomic uint64_t rounds;   /* in which nothing failed */
     _Atomic uint64_t failures; /* of a connection */

@@ -16,7 +16,7 @@ in_guest() {
         "$1/bin/rdmx" serve --quiet --size 1M &
     fi
     "$1/tests/bin/test-network" "$2" || {
-        dmesg | { grep -i rxe || true; } | tail >&2
+        dmesg | sed -n /rxe/p | tail >&2
         exit 1
     }
     ((RDMX_VM_HOST == 1)) || wait $!

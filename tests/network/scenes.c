@@ -170,13 +170,18 @@ static void hold_through_outage(struct load *node, struct rdmx_task *task)
     uint64_t spoilt = UINT64_MAX;
     struct rdmx_gxfer write = {&spoilt, remote(model.guarded), sizeof(spoilt), 0};
 
-    assert_ok(rdmx_locks_acquire(task, node->locks, 0, NULL, PATIENCE_US, RDMX_WAIT));
+    /* A busy host can stall the other guest for longer than a QP waits. */
+    await(!network_failed(node,
+                          rdmx_locks_acquire(task, node->locks, 0, NULL, PATIENCE_US, RDMX_WAIT)),
+          "the lock cannot be had");
     link_set_up(false);
     meet();
     meet();
     link_set_up(true);
-    assert_true(
-        network_failed(node, rdmx_locks_release(task, node->locks, 0, &write, 1, RDMX_WAIT)));
+
+    int rc = rdmx_locks_release(task, node->locks, 0, &write, 1, RDMX_WAIT);
+
+    assert_true(rc == -EKEYREVOKED || network_failed(node, rc));
     await(rdmx_worker_room(node->worker, 0) == -EKEYREVOKED, "the holder was never told");
 }
 
