@@ -170,10 +170,12 @@ struct link link_fork(void)
         die("cannot start a process: %s", strerror(errno));
     link.fd = ends[link.target == 0];
     close(ends[link.target != 0]);
-    setsockopt(link.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-    setsockopt(link.fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    /* A target waits for its turn however long the others take, and ends with its client. */
     if (link.target == 0)
         prctl(PR_SET_PDEATHSIG, SIGTERM);
+    else
+        setsockopt(link.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    setsockopt(link.fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
     return link;
 }
 
