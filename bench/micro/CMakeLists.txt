@@ -7,7 +7,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 include_directories(.)
 
 # The harness and the verbs peer are the same code in every program.
-add_library(bench_common OBJECT clients.c results.c tasks.c routes/verbs.c)
+add_library(bench_common OBJECT clients.c results.c tasks.c routes/raw_wqe.c routes/verbs.c)
 target_link_libraries(bench_common PUBLIC PkgConfig::PEER_VERBS)
 
 add_executable(bench-time

@@ -107,7 +107,7 @@ struct client {
 };
 
 extern const struct route route_blocking, route_polled, route_worker, route_memcpy;
-extern const struct route routes_ucx[3], routes_libfabric[2], routes_verbs[6];
+extern const struct route routes_ucx[3], routes_libfabric[2], routes_verbs[6], routes_raw_wqe[2];
 
 /* ---- clients.c ---- */
 

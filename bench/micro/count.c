@@ -30,8 +30,9 @@ static const struct task tasks[] = {
 
 /* The first is not measured: see await_device(). */
 static const struct route *const routes[] = {
-    &route_blocking,  &route_polled,    &route_worker,    &routes_verbs[0], &routes_verbs[1],
-    &routes_verbs[2], &routes_verbs[3], &routes_verbs[4], &routes_verbs[5],
+    &route_blocking,  &route_polled,      &route_worker,      &routes_verbs[0],
+    &routes_verbs[1], &routes_verbs[2],   &routes_verbs[3],   &routes_verbs[4],
+    &routes_verbs[5], &routes_raw_wqe[0], &routes_raw_wqe[1],
 };
 
 struct counter {

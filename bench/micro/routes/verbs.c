@@ -4,19 +4,9 @@
  * requests built beforehand, or ibv_wr_*() with a single-threaded extended CQ; inline or not; in a
  * thread domain or not. Only a task's last request is signalled.
  */
-#include <errno.h>
-#include <infiniband/mlx5dv.h>
-#include <infiniband/verbs.h>
+#include "verbs.h"
+
 #include <stdlib.h>
-#include <string.h>
-
-#include "steps.h"
-
-enum variant {
-    EXTENDED = 1 << 0,
-    INLINE = 1 << 1,
-    THREAD_DOMAIN = 1 << 2,
-};
 
 enum {
     PORT = 1,
@@ -24,49 +14,11 @@ enum {
     RIGHTS = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
 };
 
-struct advert {
-    union ibv_gid gid;
-    uint64_t address;
-    uint32_t key, number;
-    uint16_t lid;
-};
-
-struct end {
-    struct ibv_context *context;
-    struct ibv_pd *pd, *qp_pd;
-    struct ibv_td *td;
-    struct ibv_mr *mr;
-    struct ibv_cq *cq;
-    struct ibv_cq_ex *cq_ex;
-    struct ibv_qp *qp;
-    struct ibv_qp_ex *qp_ex;
-    struct advert remote;
-};
-
-struct verbs_client {
-    struct client client;
-    struct end end;
-    struct ibv_send_wr transfers[MANY], atomic, *first;
-    struct ibv_sge data[MANY], old;
-};
-
-ALWAYS_INLINE void must(int rc, const char *what)
-{
-    if (rc != 0)
-        die("verbs: cannot %s: %s", what, strerror(rc > 0 ? rc : errno));
-}
-
 static void *must_create(void *object, const char *what)
 {
     if (!object)
         die("verbs: cannot create %s: %s", what, strerror(errno));
     return object;
-}
-
-ALWAYS_INLINE void must_succeed(enum ibv_wc_status status)
-{
-    if (status != IBV_WC_SUCCESS)
-        die("verbs: %s", ibv_wc_status_str(status));
 }
 
 /* ---- ibv_post_send() and ibv_poll_cq() ---- */
@@ -107,22 +59,6 @@ ALWAYS_INLINE void post_classic(struct client *client, enum kind kind)
 DEFINE_STEPS(classic, post_classic, reap_classic);
 
 /* ---- ibv_wr_*() and the extended CQ ---- */
-
-ALWAYS_INLINE unsigned reap_extended(struct client *client, unsigned max)
-{
-    struct ibv_cq_ex *cq = ((struct verbs_client *)client)->end.cq_ex;
-    int rc = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0});
-    unsigned count = 0;
-
-    if (rc == ENOENT)
-        return 0;
-    must(rc, "poll");
-    do
-        must_succeed(cq->status);
-    while (++count < max && ibv_next_poll(cq) == 0);
-    ibv_end_poll(cq);
-    return count;
-}
 
 enum transfer {
     BY_READ,
@@ -226,6 +162,10 @@ static void create_queues(struct end *end, unsigned variant)
         .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
         .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
     };
+    struct mlx5dv_qp_init_attr raw = {
+        .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
+        .send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE,
+    };
 
     if (variant & EXTENDED) {
         end->cq_ex = must_create(ibv_create_cq_ex(end->context, &cq), "an extended CQ");
@@ -237,7 +177,9 @@ static void create_queues(struct end *end, unsigned variant)
         end->cq = must_create(ibv_create_cq(end->context, QUEUE_DEPTH, NULL, NULL, 0), "a CQ");
     }
     qp.send_cq = qp.recv_cq = end->cq;
-    end->qp = must_create(ibv_create_qp_ex(end->context, &qp), "a QP");
+    end->qp = must_create(variant & RAW_WQE ? mlx5dv_create_qp(end->context, &qp, &raw)
+                                            : ibv_create_qp_ex(end->context, &qp),
+                          "a QP");
     end->qp_ex = ibv_qp_to_qp_ex(end->qp);
 }
 
@@ -319,7 +261,7 @@ static void close_end(struct end *end)
     free(memory);
 }
 
-static void serve(const struct route *route, struct link *link)
+void verbs_serve(const struct route *route, struct link *link)
 {
     struct end end;
 
@@ -339,7 +281,7 @@ static void require_blueflame(struct ibv_qp *qp)
         die("verbs: the QP has no BlueFlame register, so the doorbells would differ");
 }
 
-static void open_client(struct client *client)
+void verbs_open(struct client *client)
 {
     struct end *end = &((struct verbs_client *)client)->end;
 
@@ -348,7 +290,7 @@ static void open_client(struct client *client)
         require_blueflame(end->qp);
 }
 
-static void close_client(struct client *client)
+void verbs_close(struct client *client)
 {
     close_end(&((struct verbs_client *)client)->end);
 }
@@ -383,7 +325,7 @@ static struct ibv_send_wr *link_requests(struct verbs_client *self, enum kind ki
     return last;
 }
 
-static bool prepare(struct client *client, const struct task *task)
+bool verbs_prepare(struct client *client, const struct task *task)
 {
     struct verbs_client *self = (struct verbs_client *)client;
     enum kind kind = task->kind;
@@ -415,8 +357,8 @@ static bool prepare(struct client *client, const struct task *task)
 #define ROUTE(label, bits, table)                                                                  \
     {                                                                                              \
         .library = "libibverbs", .name = (label), .variant = (bits), .steps = (table),             \
-        .client_size = sizeof(struct verbs_client), .serve = serve, .open = open_client,           \
-        .close = close_client, .prepare = prepare,                                                 \
+        .client_size = sizeof(struct verbs_client), .serve = verbs_serve, .open = verbs_open,      \
+        .close = verbs_close, .prepare = verbs_prepare,                                            \
     }
 
 const struct route routes_verbs[] = {
