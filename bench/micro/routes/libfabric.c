@@ -10,6 +10,7 @@
 #include <rdma/fi_rma.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 
 #include "steps.h"
 
@@ -133,9 +134,11 @@ static struct fi_info *find_provider(bool ordered)
     hints->ep_attr->type = FI_EP_RDM;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR;
-    hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+    /* It would rule out cross-memory attach, where the call itself delivers. */
+    hints->tx_attr->op_flags = ordered ? FI_DELIVERY_COMPLETE : 0;
     hints->tx_attr->msg_order = ordered ? FI_ORDER_RAW | FI_ORDER_WAW : 0;
     setenv("FI_PROVIDER", "shm", 1);
+    unsetenv("FI_SHM_DISABLE_CMA");
     must(fi_getinfo(FI_VERSION(1, 9), NULL, NULL, 0, hints, &info));
     fi_freeinfo(hints);
     return info;
@@ -204,11 +207,20 @@ static void close_client(struct client *client)
     close_end(&((struct fabric_client *)client)->end);
 }
 
-/* Its FI_MSWAP has no comparison, so it is no masked CAS. */
+static bool can_attach(const struct client *client)
+{
+    uint64_t word, address = ((const struct fabric_client *)client)->end.remote.address;
+    struct iovec ours = {&word, sizeof(word)}, theirs = {(void *)(uintptr_t)address, sizeof(word)};
+
+    return process_vm_readv(client->link.target, &ours, 1, &theirs, 1, 0) > 0;
+}
+
 static bool prepare(struct client *client, const struct task *task)
 {
-    (void)client;
-    return task->kind != MASKED_CAS;
+    /* Unordered writes would then be queued, and complete before they had arrived. */
+    if (!client->route->variant && !can_attach(client))
+        return false;
+    return task->kind != MASKED_CAS; /* FI_MSWAP has no comparison */
 }
 
 static const char *version(void)
