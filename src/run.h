@@ -11,8 +11,13 @@
 struct run {
     struct rdmx_qp *qp;
     struct mlx5_cursor ring;
-    struct cursor slots; /* begun only when first needed, to spare registers */
     bool is_empty;
+
+    /* A request takes its slot as late as may be, so that a pair fits in the registers. */
+    struct draft latest;
+    bool owes_slot;
+    bool has_slots;
+    struct cursor slots;
 };
 
 /* Whether run_begin() can ever succeed. */
@@ -34,6 +39,7 @@ HOT_INLINE bool run_begin(struct run *run, struct rdmx_qp *qp, size_t count)
     run->qp = qp;
     run->ring = ring_start(WAY_MLX5, qp);
     run->is_empty = true;
+    run->owes_slot = run->has_slots = false;
     return true;
 }
 
@@ -41,6 +47,18 @@ HOT_INLINE bool run_begin(struct run *run, struct rdmx_qp *qp, size_t count)
 HOT_INLINE bool run_has_space(const struct run *run)
 {
     return likely(run->ring.block < run->qp->run_end);
+}
+
+/* Give the latest request its slot. A loop is shorter if it does so after each run_add(). */
+HOT_INLINE void run_settle(struct run *run)
+{
+    if (!run->owes_slot)
+        return;
+    if (!run->has_slots)
+        run->slots = slots_start(WAY_MLX5, run->qp);
+    run->has_slots = true;
+    run->owes_slot = false;
+    slots_put(WAY_MLX5, run->qp, &run->slots, &run->latest);
 }
 
 /* Add @draft, whose local address is not NULL, with @flags: RDMX_SIGNAL on the last, or none. */
@@ -55,22 +73,26 @@ HOT_INLINE bool run_add(struct run *run, struct draft *draft, unsigned flags)
         return false;
     draft->req.flags = (uint16_t)flags;
     ring_put(WAY_MLX5, run->qp, &run->ring, draft, carry);
-    if (run->is_empty)
-        run->slots = slots_start(WAY_MLX5, run->qp);
+    run_settle(run);
     run->is_empty = false;
-    slots_put(WAY_MLX5, run->qp, &run->slots, draft);
+    run->owes_slot = true;
+    draft_transfer(&run->latest, draft->req.op, draft->req.local, draft->req.remote, draft->len,
+                   draft->req.tag);
+    run->latest.req.flags = (uint16_t)flags;
     return true;
 }
 
 /* Signal the latest request after all. */
 HOT_INLINE void run_signal(struct run *run)
 {
+    run_settle(run);
     run->slots.last->flags = RDMX_SIGNAL;
     wqe_set_flags(run->ring.last, RDMX_SIGNAL);
 }
 
 HOT_INLINE void run_commit(struct run *run, bool signalled)
 {
+    run_settle(run);
     commit(WAY_MLX5, run->qp, &run->ring, &run->slots, signalled);
 }
 

@@ -109,8 +109,8 @@ HOT_INLINE bool add_faa(struct direct *op, enum rdmx_op kind, const struct rdmx_
 
 /* @body with the atomic's kind as a constant. Choosing at the start leaves each a straight line. */
 #define BY_KIND(is_masked, kind, body, op, ...)                                                    \
-    ((is_masked) ? body(op, RDMX_OP_MASKED_##kind, __VA_ARGS__)                                    \
-                 : body(op, RDMX_OP_##kind, __VA_ARGS__))
+    (unlikely(is_masked) ? body(op, RDMX_OP_MASKED_##kind, __VA_ARGS__)                            \
+                         : body(op, RDMX_OP_##kind, __VA_ARGS__))
 #define BY_CAS(cas, ...)                                                                           \
     (likely(cas) && BY_KIND((cas)->compare_mask | (cas)->swap_mask, CAS, __VA_ARGS__))
 #define BY_FAA(faa, ...) (likely(faa) && BY_KIND((faa)->boundary, FAA, __VA_ARGS__))
@@ -259,15 +259,23 @@ HOT_INLINE bool write_faa_direct(struct direct *op, const struct rdmx_gxfer *wri
 
 DIRECT(write_faa, (const struct rdmx_gxfer *write, const struct rdmx_gfaa *faa), write, faa)
 
+HOT_INLINE bool add_to_batch(struct direct *op, enum rdmx_op kind, const struct rdmx_gxfer *xfer)
+{
+    if ((kind == RDMX_OP_WRITE && !run_has_space(&op->run)) || !add_listed(op, kind, xfer, 0))
+        return false;
+    run_settle(&op->run);
+    return true;
+}
+
 /* Only a batch that stays on one node. */
 HOT_INLINE bool many_direct(struct direct *op, enum rdmx_op kind, const struct rdmx_gxfer *list,
                             size_t count, unsigned flags)
 {
     if (unlikely(!list) || unlikely(!count) || !begin(op, list->remote, count) ||
-        !add_listed(op, kind, list, 0))
+        !add_to_batch(op, kind, list))
         return false;
     for (const struct rdmx_gxfer *end = list + count; ++list != end;)
-        if ((kind == RDMX_OP_WRITE && !run_has_space(&op->run)) || !add_listed(op, kind, list, 0))
+        if (!add_to_batch(op, kind, list))
             return false;
     if (flags)
         run_signal(&op->run);
