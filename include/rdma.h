@@ -9,8 +9,9 @@
  * a value out of range), and one that creates something -ENOMEM or the device's own error.
  *
  * Options. Set `size` to the struct's sizeof. A field left zero takes its default, and a NULL
- * pointer takes all defaults. Fields named `reserved` are left zero. A struct that has a `size` may
- * grow in later releases, and no other changes its length.
+ * pointer takes all defaults. Fields named `reserved` are left zero; an operation does not check
+ * its own, so those gain a meaning only under a new flag. A struct that has a `size` may grow in
+ * later releases, and no other changes its length.
  *
  * Timeouts. An argument @timeout_us of zero does not wait, and RDMX_FOREVER, which is what -1
  * converts to, has no limit. In a struct, zero takes the default as in any other field.

@@ -48,8 +48,9 @@ struct rdmx_ycsb_job {
     int (*fail)(int rc, const char *format, ...) __attribute__((format(printf, 2, 3)));
 };
 
-/** What a store asks of the driver. All are zero when plan() is called. */
+/** What a store asks of the driver. All but size are zero when plan() is called. */
 struct rdmx_ycsb_needs {
+    size_t size;
     uint64_t memory_bytes;  /* of all memory nodes together, to size a job that is launched */
     uint64_t scratch_bytes; /* registered memory for each fiber */
     uint64_t requests;      /* the most that a fiber queues before it waits; default 4 */
@@ -59,6 +60,7 @@ struct rdmx_ycsb_needs {
 };
 
 struct rdmx_ycsb_fiber {
+    size_t size;
     const struct rdmx_ycsb_job *job;
     struct rdmx_worker *worker; /* the thread's: leave submitting and polling to the driver */
     uint64_t tag;               /* for every request of this fiber */

@@ -240,6 +240,7 @@ struct rdmx_qp {
     struct rdmx_qp_opts opts; /* resolved; the back end may lower max_inline if it was not given */
     bool inline_given;
     bool psn_given;
+    bool connecting;      /* on its way to RTS, and not only to RTR */
     bool shared_doorbell; /* set by the back end */
     struct endpoint self; /* the back end sets number, on a DC target at RTR */
     struct endpoint peer; /* RC and UC, from RTR on; mtu and read depth are the lesser of both */

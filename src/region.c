@@ -45,7 +45,7 @@ int rdmxi_mr_open(const struct rdmx_mr *wanted, struct rdmx_mr **out)
         free(mr);
         return rc;
     }
-    ctx_hold(mr->ctx);
+    rdmxi_ctx_hold(mr->ctx);
     *out = mr;
     return 0;
 }

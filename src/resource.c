@@ -99,6 +99,12 @@ int rdmx_ctx_open(const struct rdmx_ctx_opts *user_opts, struct rdmx_ctx **out)
     return 0;
 }
 
+struct rdmx_ctx *rdmxi_ctx_hold(struct rdmx_ctx *ctx)
+{
+    atomic_fetch_add_explicit(&ctx->refs, 1, memory_order_relaxed);
+    return ctx;
+}
+
 void rdmx_ctx_close(struct rdmx_ctx *ctx)
 {
     /* Each release pairs with the last one's acquire, so that it sees every thread's work ended. */
@@ -150,7 +156,7 @@ int rdmxi_cq_open(struct rdmx_ctx *ctx, const struct backend *backend,
         free(cq);
         return rc;
     }
-    ctx_hold(ctx);
+    rdmxi_ctx_hold(ctx);
     *out = cq;
     return 0;
 }
@@ -208,7 +214,7 @@ static int srq_open(struct rdmx_ctx *ctx, const struct backend *backend, struct 
         free(srq);
         return rc;
     }
-    ctx_hold(ctx);
+    rdmxi_ctx_hold(ctx);
     *out = srq;
     return 0;
 }
@@ -264,7 +270,7 @@ int rdmx_ah_open(struct rdmx_ctx *ctx, const struct rdmx_qp_addr *peer, struct r
         free(ah);
         return rc;
     }
-    ctx_hold(ctx);
+    rdmxi_ctx_hold(ctx);
     *out = ah;
     return 0;
 }

@@ -3,16 +3,10 @@
 #define RDMX_RESOURCE_H
 
 #include "backend/backend.h"
+#include "hold.h"
 
 /* Zeroed, and aligned so that no two threads' objects share a cache line. */
 void *rdmxi_object_alloc(size_t bytes);
-
-/* Each handle holds a reference to those that it needs, and a close call drops one. */
-static inline struct rdmx_ctx *ctx_hold(struct rdmx_ctx *ctx)
-{
-    atomic_fetch_add_explicit(&ctx->refs, 1, memory_order_relaxed);
-    return ctx;
-}
 
 /* Make @qp known to its CQs, and back. In cq_members.c. */
 int rdmxi_qp_attach(struct rdmx_qp *qp);

@@ -148,8 +148,10 @@ int rdmx_qp_connect(struct rdmx_qp *qp, const struct rdmx_qp_addr *peer)
 
     if (rc == 0 && qp->state == RDMX_QP_RESET)
         rc = step(qp, RDMX_QP_INIT);
+    qp->connecting = true;
     if (rc == 0 && qp->state == RDMX_QP_INIT)
         rc = enter_rtr(qp, &agreed);
+    qp->connecting = false;
     if (rc == 0 && last == RDMX_QP_RTS)
         rc = step(qp, RDMX_QP_RTS);
     return rc;

@@ -10,13 +10,12 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-static bool all_alive(const struct rdmx_ycsb_job *job)
+static bool all_alive(const struct rdmx_ycsb_job *job, unsigned role, uint32_t count)
 {
     struct rdmx_member member;
 
-    for (uint32_t rank = 0; rank < job->compute_nodes; rank++) {
-        if (rdmx_cluster_node(job->cluster, RDMX_COMPUTE, rank, &member) < 0 ||
-            member.state != RDMX_ALIVE)
+    for (uint32_t rank = 0; rank < count; rank++) {
+        if (rdmx_cluster_node(job->cluster, role, rank, &member) < 0 || member.state != RDMX_ALIVE)
             return false;
     }
     return true;
@@ -30,13 +29,11 @@ static void *gather(const struct rdmx_ycsb_job *job, const void *mine, size_t le
 
     if (!all)
         return NULL;
-    /* A slower node may be hours behind. It has deadlines of its own, and comes here if they pass.
-     */
+    /* A slower node may be hours behind. It has deadlines of its own, and then comes here. */
     do {
         rc = rdmx_cluster_allgather(job->cluster, all, mine, len, RDMX_JOB_TIMEOUT);
-        if (rc == -ETIMEDOUT && !all_alive(job))
-            break;
-    } while (rc == -ETIMEDOUT);
+    } while (rc == -ETIMEDOUT && all_alive(job, RDMX_COMPUTE, job->compute_nodes) &&
+             all_alive(job, RDMX_MEMORY, job->memory_nodes));
     if (fail_library(rc) == 0)
         return all;
     free(all);

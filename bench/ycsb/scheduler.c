@@ -244,6 +244,7 @@ static int start_tasks(struct scheduler *s, uint32_t thread)
 
         task->scheduler = s;
         task->handle = (struct rdmx_ycsb_fiber){
+            .size = sizeof(task->handle),
             .job = &s->store->job,
             .worker = s->worker,
             .tag = i,

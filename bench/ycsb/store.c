@@ -69,6 +69,7 @@ int store_plan(struct store *store, const char *name, struct properties *props)
     int rc;
 
     store->props = props;
+    needs->size = sizeof(*needs);
     store->job.size = sizeof(store->job);
     store->job.text = job_text;
     store->job.number = job_number;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "cache/ranges.h"
+#include "hold.h"
 #include "rdmx_cache.h"
 #include "util/error.h"
 #include "util/opts.h"
@@ -68,7 +69,7 @@ int rdmx_cache_open(struct rdmx_ctx *ctx, const struct rdmx_cache_opts *opts,
 
     if (!cache)
         return fail_memory();
-    cache->ctx = ctx;
+    cache->ctx = rdmxi_ctx_hold(ctx);
     cache->opts = ours;
     cache->page_bytes = (uintptr_t)sysconf(_SC_PAGESIZE);
     pthread_mutex_init(&cache->lock, NULL);
@@ -89,6 +90,7 @@ void rdmx_cache_close(struct rdmx_cache *cache)
         return;
     tdestroy(cache->by_handle, free_region);
     pthread_mutex_destroy(&cache->lock);
+    rdmx_ctx_close(cache->ctx);
     free(cache);
 }
 

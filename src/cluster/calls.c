@@ -55,7 +55,7 @@ int rdmxi_call_wait(struct rdmx_cluster *cluster, struct call *call, uint32_t id
     char sentence[MAX_RECORD_BYTES];
 
     while (!call->done)
-        if (!rdmxi_sleep(cluster, deadline_us))
+        if ((call->ends_at_silence && call->link->silent) || !rdmxi_sleep(cluster, deadline_us))
             return fail(ETIMEDOUT, "no answer came in time: %s",
                         PEER_TEXT(rdmxi_peer(cluster, id)));
     if (call->reply && call->status == 0)
@@ -85,6 +85,8 @@ int rdmxi_ask(struct rdmx_cluster *cluster, uint32_t node, enum message_type typ
 
     rdmxi_call_start(cluster, &call, cluster->links[node], type, record ? record->bytes : NULL,
                      record ? record_len(record) : 0);
+    /* The worker has other nodes to see to, and asks again when this one is next used. */
+    call.ends_at_silence = type == MSG_CONNECT || type == MSG_TARGET;
 
     int rc = rdmxi_call_wait(cluster, &call, cluster->roster.memory[node], deadline_us);
 

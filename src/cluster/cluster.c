@@ -1,5 +1,6 @@
 /* Opening and closing a cluster, and the memory that it holds. */
 #include "cluster/cluster.h"
+#include "hold.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -68,12 +69,13 @@ static int open_spaces(struct rdmx_cluster *cluster)
 static int open_device(struct rdmx_cluster *cluster)
 {
     struct rdmx_cluster_opts *opts = &cluster->opts;
-    int rc = opts->ctx ? 0 : rdmx_ctx_open(NULL, &cluster->own_ctx);
+    int rc = opts->ctx ? 0 : rdmx_ctx_open(NULL, &cluster->held_ctx);
 
     if (rc < 0)
         return rc;
-    if (!opts->ctx)
-        opts->ctx = cluster->own_ctx;
+    if (opts->ctx)
+        cluster->held_ctx = rdmxi_ctx_hold(opts->ctx);
+    opts->ctx = cluster->held_ctx;
     cluster->device.size = sizeof(cluster->device);
     rc = rdmx_ctx_query(opts->ctx, &cluster->device);
     return rc < 0 ? rc : rdmxi_ports_open(cluster);
@@ -112,7 +114,7 @@ static void destroy(struct rdmx_cluster *cluster)
     rdmxi_ports_close(cluster);
     for (unsigned space = 0; space < SPACES; space++)
         rdmx_mr_close(cluster->spaces[space]);
-    rdmx_ctx_close(cluster->own_ctx);
+    rdmx_ctx_close(cluster->held_ctx);
 
     if (cluster->roster.event_fd >= 0)
         close(cluster->roster.event_fd);

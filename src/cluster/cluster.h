@@ -34,6 +34,7 @@ struct call {
     struct call *next;
     struct channel *link;
     uint32_t number;
+    bool ends_at_silence;
     atomic_bool done;
     int status;
     struct blob *reply; /* NULL if the link closed instead */
@@ -92,7 +93,7 @@ struct rdmx_cluster {
     struct rdmx_cluster_opts opts; /* resolved */
     char memcached[256];
     char job[RDMX_MAX_NAME_BYTES + 1];
-    struct rdmx_ctx *own_ctx;
+    struct rdmx_ctx *held_ctx; /* that of opts, once the cluster has a reference to it */
     struct rdmx_ctx_info device;
     struct rdmx_mr *spaces[SPACES];
 

@@ -70,6 +70,7 @@ void rdmxi_put_peer(struct writer *out, const struct peer *peer)
     put_uint(out, (uint32_t)member->compute_rank, 4);
     put_uint(out, member->pid, 4);
     put_bytes(out, member->host, sizeof(member->host));
+    put_bytes(out, peer->spare, sizeof(peer->spare));
     if (member->memory_rank == RANK_NONE)
         return;
     put_addr(out, &peer->control);
@@ -109,6 +110,7 @@ bool rdmxi_get_peer(struct reader *in, struct peer *peer)
     member->compute_rank = (int32_t)get_uint(in, 4);
     member->pid = (uint32_t)get_uint(in, 4);
     get_bytes(in, host, sizeof(host));
+    get_bytes(in, peer->spare, sizeof(peer->spare));
     rdmxi_printable(member->host, sizeof(member->host), host, sizeof(host));
     if (member->memory_rank == RANK_NONE ? member->compute_rank == RANK_NONE || peer->leads
                                          : !get_memory_role(in, peer))

@@ -63,6 +63,7 @@ struct peer {
     struct rdmx_member member;
     union net_addr control; /* of a memory node, as are the regions */
     struct rdmx_mr_addr regions[SPACES];
+    uint8_t spare[16]; /* zero here, and passed on as it came: for what a later release can do */
     bool leads;
     bool retired; /* it has both roles, and has ended its part as a compute node */
 };

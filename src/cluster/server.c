@@ -38,6 +38,18 @@ void rdmxi_session_release(struct channel *session)
     session->target = NULL;
 }
 
+/* On shm, RTS waits for the peer's process: one that is stopped would silence this node too. */
+static int start_responding(const struct rdmx_cluster *cluster, struct rdmx_qp *qp,
+                            const struct rdmx_qp_addr *peer)
+{
+    if (cluster->device.link != RDMX_LINK_LAYER_SHM)
+        return rdmx_qp_connect(qp, peer);
+
+    int rc = rdmx_qp_to_init(qp);
+
+    return rc < 0 ? rc : rdmx_qp_to_rtr(qp, peer);
+}
+
 /* These QPs only answer, so their queues are as small as can be and nobody polls their CQ. */
 static int open_responder(struct rdmx_cluster *cluster, const struct rdmx_qp_addr *peer,
                           struct rdmx_qp **out)
@@ -56,7 +68,7 @@ static int open_responder(struct rdmx_cluster *cluster, const struct rdmx_qp_add
     if (rc == 0)
         rc = rdmx_qp_open(cluster->served_cq, &opts, &qp);
     if (rc == 0)
-        rc = rdmx_qp_connect(qp, peer);
+        rc = start_responding(cluster, qp, peer);
     if (rc < 0) {
         rdmx_qp_close(qp);
         return fail(-rc, "memory node %d cannot serve a connection: %s",

@@ -341,7 +341,7 @@ static int open_routes(struct rdmx_worker *worker)
 
     for (uint32_t node = 0; rc == 0 && node < cluster->opts.memory_nodes; node++) {
         rc = rdmxi_reach(worker, node);
-        if (rc == -EHOSTDOWN || rc == -ETIMEDOUT)
+        if (rc == -EHOSTDOWN || rc == -EHOSTUNREACH || rc == -ETIMEDOUT)
             rc = 0;
     }
     return rc;

@@ -113,8 +113,7 @@ int rdmx_msg_drop_peer(struct rdmx_msg *msg, uint32_t rank)
     if (rc < 0)
         return rc;
     /* What it sent before it died is in our queues, and would go with its connection. */
-    msg->favour = 0;
-    progress(msg, UINT32_MAX);
+    rdmxi_catch_up(msg);
 
     struct peer *peer = msg->peers[rank];
 

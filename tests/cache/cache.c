@@ -401,10 +401,25 @@ static void after_a_fork_the_parent_goes_on_and_the_child_opens_its_own(void **s
     assert_int_equal(counted(&rig).misses, 1);
 }
 
+static void a_cache_outlives_the_handle_of_its_context(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
+    void *page = new_memory(PAGE);
+    struct rdmx_cache *cache;
+    struct rdmx_mr *mr;
+
+    (void)state;
+    assert_ok(rdmx_cache_open(ctx, NULL, &cache));
+    own(cache, close_cache);
+    release(ctx);
+    assert_ok(rdmx_cache_get(cache, page, PAGE, 0, &mr));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_local_region_serves_every_buffer_in_its_pages),
+        TEST(a_cache_outlives_the_handle_of_its_context),
         TEST(constant_memory_is_served_only_as_read_only),
         TEST(a_peer_gets_the_rights_and_bytes_asked_for_and_no_more),
         TEST(the_oldest_region_that_is_not_held_gives_way_to_the_limit_on_bytes),

@@ -1,6 +1,7 @@
 /* Failed operations, and nodes that die, fall silent or are revoked. */
 #include <netinet/in.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "cluster/job.h"
 
@@ -229,6 +230,38 @@ static void a_stopped_node_is_silent_not_dead_and_comes_back(void **state)
     add_one_soon(worker, 1);
 }
 
+static void opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent(void **state)
+{
+    struct split s = new_split(1, QUICK_US);
+
+    (void)state;
+    stop_process(s.pid);
+    alarm(PATIENCE_US / 1000000);
+
+    struct rdmx_worker *worker =
+        new_worker(s.compute[0], (struct rdmx_worker_opts){.timeout_us = RDMX_FOREVER});
+
+    alarm(0);
+    add_one_soon(worker, 0);
+    kill(s.pid, SIGCONT);
+}
+
+static void a_cluster_outlives_the_handle_of_its_context(void **state)
+{
+    struct plan plan = new_plan(1, 1);
+    struct rdmx_cluster *memory = new_node(&plan, RDMX_MEMORY, 0);
+    struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_COMPUTE, 0);
+
+    (void)state;
+    opts.ctx = new_ctx((struct rdmx_ctx_opts){0});
+
+    struct rdmx_cluster *compute = new_cluster(opts);
+
+    release(opts.ctx);
+    join_all((struct rdmx_cluster *[]){memory, compute}, 2);
+    assert_ok(add_one(plain_worker(compute), 0));
+}
+
 /* A job of two compute nodes, of which rank 1 is another process. */
 static struct split new_victim(struct plan plan)
 {
@@ -410,6 +443,8 @@ int main(int argc, char **argv)
         JOB_TEST(a_restarted_leader_is_out_of_the_old_jobs_reach),
         JOB_TEST(without_its_leader_a_job_keeps_its_other_memory_and_ends),
         JOB_TEST(a_stopped_node_is_silent_not_dead_and_comes_back),
+        JOB_TEST(opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent),
+        JOB_TEST(a_cluster_outlives_the_handle_of_its_context),
         JOB_TEST(a_death_ends_a_barrier_and_a_restart_takes_the_rank),
         JOB_TEST(a_job_whose_last_node_died_ends_after_the_timeout),
         JOB_TEST(a_reader_that_died_holds_no_retired_memory_back),

@@ -29,7 +29,7 @@ endif()
 
 rdmx_test_program(test-exhaustion-cluster cluster.c LIBS rdmx_test_sweep rdmx_test_job)
 rdmx_test(exhaustion.cluster ON shm COMMAND test-exhaustion-cluster LABELS sanitize)
-rdmx_test(exhaustion.cluster.dc ON shm COMMAND test-exhaustion-cluster dc)
+rdmx_test(exhaustion.cluster.dc ON shm COMMAND test-exhaustion-cluster dc LABELS sanitize)
 
 # On mock /proc and /sys trees, so it calls the check directly.
 rdmx_test_program(test-memory-limit memory_limit.c LIBS rdmx_static)

@@ -6,9 +6,24 @@ set_target_properties(test-faults-node PROPERTIES EXCLUDE_FROM_ALL ON)
 add_dependencies(test-faults-kills test-faults-node)
 add_dependencies(test-faults-load test-faults-node)
 
-rdmx_test(faults.nodes ON shm COMMAND test-faults-kills nodes rc 5 LABELS sanitize)
-rdmx_test(faults.nodes ON rxe COMMAND test-faults-kills nodes rc 1)
-rdmx_test(faults.nodes.dc ON sim-mlx5 COMMAND test-faults-kills nodes dc 5)
+# Each seed stops a victim at another moment, so five cover all. Only an unsanitized shm is quick
+# enough, on a busy host, to be held to the promised time.
+function(faults_test name place seed)
+    rdmx_test(faults.${name} ON ${place} COMMAND test-faults-kills nodes ${ARGN})
+    if(TEST faults.${name}.${place})
+        set_property(TEST faults.${name}.${place} APPEND PROPERTY ENVIRONMENT RDMX_TEST_SEED=${seed})
+    endif()
+endfunction()
+
+if(RDMX_SANITIZE)
+    faults_test(nodes shm 1 rc 5 LABELS sanitize)
+else()
+    faults_test(nodes shm 2 rc 5 timed)
+endif()
+faults_test(nodes.dc shm 3 dc 5)
+faults_test(nodes rxe 1 rc 1)
+faults_test(nodes sim-mlx5 4 rc 5)
+faults_test(nodes.dc sim-mlx5 5 dc 2)
 rdmx_test(faults.load ON shm sim-verbs COMMAND test-faults-load rc 1 LABELS sanitize)
 
 if(RDMX_TOOLS)

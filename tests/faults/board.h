@@ -73,6 +73,7 @@ struct seat {
     unsigned role;
     uint32_t rank;
     _Atomic pid_t pid;
+    _Atomic uint32_t id;
     _Atomic enum stage stage;
     atomic_bool dismissed;
     atomic_bool finished; /* it closed everything, and found nothing left */

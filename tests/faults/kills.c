@@ -32,11 +32,12 @@ static bool is_timed;
 static void play(enum victim victim, int signal, unsigned rounds)
 {
     struct rng rng = rng_open(victim * NSIG + (unsigned)signal);
-    unsigned recoveries = 0;
+    /* With seed 1, the first is for a compute node to hold a lock. */
+    unsigned first_moment = (rng_seed() + victim + 1) % MOMENTS, recoveries = 0;
     uint64_t notice_us = 0, step_us = 0, operations = 0;
 
     for (unsigned round = 0; round < rounds; round++) {
-        enum moment moment = (HOLDING + round) % MOMENTS; /* the worst comes first */
+        enum moment moment = (first_moment + round) % MOMENTS;
 
         fprintf(stderr, "seed %" PRIu64 ", round %u: SIG%s, %s, %s\n", rng_seed(), round,
                 sigabbrev_np(signal), victim_names[victim], moment_names[moment]);
@@ -48,9 +49,11 @@ static void play(enum victim victim, int signal, unsigned rounds)
         operations += outcome.operations;
         recoveries += outcome.recovered;
     }
-    printf("SIG%s, %s: %u rounds, known within %.3f s, longest step %.3f s, %u with a lock "
-           "recovered, %" PRIu64 " operations\n",
-           sigabbrev_np(signal), victim_names[victim], rounds, (double)notice_us / 1e6,
+    printf("SIG%s, %s: %u rounds, ", sigabbrev_np(signal), victim_names[victim], rounds);
+    /* Some faults concern nobody. */
+    if (notice_us)
+        printf("known within %.3f s, ", (double)notice_us / 1e6);
+    printf("longest step %.3f s, %u with a lock recovered, %" PRIu64 " operations\n",
            (double)step_us / 1e6, recoveries, operations);
     if (is_timed) {
         uint64_t limit_us =

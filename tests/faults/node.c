@@ -20,7 +20,7 @@
 #define MAX_LATENESS_US   10000 /* of a node's start */
 #define PAUSE_US          10000
 #define JOIN_TIMEOUT_US   50000
-#define TURNS_PER_BARRIER 8
+#define TURNS_PER_BARRIER 3
 #define TURNS_PER_WORKER  4096
 #define MEASURE_EVERY_US  100000
 
@@ -184,7 +184,7 @@ static void close_worker(struct node *node)
 static void open_worker(struct node *node)
 {
     struct rdmx_worker_opts opts = {.size = sizeof(opts),
-                                    .scratch_bytes = RDMX_TASK_SCRATCH_BYTES,
+                                    .scratch_bytes = sizeof(struct scratch),
                                     .chunk_bytes = CHUNK_BYTES,
                                     .timeout_us = node->board->operation_timeout_us};
 
@@ -246,6 +246,8 @@ static int take_turn(struct node *node, uint32_t target)
     if (rc == 0)
         rc = timed(node, step_chains, target);
     if (rc == 0)
+        rc = timed(node, step_pipeline, target);
+    if (rc == 0)
         rc = timed(node, step_record, target);
     if (rc < 0)
         return rc;
@@ -261,7 +263,9 @@ static int meet(struct node *node, uint32_t unused)
     int rc = step_barrier(node);
 
     (void)unused;
-    return node->board->struck_pid && (rc == -EHOSTDOWN || is_victim(node)) ? 0 : rc;
+    if (rc == -EHOSTDOWN && (node->board->struck_pid || node->seat->dismissed))
+        return 0;
+    return is_victim(node) ? 0 : rc;
 }
 
 static void compute(struct node *node)
@@ -327,7 +331,10 @@ static void run(struct node *node)
     enter_moment(JOINING);
 
     enum stage stage = join(node);
+    struct rdmx_cluster_info info = {.size = sizeof(info)};
 
+    must(node, rdmx_cluster_query(node->cluster, &info));
+    node->seat->id = info.id;
     if (stage == JOINED && node->seat->role == RDMX_COMPUTE) {
         open_worker(node);
         open_locks(node);

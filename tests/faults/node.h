@@ -11,6 +11,7 @@ enum {
     RING_SLOTS = 64,
     PAYLOAD_WORDS = 32,
     RECORD_SLOTS = 8,
+    PIPELINED_ADDS = 4,
 };
 
 /* What each memory node reserves, at the start of its space. */
@@ -23,6 +24,13 @@ struct arena {
         uint64_t version; /* its payload is whole in slots[version % RING_SLOTS] */
         uint64_t slots[RING_SLOTS][PAYLOAD_WORDS];
     } rings[COMPUTE_NODES];
+};
+
+struct scratch {
+    char task[RDMX_TASK_SCRATCH_BYTES];
+    uint64_t olds[PIPELINED_ADDS];
+    uint64_t batch[2];
+    uint64_t chain[2];
 };
 
 struct node {
@@ -47,6 +55,7 @@ void enter_moment(enum moment moment);
 /* steps.c: each returns 0 or the error of an operation, and gives up at a wrong value. */
 int step_add(struct node *node, uint32_t target);
 int step_chains(struct node *node, uint32_t target);
+int step_pipeline(struct node *node, uint32_t target);
 int step_record(struct node *node, uint32_t target);
 int step_lock(struct node *node, uint32_t target);
 int step_barrier(struct node *node);

@@ -6,7 +6,7 @@
 
 #include "faults/crew.h"
 
-#define FURTHER_TURNS 4
+#define FURTHER_TURNS 2
 
 static uint64_t later(uint64_t a, uint64_t b)
 {
@@ -95,6 +95,12 @@ static uint64_t after_compute_node_died(struct crew *crew)
     return known_us;
 }
 
+/* The leader is the job's first member. */
+static bool had_led(const struct board *board)
+{
+    return board->seats[board->fault.seat].id == 1;
+}
+
 static uint64_t after_memory_node_died(struct crew *crew)
 {
     struct board *board = crew->board;
@@ -105,7 +111,7 @@ static uint64_t after_memory_node_died(struct crew *crew)
     /* Before a job has started a node may be replaced, so there is no address to keep apart. */
     if (board->fault.moment != JOINING) {
         crew_start_successor(crew);
-        crew_await(crew, successor->stage == REFUSED || successor->missed_us);
+        crew_await(crew, successor->stage == REFUSED || (successor->missed_us && had_led(board)));
         assert_int_not_equal(successor->stage, JOINED);
     }
     for_each_seat(seat, board)

@@ -108,6 +108,102 @@ int step_chains(struct node *node, uint32_t target)
     return rc < 0 ? rc : inspect(node, target, rng_below(&node->rng, COMPUTE_NODES));
 }
 
+/* The tags of a pipeline, after those of its additions. */
+enum {
+    TAG_BATCH = PIPELINED_ADDS,
+    TAG_CHAIN,
+    TAGS,
+};
+
+static int queue_tag(struct node *node, uint32_t target, unsigned tag)
+{
+    struct scratch *scratch = rdmx_worker_scratch(node->worker);
+    struct rdmx_gaddr counter = IN_ARENA(target, counter);
+    struct rdmx_gxfer batch[] = {{&scratch->batch[0], counter, 8, 0},
+                                 {&scratch->batch[1], counter, 8, 0}};
+    struct rdmx_gxfer read = {&scratch->chain[1], counter, 8, 0};
+    struct rdmx_gcas never = {counter, &scratch->chain[0], UINT64_MAX, 0, UINT64_MAX, UINT64_MAX};
+
+    if (tag == TAG_BATCH)
+        return rdmx_worker_read_many(node->worker, batch, COUNT_OF(batch), tag, RDMX_SIGNAL);
+    if (tag == TAG_CHAIN)
+        return rdmx_worker_cas_read(node->worker, &never, &read, tag, RDMX_SIGNAL);
+    node->board->adds[target].tried++;
+    return rdmx_worker_faa(node->worker, counter, 1, &scratch->olds[tag], tag, RDMX_SIGNAL);
+}
+
+/* The tags that have completed, as bits. Each part of a batch or a chain may fail for itself. */
+struct endings {
+    unsigned succeeded;
+    unsigned failed;
+    int error;
+};
+
+static void note_ending(const struct node *node, struct endings *endings,
+                        const struct rdmx_completion *done)
+{
+    unsigned bit = 1U << done->tag % TAGS;
+    bool may_repeat = done->status < 0 && done->tag >= TAG_BATCH;
+
+    if (endings->succeeded & bit || (endings->failed & bit && !may_repeat))
+        give_up(node, "tag %" PRIu64 " has completed twice", done->tag);
+    if (done->status == 0 && endings->failed)
+        give_up(node, "tag %" PRIu64 " has succeeded behind a failure", done->tag);
+    *(done->status ? &endings->failed : &endings->succeeded) |= bit;
+    if (!endings->error)
+        endings->error = rdmx_completion_check(done);
+}
+
+static struct endings collect(struct node *node, unsigned accepted)
+{
+    uint64_t timeout_us = node->board->operation_timeout_us;
+    struct endings endings = {0};
+    struct rdmx_completion done;
+    int rc = rdmx_worker_submit(node->worker);
+
+    while (rc >= 0 && !endings.failed && endings.succeeded != accepted) {
+        rc = rdmx_worker_wait(node->worker, 1, timeout_us ? timeout_us : PATIENCE_US, &done);
+        if (rc > 0)
+            note_ending(node, &endings, &done);
+    }
+    if (rc < 0)
+        endings.error = rc;
+    if (endings.error)
+        rdmx_worker_drain(node->worker);
+    while (rdmx_worker_poll(node->worker, 1, &done) > 0)
+        note_ending(node, &endings, &done);
+    if ((endings.succeeded | endings.failed) != accepted)
+        give_up(node, "of the tags %#x, only %#x have completed", accepted,
+                endings.succeeded | endings.failed);
+    return endings;
+}
+
+int step_pipeline(struct node *node, uint32_t target)
+{
+    const struct scratch *scratch = rdmx_worker_scratch(node->worker);
+    struct tally *adds = &node->board->adds[target];
+    uint64_t done = adds->done;
+    unsigned accepted = 0;
+    int rc = 0;
+
+    enter_moment(IN_CHAIN);
+    for (unsigned tag = 0; tag < TAGS && (rc = queue_tag(node, target, tag)) == 0; tag++)
+        accepted |= 1U << tag;
+
+    struct endings endings = accepted ? collect(node, accepted) : (struct endings){0};
+
+    enter_moment(ELSEWHERE);
+    for (unsigned tag = 0; tag < PIPELINED_ADDS && endings.succeeded >> tag & 1; tag++) {
+        adds->done++;
+        check_count(node, "counter", scratch->olds[tag] + 1, ++done, adds);
+    }
+    for (unsigned i = 0; i < 2 && endings.succeeded >> TAG_CHAIN & 1; i++) {
+        check_count(node, "counter, in a batch,", scratch->batch[i], done, adds);
+        check_count(node, "counter, in a chain,", scratch->chain[i], done, adds);
+    }
+    return endings.error ? endings.error : rc;
+}
+
 /* A record is sealed for its slot, so one that was reused too early fails its check. */
 static int replace_record(struct node *node, struct rdmx_gaddr slot)
 {

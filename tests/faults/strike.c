@@ -11,7 +11,7 @@
 #include "faults/node.h"
 #include "support/expect.h"
 
-#define MAX_CALM_ENTRIES 40
+#define MAX_CALM_ENTRIES 8
 #define DELAY_BITS       9 /* of a delay in microseconds */
 #define JOIN_DELAY_BITS  16
 

@@ -14,12 +14,12 @@
 #define V6    "06 fe80 00*13 01 9210 "
 #define TOKEN "000102030405060708090a0b0c0d0e0f "
 
-/* Id, state, leads, retired, memory rank, compute rank, pid, host. */
-#define COMPUTE_NODE "0201 02 00 00 ffffffff 03020000 44332211 6e6f6465 00*60"
+/* Id, state, leads, retired, memory rank, compute rank, pid, host, spare. */
+#define COMPUTE_NODE "0201 02 00 00 ffffffff 03020000 44332211 6e6f6465 00*60 00*16"
 
 /* A memory node adds its control address, and the size and packed region of each space. */
 #define MEMORY_NODE                                                                                \
-    "0201 02 01 01 05040000 03020000 44332211 6e6f6465 00*60 " V4                                  \
+    "0201 02 01 01 05040000 03020000 44332211 6e6f6465 00*60 00*16 " V4                            \
     "0000001002000000 0000020000000000 a1*32 a2*32"
 
 /* @value is static, so that its padding is zero and it can be compared as bytes. */
@@ -158,8 +158,9 @@ static void check_heard(int fd, const char *text, struct site site)
 /* Each message starts with its version, type, status, call and the length of its body. */
 static void ask_admission(int fd, const struct posting *posting, uint8_t version)
 {
-    struct recorded message = recorded(".. 05 0000 44332211 69000000  ..*16 01000000 01000000 "
-                                       "0000 01 00 00 ffffffff feffffff 07000000 6e6f6465 00*60");
+    struct recorded message = recorded(".. 05 0000 44332211 79000000  ..*16 01000000 01000000 "
+                                       "0000 01 00 00 ffffffff feffffff 07000000 6e6f6465 00*60 "
+                                       "5a*16");
 
     message.bytes[0] = version;
     memcpy(message.bytes + 12, posting->token, 16);
@@ -174,9 +175,9 @@ static void a_leader_serves_a_recorded_compute_node(void **state)
 
     (void)state;
     ask_admission(fd, &posting, 1);
-    hear(fd, "01 01 0000 44332211 51000000  0200 01 00 00 ffffffff 00000000 07000000 "
-             "6e6f6465 00*60");
-    hear(fd, "01 14 0000 00000000 a8000000  0100 01 01 00 00000000 ffffffff ..*4 ..*64 "
+    hear(fd, "01 01 0000 44332211 61000000  0200 01 00 00 ffffffff 00000000 07000000 "
+             "6e6f6465 00*60 5a*16");
+    hear(fd, "01 14 0000 00000000 b8000000  0100 01 01 00 00000000 ffffffff ..*4 ..*64 00*16 "
              "04 7f000001 ..*2 0000100000000000 0010000000000000 4d01 ..*30 4d01 ..*30");
     hear(fd, "01 16 0000 00000000 00000000");
 

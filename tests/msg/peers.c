@@ -115,6 +115,33 @@ static void a_dropped_peer_fails_at_once_and_is_told(void **state)
     pass_message(w, 0, 3, LONG);
 }
 
+static void all_that_a_dropped_peer_delivered_can_be_received(void **state)
+{
+    struct world *w = world_open(2, defaults);
+    uint64_t got;
+
+    (void)state;
+    /* Enough for a ring, where the device has them. */
+    for (uint64_t since = clock_us(); clock_us() - since < 600000;)
+        pass_message(w, 1, 0, 8);
+    /* And for the acknowledgements, so that the whole window is free. */
+    for (uint64_t since = clock_us(); clock_us() - since < 300000; usleep(1000))
+        world_turn(w);
+    for (uint64_t i = 0, since = clock_us(); i < 50; i++)
+        for (; rdmx_msg_send(w->at[1], 0, &i, 8, NULL, 0, RDMX_MSG_NOW) < 0; keep_waiting(since))
+            world_turn(w);
+    w->stalled[0] = ctx_info(w->ctx).link == RDMX_LINK_LAYER_SHM;
+    for (uint64_t since = clock_us(); rdmx_msg_drain(w->at[1], 0) < 0; keep_waiting(since)) {
+        w->stalled[0] &= clock_us() - since < 100000; /* an unlucky window needs an answer */
+        world_turn(w);
+    }
+    assert_ok(rdmx_msg_drop_peer(w->at[0], 1));
+    for (uint64_t i = 0; i < 50; i++) {
+        assert_returns(rdmx_msg_recv(w->at[0], 1, &got, 8, NULL, 0, RDMX_WAIT), 8);
+        assert_int_equal(got, i);
+    }
+}
+
 static void a_successor_takes_a_lost_rank_and_nothing_of_its_past(void **state)
 {
     struct world *w = world_open(2, defaults), *heirs = world_new(2);
@@ -303,6 +330,7 @@ int main(int argc, char **argv)
         TEST(addresses_are_checked_and_may_come_late),
         TEST(a_closed_peers_last_messages_still_arrive),
         TEST(a_dropped_peer_fails_at_once_and_is_told),
+        TEST(all_that_a_dropped_peer_delivered_can_be_received),
         TEST(a_successor_takes_a_lost_rank_and_nothing_of_its_past),
         TEST(both_ends_can_sleep_in_epoll),
         TEST(a_message_makes_the_descriptor_readable),

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 # The headers of include/ and src/ that FILE may include, as an extended regular expression.
 allowed() {
     local base='rdma.h|util/.*'
-    local core='core.h|completion.h|resource.h|settings.h|utility.h|backend/backend.h'
+    local core='core.h|completion.h|hold.h|resource.h|settings.h|utility.h|backend/backend.h'
 
     case $1 in
     include/rdma.h | sim/*) ;;
@@ -19,10 +19,10 @@ allowed() {
     src/backend/verbs/*) echo "$base|$core|rdmx_verbs.h|backend/(verbs/.*|mlx5/wqe.h)" ;;
     src/backend/mlx5/*) echo "$base|$core|backend/(mlx5/.*|verbs/verbs.h)" ;;
     src/backend/backend.h) echo "$base|$core" ;;
-    src/cache/*) echo "$base|rdmx_cache.h|cache/.*" ;;
+    src/cache/*) echo "$base|hold.h|rdmx_cache.h|cache/.*" ;;
     src/msg/*) echo "$base|rdmx_(cache|msg).h|msg/.*" ;;
     src/cluster/direct.c) echo "cluster/worker.h|run.h" ;;
-    src/cluster/*) echo "$base|rdmx_cluster.h|cluster/.*" ;;
+    src/cluster/*) echo "$base|hold.h|rdmx_cluster.h|cluster/.*" ;;
     src/sync/*) echo "$base|rdmx_(cluster|sync).h|cluster/claims.h|sync/.*" ;;
     src/*/*) ;;
     src/*) echo "$base|$core|fastpath.h|queue.h|backend/(mlx5/ring|shm/fast).h" ;;

@@ -7,7 +7,7 @@
 
 #include "util/wait.h"
 
-#define GREETING_US 5000000
+#define GREETING_US 3000000
 
 /* A child of the owner may keep its sockets open, so a wait also looks at the pulse this often. */
 #define GLANCE_MS 20

@@ -96,6 +96,25 @@ int rdmxi_shm_qp_open(struct rdmx_qp *base)
     return 0;
 }
 
+static bool has_one_peer(const struct rdmx_qp *base)
+{
+    return base->type == RDMX_QP_RC || base->type == RDMX_QP_UC;
+}
+
+static int attach_peer(struct shm_qp *qp)
+{
+    struct space *space;
+
+    if (!has_one_peer(&qp->base) || qp->route.space)
+        return 0;
+
+    int rc = rdmxi_shm_space_attach(qp->base.peer.gid, &space);
+
+    if (rc == 0)
+        rdmxi_shm_route_aim(&qp->route, space);
+    return rc;
+}
+
 static int start_serving(struct shm_qp *qp)
 {
     const struct rdmx_qp *base = &qp->base;
@@ -109,15 +128,13 @@ static int start_serving(struct shm_qp *qp)
         .deny = base->opts.deny,
     };
 
-    if (base->type == RDMX_QP_RC || base->type == RDMX_QP_UC) {
-        struct space *space;
-        int rc = rdmxi_shm_space_attach(base->peer.gid, &space);
+    /* Only a QP that will send needs its peer to answer; failing here leaves it in INIT. */
+    int rc = base->connecting ? attach_peer(qp) : 0;
 
-        if (rc < 0)
-            return rc;
-        rdmxi_shm_route_aim(&qp->route, space);
+    if (rc < 0)
+        return rc;
+    if (has_one_peer(base))
         memcpy(terms.peer_gid, base->peer.gid, sizeof(terms.peer_gid));
-    }
     record_write(&qp->record->terms, &terms, sizeof(terms));
     return 0;
 }
@@ -173,6 +190,8 @@ int rdmxi_shm_qp_modify(struct rdmx_qp *base, enum rdmx_qp_state to)
     switch (to) {
     case RDMX_QP_RTR:
         return start_serving(qp);
+    case RDMX_QP_RTS:
+        return attach_peer(qp);
     case RDMX_QP_ERR:
         stop_serving(qp);
         /* The core is about to flush. */
