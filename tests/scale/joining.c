@@ -173,6 +173,8 @@ static void a_memcached_with_too_many_clients_is_waited_for(void **state)
     struct peer *hog = peer_fork(), *patient = peer_fork();
 
     (void)state;
+    /* On the shared one, a connection of an earlier test could end late, and make room. */
+    memcpy(plan.memcached, new_memcached(false)->address, sizeof(plan.memcached));
     peer_call(hog, fill_memcached, &plan, sizeof(plan));
     peer_start(patient, join_alone, &plan, sizeof(plan));
     assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, ANY_RANK), 300000), -ECONNREFUSED);
