@@ -237,6 +237,20 @@ END
     expect_line work/err0 'compute node 1.* died'
 }
 
+# Its memory stays in reach, so the run goes on, and then nobody gathers the results.
+a_stopped_leader_ends_the_run() {
+    cat >node <<'END'
+#!/bin/bash
+RDMX_TIMEOUT=4 timeout 100 rdmx-ycsb -p recordcount=10 -p maxexecutiontime=3 -s 2>log &
+until grep -qs 'run: ' log || ((SECONDS > 100)); do sleep 0.1; done
+read -r _ leader _ <"/proc/$PPID/task/$PPID/children"
+kill -STOP "$leader"
+wait $!
+END
+    expect_status 1 rdmx launch --size 8M -- bash node
+    expect_line work/log 'memory node 0 .* is silent'
+}
+
 traces_are_replayed() {
     ycsb 0 d --dry-run -load
     expect_line out '^INSERT usertable user6284781860667377211$'
