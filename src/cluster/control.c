@@ -145,6 +145,8 @@ static void set_silent(struct rdmx_cluster *cluster, struct channel *channel, bo
         return;
     channel->silent = silent;
     rdmxi_roster_observe(cluster, channel->id, silent ? RDMX_SILENT : RDMX_ALIVE);
+    /* For a call over this link: the roster says nothing if the leader has told it already. */
+    pthread_cond_broadcast(&cluster->changed);
 }
 
 static void attend(struct rdmx_cluster *cluster, struct channel *channel, uint32_t events)

@@ -60,7 +60,9 @@ static int open_route(struct rdmx_cluster *leader, struct rdmx_cluster *node, en
         fd = cluster_unlock(node, dup(node->leader->fd));
     } else {
         cluster_lock(leader);
-        for_each_session(session, leader) if (session->id == 2) fd = dup(session->fd);
+        for_each_session(session, leader)
+            if (session->id == 2)
+                fd = dup(session->fd);
         cluster_unlock(leader, 0);
     }
     return fd;
