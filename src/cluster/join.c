@@ -79,8 +79,11 @@ static int dial_memory_nodes(struct rdmx_cluster *cluster)
 static void hang_up(struct rdmx_cluster *cluster)
 {
     rdmxi_call_end(cluster, &cluster->admission);
-    if (cluster->leader)
+    if (cluster->leader) {
+        /* A leader that was only stopped may yet admit us, and should not then mourn us. */
+        rdmxi_tell(cluster->leader, MSG_GOODBYE, NULL);
         rdmxi_channel_break(cluster->leader);
+    }
     cluster->leader = NULL;
 }
 

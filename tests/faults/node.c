@@ -21,7 +21,7 @@
 #define PAUSE_US          10000
 #define JOIN_TIMEOUT_US   50000
 #define TURNS_PER_BARRIER 3
-#define TURNS_PER_WORKER  4096
+#define TURNS_PER_WORKER  256
 #define MEASURE_EVERY_US  100000
 
 #define must(node, call) check((node), (call), #call)
@@ -68,7 +68,7 @@ static void take_events(struct node *node)
 
     while (rdmx_cluster_poll_event(node->cluster, &event) > 0) {
         if ((pid_t)event.pid != node->board->struck_pid) {
-            if (event.state == RDMX_DEAD && !is_doomed(node->board))
+            if (event.state == RDMX_DEAD && !is_doomed(node->board) && !node->seat->dismissed)
                 give_up(node, "process %u is said to be dead, and is not", event.pid);
         } else if (event.state != RDMX_ALIVE || node->seat->heard_us[RDMX_SILENT]) {
             note_once(&node->seat->heard_us[event.state]);

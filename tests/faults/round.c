@@ -127,6 +127,29 @@ static void resume(struct crew *crew)
     assert_return_code(kill(crew->board->struck_pid, SIGCONT), errno);
 }
 
+static bool others_have_joined(struct board *board)
+{
+    for_each_seat(seat, board)
+        if (is_bystander(board, seat) && seat->stage != JOINED)
+            return false;
+    return true;
+}
+
+/*
+ * A leader that stops before its job begins may be replaced, and then neither job is whole. The
+ * others must be able to give up while it is still stopped.
+ */
+static void abandon(struct crew *crew)
+{
+    for_each_seat(seat, crew->board)
+        seat->dismissed = seat->role == RDMX_COMPUTE;
+    for (unsigned i = MEMORY_NODES; i < FOUNDERS; i++)
+        crew_await(crew, crew->board->seats[i].finished);
+    for_each_seat(seat, crew->board)
+        seat->dismissed = true;
+    resume(crew);
+}
+
 static uint64_t after_node_stopped(struct crew *crew)
 {
     struct board *board = crew->board;
@@ -136,10 +159,12 @@ static uint64_t after_node_stopped(struct crew *crew)
 
     for (uint32_t target = 0; begun && target < MEMORY_NODES; target++)
         await_work(crew, target, false);
+    if (victim->role == RDMX_MEMORY && !others_have_joined(board)) {
+        abandon(crew);
+        return known_us;
+    }
     resume(crew);
-    /* A leader that was slow to start may have been replaced, and then neither job is whole. */
-    if (begun || victim->role == RDMX_COMPUTE)
-        await_health(crew);
+    await_health(crew);
     for_each_seat(seat, board) {
         if (seat->heard_us[RDMX_SILENT] && seat->stage == JOINED)
             crew_await(crew, seat->heard_us[RDMX_ALIVE] || seat->heard_us[RDMX_REVOKED]);
