@@ -21,4 +21,5 @@ script_tests(rxe-vm
     overrunning_command_is_stopped
     output_streams_and_interrupt_leaves_nothing
     failure_to_start_is_reported
+    a_boot_that_hangs_is_tried_again
     bad_usage_is_refused)

@@ -83,6 +83,16 @@ failure_to_start_is_reported() {
     expect_line err 'guest 0 could not start'
 }
 
+a_boot_that_hangs_is_tried_again() {
+    cp -r "$checkout/scripts" .
+    sed -i 's/boot_seconds=(40 /boot_seconds=(1 /' scripts/rxe-vm
+    fake qemu-system-x86_64 "mkdir $scratch/hung 2>/dev/null && exec sleep 300
+        exec $(command -v qemu-system-x86_64) \"\$@\""
+    expect_status 0 scripts/rxe-vm --cpus 1 --memory 512M -- echo ran
+    expect_text out ran
+    expect_line err 'guest 0 did not start in 1 s; trying again'
+}
+
 bad_usage_is_refused() {
     expect_status 2 "$vm" --hosts 3 -- true
     expect_line err "takes 1 or 2, not '3'"
