@@ -126,11 +126,13 @@ struct rdmx_ctx_info {
     uint32_t max_cq_depth;
     uint32_t max_sge;
     uint32_t untorn_bytes;   /* an aligned block this large is read and written whole: 8 or 64 */
-    uint32_t masked_atomics; /* enum rdmx_support, as are the four below */
+    uint32_t masked_atomics; /* enum rdmx_support, as are the six below */
     uint32_t wide_atomics;
     uint32_t on_chip;
     uint32_t dc;
     uint32_t dmabuf;
+    uint32_t atomics;
+    uint32_t write_order; /* that nothing passes a write: emulated where the fabric may reorder */
     uint32_t reserved;
 };
 
@@ -224,7 +226,8 @@ enum rdmx_access {
     RDMX_REMOTE_WRITE = 1 << 1,
     RDMX_REMOTE_ATOMIC = 1 << 2,
     RDMX_REMOTE_ALL = RDMX_REMOTE_READ | RDMX_REMOTE_WRITE | RDMX_REMOTE_ATOMIC,
-    RDMX_READ_ONLY = 1 << 3, /* nothing is ever stored there, so the memory may be const */
+    RDMX_READ_ONLY = 1 << 3,     /* nothing is ever stored there, so the memory may be const */
+    RDMX_RELAXED_ORDER = 1 << 4, /* writes may land there in any order, which can be faster */
 };
 
 /**
@@ -477,6 +480,8 @@ struct rdmx_qp_info {
     uint32_t masked_atomics;  /* enum rdmx_support */
     uint32_t wide_atomics;    /* enum rdmx_support */
     uint32_t shared_doorbell; /* 1 if its CQ is adopted, or got no doorbell register of its own */
+    uint32_t atomics;         /* enum rdmx_support, as is the next; from RTR on, of both ends */
+    uint32_t write_order;
 };
 
 /** Describe @qp in @info, whose size the caller sets. It may make a system call. Returns 0. */

@@ -18,6 +18,8 @@ enum endpoint_caps {
     CAP_MASKED = 1 << 0,       /* serves masked atomics natively */
     CAP_WIDE = 1 << 1,         /* and 16-byte ones */
     CAP_PCIE_ATOMICS = 1 << 2, /* a READ may pass an earlier atomic */
+    CAP_UNORDERED = 1 << 3,    /* the device does not vouch that data is placed in order */
+    CAP_NO_ATOMICS = 1 << 4,
 };
 
 #define MAX_PSN 0xffffff

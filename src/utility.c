@@ -168,6 +168,8 @@ int rdmx_ctx_query(const struct rdmx_ctx *ctx, struct rdmx_ctx_info *info)
     ours.backend = ctx->backend->name;
     ours.reason = ctx->reason;
     ours.masked_atomics = rdmxi_support(ctx, ours.masked_atomics);
+    ours.atomics = ctx->self.caps & CAP_NO_ATOMICS ? RDMX_ABSENT : RDMX_NATIVE;
+    ours.write_order = ctx->self.caps & CAP_UNORDERED ? RDMX_EMULATED : RDMX_NATIVE;
     ours.on_chip = rdmxi_support(ctx, ours.on_chip);
     if (ours.on_chip == RDMX_ABSENT)
         ours.on_chip_bytes = 0;
@@ -196,9 +198,11 @@ int rdmx_qp_query(struct rdmx_qp *qp, struct rdmx_qp_info *info)
         .cq_entries = qp->capacity + qp->rq.depth,
         .mtu_bytes = qp->peer.mtu_bytes ? qp->peer.mtu_bytes : qp->self.mtu_bytes,
         .shared_doorbell = qp->shared_doorbell,
+        .write_order = qp->caps & CAP_UNORDERED ? RDMX_EMULATED : RDMX_NATIVE,
     };
 
-    if (atomics) {
+    if (atomics && !(qp->caps & CAP_NO_ATOMICS)) {
+        ours.atomics = RDMX_NATIVE;
         ours.masked_atomics =
             qp->caps & CAP_MASKED ? RDMX_NATIVE : rdmxi_support(qp->ctx, RDMX_EMULATED);
         ours.wide_atomics = qp->caps & CAP_WIDE ? RDMX_NATIVE : RDMX_ABSENT;
