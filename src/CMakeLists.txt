@@ -42,7 +42,7 @@ set_target_properties(rdmx_objects PROPERTIES
     C_VISIBILITY_PRESET hidden)
 rdmx_strict(rdmx_objects)
 
-foreach(dir backend/shm backend/verbs backend/mlx5 cache cluster sync msg)
+foreach(dir backend/shm backend/verbs backend/mlx5 cache control worker alloc sync msg)
     add_subdirectory(${dir})
 endforeach()
 

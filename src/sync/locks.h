@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-#include "cluster/claims.h"
+#include "control/claims.h"
 #include "sync/task.h"
 
 #define LINE_STRIPES 64

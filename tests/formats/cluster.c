@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "cluster/records.h"
+#include "control/records.h"
 
 #include "formats/recorded.h"
 

@@ -12,7 +12,7 @@
 
 #undef fail                /* the library has its own */
 #define peer member_record /* and so it has of this */
-#include "cluster/cluster.h"
+#include "control/cluster.h"
 
 /* The first byte of an input. Its parts are messages, whose kinds are their types. */
 enum route {

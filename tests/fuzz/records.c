@@ -1,5 +1,5 @@
 /* A job's record in memcached, the server's address, and the records in control messages. */
-#include "cluster/directory.h"
+#include "control/directory.h"
 #include "fuzz/fuzz.h"
 
 enum {

@@ -21,9 +21,11 @@ allowed() {
     src/backend/backend.h) echo "$base|$core" ;;
     src/cache/*) echo "$base|hold.h|rdmx_cache.h|cache/.*" ;;
     src/msg/*) echo "$base|rdmx_(cache|msg).h|msg/.*" ;;
-    src/cluster/direct.c) echo "cluster/worker.h|run.h" ;;
-    src/cluster/*) echo "$base|hold.h|rdmx_cluster.h|cluster/.*" ;;
-    src/sync/*) echo "$base|rdmx_(cluster|sync).h|cluster/claims.h|sync/.*" ;;
+    src/control/*) echo "$base|hold.h|rdmx_cluster.h|control/.*" ;;
+    src/worker/direct.c) echo "worker/worker.h|run.h" ;;
+    src/worker/*) echo "$base|rdmx_cluster.h|(control|worker)/.*" ;;
+    src/alloc/*) echo "$base|rdmx_cluster.h|(control|worker|alloc)/.*" ;;
+    src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/claims.h|sync/.*" ;;
     src/*/*) ;;
     src/*) echo "$base|$core|fastpath.h|queue.h|backend/(mlx5/ring|shm/fast).h" ;;
     tools/*) echo 'rdma.h|rdmx_.*|util/procfs.h' ;;

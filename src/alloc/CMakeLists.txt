@@ -1,0 +1,4 @@
+target_sources(rdmx_objects PRIVATE
+    alloc.c
+    pool.c
+    retire.c)

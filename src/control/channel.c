@@ -1,0 +1,266 @@
+#include "control/channel.h"
+
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "util/error.h"
+#include "util/wait.h"
+
+#define MESSAGES_PER_SEND 128
+
+struct outgoing {
+    struct outgoing *next;
+    uint8_t header[HEADER_BYTES];
+    struct blob *body;
+};
+
+static size_t wire_bytes(const struct outgoing *out)
+{
+    return HEADER_BYTES + out->body->len;
+}
+
+struct blob *rdmxi_blob_new(const void *data, size_t len)
+{
+    struct blob *blob = calloc(1, sizeof(*blob) + len);
+
+    if (!blob)
+        return NULL;
+    blob->refs = 1;
+    blob->len = (uint32_t)len;
+    if (data)
+        memcpy(blob->bytes, data, len);
+    return blob;
+}
+
+void rdmxi_blob_put(struct blob *blob)
+{
+    if (blob && --blob->refs == 0)
+        free(blob);
+}
+
+static int watch(struct channel *channel, int op)
+{
+    struct epoll_event event = {EPOLLIN | (channel->backlogged ? EPOLLOUT : 0), {.ptr = channel}};
+
+    return epoll_ctl(channel->epoll_fd, op, channel->fd, &event);
+}
+
+int rdmxi_channel_open(int epoll_fd, int fd, struct channel **out)
+{
+    struct channel *channel = calloc(1, sizeof(*channel));
+
+    if (!channel) {
+        close(fd);
+        return fail_memory();
+    }
+    channel->fd = fd;
+    channel->epoll_fd = epoll_fd;
+    channel->max_body_bytes = MAX_RECORD_BYTES;
+    channel->opened_us = rdmxi_now_us();
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (watch(channel, EPOLL_CTL_ADD) < 0) {
+        int rc = fail(errno, "cannot watch a control connection: %s", strerror(errno));
+
+        rdmxi_channel_close(channel);
+        return rc;
+    }
+    *out = channel;
+    return 0;
+}
+
+static void pop_outgoing(struct channel *channel)
+{
+    struct outgoing *first = channel->first_out;
+
+    channel->first_out = first->next;
+    rdmxi_blob_put(first->body);
+    free(first);
+}
+
+void rdmxi_channel_close(struct channel *channel)
+{
+    while (channel->first_out)
+        pop_outgoing(channel);
+    rdmxi_blob_put(channel->incoming.body);
+    rdmxi_blob_put(channel->share.body);
+    /* A forked child may hold the socket too, and then closing alone would do neither. */
+    epoll_ctl(channel->epoll_fd, EPOLL_CTL_DEL, channel->fd, NULL);
+    shutdown(channel->fd, SHUT_RDWR);
+    close(channel->fd);
+    free(channel);
+}
+
+void rdmxi_channel_break(struct channel *channel)
+{
+    channel->broken = true;
+    shutdown(channel->fd, SHUT_RDWR); /* wakes the control thread */
+}
+
+/* Offer the socket the oldest messages in one call. Returns how many bytes are finished with. */
+static size_t send_batch(const struct channel *channel, bool *took_all)
+{
+    struct iovec parts[2 * MESSAGES_PER_SEND];
+    struct msghdr batch = {.msg_iov = parts};
+    size_t skip = channel->sent, len = 0;
+
+    for (struct outgoing *out = channel->first_out; out && batch.msg_iovlen < ARRAY_LEN(parts);
+         out = out->next) {
+        size_t of_header = min_u64(skip, HEADER_BYTES), of_body = skip - of_header;
+
+        parts[batch.msg_iovlen++] =
+            (struct iovec){out->header + of_header, HEADER_BYTES - of_header};
+        parts[batch.msg_iovlen++] =
+            (struct iovec){out->body->bytes + of_body, out->body->len - of_body};
+        len += wire_bytes(out) - skip;
+        skip = 0;
+    }
+
+    ssize_t sent = sendmsg(channel->fd, &batch, MSG_NOSIGNAL);
+
+    /* The reading side finds a fault, but only after what the peer sent last, such as goodbye. */
+    if (sent < 0)
+        sent = errno == EAGAIN || errno == EINTR || is_shortage(errno) ? 0 : (ssize_t)len;
+    *took_all = (size_t)sent == len;
+    return (size_t)sent;
+}
+
+void rdmxi_channel_flush(struct channel *channel)
+{
+    for (bool took_all = true; channel->first_out && took_all;) {
+        channel->sent += send_batch(channel, &took_all);
+        while (channel->first_out && channel->sent >= wire_bytes(channel->first_out)) {
+            channel->sent -= wire_bytes(channel->first_out);
+            pop_outgoing(channel);
+        }
+    }
+    if (channel->backlogged == (channel->first_out != NULL))
+        return;
+    channel->backlogged = !channel->backlogged;
+    if (watch(channel, EPOLL_CTL_MOD) < 0)
+        rdmxi_channel_break(channel);
+}
+
+void rdmxi_channel_queue(struct channel *channel, const struct message *message)
+{
+    struct outgoing *out = message->body ? calloc(1, sizeof(*out)) : NULL;
+
+    if (!out) {
+        rdmxi_log(LOG_LEVEL_ERROR, "out of memory: dropping process %u", channel->id);
+        rdmxi_channel_break(channel);
+        return;
+    }
+
+    struct writer header = {out->header, HEADER_BYTES, false};
+
+    put_uint(&header, PROTOCOL_VERSION, 1);
+    put_uint(&header, message->type, 1);
+    put_uint(&header, message->status, 2);
+    put_uint(&header, message->call, 4);
+    put_uint(&header, message->body->len, 4);
+    out->body = message->body;
+    out->body->refs++;
+    if (channel->first_out)
+        channel->last_out->next = out;
+    else
+        channel->first_out = out;
+    channel->last_out = out;
+}
+
+void rdmxi_channel_push(struct channel *channel)
+{
+    if (!channel->backlogged)
+        rdmxi_channel_flush(channel);
+}
+
+void rdmxi_channel_send(struct channel *channel, const struct message *message)
+{
+    rdmxi_channel_queue(channel, message);
+    rdmxi_channel_push(channel);
+}
+
+struct blob *rdmxi_blob_of(const struct record *record)
+{
+    return rdmxi_blob_new(record ? record->bytes : NULL, record ? record_len(record) : 0);
+}
+
+void rdmxi_tell_soon(struct channel *channel, enum message_type type, const struct record *record)
+{
+    struct message message = {.type = (uint8_t)type, .body = rdmxi_blob_of(record)};
+
+    rdmxi_channel_queue(channel, &message);
+    rdmxi_blob_put(message.body);
+}
+
+void rdmxi_tell(struct channel *channel, enum message_type type, const struct record *record)
+{
+    rdmxi_tell_soon(channel, type, record);
+    rdmxi_channel_push(channel);
+}
+
+void rdmxi_reply(struct channel *channel, uint32_t call, int rc, const struct record *record)
+{
+    const char *sentence = rdmx_last_error();
+    struct message reply = {
+        .type = MSG_REPLY,
+        .status = rc < 0 ? (uint16_t)-rc : 0,
+        .call = call,
+        .body = rc < 0 ? rdmxi_blob_new(sentence, strnlen(sentence, MAX_RECORD_BYTES))
+                       : rdmxi_blob_of(record),
+    };
+
+    rdmxi_channel_send(channel, &reply);
+    rdmxi_blob_put(reply.body);
+}
+
+/* Read towards the end of the part that takes the message from byte @start to byte @end. */
+static bool receive_part(struct channel *channel, uint8_t *part, size_t start, size_t end)
+{
+    if (channel->received >= end)
+        return true;
+
+    ssize_t got = recv(channel->fd, part + (channel->received - start), end - channel->received, 0);
+
+    if (got > 0) {
+        channel->received += (size_t)got;
+        channel->quiet = 0;
+    } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+        channel->broken = true;
+    }
+    return channel->received == end;
+}
+
+static bool start_body(struct channel *channel)
+{
+    struct reader in = {channel->header, HEADER_BYTES, false};
+    struct message *message = &channel->incoming;
+    uint64_t version = get_uint(&in, 1);
+
+    message->type = (uint8_t)get_uint(&in, 1);
+    message->status = (uint16_t)get_uint(&in, 2);
+    message->call = (uint32_t)get_uint(&in, 4);
+
+    size_t len = get_uint(&in, 4);
+
+    if (version == PROTOCOL_VERSION && len <= channel->max_body_bytes)
+        message->body = rdmxi_blob_new(NULL, len);
+    channel->broken = !message->body;
+    return message->body;
+}
+
+bool rdmxi_channel_receive(struct channel *channel, struct message *out)
+{
+    struct message *message = &channel->incoming;
+
+    if (channel->broken || !receive_part(channel, channel->header, 0, HEADER_BYTES) ||
+        (!message->body && !start_body(channel)) ||
+        !receive_part(channel, message->body->bytes, HEADER_BYTES,
+                      HEADER_BYTES + message->body->len))
+        return false;
+    *out = *message;
+    message->body = NULL;
+    channel->received = 0;
+    return true;
+}

@@ -1,0 +1,253 @@
+/* Opening and closing a cluster, and the memory that it holds. */
+#include "control/cluster.h"
+#include "hold.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "control/directory.h"
+#include "util/opts.h"
+
+#define DEFAULT_ON_CHIP_BYTES (UINT64_C(128) << 10)
+#define MIN_ON_CHIP_BYTES     1024
+
+/* Others may hold part of the device's memory, and only trying tells how much. */
+static int open_on_chip(struct rdmx_cluster *cluster)
+{
+    struct rdmx_ctx *ctx = cluster->opts.ctx;
+    struct rdmx_mr **mr = &cluster->spaces[RDMX_ON_CHIP];
+
+    if (cluster->opts.on_chip_bytes)
+        return rdmx_mr_alloc_on_chip(ctx, cluster->opts.on_chip_bytes, RDMX_REMOTE_ALL, mr);
+    if (cluster->opts.flags & RDMX_CLUSTER_NO_ON_CHIP || cluster->device.on_chip == RDMX_ABSENT)
+        return 0;
+    for (uint64_t len = DEFAULT_ON_CHIP_BYTES; len >= MIN_ON_CHIP_BYTES; len /= 2) {
+        int rc = rdmx_mr_alloc_on_chip(ctx, len, RDMX_REMOTE_ALL, mr);
+
+        if (rc != -ENOSPC)
+            return rc;
+    }
+    rdmxi_log(LOG_LEVEL_WARN, "serving no on-chip memory: %s", rdmx_last_error());
+    return 0;
+}
+
+static int store_cursor(struct rdmx_cluster *cluster, unsigned space, uint64_t offset)
+{
+    cluster->reserved[space] = offset;
+    return rdmx_mr_store(cluster->spaces[RDMX_HOST], (size_t)space * POOL_HEADER_BYTES, &offset,
+                         sizeof(offset));
+}
+
+static int open_spaces(struct rdmx_cluster *cluster)
+{
+    const struct rdmx_cluster_opts *opts = &cluster->opts;
+    struct rdmx_mr **host = &cluster->spaces[RDMX_HOST];
+    struct peer *self = &cluster->self;
+    int rc = opts->memory ? rdmx_mr_register(opts->ctx, opts->memory, opts->memory_bytes,
+                                             RDMX_REMOTE_ALL, host)
+                          : rdmx_mr_alloc(opts->ctx, opts->memory_bytes, RDMX_REMOTE_ALL, host);
+
+    if (rc == 0)
+        rc = open_on_chip(cluster);
+    for (unsigned space = 0; rc == 0 && space < SPACES; space++)
+        if (cluster->spaces[space])
+            rc = rdmx_mr_pack(cluster->spaces[space], &self->regions[space]);
+    if (rc < 0)
+        return rc;
+
+    self->member.memory_bytes = opts->memory_bytes;
+    if (cluster->spaces[RDMX_ON_CHIP])
+        self->member.on_chip_bytes = rdmx_mr_len(cluster->spaces[RDMX_ON_CHIP]);
+    memset(rdmx_mr_local(*host, 0).addr, 0, RDMX_HOST_START);
+    rc = store_cursor(cluster, RDMX_HOST, RDMX_HOST_START);
+    return rc < 0 ? rc : rdmx_cluster_add_mr(cluster, *host);
+}
+
+static int open_device(struct rdmx_cluster *cluster)
+{
+    struct rdmx_cluster_opts *opts = &cluster->opts;
+    int rc = opts->ctx ? 0 : rdmx_ctx_open(NULL, &cluster->held_ctx);
+
+    if (rc < 0)
+        return rc;
+    if (opts->ctx)
+        cluster->held_ctx = rdmxi_ctx_hold(opts->ctx);
+    opts->ctx = cluster->held_ctx;
+    cluster->device.size = sizeof(cluster->device);
+    rc = rdmx_ctx_query(opts->ctx, &cluster->device);
+    return rc < 0 ? rc : rdmxi_ports_open(cluster);
+}
+
+static int open_tables(struct rdmx_cluster *cluster)
+{
+    struct rdmx_member *self = &cluster->self.member;
+    char host[sizeof(self->host) + 1] = "";
+
+    gethostname(host, sizeof(host) - 1);
+    rdmxi_printable(self->host, sizeof(self->host), host, sizeof(host));
+    self->pid = (uint32_t)getpid();
+    self->state = RDMX_ALIVE;
+
+    cluster->links = calloc(cluster->opts.memory_nodes, sizeof(struct channel *));
+    if (!cluster->links)
+        return fail_memory();
+    cluster->roster.event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (cluster->roster.event_fd < 0)
+        return fail(errno, "cannot make the cluster's event descriptor: %s%s", strerror(errno),
+                    cure_for(errno));
+    return 0;
+}
+
+static void destroy(struct rdmx_cluster *cluster)
+{
+    if (cluster->self.leads)
+        rdmxi_directory_withdraw(cluster->memcached, cluster->job, &cluster->posting);
+    rdmxi_control_stop(cluster);
+    rdmxi_call_end(cluster, &cluster->admission);
+    rdmxi_call_end(cluster, &cluster->collective);
+
+    rdmx_srq_close(cluster->served_srq);
+    rdmx_cq_close(cluster->served_cq);
+    rdmxi_ports_close(cluster);
+    for (unsigned space = 0; space < SPACES; space++)
+        rdmx_mr_close(cluster->spaces[space]);
+    rdmx_ctx_close(cluster->held_ctx);
+
+    if (cluster->roster.event_fd >= 0)
+        close(cluster->roster.event_fd);
+    pthread_cond_destroy(&cluster->changed);
+    pthread_mutex_destroy(&cluster->lock);
+    pthread_mutex_destroy(&cluster->ports_lock);
+    free(cluster->roster.peers);
+    free(cluster->roots);
+    free(cluster->links);
+    free(cluster);
+}
+
+int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster **out)
+{
+    pthread_condattr_t monotonic;
+
+    if (!out)
+        return fail_null();
+
+    struct rdmx_cluster *cluster = calloc(1, sizeof(*cluster));
+
+    if (!cluster)
+        return fail_memory();
+    cluster->refs = 1;
+    cluster->epoll_fd = cluster->wake_fd = cluster->listen_fd = cluster->roster.event_fd = -1;
+    atomic_init(&cluster->epoch, 1);
+    pthread_mutex_init(&cluster->lock, NULL);
+    pthread_mutex_init(&cluster->ports_lock, NULL);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&cluster->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    int rc = rdmxi_cluster_settings(cluster, opts);
+
+    if (rc == 0)
+        rc = open_tables(cluster);
+    if (rc == 0)
+        rc = open_device(cluster);
+    if (rc == 0 && cluster->opts.roles & RDMX_MEMORY)
+        rc = open_spaces(cluster);
+    if (rc < 0) {
+        destroy(cluster);
+        return rc;
+    }
+    *out = cluster;
+    return 0;
+}
+
+void rdmx_cluster_close(struct rdmx_cluster *cluster)
+{
+    if (!cluster)
+        return;
+    cluster_lock(cluster);
+    if (cluster_unlock(cluster, --cluster->refs == 0))
+        destroy(cluster);
+}
+
+int rdmxi_check_joined(const struct rdmx_cluster *cluster)
+{
+    if (!cluster->started)
+        return fail(ENOTCONN, "job \"%s\" has not started; call rdmx_cluster_join() first",
+                    cluster->job);
+    return 0;
+}
+
+int rdmxi_check_extent(unsigned space, uint64_t len, uint64_t *align)
+{
+    if (space >= SPACES)
+        return fail(EINVAL, "space %u is neither RDMX_HOST nor RDMX_ON_CHIP", space);
+    if (len == 0)
+        return fail(EINVAL, "a range of zero bytes has no address");
+    if (*align & (*align - 1) || *align >> RDMX_OFFSET_BITS)
+        return fail(EINVAL, "the alignment %" PRIu64 " is not a power of two below 2^47", *align);
+    if (len >> RDMX_OFFSET_BITS)
+        return fail(ENOSPC, "no space holds %s", SIZE_TEXT(len));
+    if (*align < 8)
+        *align = 8;
+    return 0;
+}
+
+int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t len, uint64_t align,
+                         uint64_t *offset)
+{
+    if (!cluster || !offset)
+        return fail_null();
+
+    int rc = rdmxi_check_extent(space, len, &align);
+
+    if (rc < 0)
+        return rc;
+    if (!(cluster->opts.roles & RDMX_MEMORY))
+        return fail(EINVAL, "only a memory node has ranges to reserve");
+    if (cluster->running)
+        return fail(EISCONN, "ranges are reserved before rdmx_cluster_join()");
+
+    uint64_t total = cluster->spaces[space] ? rdmx_mr_len(cluster->spaces[space]) : 0;
+    uint64_t start = align_up(cluster->reserved[space], align);
+
+    if (!range_fits(start, len, total))
+        return fail(ENOSPC, "cannot reserve %s of %s memory: %s of its %s are left", SIZE_TEXT(len),
+                    space == RDMX_HOST ? "host" : "on-chip",
+                    SIZE_TEXT(total - min_u64(start, total)), SIZE_TEXT(total));
+    *offset = start;
+    return store_cursor(cluster, space, start + len);
+}
+
+struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space)
+{
+    return cluster && space < SPACES ? cluster->spaces[space] : NULL;
+}
+
+int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *info)
+{
+    if (!cluster || !info)
+        return fail_null();
+
+    struct rdmx_cluster_info ours = {
+        .ctx = cluster->opts.ctx,
+        .job = cluster->job,
+        .timeout_us = cluster->opts.timeout_us,
+        .memory_rank = RANK_NONE,
+        .compute_rank = RANK_NONE,
+        .memory_nodes = cluster->opts.memory_nodes,
+        .compute_nodes = cluster->opts.compute_nodes,
+        .transport = cluster->opts.transport,
+    };
+
+    cluster_lock(cluster);
+    ours.id = cluster->self.member.id;
+    if (ours.id) {
+        ours.memory_rank = cluster->self.member.memory_rank;
+        ours.compute_rank = cluster->self.member.compute_rank;
+    }
+    return cluster_unlock(cluster, info_write(info, &ours));
+}

@@ -1,0 +1,8 @@
+target_sources(rdmx_objects PRIVATE
+    completions.c
+    direct.c
+    failover.c
+    gaddr.c
+    operations.c
+    spans.c
+    worker.c)

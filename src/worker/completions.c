@@ -1,0 +1,205 @@
+/* Submitting a worker's queues, and polling and draining them. */
+#include <stdlib.h>
+
+#include "worker/worker.h"
+
+#define GATHER_BATCH 32
+
+static NOINLINE int submit_any(struct rdmx_worker *worker)
+{
+    if (!worker)
+        return fail(EINVAL, "rdmx_worker_submit: the worker is NULL");
+    if (worker->linked)
+        return rdmxi_refuse(
+            worker, fail(EINVAL, "the last operation has RDMX_LINK but nothing follows it"));
+    for (; worker->queued; worker->queued &= worker->queued - 1)
+        for (uint32_t i = __builtin_ctzll(worker->queued); i < worker->lane_count; i += 64)
+            rdmx_qp_submit(worker->lanes[i].qp);
+    worker->submits++;
+    return 0;
+}
+
+HOT_API int rdmx_worker_submit(struct rdmx_worker *worker)
+{
+    if (unlikely(!worker || !worker->bit_is_lane || worker->queued != worker->last->lane_bit))
+        return submit_any(worker);
+    worker->queued = 0;
+    if (!worker->last->qp)
+        __builtin_unreachable();
+    return rdmx_qp_submit(worker->last->qp);
+}
+
+void rdmx_worker_discard(struct rdmx_worker *worker)
+{
+    if (!worker)
+        return;
+    for (uint32_t i = 0; i < worker->lane_count; i++)
+        rdmx_qp_discard(worker->lanes[i].qp);
+    rdmxi_spans_discard(worker);
+    worker->queued = 0;
+    set_linked(worker, false);
+}
+
+/* Returns how many of the @count completions, moved to the front, are for the user. */
+static NOINLINE int sift(struct rdmx_worker *worker, struct rdmx_completion *done, int count)
+{
+    int kept = 0;
+
+    for (int i = 0; i < count; i++) {
+        if (done[i].status)
+            rdmxi_suspect(worker, done[i].peer);
+        if (!worker->open_spans || rdmxi_span_filter(worker, &done[i]))
+            done[kept++] = done[i];
+    }
+    return count < 0 ? count : kept;
+}
+
+/* While no span is open, only a failure needs our attention. */
+HOT_INLINE int glance(struct rdmx_worker *worker, struct rdmx_completion *done, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (unlikely(done[i].status))
+            return sift(worker, done, count);
+    return count;
+}
+
+int rdmxi_hold_reserve(struct rdmx_worker *worker, uint32_t count)
+{
+    if (worker->held_first) {
+        memmove(worker->held, worker->held + worker->held_first,
+                worker->held_count * sizeof(*worker->held));
+        worker->held_first = 0;
+    }
+    if (worker->held_count + count <= worker->held_slots)
+        return 0;
+
+    uint32_t slots = pow2_at_least(worker->held_count + count);
+    struct rdmx_completion *held = reallocarray(worker->held, slots, sizeof(*held));
+
+    if (!held)
+        return fail_memory();
+    worker->held = held;
+    worker->held_slots = slots;
+    return 0;
+}
+
+void rdmxi_hold(struct rdmx_worker *worker, struct rdmx_completion *done)
+{
+    if (sift(worker, done, 1))
+        worker->held[worker->held_first + worker->held_count++] = *done;
+}
+
+int rdmxi_gather(struct rdmx_worker *worker)
+{
+    for (;;) {
+        int rc = rdmxi_hold_reserve(worker, GATHER_BATCH);
+
+        if (rc < 0)
+            return rc;
+
+        struct rdmx_completion *end = worker->held + worker->held_count;
+
+        rc = rdmx_cq_poll(worker->cq, GATHER_BATCH, end);
+        if (rc <= 0)
+            return rc;
+        worker->held_count += (uint32_t)sift(worker, end, rc);
+    }
+}
+
+const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *worker)
+{
+    for (uint32_t i = 0; i < worker->held_count; i++)
+        if (worker->held[worker->held_first + i].status)
+            return &worker->held[worker->held_first + i];
+    for (uint32_t i = 0; worker->open_spans && i < worker->opts.depth; i++)
+        if (worker->spans[i].pending && worker->spans[i].result.status)
+            return &worker->spans[i].result;
+    return NULL;
+}
+
+static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+{
+    if (!worker)
+        return fail(EINVAL, "cannot poll a worker that is NULL");
+
+    int taken = 0, rc;
+
+    for (; out && taken < max && worker->held_count; worker->held_count--)
+        out[taken++] = worker->held[worker->held_first++];
+    do {
+        rc = rdmx_cq_poll(worker->cq, max - taken, taken ? out + taken : out);
+        if (rc > 0)
+            taken += sift(worker, out + taken, rc);
+    } while (rc > 0 && taken < max);
+    return taken ? taken : rc;
+}
+
+int rdmxi_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+{
+    if (unlikely(!worker || sifts_completions(worker)))
+        return poll_any(worker, max, out);
+    return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
+}
+
+static NOINLINE int wait_any(struct rdmx_worker *worker, int max, uint64_t timeout_us,
+                             struct rdmx_completion *out)
+{
+    int rc = poll_any(worker, max, out);
+
+    if (rc != 0)
+        return rc;
+
+    uint64_t deadline_us = rdmxi_deadline_us(timeout_us);
+
+    while ((rc = sift(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out))) == 0)
+        timeout_us = deadline_us - min_u64(rdmxi_now_us(), deadline_us);
+    return rc;
+}
+
+int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
+                     struct rdmx_completion *out)
+{
+    if (worker)
+        timeout_us = cluster_timeout(worker->cluster, timeout_us);
+    if (unlikely(!worker || sifts_completions(worker)))
+        return wait_any(worker, max, timeout_us, out);
+    return glance(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out));
+}
+
+/* A QP completes in order, so when a read behind everything has ended, everything has. */
+static int drain_lane(struct rdmx_worker *worker, struct lane *lane,
+                      const struct space_route *route)
+{
+    if (rdmx_qp_in_flight(lane->qp) == 0)
+        return 0;
+
+    int rc = rdmx_qp_read(lane->qp, sink_of(worker, route), route->remote, 1, 0, RDMX_WAIT);
+
+    if (rc < 0)
+        rdmxi_suspect(worker, route->remote.peer);
+    return rc == -ENOTCONN ? 0 : rc;
+}
+
+int rdmx_worker_drain(struct rdmx_worker *worker)
+{
+    int rc = rdmx_worker_submit(worker), status = 0;
+
+    if (rc == 0)
+        rc = rdmxi_gather(worker);
+    if (rc < 0)
+        return rc;
+    for (uint32_t i = 0; i < worker->lane_count; i++) {
+        uint32_t node = worker_uses_dc(worker) ? worker->last->remote.peer : i;
+
+        rc = drain_lane(worker, &worker->lanes[i], route_of(worker, node, RDMX_HOST));
+        if (rc < 0)
+            status = rc;
+    }
+    rc = rdmxi_gather(worker);
+
+    const struct rdmx_completion *failure = rdmxi_unpolled_failure(worker);
+
+    if (failure)
+        return rdmx_completion_check(failure);
+    return rc < 0 ? rc : status;
+}

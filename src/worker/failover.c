@@ -1,0 +1,78 @@
+/* Moving a worker from a port that has failed to another. */
+#include <inttypes.h>
+
+#include "worker/worker.h"
+
+/* The id keeps a host's processes from all starting on one port. */
+int rdmxi_worker_choose_port(const struct rdmx_worker *worker, struct port **port)
+{
+    const struct rdmx_cluster *cluster = worker->cluster;
+    uint64_t turn = cluster->self.member.id + worker->number;
+
+    /* Those that share a port have the same remainder, so the quotient tells them apart. */
+    return rdmxi_port_choose(worker->cluster, *port ? turn / cluster->port_count : turn, port);
+}
+
+/* One CQ serves all lanes, so they move together, and what is unfinished on any has to fail. */
+static int stop_lanes(struct rdmx_worker *worker)
+{
+    for (uint32_t i = 0; i < worker->lane_count; i++) {
+        if (worker->lanes[i].connected)
+            rdmx_qp_stop(worker->lanes[i].qp);
+        rdmxi_suspect(worker, i);
+    }
+    rdmx_worker_submit(worker); /* what is queued fails too, and so is not lost in silence */
+    rdmxi_gather(worker);       /* a failed device may have nothing more to say */
+    return rdmxi_unpolled_failure(worker) ? rdmxi_poll_first() : 0;
+}
+
+/* The scratch stays where it is, and gets a key on the new port. */
+static int move(struct rdmx_worker *worker, struct port *port)
+{
+    struct rdmx_counters counters = {.size = sizeof(counters)};
+    struct rdmx_mr *alias = NULL;
+    int rc = rdmx_mr_register(port->ctx, rdmx_worker_scratch(worker), rdmx_mr_len(worker->mr), 0,
+                              &alias);
+
+    rdmx_worker_counters(worker, &counters);
+    if (rc == 0)
+        rc = rdmxi_lanes_open(worker, port);
+    if (rc < 0) {
+        rdmx_mr_close(alias);
+        return fail(-rc, "the worker's port is down, and it cannot move to %s: %s", port->name,
+                    rdmx_last_error());
+    }
+    rdmx_mr_close(worker->alias);
+    worker->alias = alias;
+    worker->bygone = counters;
+    worker->scratch.key = rdmx_mr_local(alias, 0).key;
+    worker->recent = (struct local_window){0};
+    for (uint32_t node = 0; node < worker->cluster->opts.memory_nodes; node++) {
+        worker->peer_is_set[node] = false;
+        for (unsigned space = 0; space < SPACES; space++)
+            route_of(worker, node, space)->qp = lane_of(worker, node)->qp;
+    }
+    rdmxi_log(LOG_LEVEL_WARN, "worker %" PRIu64 " has moved to %s, as its port is down",
+              worker->number, port->name);
+    return 0;
+}
+
+int rdmxi_fail_over(struct rdmx_worker *worker)
+{
+    struct port *port = worker->port;
+
+    /* Until the user has seen what failed, stopped lanes refuse work anyway. */
+    rdmxi_gather(worker);
+    if (rdmxi_unpolled_failure(worker))
+        return 0;
+
+    int rc = rdmxi_worker_choose_port(worker, &port);
+
+    if (rc == 0 && port != worker->port) {
+        rc = stop_lanes(worker);
+        if (rc == 0)
+            rc = move(worker, port);
+    }
+    worker->doubts_port = rc < 0;
+    return rc;
+}

@@ -1,0 +1,513 @@
+/* Opening and closing a worker, and connecting it to the memory nodes, at first and once more. */
+#include "worker/worker.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "util/opts.h"
+#include "util/random.h"
+
+#define DEFAULT_SCRATCH_BYTES (UINT64_C(256) << 10)
+#define DEFAULT_CHUNK_BYTES   (UINT64_C(1) << 20)
+#define DEFAULT_TIMEOUT_US    10000000
+#define DEFAULT_DEPTH         128
+#define SINK_BYTES            16
+
+int rdmxi_check_node(const struct rdmx_worker *worker, uint32_t node)
+{
+    uint32_t nodes = worker->cluster->opts.memory_nodes;
+
+    if (node >= nodes)
+        return fail(ERANGE, "there is no memory node %u: the job's are 0 to %u", node, nodes - 1);
+    return 0;
+}
+
+int rdmxi_check_range(const struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
+{
+    uint32_t node = rdmx_gaddr_node(addr);
+    unsigned space = rdmx_gaddr_space(addr);
+    uint64_t offset = rdmx_gaddr_offset(addr), start = worker->privileged ? 0 : space_start(space);
+    int rc = rdmxi_check_node(worker, node);
+
+    if (rc < 0)
+        return rc;
+    if (!addr.raw && start)
+        return fail(ERANGE, "the global address is null");
+
+    uint64_t size = route_of(worker, node, space)->size;
+
+    if (offset < start || !range_fits(offset, len, size))
+        return fail(ERANGE,
+                    "%" PRIu64 " bytes at offset %" PRIu64 " are outside the %s memory of node %u, "
+                    "which runs from %" PRIu64 " to %" PRIu64,
+                    len, offset, space == RDMX_HOST ? "host" : "on-chip", node, start, size);
+    return 0;
+}
+
+void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node)
+{
+    bool all = worker_uses_dc(worker);
+    uint64_t end = all ? worker->route_count : ((uint64_t)node + 1) * SPACES;
+
+    for (uint64_t i = all ? 0 : (uint64_t)node * SPACES; i < end; i++)
+        worker->routes[i].limit = 0;
+    worker->doubts_port = worker->cluster->port_count > 1;
+}
+
+int rdmxi_poll_first(void)
+{
+    rdmxi_set_error_literal("the connection has stopped after a failure; poll the worker's "
+                            "completions, and it connects again");
+    return -EAGAIN;
+}
+
+int rdmxi_failed(struct rdmx_worker *worker, int rc)
+{
+    set_linked(worker, false);
+    if (rc != -EAGAIN && rc != -EINVAL && rc != -EMSGSIZE && rc != -EOPNOTSUPP)
+        rdmxi_suspect(worker, worker->last->remote.peer);
+    return rc == -ENOTCONN ? rdmxi_poll_first() : rc;
+}
+
+int rdmxi_refuse(struct rdmx_worker *worker, int rc)
+{
+    char sentence[MAX_RECORD_BYTES];
+
+    if (!worker->linked)
+        return rc;
+    rdmxi_printable(sentence, sizeof(sentence), rdmx_last_error(), SIZE_MAX);
+    rdmx_qp_submit(worker->last->qp); /* on an open chain, this drops that and sends nothing */
+    set_linked(worker, false);
+    return fail(-rc, "%s", sentence);
+}
+
+/* Under the cluster's lock, as are the next two. */
+static int check_reachable(const struct rdmx_cluster *cluster, uint32_t node)
+{
+    const struct peer *peer = rdmxi_holder(cluster, RDMX_MEMORY, node);
+
+    if (rdmxi_peer(cluster, cluster->self.member.id)->member.state == RDMX_REVOKED)
+        return fail(EKEYREVOKED, "this process was revoked; join the job again as a new one");
+    if (state_is_gone(peer->member.state) || !cluster->links[node])
+        return fail(EHOSTDOWN, "%s", PEER_TEXT(peer));
+    if (cluster->links[node]->silent)
+        return fail(ETIMEDOUT, "cannot connect now: %s", PEER_TEXT(peer));
+    return 0;
+}
+
+static int connect_rc(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
+{
+    struct lane *lane = &worker->lanes[node];
+    struct rdmx_qp_addr addr;
+    struct record request;
+    int rc = rdmx_qp_pack(lane->qp, &addr);
+
+    if (rc < 0)
+        return rc;
+    put_uint(record_start(&request), worker->number, 8);
+    put_bytes(&request.out, &addr, sizeof(addr));
+    rc = rdmxi_ask(worker->cluster, node, MSG_CONNECT, &request, deadline_us, &addr, sizeof(addr));
+    if (rc < 0)
+        return rc;
+
+    /* The device may take long over this, and other workers are waiting. */
+    cluster_unlock(worker->cluster, 0);
+    rc = rdmx_qp_connect(lane->qp, &addr);
+    cluster_lock(worker->cluster);
+    return rc;
+}
+
+/* The process's workers share one target on each node, and on each port one handle for it. */
+static int address_target(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
+{
+    struct rdmx_cluster *cluster = worker->cluster;
+    struct rdmx_ah **target = &worker->port->targets[node];
+    struct rdmx_qp_addr addr;
+    int rc = 0;
+
+    if (!*target)
+        rc = rdmxi_ask(cluster, node, MSG_TARGET, NULL, deadline_us, &addr, sizeof(addr));
+    /* Another worker may have been quicker while we slept. */
+    if (rc == 0 && !*target)
+        rc = rdmx_ah_open(worker->port->ctx, &addr, target);
+    if (rc == 0)
+        rc = rdmx_qp_set_peer(worker->lanes[0].qp, node, *target);
+    worker->peer_is_set[node] = rc == 0;
+    return rc;
+}
+
+static int connect_lane(struct rdmx_worker *worker, uint32_t node)
+{
+    uint64_t deadline_us = rdmxi_deadline_us(worker->opts.timeout_us);
+    struct lane *lane = lane_of(worker, node);
+    bool dc = worker_uses_dc(worker);
+
+    cluster_lock(worker->cluster);
+
+    int rc = check_reachable(worker->cluster, node);
+
+    if (rc == 0 && !lane->connected) {
+        rc = dc ? rdmx_qp_connect(lane->qp, NULL) : connect_rc(worker, node, deadline_us);
+        lane->connected = rc == 0;
+    }
+    if (rc == 0 && dc && !worker->peer_is_set[node])
+        rc = address_target(worker, node, deadline_us);
+    return cluster_unlock(worker->cluster, rc);
+}
+
+/*
+ * A stopped QP stays stopped until the user has seen all that failed on it. Otherwise an operation
+ * could run although one before it, on which it relies, did not.
+ */
+static int reset_lane(struct rdmx_worker *worker, struct lane *lane)
+{
+    if (worker->linked)
+        return rdmxi_poll_first();
+    rdmx_qp_submit(lane->qp); /* what is queued there fails, and so is not lost in silence */
+
+    int rc = rdmxi_gather(worker);
+
+    if (rc < 0)
+        return rc;
+    if (rdmxi_unpolled_failure(worker))
+        return rdmxi_poll_first();
+    rc = rdmx_qp_reset(lane->qp);
+    lane->connected = rc < 0;
+    return rc;
+}
+
+int rdmxi_reach(struct rdmx_worker *worker, uint32_t node)
+{
+    struct lane *lane = lane_of(worker, node);
+    int rc = 0;
+
+    if (node_is_open(worker, node))
+        return 0;
+    if (lane->connected && rdmx_qp_room(lane->qp) == -ENOTCONN)
+        rc = reset_lane(worker, lane);
+    if (rc == 0)
+        rc = connect_lane(worker, node);
+    for (unsigned space = 0; rc == 0 && space < SPACES; space++)
+        route_of(worker, node, space)->limit =
+            route_of(worker, node, space)->size - space_start(space) + 1;
+    return rc;
+}
+
+static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_info *device)
+{
+    if (opts->reserved)
+        return fail(EINVAL, "rdmx_worker_open: a reserved field is set");
+    if (opts->depth > device->max_depth)
+        return fail(EINVAL, "a worker's depth of %u exceeds the limit of %u on %s", opts->depth,
+                    device->max_depth, device->device);
+    if ((opts->scratch_bytes | opts->chunk_bytes) >> RDMX_OFFSET_BITS)
+        return fail(EINVAL, "a worker's scratch_bytes and chunk_bytes must be under 128 TiB");
+    if (!opts->scratch_bytes)
+        opts->scratch_bytes = DEFAULT_SCRATCH_BYTES;
+    if (!opts->chunk_bytes)
+        opts->chunk_bytes = DEFAULT_CHUNK_BYTES;
+    if (!opts->timeout_us)
+        opts->timeout_us = DEFAULT_TIMEOUT_US;
+    if (!opts->depth)
+        opts->depth = DEFAULT_DEPTH;
+    return 0;
+}
+
+static void close_lanes(struct lane *lanes, uint32_t count, struct rdmx_cq *cq)
+{
+    for (uint32_t i = 0; i < count; i++)
+        rdmx_qp_close(lanes[i].qp);
+    rdmx_cq_close(cq);
+    free(lanes);
+}
+
+int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
+{
+    struct rdmx_worker_opts *opts = &worker->opts;
+    struct rdmx_qp_info info = {.size = sizeof(info)};
+    struct rdmx_qp_opts qp_opts = {
+        .size = sizeof(qp_opts),
+        .timeout_us = opts->timeout_us,
+        .type = worker_uses_dc(worker) ? RDMX_QP_DC_INITIATOR : RDMX_QP_RC,
+        .depth = opts->depth,
+        .recv_depth = !worker_uses_dc(worker),
+        .max_sge = opts->max_sge,
+        .max_inline = opts->max_inline,
+    };
+    uint32_t count = worker_uses_dc(worker) ? 1 : worker->cluster->opts.memory_nodes;
+    /* The CQ comes before the QPs that could tell; they hold a quarter more than their depth. */
+    uint64_t wanted = (uint64_t)count * (opts->depth + opts->depth / 4 + 2);
+    struct rdmx_cq_opts cq_opts = {
+        .size = sizeof(cq_opts),
+        .depth = (uint32_t)min_u64(wanted, port->device.max_cq_depth),
+    };
+    struct lane *lanes = calloc(count, sizeof(*lanes));
+    struct rdmx_cq *cq = NULL;
+
+    if (!lanes)
+        return fail_memory();
+
+    int rc = rdmx_cq_open(port->ctx, &cq_opts, &cq);
+
+    for (; rc == 0 && qp_opts.peer < count; qp_opts.peer++)
+        rc = rdmx_qp_open(cq, &qp_opts, &lanes[qp_opts.peer].qp);
+    if (rc == 0)
+        rc = rdmx_qp_query(lanes[0].qp, &info);
+    if (rc < 0) {
+        close_lanes(lanes, count, cq);
+        return rc;
+    }
+    close_lanes(worker->lanes, worker->lane_count, worker->cq);
+    worker->port = port;
+    worker->cq = cq;
+    worker->lanes = lanes;
+    worker->lane_count = count;
+    opts->max_sge = info.max_sge;
+    opts->max_inline = info.max_inline;
+    worker->most_direct_routes = rdmxi_can_go_direct(lanes[0].qp) ? count * SPACES : 0;
+    set_linked(worker, false);
+    worker->cq_is_tight = (uint64_t)count * info.cq_entries > cq_opts.depth;
+    return 0;
+}
+
+static int open_tables(struct rdmx_worker *worker)
+{
+    uint32_t nodes = worker->cluster->opts.memory_nodes, depth = worker->opts.depth;
+    size_t route_bytes =
+        align_up((uint64_t)nodes * SPACES * sizeof(struct space_route), CACHE_LINE);
+
+    worker->routes = aligned_alloc(CACHE_LINE, route_bytes);
+    worker->heaps = calloc((size_t)nodes * SPACES, sizeof(struct heap *));
+    worker->peer_is_set = calloc(nodes, sizeof(*worker->peer_is_set));
+    worker->spans = calloc(depth, sizeof(*worker->spans));
+    worker->xfers = calloc(depth, sizeof(*worker->xfers));
+    worker->sges = calloc(worker->opts.max_sge + 1, sizeof(*worker->sges));
+    worker->copies = calloc(max_u32(depth, worker->opts.max_sge) + 1, sizeof(*worker->copies));
+    if (!worker->routes || !worker->heaps || !worker->peer_is_set || !worker->spans ||
+        !worker->xfers || !worker->sges || !worker->copies)
+        return fail_memory();
+    memset(worker->routes, 0, route_bytes);
+    worker->route_count = (uint64_t)nodes * SPACES;
+    worker->last = worker->routes;
+    return random_bytes(&worker->span_tags, sizeof(worker->span_tags));
+}
+
+static int open_buffers(struct rdmx_worker *worker)
+{
+    size_t scratch = align_up(worker->opts.scratch_bytes, CACHE_LINE);
+    size_t ours = RDMX_BOUNCE_BYTES + (size_t)worker->lane_count * SINK_BYTES;
+    int rc = rdmx_mr_alloc(worker->port->ctx, scratch + ours, 0, &worker->mr);
+
+    if (rc < 0)
+        return rc;
+
+    struct rdmx_local first = rdmx_mr_local(worker->mr, 0);
+
+    worker->scratch =
+        (struct local_window){(uintptr_t)first.addr, worker->opts.scratch_bytes + 1, first.key};
+    worker->bounce = (char *)first.addr + scratch;
+    return 0;
+}
+
+static int lay_route(struct rdmx_worker *worker, const struct peer *peer, unsigned space)
+{
+    uint32_t node = (uint32_t)peer->member.memory_rank;
+    struct space_route *route = route_of(worker, node, space);
+    size_t lane = (size_t)(lane_of(worker, node) - worker->lanes);
+    int rc = 0;
+
+    route->first = rdmx_gaddr_make(node, space, space_start(space)).raw;
+    route->size = space == RDMX_HOST ? peer->member.memory_bytes : peer->member.on_chip_bytes;
+    if (route->size)
+        rc = rdmx_mr_unpack(&peer->regions[space], &route->remote, NULL);
+    route->remote.addr += space_start(space);
+    route->remote.peer = node;
+    route->qp = worker->lanes[lane].qp;
+    route->lane_bit = UINT64_C(1) << lane % 64;
+    route->sink = worker->bounce + RDMX_BOUNCE_BYTES + lane * SINK_BYTES;
+    return rc;
+}
+
+/* A node that is gone or silent keeps nobody from the others, and is tried again when used. */
+static int open_routes(struct rdmx_worker *worker)
+{
+    struct rdmx_cluster *cluster = worker->cluster;
+    int rc = 0;
+
+    cluster_lock(cluster);
+    for (uint32_t i = 0; rc == 0 && i < worker->route_count; i++)
+        rc = lay_route(worker, rdmxi_holder(cluster, RDMX_MEMORY, i / SPACES), i % SPACES);
+    cluster_unlock(cluster, 0);
+
+    for (uint32_t node = 0; rc == 0 && node < cluster->opts.memory_nodes; node++) {
+        rc = rdmxi_reach(worker, node);
+        if (rc == -EHOSTDOWN || rc == -EHOSTUNREACH || rc == -ETIMEDOUT)
+            rc = 0;
+    }
+    return rc;
+}
+
+static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
+{
+    if (!(cluster->opts.roles & RDMX_COMPUTE))
+        return fail(EPERM, "only a compute node has workers; add RDMX_COMPUTE to roles");
+    cluster_lock(cluster);
+
+    int rc = rdmxi_check_joined(cluster);
+
+    if (rc == 0) {
+        cluster->refs++;
+        worker->cluster = cluster;
+        worker->number = ++cluster->workers_opened;
+        worker->mark.next = cluster->marks;
+        cluster->marks = &worker->mark;
+    }
+    return cluster_unlock(cluster, rc);
+}
+
+static void withdraw(struct rdmx_worker *worker)
+{
+    struct rdmx_cluster *cluster = worker->cluster;
+    struct section_mark **at = &cluster->marks;
+    struct record number;
+
+    put_uint(record_start(&number), worker->number, 8);
+    cluster_lock(cluster);
+    for (uint32_t node = 0; !worker_uses_dc(worker) && node < worker->lane_count; node++)
+        if (cluster->links[node])
+            rdmxi_tell(cluster->links[node], MSG_DISCONNECT, &number);
+    while (*at != &worker->mark)
+        at = &(*at)->next;
+    *at = worker->mark.next;
+    rdmxi_call_end(cluster, &worker->grace);
+    cluster_unlock(cluster, 0);
+    rdmx_cluster_close(cluster);
+}
+
+static void destroy(struct rdmx_worker *worker)
+{
+    close_lanes(worker->lanes, worker->lane_count, worker->cq);
+    rdmx_mr_close(worker->alias);
+    rdmx_mr_close(worker->mr);
+    if (worker->cluster)
+        withdraw(worker);
+    free(worker->retired.extents);
+    free(worker->sealed.extents);
+    free(worker->held);
+    free(worker->copies);
+    free(worker->sges);
+    free(worker->xfers);
+    free(worker->spans);
+    free(worker->peer_is_set);
+    free(worker->heaps);
+    free(worker->routes);
+    free(worker);
+}
+
+int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *opts,
+                     struct rdmx_worker **out)
+{
+    if (!cluster || !out)
+        return fail_null();
+
+    struct rdmx_worker *worker = aligned_alloc(CACHE_LINE, align_up(sizeof(*worker), CACHE_LINE));
+
+    if (!worker)
+        return fail_memory();
+    memset(worker, 0, sizeof(*worker));
+
+    struct port *port = NULL;
+    int rc = opts_read(&worker->opts, opts);
+
+    if (rc == 0)
+        rc = resolve_opts(&worker->opts, &cluster->device);
+    if (rc == 0)
+        rc = enrol(worker, cluster);
+    if (rc == 0)
+        rc = rdmxi_worker_choose_port(worker, &port);
+    if (rc == 0)
+        rc = rdmxi_lanes_open(worker, port);
+    if (rc == 0)
+        rc = open_tables(worker);
+    if (rc == 0)
+        rc = open_buffers(worker);
+    if (rc == 0)
+        rc = open_routes(worker);
+    if (rc < 0) {
+        destroy(worker);
+        return rc;
+    }
+    worker->next_node = (uint32_t)(cluster->self.member.id + worker->number);
+    *out = worker;
+    return 0;
+}
+
+void rdmx_worker_close(struct rdmx_worker *worker)
+{
+    if (!worker)
+        return;
+    rdmx_worker_discard(worker);
+    rdmxi_heaps_close(worker);
+    destroy(worker);
+}
+
+struct rdmx_cluster *rdmx_worker_cluster(const struct rdmx_worker *worker)
+{
+    return worker ? worker->cluster : NULL;
+}
+
+void *rdmx_worker_scratch(const struct rdmx_worker *worker)
+{
+    return worker ? (void *)worker->scratch.start : NULL;
+}
+
+struct rdmx_ctx *rdmx_worker_ctx(const struct rdmx_worker *worker)
+{
+    return worker ? worker->port->ctx : NULL;
+}
+
+int rdmxi_room(struct rdmx_worker *worker, uint32_t node)
+{
+    int rc = rdmxi_reach(worker, node);
+
+    if (rc == 0)
+        rc = rdmx_qp_room(lane_of(worker, node)->qp);
+    if (rc != -ENOTCONN)
+        return rc;
+    rdmxi_suspect(worker, node);
+    return rdmxi_poll_first();
+}
+
+int rdmx_worker_room(struct rdmx_worker *worker, uint32_t node)
+{
+    if (!worker)
+        return fail_null();
+
+    int rc = rdmxi_check_node(worker, node);
+
+    if (rc == 0)
+        rc = mind_port(worker);
+    return rc < 0 ? rc : rdmxi_room(worker, node);
+}
+
+int rdmx_worker_counters(const struct rdmx_worker *worker, struct rdmx_counters *counters)
+{
+    struct rdmx_counters one = {.size = sizeof(one)};
+
+    if (!worker || !counters)
+        return fail_null();
+
+    struct rdmx_counters sum = worker->bygone;
+
+    for (uint32_t i = 0; i < worker->lane_count; i++) {
+        rdmx_qp_counters(worker->lanes[i].qp, &one);
+        sum.operations += one.operations;
+        sum.bytes += one.bytes;
+        sum.doorbells += one.doorbells;
+        sum.fences += one.fences;
+        sum.round_trips += one.round_trips;
+        sum.emulated += one.emulated;
+        sum.emulation_retries += one.emulation_retries;
+    }
+    return info_write(counters, &sum);
+}

@@ -1,0 +1,295 @@
+/* A worker: one thread's queues, and the tables that turn its addresses into a QP's. */
+#ifndef RDMX_CLUSTER_WORKER_H
+#define RDMX_CLUSTER_WORKER_H
+
+#include "control/cluster.h"
+
+/*
+ * The way to one space of one node, indexed by an address's bits above the offset. A route is shut
+ * (limit is 0) until it is connected and whenever its QP may have stopped, so that the fast path's
+ * range check is its only check.
+ */
+struct space_route {
+    uint64_t first;            /* the raw global address of the first byte that users may touch */
+    uint64_t limit;            /* one more than the number of those bytes */
+    struct rdmx_remote remote; /* of that byte; peer is the node */
+    struct rdmx_qp *qp;
+    uint64_t lane_bit;
+    uint64_t size; /* where the space ends */
+    void *sink;    /* for results that nobody wants; an emulation reads it, so QPs cannot share */
+};
+
+/* A QP: over RC one for each node, over DC one for all. */
+struct lane {
+    struct rdmx_qp *qp;
+    uint32_t share; /* of the batch that is being spread */
+    bool begun;     /* likewise */
+    bool connected;
+};
+
+/* A batch spread over several QPs, which completes when the last operation on each has. */
+struct span {
+    struct rdmx_completion result;
+    uint64_t tag;
+    uint64_t submit; /* the worker's count of submits when it was queued */
+    uint32_t pending;
+    bool blocking;
+};
+
+/* A bounced buffer that receives. */
+struct copy_out {
+    void *to;
+    uint32_t offset;
+    uint32_t len;
+};
+
+struct extent {
+    struct rdmx_gaddr addr;
+    uint64_t len;
+};
+
+struct limbo {
+    struct extent *extents;
+    size_t count;
+    size_t slots;
+    uint64_t bytes;
+};
+
+struct heap;
+
+struct rdmx_worker {
+    struct space_route *routes;
+    uint64_t route_count;
+    uint64_t direct_routes; /* how many of them direct.c may use now */
+    struct local_window scratch;
+    struct local_window recent;     /* the added region that was last used */
+    const struct space_route *last; /* of the latest operation */
+    uint64_t queued;                /* a bit for each lane, modulo 64, that may have queued work */
+    uint64_t submits; /* but for those of a single lane, in which no span has a part */
+    bool linked;      /* the latest operation left a chain open */
+    bool bit_is_lane; /* a lone bit in queued names one lane, and no chain is open */
+    uint32_t lane_count;
+    struct lane *lanes;
+    struct rdmx_cq *cq;
+
+    /* Completions that were taken from the CQ before the user polled. */
+    struct rdmx_completion *held;
+    uint32_t held_first;
+    uint32_t held_slots;
+    uint32_t held_count;
+
+    uint32_t open_spans;
+    uint32_t next_span;
+    struct span *spans; /* as many as the depth */
+    uint64_t span_tags; /* random, so that no tag of the user's is taken for a span's */
+
+    struct rdmx_cluster *cluster;
+    struct rdmx_worker_opts opts; /* resolved */
+    uint64_t number;
+    struct port *port;
+    bool doubts_port;            /* something has failed since the port was last seen to be up */
+    struct rdmx_mr *alias;       /* of mr, once the worker has left its first port */
+    struct rdmx_counters bygone; /* of the QPs on its former ports */
+    bool cq_is_tight;
+    uint32_t most_direct_routes; /* all on mlx5 over RC, and else none */
+    bool privileged;             /* the allocator is at work, and may address the nodes' headers */
+    bool *peer_is_set;
+    struct rdmx_mr *mr; /* the scratch, the bounce buffer and the sinks */
+    char *bounce;
+    struct copy_out *copies;
+    struct rdmx_xfer *xfers;
+    struct rdmx_sge *sges;
+
+    struct heap **heaps; /* indexed as the routes; made on first use */
+    uint32_t next_node;
+
+    /* Read sections are counted in two generations, so that overlapping ones still age. */
+    struct section_mark mark;
+    struct generation {
+        uint64_t epoch;
+        uint64_t open;
+    } generations[2];
+    unsigned young;
+
+    struct limbo retired; /* not yet covered by a request for a grace period */
+    struct limbo sealed;  /* covered by the one below */
+    struct call grace;
+};
+
+static inline struct space_route *route_of(const struct rdmx_worker *worker, uint32_t node,
+                                           unsigned space)
+{
+    return &worker->routes[(size_t)node * SPACES + space];
+}
+
+static inline bool node_is_open(const struct rdmx_worker *worker, uint32_t node)
+{
+    return route_of(worker, node, RDMX_HOST)->limit != 0;
+}
+
+static inline bool worker_uses_dc(const struct rdmx_worker *worker)
+{
+    return worker->cluster->opts.transport == RDMX_TRANSPORT_DC;
+}
+
+static inline struct lane *lane_of(const struct rdmx_worker *worker, uint32_t node)
+{
+    return &worker->lanes[worker_uses_dc(worker) ? 0 : node];
+}
+
+/* Whether @len bytes at @offset end before @limit. An offset that has wrapped below zero fails. */
+HOT_INLINE bool ends_before(uint64_t offset, uint64_t len, const uint64_t *limit)
+{
+    uint64_t end;
+
+    if (unlikely(__builtin_add_overflow(offset, len, &end)))
+        return false;
+    return likely(end < *limit);
+}
+
+HOT_INLINE bool route_holds(const struct space_route *route, struct rdmx_gaddr addr, size_t len)
+{
+    return ends_before(addr.raw - route->first, len, &route->limit);
+}
+
+HOT_INLINE struct rdmx_remote route_remote(const struct space_route *route, struct rdmx_gaddr addr)
+{
+    return rdmx_remote_add(route->remote, addr.raw - route->first);
+}
+
+HOT_INLINE bool window_holds(const struct local_window *window, const void *data, size_t len)
+{
+    return ends_before((uintptr_t)data - window->start, len, &window->limit);
+}
+
+/* Find the key of a local buffer without a search. */
+HOT_INLINE bool key_at_hand(const struct rdmx_worker *worker, const void *data, size_t len,
+                            uint32_t *key)
+{
+    if (likely(window_holds(&worker->scratch, data, len)))
+        *key = worker->scratch.key;
+    else if (window_holds(&worker->recent, data, len))
+        *key = worker->recent.key;
+    else
+        return false;
+    return true;
+}
+
+HOT_INLINE struct rdmx_local sink_of(const struct rdmx_worker *worker,
+                                     const struct space_route *route)
+{
+    return (struct rdmx_local){route->sink, worker->scratch.key, 0};
+}
+
+/* An open chain confines the next operation to its node, which direct.c does not check. */
+static inline void set_linked(struct rdmx_worker *worker, bool linked)
+{
+    worker->linked = linked;
+    worker->direct_routes = linked ? 0 : worker->most_direct_routes;
+    worker->bit_is_lane = worker->lane_count <= 64 && !linked;
+}
+
+/* Whether the CQ's next success might not be the user's next completion. */
+HOT_INLINE bool sifts_completions(const struct rdmx_worker *worker)
+{
+    return worker->held_count || worker->open_spans;
+}
+
+/* worker.c */
+
+/* Check that @len bytes at @addr lie within a space. */
+int rdmxi_check_range(const struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
+int rdmxi_check_node(const struct rdmx_worker *worker, uint32_t node);
+/* Open the routes to @node if they are shut, connecting again if need be. */
+int rdmxi_reach(struct rdmx_worker *worker, uint32_t node);
+/* rdmx_worker_room() for a node that exists, on the present port. */
+int rdmxi_room(struct rdmx_worker *worker, uint32_t node);
+/* The refusal while there are failures to poll. */
+int rdmxi_poll_first(void);
+/* Replace the worker's CQ and lanes by unconnected ones on @port. A failure changes nothing. */
+int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port);
+/* Shut the routes through the QP that leads to @node. */
+COLD void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node);
+/* Pass on a QP's verdict @rc, which is negative, on an operation by the latest route. */
+COLD int rdmxi_failed(struct rdmx_worker *worker, int rc);
+/* Drop the open chain, if there is one, and yield @rc with its sentence. */
+COLD int rdmxi_refuse(struct rdmx_worker *worker, int rc);
+
+/* failover.c */
+
+/* Keep @port if it is set and up. Otherwise set it to the one whose turn it is. */
+int rdmxi_worker_choose_port(const struct rdmx_worker *worker, struct port **port);
+COLD int rdmxi_fail_over(struct rdmx_worker *worker);
+
+/* Move on if the port has failed. That changes all local keys, so it precedes any translation. */
+static inline int mind_port(struct rdmx_worker *worker)
+{
+    return unlikely(worker->doubts_port) && !worker->linked ? rdmxi_fail_over(worker) : 0;
+}
+
+/* direct.c */
+
+bool rdmxi_can_go_direct(const struct rdmx_qp *qp);
+
+/* operations.c: the public calls in full, for when direct.c declines. */
+
+int rdmxi_worker_read(struct rdmx_worker *worker, void *dst, struct rdmx_gaddr src, size_t len,
+                      uint64_t tag, unsigned flags);
+int rdmxi_worker_write(struct rdmx_worker *worker, struct rdmx_gaddr dst, const void *src,
+                       size_t len, uint64_t tag, unsigned flags);
+int rdmxi_worker_cas(struct rdmx_worker *worker, struct rdmx_gaddr word, uint64_t expect,
+                     uint64_t desired, uint64_t *old, uint64_t tag, unsigned flags);
+int rdmxi_worker_faa(struct rdmx_worker *worker, struct rdmx_gaddr word, uint64_t add,
+                     uint64_t *old, uint64_t tag, unsigned flags);
+int rdmxi_worker_masked_cas(struct rdmx_worker *worker, const struct rdmx_gcas *cas, uint64_t tag,
+                            unsigned flags);
+int rdmxi_worker_masked_faa(struct rdmx_worker *worker, const struct rdmx_gfaa *faa, uint64_t tag,
+                            unsigned flags);
+int rdmxi_worker_cas_read(struct rdmx_worker *worker, const struct rdmx_gcas *cas,
+                          const struct rdmx_gxfer *read, uint64_t tag, unsigned flags);
+int rdmxi_worker_write_cas(struct rdmx_worker *worker, const struct rdmx_gxfer *write,
+                           const struct rdmx_gcas *cas, uint64_t tag, unsigned flags);
+int rdmxi_worker_write_faa(struct rdmx_worker *worker, const struct rdmx_gxfer *write,
+                           const struct rdmx_gfaa *faa, uint64_t tag, unsigned flags);
+int rdmxi_worker_read_many(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count,
+                           uint64_t tag, unsigned flags);
+int rdmxi_worker_write_many(struct rdmx_worker *worker, const struct rdmx_gxfer *writes,
+                            size_t count, uint64_t tag, unsigned flags);
+
+/* completions.c */
+
+/* rdmx_worker_poll() in full. */
+int rdmxi_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out);
+/* Make room to hold @count more completions. */
+int rdmxi_hold_reserve(struct rdmx_worker *worker, uint32_t count);
+/* Hold @done, for which there is room, unless a span takes it. */
+void rdmxi_hold(struct rdmx_worker *worker, struct rdmx_completion *done);
+/* Hold all that the CQ has. */
+int rdmxi_gather(struct rdmx_worker *worker);
+/* The first failure that the user has yet to poll, or NULL. */
+const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *worker);
+
+/* spans.c */
+
+/* Queue the first @count of worker->xfers, which lie on several nodes, over RC. */
+int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, size_t count, uint64_t tag,
+                 unsigned flags);
+/* Returns whether @done, perhaps replaced by its batch's completion, is for the user. */
+bool rdmxi_span_filter(struct rdmx_worker *worker, struct rdmx_completion *done);
+void rdmxi_spans_discard(struct rdmx_worker *worker);
+
+/* alloc.c */
+int rdmxi_check_allocation(const struct rdmx_worker *worker, struct extent extent);
+/* Free @extent, which has been checked. */
+int rdmxi_release(struct rdmx_worker *worker, struct extent extent);
+/* Return what the worker holds to the nodes, as far as time allows, and free its heaps. */
+void rdmxi_heaps_close(struct rdmx_worker *worker);
+
+/* retire.c */
+
+/* Free what has waited long enough. */
+void rdmxi_retired_collect(struct rdmx_worker *worker);
+/* Free all that is retired. Returns 1, 0 if there is nothing, or -EAGAIN. */
+int rdmxi_retired_flush(struct rdmx_worker *worker, uint64_t timeout_us);
+
+#endif
