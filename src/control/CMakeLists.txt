@@ -18,7 +18,6 @@ target_sources(rdmx_objects PRIVATE
     roots.c
     roster.c
     server.c
-    settings.c
-    worker.c)
+    settings.c)
 target_include_directories(rdmx_objects PRIVATE ${MEMCACHED_INCLUDE_DIRS})
 target_link_libraries(rdmx_deps INTERFACE ${MEMCACHED_LIBRARY})
