@@ -349,7 +349,7 @@ static int choose_identity(struct rdmx_qp *qp)
     if (qp->type == RDMX_QP_DC_INITIATOR || qp->type == RDMX_QP_DC_TARGET)
         qp->self.caps = qp->ctx->dc_caps;
     if (qp->adopted)
-        qp->self.caps &= CAP_PCIE_ATOMICS;
+        qp->self.caps &= (uint8_t) ~(CAP_MASKED | CAP_WIDE);
     qp->caps = qp->self.caps;
 
     if (keyed && !qp->opts.key) {

@@ -20,6 +20,12 @@ enum {
  */
 #define ATOMIC_SGES ((MLX5_MAX_ATOMIC_WQE_BYTES - 96) / MLX5_SEGMENT_BYTES)
 
+/*
+ * A ring has at most 2^15 blocks, and a request that may be any atomic needs room for four. Older
+ * kernels give the blocks as max_qp_wr, and current ones the requests.
+ */
+#define MAX_REQUESTS ((1 << 15) / 4)
+
 static unsigned be16_at(const uint8_t *reply, size_t offset)
 {
     return (unsigned)reply[offset] << 8 | reply[offset + 1];
@@ -90,7 +96,7 @@ static bool has_dc(struct verbs_ctx *ctx)
     return found;
 }
 
-void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr_ex *device)
+void rdmxi_connectx_detect(struct verbs_ctx *ctx)
 {
     struct rdmx_ctx *core = &ctx->core;
 
@@ -105,8 +111,7 @@ void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr_e
     core->wide_big_endian = true;
     core->info.untorn_bytes = CACHE_LINE;
     core->dc_caps = core->self.caps;
-    /* The limit counts blocks of the ring, and a request that may be any atomic takes three. */
-    core->info.max_depth = min_u32(core->info.max_depth, (uint32_t)device->orig_attr.max_qp_wr / 4);
+    core->info.max_depth = min_u32(core->info.max_depth, MAX_REQUESTS);
     if (ctx->atomics)
         detect_masked_atomics(ctx);
     core->info.dc = has_dc(ctx) ? RDMX_NATIVE : RDMX_ABSENT;

@@ -64,6 +64,8 @@ static void describe(struct verbs_ctx *ctx, const struct ibv_device_attr_ex *ext
     ctx->atomics = device->atomic_cap != IBV_ATOMIC_NONE;
     if (device->atomic_cap == IBV_ATOMIC_GLOB || pcie->compare_swap || pcie->fetch_add)
         ctx->core.self.caps = CAP_PCIE_ATOMICS;
+    if (!ctx->atomics)
+        ctx->core.self.caps |= CAP_NO_ATOMICS;
 
     info->max_message_bytes = port->max_msg_sz;
     info->max_depth = (uint32_t)device->max_qp_wr / verbs_entries_per_request(&ctx->core);
@@ -107,7 +109,7 @@ static int configure(struct verbs_ctx *ctx)
     if (!ctx->pd)
         return rdmxi_verbs_create_failed(ctx, "a protection domain", verbs_errno());
     describe(ctx, &device, &port);
-    rdmxi_connectx_detect(ctx, &device);
+    rdmxi_connectx_detect(ctx);
     return 0;
 }
 

@@ -91,7 +91,7 @@ int rdmxi_verbs_to_init(const struct verbs_qp *qp);
 int rdmxi_verbs_to_rtr(const struct verbs_qp *qp, const struct ibv_ah_attr *route);
 
 /* connectx.c */
-void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr_ex *device);
+void rdmxi_connectx_detect(struct verbs_ctx *ctx);
 struct ibv_qp *rdmxi_connectx_create_qp(struct verbs_qp *qp, const struct ibv_qp_init_attr *basic);
 int rdmxi_connectx_check_wakeups(const struct verbs_ctx *ctx);
 void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell);
