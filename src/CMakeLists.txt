@@ -21,6 +21,7 @@ add_library(rdmx_objects OBJECT
     state_trans.c
     utility.c
     util/error.c
+    util/fd.c
     util/memory_limit.c
     util/opts.c
     util/procfs.c

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The rdmx command: picks the subcommand. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <rdmx/rdma.h>
 
@@ -72,8 +74,22 @@ static int dispatch(int argc, char **argv)
     usage_error("unknown command '%s'", argv[0]);
 }
 
+/* So that no file of ours takes their place. They still fail as closed ones, and exec closes them.
+ */
+static void hold_closed_descriptors(void)
+{
+    int fd;
+
+    while ((fd = open("/", O_PATH | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+}
+
 int main(int argc, char **argv)
 {
+    hold_closed_descriptors();
+
     int status = dispatch(argc - 1, argv + 1);
 
     if (fflush(stdout) != 0 || ferror(stdout))

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "util/error.h"
+#include "util/fd.h"
 #include "util/wait.h"
 
 #define MESSAGES_PER_SEND 128
@@ -53,7 +54,7 @@ int rdmxi_channel_open(int epoll_fd, int fd, struct channel **out)
     struct channel *channel = calloc(1, sizeof(*channel));
 
     if (!channel) {
-        close(fd);
+        rdmxi_fd_close(fd);
         return fail_memory();
     }
     channel->fd = fd;
@@ -86,10 +87,10 @@ void rdmxi_channel_close(struct channel *channel)
         pop_outgoing(channel);
     rdmxi_blob_put(channel->incoming.body);
     rdmxi_blob_put(channel->share.body);
-    /* A forked child may hold the socket too, and then closing alone would do neither. */
+    /* A child that is about to exec may hold the socket too, and then closing does neither. */
     epoll_ctl(channel->epoll_fd, EPOLL_CTL_DEL, channel->fd, NULL);
     shutdown(channel->fd, SHUT_RDWR);
-    close(channel->fd);
+    rdmxi_fd_close(channel->fd);
     free(channel);
 }
 

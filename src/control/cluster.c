@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "control/directory.h"
+#include "util/fd.h"
 #include "util/opts.h"
 
 #define DEFAULT_ON_CHIP_BYTES (UINT64_C(128) << 10)
@@ -94,7 +95,7 @@ static int open_tables(struct rdmx_cluster *cluster)
     cluster->links = calloc(cluster->opts.memory_nodes, sizeof(struct channel *));
     if (!cluster->links)
         return fail_memory();
-    cluster->roster.event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    cluster->roster.event_fd = fd_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (cluster->roster.event_fd < 0)
         return fail(errno, "cannot make the cluster's event descriptor: %s%s", strerror(errno),
                     cure_for(errno));
@@ -116,8 +117,7 @@ static void destroy(struct rdmx_cluster *cluster)
         rdmx_mr_close(cluster->spaces[space]);
     rdmx_ctx_close(cluster->held_ctx);
 
-    if (cluster->roster.event_fd >= 0)
-        close(cluster->roster.event_fd);
+    rdmxi_fd_close(cluster->roster.event_fd);
     pthread_cond_destroy(&cluster->changed);
     pthread_mutex_destroy(&cluster->lock);
     pthread_mutex_destroy(&cluster->ports_lock);
@@ -139,6 +139,7 @@ int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster 
     if (!cluster)
         return fail_memory();
     cluster->refs = 1;
+    cluster->fork_depth = rdmxi_fork_depth();
     cluster->epoll_fd = cluster->wake_fd = cluster->listen_fd = cluster->roster.event_fd = -1;
     atomic_init(&cluster->epoch, 1);
     pthread_mutex_init(&cluster->lock, NULL);
@@ -166,7 +167,7 @@ int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster 
 
 void rdmx_cluster_close(struct rdmx_cluster *cluster)
 {
-    if (!cluster)
+    if (!cluster || cluster->fork_depth != rdmxi_fork_depth())
         return;
     cluster_lock(cluster);
     if (cluster_unlock(cluster, --cluster->refs == 0))

@@ -89,6 +89,7 @@ struct grace_waiter;
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): one per process, grouped by use. */
 struct rdmx_cluster {
+    unsigned fork_depth; /* of the process that opened it */
     /* Constant once open. */
     struct rdmx_cluster_opts opts; /* resolved */
     char memcached[256];

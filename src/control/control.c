@@ -9,6 +9,7 @@
 
 #include "control/cluster.h"
 #include "control/directory.h"
+#include "util/fd.h"
 
 /*
  * Silence is counted in ticks of this thread, not by the clock, so a process that was itself
@@ -63,7 +64,7 @@ static int add_channel(struct rdmx_cluster *cluster, int fd, struct channel **ou
 
 static int open_socket(const union net_addr *addr)
 {
-    int fd = socket(addr->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = fd_open(socket(addr->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 
     if (fd < 0)
         return fail(errno, "cannot open a control socket: %s%s", strerror(errno), cure_for(errno));
@@ -83,7 +84,7 @@ int rdmxi_dial(struct rdmx_cluster *cluster, const union net_addr *addr, struct 
     if (failed && is_shortage(errno)) {
         int error = errno;
 
-        close(fd);
+        rdmxi_fd_close(fd);
         return fail(error, "cannot connect to %s: %s", ADDR_TEXT(addr), strerror(error));
     }
 
@@ -108,7 +109,7 @@ bool rdmxi_is_unreachable(struct rdmx_cluster *cluster, union net_addr addr, uin
 
     if (error == EINPROGRESS && poll(&probe, 1, wait_ms) > 0)
         getsockopt(probe.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
-    close(probe.fd);
+    rdmxi_fd_close(probe.fd);
     cluster_lock(cluster);
     return error == ECONNREFUSED || error == EHOSTUNREACH;
 }
@@ -215,7 +216,7 @@ static int watch_listener(struct rdmx_cluster *cluster, int op)
 static void accept_sessions(struct rdmx_cluster *cluster)
 {
     for (int i = 0; i < EVENTS_PER_TURN; i++) {
-        int fd = accept4(cluster->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        int fd = fd_open(accept4(cluster->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
         struct channel *session;
 
         if (fd < 0 && errno == EAGAIN)
@@ -333,9 +334,9 @@ static int open_poller(struct rdmx_cluster *cluster)
 {
     struct epoll_event wake = {EPOLLIN | EPOLLET, {.ptr = &cluster->wake_fd}};
 
-    cluster->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    cluster->epoll_fd = fd_open(epoll_create1(EPOLL_CLOEXEC));
     if (cluster->epoll_fd >= 0)
-        cluster->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        cluster->wake_fd = fd_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (cluster->wake_fd < 0 ||
         epoll_ctl(cluster->epoll_fd, EPOLL_CTL_ADD, cluster->wake_fd, &wake) < 0)
         return fail(errno, "cannot make the control thread's descriptors: %s%s", strerror(errno),
@@ -426,8 +427,7 @@ void rdmxi_control_stop(struct rdmx_cluster *cluster)
         pthread_join(cluster->thread, NULL);
     }
     for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
-        if (*fds[i] >= 0)
-            close(*fds[i]);
+        rdmxi_fd_close(*fds[i]);
         *fds[i] = -1;
     }
 }

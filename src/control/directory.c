@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "util/error.h"
+#include "util/fd.h"
 
 #define REQUEST_TIMEOUT_MS  3000
 #define WITHDRAW_TIMEOUT_MS 300
@@ -93,7 +94,7 @@ static int unreachable_for(const char *server, int error)
 static bool route_to(const struct addrinfo *peer, union net_addr *out)
 {
     socklen_t len = sizeof(*out);
-    int fd = socket(peer->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = fd_open(socket(peer->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
     if (fd < 0)
         return false;
@@ -101,7 +102,7 @@ static bool route_to(const struct addrinfo *peer, union net_addr *out)
     bool found =
         connect(fd, peer->ai_addr, peer->ai_addrlen) == 0 && getsockname(fd, &out->any, &len) == 0;
 
-    close(fd);
+    rdmxi_fd_close(fd);
     return found;
 }
 
@@ -117,7 +118,9 @@ int rdmxi_directory_local_addr(const char *server, union net_addr *out)
         return rc;
 
     snprintf(port, sizeof(port), "%u", parsed.port);
+    rdmxi_fd_guard();
     rc = getaddrinfo(parsed.host, port, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found);
+    rdmxi_fd_unguard();
     if (rc != 0)
         return unreachable(server, gai_strerror(rc));
     for (peer = found; peer && !route_to(peer, out); peer = peer->ai_next)
@@ -180,8 +183,12 @@ static int fetch(struct connection *conn, struct listing *out)
     const char *key = conn->key;
     size_t key_len = strlen(key);
     memcached_result_st *item;
+
+    rdmxi_fd_guard();
+
     memcached_return_t status = memcached_mget(conn->client, &key, &key_len, 1);
 
+    rdmxi_fd_unguard();
     *out = (struct listing){0};
     if (status != MEMCACHED_SUCCESS)
         return refused(conn, status);
@@ -242,7 +249,9 @@ int rdmxi_directory_claim(const char *server, const char *job, const struct list
     if (rc < 0)
         return rc;
     rdmxi_put_posting(record_start(&record), posting);
+    rdmxi_fd_guard();
     rc = replace(&conn, seen, &record, 0);
+    rdmxi_fd_unguard();
     memcached_free(conn.client);
     return rc;
 }

@@ -4,6 +4,7 @@
 #include <sys/timerfd.h>
 
 #include "msg/msg.h"
+#include "util/fd.h"
 #include "util/opts.h"
 #include "util/random.h"
 
@@ -91,15 +92,16 @@ static bool watch(const struct rdmx_msg *msg, int fd)
 
 static int descriptors_open(struct rdmx_msg *msg)
 {
-    bool ok = (msg->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) >= 0 &&
-              (msg->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) >= 0 &&
+    bool ok = (msg->epoll_fd = fd_open(epoll_create1(EPOLL_CLOEXEC))) >= 0 &&
+              (msg->timer_fd =
+                   fd_open(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK))) >= 0 &&
               watch(msg, msg->timer_fd);
 
     for (uint32_t i = 0; i < msg->port_count && ok; i++)
         ok = watch(msg, rdmx_cq_fd(msg->ports[i].cq));
     return ok ? 0
-              : fail(errno, "cannot make the endpoint's descriptor: %s; see ulimit -n",
-                     strerror(errno));
+              : fail(errno, "cannot make the endpoint's descriptor: %s%s", strerror(errno),
+                     cure_for(errno));
 }
 
 static void endpoint_free(struct rdmx_msg *msg)
@@ -111,10 +113,8 @@ static void endpoint_free(struct rdmx_msg *msg)
         rdmxi_port_close(&msg->ports[i]);
     for (uint32_t i = 0; msg->addresses && i < msg->ranks; i++)
         free(msg->addresses[i]);
-    if (msg->epoll_fd >= 0)
-        close(msg->epoll_fd);
-    if (msg->timer_fd >= 0)
-        close(msg->timer_fd);
+    rdmxi_fd_close(msg->epoll_fd);
+    rdmxi_fd_close(msg->timer_fd);
     free(msg->requests);
     free(msg->ringed);
     free(msg->addresses);
@@ -136,6 +136,7 @@ int rdmx_msg_open(struct rdmx_ctx *ctx, uint32_t rank, uint32_t ranks,
     if (!msg)
         return fail_memory();
     msg->opts = opts;
+    msg->fork_depth = rdmxi_fork_depth();
     msg->ranks = ranks;
     msg->self = (struct address){.rank = rank, .ranks = ranks};
     msg->links_us = msg->calls_us = NEVER;
@@ -165,7 +166,8 @@ void rdmx_msg_close(struct rdmx_msg *msg)
 {
     if (!msg)
         return;
-    rdmxi_msg_linger(msg);
+    if (msg->fork_depth == rdmxi_fork_depth())
+        rdmxi_msg_linger(msg);
     endpoint_free(msg);
 }
 

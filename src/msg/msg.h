@@ -276,6 +276,7 @@ struct rdmx_msg {
     struct slab *slabs;
     struct address self;
     struct address **addresses; /* by rank */
+    unsigned fork_depth;        /* of the process that opened it */
     int epoll_fd;
     int timer_fd;
     struct port ports[MAX_PORTS];

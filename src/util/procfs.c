@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "util/compiler.h"
+#include "util/fd.h"
 
 struct hierarchy {
     const char *controller; /* as /proc/self/cgroup has it */
@@ -26,7 +27,7 @@ static FILE *open_in(const char *folder, const char *name)
 
     if (snprintf(path, sizeof(path), "%s/%s", folder, name) >= (int)sizeof(path))
         return NULL;
-    return fopen(path, "re");
+    return rdmxi_fd_read_file(path);
 }
 
 static char *next_line(FILE *file, char *line, size_t size)

@@ -6,6 +6,7 @@
 
 #define TEST(name) cmocka_unit_test_teardown(name, release_all)
 
+int run_descriptor_tests(void);
 int run_memory_tests(void);
 int run_owner_tests(void);
 int run_stranger_tests(void);

@@ -37,7 +37,7 @@ void rdmxi_shm_bell_ring(struct rdmx_ctx *ctx, uint64_t bell)
 
     if (fd >= 0) {
         ring_from(fd, &name);
-        close(fd);
+        rdmxi_fd_close(fd);
     }
 }
 

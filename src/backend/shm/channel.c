@@ -9,7 +9,7 @@
 
 #define GREETING_US 3000000
 
-/* A child of the owner may keep its sockets open, so a wait also looks at the pulse this often. */
+/* A child made by clone() keeps the owner's sockets open, so a wait also looks at the pulse. */
 #define GLANCE_MS 20
 
 struct socket_name rdmxi_shm_name(const void *id, size_t len)
@@ -28,14 +28,14 @@ struct socket_name rdmxi_shm_name(const void *id, size_t len)
 
 int rdmxi_shm_socket(int type, const struct socket_name *name)
 {
-    int fd = socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = fd_open(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
     if (fd < 0)
         return fail(errno, "cannot open a unix socket: %s%s", strerror(errno), cure_for(errno));
     if (name && bind(fd, (const struct sockaddr *)&name->addr, name->len) < 0) {
         int rc = fail(errno, "cannot bind an abstract unix socket: %s", strerror(errno));
 
-        close(fd);
+        rdmxi_fd_close(fd);
         return rc;
     }
     return fd;
@@ -86,7 +86,7 @@ static int dial(const uint8_t gid[16])
         rc = fail(EACCES, "the peer's shm context belongs to another user; run both as one user");
     else
         return fd;
-    close(fd);
+    rdmxi_fd_close(fd);
     return rc;
 }
 
@@ -118,9 +118,12 @@ int rdmxi_shm_fetch_files(const uint8_t gid[16], int files[STORE_FILES])
     if (fd < 0)
         return fd;
 
+    rdmxi_fd_guard();
+
     ssize_t len = receive(fd, &message, NULL, rdmxi_deadline_us(GREETING_US));
 
-    close(fd);
+    rdmxi_fd_unguard();
+    rdmxi_fd_close(fd);
     if (len > 0 && control.header.cmsg_type == SCM_RIGHTS) {
         count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(files, control.bytes + CMSG_LEN(0), count * sizeof(int));
@@ -181,7 +184,7 @@ int rdmxi_shm_call(struct space *space, const struct call *call, void *data, uin
     if (rc < 0 && space->socket >= 0) {
         /* Hanging up cancels the call, should the owner wake, and no late reply can mislead us. */
         shutdown(space->socket, SHUT_RDWR);
-        close(space->socket);
+        rdmxi_fd_close(space->socket);
         space->socket = -1;
     }
     pthread_mutex_unlock(&space->calling);

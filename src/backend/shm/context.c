@@ -15,9 +15,7 @@ static void ctx_close(struct rdmx_ctx *base)
         rdmxi_shm_service_stop(ctx->service);
     if (ctx->space)
         rdmxi_shm_space_release(ctx->space);
-    if (ctx->bell_fd >= 0)
-        close(ctx->bell_fd);
-    pthread_mutex_destroy(&ctx->lock);
+    rdmxi_fd_close(ctx->bell_fd);
     munmap(ctx, sizeof(*ctx));
 }
 
@@ -52,7 +50,7 @@ static int poll_event(struct rdmx_ctx *base, struct rdmx_event *out)
 {
     struct shm_ctx *ctx = shm_ctx(base);
 
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
     rdmxi_shm_bell_clear(ctx->bell_fd);
 
     bool found = find_event(ctx, out);
@@ -60,7 +58,7 @@ static int poll_event(struct rdmx_ctx *base, struct rdmx_event *out)
     /* Clearing may have taken the rings of others that still wait. */
     if (found)
         rdmxi_shm_bell_ring(base, ctx->space->dir->bell);
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
     return found;
 }
 
@@ -163,7 +161,6 @@ int rdmxi_shm_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out)
     if (ctx == MAP_FAILED)
         return fail_memory();
     madvise(ctx, sizeof(*ctx), MADV_NOHUGEPAGE);
-    pthread_mutex_init(&ctx->lock, NULL);
     ctx->bell_fd = -1;
 
     int rc = start(ctx);

@@ -19,7 +19,7 @@ int rdmxi_shm_cq_open(struct rdmx_cq *base)
 void rdmxi_shm_cq_close(struct rdmx_cq *base)
 {
     if (shm_cq(base)->bell)
-        close(base->fd);
+        rdmxi_fd_close(base->fd);
     free(shm_cq(base)->watches);
 }
 

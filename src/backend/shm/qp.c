@@ -26,10 +26,10 @@ int rdmxi_shm_srq_open(struct rdmx_srq *base)
 
     if (rc < 0)
         return rc;
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
     srq->next = ctx->srqs;
     ctx->srqs = srq;
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
     return 0;
 }
 
@@ -38,11 +38,11 @@ void rdmxi_shm_srq_close(struct rdmx_srq *base)
     struct shm_ctx *ctx = shm_ctx(base->ctx);
     struct shm_srq *srq = shm_srq(base), **link = &ctx->srqs;
 
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
     while (*link != srq)
         link = &(*link)->next;
     *link = srq->next;
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
     rdmxi_shm_inbox_close(ctx, &srq->inbox);
 }
 
@@ -61,9 +61,9 @@ int rdmxi_shm_srq_recv(struct rdmx_srq *base, uint32_t slot, const struct rdmx_s
 
 static void enrol(struct shm_ctx *ctx, uint32_t number, struct shm_qp *qp)
 {
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
     ctx->qps[table_index(number)] = qp;
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
 }
 
 int rdmxi_shm_qp_open(struct rdmx_qp *base)

@@ -35,7 +35,7 @@ static int check_mapped(const struct rdmx_mr *mr)
     uintptr_t start = (uintptr_t)mr->data, end = start + mr->len;
     uintptr_t page = start - start % (uintptr_t)getpagesize();
     bool usable = range_fits(start, mr->len, INT64_MAX);
-    FILE *maps = usable ? fopen("/proc/self/maps", "re") : NULL;
+    FILE *maps = usable ? rdmxi_fd_read_file("/proc/self/maps") : NULL;
 
     if (maps) {
         usable = usable_until(maps, start, end, writable) >= end;
@@ -52,13 +52,13 @@ static int check_mapped(const struct rdmx_mr *mr)
 
 static int on_chip_take(struct shm_ctx *ctx, size_t len)
 {
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
 
     uint64_t left = SHM_ON_CHIP_BYTES - ctx->on_chip_used;
 
     if (len <= left)
         ctx->on_chip_used += len;
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
     if (len > left)
         return fail(ENOSPC,
                     "cannot allocate %s of on-chip memory: shm has %s free of %s; ask for "
@@ -71,9 +71,9 @@ static void on_chip_return(struct shm_ctx *ctx, const struct rdmx_mr *mr)
 {
     if (mr->kind != MR_ON_CHIP)
         return;
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
     ctx->on_chip_used -= mr->len;
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
 }
 
 static int provide_memory(struct shm_ctx *ctx, struct rdmx_mr *mr, struct region_record *region)

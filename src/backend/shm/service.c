@@ -154,20 +154,20 @@ static void admit(struct service *service)
 
     if (grown) {
         service->sockets = grown;
-        fd = accept4(grown[0].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        fd = fd_open(accept4(grown[0].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     }
     if (fd < 0)
         poll(NULL, 0, BACK_OFF_MS);
     else if (rdmxi_shm_same_user(fd) && greet(service->space, fd))
         grown[service->count++] = (struct pollfd){.fd = fd, .events = POLLIN};
     else
-        close(fd);
+        rdmxi_fd_close(fd);
 }
 
 static void hang_up(struct service *service, size_t index)
 {
     shutdown(service->sockets[index].fd, SHUT_RDWR);
-    close(service->sockets[index].fd);
+    rdmxi_fd_close(service->sockets[index].fd);
     service->sockets[index] = service->sockets[--service->count];
 }
 
@@ -277,9 +277,10 @@ int rdmxi_shm_service_start(struct space *space, struct service **out)
 
 void rdmxi_shm_service_stop(struct service *service)
 {
-    if (!service->space->inherited) {
-        shutdown(service->space->socket, SHUT_RDWR);
-        pthread_join(service->thread, NULL);
-    }
+    /* The thread may have been moving its list at the fork, so a child cannot even free it. */
+    if (service->space->inherited)
+        return;
+    shutdown(service->space->socket, SHUT_RDWR);
+    pthread_join(service->thread, NULL);
     service_free(service);
 }

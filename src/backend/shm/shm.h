@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "backend/shm/objects.h"
 #include "util/error.h"
+#include "util/fd.h"
 
 #define SHM_ON_CHIP_BYTES (UINT64_C(256) << 10)
 
@@ -29,13 +30,13 @@ struct space {
     struct directory *dir;
     int files[STORE_FILES];
     bool ours;      /* its owner is in this process */
-    bool inherited; /* we are a child of the process that had it, and must change nothing */
+    bool inherited; /* we are a child of the process that had it, and are cut off from it */
     int socket;     /* ours: the listener; else the connection for calls, or -1 */
     pthread_mutex_t calling;  /* one call at a time on that connection */
     pthread_rwlock_t serving; /* ours: held to touch private memory, and to end the right to */
     const struct local_region *locals; /* ours: valid while one of its QPs serves */
 
-    pthread_mutex_t lock; /* over the mappings */
+    pthread_mutex_t lock; /* over the mappings, and the owner's tables */
     struct mapping *mappings;
 
     unsigned refs; /* with next, under the lock of the process's list */
@@ -83,7 +84,7 @@ struct shm_ctx {
     int bell_fd; /* its events; also what it rings other bells with */
     _Atomic uint64_t ah_serial;
 
-    pthread_mutex_t lock; /* over all below, though locals is read without it */
+    /* Under the lock of its space, though locals is read without it. */
     uint64_t file_bytes[STORE_FILES];
     uint64_t on_chip_used;
     struct shm_srq *srqs;

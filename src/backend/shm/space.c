@@ -22,12 +22,12 @@ static struct {
 
 static void close_descriptors(struct space *space)
 {
-    int *fds[] = {&space->socket, &space->files[STORE_PLAIN], &space->files[STORE_HUGE]};
-
-    for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
-        if (*fds[i] >= 0)
-            close(*fds[i]);
-        *fds[i] = -1;
+    rdmxi_fd_close(space->socket);
+    space->socket = -1;
+    for (size_t i = 0; i < STORE_FILES; i++) {
+        if (space->files[i] >= 0)
+            close(space->files[i]);
+        space->files[i] = -1;
     }
 }
 
@@ -41,19 +41,56 @@ static void unlock_spaces(void)
     pthread_mutex_unlock(&spaces.lock);
 }
 
-/* To a child its parent's contexts are peers like any other, and it must not answer for them. */
-static void disown_spaces(void)
+static void lock_all(void)
 {
-    for (struct space *space = spaces.first; space; space = space->next) {
-        space->inherited = true;
-        close_descriptors(space);
-    }
+    lock_spaces();
+    for (struct space *space = spaces.first; space; space = space->next)
+        pthread_mutex_lock(&space->lock);
+}
+
+static void unlock_all(void)
+{
+    for (struct space *space = spaces.first; space; space = space->next)
+        pthread_mutex_unlock(&space->lock);
     unlock_spaces();
+}
+
+/* Replace a shared mapping by a private one of the file @fd, or by zeros if that is -1. */
+static void unshare_range(void *addr, size_t len, int fd, uint64_t offset)
+{
+    int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0);
+
+    /* The child may never look here, and a fault of its own is better than harm to its parent. */
+    if (mmap(addr, len, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset) == MAP_FAILED)
+        mprotect(addr, len, PROT_READ);
+}
+
+/*
+ * Nothing that a child does with what it inherited may reach another process. An empty directory
+ * has no pulse, so every request fails before it touches a peer's region.
+ */
+static void disown(struct space *space)
+{
+    unshare_range(space->dir, sizeof(*space->dir), -1, 0);
+    for (struct mapping *each = space->mappings; each && space->ours; each = each->next)
+        unshare_range(each->addr, each->len, space->files[each->region.store], each->region.offset);
+    close_descriptors(space);
+    space->calling = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    space->serving = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    space->inherited = true;
+}
+
+static void disown_all(void)
+{
+    for (struct space *space = spaces.first; space; space = space->next)
+        if (!space->inherited)
+            disown(space);
+    unlock_all();
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(lock_spaces, unlock_spaces, disown_spaces);
+    pthread_atfork(lock_all, unlock_all, disown_all);
 }
 
 static struct space *space_new(void)
@@ -286,15 +323,14 @@ static void *map_huge(int shared_fd, const struct region_record *region, int fla
 
     snprintf(path, sizeof(path), "/proc/self/fd/%d", shared_fd);
 
-    int fd = open(path, O_RDWR | O_CLOEXEC);
+    int fd = fd_open(open(path, O_RDWR | O_CLOEXEC));
 
     if (fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) == 0)
         addr = map_file(fd, region->offset, region_span(region), flags);
     else
         rdmxi_set_error("cannot hold huge pages through %s: %s%s", path, strerror(errno),
                         cure_for(errno));
-    if (fd >= 0)
-        close(fd);
+    rdmxi_fd_close(fd);
     return addr;
 }
 

@@ -24,10 +24,14 @@
 
 #define MAX_REGION_BYTES (UINT64_C(1) << 46)
 
+/* No sign of life, and a child needs it for a moment: see disown(). */
 static int file_create(unsigned flags)
 {
+    rdmxi_fd_guard();
+
     int fd = memfd_create("rdmx", flags | MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
+    rdmxi_fd_unguard();
     if (fd >= 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0)
         return fd;
 
@@ -97,14 +101,14 @@ static int extend(struct shm_ctx *ctx, struct region_record *region)
     uint64_t span = region_span(region);
     uint64_t *end = &ctx->file_bytes[region->store];
 
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
     region->offset = align_up(*end, span >= HUGE_PAGE ? HUGE_PAGE : (uint64_t)getpagesize());
 
     int rc = file_grow(ctx->space->files[region->store], region->offset + span);
 
     if (rc == 0)
         *end = region->offset + span;
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
     return rc;
 }
 
@@ -197,11 +201,13 @@ int rdmxi_shm_heap_alloc(struct shm_ctx *ctx, uint32_t pages, uint32_t *first)
 {
     int fd = ctx->space->files[STORE_PLAIN];
 
-    pthread_mutex_lock(&ctx->lock);
+    if (ctx->space->inherited)
+        return fail_inherited("context");
+    pthread_mutex_lock(&ctx->space->lock);
 
     bool found = heap_take(ctx, pages, first);
 
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
     if (!found)
         return fail(ENOMEM,
                     "the receive queues of a shm context hold at most %s; make them shallower, or "
@@ -222,9 +228,9 @@ void rdmxi_shm_heap_free(struct shm_ctx *ctx, uint32_t first, uint32_t pages)
 {
     rdmxi_shm_punch(ctx->space->files[STORE_PLAIN], heap_offset(first),
                     (uint64_t)pages * HEAP_PAGE);
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
     memset(&ctx->heap_used[first], 0, pages);
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
 }
 
 struct table {
@@ -253,7 +259,9 @@ static int table_grow(struct shm_ctx *ctx, const struct table *table, struct id_
 static int id_alloc(struct shm_ctx *ctx, const struct table *table, struct id_pool *pool,
                     atomic_uint *count, uint32_t *id)
 {
-    pthread_mutex_lock(&ctx->lock);
+    if (ctx->space->inherited)
+        return fail_inherited("context");
+    pthread_mutex_lock(&ctx->space->lock);
 
     int rc = pool->free_count > 0 ? 0 : table_grow(ctx, table, pool, count);
 
@@ -262,7 +270,7 @@ static int id_alloc(struct shm_ctx *ctx, const struct table *table, struct id_po
 
         *id = generation * TABLE_SIZE + pool->free[--pool->free_count];
     }
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
     return rc;
 }
 
@@ -285,7 +293,7 @@ int rdmxi_shm_number_alloc(struct shm_ctx *ctx, uint32_t *number)
 
 void rdmxi_shm_id_free(struct shm_ctx *ctx, struct id_pool *pool, uint32_t id)
 {
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->space->lock);
     pool->free[pool->free_count++] = (uint16_t)table_index(id);
-    pthread_mutex_unlock(&ctx->lock);
+    pthread_mutex_unlock(&ctx->space->lock);
 }
