@@ -15,6 +15,7 @@ target_sources(rdmx_objects PRIVATE
     news.c
     ports.c
     records.c
+    recovery.c
     roots.c
     roster.c
     server.c

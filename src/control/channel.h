@@ -3,6 +3,7 @@
 #define RDMX_CLUSTER_CHANNEL_H
 
 #include "control/records.h"
+#include "control/recovery.h"
 
 #define HEADER_BYTES 12
 
@@ -62,6 +63,7 @@ struct channel {
     /* What the leader keeps for it. */
     struct message share; /* in the current collective, if it has a body */
     bool flushing;        /* it owes a MSG_FLUSHED */
+    bool owes[TOPICS];    /* a MSG_ANSWER */
 };
 
 /* Take over @fd, closing it on failure, and have @epoll_fd watch it. */

@@ -107,6 +107,7 @@ static void destroy(struct rdmx_cluster *cluster)
     if (cluster->self.leads)
         rdmxi_directory_withdraw(cluster->memcached, cluster->job, &cluster->posting);
     rdmxi_control_stop(cluster);
+    rdmxi_recovery_close(cluster);
     rdmxi_call_end(cluster, &cluster->admission);
     rdmxi_call_end(cluster, &cluster->collective);
 

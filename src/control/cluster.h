@@ -84,6 +84,25 @@ struct roster {
     int event_fd;
 };
 
+struct id_set {
+    uint8_t bits[(MAX_MEMBER_ID + 1) / 8];
+};
+
+struct fences {
+    struct id_set asked;
+    struct id_set held;
+};
+
+struct recovery {
+    struct id_set lost;
+    atomic_uint losses;
+    struct fences *fences[RDMX_MAX_NODES];
+    struct respondent respondents[TOPICS];
+    struct blob *questions[TOPICS]; /* that this process has yet to answer */
+    uint64_t epoch;                 /* that began with the question on sections */
+    struct turn *turns[TOPICS];     /* on the leader */
+};
+
 struct claim;
 struct grace_waiter;
 
@@ -153,6 +172,8 @@ struct rdmx_cluster {
     _Atomic uint64_t epoch;
     struct section_mark *marks;
     bool flushing;
+
+    struct recovery recovery;
 
     /* A memory node. */
     struct rdmx_cq *served_cq;
@@ -317,5 +338,18 @@ void rdmxi_grace_flushed(struct rdmx_cluster *cluster, struct channel *session);
 void rdmxi_grace_forget(struct rdmx_cluster *cluster, struct channel *session);
 void rdmxi_flush_start(struct rdmx_cluster *cluster);
 void rdmxi_flush_continue(struct rdmx_cluster *cluster);
+bool rdmxi_sections_ended(const struct rdmx_cluster *cluster, uint64_t epoch);
+
+/* recovery.c: the first two on the leader. */
+bool rdmxi_survey_serve(struct rdmx_cluster *cluster, struct channel *session,
+                        const struct message *message);
+void rdmxi_survey_forget(struct rdmx_cluster *cluster, const struct channel *session);
+void rdmxi_recovery_note(struct rdmx_cluster *cluster, const struct peer *peer);
+bool rdmxi_recovery_news(struct rdmx_cluster *cluster, const struct channel *link,
+                         const struct message *message);
+/* Returns whether any is left. */
+bool rdmxi_answer_questions(struct rdmx_cluster *cluster);
+/* Without the lock. */
+void rdmxi_recovery_close(struct rdmx_cluster *cluster);
 
 #endif

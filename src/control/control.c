@@ -184,6 +184,7 @@ static void close_channel(struct rdmx_cluster *cluster, struct channel *channel)
             cluster->links[node] = NULL;
     rdmxi_session_release(channel);
     rdmxi_grace_forget(cluster, channel);
+    rdmxi_survey_forget(cluster, channel);
     rdmxi_roster_observe(cluster, channel->id, channel->departed ? RDMX_LEFT : RDMX_DEAD);
     rdmxi_channel_close(channel);
     pthread_cond_broadcast(&cluster->changed);
@@ -285,7 +286,8 @@ static void *control_thread(void *arg)
 
     cluster_lock(cluster);
     while (!cluster->leaving || cluster->channels) {
-        int wait_ms = cluster->flushing ? FLUSH_POLL_MS : (int)((tick_at_us - now_us) / 1000 + 1);
+        bool polls = rdmxi_answer_questions(cluster) || cluster->flushing;
+        int wait_ms = polls ? FLUSH_POLL_MS : (int)((tick_at_us - now_us) / 1000 + 1);
         bool sweep = false;
 
         cluster_unlock(cluster, 0);

@@ -98,19 +98,21 @@ void rdmxi_flush_start(struct rdmx_cluster *cluster)
  * The loads pair with the store in rdmx_worker_enter(). A section whose mark we miss began after
  * this look, and so after the unlinking that the round is for.
  */
-void rdmxi_flush_continue(struct rdmx_cluster *cluster)
+bool rdmxi_sections_ended(const struct rdmx_cluster *cluster, uint64_t epoch)
 {
-    if (!cluster->flushing)
-        return;
-
-    uint64_t now = atomic_load(&cluster->epoch);
-
     for (const struct section_mark *mark = cluster->marks; mark; mark = mark->next) {
         uint64_t began = atomic_load(&mark->epoch);
 
-        if (began && began < now)
-            return;
+        if (began && began < epoch)
+            return false;
     }
+    return true;
+}
+
+void rdmxi_flush_continue(struct rdmx_cluster *cluster)
+{
+    if (!cluster->flushing || !rdmxi_sections_ended(cluster, atomic_load(&cluster->epoch)))
+        return;
     cluster->flushing = false;
     if (cluster->leader)
         rdmxi_tell(cluster->leader, MSG_FLUSHED, NULL);

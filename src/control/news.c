@@ -29,6 +29,8 @@ bool rdmxi_take_news(struct rdmx_cluster *cluster, const struct channel *link,
     }
     if (message->type == MSG_MEMBER)
         return take_member(cluster, link, &in);
+    if (message->type == MSG_FENCED || message->type == MSG_QUESTION)
+        return rdmxi_recovery_news(cluster, link, message);
     if (link != cluster->leader || !link->id)
         return UNSOUND;
 

@@ -50,6 +50,12 @@ enum message_type {
     MSG_START,
     MSG_END,   /* u8 whether by a death */
     MSG_FLUSH, /* say when the read sections that are now open have ended */
+
+    MSG_FENCE,    /* u16 id, to any memory node */
+    MSG_FENCED,   /* u16 id, its answer */
+    MSG_SURVEY,   /* u8 topic, question, to the leader -> all answers */
+    MSG_QUESTION, /* the same, from the leader */
+    MSG_ANSWER,   /* u8 topic, answer */
 };
 
 union net_addr {

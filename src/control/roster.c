@@ -133,6 +133,7 @@ static void changed(struct rdmx_cluster *cluster, const struct peer *peer, bool 
                   "%s", PEER_TEXT(peer));
     }
     pass_on(cluster, peer);
+    rdmxi_recovery_note(cluster, peer);
     if (cluster->self.leads && !peer_computes(peer)) {
         rdmxi_collective_check(cluster);
         for_each_session(session, cluster)

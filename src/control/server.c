@@ -156,9 +156,12 @@ static bool on_revoke(struct rdmx_cluster *cluster, struct channel *caller,
     for_each_session(session, cluster)
         if (session->id == id)
             rdmxi_session_release(session);
-    if (message->type == MSG_REVOKED)
+    if (message->type != MSG_REVOKE)
         rdmxi_roster_observe(cluster, id, RDMX_REVOKED);
-    rdmxi_reply(caller, message->call, 0, NULL);
+    if (message->type == MSG_FENCE)
+        rdmxi_channel_send(caller, &(struct message){.type = MSG_FENCED, .body = message->body});
+    else
+        rdmxi_reply(caller, message->call, 0, NULL);
     return true;
 }
 
@@ -207,6 +210,9 @@ static bool on_leader_message(struct rdmx_cluster *cluster, struct channel *sess
     case MSG_MISSING:
         rdmxi_reply(session, message->call, rdmxi_collective_missing(cluster), NULL);
         return true;
+    case MSG_SURVEY:
+    case MSG_ANSWER:
+        return rdmxi_survey_serve(cluster, session, message);
     case MSG_GRACE:
         rdmxi_grace_request(cluster, session, message->call);
         return true;
@@ -237,6 +243,7 @@ bool rdmxi_serve_message(struct rdmx_cluster *cluster, struct channel *session,
         return true;
     case MSG_REVOKE:
     case MSG_REVOKED:
+    case MSG_FENCE:
         return on_revoke(cluster, session, message, &in);
     case MSG_RETIRE:
         rdmxi_roster_retire(cluster, session->id);

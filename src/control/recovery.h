@@ -1,0 +1,83 @@
+/*
+ * What the allocator and the locks need of the job to take over from a lost process. Any thread may
+ * call these, without the cluster's lock, and only rdmxi_survey_wait() blocks.
+ */
+#ifndef RDMX_CONTROL_RECOVERY_H
+#define RDMX_CONTROL_RECOVERY_H
+
+#include <stdbool.h>
+
+#include "rdmx_cluster.h"
+
+/* ---- Fences ---- */
+
+/* Whether nothing that the member @id sent can land on @node any more. Once true, it stays so. */
+bool rdmxi_is_fenced(struct rdmx_cluster *cluster, uint32_t id, uint32_t node);
+
+/* Whether that holds for every process that was revoked, died or left. */
+bool rdmxi_fences_hold(struct rdmx_cluster *cluster, uint32_t node);
+
+/* How many compute processes were revoked, died or left. It is one load. */
+uint32_t rdmxi_losses(const struct rdmx_cluster *cluster);
+
+#define EVERY_MEMBER 0
+
+/*
+ * Ask the job to fence @id, or EVERY_MEMBER, if it is silent. Nothing comes of that on shm, or
+ * without a failure timeout. The dead are fenced unasked.
+ */
+void rdmxi_fence_silent(struct rdmx_cluster *cluster, uint32_t id);
+
+/* ---- Surveys ---- */
+
+/*
+ * A survey puts a question to every compute process, the asker included, at some time after its
+ * start. It ends when each has answered or is fenced; before acting on that in a node's memory,
+ * check rdmxi_fences_hold(). A process that joins meanwhile is not asked. Surveys on one topic take
+ * turns, and equal ones may share a turn. After a failure, a process may be asked twice.
+ */
+enum topic {
+    TOPIC_SECTIONS, /* answered once the read sections that are now open have ended */
+    TOPIC_TICKETS,
+    TOPICS
+};
+
+#define MAX_QUESTION_BYTES 256
+#define MAX_ANSWER_BYTES   (UINT32_C(1) << 20)
+
+struct survey;
+
+int rdmxi_survey_start(struct rdmx_cluster *cluster, enum topic topic, const void *question,
+                       size_t len, struct survey **out);
+
+/* Whether it has ended. It is one load. */
+bool rdmxi_survey_ended(const struct survey *survey);
+
+/*
+ * Wait for its end, and get all answers, end to end in no order. They last until it is closed.
+ * Returns 0, -ETIMEDOUT (the sentence says for whom; it goes on), -EHOSTDOWN or -EKEYREVOKED.
+ */
+int rdmxi_survey_wait(struct survey *survey, uint64_t timeout_us, struct iovec *answers);
+
+void rdmxi_survey_close(struct survey *survey);
+
+/*
+ * Returns whether the answer is ready; if not, it is called again in a millisecond. It sets @answer
+ * to memory from malloc(), or leaves it empty. It runs in the control thread under the cluster's
+ * lock, so it neither blocks nor calls on the cluster.
+ */
+typedef bool answer_fn(void *arg, struct iovec question, struct iovec *answer);
+
+struct respondent {
+    answer_fn *answer;
+    void (*close)(void *arg); /* called without the lock, as the cluster closes */
+    void *arg;
+};
+
+/*
+ * Let @respondent answer on @topic, unless one does already. Returns the arg of the one that does.
+ * Until there is one, answers are empty.
+ */
+void *rdmxi_respond(struct rdmx_cluster *cluster, enum topic topic, struct respondent respondent);
+
+#endif
