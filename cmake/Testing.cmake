@@ -30,7 +30,7 @@ function(rdmx_build_if_labelled program labels)
     endif()
 endfunction()
 
-# rdmx_test(NAME ON WHERE... COMMAND ARG... [TIMEOUT SECONDS] [LABELS LABEL...])
+# rdmx_test(NAME ON WHERE... COMMAND ARG... [SIM OPTION...] [TIMEOUT SECONDS] [LABELS LABEL...])
 #
 # Adds NAME.WHERE, labelled WHERE, for each of:
 #   host       needs no device, or starts its own
@@ -38,14 +38,16 @@ endfunction()
 #   rxe        Soft-RoCE; scripts/test runs this label inside a guest
 #   sim-verbs  the verbs back end on the simulator
 #   sim-mlx5   the mlx5 back end on the simulator
-# The last two are left out of a build without the simulator.
+#   sim-unordered, sim-unordered-verbs
+#              the mlx5 and the verbs back end on the simulator, where WRITEs land out of order
+# The sim-* places are left out of a build without the simulator. SIM gives it further options.
 # scripts/test runs the host and shm tests again if LABELS has:
 #   sanitize      under ASan with UBSan, and under TSan
 #   unprivileged  in a guest, without privilege and with kernel.yama.ptrace_scope=1
 #   portable      built with clang, where the sim-* tests run too, and for Arm64 under qemu-user
 # The build's programs are on PATH. Exit status 77 is a skip.
 function(rdmx_test name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "ON;COMMAND;LABELS")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "ON;COMMAND;SIM;LABELS")
     if(NOT arg_TIMEOUT)
         set(arg_TIMEOUT 300)
     endif()
@@ -55,7 +57,7 @@ function(rdmx_test name)
         set(program ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${program}>)
     endif()
     if(NOT RDMX_TOOLS)
-        list(REMOVE_ITEM arg_ON ${simulated})
+        list(FILTER arg_ON EXCLUDE REGEX "^sim-")
     endif()
 
     foreach(where ${arg_ON})
@@ -65,9 +67,16 @@ function(rdmx_test name)
             set(env RDMX_DEVICE=shm)
         elseif(where STREQUAL "rxe")
             set(env RDMX_DEVICE=rxe0)
-        elseif(where MATCHES "^sim-(verbs|mlx5)$")
-            set(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=${CMAKE_MATCH_1})
-            set(wrapper ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/rdmx sim --)
+        elseif(where MATCHES "^sim-(verbs|mlx5|unordered|unordered-verbs)$")
+            set(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=mlx5)
+            set(wrapper ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/rdmx sim ${arg_SIM})
+            if(where MATCHES "verbs")
+                set(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=verbs)
+            endif()
+            if(where MATCHES "unordered")
+                list(APPEND wrapper --unordered)
+            endif()
+            list(APPEND wrapper --)
         elseif(NOT where STREQUAL "host")
             message(FATAL_ERROR "rdmx_test(${name}): unknown place '${where}'")
         endif()

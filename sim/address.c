@@ -7,11 +7,10 @@
 #include "kernel.h"
 
 #define MAC_BYTES 6
-#define ROCE_GIDS 4
 
 uint64_t device_guid(const struct device *device)
 {
-    return UINT64_C(0x020000fffe000000) | device->ports[0].lid;
+    return UINT64_C(0x020000fffe000000) | device->ports[0].serial;
 }
 
 struct port *device_port(struct device *device, unsigned number)
@@ -26,7 +25,7 @@ static bool is_roce(const struct port *port)
 
 static bool gid_is_ipv4(unsigned index)
 {
-    return index >= 2;
+    return index >= FIRST_IPV4_GID;
 }
 
 bool gid_is_roce_v2(unsigned index)
@@ -34,9 +33,34 @@ bool gid_is_roce_v2(unsigned index)
     return index & 1;
 }
 
+bool gids_are_alike(unsigned index, unsigned other)
+{
+    return gid_is_ipv4(index) == gid_is_ipv4(other) &&
+           gid_is_roce_v2(index) == gid_is_roce_v2(other);
+}
+
 static bool has_gid(const struct port *port, unsigned index)
 {
-    return index < (is_roce(port) ? ROCE_GIDS : 1);
+    if (gid_is_ipv4(index))
+        return port->has_ipv4 && index / 2 == port->ipv4_index / 2U;
+    return is_roce(port) || !index;
+}
+
+void port_announce(struct port *port, enum ibv_event_type type)
+{
+    folder_describe_port(port);
+    device_event(port->device, type, port->number);
+}
+
+/* The kernel keeps an entry that QPs still refer to, so the address cannot have it back. */
+void port_set_ipv4(struct port *port, bool present)
+{
+    if (port->has_ipv4 == present)
+        return;
+    port->has_ipv4 = present;
+    if (present)
+        port->ipv4_index = (uint8_t)MAX((port->ipv4_index + 2) % GID_TABLE_SIZE, FIRST_IPV4_GID);
+    port_announce(port, IBV_EVENT_GID_CHANGE);
 }
 
 bool port_gid(const struct port *port, unsigned index, uint8_t gid[16])
@@ -45,7 +69,7 @@ bool port_gid(const struct port *port, unsigned index, uint8_t gid[16])
     if (!has_gid(port, index))
         return false;
     if (gid_is_ipv4(index)) {
-        store_be(gid + 8, 8, UINT64_C(0xffffc0000200) | port->lid);
+        store_be(gid + 8, 8, UINT64_C(0xffffc0000200) | port->serial);
     } else {
         store_be(gid, 2, 0xfe80);
         store_be(gid + 8, 8, device_guid(port->device) + port->number - 1);
@@ -55,25 +79,37 @@ bool port_gid(const struct port *port, unsigned index, uint8_t gid[16])
 
 static void port_mac(const struct port *port, uint8_t mac[MAC_BYTES])
 {
-    store_be(mac, MAC_BYTES, UINT64_C(0x020000000000) | port->lid);
+    store_be(mac, MAC_BYTES, UINT64_C(0x020000000000) | port->serial);
 }
 
-static struct port *port_with_lid(struct sim *sim, unsigned lid)
+static struct port *port_with_serial(struct sim *sim, unsigned serial)
 {
-    unsigned device = (lid - 1) / MAX_PORTS;
+    unsigned device = (serial - 1) / MAX_PORTS;
 
-    if (!lid || device >= sim->options.devices)
+    if (!serial || device >= sim->options.devices)
         return NULL;
-    return device_port(&sim->devices[device], (lid - 1) % MAX_PORTS + 1);
+    return device_port(&sim->devices[device], (serial - 1) % MAX_PORTS + 1);
+}
+
+struct port *port_with_lid(struct sim *sim, unsigned lid)
+{
+    for (unsigned serial = 1; serial <= sim->options.devices * MAX_PORTS; serial++) {
+        struct port *port = port_with_serial(sim, serial);
+
+        if (port && port->lid == lid)
+            return port;
+    }
+    return NULL;
 }
 
 /* The two ends must use the same family of address, so the source's index decides. */
 static struct port *port_with_gid(struct sim *sim, const struct path *path)
 {
-    struct port *port = port_with_lid(sim, path->gid[15]);
+    struct port *port = port_with_serial(sim, path->gid[15]);
     uint8_t gid[16];
 
-    if (port && port_gid(port, path->source_gid, gid) && memcmp(gid, path->gid, sizeof(gid)) == 0)
+    if (port && port_gid(port, gid_is_ipv4(path->source_gid) ? port->ipv4_index : 0, gid) &&
+        memcmp(gid, path->gid, sizeof(gid)) == 0)
         return port;
     return NULL;
 }
@@ -102,14 +138,26 @@ static struct port *route_ib(struct sim *sim, const struct path *path, const cha
     return port == port_with_gid(sim, path) ? port : NULL;
 }
 
+static bool share_partition(const struct port *one, const struct port *other)
+{
+    return !((one->pkey ^ other->pkey) & ~FULL_MEMBER) && (one->pkey | other->pkey) & FULL_MEMBER;
+}
+
 struct port *path_follow(const struct port *source, const struct path *path, const char **why)
 {
     struct sim *sim = source->device->sim;
     struct port *port = is_roce(source) ? route_roce(sim, path, why) : route_ib(sim, path, why);
 
-    if (!port || (source->up && port->up))
+    if (!source->up)
+        *why = "the local port is down";
+    else if (is_roce(source) && !has_gid(source, path->source_gid))
+        *why = "the local port has no GID at the source index any more";
+    else if (port && !port->up)
+        *why = "the destination port is down";
+    else if (port && !share_partition(source, port))
+        *why = "the P_Keys of the two ports do not match";
+    else
         return port;
-    *why = source->up ? "the destination port is down" : "the local port is down";
     return NULL;
 }
 

@@ -27,6 +27,16 @@ static struct device *find_device(struct sim *sim, const char *name)
     return NULL;
 }
 
+static struct port *find_port(struct sim *sim, char *name)
+{
+    struct device *device = find_device(sim, strsep(&name, ":"));
+    uint64_t number;
+
+    if (!device || !name || !parse_number(name, &number) || number > MAX_PORTS)
+        return NULL;
+    return device_port(device, (unsigned)number);
+}
+
 static struct process *find_process(const struct client *client, const char *word)
 {
     uint64_t pid;
@@ -40,24 +50,65 @@ static struct process *find_process(const struct client *client, const char *wor
 
 /* Each of these returns what is wrong with the request, or NULL. */
 
-static const char *set_port(struct sim *sim, char *name, const char *state)
+static const char *set_state(struct port *port, const char *state)
 {
-    struct device *device = find_device(sim, strsep(&name, ":"));
     bool up = strcmp(state, "up") == 0;
-    struct port *port;
-    uint64_t number;
 
-    if (!device || !name || !parse_number(name, &number) || !number || number > sim->options.ports)
-        return "no such port; name one like mlx5_0:1";
     if (!up && strcmp(state, "down") != 0)
         return "a port is either up or down";
-    port = device_port(device, (unsigned)number);
-    if (port->up != up) {
-        port->up = up;
-        device_event(device, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, port->number);
-    }
+    if (port->up == up)
+        return NULL;
+    port->up = up;
+    device_event(port->device, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, port->number);
+    if (port->device->sim->options.moving_gids)
+        port_set_ipv4(port, up);
     return NULL;
 }
+
+static const char *set_gid(struct port *port, const char *action)
+{
+    bool add = strcmp(action, "add") == 0;
+
+    if (!port->device->sim->options.roce)
+        return "only a RoCE port has an IP address; start the simulator with --link roce";
+    if (!add && strcmp(action, "remove") != 0)
+        return "the actions on a GID are remove and add";
+    port_set_ipv4(port, add);
+    return NULL;
+}
+
+static const char *set_lid(struct port *port, const char *text)
+{
+    const struct port *holder;
+    uint64_t lid;
+
+    if (port->device->sim->options.roce)
+        return "only an InfiniBand port has a LID; start the simulator with --link ib";
+    if (!parse_number(text, &lid) || !lid || lid > 0xbfff)
+        return "a LID is a number from 1 to 0xbfff";
+    holder = port_with_lid(port->device->sim, (unsigned)lid);
+    if (holder && holder != port)
+        return "another port has that LID";
+    port->lid = (uint16_t)lid;
+    port_announce(port, IBV_EVENT_LID_CHANGE);
+    return NULL;
+}
+
+static const char *set_pkey(struct port *port, const char *text)
+{
+    uint64_t pkey;
+
+    if (!parse_number(text, &pkey) || pkey > UINT16_MAX || !(pkey & ~FULL_MEMBER))
+        return "a P_Key is a partition from 1 to 0x7fff, plus 0x8000 for a full member";
+    port->pkey = (uint16_t)pkey;
+    port_announce(port, IBV_EVENT_PKEY_CHANGE);
+    return NULL;
+}
+
+static const struct {
+    const char *name;
+    const char *(*set)(struct port *port, const char *value);
+} port_requests[] = {{"port", set_state}, {"gid", set_gid}, {"lid", set_lid}, {"pkey", set_pkey}};
 
 static const char *break_device(struct sim *sim, const char *name)
 {
@@ -92,12 +143,19 @@ static const char *obey(const struct client *client, char **words, size_t count,
     bool kills = count == 3 && strcmp(words[0], "kill") == 0;
     struct process *process;
 
-    if (count == 3 && strcmp(words[0], "port") == 0)
-        return set_port(client->sim, words[1], words[2]);
+    for (size_t i = 0; count == 3 && i < COUNT_OF(port_requests); i++) {
+        struct port *port;
+
+        if (strcmp(words[0], port_requests[i].name) != 0)
+            continue;
+        port = find_port(client->sim, words[1]);
+        return port ? port_requests[i].set(port, words[2]) : "no such port; name one like mlx5_0:1";
+    }
     if (count == 2 && strcmp(words[0], "fatal") == 0)
         return break_device(client->sim, words[1]);
     if (!kills && (count != 2 || strcmp(words[0], "counters") != 0))
-        return "the requests are 'port DEVICE:PORT down|up', 'fatal DEVICE', 'kill PID N' and "
+        return "the requests are 'port DEVICE:PORT down|up', 'gid DEVICE:PORT remove|add', "
+               "'lid DEVICE:PORT LID', 'pkey DEVICE:PORT KEY', 'fatal DEVICE', 'kill PID N' and "
                "'counters PID'";
     process = find_process(client, words[1]);
     if (!process)

@@ -18,11 +18,18 @@ void device_init(struct sim *sim, unsigned index)
     device->sim = sim;
     device->index = index;
     snprintf(device->name, sizeof(device->name), "mlx5_%u", index);
-    for (unsigned i = 0; i < sim->options.ports; i++)
+    for (unsigned i = 0; i < sim->options.ports; i++) {
+        uint8_t serial = (uint8_t)(index * MAX_PORTS + i + 1);
+
         device->ports[i] = (struct port){.device = device,
-                                         .lid = (uint16_t)(index * MAX_PORTS + i + 1),
+                                         .lid = serial,
+                                         .pkey = 0xffff,
+                                         .serial = serial,
                                          .number = (uint8_t)(i + 1),
+                                         .ipv4_index = FIRST_IPV4_GID,
+                                         .has_ipv4 = sim->options.roce,
                                          .up = true};
+    }
     TAILQ_INIT(&device->chip_allocations);
     table_init(&device->doorbell_pages, 1, (uint32_t)sim->options.doorbell_pages);
 
@@ -75,6 +82,8 @@ int get_context(struct call *call)
 
 static struct ib_uverbs_query_device_resp describe(const struct device *device)
 {
+    const struct options *options = &device->sim->options;
+
     return (struct ib_uverbs_query_device_resp){
         .fw_ver = (uint64_t)FIRMWARE_MAJOR << 32 | FIRMWARE_MINOR << 16,
         .node_guid = htobe64(device_guid(device)),
@@ -84,7 +93,8 @@ static struct ib_uverbs_query_device_resp describe(const struct device *device)
         .vendor_id = 0x02c9,
         .vendor_part_id = 0x1017,
         .max_qp = MAX_QPS,
-        .max_qp_wr = MAX_RING,
+        /* The ring is the same. Newer kernels count it in requests of four blocks. */
+        .max_qp_wr = options->old_kernel ? MAX_RING : MAX_RING / 4,
         .device_cap_flags =
             IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN,
         .max_sge = MAX_SGES,
@@ -96,14 +106,14 @@ static struct ib_uverbs_query_device_resp describe(const struct device *device)
         .max_qp_rd_atom = 1 << LOG_MAX_READS,
         .max_res_rd_atom = MAX_QPS << LOG_MAX_READS,
         .max_qp_init_rd_atom = 1 << LOG_MAX_READS,
-        .atomic_cap = IBV_ATOMIC_HCA,
+        .atomic_cap = options->no_atomics ? IBV_ATOMIC_NONE : IBV_ATOMIC_HCA,
         .max_ah = MAX_OBJECTS,
         .max_srq = MAX_OBJECTS,
         .max_srq_wr = MAX_RING - 1,
         .max_srq_sge = MAX_RECEIVE_BYTES / WQE_UNIT - 1,
         .max_pkeys = 1,
         .local_ca_ack_delay = 16,
-        .phys_port_cnt = (uint8_t)device->sim->options.ports,
+        .phys_port_cnt = (uint8_t)options->ports,
     };
 }
 
@@ -190,10 +200,13 @@ int query_capabilities(struct call *call)
         return refuse(call, EOPNOTSUPP, "the only firmware command modelled is QUERY_HCA_CAP");
     switch (load_be(in + 6, 2) >> 1) {
     case GENERAL:
+        capabilities[12] = 0x20;          /* a QP can say whether its data lands in order */
         capabilities[37] = LOG_MAX_READS; /* in flight from a DCI */
         capabilities[39] = LOG_MAX_READS; /* and at a DCT */
         break;
     case ATOMIC:
+        if (call->context->sim->options.no_atomics)
+            break;
         capabilities[8] = 0x40 | 0x02;       /* 8-byte replies are, and can be, in host order */
         store_be(capabilities + 18, 2, 0xf); /* CAS, FAA and their masked forms */
         store_be(capabilities + 22, 2, SIZES);
@@ -203,6 +216,33 @@ int query_capabilities(struct call *call)
         break;
     }
     call_out(call, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, out, sizeof(out));
+    return 0;
+}
+
+/* QUERY_QP and QUERY_DCT, of whose answers ibv_query_qp_data_in_order() reads one bit. */
+int query_data_order(struct call *call)
+{
+    enum {
+        QUERY_QP = 0x50b,
+        QUERY_DCT = 0x713
+    };
+    const struct qp *qp =
+        object_find(call, KIND_QP, call_value(call, MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE));
+    uint8_t in[16];
+    uint8_t out[64] = {0};
+
+    if (!qp)
+        return EINVAL;
+    call_in(call, MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN, in, sizeof(in), sizeof(in));
+    if (load_be(in, 2) != (qp->transport == DCT ? QUERY_DCT : QUERY_QP))
+        return refuse(call, EOPNOTSUPP, "only QUERY_QP and QUERY_DCT are modelled");
+    if (!sim_of(qp)->options.unordered) {
+        if (qp->transport == DCT)
+            out[16 + 3] = 0x04;
+        else
+            out[24 + 11] = 0x20;
+    }
+    call_out(call, MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, out, sizeof(out));
     return 0;
 }
 

@@ -1,7 +1,8 @@
 /*
  * When requests run. A request is accepted in its QP's order, executed in steps, and retired in
  * order again. Ordinarily its steps follow each other at once. Under --strict each step has a
- * time of its own, and the earliest one that the ordering rules allow goes next.
+ * time of its own, and the earliest one that the ordering rules allow goes next. --unordered does
+ * that to WRITEs alone.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,6 +16,11 @@
 #define RETRY_FOREVER 7
 #define MIN_RNR_NS    (100 * MICROSECOND) /* any less would keep the receiver off our core */
 #define RECHECK_NS    MILLISECOND
+
+static bool reorders(const struct sim *sim)
+{
+    return sim->options.strict || sim->options.unordered;
+}
 
 static uint64_t one_way_ns(const struct sim *sim)
 {
@@ -278,7 +284,7 @@ static struct request *next_to_accept(struct qp *qp)
     struct send_queue *sq = &qp->sq;
 
     if (!sq->waiting || sq->waiting->stalled || !is_working(qp) ||
-        sq->executing >= (sim_of(qp)->options.strict ? STRICT_WINDOW : WINDOW))
+        sq->executing >= (reorders(sim_of(qp)) ? STRICT_WINDOW : WINDOW))
         return NULL;
     if (!must_wait_for_replies(qp, &sq->waiting->wqe))
         return sq->waiting;
@@ -306,9 +312,9 @@ static void accept_requests(struct qp *qp)
         sq->replies_due += wqe_has_reply(&request->wqe);
         request->give_up_ns = 0;
         request->due_ns = MAX(request->due_ns, sq->resumed_ns) + one_way_ns(sim);
-        if (sim->options.strict) {
-            strict_plan(request);
-            request->due_ns += strict_delay_ns(request, true);
+        if (reorders(sim)) {
+            strict_plan(sim, request);
+            strict_delay(sim, request, true);
         }
         if (request->stage == DONE)
             executed(qp, request);
@@ -337,15 +343,14 @@ static void step(struct qp *qp, struct request *request)
         retire(qp, request);
         return;
     }
-    if (!sim->options.strict)
+    if (!reorders(sim))
         transport_preload(qp, request);
     if (!transport_step(qp, request, &fault)) {
         handle_fault(qp, request, &fault);
         return;
     }
     request->give_up_ns = 0;
-    if (sim->options.strict)
-        request->due_ns = MAX(request->due_ns, sim->backlog_ns) + strict_delay_ns(request, false);
+    strict_delay(sim, request, false);
     if (request->stage == DONE)
         executed(qp, request);
 }
@@ -355,7 +360,6 @@ static struct request *next_to_step(const struct qp *qp)
 {
     const struct send_queue *sq = &qp->sq;
     struct request *best = TAILQ_FIRST(&sq->requests);
-    bool strict = sim_of(qp)->options.strict;
 
     if (!best || !is_working(qp))
         return NULL;
@@ -366,7 +370,7 @@ static struct request *next_to_step(const struct qp *qp)
         if (request->stage != DONE && !request->stalled &&
             (!best || request->due_ns < best->due_ns) && strict_may_step(qp, request))
             best = request;
-        if (!strict)
+        if (!reorders(sim_of(qp)))
             break;
     }
     return best;

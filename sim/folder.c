@@ -41,18 +41,21 @@ static void put_link(const char *folder, const char *name, const char *target)
 PRINTF_LIKE(3) static void put(const char *folder, const char *name, const char *format, ...)
 {
     char path[2 * PATH_BYTES];
+    char draft[sizeof(path) + 1];
     va_list arguments;
     FILE *file;
 
     prepare_path(path, folder, name);
-    file = fopen(path, "we");
+    /* A program may be reading the file that this one replaces. */
+    snprintf(draft, sizeof(draft), "%s~", path);
+    file = fopen(draft, "we");
     if (!file)
         die("cannot create %s", path);
     va_start(arguments, format);
     vfprintf(file, format, arguments);
     va_end(arguments);
     fputc('\n', file);
-    if (fclose(file))
+    if (fclose(file) || rename(draft, path))
         die("cannot write %s", path);
 }
 
@@ -66,28 +69,29 @@ static void put_groups(const char *folder, const char *name, const uint8_t *byte
     put(folder, name, "%.*s", (int)(length / 2 * 5 - 1), text);
 }
 
-static void describe_port(const char *device_folder, const struct port *port)
+void folder_describe_port(const struct port *port)
 {
     bool roce = port->device->sim->options.roce;
-    char folder[PATH_BYTES + 16];
+    char folder[PATH_BYTES];
     char name[32];
     uint8_t gid[16];
 
-    snprintf(folder, sizeof(folder), "%s/ports/%u", device_folder, port->number);
-    put(folder, "pkeys/0", "0xffff");
+    snprintf(folder, sizeof(folder), "%s/class/infiniband/%s/ports/%u", port->device->sim->folder,
+             port->device->name, port->number);
+    put(folder, "pkeys/0", "%#06x", port->pkey);
     put(folder, "link_layer", roce ? "Ethernet" : "InfiniBand");
     for (unsigned i = 0; i < GID_TABLE_SIZE; i++) {
         bool valid = port_gid(port, i, gid);
 
+        if (roce) {
+            snprintf(name, sizeof(name), "gid_attrs/types/%u", i);
+            put(folder, name, gid_is_roce_v2(i) ? "RoCE v2" : "IB/RoCE v1");
+            snprintf(name, sizeof(name), "gid_attrs/ndevs/%u", i);
+            if (valid)
+                put(folder, name, "lo");
+        }
         snprintf(name, sizeof(name), "gids/%u", i);
         put_groups(folder, name, gid, sizeof(gid));
-        if (!roce)
-            continue;
-        snprintf(name, sizeof(name), "gid_attrs/types/%u", i);
-        put(folder, name, valid && gid_is_roce_v2(i) ? "RoCE v2" : "IB/RoCE v1");
-        snprintf(name, sizeof(name), "gid_attrs/ndevs/%u", i);
-        if (valid)
-            put(folder, name, "lo");
     }
 }
 
@@ -124,7 +128,7 @@ static void describe_device(const struct sim *sim, const struct device *device, 
     store_be(guid, sizeof(guid), device_guid(device));
     put_groups(folder, "node_guid", guid, sizeof(guid));
     for (unsigned i = 0; i < sim->options.ports; i++)
-        describe_port(folder, &device->ports[i]);
+        folder_describe_port(&device->ports[i]);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

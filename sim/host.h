@@ -27,6 +27,7 @@ bool report_close(struct sim *sim);
 /* folder.c */
 
 void folder_create(struct sim *sim);
+void folder_describe_port(const struct port *port);
 int folder_listen(const struct sim *sim, const char *name);
 void folder_remove(struct sim *sim);
 

@@ -80,6 +80,7 @@ int query_device(struct call *call);
 int query_device_ex(struct call *call);
 int query_port(struct call *call);
 int query_capabilities(struct call *call);
+int query_data_order(struct call *call);
 int device_mmap(struct call *call, uint64_t offset, uint64_t length);
 uint64_t doorbell_mmap_offset(const struct sim *sim, uint32_t number);
 
@@ -89,6 +90,12 @@ uint64_t device_guid(const struct device *device);
 struct port *device_port(struct device *device, unsigned number);
 bool port_gid(const struct port *port, unsigned index, uint8_t gid[16]);
 bool gid_is_roce_v2(unsigned index);
+bool gids_are_alike(unsigned index, unsigned other);
+struct port *port_with_lid(struct sim *sim, unsigned lid);
+/* An address that comes back takes the next pair of indexes. */
+void port_set_ipv4(struct port *port, bool present);
+/* Shows a port's new addresses to programs, and then raises the event. */
+void port_announce(struct port *port, enum ibv_event_type type);
 struct path path_of(const struct ib_uverbs_qp_dest *destination);
 int path_check(struct call *call, const struct ib_uverbs_qp_dest *destination);
 /* The port that a packet from @source arrives at, or NULL with the reason. */

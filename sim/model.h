@@ -31,6 +31,8 @@
 #define MAX_RECEIVE_BYTES 512
 #define LOG_MAX_READS     4
 #define GID_TABLE_SIZE    8
+#define FIRST_IPV4_GID    2
+#define FULL_MEMBER       0x8000 /* of a partition, in a P_Key */
 #define REGISTER_BYTES    512
 #define PAGE_REGISTERS    2
 #define BLUEFLAME_WORDS   (REGISTER_BYTES / 2 / 8)
@@ -87,9 +89,11 @@ struct process {
 
 struct port {
     struct device *device;
-    uint16_t lid; /* on RoCE it only makes the addresses distinct */
+    uint16_t lid, pkey;
+    uint8_t serial; /* makes its GUID, MAC and IP addresses distinct */
     uint8_t number;
-    bool up;
+    uint8_t ipv4_index; /* the first of the two GIDs that its IPv4 address has, or last had */
+    bool has_ipv4, up;
 };
 
 struct device {
@@ -231,6 +235,7 @@ struct request {
     uint64_t depth; /* round trips in the longest chain that ends here */
     uint64_t random;
     uint32_t piece_bytes, piece_skew;
+    uint32_t early_bytes; /* of a WRITE: what landed before its immediate found no receive */
     uint8_t piece_order[MAX_PIECES];
     uint8_t pieces, pieces_done, rnr_retries;
     uint16_t position;

@@ -23,8 +23,9 @@ uint64_t engine_run(struct sim *sim, bool *worked);
 /* strict.c */
 
 void strict_seed(const struct qp *qp, struct request *request);
-void strict_plan(struct request *request);
-uint64_t strict_delay_ns(struct request *request, bool first);
+void strict_plan(const struct sim *sim, struct request *request);
+/* Sets the time of a request's next step. */
+void strict_delay(const struct sim *sim, struct request *request, bool first);
 bool strict_may_step(const struct qp *qp, const struct request *request);
 
 /* transport.c */

@@ -17,6 +17,10 @@ static const char help[] =
     "reach each other run under one rdmx sim.\n"
     "\n"
     "  --strict SEED         reorder and delay requests in the ways that hardware may\n"
+    "  --unordered           let WRITEs land out of order, as with adaptive routing\n"
+    "  --kernel 6.12|6.1     the Linux whose driver answers (6.12)\n"
+    "  --no-atomics          devices that have no atomics\n"
+    "  --moving-gids         RoCE, where a port that comes back up has its address at a new index\n"
     "  --link ib|roce        the link layer (ib)\n"
     "  --mtu BYTES           the ports' MTU: 256, 512, 1024, 2048 or 4096 (4096)\n"
     "  --devices N           devices, named mlx5_0 onwards (1)\n"
@@ -34,6 +38,9 @@ static const char help[] =
     "\n"
     "Requests:\n"
     "  port DEVICE:PORT down|up   change the state of a port, such as mlx5_0:1\n"
+    "  gid DEVICE:PORT remove|add take a RoCE port's IPv4 address away, or add it at a new index\n"
+    "  lid DEVICE:PORT LID        give an InfiniBand port another LID\n"
+    "  pkey DEVICE:PORT KEY       give a port another P_Key, such as 0x8001\n"
     "  fatal DEVICE               break every QP of a device and raise its fatal event\n"
     "  kill PID N                 SIGKILL a process once N more of its requests have executed\n"
     "  counters PID               print a process's counters so far, as JSON\n"
@@ -45,6 +52,10 @@ static const char help[] =
 
 static const struct option names[] = {
     {"strict", required_argument, NULL, 's'},
+    {"unordered", no_argument, NULL, 'r'},
+    {"kernel", required_argument, NULL, 'n'},
+    {"no-atomics", no_argument, NULL, 'a'},
+    {"moving-gids", no_argument, NULL, 'g'},
     {"link", required_argument, NULL, 'l'},
     {"mtu", required_argument, NULL, 'm'},
     {"devices", required_argument, NULL, 'd'},
@@ -81,7 +92,7 @@ bool parse_number(const char *text, uint64_t *value)
     char *end;
 
     errno = 0;
-    *value = strtoull(text, &end, 10);
+    *value = strtoull(text, &end, strncmp(text, "0x", 2) == 0 ? 16 : 10);
     if (errno || !isdigit((unsigned char)*text))
         return false;
     if (!*end)
@@ -106,6 +117,14 @@ static uint64_t number(const char *name, uint64_t least, uint64_t most)
     return value;
 }
 
+/* Returns whether the value is the other one. */
+static bool choice(const char *name, const char *usual, const char *other)
+{
+    if (strcmp(optarg, usual) != 0 && strcmp(optarg, other) != 0)
+        reject("--%s takes %s or %s, not '%s'", name, usual, other, optarg);
+    return strcmp(optarg, other) == 0;
+}
+
 static void apply(struct options *options, int letter, const char *name)
 {
     switch (letter) {
@@ -113,10 +132,20 @@ static void apply(struct options *options, int letter, const char *name)
         options->strict = true;
         options->seed = number(name, 0, UINT64_MAX);
         break;
+    case 'r':
+        options->unordered = true;
+        break;
+    case 'n':
+        options->old_kernel = choice(name, "6.12", "6.1");
+        break;
+    case 'a':
+        options->no_atomics = true;
+        break;
+    case 'g':
+        options->moving_gids = options->roce = true;
+        break;
     case 'l':
-        options->roce = strcmp(optarg, "roce") == 0;
-        if (!options->roce && strcmp(optarg, "ib") != 0)
-            reject("--link takes ib or roce, not '%s'", optarg);
+        options->roce = choice(name, "ib", "roce");
         break;
     case 'm':
         options->mtu_bytes = number(name, 256, 4096);
@@ -181,6 +210,8 @@ void options_parse(int argc, char **argv, struct options *options)
             reject("unknown option %s", argv[optind - 1]);
         apply(options, letter, names[which].name);
     }
+    if (options->moving_gids && !options->roce)
+        reject("--moving-gids needs RoCE, so leave out --link ib");
     options->command = argv + optind;
     if (options->control && optind < argc)
         reject("--control takes one request, in quotes, and no command");

@@ -21,13 +21,14 @@ struct options {
     uint64_t doorbell_pages;
     uint64_t latency_us;
     uint64_t seed;
-    bool roce, strict, summary;
+    bool roce, strict, unordered, summary;
+    bool old_kernel, no_atomics, moving_gids;
 };
 
 /* Exits after --help, or with EXIT_USAGE after saying what is wrong. */
 void options_parse(int argc, char **argv, struct options *options);
 
-/* Reads a whole number, which may end in K, M or G. */
+/* Reads a whole number, which may start with 0x or end in K, M or G. */
 bool parse_number(const char *text, uint64_t *value);
 
 #endif

@@ -1,6 +1,7 @@
 /*
- * The liberties that --strict takes, and their limits. Each request draws its choices from a
- * stream of its own, fixed by the seed, its QP's number and its place in that QP's history.
+ * The liberties that --strict and --unordered take, and their limits. Each request draws its
+ * choices from a stream of its own, fixed by the seed, its QP's number and its place in that QP's
+ * history.
  */
 #include "nic.h"
 
@@ -28,14 +29,15 @@ void strict_seed(const struct qp *qp, struct request *request)
 }
 
 /* Cuts a READ or WRITE at the responder's cache lines; a long one at every so many lines. */
-void strict_plan(struct request *request)
+void strict_plan(const struct sim *sim, struct request *request)
 {
     const struct wqe *wqe = &request->wqe;
     uint64_t skew = wqe->remote_address % LINE_BYTES;
     uint64_t lines = howmany(skew + wqe->length, LINE_BYTES);
-    bool shuffled = wqe->operation == OP_READ || request->relaxed;
+    bool shuffled = wqe->operation == OP_READ || request->relaxed || sim->options.unordered;
 
-    if (!wqe->length || (wqe->operation != OP_READ && wqe->operation != OP_WRITE))
+    if (!wqe->length ||
+        (wqe->operation != OP_WRITE && (wqe->operation != OP_READ || !sim->options.strict)))
         return;
     request->piece_skew = (uint32_t)skew;
     request->piece_bytes = (uint32_t)howmany(lines, MAX_PIECES) * LINE_BYTES;
@@ -48,13 +50,28 @@ void strict_plan(struct request *request)
     }
 }
 
-uint64_t strict_delay_ns(struct request *request, bool first)
+static uint64_t strict_gap_ns(struct request *request, bool first)
 {
     bool reads_source = request->stage == GATHER && request->wqe.has_pointers;
 
     if (first && draw(request) % (reads_source ? 8 : 32) == 0)
         return draw(request) % LAG_NS;
     return 1 + draw(request) % (draw(request) % 128 ? GAP_NS : PAUSE_NS);
+}
+
+/* About one WRITE in three has a piece that takes a longer route, for long enough to be missed. */
+static bool is_rerouted(struct request *request)
+{
+    return request->stage == PLACE && draw(request) % (3U * request->pieces) == 0;
+}
+
+void strict_delay(const struct sim *sim, struct request *request, bool first)
+{
+    if (sim->options.strict)
+        request->due_ns =
+            MAX(request->due_ns, first ? 0 : sim->backlog_ns) + strict_gap_ns(request, first);
+    if (sim->options.unordered && is_rerouted(request))
+        request->due_ns = MAX(request->due_ns, sim->now_ns) + 1 + draw(request) % LAG_NS;
 }
 
 static bool overlap(const struct request *one, struct range of_one, const struct request *other,
@@ -83,7 +100,7 @@ static bool must_wait(const struct request *earlier, const struct request *later
     enum operation first = earlier->wqe.operation;
     enum operation second = later->wqe.operation;
 
-    if (earlier->wqe.target != later->wqe.target && earlier->wqe.addressed && !earlier->stalled)
+    if (earlier->wqe.target != later->wqe.target && earlier->wqe.addressed)
         return first == OP_SEND && second == OP_SEND;
     if (first == OP_READ)
         return second == OP_READ && has_yet_to_read(earlier, later);
@@ -97,6 +114,21 @@ static bool must_wait(const struct request *earlier, const struct request *later
     return true;
 }
 
+/* With adaptive routing only what the responder acts on waits: an atomic, a SEND, an immediate. */
+static bool may_take_shorter_route(const struct request *earlier, const struct request *later)
+{
+    return earlier->wqe.operation == OP_WRITE && !earlier->wqe.has_immediate &&
+           (later->wqe.operation == OP_READ ||
+            (later->wqe.operation == OP_WRITE && later->stage != DELIVER));
+}
+
+static bool may_pass(const struct options *options, const struct request *earlier,
+                     const struct request *later)
+{
+    return !earlier->stalled && ((options->unordered && may_take_shorter_route(earlier, later)) ||
+                                 (options->strict && !must_wait(earlier, later)));
+}
+
 bool strict_may_step(const struct qp *qp, const struct request *request)
 {
     /* It holds up the device's other atomics, which an earlier request may be waiting for. */
@@ -104,7 +136,7 @@ bool strict_may_step(const struct qp *qp, const struct request *request)
         return true;
     for (const struct request *earlier = qp->sq.running; earlier != request;
          earlier = TAILQ_NEXT(earlier, link))
-        if (earlier->stage != DONE && (earlier->stalled || must_wait(earlier, request)))
+        if (earlier->stage != DONE && !may_pass(&sim_of(qp)->options, earlier, request))
             return false;
     return true;
 }

@@ -52,7 +52,8 @@ static bool check_connection(const struct qp *qp, const struct qp *responder, st
                     responder->number, responder->attributes.dest_qp_num);
     if (path_follow(qp_port(responder), &back, &why) != qp_port(qp))
         return FAIL(fault, RETRIES_EXCEEDED, "the responder's path does not lead back here");
-    if (qp->attributes.dest.is_global && back.source_gid != qp->attributes.dest.sgid_index)
+    if (qp->attributes.dest.is_global &&
+        !gids_are_alike(back.source_gid, qp->attributes.dest.sgid_index))
         return FAIL(fault, RETRIES_EXCEEDED, "the two ends use different versions of RoCE");
     return true;
 }
@@ -181,6 +182,8 @@ static bool check_local(const struct qp *qp, const struct request *request, stru
                     state_name(qp->state));
     if (wqe->operation == OP_NONE)
         return true;
+    if (wqe_is_atomic(wqe) && sim_of(qp)->options.no_atomics)
+        return FAIL(fault, LOCAL_OPERATION, "the device has no atomics, as its atomic_cap says");
     if (!visit_local(qp, request, CHECK, fault))
         return false;
     if (wqe->length > (qp->transport == UD ? path_mtu(qp) : MAX_MESSAGE_BYTES))
@@ -287,41 +290,46 @@ static bool gather(struct qp *qp, struct request *request, struct fault *fault)
     return valid;
 }
 
-static bool move_piece(struct request *request, const struct target *target, struct fault *fault)
+static struct span part_of(struct span whole, struct range part)
+{
+    return (struct span){whole.process, whole.address + part.offset, part.length};
+}
+
+/* Only the last packet carries the immediate and needs a receive, and only it is sent again. */
+static bool place_piece(const struct qp *qp, struct request *request, const struct target *target,
+                        struct range piece, struct fault *fault)
+{
+    uint64_t length = request->wqe.length;
+    uint64_t end = piece.offset + piece.length;
+    uint64_t start = MAX(piece.offset, request->early_bytes);
+    bool accepted = !request->wqe.has_immediate || receive_is_posted(target->qp, fault);
+
+    if (!accepted) {
+        start = request->early_bytes;
+        end = length ? (length - 1) / path_mtu(qp) * path_mtu(qp) : 0;
+        request->early_bytes = (uint32_t)end;
+    }
+    if (start < end)
+        dma_write(sim_of(qp), part_of(target->memory, (struct range){start, end - start}),
+                  request->data + start);
+    return accepted;
+}
+
+static bool move_piece(const struct qp *qp, struct request *request, const struct target *target,
+                       struct fault *fault)
 {
     struct range piece = request_piece(request, request->pieces_done);
-    struct span span = {target->memory.process, target->memory.address + piece.offset,
-                        piece.length};
-    bool notifies = request->wqe.has_immediate;
 
     if (request->stage == PLACE) {
-        if (notifies && !receive_is_posted(target->qp, fault))
+        if (!place_piece(qp, request, target, piece, fault))
             return false;
-        dma_write(sim_of(target->qp), span, request->data + piece.offset);
     } else if (!request->loaded) {
-        dma_read(sim_of(target->qp), span, request->data + piece.offset);
+        dma_read(sim_of(qp), part_of(target->memory, piece), request->data + piece.offset);
         if (!finish_remote_read(target, fault))
             return false;
     }
     if (++request->pieces_done == request->pieces)
-        request->stage = notifies ? DELIVER : DONE;
-    return true;
-}
-
-/* Only the device's other atomics wait for an atomic. A WRITE can land between its two steps. */
-static bool begin_atomic(struct request *request, const struct target *target, struct fault *fault)
-{
-    struct device *device = target->qp->object.context->device;
-
-    if (device->atomic_in_progress) {
-        request->due_ns = MAX(request->due_ns, device->atomic_in_progress->due_ns);
-        return true;
-    }
-    dma_read(device->sim, target->memory, request->data);
-    if (!finish_remote_read(target, fault))
-        return false;
-    device->atomic_in_progress = request;
-    request->stage = MODIFY;
+        request->stage = request->wqe.has_immediate ? DELIVER : DONE;
     return true;
 }
 
@@ -338,6 +346,28 @@ static bool finish_atomic(struct request *request, const struct target *target, 
         dma_write(sim_of(target->qp), target->memory, updated);
     atomic_to_reply(&request->wqe, request->data);
     request->stage = DONE;
+    return true;
+}
+
+/*
+ * Under --strict an atomic has two steps. Only the device's other atomics wait for the second, so a
+ * WRITE can land in between.
+ */
+static bool begin_atomic(struct request *request, const struct target *target, struct fault *fault)
+{
+    struct device *device = target->qp->object.context->device;
+
+    if (device->atomic_in_progress) {
+        request->due_ns = MAX(request->due_ns, device->atomic_in_progress->due_ns);
+        return true;
+    }
+    dma_read(device->sim, target->memory, request->data);
+    if (!finish_remote_read(target, fault))
+        return false;
+    if (!device->sim->options.strict)
+        return finish_atomic(request, target, fault);
+    device->atomic_in_progress = request;
+    request->stage = MODIFY;
     return true;
 }
 
@@ -361,7 +391,7 @@ bool transport_step(struct qp *qp, struct request *request, struct fault *fault)
     if (wqe_is_atomic(&request->wqe))
         return begin_atomic(request, &target, fault);
     if (stage != DELIVER)
-        return move_piece(request, &target, fault);
+        return move_piece(qp, request, &target, fault);
     if (!receive_deliver(target.qp, qp, &target.path, request, fault))
         return false;
     request->stage = DONE;

@@ -69,6 +69,8 @@ static const struct handler methods[] = {
      free_doorbell_page},
     {METHOD(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER), "mlx5dv_devx_general_cmd",
      query_capabilities},
+    {METHOD(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY), "mlx5dv_devx_qp_query",
+     query_data_order},
     {0},
 };
 

@@ -29,6 +29,11 @@ sim_test(faults.strict ${fabric} --strict 2 -- $<TARGET_FILE:sim_faults>)
 sim_test(rings -- $<TARGET_FILE:sim_rings>)
 sim_test(order -- $<TARGET_FILE:sim_order>)
 sim_test(order.strict --strict 3 -- env EXPECT_REORDERING=1 $<TARGET_FILE:sim_order>)
+# The other scenes need ordered WRITEs to observe with.
+set(unordered env EXPECT_UNORDERED=1 $<TARGET_FILE:sim_order> *write*)
+sim_test(order.unordered --unordered -- ${unordered})
+sim_test(order.both --strict 5 --unordered -- env EXPECT_REORDERING=1 ${unordered})
+sim_test(operations.unordered --unordered -- $<TARGET_FILE:sim_operations>)
 rdmx_test(sim.command ON host LABELS simulator TIMEOUT 120
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command.sh
             $<TARGET_FILE:rdmx-sim> $<TARGET_FILE:sim_faults> $<TARGET_FILE:sim_order>)

@@ -1,6 +1,6 @@
 /*
  * Each scene returns whether it saw one particular reordering. Under --strict the permitted ones
- * must appear and the forbidden ones must not. Without it, none may.
+ * must appear and the forbidden ones must not. --unordered permits others. With neither, none may.
  */
 #include <stdlib.h>
 
@@ -26,6 +26,8 @@ struct scene {
     enum {
         PERMITTED,
         UNLESS_FENCED,
+        IF_UNORDERED,
+        IF_EITHER,
         FORBIDDEN
     } rule;
 };
@@ -185,18 +187,57 @@ static bool relaxed_write_passes_write(const struct stage *stage)
     return write_passes_write_with(stage, stage->relaxed->rkey);
 }
 
-static bool send_passes_write(const struct stage *stage)
+/* Sees the rear of one WRITE, and afterwards misses its front. */
+static bool write_lands_rear_first(const struct stage *stage)
 {
     struct rig *rig = stage->rig;
-    struct work works[] = {write_ones(rig, 0, NODE_BYTES), work_at(rig, IBV_WR_SEND, 0, 8)};
+    struct work write = write_ones(rig, 0, NODE_BYTES);
+    struct work reads[] = {work_at(rig, IBV_WR_RDMA_READ, LAST_WORD, 8),
+                           work_at(rig, IBV_WR_RDMA_READ, 0, 8)};
+
+    reads[1].wr.send_flags |= IBV_SEND_FENCE;
+    race(stage, &write, 1, reads, 2);
+    return rig->local[LAST_WORD] && !rig->local[0];
+}
+
+static bool is_incomplete(const struct rig *rig)
+{
+    return memchr(rig->remote, 0, NODE_BYTES);
+}
+
+static bool completion_passes_write(const struct stage *stage)
+{
+    struct work works[] = {write_ones(stage->rig, 0, NODE_BYTES),
+                           write_ones(stage->rig, NODE_BYTES, 8)};
+
+    works[0].wr.send_flags = 0;
+    post_all(stage->rig->qp, works, 2);
+    expect(stage->rig->cq, IBV_WC_SUCCESS);
+    return is_incomplete(stage->rig);
+}
+
+static bool message_passes_write(const struct stage *stage, enum ibv_wr_opcode opcode)
+{
+    struct rig *rig = stage->rig;
+    struct work works[] = {write_ones(rig, 0, NODE_BYTES), work_at(rig, opcode, NODE_BYTES, 8)};
     bool missing;
 
     post_receive(rig, rig->peer, SPARE, 8);
     post_all(rig->qp, works, 2);
     expect(rig->receive_cq, IBV_WC_SUCCESS);
-    missing = !rig->remote[LAST_WORD];
+    missing = is_incomplete(rig);
     expect_all(rig->cq, 2);
     return missing;
+}
+
+static bool send_passes_write(const struct stage *stage)
+{
+    return message_passes_write(stage, IBV_WR_SEND);
+}
+
+static bool immediate_passes_write(const struct stage *stage)
+{
+    return message_passes_write(stage, IBV_WR_RDMA_WRITE_WITH_IMM);
 }
 
 /* The program takes a completion on another QP as leave to reuse the buffer. */
@@ -260,16 +301,19 @@ static const struct scene scenes[] = {
     {SCENE(read_fetches_lines_out_of_order, PERMITTED)},
     {SCENE(source_is_read_late, PERMITTED)},
     {SCENE(write_lands_inside_atomic, PERMITTED)},
-    {SCENE(relaxed_write_passes_write, PERMITTED)},
+    {SCENE(relaxed_write_passes_write, IF_EITHER)},
     {SCENE(reads_overlap, UNLESS_FENCED)},
     {SCENE(write_passes_read, UNLESS_FENCED)},
     {SCENE(write_passes_atomic, UNLESS_FENCED)},
     {SCENE(atomic_passes_read, UNLESS_FENCED)},
     {SCENE(atomic_passes_atomic, UNLESS_FENCED)},
+    {SCENE(read_passes_write, IF_UNORDERED)},
+    {SCENE(write_passes_write, IF_UNORDERED)},
+    {SCENE(write_lands_rear_first, IF_UNORDERED)},
     {SCENE(read_passes_atomic, FORBIDDEN)},
-    {SCENE(read_passes_write, FORBIDDEN)},
     {SCENE(atomic_passes_write, FORBIDDEN)},
-    {SCENE(write_passes_write, FORBIDDEN)},
+    {SCENE(completion_passes_write, FORBIDDEN)},
+    {SCENE(immediate_passes_write, FORBIDDEN)},
     {SCENE(send_passes_write, FORBIDDEN)},
     {SCENE(a_line_tears, FORBIDDEN)},
     {SCENE(a_word_goes_back_in_time, FORBIDDEN)},
@@ -293,6 +337,21 @@ static bool is_seen(const struct scene *scene, const struct stage *stage, int ro
     return false;
 }
 
+static bool is_expected(const struct scene *scene, const struct rig *rig)
+{
+    bool strict = getenv("EXPECT_REORDERING");
+    bool unordered = getenv("EXPECT_UNORDERED");
+
+#ifdef __x86_64__ /* elsewhere libibverbs says no without asking */
+    assert_int_equal(ibv_query_qp_data_in_order(rig->qp, IBV_WR_RDMA_WRITE, 0), !unordered);
+#else
+    (void)rig;
+#endif
+    if (scene->rule == IF_UNORDERED || scene->rule == IF_EITHER)
+        return unordered || (strict && scene->rule == IF_EITHER);
+    return strict && scene->rule != FORBIDDEN;
+}
+
 static void check_scene(void **state)
 {
     const struct scene *scene = *state;
@@ -303,7 +362,7 @@ static void check_scene(void **state)
     stage.other = make_pair(stage.rig, (struct qp_options){.cq = stage.other_cq}, NULL);
     stage.relaxed = ibv_reg_mr(stage.rig->pd, stage.rig->remote, SPARE,
                                ALL_ACCESS | IBV_ACCESS_RELAXED_ORDERING);
-    if (scene->rule != FORBIDDEN && getenv("EXPECT_REORDERING"))
+    if (is_expected(scene, stage.rig))
         assert_true(is_seen(scene, &stage, MAX_ROUNDS));
     else
         assert_false(is_seen(scene, &stage, CLEAN_ROUNDS));
