@@ -22,6 +22,14 @@ enum endpoint_caps {
     CAP_NO_ATOMICS = 1 << 4,
 };
 
+/* What two ends can do together: an ability takes both, and a defect only one. */
+HOT_INLINE uint8_t caps_shared(unsigned own, unsigned peer)
+{
+    unsigned defects = CAP_UNORDERED | CAP_NO_ATOMICS;
+
+    return (uint8_t)((peer & (own | CAP_PCIE_ATOMICS)) | ((own | peer) & defects));
+}
+
 #define MAX_PSN 0xffffff
 
 /* A struct rdmx_qp_addr, unpacked. */

@@ -43,7 +43,7 @@ static unsigned caps_for(const struct rdmx_qp *qp, const struct request *req)
 {
     if (!qp_is_addressed(qp))
         return qp->caps;
-    return qp->peers[req->remote.peer]->peer.caps & (qp->self.caps | CAP_PCIE_ATOMICS);
+    return caps_shared(qp->self.caps, qp->peers[req->remote.peer]->peer.caps);
 }
 
 static int check_peer(const struct rdmx_qp *qp, const struct draft *draft, unsigned flags)

@@ -100,7 +100,7 @@ static int enter_rtr(struct rdmx_qp *qp, const struct endpoint *peer)
         return rc;
     }
     if (is_connected_type(qp))
-        qp->caps = peer->caps & (qp->self.caps | CAP_PCIE_ATOMICS);
+        qp->caps = caps_shared(qp->self.caps, peer->caps);
     if (qp->type == RDMX_QP_DC_TARGET)
         rdmxi_qp_renumbered(qp);
     return 0;

@@ -58,7 +58,6 @@ struct channel {
 
     /* What a memory node keeps for a session. */
     struct served_qp *qps;
-    struct rdmx_qp *target;
 
     /* What the leader keeps for it. */
     struct message share; /* in the current collective, if it has a body */

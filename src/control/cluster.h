@@ -55,7 +55,6 @@ struct port {
     char name[PORT_NAME_BYTES];
     struct rdmx_ctx *ctx; /* NULL while it has not yet been up */
     struct rdmx_ctx_info device;
-    struct rdmx_ah **targets;             /* over DC, by memory rank; under the cluster's lock */
     uint32_t keys[MAX_WINDOWS];           /* of the cluster's windows */
     struct rdmx_mr *aliases[MAX_WINDOWS]; /* behind those, unless the context is the cluster's */
 };

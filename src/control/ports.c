@@ -109,14 +109,10 @@ int rdmx_cluster_add_mr(struct rdmx_cluster *cluster, struct rdmx_mr *mr)
 
 static void close_port(const struct rdmx_cluster *cluster, struct port *port)
 {
-    for (uint32_t node = 0; port->targets && node < cluster->opts.memory_nodes; node++)
-        rdmx_ah_close(port->targets[node]);
-    free(port->targets);
     for (unsigned window = 0; window < MAX_WINDOWS; window++)
         uncover(port, window);
     if (port->ctx != cluster->opts.ctx)
         rdmx_ctx_close(port->ctx);
-    port->targets = NULL;
     port->ctx = NULL;
 }
 
@@ -140,9 +136,8 @@ static int open_port(const struct rdmx_cluster *cluster, struct port *port)
     unsigned windows = atomic_load_explicit(&cluster->window_count, memory_order_relaxed);
 
     port->device.size = sizeof(port->device);
-    port->targets = calloc(opts->memory_nodes, sizeof(struct rdmx_ah *));
 
-    int rc = port->targets ? open_context(cluster, port) : fail_memory();
+    int rc = open_context(cluster, port);
 
     if (rc == 0)
         rc = rdmx_ctx_query(port->ctx, &port->device);

@@ -30,7 +30,7 @@ enum message_type {
     /* To any memory node. */
     MSG_CONNECT,    /* u64 worker, QP address -> QP address */
     MSG_DISCONNECT, /* u64 worker */
-    MSG_TARGET,     /* -> the address of the caller's DC target */
+    MSG_TARGET,     /* u64 worker -> the address of a new DC target for it */
     MSG_REVOKE,     /* u16 id -> */
     MSG_REVOKED,    /* u16 id, once all memory nodes have answered that -> */
     MSG_RETIRE,     /* the sender is no longer a compute node */

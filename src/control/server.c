@@ -34,8 +34,6 @@ void rdmxi_session_release(struct channel *session)
 {
     while (session->qps)
         close_served(&session->qps);
-    rdmx_qp_close(session->target);
-    session->target = NULL;
 }
 
 /* On shm, RTS waits for the peer's process: one that is stopped would silence this node too. */
@@ -117,32 +115,26 @@ static void reply_with_qp(struct channel *session, uint32_t call, int rc, const 
     rdmxi_reply(session, call, rc, &reply);
 }
 
-static bool on_connect(struct rdmx_cluster *cluster, struct channel *session, uint32_t call,
-                       struct reader *in)
+/* A worker's former QP or DC target closes first, so that none of its old requests can land. */
+static bool on_connect(struct rdmx_cluster *cluster, struct channel *session,
+                       const struct message *message, struct reader *in)
 {
+    bool dc = message->type == MSG_TARGET;
     uint64_t worker = get_uint(in, 8);
     struct rdmx_qp_addr peer;
     struct rdmx_qp *qp = NULL;
 
-    get_bytes(in, &peer, sizeof(peer));
+    if (!dc)
+        get_bytes(in, &peer, sizeof(peer));
     if (!read_whole(in))
         return UNSOUND;
 
     int rc = check_not_revoked(cluster, session->id);
 
     if (rc == 0)
-        rc = connect_worker(cluster, session, worker, &peer, &qp);
-    reply_with_qp(session, call, rc, qp);
+        rc = connect_worker(cluster, session, worker, dc ? NULL : &peer, &qp);
+    reply_with_qp(session, message->call, rc, qp);
     return true;
-}
-
-static void on_target(struct rdmx_cluster *cluster, struct channel *session, uint32_t call)
-{
-    int rc = check_not_revoked(cluster, session->id);
-
-    if (rc == 0 && !session->target)
-        rc = open_responder(cluster, NULL, &session->target);
-    reply_with_qp(session, call, rc, session->target);
 }
 
 static bool on_revoke(struct rdmx_cluster *cluster, struct channel *caller,
@@ -234,13 +226,11 @@ bool rdmxi_serve_message(struct rdmx_cluster *cluster, struct channel *session,
 
     switch (message->type) {
     case MSG_CONNECT:
-        return on_connect(cluster, session, message->call, &in);
+    case MSG_TARGET:
+        return on_connect(cluster, session, message, &in);
     case MSG_DISCONNECT:
         disconnect(session, get_uint(&in, 8));
         return read_whole(&in);
-    case MSG_TARGET:
-        on_target(cluster, session, message->call);
-        return true;
     case MSG_REVOKE:
     case MSG_REVOKED:
     case MSG_FENCE:

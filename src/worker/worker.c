@@ -117,22 +117,27 @@ static int connect_rc(struct rdmx_worker *worker, uint32_t node, uint64_t deadli
     return rc;
 }
 
-/* The process's workers share one target on each node, and on each port one handle for it. */
+/* The node closes the worker's former target, and the new one has another key. */
 static int address_target(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
 {
-    struct rdmx_cluster *cluster = worker->cluster;
-    struct rdmx_ah **target = &worker->port->targets[node];
+    struct rdmx_ah *target = NULL;
     struct rdmx_qp_addr addr;
-    int rc = 0;
+    struct record request;
 
-    if (!*target)
-        rc = rdmxi_ask(cluster, node, MSG_TARGET, NULL, deadline_us, &addr, sizeof(addr));
-    /* Another worker may have been quicker while we slept. */
-    if (rc == 0 && !*target)
-        rc = rdmx_ah_open(worker->port->ctx, &addr, target);
+    put_uint(record_start(&request), worker->number, 8);
+
+    int rc =
+        rdmxi_ask(worker->cluster, node, MSG_TARGET, &request, deadline_us, &addr, sizeof(addr));
+
+    if (rc < 0)
+        return rc;
+    cluster_unlock(worker->cluster, 0);
+    rc = rdmx_ah_open(worker->port->ctx, &addr, &target);
     if (rc == 0)
-        rc = rdmx_qp_set_peer(worker->lanes[0].qp, node, *target);
+        rc = rdmx_qp_set_peer(worker->lanes[0].qp, node, target);
+    rdmx_ah_close(target);
     worker->peer_is_set[node] = rc == 0;
+    cluster_lock(worker->cluster);
     return rc;
 }
 
@@ -149,6 +154,9 @@ static int connect_lane(struct rdmx_worker *worker, uint32_t node)
     if (rc == 0 && !lane->connected) {
         rc = dc ? rdmx_qp_connect(lane->qp, NULL) : connect_rc(worker, node, deadline_us);
         lane->connected = rc == 0;
+        /* The network may still hold requests of the former connection, for any of its targets. */
+        if (dc)
+            memset(worker->peer_is_set, 0, worker->cluster->opts.memory_nodes * sizeof(bool));
     }
     if (rc == 0 && dc && !worker->peer_is_set[node])
         rc = address_target(worker, node, deadline_us);
@@ -373,7 +381,7 @@ static void withdraw(struct rdmx_worker *worker)
 
     put_uint(record_start(&number), worker->number, 8);
     cluster_lock(cluster);
-    for (uint32_t node = 0; !worker_uses_dc(worker) && node < worker->lane_count; node++)
+    for (uint32_t node = 0; node < cluster->opts.memory_nodes; node++)
         if (cluster->links[node])
             rdmxi_tell(cluster->links[node], MSG_DISCONNECT, &number);
     while (*at != &worker->mark)

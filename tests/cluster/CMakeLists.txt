@@ -11,6 +11,10 @@ foreach(suite operations allocation failures)
     rdmx_test(cluster.${suite}.dc ON shm ${simulated} COMMAND test-cluster-${suite} dc LABELS sanitize)
 endforeach()
 
+rdmx_test_program(test-cluster-reconnection reconnection.c LIBS rdmx_test_job)
+target_include_directories(test-cluster-reconnection PRIVATE ../../src ../../include)
+rdmx_test(cluster.reconnection ON shm ${simulated} COMMAND test-cluster-reconnection dc LABELS sanitize)
+
 # The latency keeps requests in flight while a port goes down.
 if(RDMX_TOOLS)
     rdmx_test_program(test-cluster-failover failover.c LIBS rdmx_test_job)

@@ -160,7 +160,7 @@ static void add_requests(struct parts *seed, enum message_type collective)
     parts_add(seed, RAW_BYTES, (uint8_t[HEADER_BYTES]){PROTOCOL_VERSION, MSG_PING}, HEADER_BYTES);
     parts_add(seed, MSG_CONNECT, zeros, sizeof(zeros));
     parts_add(seed, MSG_DISCONNECT, zeros, 8);
-    parts_add(seed, MSG_TARGET, zeros, 0);
+    parts_add(seed, MSG_TARGET, zeros, 8);
     parts_add(seed, collective, zeros, collective == MSG_BARRIER ? 0 : 16);
     parts_add(seed, MSG_MISSING, zeros, 0);
     parts_add(seed, MSG_GRACE, zeros, 0);
