@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "control/directory.h"
+#include "control/spaces.h"
 #include "util/fd.h"
 #include "util/opts.h"
 
@@ -35,11 +36,26 @@ static int open_on_chip(struct rdmx_cluster *cluster)
     return 0;
 }
 
-static int store_cursor(struct rdmx_cluster *cluster, unsigned space, uint64_t offset)
+static struct space_header *header_of(struct rdmx_cluster *cluster, unsigned space)
 {
-    cluster->reserved[space] = offset;
-    return rdmx_mr_store(cluster->spaces[RDMX_HOST], (size_t)space * POOL_HEADER_BYTES, &offset,
-                         sizeof(offset));
+    return (struct space_header *)rdmx_mr_local(cluster->spaces[RDMX_HOST], 0).addr + space;
+}
+
+static int open_allocator_tables(struct rdmx_cluster *cluster)
+{
+    const struct rdmx_member *self = &cluster->self.member;
+    uint64_t len = table_bytes(self->memory_bytes) + table_bytes(self->on_chip_bytes);
+    int rc = rdmx_mr_alloc(cluster->opts.ctx, len, RDMX_REMOTE_ALL, &cluster->tables);
+
+    if (rc < 0)
+        return fail(-rc, "a memory node needs %s more for the allocator's tables: %s",
+                    SIZE_TEXT(len), rdmx_last_error());
+    memset(header_of(cluster, RDMX_HOST), 0, RDMX_HOST_START);
+    for (unsigned space = 0; rc == 0 && space < SPACES; space++) {
+        header_of(cluster, space)->start = space_start(space);
+        rc = rdmx_mr_pack(cluster->tables, &header_of(cluster, space)->tables);
+    }
+    return rc;
 }
 
 static int open_spaces(struct rdmx_cluster *cluster)
@@ -62,8 +78,7 @@ static int open_spaces(struct rdmx_cluster *cluster)
     self->member.memory_bytes = opts->memory_bytes;
     if (cluster->spaces[RDMX_ON_CHIP])
         self->member.on_chip_bytes = rdmx_mr_len(cluster->spaces[RDMX_ON_CHIP]);
-    memset(rdmx_mr_local(*host, 0).addr, 0, RDMX_HOST_START);
-    rc = store_cursor(cluster, RDMX_HOST, RDMX_HOST_START);
+    rc = open_allocator_tables(cluster);
     return rc < 0 ? rc : rdmx_cluster_add_mr(cluster, *host);
 }
 
@@ -91,6 +106,7 @@ static int open_tables(struct rdmx_cluster *cluster)
     rdmxi_printable(self->host, sizeof(self->host), host, sizeof(host));
     self->pid = (uint32_t)getpid();
     self->state = RDMX_ALIVE;
+    atomic_init(&cluster->node_count, cluster->opts.memory_nodes);
 
     cluster->links = calloc(cluster->opts.memory_nodes, sizeof(struct channel *));
     if (!cluster->links)
@@ -116,6 +132,7 @@ static void destroy(struct rdmx_cluster *cluster)
     rdmxi_ports_close(cluster);
     for (unsigned space = 0; space < SPACES; space++)
         rdmx_mr_close(cluster->spaces[space]);
+    rdmx_mr_close(cluster->tables);
     rdmx_ctx_close(cluster->held_ctx);
 
     rdmxi_fd_close(cluster->roster.event_fd);
@@ -214,14 +231,15 @@ int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t 
         return fail(EISCONN, "ranges are reserved before rdmx_cluster_join()");
 
     uint64_t total = cluster->spaces[space] ? rdmx_mr_len(cluster->spaces[space]) : 0;
-    uint64_t start = align_up(cluster->reserved[space], align);
+    uint64_t start = align_up(header_of(cluster, space)->start, align);
 
     if (!range_fits(start, len, total))
         return fail(ENOSPC, "cannot reserve %s of %s memory: %s of its %s are left", SIZE_TEXT(len),
                     space == RDMX_HOST ? "host" : "on-chip",
                     SIZE_TEXT(total - min_u64(start, total)), SIZE_TEXT(total));
     *offset = start;
-    return store_cursor(cluster, space, start + len);
+    header_of(cluster, space)->start = start + len;
+    return 0;
 }
 
 struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space)

@@ -115,6 +115,7 @@ struct rdmx_cluster {
     struct rdmx_ctx *held_ctx; /* that of opts, once the cluster has a reference to it */
     struct rdmx_ctx_info device;
     struct rdmx_mr *spaces[SPACES];
+    struct rdmx_mr *tables; /* the allocator's */
 
     struct port *ports;
     uint32_t port_count;
@@ -133,7 +134,6 @@ struct rdmx_cluster {
     uint32_t refs;          /* the user's, and each worker's and claim's */
     struct claim *claims;
     uint64_t workers_opened;
-    uint64_t reserved[SPACES];
 
     /* The control thread. */
     pthread_t thread;
@@ -148,7 +148,8 @@ struct rdmx_cluster {
     uint32_t last_call;
 
     /* The job. */
-    struct peer self; /* its state is the roster's to tell */
+    atomic_uint node_count; /* memory nodes, late ones included */
+    struct peer self;       /* its state is the roster's to tell */
     struct posting posting;
     unsigned foreign_format; /* of a posting that we found and could not read; else 0 */
     struct call admission;

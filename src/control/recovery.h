@@ -39,6 +39,7 @@ void rdmxi_fence_silent(struct rdmx_cluster *cluster, uint32_t id);
 enum topic {
     TOPIC_SECTIONS, /* answered once the read sections that are now open have ended */
     TOPIC_TICKETS,
+    TOPIC_CACHES,
     TOPICS
 };
 

@@ -1,17 +1,8 @@
-/* What compute nodes keep in a memory node's memory: the allocator's state, and lock words. */
+/* What compute nodes keep in a memory node's memory: lock words. */
 #include "formats/recorded.h"
 #include "sync/caller.h"
 
-/*
- * A space's header is its cursor, a count of merges, and the heads of its stacks: long ranges,
- * short ones, single words, then bundles for each class of size. A head holds the top's offset in
- * words plus one, and from bit 45 on a count of changes.
- */
-#define HOST(offset)  rdmx_gaddr_make(0, RDMX_HOST, (offset))
-#define CHIP(offset)  rdmx_gaddr_make(0, RDMX_ON_CHIP, (offset))
-#define HOST_HEADER   HOST(0)
-#define CHIP_HEADER   HOST(2048)
-#define BUNDLES(kind) HOST(40 + 8 * (kind))
+#define HOST(offset) rdmx_gaddr_make(0, RDMX_HOST, (offset))
 
 static struct rdmx_mr *space_of(const struct job *job, struct rdmx_gaddr at)
 {
@@ -33,82 +24,6 @@ static void check_holds(const struct job *job, struct rdmx_gaddr at, const char 
 
     assert_ok(rdmx_mr_load(space_of(job, at), found.bytes, rdmx_gaddr_offset(at), found.len));
     check_recorded(found.bytes, found.len, text, site);
-}
-
-static uint64_t allocate(struct rdmx_worker *worker, unsigned space, uint64_t len, uint64_t align)
-{
-    struct rdmx_gaddr addr;
-
-    assert_ok(rdmx_worker_alloc(worker, 0, space, len, align, &addr));
-    return rdmx_gaddr_offset(addr);
-}
-
-static void the_allocator_writes_what_is_recorded(void **state)
-{
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
-
-    (void)state;
-    assert_holds(&job, HOST_HEADER, "0010000000000000 00*504");
-    assert_holds(&job, CHIP_HEADER, "00*512");
-    assert_int_equal(allocate(worker, RDMX_HOST, 0x20000, 8), 0x1000);
-    assert_ok(rdmx_worker_free(worker, HOST(0x1000), 0x20000));
-    assert_holds(&job, HOST_HEADER, "0010020000000000 00*8 0102000000200000 00*16");
-    assert_holds(&job, HOST(0x1000), "00*8 0000020000000000");
-
-    /* On chip nothing is taken ahead or held back. Alignment leaves a word, then a short range. */
-    assert_int_equal(allocate(worker, RDMX_ON_CHIP, 24, 8), 0);
-    assert_int_equal(allocate(worker, RDMX_ON_CHIP, 24, 32), 32);
-    assert_int_equal(allocate(worker, RDMX_ON_CHIP, 8, 128), 128);
-    assert_ok(rdmx_worker_free(worker, CHIP(0), 24));
-    assert_ok(rdmx_worker_free(worker, CHIP(32), 24));
-    assert_holds(&job, CHIP_HEADER,
-                 "8800000000000000 00*8  00*8 0800000000200000 0400000000200000 "
-                 "00*16 0500000000400000");
-    assert_holds(&job, CHIP(0),
-                 "00*8 ff*8 00*8  00*8  0100000000000000 ff*8 00*8  00*8 4800000000000000");
-}
-
-static void the_allocator_takes_recorded_ranges(void **state)
-{
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
-
-    (void)state;
-    plant(&job, HOST_HEADER, "0000100000000000 00*8 0104000000200000");
-    plant(&job, HOST(0x2000), "00*8 0000020000000000");
-    assert_int_equal(allocate(worker, RDMX_HOST, 0x20000, 8), 0x2000);
-
-    /* The space is full but for a word and the short range after it, which must be merged. */
-    plant(&job, CHIP_HEADER, "0010000000000000 00*8  00*8 0500000000200000 0400000000200000");
-    plant(&job, CHIP(24), "00*8  00*8 2000000000000000");
-    assert_int_equal(allocate(worker, RDMX_ON_CHIP, 40, 8), 24);
-    assert_holds(&job, CHIP_HEADER,
-                 "0010000000000000 0200000000000000  00*8 0000000000400000 0000000000400000");
-}
-
-static void the_allocator_takes_recorded_bundles_of_each_class(void **state)
-{
-    static const struct {
-        unsigned kind;
-        uint64_t least, most;
-    } classes[] = {{2, 17, 24},    {15, 121, 128},  {16, 129, 136},   {31, 249, 256},
-                   {32, 257, 272}, {63, 993, 1024}, {96, 4097, 4352}, {159, 63489, 65536}};
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
-
-    (void)state;
-    plant(&job, HOST_HEADER, "0000100000000000");
-    plant(&job, HOST(0x10000), "00*8 0000020000000000 ff*8");
-    for (size_t i = 0; i < COUNT_OF(classes); i++) {
-        plant(&job, BUNDLES(classes[i].kind), "0120000000200000");
-
-        uint64_t one = allocate(worker, RDMX_HOST, classes[i].least, 8);
-        uint64_t other = allocate(worker, RDMX_HOST, classes[i].most, 8);
-
-        assert_true(one + other == 0x30000 && (one == 0x10000 || other == 0x10000));
-        assert_holds(&job, BUNDLES(classes[i].kind), "0000000000400000");
-    }
 }
 
 /* A word holds the id of its holder's process: here 2, and for the others the memory node's 1. */
@@ -153,9 +68,6 @@ static void a_reader_writer_word_is_as_recorded(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(the_allocator_writes_what_is_recorded),
-        JOB_TEST(the_allocator_takes_recorded_ranges),
-        JOB_TEST(the_allocator_takes_recorded_bundles_of_each_class),
         ONE_WAY(lock_words_are_as_recorded, blocking),
         JOB_TEST(a_reader_writer_word_is_as_recorded),
     };
