@@ -13,7 +13,8 @@
 /* In remote memory, each slot is a lock word and then this. */
 struct slot {
     uint64_t key;
-    uint64_t len; /* zero while the slot is free */
+    uint32_t len;
+    uint32_t taken;
     unsigned char data[];
 };
 
@@ -106,7 +107,7 @@ static int find(struct rdmx_ycsb_fiber *fiber, uint64_t key, struct rdmx_gaddr *
         *at = rdmx_gaddr_add(table->base,
                              (key % table->slots + probe) % table->slots * stride(fiber->job));
         rc = lock(fiber, *at);
-        if (rc < 0 || copy(fiber)->len == 0 || copy(fiber)->key == key)
+        if (rc < 0 || !copy(fiber)->taken || copy(fiber)->key == key)
             return rc;
         rc = unlock(fiber, *at, 0);
         if (rc < 0)
@@ -122,7 +123,7 @@ static int insert(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data,
 
     if (rc < 0)
         return rc;
-    *copy(fiber) = (struct slot){key, len};
+    *copy(fiber) = (struct slot){key, (uint32_t)len, 1};
     memcpy(copy(fiber)->data, data, len);
     return unlock(fiber, at, 1);
 }
@@ -138,7 +139,7 @@ static int read_record(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offse
     if (rc < 0)
         return rc;
     memcpy(data, copy(fiber)->data + offset, len);
-    return copy(fiber)->len ? 0 : -ENOENT;
+    return copy(fiber)->taken ? 0 : -ENOENT;
 }
 
 static int update(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, const void *data,
@@ -150,8 +151,8 @@ static int update(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, co
     if (rc < 0)
         return rc;
     memcpy(copy(fiber)->data + offset, data, len);
-    rc = unlock(fiber, at, copy(fiber)->len != 0);
-    return rc < 0 || copy(fiber)->len ? rc : -ENOENT;
+    rc = unlock(fiber, at, copy(fiber)->taken != 0);
+    return rc < 0 || copy(fiber)->taken ? rc : -ENOENT;
 }
 
 const struct rdmx_ycsb_store rdmx_ycsb_store = {

@@ -22,6 +22,12 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
+/** What a store may use on a memory node, and a device may lack. */
+enum rdmx_ycsb_feature {
+    RDMX_YCSB_ON_CHIP = 1 << 0,
+    RDMX_YCSB_MASKED_ATOMICS = 1 << 1,
+};
+
 /** The run, as one compute node sees it. Later versions only append fields, here and below. */
 struct rdmx_ycsb_job {
     size_t size;
@@ -35,7 +41,7 @@ struct rdmx_ycsb_job {
     uint32_t record_bytes; /* the longest record */
     uint32_t scan_records; /* the longest scan; 0 if there are none */
     uint32_t reserved;
-    uint64_t records; /* how many to expect, with the run's inserts */
+    uint64_t records; /* the most to expect, with the run's inserts */
 
     /** In plan() and open(): the value of a property, or NULL. Ask in plan() for all you know. */
     const char *(*text)(const struct rdmx_ycsb_job *job, const char *key);
@@ -46,6 +52,13 @@ struct rdmx_ycsb_job {
 
     /** Give the cause of an error that is about to be returned. Returns @rc. */
     int (*fail)(int rc, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+    /**
+     * In open(), for the report: the store uses these of enum rdmx_ycsb_feature on memory node
+     * @node, and no others. Of a store that never calls it, the report says "unknown".
+     * Returns 0, or -EOPNOTSUPP (one is not native at both ends, and RDMX_NATIVE_ONLY is 1).
+     */
+    int (*uses)(const struct rdmx_ycsb_job *job, uint32_t node, unsigned features);
 };
 
 /** What a store asks of the driver. All but size are zero when plan() is called. */
@@ -92,13 +105,16 @@ struct rdmx_ycsb_fiber {
 
 /**
  * A key is any 64-bit number: for YCSB's "user123" it is 123. A record is a run of bytes whose
- * length is set by its insert. The driver's buffers are not registered.
+ * length, which may be zero, is set by its insert. The driver's buffers are not registered.
  */
 struct rdmx_ycsb_store {
     size_t size; /* sizeof(struct rdmx_ycsb_store) */
     const char *name;
 
-    /** Read properties and fill in @needs, before there is a job. It acquires nothing. */
+    /**
+     * Read properties and fill in @needs. It acquires nothing, and may be called again with another
+     * number of records, to find how many fit; the last call before open() counts.
+     */
     int (*plan)(const struct rdmx_ycsb_job *job, struct rdmx_ycsb_needs *needs);
 
     /**

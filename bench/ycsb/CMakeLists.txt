@@ -15,6 +15,7 @@ add_library(ycsb STATIC
     meeting.c
     node.c
     plan.c
+    platform.c
     properties.c
     random.c
     report.c
@@ -23,6 +24,8 @@ add_library(ycsb STATIC
     results.c
     scheduler.c
     settings.c
+    sizing.c
+    slices.c
     store.c
     stores/btree.c
     stores/btree_cache.c

@@ -28,26 +28,25 @@ int key_list_of_load(const struct settings *settings, struct key_list *list)
     return 0;
 }
 
+static void note_key(uint64_t index, struct request request, void *keys)
+{
+    ((uint64_t *)keys)[index] = request.key;
+}
+
 int key_list_of_trace(const struct trace *load, struct key_list *list)
 {
-    struct trace whole = *load;
+    int rc;
 
-    whole.requests = NULL;
     list->keys = allocate(load->total, sizeof(*list->keys));
-
-    int rc = list->keys ? trace_keep(&whole, 0, load->total) : -ENOMEM;
-
-    if (rc == 0) {
-        for (uint64_t i = 0; i < load->total; i++)
-            list->keys[i] = whole.requests[i].key;
-        qsort(list->keys, load->total, sizeof(*list->keys), compare_keys);
-        /* A trace may insert a key twice. */
-        for (uint64_t i = 0; i < load->total; i++)
-            if (i == 0 || list->keys[i] != list->keys[list->count - 1])
-                list->keys[list->count++] = list->keys[i];
-    }
-    free(whole.requests);
-    return rc;
+    rc = list->keys ? trace_each(load, note_key, list->keys) : -ENOMEM;
+    if (rc < 0)
+        return rc;
+    qsort(list->keys, load->total, sizeof(*list->keys), compare_keys);
+    /* A trace may insert a key twice. */
+    for (uint64_t i = 0; i < load->total; i++)
+        if (i == 0 || list->keys[i] != list->keys[list->count - 1])
+            list->keys[list->count++] = list->keys[i];
+    return 0;
 }
 
 bool key_list_has(const struct key_list *list, uint64_t key)

@@ -25,6 +25,7 @@ struct slot {
     uint64_t start_ns;
     uint64_t clock; /* the checker's, at the start */
     struct scan_check scan;
+    uint64_t checking_ns; /* spent on the scan's records, which is not the store's time */
     bool scan_right;
 };
 
@@ -104,7 +105,7 @@ static struct fields choose_fields(struct client *client, bool all)
     uint32_t count = (uint32_t)client->settings->record.fields;
     uint32_t field = all ? 0 : (uint32_t)random_below(&client->random, count);
 
-    return (struct fields){field, all ? count : field + 1};
+    return (struct fields){field, all || !count ? count : field + 1};
 }
 
 static enum status do_read(struct slot *slot, uint64_t key)
@@ -150,6 +151,8 @@ static enum status do_write(struct slot *slot, enum op op, uint64_t key)
                         ? client->store->insert(fiber, key, slot->record, len)
                         : client->store->update(fiber, key, offset, slot->record + offset, len),
                     key);
+    if (status == STATUS_OK && op == OP_INSERT)
+        client->results.totals[TOTAL_INSERTED_BYTES] += len;
     if (status == STATUS_OK && record->verify)
         checker_wrote(&client->checker, key, fields, stamp);
     return status;
@@ -206,8 +209,12 @@ static void found(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data,
 {
     struct slot *slot = ((struct task *)fiber)->owner;
 
-    if (slot->client->settings->record.verify && slot->scan_right)
+    if (slot->client->settings->record.verify && slot->scan_right) {
+        uint64_t start_ns = now_ns();
+
         slot->scan_right = check_scanned(slot, key, data, len);
+        slot->checking_ns += now_ns() - start_ns;
+    }
     slot->scan.found++;
 }
 
@@ -219,13 +226,15 @@ static void do_scan(struct slot *slot, const struct request *request)
 
     slot->scan = (struct scan_check){.start = request->key, .wanted = request->count};
     slot->scan_right = true;
+    slot->checking_ns = 0;
     if (verify)
         checker_scan_begin(&client->checker, &slot->scan);
     begin(slot);
     rc = client->store->scan(&slot->task->handle, request->key, request->count);
+    slot->start_ns += slot->checking_ns;
     if (finish(slot, OP_SCAN, rc, request->key) == STATUS_OK && verify)
         record_check(slot, slot->scan_right && checker_scan_end(&client->checker, &slot->scan),
-                     client->end_ns);
+                     client->end_ns - slot->checking_ns);
     client->results.totals[TOTAL_SCANNED] += slot->scan.found;
 }
 
@@ -351,6 +360,11 @@ int client_run(struct client *client, enum phase phase, uint64_t start_ns)
     client->results.runtime_ns = now_ns() - start_ns;
     count_traffic(client, 1);
     return rc < 0 ? rc : client->error;
+}
+
+const struct rdmx_worker *client_worker(const struct client *client)
+{
+    return client->scheduler->worker;
 }
 
 void client_collect(struct client *client, struct results *sum)

@@ -15,6 +15,8 @@ int client_open(const struct plan *plan, struct board *board, const struct key_l
                 uint32_t thread, struct client **out);
 void client_close(struct client *client);
 
+const struct rdmx_worker *client_worker(const struct client *client);
+
 /* Do this thread's share of @phase, which began at @start_ns. Returns 0 or why it gave up. */
 int client_run(struct client *client, enum phase phase, uint64_t start_ns);
 

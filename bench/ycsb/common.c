@@ -24,9 +24,12 @@ int fail(int rc, const char *format, ...)
 
 int fail_library(int rc)
 {
-    if (rc < 0)
-        fail(rc, "%s", *rdmx_last_error() ? rdmx_last_error() : strerror(-rc));
-    return rc;
+    if (rc >= 0)
+        return rc;
+    if (*rdmx_last_error())
+        return fail(rc, "%s", rdmx_last_error());
+    /* The library explains all its failures, so this is a store's own. */
+    return fail(rc, "the store returned \"%s\", and gave fail() no cause", strerror(-rc));
 }
 
 const char *failure(void)
@@ -59,7 +62,7 @@ void *allocate(size_t count, size_t size)
     if (!__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2)
         memory = aligned_alloc(CACHE_LINE, round_up(max_u64(bytes, 1), CACHE_LINE));
     if (!memory) {
-        fail(-ENOMEM, "out of memory for %zu items of %zu bytes", count, size);
+        fail(-ENOMEM, "this compute host is out of memory for %zu items of %zu bytes", count, size);
         return NULL;
     }
     return memset(memory, 0, bytes);

@@ -2,19 +2,14 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "board.h"
 #include "node.h"
-
-enum {
-    MIB = 1024 * 1024
-};
+#include "sizing.h"
 
 struct command {
     size_t count;
@@ -34,22 +29,21 @@ static PRINTF(2) void add(struct command *command, const char *format, ...)
     va_end(args);
 }
 
-/* Each memory node's share, with room for keys that spread unevenly and for unfinished chunks. */
-static uint64_t node_mib(const struct plan *plan)
+static int size_nodes(struct plan *plan, uint64_t *node_bytes)
 {
-    const struct rdmx_ycsb_job *job = &plan->store.job;
-    double share = (double)plan->store.needs.memory_bytes / job->memory_nodes;
-    double spread = 0.01 + 8 / sqrt((double)job->records / job->memory_nodes + 1);
-    uint64_t workers = (uint64_t)job->compute_nodes * job->threads + 1;
-    /* The allocator rounds sizes up, and loses the end of each chunk. */
-    double offcuts = 1.0 / 16 + fmin((double)job->record_bytes / CHUNK_BYTES, 1.0 / 4);
+    struct rdmx_ctx_info device = {.size = sizeof(device)};
+    struct rdmx_ctx *ctx = NULL;
+    /* The device matters only where time ends the run. If it will not open, a node will say why. */
+    bool known = plan->settings.seconds && rdmx_ctx_open(NULL, &ctx) == 0 &&
+                 rdmx_ctx_query(ctx, &device) == 0;
+    int rc = sizing_for_host(plan, known ? &device : NULL, node_bytes);
 
-    return (uint64_t)(share * (1 + spread + offcuts) / MIB) +
-           (workers * CHUNK_BYTES + board_bytes(job)) / MIB + 3;
+    rdmx_ctx_close(ctx);
+    return rc;
 }
 
 /* The copies get properties as they were resolved here, so a file is read, and warned of, once. */
-static void build(struct command *command, const struct plan *plan, char *self)
+static void build(struct command *command, const struct plan *plan, char *self, uint64_t node_bytes)
 {
     const struct settings *s = &plan->settings;
 
@@ -60,7 +54,7 @@ static void build(struct command *command, const struct plan *plan, char *self)
     if (s->size)
         add(command, "--size=%s", s->size);
     else
-        add(command, "--size=%" PRIu64 "M", node_mib(plan));
+        add(command, "--size=%" PRIu64, node_bytes);
     add(command, "--");
     add(command, "%s", self);
     for (size_t i = 0; i < plan->props.count; i++) {
@@ -75,22 +69,19 @@ static void build(struct command *command, const struct plan *plan, char *self)
 
 int launch(struct plan *plan)
 {
-    uint64_t host_mib = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / MIB;
-    uint64_t job_mib = node_mib(plan) * plan->settings.memory_nodes;
     struct command command = {0};
+    uint64_t node_bytes = 0;
     char self[PATH_MAX];
 
-    if (!plan->settings.size && job_mib > host_mib) {
-        notice("%" PRIu64 " records, with the likely inserts, need %" PRIu64
-               " MiB and this host has %" PRIu64 "; ask for fewer, or set --size",
-               plan->store.job.records, job_mib, host_mib);
+    if (!plan->settings.size && size_nodes(plan, &node_bytes) < 0) {
+        notice("%s", failure());
         return EXIT_USAGE;
     }
     if (!realpath("/proc/self/exe", self)) {
         notice("cannot find this program in /proc: %s", strerror(errno));
         return EXIT_FAILURE;
     }
-    build(&command, plan, self);
+    build(&command, plan, self, node_bytes);
     if (command.incomplete) {
         notice("out of memory");
     } else {

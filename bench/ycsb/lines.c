@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    HALF_UNIT = EOF - 1
+};
+
 int lines_fail(const struct lines *lines, const char *format, ...)
 {
     char problem[FAILURE_BYTES];
@@ -39,7 +43,7 @@ static int next_unit(struct lines *lines)
     second = getc_unlocked(lines->file);
     lines->bytes++;
     if (second == EOF)
-        return EOF;
+        return HALF_UNIT;
     return lines->encoding == UTF16_LE ? second << 8 | first : first << 8 | second;
 }
 
@@ -58,6 +62,32 @@ static size_t drop_mark(struct lines *lines, size_t len)
     return len;
 }
 
+/* Refuse a file whose first @len bytes, which are in the text, are those of a packed one. */
+static int check_unpacked(const struct lines *lines, size_t len)
+{
+    static const struct {
+        const char *magic, *format, *unpacker;
+    } formats[] = {
+        {"\x1f\x8b", "gzip", "gunzip"},       {"BZh", "bzip2", "bunzip2"},
+        {"\xfd\x37zXZ", "xz", "unxz"},        {"\x28\xb5\x2f\xfd", "zstd", "unzstd"},
+        {"\x04\x22\x4d\x18", "lz4", "unlz4"}, {"PK\x03\x04", "zip", "unzip"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+        if (strlen(formats[i].magic) == len && memcmp(lines->text, formats[i].magic, len) == 0)
+            return fail(-EINVAL, "%s is compressed with %s; unpack it with %s first", lines->path,
+                        formats[i].format, formats[i].unpacker);
+    }
+    return 0;
+}
+
+/* Text pasted from a web page has no-break spaces, which would hide a word behind a lookalike. */
+void plain_spaces(char *text)
+{
+    while ((text = strstr(text, "\xc2\xa0")))
+        text[0] = text[1] = ' ';
+}
+
 /* Returns 1, 0 at the end of the file, or a negative errno. */
 static int next_line(struct lines *lines)
 {
@@ -71,13 +101,19 @@ static int next_line(struct lines *lines)
         char bytes[3] = {(char)unit};
         size_t count = lines->encoding == BYTES ? 1 : put_utf8(bytes, (unsigned)unit);
 
+        if (unit == HALF_UNIT)
+            return lines_fail(lines, "the file ends within a UTF-16 character; copy it again");
         if (unit == 0)
-            return lines_fail(lines, "a NUL byte, so this is not text; save the file as UTF-8");
-        if (len + count > LINE_BYTES)
-            return lines_fail(lines, "the line is longer than the limit of %d bytes", LINE_BYTES);
+            return lines_fail(lines, "a NUL byte: the file is binary, such as an archive, or is "
+                                     "UTF-32, or UTF-16 with no byte-order mark; give UTF-8 text");
+        if (len + count > lines->limit)
+            return lines_fail(lines, "the line is longer than the limit of %zu bytes",
+                              lines->limit);
         for (size_t i = 0; i < count; i++)
             lines->text[len++] = bytes[i];
         len = drop_mark(lines, len);
+        if (lines->bytes == len && check_unpacked(lines, len) < 0)
+            return -EINVAL;
     }
     if (unit == EOF && ferror(lines->file))
         return fail(-EIO, "cannot read %s: %s", lines->path, strerror(errno));
@@ -86,14 +122,16 @@ static int next_line(struct lines *lines)
     return unit != EOF || len > 0;
 }
 
-int lines_read(const char *path, int (*visit)(struct lines *lines, void *arg), void *arg)
+int lines_read(const char *path, size_t limit, int (*visit)(struct lines *lines, void *arg),
+               void *arg)
 {
-    struct lines *lines = allocate(1, sizeof(*lines));
+    struct lines *lines = allocate(1, sizeof(*lines) + limit + 1);
     int rc;
 
     if (!lines)
         return -ENOMEM;
     lines->path = path;
+    lines->limit = limit;
     lines->file = fopen(path, "re");
     if (!lines->file) {
         rc = fail(-ENOENT, "cannot open %s: %s", path, strerror(errno));
@@ -119,15 +157,18 @@ static char *unquote(char *word)
 
 size_t split_words(char *text, char **words, size_t max)
 {
-    char separators[4] = " \t";
+    char separators[sizeof(BLANKS) + 1] = BLANKS;
     size_t count = 0;
     char *rest;
 
-    /* Only what ends the first word separates, so that "SCAN 1,234" is not a key and a count. */
-    text += strspn(text, separators);
+    text += strspn(text, BLANKS);
     if (*text == '#')
         return 0;
-    separators[2] = text[strcspn(text, " \t,;")];
+    /* Only what follows the first word separates, so that "SCAN 1,234" is not a key and a count. */
+    rest = text + strcspn(text, BLANKS ",;");
+    rest += strspn(rest, BLANKS);
+    if (*rest == ',' || *rest == ';')
+        separators[strlen(BLANKS)] = *rest;
     for (char *word = strtok_r(text, separators, &rest); word;
          word = strtok_r(NULL, separators, &rest)) {
         if (count < max)

@@ -9,6 +9,8 @@
 
 #include "common.h"
 
+#define BLANKS " \t\f"
+
 enum {
     LINE_BYTES = 64 * 1024
 };
@@ -17,7 +19,7 @@ struct lines {
     const char *path;
     uint64_t number; /* of the line in text, from 1 */
     uint64_t bytes;  /* read so far */
-    char text[LINE_BYTES + 1];
+    size_t limit;    /* of a line */
 
     FILE *file;
     enum {
@@ -26,10 +28,12 @@ struct lines {
         UTF16_BE
     } encoding;
     bool after_cr;
+    char text[];
 };
 
-/* Call @visit on each line of @path until it fails. Returns 0 or a negative errno. */
-int lines_read(const char *path, int (*visit)(struct lines *lines, void *arg), void *arg);
+/* Give @visit each line of @path, of up to @limit bytes, until it fails. Returns 0 or -errno. */
+int lines_read(const char *path, size_t limit, int (*visit)(struct lines *lines, void *arg),
+               void *arg);
 
 /* fail(-EINVAL), after the file's name and the line's number. */
 PRINTF(2) int lines_fail(const struct lines *lines, const char *format, ...);
@@ -39,6 +43,9 @@ PRINTF(2) int lines_fail(const struct lines *lines, const char *format, ...);
  * are stored. A line that starts with # has none.
  */
 size_t split_words(char *text, char **words, size_t max);
+
+/* Turn each no-break space of @text into blanks. */
+void plain_spaces(char *text);
 
 /* Whether @text is nothing but a decimal number that fits. */
 bool parse_u64(const char *text, uint64_t *value);

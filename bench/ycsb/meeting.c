@@ -93,29 +93,45 @@ static uint64_t hash_text(const char *text, uint64_t seed)
     return XXH3_64bits_withSeed(text, strlen(text), seed);
 }
 
-int meeting_compare(const struct plan *plan)
+static uint64_t hash_properties(const struct properties *props)
 {
-    const struct rdmx_ycsb_job *job = &plan->store.job;
-    uint64_t mine = hash_text(plan->store.ops.name, job->record_bytes);
-    uint64_t *all;
-    int rc = 0;
+    uint64_t hash = 0;
 
-    for (enum phase phase = PHASE_LOAD; phase < PHASES; phase++)
-        mine = mix(mine + plan_operations(plan, phase));
-    for (size_t i = 0; i < plan->props.count; i++) {
-        const struct property *item = &plan->props.items[i];
+    for (size_t i = 0; i < props->count; i++) {
+        const struct property *item = &props->items[i];
 
         if (item->used && !is_local(item->key))
-            mine += hash_text(item->value, hash_text(item->key, 0));
+            hash += hash_text(item->value, hash_text(item->key, 0));
     }
-    mine = htole64(mine);
-    all = gather(job, &mine, sizeof(mine));
-    if (!all)
-        return -EIO;
-    if (all[0] != mine)
-        rc = fail(-EINVAL, "its properties differ from those of compute node 0; give every node "
-                           "the same files and options");
-    free(all);
+    return hash;
+}
+
+int meeting_compare(const struct plan *plan)
+{
+    static const char *const differences[] = {
+        "properties differ from those",    "store differs from that",
+        "load trace differs from that",    "run trace differs from that",
+        "field lengths differ from those",
+    };
+    const struct record_settings *record = &plan->settings.record;
+    uint64_t mine[ARRAY_SIZE(differences)] = {
+        htole64(hash_properties(&plan->props)),
+        htole64(hash_text(plan->store.ops.name, 0)),
+        htole64(plan->traces[PHASE_LOAD].digest),
+        htole64(plan->traces[PHASE_RUN].digest),
+        htole64(XXH3_64bits_withSeed(record->weights, record->buckets * sizeof(record->weights[0]),
+                                     record->block_bytes)),
+    };
+    uint64_t *first = gather(&plan->store.job, mine, sizeof(mine));
+    int rc = first ? 0 : -EIO;
+
+    for (size_t i = 0; i < ARRAY_SIZE(mine) && rc == 0; i++) {
+        if (first[i] != mine[i])
+            rc = fail(-EINVAL,
+                      "its %s of compute node 0; give every node the same files and options",
+                      differences[i]);
+    }
+    free(first);
     return rc;
 }
 
@@ -155,6 +171,18 @@ int meeting_merge(const struct rdmx_ycsb_job *job, struct results *results)
     return merge_packed(job, results, count);
 }
 
+int meeting_merge_platform(const struct rdmx_ycsb_job *job, struct platform *platform)
+{
+    struct platform *all = gather(job, platform, sizeof(*platform));
+
+    if (!all)
+        return -EIO;
+    for (uint32_t rank = 0; rank < job->compute_nodes; rank++)
+        platform_merge(platform, &all[rank]);
+    free(all);
+    return 0;
+}
+
 int meeting_check(const struct rdmx_ycsb_job *job)
 {
     struct rdmx_member member;
@@ -163,9 +191,11 @@ int meeting_check(const struct rdmx_ycsb_job *job)
         bool memory = member.memory_rank >= 0;
         int32_t rank = memory ? member.memory_rank : member.compute_rank;
 
-        if (member.state == RDMX_DEAD && (memory || (uint32_t)rank < job->compute_nodes))
-            return fail(-EHOSTDOWN, "%s node %d, process %u on %s, has died",
-                        memory ? "memory" : "compute", rank, member.pid, member.host);
+        if (member.state != RDMX_DEAD || (!memory && (uint32_t)rank >= job->compute_nodes))
+            continue;
+        failure_clear();
+        return fail(-EHOSTDOWN, "%s node %d, process %u on %s, has died",
+                    memory ? "memory" : "compute", rank, member.pid, member.host);
     }
     return 0;
 }

@@ -18,7 +18,10 @@ int meeting_compare(const struct plan *plan);
 /* Replace this node's @results with the job's. */
 int meeting_merge(const struct rdmx_ycsb_job *job, struct results *results);
 
-/* Without waiting: fail if a node has died since the last call. */
+/* Likewise for what it runs on. */
+int meeting_merge_platform(const struct rdmx_ycsb_job *job, struct platform *platform);
+
+/* Without waiting: fail if a node has died since the last call. That replaces any noted cause. */
 int meeting_check(const struct rdmx_ycsb_job *job);
 
 #endif

@@ -13,6 +13,7 @@
 #include "client.h"
 #include "meeting.h"
 #include "report.h"
+#include "sizing.h"
 
 enum {
     EXCHANGE_NS = 10000000,
@@ -34,12 +35,13 @@ struct node {
     struct plan *plan;
     struct rdmx_ycsb_job *job;
     struct rdmx_worker *worker; /* the main thread's */
+    struct rdmx_ctx_info device;
     struct key_list loaded;
     struct thread *threads;
-    enum phase phase; /* PHASES while the clients open */
     uint64_t start_ns;
     uint64_t shown_ns;
     uint64_t shown_done;
+    enum phase phase; /* PHASES while the clients open */
     bool terminal;
     struct report report;
     struct results results[PHASES];
@@ -58,7 +60,8 @@ static void show_progress(struct node *node)
     if (node->job->rank != 0 || !(node->terminal || report->status) ||
         now - node->shown_ns < (node->terminal ? TERMINAL_NS : STATUS_NS))
         return;
-    if (total != UINT64_MAX)
+    /* A count that time may cut short says nothing of how far the run has come. */
+    if (!node->plan->settings.seconds || node->phase != plan_last_phase(node->plan))
         snprintf(share, sizeof(share), " (%.0f%%)", 100.0 * (double)done / (double)total);
     fprintf(stderr, "%s%s%s: %.1f s, %" PRIu64 " operations%s, now %.0f a second%s",
             report->label ? report->label : "", report->label ? " " : "", phase_names[node->phase],
@@ -159,6 +162,9 @@ static int run_threads(struct node *node, enum phase phase)
             rc = thread->rc < 0 ? fail(thread->rc, "%s", thread->cause) : watched;
     }
     clear_progress(node);
+    /* An operation that failed on a node's death knows only the symptom. */
+    if (rc < 0 && meeting_check(node->job) < 0)
+        return -EHOSTDOWN;
     return rc;
 }
 
@@ -184,6 +190,42 @@ static int open_shared(struct node *node)
     return rc < 0 ? rc : store_open(&node->plan->store, node->worker);
 }
 
+/* The checks of scans and traces need the loaded keys, and the report their number. */
+static int list_loaded(struct node *node)
+{
+    const struct plan *plan = node->plan;
+    const struct settings *s = &plan->settings;
+    bool checked = s->record.verify && (node->job->scan_records || s->run_trace) &&
+                   !plan->traces[PHASE_RUN].counts[OP_DELETE];
+    int rc = 0;
+
+    if (!s->load_trace)
+        return checked ? key_list_of_load(s, &node->loaded) : 0;
+    if (checked || node->job->rank == 0)
+        rc = key_list_of_trace(&plan->traces[PHASE_LOAD], &node->loaded);
+    node->report.distinct_keys = node->loaded.count;
+    if (!checked) {
+        free(node->loaded.keys);
+        node->loaded = (struct key_list){0};
+    }
+    return rc;
+}
+
+static int fit_to_job(struct node *node)
+{
+    struct rdmx_member member;
+    uint64_t smallest = UINT64_MAX;
+
+    for (uint32_t rank = 0; rank < node->job->memory_nodes; rank++) {
+        int rc = rdmx_cluster_node(node->job->cluster, RDMX_MEMORY, rank, &member);
+
+        if (rc < 0)
+            return fail_library(rc);
+        smallest = min_u64(smallest, member.memory_bytes);
+    }
+    return sizing_for_job(node->plan, &node->device, smallest);
+}
+
 static int open_private(struct node *node)
 {
     struct plan *plan = node->plan;
@@ -198,10 +240,8 @@ static int open_private(struct node *node)
 
     if (rc == 0)
         rc = plan_keep_traces(plan, node->job->rank * s->threads, s->threads);
-    if (rc == 0 && s->record.verify && (node->job->scan_records || s->run_trace) &&
-        !plan->traces[PHASE_RUN].counts[OP_DELETE])
-        rc = s->load_trace ? key_list_of_trace(&plan->traces[PHASE_LOAD], &node->loaded)
-                           : key_list_of_load(s, &node->loaded);
+    if (rc == 0)
+        rc = list_loaded(node);
     if (rc < 0)
         return rc;
     node->threads = allocate(s->threads, sizeof(*node->threads));
@@ -212,18 +252,51 @@ static int open_private(struct node *node)
     return fail_library(rdmx_worker_open(node->job->cluster, &opts, &node->worker));
 }
 
+static int describe_platform(struct node *node)
+{
+    struct platform *platform = &node->report.platform;
+
+    *platform = node->plan->store.platform;
+    for (uint32_t i = 0; i < node->job->threads; i++)
+        platform_add_worker(platform, client_worker(node->threads[i].client));
+    return meeting_merge_platform(node->job, platform);
+}
+
 static int set_up(struct node *node)
 {
     const struct rdmx_ycsb_job *job = node->job;
     int rc = meeting_agree(job, meeting_compare(node->plan));
 
     if (rc == 0)
+        rc = meeting_agree(job, fit_to_job(node));
+    if (rc == 0)
         rc = meeting_agree(job, open_private(node));
     if (rc == 0)
         rc = meeting_agree(job, job->rank == 0 ? open_shared(node) : 0);
     if (rc == 0)
         rc = meeting_agree(job, job->rank != 0 ? open_shared(node) : 0);
-    return rc < 0 ? rc : meeting_agree(job, run_threads(node, PHASES));
+    if (rc == 0)
+        rc = meeting_agree(job, run_threads(node, PHASES));
+    return rc < 0 ? rc : describe_platform(node);
+}
+
+/* A trace may miss now and then. One that was made for other records measures only misses. */
+static int judge_trace(const struct plan *plan, const struct results *results)
+{
+    uint64_t missed = results_count(results, STATUS_NOT_FOUND);
+    uint64_t found = results->totals[TOTAL_SCANNED];
+
+    for (enum op op = OP_READ; op < OP_VERIFY; op++)
+        found += op == OP_READ || op == OP_UPDATE || op == OP_DELETE
+                     ? results->measures[op].statuses[STATUS_OK]
+                     : 0;
+    if (found == 0 && (missed || results->measures[OP_SCAN].ok.count))
+        return fail(-ENOENT, "the run trace found none of its keys; give the --load-trace that was "
+                             "made with it, or the same recordcount and insertorder");
+    if (missed > found && plan_operations(plan, PHASE_LOAD) == 0)
+        return fail(-ENOENT, "nothing was loaded, and the run trace missed most of its keys; add "
+                             "--load-trace, or the recordcount that it was made with");
+    return 0;
 }
 
 static int judge(const struct plan *plan, const struct results *results)
@@ -235,7 +308,7 @@ static int judge(const struct plan *plan, const struct results *results)
         return fail(-EIO,
                     "the store gave %" PRIu64 " wrong results and lost a key %" PRIu64 " times",
                     wrong, missing);
-    return 0;
+    return plan->traces[PHASE_RUN].path ? judge_trace(plan, results) : 0;
 }
 
 static int benchmark(struct node *node)
@@ -288,9 +361,8 @@ static int join(struct node *node)
                     "name of your own",
                     info.job, job->compute_nodes);
     node->report.plan = node->plan;
-    node->report.transport = info.transport;
-    node->report.device.size = sizeof(node->report.device);
-    return fail_library(rdmx_ctx_query(info.ctx, &node->report.device));
+    node->device.size = sizeof(node->device);
+    return fail_library(rdmx_ctx_query(info.ctx, &node->device));
 }
 
 static void leave(struct node *node)

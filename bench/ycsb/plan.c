@@ -3,17 +3,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "sizing.h"
 #include "values.h"
-
-/* The rate of inserts to leave room for when only time ends the run, and nothing limits it. */
-enum {
-    GUESSED_OPERATIONS_PER_S = 1000000
-};
 
 static uint64_t job_threads(const struct plan *plan)
 {
@@ -31,20 +26,6 @@ uint64_t plan_operations(const struct plan *plan, enum phase phase)
     return s->operation_count ? s->operation_count : UINT64_MAX;
 }
 
-static uint64_t expected_inserts(const struct plan *plan)
-{
-    const struct settings *s = &plan->settings;
-    double rate = (double)(s->target ? s->target : GUESSED_OPERATIONS_PER_S * job_threads(plan));
-    double operations = s->operation_count ? (double)s->operation_count : rate * (double)s->seconds;
-    double mean = fmin(operations * s->shares[OP_INSERT], MAX_COUNT);
-
-    if (!s->transactions)
-        return 0;
-    if (s->run_trace)
-        return plan->traces[PHASE_RUN].counts[OP_INSERT];
-    return (uint64_t)(mean + 8 * sqrt(mean));
-}
-
 static uint32_t longest_scan(const struct plan *plan)
 {
     const struct settings *s = &plan->settings;
@@ -60,7 +41,7 @@ static int survey_traces(struct plan *plan)
     int rc = 0;
 
     plan->traces[PHASE_LOAD] = (struct trace){.path = s->load_trace, .inserts_only = true};
-    plan->traces[PHASE_RUN].path = s->transactions ? s->run_trace : NULL;
+    plan->traces[PHASE_RUN].path = s->run_trace;
     for (struct trace *trace = plan->traces; trace < plan->traces + PHASES && rc == 0; trace++) {
         trace->string_keys = s->string_keys;
         rc = trace->path ? trace_survey(trace) : 0;
@@ -76,13 +57,21 @@ static int check_fit(struct plan *plan)
         return property_fail(&plan->props, "operationcount", "--dry-run needs a count");
     if (plan->dry_run)
         return 0;
+    if (plan_operations(plan, PHASE_LOAD) == 0 && plan->traces[PHASE_RUN].first_op != OP_INSERT)
+        return fail(-EINVAL,
+                    "nothing is loaded, so the trace %s would look for its keys in an empty store; "
+                    "add --load-trace, or the recordcount that it was made with",
+                    plan->settings.run_trace);
     if (store->job.scan_records && !store->ops.scan)
         return fail(-EINVAL,
                     "this workload scans, which needs an ordered store, and \"%s\" is not one; "
-                    "choose another with --store",
+                    "use --store btree",
                     store->ops.name);
     if (plan->traces[PHASE_RUN].counts[OP_DELETE] && !store->ops.erase)
-        return fail(-EINVAL, "this trace deletes, which the store \"%s\" cannot", store->ops.name);
+        return fail(-EINVAL,
+                    "this trace deletes, and the store \"%s\" has no erase(); give it one, or use "
+                    "--store hash",
+                    store->ops.name);
     if (job_threads(plan) * plan->settings.depth > MAX_FIBERS)
         return fail(-EINVAL, "a job can have at most %llu operations in flight; lower --depth",
                     MAX_FIBERS);
@@ -107,7 +96,7 @@ int plan_prepare(struct plan *plan)
         .depth = (uint32_t)s->depth,
         .record_bytes = (uint32_t)(s->record.fields * s->record.field.max),
         .scan_records = longest_scan(plan),
-        .records = plan_operations(plan, PHASE_LOAD) + expected_inserts(plan),
+        .records = sizing_records(plan),
     };
     rc = store_plan(&plan->store, s->store, &plan->props);
     if (rc < 0)

@@ -10,8 +10,6 @@
 
 #include "lines.h"
 
-#define BLANKS " \t\f"
-
 /* One setting, put together from its continued lines. */
 struct loader {
     struct properties *props;
@@ -153,13 +151,6 @@ static int finish_setting(struct loader *loader)
     return put(loader->props, loader->origin, key, value, false);
 }
 
-/* Text pasted from a web page has no-break spaces, which would hide a key behind a lookalike. */
-static void plain_spaces(char *text)
-{
-    while ((text = strstr(text, "\xc2\xa0")))
-        text[0] = text[1] = ' ';
-}
-
 static int add_line(struct lines *lines, void *arg)
 {
     struct loader *loader = arg;
@@ -198,7 +189,7 @@ int properties_load(struct properties *props, const char *path)
     if (!loader)
         return -ENOMEM;
     loader->props = props;
-    rc = lines_read(path, add_line, loader);
+    rc = lines_read(path, LINE_BYTES, add_line, loader);
     if (rc == 0)
         rc = finish_setting(loader);
     free(loader);
@@ -241,7 +232,7 @@ int property_fail(struct properties *props, const char *key, const char *format,
     if (!item)
         return fail(-EINVAL, "%s is not set: %s", key, problem);
     return fail(-EINVAL, "%s: %s=%.100s: %s%s", item->origin, key, item->value, problem,
-                hint(item->value));
+                item->argument ? "" : hint(item->value));
 }
 
 int property_u64(struct properties *props, const char *key, uint64_t min, uint64_t max,

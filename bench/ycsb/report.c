@@ -104,8 +104,33 @@ static void put_measure(struct lister *lister, const struct results *results, en
     }
 }
 
-static void put_job(struct lister *lister, const struct plan *plan)
+static uint64_t inserts(const struct results *results)
 {
+    return results->measures[OP_INSERT].statuses[STATUS_OK];
+}
+
+/* What was really inserted: time or a failure may end a load, and lengths may vary. */
+static void put_records(struct lister *lister, const struct report *report, enum phase last)
+{
+    uint64_t loaded = inserts(report->phases[PHASE_LOAD]);
+    uint64_t count = 0;
+    uint64_t bytes = 0;
+
+    for (enum phase phase = PHASE_LOAD; phase <= last; phase++) {
+        count += inserts(report->phases[phase]);
+        bytes += report->phases[phase]->totals[TOTAL_INSERTED_BYTES];
+    }
+    put_count(lister, "Records",
+              report->distinct_keys ? min_u64(report->distinct_keys, loaded) : loaded);
+    if (count && bytes % count == 0)
+        put_count(lister, "RecordBytes", bytes / count);
+    else
+        put_ratio(lister, "RecordBytes", (double)bytes, count);
+}
+
+static void put_job(struct lister *lister, const struct report *report, enum phase phase)
+{
+    const struct plan *plan = report->plan;
     const struct rdmx_ycsb_job *job = &plan->store.job;
 
     section(lister, "JOB", "");
@@ -114,13 +139,14 @@ static void put_job(struct lister *lister, const struct plan *plan)
     put_count(lister, "ComputeNodes", job->compute_nodes);
     put_count(lister, "ThreadsPerNode", job->threads);
     put_count(lister, "Depth", job->depth);
-    put_count(lister, "Records", plan_operations(plan, PHASE_LOAD));
-    put_count(lister, "RecordBytes", job->record_bytes);
+    put_records(lister, report, phase);
+    if (report->failure)
+        put(lister, "Outcome", "failed", false);
 }
 
 static void put_device(struct lister *lister, const struct report *report, const uint64_t *totals)
 {
-    static const char *const support[] = {"absent", "emulated", "native"};
+    const struct platform *platform = &report->platform;
     static const char *const names[TOTAL_KINDS] = {
         [TOTAL_ROUND_TRIPS] = "RoundTripsPerOp",
         [TOTAL_REQUESTS] = "RequestsPerOp",
@@ -130,11 +156,13 @@ static void put_device(struct lister *lister, const struct report *report, const
     };
 
     section(lister, "RDMA", "");
-    put(lister, "Device", report->device.device, false);
-    put(lister, "BackEnd", report->device.backend, false);
-    put(lister, "Transport", report->transport == RDMX_TRANSPORT_DC ? "dc" : "rc", false);
-    put(lister, "MaskedAtomics", support[report->device.masked_atomics], false);
-    put(lister, "OnChipMemory", support[report->device.on_chip], false);
+    put(lister, "Device", platform->devices, false);
+    if (platform->simulated)
+        put(lister, "Simulated", "true", false);
+    put(lister, "BackEnd", platform->backends, false);
+    put(lister, "Transport", platform->transports, false);
+    put(lister, "MaskedAtomics", platform_support(platform->masked_atomics), false);
+    put(lister, "OnChipMemory", platform_support(platform->on_chip), false);
     for (size_t i = TOTAL_ROUND_TRIPS; i < TOTAL_KINDS; i++)
         put_ratio(lister, names[i], (double)totals[i], totals[TOTAL_OPERATIONS]);
 }
@@ -151,7 +179,7 @@ void report_metrics(const struct report *report, enum phase phase,
               results->runtime_ns);
     for (enum op op = OP_READ; op < OP_KINDS; op++)
         put_measure(&lister, results, op, &report->plan->settings.report);
-    put_job(&lister, report->plan);
+    put_job(&lister, report, phase);
     put_device(&lister, report, results->totals);
 }
 

@@ -16,8 +16,8 @@ struct report {
     const struct plan *plan;
     const struct results *phases[PHASES]; /* NULL for one that was not run */
     const char *failure;                  /* NULL if all went well */
-    struct rdmx_ctx_info device;
-    uint32_t transport;
+    uint64_t distinct_keys;               /* of the load trace, if there is one */
+    struct platform platform;
 };
 
 /* One result line. Those of a section follow each other. */

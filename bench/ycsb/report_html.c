@@ -89,7 +89,8 @@ static void put_heading(FILE *out, const struct report *report, const struct res
     fputs("</h1>\n<p>Store <b>", out);
     put_text(out, report->plan->store.ops.name);
     fputs("</b> on <b>", out);
-    put_text(out, report->device.device);
+    put_text(out, report->platform.devices);
+    fputs(report->platform.simulated ? " of the simulator" : "", out);
     fprintf(out, "</b>; nodes: %u memory, %u compute; threads per node: %u; depth: %u</p>\n",
             job->memory_nodes, job->compute_nodes, job->threads, job->depth);
     if (report->failure) {

@@ -17,6 +17,7 @@ enum status {
 enum total {
     TOTAL_OPERATIONS,
     TOTAL_SCANNED,
+    TOTAL_INSERTED_BYTES,
     TOTAL_ROUND_TRIPS,
     TOTAL_REQUESTS,
     TOTAL_BYTES,

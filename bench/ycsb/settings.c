@@ -5,12 +5,22 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <rdmx/rdmx_cluster.h>
 
 #include "lines.h"
 
 /* The readers below chain their steps with ||, and so return whether one failed. */
+
+/* Fail if @value, that of @key, passes a @limit that the other properties in @source set. */
+static bool exceeds(struct properties *props, const char *key, uint64_t value, uint64_t limit,
+                    const char *source)
+{
+    return value > limit &&
+           property_fail(props, key, "%" PRIu64 " is more than %s, which is %" PRIu64, value,
+                         source, limit);
+}
 
 static bool read_class(struct properties *props)
 {
@@ -21,8 +31,10 @@ static bool read_class(struct properties *props)
     property_text(props, "table");
     property_text(props, "fieldnameprefix");
     property_text(props, "readallfieldsbyname");
-    return name && strcmp(dot ? dot + 1 : name, "CoreWorkload") != 0 &&
-           property_fail(props, "workload", "only site.ycsb.workloads.CoreWorkload is supported");
+    return name && strcasecmp(dot ? dot + 1 : name, "CoreWorkload") != 0 &&
+           strcasecmp(name, "core") != 0 &&
+           property_fail(props, "workload",
+                         "only site.ycsb.workloads.CoreWorkload, go-ycsb's core, is supported");
 }
 
 static bool read_traces(struct properties *props, struct settings *s)
@@ -36,6 +48,8 @@ static bool read_traces(struct properties *props, struct settings *s)
         property_bool(props, "dotransactions", &s->transactions))
         return true;
     s->string_keys = kind;
+    if (!s->transactions)
+        s->run_trace = NULL;
     return s->load_trace && !s->run_trace && s->transactions &&
            property_fail(props, "trace.load",
                          "generated operations would not find its keys; add --run-trace or -load");
@@ -44,7 +58,7 @@ static bool read_traces(struct properties *props, struct settings *s)
 static bool read_counts(struct properties *props, struct settings *s)
 {
     if (property_u64(props, "recordcount", 0, MAX_COUNT, &s->record_count) ||
-        property_u64(props, "operationcount", 0, MAX_COUNT, &s->operation_count) ||
+        property_u64(props, "operationcount", 0, INT64_MAX, &s->operation_count) ||
         property_u64(props, "maxexecutiontime", 0, INT32_MAX, &s->seconds) ||
         property_u64(props, "target", 0, NS_PER_S, &s->target) ||
         property_u64(props, "seed", 0, UINT64_MAX, &s->seed))
@@ -56,10 +70,16 @@ static bool read_counts(struct properties *props, struct settings *s)
     if (!s->operation_count && !s->seconds && s->transactions && !s->run_trace)
         return property_fail(props, "operationcount",
                              "the run would never end; set it, or maxexecutiontime");
-    if (property_u64(props, "insertstart", 0, max_u64(s->record_count, 1) - 1, &s->insert_start))
+    if (property_u64(props, "insertstart", 0, MAX_COUNT, &s->insert_start))
         return true;
-    s->insert_count = s->record_count - s->insert_start;
-    return property_u64(props, "insertcount", 1, s->insert_count, &s->insert_count);
+    s->insert_count = s->record_count - min_u64(s->insert_start, s->record_count);
+    if (property_u64(props, "insertcount", 1, MAX_COUNT, &s->insert_count))
+        return true;
+    return !s->load_trace &&
+           (exceeds(props, "insertstart", s->insert_start, max_u64(s->record_count, 1) - 1,
+                    "the last number below recordcount") ||
+            exceeds(props, "insertcount", s->insert_count, s->record_count - s->insert_start,
+                    "recordcount less insertstart"));
 }
 
 static bool read_mix(struct properties *props, struct settings *s)
@@ -77,13 +97,12 @@ static bool read_mix(struct properties *props, struct settings *s)
         sum += s->shares[op];
     }
     if (sum == 0)
-        return property_fail(props, keys[OP_READ], "every operation's proportion is zero");
+        return property_fail(props, keys[OP_READ],
+                             "every operation's proportion is zero; raise one");
     for (size_t op = 0; op < ARRAY_SIZE(keys); op++)
         s->shares[op] /= sum;
     return false;
 }
-
-#define YCSB_THETA 0.99
 
 static bool read_keys(struct properties *props, struct key_settings *keys)
 {
@@ -95,8 +114,9 @@ static bool read_keys(struct properties *props, struct key_settings *keys)
     if (property_choice(props, "insertorder", orders, &order) ||
         property_real(props, "zipfian.theta", 0, 3, &keys->theta))
         return true;
-    /* Over the scrambled form's 10^10 ranks, a lower theta is as good as uniform. */
-    keys->scrambled = keys->theta == YCSB_THETA;
+    /* Over the scrambled form's 10^10 ranks a lower theta is as good as uniform: no sweep wants it.
+     */
+    keys->scrambled = !property_text(props, "zipfian.theta");
     keys->ordered = order;
     return property_choice(props, "requestdistribution", choices, &keys->choice) ||
            property_u64(props, "zeropadding", 0, MAX_ZERO_PADDING, &keys->zero_padding) ||
@@ -113,7 +133,8 @@ static bool read_scans(struct properties *props, struct lengths *scan)
     static const char *const choices[] = {"uniform", "zipfian", NULL};
 
     return property_u64(props, "maxscanlength", 1, MAX_SCAN, &scan->max) ||
-           property_u64(props, "minscanlength", 1, scan->max, &scan->min) ||
+           property_u64(props, "minscanlength", 1, MAX_SCAN, &scan->min) ||
+           exceeds(props, "minscanlength", scan->min, scan->max, "maxscanlength") ||
            property_choice(props, "scanlengthdistribution", choices, &scan->choice);
 }
 
@@ -151,9 +172,11 @@ static bool read_length_histogram(struct properties *props, struct record_settin
 
     if (record->field.choice != LENGTH_HISTOGRAM)
         return false;
-    path = path ? path : "hist.txt";
+    if (!path && access(path = "hist.txt", F_OK) < 0)
+        return property_fail(props, "fieldlengthhistogram",
+                             "name the file of lengths, as there is no hist.txt here");
     record->field.max = 0;
-    return lines_read(path, add_length_bucket, record) ||
+    return lines_read(path, LINE_BYTES, add_length_bucket, record) ||
            (!record->field.max && fail(-EINVAL, "%s: no field length has any weight", path));
 }
 
@@ -162,11 +185,17 @@ static bool read_record(struct properties *props, struct record_settings *record
     static const char *const choices[] = {"uniform", "zipfian", "constant", "histogram", NULL};
     struct lengths *field = &record->field;
 
-    if (property_u64(props, "fieldcount", 1, MAX_FIELDS, &record->fields) ||
-        property_u64(props, "fieldlength", 1, MAX_RECORD_BYTES, &field->max) ||
-        property_u64(props, "minfieldlength", 1, field->max, &field->min) ||
+    if (property_u64(props, "fieldcount", 0, MAX_FIELDS, &record->fields) ||
+        property_u64(props, "fieldlength", 0, MAX_RECORD_BYTES, &field->max) ||
+        property_u64(props, "minfieldlength", 0, MAX_RECORD_BYTES, &field->min) ||
         property_choice(props, "fieldlengthdistribution", choices, &field->choice) ||
         read_length_histogram(props, record))
+        return true;
+    if (field->choice == LENGTH_CONSTANT)
+        field->min = field->max;
+    if (field->choice == LENGTH_HISTOGRAM)
+        field->min = record->block_bytes;
+    if (exceeds(props, "minfieldlength", field->min, field->max, "fieldlength"))
         return true;
     if (record->fields * field->max > MAX_RECORD_BYTES)
         return property_fail(props, record->buckets ? "fieldlengthdistribution" : "fieldlength",
@@ -251,6 +280,7 @@ static bool read_report(struct properties *props, struct report_settings *report
     static const char *const intervals[] = {"op", "intended", "both", NULL};
     const char *percentiles = property_text(props, "hdrhistogram.percentiles");
     const char *type = property_text(props, "measurementtype");
+    const char *how = property_text(props, "measurement.interval");
     unsigned interval = 0;
 
     report->text_path = property_text(props, "exportfile");
@@ -267,7 +297,9 @@ static bool read_report(struct properties *props, struct report_settings *report
         return property_fail(props, "hdrhistogram.percentiles",
                              "expected up to %d numbers from 0 to 100, as in 50,99,99.9",
                              MAX_PERCENTILES);
-    if (property_choice(props, "measurement.interval", intervals, &interval))
+    /* For go-ycsb this is the seconds between lines of progress. */
+    if (!(how && parse_u64(how, &(uint64_t){0})) &&
+        property_choice(props, "measurement.interval", intervals, &interval))
         return true;
     report->intended = interval == 1;
     if (interval == 2 && properties_set(props, "", "measurement.interval", "op") == 0) {
@@ -285,7 +317,7 @@ int settings_read(struct properties *props, struct settings *s)
         .transactions = true,
         .shares = {[OP_READ] = 0.95, [OP_UPDATE] = 0.05},
         .keys = {.zero_padding = 1,
-                 .theta = YCSB_THETA,
+                 .theta = 0.99,
                  .hot_data = 0.2,
                  .hot_operations = 0.8,
                  .exponential_percentile = 95,
@@ -313,9 +345,4 @@ void settings_warn_unused(const struct properties *props)
         if (!item->used)
             notice("warning: %s: unknown property \"%.100s\" is ignored", item->origin, item->key);
     }
-}
-
-uint64_t settings_new_keys(const struct settings *s)
-{
-    return (uint64_t)((double)s->operation_count * s->shares[OP_INSERT] * 2);
 }

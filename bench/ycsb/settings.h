@@ -17,7 +17,7 @@ enum {
     MAX_ZERO_PADDING = 100,
 };
 
-#define MAX_COUNT 1000000000000ULL /* of records or operations */
+#define MAX_COUNT 1000000000000ULL /* of records */
 
 /* What is measured. Those before OP_VERIFY are the operations of a workload. */
 enum op {
@@ -123,8 +123,5 @@ int settings_read(struct properties *props, struct settings *settings);
 
 /* Warn of each property that nothing has asked for. */
 void settings_warn_unused(const struct properties *props);
-
-/* How many records YCSB leaves room for, beyond those loaded: twice the likely inserts. */
-uint64_t settings_new_keys(const struct settings *settings);
 
 #endif

@@ -20,6 +20,11 @@ static int job_number(const struct rdmx_ycsb_job *job, const char *key, uint64_t
     return property_u64(((const struct store *)job)->props, key, min, max, value);
 }
 
+static int job_uses(const struct rdmx_ycsb_job *job, uint32_t node, unsigned features)
+{
+    return platform_use(&((struct store *)job)->platform, job->cluster, node, features);
+}
+
 static int load(struct store *store, const char *path)
 {
     const struct rdmx_ycsb_store *ops;
@@ -63,25 +68,33 @@ static int find(struct store *store, const char *name)
                          names);
 }
 
-int store_plan(struct store *store, const char *name, struct properties *props)
+int store_expect(struct store *store, uint64_t records)
 {
     struct rdmx_ycsb_needs *needs = &store->needs;
     int rc;
 
-    store->props = props;
-    needs->size = sizeof(*needs);
-    store->job.size = sizeof(store->job);
-    store->job.text = job_text;
-    store->job.number = job_number;
-    store->job.fail = fail;
-    rc = find(store, name);
-    if (rc == 0)
-        rc = fail_library(store->ops.plan(&store->job, needs));
+    *needs = (struct rdmx_ycsb_needs){.size = sizeof(*needs)};
+    store->job.records = records;
+    rc = fail_library(store->ops.plan(&store->job, needs));
     needs->requests = needs->requests ? needs->requests : 4;
     needs->scratch_bytes = round_up(needs->scratch_bytes, CACHE_LINE);
     needs->thread_bytes = round_up(needs->thread_bytes, CACHE_LINE);
     needs->fiber_bytes = round_up(needs->fiber_bytes, CACHE_LINE);
     return rc;
+}
+
+int store_plan(struct store *store, const char *name, struct properties *props)
+{
+    int rc;
+
+    store->props = props;
+    store->job.size = sizeof(store->job);
+    store->job.text = job_text;
+    store->job.number = job_number;
+    store->job.fail = fail;
+    store->job.uses = job_uses;
+    rc = find(store, name);
+    return rc < 0 ? rc : store_expect(store, store->job.records);
 }
 
 int store_open(struct store *store, struct rdmx_worker *worker)

@@ -5,6 +5,7 @@
 
 #include <rdmx/rdmx_ycsb.h>
 
+#include "platform.h"
 #include "properties.h"
 
 /* The most that a worker allocates ahead on one memory node. */
@@ -17,11 +18,15 @@ struct store {
     struct rdmx_ycsb_store ops;
     struct rdmx_ycsb_needs needs; /* with sizes in whole cache lines */
     struct properties *props;
+    struct platform platform; /* as far as the store has told */
     void *library;
 };
 
 /* Find the store @name and have it plan for store->job, whose numbers the caller has set. */
 int store_plan(struct store *store, const char *name, struct properties *props);
+
+/* Have it plan anew, for this many records. Only before it is opened. */
+int store_expect(struct store *store, uint64_t records);
 
 int store_open(struct store *store, struct rdmx_worker *worker);
 

@@ -2,17 +2,31 @@
 #include "trace.h"
 
 #include <errno.h>
-#include <limits.h>
+#include <fnmatch.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "lines.h"
+#include "slices.h"
 
-#define MAX_WORDS 5 /* that count, in: SCAN usertable user1 10 [ fields ] */
+enum {
+    MAX_WORDS = 5, /* that count, in: SCAN usertable user1 10 [ fields ] */
+    HEAD_BYTES = 256,
+    TRACE_LINE_BYTES = 2 * MAX_RECORD_BYTES, /* the basic client prints a whole record */
+};
+
+/* One pass over a trace. */
+struct reader {
+    struct trace found;
+    uint64_t most; /* of the requests to give to take() */
+    void (*take)(uint64_t index, struct request request, void *arg);
+    void *arg;
+    uint64_t table; /* the hash of the first name that was taken for a table's by its place alone */
+};
 
 const char *op_name(unsigned op)
 {
@@ -23,120 +37,220 @@ const char *op_name(unsigned op)
     return names[op];
 }
 
+/* What YCSB and go-ycsb print around the operations, on either stream. */
+static bool is_chatter(const char *line)
+{
+    static const char *const patterns[] = {
+        "\\*\\*\\*\\**",
+        "\"*\"=\"*",
+        "\\[[A-Z]*][, ]*",
+        "*java* -c*p* *",
+        "YCSB Client *",
+        "Command line:*",
+        "Loading workload...*",
+        "Starting test.*",
+        "DBWrapper: *",
+        "Data integrity is enabled.*",
+        "Maximum *time *",
+        "Stop requested for workload.*",
+        "Warning: the threadcount *",
+        "* sec: * operations;*",
+        "Using request distribution *",
+        "Run finished, *",
+        "* - Takes(s): *",
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {
+        if (fnmatch(patterns[i], line, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool parse_number_key(const char *word, uint64_t *key)
+{
+    return parse_u64(word + (strncmp(word, "user", 4) == 0 ? 4 : 0), key);
+}
+
+static bool is_decimal(const char *word)
+{
+    char *end;
+
+    return strchr(word, '.') && strtod(word, &end) >= 0 && !*end;
+}
+
 static int parse_key(const struct trace *trace, struct lines *lines, const char *word,
                      struct request *request)
 {
-    if (!trace->string_keys) {
-        if (parse_u64(word + (strncmp(word, "user", 4) == 0 ? 4 : 0), &request->key))
-            return 0;
-        return lines_fail(lines,
-                          "the key \"%.100s\" is not a 64-bit number; for other keys, such as "
-                          "e-mail addresses, add -p trace.keys=string",
-                          word);
+    if (trace->string_keys) {
+        request->key = XXH3_64bits(word, strlen(word));
+        return request->op != OP_SCAN
+                   ? 0
+                   : lines_fail(lines, "string keys are hashed, so they cannot be scanned");
     }
-    if (request->op == OP_SCAN)
-        return lines_fail(lines, "string keys are hashed, so they cannot be scanned");
-    request->key = XXH3_64bits(word, strlen(word));
-    return 0;
+    if (parse_number_key(word, &request->key))
+        return 0;
+    return lines_fail(lines, "the key \"%.100s\" is not a 64-bit number; %s", word,
+                      is_decimal(word)
+                          ? "a spreadsheet may have rounded it, so use the original trace"
+                          : "for other keys, such as e-mail addresses, add -p trace.keys=string");
 }
 
-/* YCSB's basic client and --dry-run name the table, and the former then lists the fields. */
-static size_t drop_table(char **words, size_t count)
+/* How many of @count words come before the list of fields. A string key may hold anything. */
+static size_t before_fields(char **words, size_t count, bool string_keys)
 {
-    if (count < 3 || strcmp(words[1], "usertable") != 0)
-        return count;
-    for (size_t i = 2; i < count && i < MAX_WORDS; i++) {
-        if (words[i][0] == '[' || words[i][0] == '<')
-            return i - 1;
-        words[i - 1] = words[i];
+    for (size_t i = 1; i < min_u64(count, MAX_WORDS); i++) {
+        char *word = words[i] + (words[i][0] == '"');
+        char *mark = strpbrk(word, "[<=");
+
+        if (!mark || (string_keys && (i == 1 || mark != word || *mark == '=')))
+            continue;
+        if (mark == word || *mark == '=')
+            return i;
+        *mark = '\0';
+        return i + 1;
     }
-    return count - 1;
+    return count;
+}
+
+/* Whether the first of two words is a table and the second its key, not a key and its value. */
+static bool is_table(struct reader *reader, const char *first, const char *second)
+{
+    uint64_t number;
+
+    if (!reader->found.string_keys && strncmp(second, "user", 4) == 0)
+        return true;
+    if (!reader->found.string_keys && parse_number_key(first, &number))
+        return false;
+    number = XXH3_64bits(first, strlen(first));
+    if (!reader->table)
+        reader->table = number;
+    return reader->table == number;
+}
+
+/* The words of a request from its key on, or NULL if the line has another shape. */
+static char **operands(struct reader *reader, char **words, size_t count, struct request *request)
+{
+    size_t before = before_fields(words, count, reader->found.string_keys);
+    size_t wanted;
+
+    while (request->op < OP_VERIFY && strcasecmp(words[0], op_name(request->op)) != 0)
+        request->op++;
+    if (request->op == OP_VERIFY)
+        return NULL;
+    wanted = 2U + (request->op == OP_SCAN);
+    if (before == wanted)
+        return words + 1;
+    return before == wanted + 1 && (before < count || is_table(reader, words[1], words[2]))
+               ? words + 2
+               : NULL;
+}
+
+static void count_request(struct reader *reader, struct request request)
+{
+    struct trace *trace = &reader->found;
+
+    if (trace->total < reader->most)
+        reader->take(trace->total, request, reader->arg);
+    if (trace->total++ == 0)
+        trace->first_op = request.op;
+    trace->counts[request.op]++;
+    trace->longest_scan = (uint32_t)max_u64(trace->longest_scan, request.count);
+    trace->digest = mix(mix(trace->digest + request.key) + request.op + request.count * GOLDEN);
 }
 
 static int add_line(struct lines *lines, void *arg)
 {
-    struct trace *trace = arg;
+    struct reader *reader = arg;
     struct request request = {0};
-    uint64_t scan = 0;
+    char head[HEAD_BYTES] = "";
     char *words[MAX_WORDS];
-    size_t count = drop_table(words, split_words(lines->text, words, ARRAY_SIZE(words)));
+    uint64_t scan = 0;
+    size_t count;
+    char **key;
 
-    if (count == 0)
+    memccpy(head, lines->text, '\0', sizeof(head) - 1);
+    if (!reader->found.string_keys)
+        plain_spaces(lines->text);
+    count = split_words(lines->text, words, ARRAY_SIZE(words));
+    key = count ? operands(reader, words, count, &request) : NULL;
+    if (!key && (count == 0 || is_chatter(head)))
         return 0;
-    while (request.op < OP_VERIFY && strcasecmp(words[0], op_name(request.op)) != 0)
-        request.op++;
-    if (request.op == OP_VERIFY || count != 2U + (request.op == OP_SCAN))
-        return lines_fail(
-            lines,
-            "expected INSERT, READ, UPDATE or DELETE and a key, or SCAN, a "
-            "key and a count, not \"%.40s\" and %zu more; a line that starts with # is skipped",
-            words[0], count - 1);
-    if (trace->inserts_only && request.op != OP_INSERT)
+    if (!key)
+        return lines_fail(lines,
+                          "expected INSERT, READ, UPDATE or DELETE and a key, or SCAN, a key and a "
+                          "count, not \"%.60s\"; a line that starts with # is skipped",
+                          head);
+    if (reader->found.inserts_only && request.op != OP_INSERT)
         return lines_fail(lines, "a load trace holds only INSERT; is this the run trace?");
-    if (request.op == OP_SCAN && (!parse_u64(words[2], &scan) || scan < 1 || scan > MAX_SCAN))
-        return lines_fail(lines, "the scan's count \"%.100s\" is not from 1 to %d", words[2],
+    if (request.op == OP_SCAN && (!parse_u64(key[1], &scan) || scan < 1 || scan > MAX_SCAN))
+        return lines_fail(lines, "the scan's count \"%.100s\" is not from 1 to %d", key[1],
                           MAX_SCAN);
-    if (parse_key(trace, lines, words[1], &request) < 0)
+    if (parse_key(&reader->found, lines, key[0], &request) < 0)
         return -EINVAL;
-
     request.count = (uint32_t)scan;
-    if (trace->total - trace->first < trace->kept)
-        trace->requests[trace->total - trace->first] = request;
-    trace->total++;
-    trace->counts[request.op]++;
-    trace->longest_scan = (uint32_t)max_u64(trace->longest_scan, scan);
+    count_request(reader, request);
     return 0;
 }
 
-static int read_file(struct trace *trace, const char *path)
+static int read_file(const char *path, void *arg)
 {
+    struct reader *reader = arg;
+    uint64_t before = reader->found.total;
     struct stat status;
+    int rc;
 
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return fail(-EINVAL, "%s must be a regular file, as a trace is read more than once", path);
-    return lines_read(path, add_line, trace);
+    rc = lines_read(path, TRACE_LINE_BYTES, add_line, reader);
+    if (rc == 0 && reader->found.total == before)
+        return fail(-EINVAL, "%s holds no operations; write it or copy it again", path);
+    return rc;
 }
 
-static int read_slices(struct trace *trace)
+static int read_all(const struct trace *trace, struct reader *reader)
 {
-    char path[PATH_MAX + 16];
-    int rc = 0;
-
-    for (unsigned slice = 0; rc == 0; slice++) {
-        snprintf(path, sizeof(path), "%s%u", trace->path, slice);
-        if (access(path, F_OK) < 0)
-            return slice ? 0
-                         : fail(-ENOENT, "cannot open %s or %s: %s", trace->path, path,
-                                strerror(errno));
-        rc = read_file(trace, path);
-    }
-    return rc;
+    reader->found = (struct trace){
+        .path = trace->path,
+        .string_keys = trace->string_keys,
+        .inserts_only = trace->inserts_only,
+    };
+    return slices_read(trace->path, read_file, reader);
 }
 
 int trace_survey(struct trace *trace)
 {
-    int rc;
+    struct reader reader = {0};
+    int rc = read_all(trace, &reader);
 
-    trace->total = 0;
-    memset(trace->counts, 0, sizeof(trace->counts));
-    rc = access(trace->path, F_OK) == 0 ? read_file(trace, trace->path) : read_slices(trace);
-    if (rc == 0 && trace->total == 0)
-        return fail(-EINVAL, "%s holds no operations", trace->path);
+    *trace = reader.found;
     return rc;
+}
+
+int trace_each(const struct trace *trace,
+               void (*take)(uint64_t index, struct request request, void *arg), void *arg)
+{
+    struct reader reader = {.most = trace->total, .take = take, .arg = arg};
+    int rc = read_all(trace, &reader);
+
+    if (rc == 0 && (reader.found.total != trace->total || reader.found.digest != trace->digest))
+        return fail(-EINVAL, "%s changed while it was being read; wait until it is whole",
+                    trace->path);
+    return rc;
+}
+
+static void keep(uint64_t index, struct request request, void *arg)
+{
+    struct trace *trace = arg;
+
+    if (index - trace->first < trace->kept)
+        trace->requests[index - trace->first] = request;
 }
 
 int trace_keep(struct trace *trace, uint64_t first, uint64_t count)
 {
-    uint64_t total = trace->total;
-    int rc;
-
     trace->requests = allocate(count, sizeof(*trace->requests));
-    if (!trace->requests)
-        return -ENOMEM;
     trace->first = first;
     trace->kept = count;
-    rc = trace_survey(trace);
-    if (rc == 0 && trace->total != total)
-        return fail(-EINVAL, "%s changed while it was being read", trace->path);
-    return rc;
+    return trace->requests ? trace_each(trace, keep, trace) : -ENOMEM;
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The trace files of SMART and CHIME: on each line an operation, a key and for a scan its count. */
+/*
+ * Traces, as SMART, CHIME and YCSB's basic client write them. A line has an operation, perhaps a
+ * table, a key, for a scan its count, and perhaps a list of fields.
+ */
 #ifndef YCSB_TRACE_H
 #define YCSB_TRACE_H
 
@@ -13,6 +16,8 @@ struct trace {
     uint64_t total;
     uint64_t counts[OP_VERIFY];
     uint32_t longest_scan;
+    uint32_t first_op; /* enum op */
+    uint64_t digest;   /* of all the requests, in order */
 
     uint64_t first; /* the part that is kept */
     uint64_t kept;
@@ -21,6 +26,10 @@ struct trace {
 
 /* Check all of @trace and count its operations. */
 int trace_survey(struct trace *trace);
+
+/* Read it again, and give @take each request with its number. */
+int trace_each(const struct trace *trace,
+               void (*take)(uint64_t index, struct request request, void *arg), void *arg);
 
 /* Read it again, and keep @count operations from @first on. */
 int trace_keep(struct trace *trace, uint64_t first, uint64_t count);

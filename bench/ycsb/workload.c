@@ -8,9 +8,9 @@
 /* YCSB draws scrambled ranks from this many, whatever the number of records. */
 #define SCRAMBLED_RANKS 10000000001ULL
 
-/* Draws that may miss before any record will do: a hot key may be one that is not there yet. */
 enum {
-    MAX_DRAWS = 1000
+    MAX_DRAWS = 1000, /* that may miss before any record will do: a hot key may not be there yet */
+    SURE_OPERATIONS_PER_S = 1000, /* that a job on any device does */
 };
 
 uint64_t workload_key(const struct settings *s, uint64_t index)
@@ -27,6 +27,22 @@ const char *key_name(const struct settings *s, uint64_t key, char name[KEY_NAME_
     return name;
 }
 
+/*
+ * YCSB hashes its ranks onto the loaded records and twice the likely inserts, and draws again until
+ * it hits a record that is there. If time ends the run long before its count does, that room stays
+ * empty: nearly every draw would miss, the hot ones too. Such a run is taken as having no count.
+ */
+static void size_key_space(struct workload *w)
+{
+    const struct settings *s = w->settings;
+    double room = fmin((double)s->operation_count * s->shares[OP_INSERT] * 2, 2.0 * MAX_COUNT);
+    uint64_t sure = s->seconds * min_u64(s->target ? s->target : UINT64_MAX, SURE_OPERATIONS_PER_S);
+
+    w->endless = !s->operation_count ||
+                 (s->seconds && s->operation_count > sure && room > (double)s->insert_count);
+    w->key_space = s->insert_count + (w->endless ? 0 : (uint64_t)room) + 1;
+}
+
 struct workload *workload_create(const struct settings *s, uint64_t thread)
 {
     const struct key_settings *keys = &s->keys;
@@ -41,7 +57,7 @@ struct workload *workload_create(const struct settings *s, uint64_t thread)
     w->threads = threads;
     w->sequence = thread;
     w->random = random_stream(s->seed, thread);
-    w->key_space = s->insert_count + settings_new_keys(s) + 1;
+    size_key_space(w);
     w->exponential_mean = (double)s->record_count * keys->exponential_fraction /
                           -log(1 - keys->exponential_percentile / 100);
     zipf_init(&w->ranks, keys->choice == KEYS_ZIPFIAN && keys->scrambled ? SCRAMBLED_RANKS : 1,
@@ -98,15 +114,23 @@ static uint64_t draw_rank(struct workload *w)
     return zipf_next(&w->ranks, &w->random);
 }
 
+static uint64_t draw_scrambled(struct workload *w)
+{
+    uint64_t rank = zipf_next(&w->ranks, &w->random);
+
+    /* With no room set aside, hot ranks stay where they are, and cold ones take in the inserts. */
+    if (w->endless && rank >= w->key_space)
+        return fnv_hash(rank) % (likely_records(w) + 1);
+    return fnv_hash(rank) % w->key_space;
+}
+
 static uint64_t draw(struct workload *w)
 {
     const struct settings *s = w->settings;
 
     switch (s->keys.choice) {
     case KEYS_ZIPFIAN:
-        if (!s->keys.scrambled)
-            return draw_rank(w);
-        return fnv_hash(zipf_next(&w->ranks, &w->random)) % w->key_space;
+        return s->keys.scrambled ? draw_scrambled(w) : draw_rank(w);
     case KEYS_LATEST:
         return by_age(w, draw_rank(w));
     case KEYS_EXPONENTIAL:

@@ -29,8 +29,9 @@ struct workload {
     struct zipf scan_lengths;
     double thresholds[OP_VERIFY];
     double exponential_mean;
-    uint64_t key_space;
-    uint64_t thread; /* within the job */
+    uint64_t key_space; /* that scrambled ranks are hashed onto */
+    bool endless;       /* only time will end the run */
+    uint64_t thread;    /* within the job */
     uint64_t threads;
     uint64_t sequence;
     uint64_t inserts;    /* handed out by this thread */

@@ -32,5 +32,6 @@ void fuzz_seeds(seed_fn *add)
 {
     add_text(add, "INSERT 1\nREAD user22\n# no\n\nSCAN 3 100\nupdate 18446744073709551615\n");
     add_text(add, "\xef\xbb\xbfINSERT\tone\r\nDELETE two\rREAD-MODIFY-WRITE three");
+    add_text(add, "*****\n\"a\"=\"b\"\nINSERT t user1 [ f=x ]\nSCAN t 1 2[f]\n[READ], Count, 1\n");
     add_text(add, "\xfe\xff\0R\0E\0A\0D\0 \0007\0\n");
 }

@@ -39,11 +39,14 @@ ycsb_runs(ON host TESTS
     hot_records_survive_a_strict_nic
     the_tree_passes_on_strict_verbs
     the_tree_passes_on_strict_mlx5
+    the_report_says_what_was_used
     the_suite_keeps_its_round_trips)
 ycsb_runs(ON shm LABELS sanitize TESTS
     nodes_read_each_others_inserts
     a_full_node_ends_the_run_cleanly
     traces_are_replayed
+    no_slice_is_dropped
+    empty_records_pass
     reports_agree_with_the_lines
     the_example_store_passes
     wrong_scans_are_caught)
@@ -52,6 +55,9 @@ ycsb_runs(ON shm TESTS
     records_of_any_shape_pass
     the_tree_takes_any_shape
     updates_need_no_more_memory
+    the_report_counts_what_was_loaded
+    a_timed_run_needs_no_room_for_its_count
+    a_trace_that_only_misses_fails
     time_and_rate_limit_a_run
     a_terminal_gets_a_progress_line
     threads_are_pinned

@@ -2,6 +2,9 @@
 /* Key names, the shapes of the distributions, and the values that records hold. */
 #include "check.h"
 
+#include <unistd.h>
+
+#include "sizing.h"
 #include "values.h"
 
 enum {
@@ -87,9 +90,7 @@ static void zipf_ranks_follow_their_law_at_any_skew(void **state)
         char theta[32];
 
         snprintf(theta, sizeof(theta), "zipfian.theta=%g", thetas[i]);
-        /* Only YCSB's own theta is scrambled by default. */
-        shares = shares_of(PLAN(ORDERED, "-p", "requestdistribution=zipfian", "-p", theta, "-p",
-                                thetas[i] == 0.99 ? "zipfian.scrambled=false" : "seed=1"));
+        shares = shares_of(PLAN(ORDERED, "-p", "requestdistribution=zipfian", "-p", theta));
         assert_near(shares[0], 1 / all, 0.004);
         assert_near(shares[1], pow(2, -thetas[i]) / all, 0.004);
         /* Past the second rank, Gray's method is only an approximation. */
@@ -105,6 +106,100 @@ static void scrambled_zipf_has_ycsbs_hot_keys(void **state)
     /* Each also gets its thousandth of the long tail. */
     assert_near(shares[6284781860667377211 % 1001], 0.0378 + 0.0007, 0.002);
     assert_near(shares[8517097267634966620 % 1001], 0.0190 + 0.0007, 0.002);
+}
+
+#define TIMED                                                                                      \
+    ORDERED, "-p", "maxexecutiontime=10", "-p", "updateproportion=0", "-p", "insertproportion=0.05"
+
+/* A draw that misses shows in the generator's state, which takes one step for each number. */
+static void a_count_that_is_never_reached_changes_no_key(void **state)
+{
+    static const char *const counts[] = {"operationcount=0", "operationcount=2147483647",
+                                         "operationcount=9223372036854775807"};
+    uint64_t digests[ARRAY_SIZE(counts)] = {0};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
+        struct plan *plan = PLAN(TIMED, "-p", "requestdistribution=zipfian", "-p", counts[i]);
+        struct workload *workload = workload_create(&plan->settings, 0);
+        double hottest = 0, inserted = 0;
+        uint64_t steps = 0;
+
+        for (int draw = 0; draw < DRAWS; draw++) {
+            uint64_t before = workload->random.state;
+            struct request request = workload_next(workload);
+
+            for (; before != workload->random.state; before += GOLDEN)
+                steps++;
+            workload->inserted[0] = workload->inserts;
+            hottest += request.key == 6284781860667377211 % 1001;
+            inserted += request.op == OP_READ && request.key > RECORDS;
+            digests[i] = mix(digests[i] + request.key);
+        }
+        assert_in_range(steps, DRAWS, 2 * DRAWS);
+        assert_near(hottest / (0.95 * DRAWS), 0.0378 + 0.0005, 0.002);
+        assert_true(inserted > 0.3 * DRAWS);
+        assert_int_equal(digests[i], digests[0]);
+        free(workload);
+        plan_drop(plan);
+    }
+}
+
+static uint64_t key_space_of(struct plan *plan)
+{
+    struct workload *workload = workload_create(&plan->settings, 0);
+    uint64_t space = workload->key_space;
+
+    free(workload);
+    plan_drop(plan);
+    return space;
+}
+
+static void a_count_that_is_reached_leaves_ycsbs_room(void **state)
+{
+    (void)state;
+    assert_int_equal(key_space_of(PLAN(TIMED)), 1101);
+    assert_int_equal(
+        key_space_of(PLAN(TIMED, "-p", "operationcount=100000", "-p", "maxexecutiontime=0")),
+        11001);
+    assert_int_equal(
+        key_space_of(PLAN(TIMED, "-p", "operationcount=100000", "-p", "maxexecutiontime=600")),
+        11001);
+}
+
+#define ENDLESS TIMED, "-p", "operationcount=2147483647"
+
+static void a_timed_run_expects_what_it_can_insert(void **state)
+{
+    const struct rdmx_ctx_info nic = {.link = RDMX_LINK_LAYER_SHM + 1};
+    struct plan *plan = PLAN(ENDLESS, "-target", "1000");
+    const struct store *store = &plan->store;
+    uint64_t bytes;
+
+    (void)state;
+    assert_in_range(store->job.records, 1600, 1700);
+    assert_int_equal(sizing_for_host(plan, NULL, &bytes), 0);
+    assert_in_range(bytes, 1700 * 1000, 8 << 20);
+    plan_drop(plan);
+
+    plan = PLAN(ENDLESS);
+    store = &plan->store;
+    assert_in_range(store->job.records, 2000000, 3000000);
+    assert_int_equal(sizing_for_job(plan, &nic, UINT64_MAX), 0);
+    assert_in_range(store->job.records, 300000, 400000);
+    assert_int_equal(sizing_for_job(plan, &nic, 64 << 20), 0);
+    assert_in_range(store->needs.memory_bytes, 48 << 20, 64 << 20);
+    plan_drop(plan);
+
+    /* No host has what a week's inserts might take. */
+    plan = PLAN(TIMED, "-p", "operationcount=0", "-p", "maxexecutiontime=604800");
+    assert_int_equal(sizing_for_host(plan, NULL, &bytes), 0);
+    assert_true(bytes < (uint64_t)sysconf(_SC_PHYS_PAGES) * getpagesize() / 5 * 3);
+    plan_drop(plan);
+
+    plan = PLAN(TIMED, "-load", "-p", "recordcount=1000000000000", "-target", "100");
+    assert_int_equal(plan->store.job.records, 1001);
+    plan_drop(plan);
 }
 
 static void the_other_distributions_have_their_shapes(void **state)
@@ -266,6 +361,9 @@ int main(void)
         cmocka_unit_test(zeta_matches_the_plain_sum),
         cmocka_unit_test(zipf_ranks_follow_their_law_at_any_skew),
         cmocka_unit_test(scrambled_zipf_has_ycsbs_hot_keys),
+        cmocka_unit_test(a_count_that_is_never_reached_changes_no_key),
+        cmocka_unit_test(a_count_that_is_reached_leaves_ycsbs_room),
+        cmocka_unit_test(a_timed_run_expects_what_it_can_insert),
         cmocka_unit_test(the_other_distributions_have_their_shapes),
         cmocka_unit_test(proportions_are_weights_and_scans_keep_their_range),
         cmocka_unit_test(reads_choose_only_finished_inserts),

@@ -117,7 +117,7 @@ static void later_files_win_and_options_beat_them(void **state)
 static void a_bad_value_names_its_file_line_and_key(void **state)
 {
     static const char *const settings[] = {
-        "fieldcount=0",
+        "fieldcount=1025",
         "fieldcount=1,000",
         "fieldcount=-1",
         "fieldcount=10 # ten",
@@ -172,6 +172,48 @@ static void bad_usage_says_what_to_do(void **state)
     assert_refused(PLAN("-P", file("seed=1 # one\n")), "a comment needs a line of its own");
     assert_refused(PLAN("-P", file("seed='1'\n")), "leave the quotes out");
     assert_refused(PLAN("-P", file_of("a\0b", 3)), ":1: a NUL byte");
+    assert_refused(PLAN("-P", file_of("\xff\xfek\0=", 5)), "ends within a UTF-16 character");
+    assert_refused(PLAN(SIZED, "-p", "insertstart=4", "-p", "insertcount=7"),
+                   "7 is more than recordcount less insertstart, which is 6");
+    assert_refused(PLAN(SIZED, "-p", "hash.lockmemory=nic"), "expected onchip or host");
+}
+
+static void a_compressed_file_is_told_its_format(void **state)
+{
+    static const char *const files[][2] = {
+        {"\x1f\x8b\x08", "gzip"},       {"BZh91AY&SY\n", "bzip2"},   {"\xfd\x37zXZ", "xz"},
+        {"\x28\xb5\x2f\xfd\n", "zstd"}, {"\x04\x22\x4d\x18", "lz4"}, {"PK\x03\x04\n", "zip"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
+        const char *path = file_of(files[i][0], strlen(files[i][0]) + 1);
+        char message[64];
+
+        snprintf(message, sizeof(message), "is compressed with %s; unpack it", files[i][1]);
+        assert_refused(PLAN(SIZED, "-P", path), message);
+        assert_refused(PLAN("-load", "--load-trace", path), message);
+    }
+}
+
+static void other_clients_files_are_read(void **state)
+{
+    static const char *const settings[] = {
+        "workload=core",
+        "workload=com.yahoo.ycsb.workloads.CoreWorkload",
+        "fieldcount=0",
+        "fieldlength=0",
+        "measurement.interval=10",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        struct plan *plan = PLAN(SIZED, "-P", file(settings[i]));
+
+        assert_non_null(plan);
+        assert_int_equal(plan->store.job.record_bytes, settings[i][0] == 'f' ? 0 : 1000);
+        plan_drop(plan);
+    }
 }
 
 static void sizes_are_limited(void **state)
@@ -241,6 +283,27 @@ static void every_spelling_of_a_trace_is_read(void **state)
         "SCAN usertable user12 7\n",
         "SCAN usertable user12 7 < all fields >\n",
         "SCAN usertable user12 7 [ <all fields>]\n",
+        "SCAN t 12 7\n",
+        "SCAN 2024 user12 7\n",
+        "SCAN 2024 12 7 [ ]\n",
+        "SCAN  my_table\tuser12   7[field0 field1]\n",
+        "SCAN user12 7 [field0=a,b;c ]\n",
+        "SCAN usertable user12 7 field0=x\n",
+        "SCAN , 12 , 7\n",
+        "SCAN\xc2\xa0user12\xc2\xa0\x37\n",
+        "\"SCAN\",\"t\",\"user12\",\"7\",\"[ a b ]\"\n",
+        ("/usr/bin/java  -classpath /y/conf:/y/lib/core.jar site.ycsb.Client -t -db basic\n"
+         "Command line: -t\nYCSB Client 0.17.0\n\nLoading workload...\nStarting test.\n"
+         "Data integrity is enabled.\n"
+         "***************** properties *****************\n\"table\"=\"a b\"\n"
+         "**********************************************\n"
+         "2020-01-01 10:00:00:000 0 sec: 0 operations; est completion in 0 second \n"
+         "SCAN usertable user12 7 [ <all fields>]\n"
+         "[OVERALL], RunTime(ms), 5\n[TOTAL_GC_TIME_%_G1_Young_Generation], Time(%), 0.0\n"
+         "[SCAN], Return=OK, 1\n"),
+        ("Using request distribution 'uniform' a keyrange of [0 9]\n"
+         "SCAN usertable user12 7 [ <all fields> ]\nRun finished, takes 1ms\n"
+         "SCAN   - Takes(s): 0.0, Count: 1, OPS: 9.9\nTOTAL  - Takes(s): 0.0, Count: 1\n"),
     };
 
     (void)state;
@@ -262,12 +325,43 @@ static void every_spelling_of_a_trace_is_read(void **state)
     }
 }
 
+static uint64_t digest_of(const char *text)
+{
+    struct trace trace = {.path = file(text), .string_keys = true};
+
+    assert_int_equal(trace_survey(&trace), 0);
+    return trace.digest;
+}
+
+static void a_string_key_is_found_among_table_and_fields(void **state)
+{
+    size_t len = MAX_RECORD_BYTES;
+    char *whole_record = allocate(len + 1, 1);
+    uint64_t expected = digest_of("INSERT a[1]=b\n");
+
+    (void)state;
+    assert_int_equal(digest_of("INSERT mail a[1]=b\n"), expected);
+    assert_int_equal(digest_of("INSERT a[1]=b [f=x y]\n"), expected);
+    snprintf(whole_record, len + 1, "INSERT mail a[1]=b [ f=%0*d ]", (int)len - 32, 0);
+    assert_int_equal(digest_of(whole_record), expected);
+    assert_int_not_equal(digest_of("INSERT a[1]=c\n"), expected);
+    free(whole_record);
+}
+
 static void a_bad_trace_names_its_line(void **state)
 {
     (void)state;
     assert_refused(PLAN("--run-trace", file("READ 1\nFETCH 2\n")), ":2: expected INSERT, READ");
     assert_refused(PLAN("--run-trace", file("SCAN 1\n")), ":1: expected INSERT, READ");
-    assert_refused(PLAN("--run-trace", file("SCAN 1,234\n")), "not \"SCAN\" and 1 more");
+    assert_refused(PLAN("--run-trace", file("SCAN 1,234\n")), "not \"SCAN 1,234\"");
+    assert_refused(PLAN("--run-trace", file("UPDATE 1 2\n")), "not \"UPDATE 1 2\"");
+    assert_refused(PLAN("--run-trace", file("UPDATE a x\nUPDATE b y\n"), "-p", "trace.keys=string"),
+                   ":2: expected INSERT");
+    assert_refused(PLAN("--run-trace", file("****\nEAD usertable user1 [ ]\n")), ":2: expected");
+    assert_refused(PLAN("--run-trace", file("READ 1.2E+18\n")), "may have rounded it");
+    assert_refused(PLAN("--run-trace", file("INSERT ada 1\nINSERT bob 2\n")), ":2: expected");
+    assert_refused(PLAN("--run-trace", file("READ 1\nINSERT 1\n")), "add --load-trace");
+    assert_refused(PLAN("-load", "--run-trace", file("INSERT 1\n")), "must be records to load");
     assert_refused(PLAN("--run-trace", file("SCAN 1 0\n")), ":1: the scan's count \"0\"");
     assert_refused(PLAN("--run-trace", file("READ a@example.org\n")), "trace.keys=string");
     assert_refused(PLAN("--run-trace", file("READ 18446744073709551616\n")), "not a 64-bit");
@@ -305,10 +399,13 @@ int main(void)
         cmocka_unit_test(later_files_win_and_options_beat_them),
         cmocka_unit_test(a_bad_value_names_its_file_line_and_key),
         cmocka_unit_test(bad_usage_says_what_to_do),
+        cmocka_unit_test(a_compressed_file_is_told_its_format),
+        cmocka_unit_test(other_clients_files_are_read),
         cmocka_unit_test(sizes_are_limited),
         cmocka_unit_test(cpu_lists_expand),
         cmocka_unit_test(a_thread_gets_its_slice_of_a_trace),
         cmocka_unit_test(every_spelling_of_a_trace_is_read),
+        cmocka_unit_test(a_string_key_is_found_among_table_and_fields),
         cmocka_unit_test(a_bad_trace_names_its_line),
         cmocka_unit_test(field_lengths_can_come_from_a_histogram),
     };

@@ -79,7 +79,7 @@ static char *render(struct plan *plan, void (*writer)(const struct report *repor
     struct report report = {
         .plan = plan,
         .phases = {&second, &first},
-        .device = {.device = "dev0", .backend = "verbs", .masked_atomics = RDMX_EMULATED},
+        .platform = {.devices = "dev0", .masked_atomics = 1 << RDMX_EMULATED},
     };
     char *text;
     size_t len;
@@ -127,6 +127,21 @@ static void lines_are_ycsbs(void **state)
     free(text);
 }
 
+static void unlike_nodes_are_all_named(void **state)
+{
+    struct platform all = {"mlx5_10", "mlx5", "rc", 1 << RDMX_NATIVE, 1 << RDMX_NATIVE, 0};
+    struct platform other = {"mlx5_1+mlx5_10", "verbs", "rc", 1 << RDMX_EMULATED, all.on_chip, 1};
+
+    (void)state;
+    platform_merge(&all, &other);
+    assert_string_equal(all.devices, "mlx5_10+mlx5_1");
+    assert_string_equal(all.backends, "mlx5+verbs");
+    assert_string_equal(all.transports, "rc");
+    assert_string_equal(platform_support(all.masked_atomics), "mixed");
+    assert_string_equal(platform_support(all.on_chip), "native");
+    assert_true(all.simulated);
+}
+
 /* With nothing measured, too, which must not put a NaN in either. */
 static void text_stays_text_in_json_and_html(void **state)
 {
@@ -150,6 +165,7 @@ int main(void)
         cmocka_unit_test_setup(percentiles_are_ranks, clear),
         cmocka_unit_test_setup(nodes_merge_as_if_one_had_measured_all, clear),
         cmocka_unit_test_setup(lines_are_ycsbs, clear),
+        cmocka_unit_test(unlike_nodes_are_all_named),
         cmocka_unit_test_setup(text_stays_text_in_json_and_html, clear),
     };
 

@@ -86,6 +86,22 @@ the_tree_passes_on_strict_mlx5() {
     six_workloads 200 ace
 }
 
+# Here a write may be passed by the next, and its own cache lines land in any order.
+both_stores_pass_out_of_order() {
+    local store letter
+    for store in hash btree; do
+        ycsb 0 a --store "$store" --compute-nodes 2 -threads 2 --depth 4 -p recordcount=5 \
+            -p operationcount=1000
+        expect_clean 1000
+    done
+    for letter in d f; do
+        ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 --depth 4 -p recordcount=200 \
+            -p operationcount=400 -p hash.buckets=8
+        expect_clean 400
+    done
+    six_workloads 200 ade -p btree.nodebytes=256
+}
+
 the_tree_takes_any_shape() {
     local tree=(--store btree --memory-nodes 3)
     ycsb 0 e "${tree[@]}" -p fieldcount=1 -p fieldlength=8 --depth 1024 -p maxscanlength=1000
@@ -118,6 +134,7 @@ hot_records_stay_right() {
     ycsb 0 a --compute-nodes 2 -threads 2 --depth 8 -p recordcount=5 -p operationcount=4000 \
         -p hash.buckets=2 -p hash.lockbits=16
     expect_clean 4000
+    [[ $RDMX_DEVICE != rxe* ]] || expect_used emulated emulated
 }
 
 # Here cache lines arrive in any order, and a record is reused while it is being read.
@@ -160,6 +177,71 @@ records_of_any_shape_pass() {
     expect_clean 2
 }
 
+empty_records_pass() {
+    local store
+    for store in hash btree "$modules/example-store.so"; do
+        ycsb 0 f --store "$store" -p fieldcount=0 -p readallfields=false -p insertproportion=0.1
+        expect_clean 1000
+        expect_line out '^\[JOB\], RecordBytes, 0$'
+    done
+    ycsb 0 e --store btree -p fieldlength=0
+    expect_clean 1000
+}
+
+the_report_counts_what_was_loaded() {
+    ycsb 0 c -p fieldlengthdistribution=uniform
+    expect "$(metric JOB RecordBytes) > 495 && $(metric JOB RecordBytes) < 515"
+    ycsb 0 c -load -p recordcount=1000000000000 -p maxexecutiontime=1 -target 100
+    expect "$(metric JOB Records) == $(metric INSERT Return=OK)"
+    printf 'INSERT %s\n' 1 2 1 >twice
+    ycsb 0 c -load --load-trace twice
+    expect "$(metric JOB Records) == 2 && $(metric INSERT Return=OK) == 3"
+}
+
+# expect_used MASKED-ATOMICS ON-CHIP-MEMORY
+expect_used() {
+    expect_line out "^\[RDMA\], MaskedAtomics, $1$"
+    expect_line out "^\[RDMA\], OnChipMemory, $2$"
+}
+
+the_report_says_what_was_used() {
+    local small=(-p recordcount=10 -p operationcount=10)
+    export RDMX_DEVICE=mlx5_0
+    wrapper=(rdmx sim --)
+    RDMX_NATIVE_ONLY=1 ycsb 0 a "${small[@]}"
+    expect_used native native
+    expect_line out '^\[RDMA\], Simulated, true$'
+    ycsb 0 a "${small[@]}" --store btree -p btree.lockbits=64 -p btree.lockmemory=host
+    expect_used unused unused
+    ycsb 0 a "${small[@]}" --store "$modules/example-store.so"
+    expect_used unknown unknown
+
+    wrapper=(rdmx sim -- rdmx launch --size 8M --on-chip 0 --)
+    ycsb 0 a "${small[@]}"
+    expect_used native absent
+    RDMX_NATIVE_ONLY=1 ycsb 1 a "${small[@]}"
+    expect_line err 'memory node 0 does not offer .* -p hash.lockmemory=host'
+    RDMX_NATIVE_ONLY=1 ycsb 0 a "${small[@]}" -p hash.lockmemory=host
+
+    wrapper=(rdmx sim --on-chip 0 --)
+    ycsb 0 a "${small[@]}"
+    expect_used native emulated
+
+    # shellcheck disable=SC2016 # each node's shell expands it
+    wrapper=(rdmx sim --devices 2 -- rdmx launch --size 8M --compute-nodes 2 -- bash -c
+        '((RDMX_RANK == 0)) || export RDMX_DEVICE=mlx5_1 RDMX_BACKEND=verbs; exec "$@"' -)
+    ycsb 0 a "${small[@]}"
+    expect_used native native
+    expect_line out '^\[RDMA\], Device, mlx5_0\+mlx5_1$'
+}
+
+a_timed_run_needs_no_room_for_its_count() {
+    local timed=(-p operationcount=2147483647 -p maxexecutiontime=1)
+    ycsb 0 d "${timed[@]}" -p fieldcount=1 -p fieldlength=8 -p requestdistribution=zipfian
+    ycsb 0 d "${timed[@]}" -target 1000 --size 8M
+    expect "$(metric READ Return=OK) > 0"
+}
+
 # 40 MB are written in all.
 updates_need_no_more_memory() {
     ycsb 0 a --size 4M -p operationcount=80000 --depth 8
@@ -171,6 +253,7 @@ a_full_node_ends_the_run_cleanly() {
     expect "$(grep -c 'memory node 0 is full; raise --size' "$scratch/err") == 1"
     ycsb 1 d --size 3M -p operationcount=100000 --depth 4
     expect_line err 'memory node 0 is full'
+    expect_line out '^\[JOB\], Outcome, failed$'
     expect "$(metric INSERT Return=ERROR) > 0 && $(metric VERIFY Return=OK) > 0"
 }
 
@@ -219,6 +302,12 @@ nodes_must_agree_on_the_workload() {
     expect_status 1 rdmx launch --compute-nodes 2 --size 8M -- \
         sh -c 'exec rdmx-ycsb -p recordcount=10 -p operationcount=10 -p fieldlength=1$RDMX_RANK'
     expect_line err 'compute node 1: its properties differ'
+    echo INSERT 1 >trace0
+    echo INSERT 2 >trace1
+    # shellcheck disable=SC2016
+    expect_status 1 rdmx launch --compute-nodes 2 --size 8M -- \
+        sh -c 'exec rdmx-ycsb -load --load-trace trace$RDMX_RANK'
+    expect_line err 'compute node 1: its load trace differs'
 }
 
 # Node 1 is killed, often with the lock, in a shell that hides this from the launcher.
@@ -265,6 +354,41 @@ traces_are_replayed() {
     sed 's/INSERT/READ/' emails >reads
     ycsb 0 a --load-trace emails --run-trace reads -p trace.keys=string --compute-nodes 2 -threads 2
     expect_clean 99
+}
+
+no_slice_is_dropped() {
+    local slice load=(--dry-run -load --load-trace 'a[1]')
+    for slice in {00..11}; do
+        echo "INSERT $((10#$slice))" >"a[1]$slice"
+    done
+    touch 'a[1]12.log' 'a[1]03.gz'
+    ycsb 0 a "${load[@]}"
+    expect_text out 'INSERT usertable user'{0..11}
+    echo INSERT 12 | gzip >'a[1]12.gz'
+    ycsb 2 a "${load[@]}"
+    expect_line err '12.gz is compressed with gzip'
+    : >'a[1]11'
+    ycsb 2 a "${load[@]}"
+    expect_line err '11 holds no operations'
+    cp 'a[1]07' 'a[1]7'
+    ycsb 2 a "${load[@]}"
+    expect_line err 'are both slice 7'
+    for slice in 2 0; do
+        rm "a[1]0$slice"
+        ycsb 2 a "${load[@]}"
+        expect_line err "slice $slice of the trace, .* is missing"
+    done
+}
+
+a_trace_that_only_misses_fails() {
+    printf 'READ %s\n' 1 2 3 >reads
+    ycsb 1 a --run-trace reads
+    expect_line err 'found none of its keys; give the --load-trace'
+    { echo INSERT 1 && cat reads; } >most
+    expect_status 1 rdmx-ycsb --run-trace most
+    expect_line err 'nothing was loaded'
+    head -n 3 most >half
+    expect_status 0 rdmx-ycsb --run-trace half
 }
 
 reports_agree_with_the_lines() {

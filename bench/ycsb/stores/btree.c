@@ -223,7 +223,7 @@ static int configure(const struct rdmx_ycsb_job *job, struct tree *tree)
     tree->cache_bytes = DEFAULT_CACHE_BYTES;
     if (job->number(job, "btree.nodebytes", MIN_NODE_BYTES, MAX_NODE_BYTES, &bytes) < 0 ||
         job->number(job, "btree.cachebytes", 0, 1ULL << 40, &tree->cache_bytes) < 0 ||
-        lock_bits(job, "btree.lockbits", &tree->lock_bits) < 0)
+        lock_options_read(job, "btree", &tree->lock_options) < 0)
         return -EINVAL;
     if (bytes % CACHE_LINE) {
         job->fail(-EINVAL, "btree.nodebytes=%" PRIu64 ": expected a multiple of 64", bytes);
@@ -283,7 +283,7 @@ static int btree_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worke
     if (rc < 0)
         return rc;
     tree->cache = cache_create(&tree->shape, tree->cache_bytes);
-    rc = tree->cache ? lock_tables_open(job, worker, tree->lock_bits, &tree->locks) : -ENOMEM;
+    rc = tree->cache ? lock_tables_open(job, worker, &tree->lock_options, &tree->locks) : -ENOMEM;
     if (rc == 0 && job->rank == 0)
         rc = plant(job, worker, tree);
     return rc < 0 ? rc

@@ -32,7 +32,7 @@ struct tree {
     uint32_t leaf_batch;   /* a fiber's scratch has this many images, two or more, */
     uint32_t record_batch; /* and then this many records */
     uint64_t cache_bytes;
-    uint64_t lock_bits;
+    struct lock_options lock_options;
     struct rdmx_gaddr root; /* never moves: it splits into two new nodes below it */
     struct cache *cache;
     struct lock_tables *locks;

@@ -261,19 +261,20 @@ static int hash_erase(struct rdmx_ycsb_fiber *fiber, uint64_t key)
     return rc < 0 ? rc : record_free(fiber, c.pool, c.ref);
 }
 
-static int read_properties(const struct rdmx_ycsb_job *job, uint64_t *buckets, uint64_t *bits)
+static int read_properties(const struct rdmx_ycsb_job *job, uint64_t *buckets,
+                           struct lock_options *locks)
 {
     *buckets = job->records / KEYS_PER_BUCKET + 1;
     if (job->number(job, "hash.buckets", 1, 1ULL << MAX_BUCKETS_LOG2, buckets) < 0)
         return -EINVAL;
-    return lock_bits(job, "hash.lockbits", bits);
+    return lock_options_read(job, "hash", locks);
 }
 
 static int hash_plan(const struct rdmx_ycsb_job *job, struct rdmx_ycsb_needs *needs)
 {
     uint64_t buckets;
-    uint64_t bits;
-    int rc = read_properties(job, &buckets, &bits);
+    struct lock_options locks;
+    int rc = read_properties(job, &buckets, &locks);
     /* A chain of k keys has fewer than k / ENTRIES overflow buckets, and seldom any by default. */
     uint64_t overflow = job->records / (job->records / buckets > KEYS_PER_BUCKET ? ENTRIES : 64);
 
@@ -289,19 +290,24 @@ static int hash_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker
 {
     struct table *table = job->state;
     uint64_t buckets;
-    uint64_t bits;
-    int rc = read_properties(job, &buckets, &bits);
+    struct lock_options locks;
+    int rc = read_properties(job, &buckets, &locks);
 
     table->buckets_per_node = (buckets - 1) / job->memory_nodes + 1;
     for (uint32_t node = 0; job->rank == 0 && rc == 0 && node < job->memory_nodes; node++) {
         rc = remote_alloc(worker, node, table->buckets_per_node * sizeof(struct bucket),
                           &table->buckets[node]);
+        if (rc == -ENOSPC && job->text(job, "hash.buckets"))
+            job->fail(
+                rc,
+                "memory node %u has no room for its buckets; lower hash.buckets, or raise --size",
+                node);
         rc = explain_full(job, node, rc);
     }
     if (rc == 0)
         rc = remote_share(job, worker, "rdmx-ycsb/hash", table->buckets,
                           job->memory_nodes * sizeof(struct rdmx_gaddr));
-    return rc < 0 ? rc : lock_tables_open(job, worker, bits, &table->locks);
+    return rc < 0 ? rc : lock_tables_open(job, worker, &locks, &table->locks);
 }
 
 static void hash_close(const struct rdmx_ycsb_job *job)

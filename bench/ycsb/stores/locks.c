@@ -4,9 +4,12 @@
 #include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "../common.h"
+#include "../platform.h"
 #include "remote.h"
 
 enum {
@@ -27,39 +30,44 @@ struct lock_tables {
     struct rdmx_locks *tables[];
 };
 
-int lock_bits(const struct rdmx_ycsb_job *job, const char *key, uint64_t *bits)
+int lock_options_read(const struct rdmx_ycsb_job *job, const char *store,
+                      struct lock_options *options)
 {
-    *bits = 0;
-    if (job->number(job, key, 16, 64, bits) < 0)
+    const char *memory;
+    char key[64];
+
+    *options = (struct lock_options){.store = store};
+    snprintf(key, sizeof(key), "%s.lockbits", store);
+    if (job->number(job, key, 16, 64, &options->bits) < 0)
         return -EINVAL;
-    if (*bits && *bits != 16 && *bits != 64)
-        return job->fail(-EINVAL, "%s=%" PRIu64 ": expected 16 or 64", key, *bits);
+    if (options->bits && options->bits != 16 && options->bits != 64)
+        return job->fail(-EINVAL, "%s=%" PRIu64 ": expected 16 or 64", key, options->bits);
+    snprintf(key, sizeof(key), "%s.lockmemory", store);
+    memory = job->text(job, key);
+    options->in_host = memory && strcasecmp(memory, "host") == 0;
+    if (memory && !options->in_host && strcasecmp(memory, "onchip") != 0)
+        return job->fail(-EINVAL, "%s=%.100s: expected onchip or host", key, memory);
     return 0;
 }
 
-/* Narrow words need a masked CAS, which costs more round trips where it is emulated. */
-static uint32_t best_bits(struct rdmx_cluster *cluster)
+static int create(struct rdmx_worker *worker, uint32_t node, const struct lock_options *options,
+                  struct site *site)
 {
-    struct rdmx_cluster_info info = {.size = sizeof(info)};
-    struct rdmx_ctx_info device = {.size = sizeof(device)};
-
-    rdmx_cluster_query(cluster, &info);
-    rdmx_ctx_query(info.ctx, &device);
-    return device.masked_atomics == RDMX_NATIVE ? 16 : 64;
-}
-
-static int create(struct rdmx_worker *worker, uint32_t node, struct site *site)
-{
+    struct rdmx_cluster *cluster = rdmx_worker_cluster(worker);
     struct rdmx_member member;
-    int rc = rdmx_cluster_node(rdmx_worker_cluster(worker), RDMX_MEMORY, node, &member);
+    int rc = rdmx_cluster_node(cluster, RDMX_MEMORY, node, &member);
+    bool narrow;
 
     if (rc < 0)
         return rc;
+    /* Narrow words need a masked CAS, which costs more round trips where it is emulated. */
+    narrow = own_masked_atomics(cluster) == RDMX_NATIVE;
+    site->bits = options->bits ? (uint32_t)options->bits : narrow ? 16 : 64;
     rc = -ENOSPC;
     for (uint32_t bytes = TABLE_BYTES; rc == -ENOSPC && bytes >= SMALLEST_ON_CHIP_BYTES;
          bytes /= 2) {
         site->count = bytes * 8 / site->bits;
-        if (bytes <= member.on_chip_bytes)
+        if (!options->in_host && bytes <= member.on_chip_bytes)
             rc = rdmx_worker_alloc(worker, node, RDMX_ON_CHIP, bytes, 0, &site->base);
     }
     if (rc != -ENOSPC)
@@ -68,8 +76,36 @@ static int create(struct rdmx_worker *worker, uint32_t node, struct site *site)
     return remote_alloc(worker, node, TABLE_BYTES, &site->base);
 }
 
-int lock_tables_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker, uint64_t bits,
-                     struct lock_tables **out)
+/* Tell the report what a table uses. Host memory that nobody asked for is an emulation too. */
+static int declare(const struct rdmx_ycsb_job *job, const struct lock_options *options,
+                   const struct site *site)
+{
+    uint32_t node = rdmx_gaddr_node(site->base);
+    bool on_chip = rdmx_gaddr_space(site->base) == RDMX_ON_CHIP;
+    struct rdmx_member member;
+    int rc = rdmx_cluster_node(job->cluster, RDMX_MEMORY, node, &member);
+
+    if (rc < 0)
+        return rc;
+    if (native_only() && !options->in_host &&
+        !(on_chip && own_on_chip(job->cluster) == RDMX_NATIVE))
+        return job->fail(-EOPNOTSUPP,
+                         "memory node %u does not offer the %d bytes of native on-chip memory that "
+                         "its locks need, and RDMX_NATIVE_ONLY=1 refuses a stand-in; ask for host "
+                         "memory with -p %s.lockmemory=host",
+                         node, SMALLEST_ON_CHIP_BYTES, options->store);
+    if (site->bits == 16 && own_masked_atomics(job->cluster) == RDMX_ABSENT)
+        return job->fail(-EOPNOTSUPP,
+                         "locks of 16 bits need masked atomics, which this device lacks or may not "
+                         "emulate; use -p %s.lockbits=64",
+                         options->store);
+    return job->uses(job, node,
+                     (on_chip ? RDMX_YCSB_ON_CHIP : 0U) |
+                         (site->bits == 16 ? RDMX_YCSB_MASKED_ATOMICS : 0U));
+}
+
+int lock_tables_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker,
+                     const struct lock_options *options, struct lock_tables **out)
 {
     uint32_t nodes = job->memory_nodes;
     struct lock_tables *all = *out = allocate(1, sizeof(*all) + nodes * sizeof(void *));
@@ -81,17 +117,17 @@ int lock_tables_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker
     all->sites = allocate(nodes, sizeof(struct site));
     if (!all->sites)
         return -ENOMEM;
-    for (uint32_t node = 0; job->rank == 0 && rc == 0 && node < nodes; node++) {
-        all->sites[node].bits = bits ? (uint32_t)bits : best_bits(job->cluster);
-        rc = explain_full(job, node, create(worker, node, &all->sites[node]));
-    }
+    for (uint32_t node = 0; job->rank == 0 && rc == 0 && node < nodes; node++)
+        rc = explain_full(job, node, create(worker, node, options, &all->sites[node]));
     if (rc == 0)
         rc = remote_share(job, worker, "rdmx-ycsb/locks", all->sites, nodes * sizeof(struct site));
     for (uint32_t node = 0; rc == 0 && node < nodes; node++) {
         const struct site *site = &all->sites[node];
         struct rdmx_locks_opts opts = {.size = sizeof(opts), .word_bits = site->bits};
 
-        rc = rdmx_locks_open(job->cluster, site->base, site->count, &opts, &all->tables[node]);
+        rc = declare(job, options, site);
+        if (rc == 0)
+            rc = rdmx_locks_open(job->cluster, site->base, site->count, &opts, &all->tables[node]);
     }
     return rc;
 }

@@ -6,6 +6,8 @@
 #ifndef YCSB_STORES_LOCKS_H
 #define YCSB_STORES_LOCKS_H
 
+#include <stdbool.h>
+
 #include <rdmx/rdmx_ycsb.h>
 
 enum {
@@ -23,12 +25,19 @@ struct lock {
 
 struct lock_tables;
 
-/* The property @key: 16, 64, or 0 if it is left to the device. Returns 0 or -EINVAL. */
-int lock_bits(const struct rdmx_ycsb_job *job, const char *key, uint64_t *bits);
+struct lock_options {
+    const char *store;
+    uint64_t bits; /* 16, 64, or 0 if it is left to the devices */
+    bool in_host;
+};
+
+/* From the properties of the store that has this name. Returns 0 or -EINVAL. */
+int lock_options_read(const struct rdmx_ycsb_job *job, const char *store,
+                      struct lock_options *options);
 
 /* In a store's open() and close(). Close *@out even after a failure. */
-int lock_tables_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker, uint64_t bits,
-                     struct lock_tables **out);
+int lock_tables_open(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker,
+                     const struct lock_options *options, struct lock_tables **out);
 void lock_tables_close(struct lock_tables *tables);
 
 /* Take the lock for @item on the node of @read, and do that under it. */

@@ -41,7 +41,8 @@ int remote_alloc(struct rdmx_worker *worker, uint32_t node, uint64_t len, struct
 int explain_full(const struct rdmx_ycsb_job *job, uint32_t node, int rc)
 {
     if (rc == -ENOSPC)
-        return job->fail(rc, "memory node %u is full; raise --size, or add memory nodes", node);
+        return job->fail(rc, "memory node %u is full; raise --size in the command that starts it",
+                         node);
     return rc;
 }
 
@@ -90,6 +91,8 @@ int retry_read(struct rdmx_ycsb_fiber *fiber, struct retry *retry, uint64_t key,
         return 0;
     }
     if (now > retry->deadline_ns)
-        return fiber->job->fail(-ETIMEDOUT, "key %" PRIu64 " changes too often to be read", key);
+        return fiber->job->fail(
+            -ETIMEDOUT, "key %" PRIu64 " changes too often to be read; lower -threads or --depth",
+            key);
     return fiber->pause(fiber, 1 + scale_below(mix(now), limit_ns));
 }

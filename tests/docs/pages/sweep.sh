@@ -58,4 +58,7 @@ table() {
     run_block
     expect_line out $'^a\t1\t2000000\t[0-9]+\t3000000$'
     expect_line out $'^c\t2(\t[0-9]+){3}$'
+    rm first/1-a-1.json
+    run_block
+    expect_line out $'^a\t1\t2500000\t2000000\t3000000$'
 }
