@@ -217,7 +217,9 @@ struct rdmx_member {
     uint64_t on_chip_bytes;
     char host[64];
     uint32_t pid;
-    uint32_t reserved[7];
+    uint32_t on_chip; /* enum rdmx_support: of a memory node's device, as is the next */
+    uint32_t masked_atomics;
+    uint32_t reserved[5];
 };
 
 /** Describe the process numbered @id. Returns 0 or -ESRCH. */

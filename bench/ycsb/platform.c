@@ -43,11 +43,6 @@ uint32_t own_masked_atomics(struct rdmx_cluster *cluster)
     return device_of(job_of(cluster).ctx).masked_atomics;
 }
 
-uint32_t own_on_chip(struct rdmx_cluster *cluster)
-{
-    return device_of(job_of(cluster).ctx).on_chip;
-}
-
 int platform_use(struct platform *platform, struct rdmx_cluster *cluster, uint32_t node,
                  unsigned features)
 {
@@ -61,7 +56,7 @@ int platform_use(struct platform *platform, struct rdmx_cluster *cluster, uint32
     rc = fail_library(rdmx_cluster_node(cluster, RDMX_MEMORY, node, &member));
     if (rc < 0)
         return rc;
-    on_chip = features & RDMX_YCSB_ON_CHIP ? own_on_chip(cluster) : UNUSED;
+    on_chip = features & RDMX_YCSB_ON_CHIP ? member.on_chip : UNUSED;
     masked = features & RDMX_YCSB_MASKED_ATOMICS ? own_masked_atomics(cluster) : UNUSED;
     platform->on_chip |= (uint8_t)(1U << (member.on_chip_bytes ? on_chip : RDMX_ABSENT));
     platform->masked_atomics |= (uint8_t)(1U << masked);

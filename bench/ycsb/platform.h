@@ -35,7 +35,6 @@ const char *platform_support(uint8_t ways);
 
 /* The enum rdmx_support of masked atomics on this process's device. */
 uint32_t own_masked_atomics(struct rdmx_cluster *cluster);
-uint32_t own_on_chip(struct rdmx_cluster *cluster);
 
 /* Whether the user has refused all emulation. */
 bool native_only(void);

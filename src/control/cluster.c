@@ -76,6 +76,8 @@ static int open_spaces(struct rdmx_cluster *cluster)
         return rc;
 
     self->member.memory_bytes = opts->memory_bytes;
+    self->member.on_chip = cluster->device.on_chip;
+    self->member.masked_atomics = cluster->device.masked_atomics;
     if (cluster->spaces[RDMX_ON_CHIP])
         self->member.on_chip_bytes = rdmx_mr_len(cluster->spaces[RDMX_ON_CHIP]);
     rc = open_allocator_tables(cluster);

@@ -76,6 +76,8 @@ void rdmxi_put_peer(struct writer *out, const struct peer *peer)
     put_addr(out, &peer->control);
     put_uint(out, member->memory_bytes, 8);
     put_uint(out, member->on_chip_bytes, 8);
+    put_uint(out, member->on_chip, 1);
+    put_uint(out, member->masked_atomics, 1);
     put_bytes(out, peer->regions, sizeof(peer->regions));
 }
 
@@ -91,8 +93,11 @@ static bool get_memory_role(struct reader *in, struct peer *peer)
 
     member->memory_bytes = get_uint(in, 8);
     member->on_chip_bytes = get_uint(in, 8);
+    member->on_chip = (uint32_t)get_uint(in, 1);
+    member->masked_atomics = (uint32_t)get_uint(in, 1);
     get_bytes(in, peer->regions, sizeof(peer->regions));
-    return sound && member->memory_bytes > RDMX_HOST_START &&
+    return sound && member->on_chip <= RDMX_NATIVE && member->masked_atomics <= RDMX_NATIVE &&
+           member->memory_bytes > RDMX_HOST_START &&
            (member->memory_bytes | member->on_chip_bytes) >> RDMX_OFFSET_BITS == 0;
 }
 

@@ -20,7 +20,7 @@
 /* A memory node adds its control address, and the size and packed region of each space. */
 #define MEMORY_NODE                                                                                \
     "0201 02 01 01 05040000 03020000 44332211 6e6f6465 00*60 00*16 " V4                            \
-    "0000001002000000 0000020000000000 a1*32 a2*32"
+    "0000001002000000 0000020000000000 00 00 a1*32 a2*32"
 
 /* @value is static, so that its padding is zero and it can be compared as bytes. */
 #define assert_round_trip(kind, value, text)                                                       \
@@ -177,8 +177,8 @@ static void a_leader_serves_a_recorded_compute_node(void **state)
     ask_admission(fd, &posting, 1);
     hear(fd, "01 01 0000 44332211 61000000  0200 01 00 00 ffffffff 00000000 07000000 "
              "6e6f6465 00*60 5a*16");
-    hear(fd, "01 14 0000 00000000 b8000000  0100 01 01 00 00000000 ffffffff ..*4 ..*64 00*16 "
-             "04 7f000001 ..*2 0000100000000000 0010000000000000 4d01 ..*30 4d01 ..*30");
+    hear(fd, "01 14 0000 00000000 ba000000  0100 01 01 00 00000000 ffffffff ..*4 ..*64 00*16 "
+             "04 7f000001 ..*2 0000100000000000 0010000000000000 02 02 4d01 ..*30 4d01 ..*30");
     hear(fd, "01 16 0000 00000000 00000000");
 
     say(fd, "01 0d 0000 02000000 0c000000  4010000000000000 74726565");

@@ -61,7 +61,7 @@ static int create(struct rdmx_worker *worker, uint32_t node, const struct lock_o
     if (rc < 0)
         return rc;
     /* Narrow words need a masked CAS, which costs more round trips where it is emulated. */
-    narrow = own_masked_atomics(cluster) == RDMX_NATIVE;
+    narrow = own_masked_atomics(cluster) == RDMX_NATIVE && member.masked_atomics == RDMX_NATIVE;
     site->bits = options->bits ? (uint32_t)options->bits : narrow ? 16 : 64;
     rc = -ENOSPC;
     for (uint32_t bytes = TABLE_BYTES; rc == -ENOSPC && bytes >= SMALLEST_ON_CHIP_BYTES;
@@ -87,8 +87,7 @@ static int declare(const struct rdmx_ycsb_job *job, const struct lock_options *o
 
     if (rc < 0)
         return rc;
-    if (native_only() && !options->in_host &&
-        !(on_chip && own_on_chip(job->cluster) == RDMX_NATIVE))
+    if (native_only() && !options->in_host && !(on_chip && member.on_chip == RDMX_NATIVE))
         return job->fail(-EOPNOTSUPP,
                          "memory node %u does not offer the %d bytes of native on-chip memory that "
                          "its locks need, and RDMX_NATIVE_ONLY=1 refuses a stand-in; ask for host "
