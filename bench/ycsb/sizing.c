@@ -12,7 +12,7 @@
 
 #define MIB (1ULL << 20)
 
-/* The least that a thread takes: about half of what the built-in stores do on shm. */
+/* The least that a thread takes: under half of what the built-in stores do on shm. */
 #define LOOKUP_NS         80.0
 #define LOOKUP_BYTE_NS    0.1
 #define INSERT_NS         250.0

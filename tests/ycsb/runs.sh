@@ -456,6 +456,9 @@ wrong_scans_are_caught() {
     faulty 0 e none --depth 8 -p fieldlengthdistribution=uniform
     expect_clean 2000
     expect "$(metric SCAN RecordsPerOp) > 10"
+    # No CPU checks a record of 1 MB in 2 us, so this shows where a scan's checks are counted.
+    faulty 0 e none -p fieldlength=100000 -p operationcount=10 -p insertproportion=0
+    expect "$(metric VERIFY 'MinLatency(us)') > 2"
     caught e flipped 'never written'
     caught e repeated 'out of order'
     caught e skipped 'left it out'
