@@ -64,6 +64,7 @@ const char *rdmx_last_error(void);
 enum rdmx_ctx_flags {
     RDMX_CTX_NATIVE_ONLY = 1 << 0, /* what would be emulated is absent ($RDMX_NATIVE_ONLY=1) */
     RDMX_CTX_GID_INDEX = 1 << 1,   /* use gid_index, which may well be zero */
+    RDMX_CTX_IN_ORDER = 1 << 2,    /* you vouch that writes land in order ($RDMX_IN_ORDER=1) */
 };
 
 /** Options in code win over variables, those over the settings file, and that over detection. */
@@ -163,7 +164,8 @@ enum rdmx_event_type {
     RDMX_EVENT_QP_FATAL,
     RDMX_EVENT_CQ_FATAL,
     RDMX_EVENT_SRQ_FATAL,
-    RDMX_EVENT_SRQ_LIMIT, /* see rdmx_srq_arm() */
+    RDMX_EVENT_SRQ_LIMIT,       /* see rdmx_srq_arm() */
+    RDMX_EVENT_ADDRESS_CHANGED, /* of the port: DC targets and address handles may need reopening */
 };
 
 /** Something that happened outside any operation. Its handle may since have been closed. */

@@ -57,7 +57,7 @@ int rdmx_qp_adopt(struct rdmx_cq *cq, struct ibv_qp *raw, const struct rdmx_qp_o
  * The verbs object behind a handle. The mlx5 back end drives its queues itself, so CQs, SRQs and
  * QPs on it give -EOPNOTSUPP. A QP changes state only through its handle. On Soft-RoCE a reset
  * replaces the verbs QP, to keep late acknowledgements out; one that was adopted or asked for here
- * is kept, and lacks that guard.
+ * is kept, and lacks that guard. On a device that cannot reset a QP, such a one gives -EOPNOTSUPP.
  */
 int rdmx_ctx_to_verbs(const struct rdmx_ctx *ctx, struct ibv_pd **out);
 int rdmx_mr_to_verbs(const struct rdmx_mr *mr, struct ibv_mr **out);
@@ -81,7 +81,10 @@ struct rdmx_verbs_addr {
     uint32_t read_depth; /* READs and atomics that it serves at once; default: ours */
 };
 
-/** Make an address for a peer that does not use rdmx. Its device is taken to be like ours. */
+/**
+ * Make an address for a peer that does not use rdmx. Its device is taken to be like ours.
+ * Returns 0 or -EINVAL (its QP number is zero, or its GID on RoCE, or its LID on InfiniBand).
+ */
 int rdmx_qp_addr_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_verbs_addr *peer,
                             struct rdmx_qp_addr *out);
 

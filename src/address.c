@@ -40,6 +40,11 @@ static int unseal(enum kind kind, const uint8_t *bytes, size_t len, struct reade
     struct reader tail = {.at = bytes + len - CHECKSUM_BYTES, .left = CHECKSUM_BYTES};
 
     *in = (struct reader){.at = bytes, .left = len - CHECKSUM_BYTES};
+    if (all_zero(bytes, len))
+        return fail(EBADMSG,
+                    "the peer's %s address is all zeros, so it was never filled in; check the "
+                    "exchange that should have brought it",
+                    what);
     if (get_uint(in, 1) != kind ||
         get_uint(&tail, CHECKSUM_BYTES) != XXH32(bytes, len - CHECKSUM_BYTES, 0))
         return fail(EBADMSG,
@@ -51,8 +56,9 @@ static int unseal(enum kind kind, const uint8_t *bytes, size_t len, struct reade
 
     if (version != FORMAT_VERSION)
         return fail(EPROTO,
-                    "the peer's %s address has format %u, and this rdmx reads %u; upgrade it", what,
-                    version, FORMAT_VERSION);
+                    "the peer's %s address has format %u, and this rdmx reads %u; run one release "
+                    "on both ends",
+                    what, version, FORMAT_VERSION);
     return 0;
 }
 

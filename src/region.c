@@ -7,7 +7,7 @@
 
 static int check_access(unsigned access, enum mr_kind kind)
 {
-    if (access & ~(RDMX_REMOTE_ALL | RDMX_READ_ONLY))
+    if (access & ~(RDMX_REMOTE_ALL | RDMX_READ_ONLY | RDMX_RELAXED_ORDER))
         return fail(EINVAL, "unknown access flags %#x", access);
     if (!(access & RDMX_READ_ONLY))
         return 0;
@@ -69,6 +69,14 @@ int rdmx_mr_alloc(struct rdmx_ctx *ctx, size_t len, unsigned access, struct rdmx
     return rdmxi_mr_open(&wanted, out);
 }
 
+static int no_on_chip(const struct rdmx_ctx *ctx)
+{
+    return fail(EOPNOTSUPP,
+                "%s has no usable on-chip memory, and emulation is turned off; unset "
+                "RDMX_NATIVE_ONLY",
+                ctx->device);
+}
+
 int rdmx_mr_alloc_on_chip(struct rdmx_ctx *ctx, size_t len, unsigned access, struct rdmx_mr **out)
 {
     struct rdmx_mr wanted = {.ctx = ctx, .kind = MR_ON_CHIP, .access = access, .len = len};
@@ -76,11 +84,21 @@ int rdmx_mr_alloc_on_chip(struct rdmx_ctx *ctx, size_t len, unsigned access, str
     if (!ctx || !out)
         return fail_null();
     if (rdmxi_support(ctx, ctx->info.on_chip) == RDMX_ABSENT)
-        return fail(EOPNOTSUPP, "%s has no on-chip memory, and emulation is turned off",
-                    ctx->device);
+        return no_on_chip(ctx);
     if (len % 8 != 0)
         return fail(EINVAL, "an on-chip region is a multiple of 8 bytes long, not %zu", len);
-    return rdmxi_mr_open(&wanted, out);
+
+    struct rdmx_mr *mr;
+    int rc = rdmxi_mr_open(&wanted, &mr);
+
+    if (rc < 0)
+        return rc;
+    if (ctx->info.link == RDMX_LINK_LAYER_SHM || rdmxi_mlx5_check_on_chip(mr)) {
+        *out = mr;
+        return 0;
+    }
+    rdmx_mr_close(mr);
+    return ctx->opts.flags & RDMX_CTX_NATIVE_ONLY ? no_on_chip(ctx) : rdmxi_mr_open(&wanted, out);
 }
 
 int rdmx_mr_register_dmabuf(struct rdmx_ctx *ctx, int fd, uint64_t offset, size_t len,

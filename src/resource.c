@@ -78,16 +78,20 @@ int rdmx_ctx_open(const struct rdmx_ctx_opts *user_opts, struct rdmx_ctx **out)
         /* A variable that is set for a whole cluster's ConnectXs need not be unset to name shm. */
         if (opts.backend && (!opts.device || backend_in_code))
             return fail(opts.device ? EOPNOTSUPP : ENODEV,
-                        "the %s back end needs an RDMA device; leave it unset to use shared "
-                        "memory, or run under `rdmx sim`",
-                        opts.backend);
+                        "the %s back end needs an RDMA device, %s; %srun under `rdmx sim`",
+                        opts.backend, opts.device ? "which shm is not" : "and this host has none",
+                        opts.device       ? "name one, or "
+                        : backend_in_code ? ""
+                                          : "unset RDMX_BACKEND to use shared memory, or ");
         rc = rdmxi_shm_open(&opts, &ctx);
     }
     if (rc < 0)
         return rc;
 
     rdmxi_ctx_finish(ctx, &ctx);
-    if (ctx->info.link != RDMX_LINK_LAYER_SHM && !is(opts.backend, "verbs"))
+    if (ctx->info.link != RDMX_LINK_LAYER_SHM && is(opts.backend, "verbs"))
+        rdmxi_mlx5_check_claims(ctx);
+    else if (ctx->info.link != RDMX_LINK_LAYER_SHM)
         rc = rdmxi_mlx5_take_over(ctx, is(opts.backend, "mlx5"));
     if (rc < 0) {
         rdmx_ctx_close(ctx);
@@ -292,7 +296,7 @@ static int check_qp_opts(const struct rdmx_cq *cq, const struct rdmx_qp_opts *op
     if (opts->type > RDMX_QP_DC_TARGET)
         return fail(EINVAL, "unknown QP type %u", opts->type);
     if (dc && cq->ctx->info.dc == RDMX_ABSENT)
-        return fail(EOPNOTSUPP, "%s has no DC transport; use RC, or a ConnectX, shm or `rdmx sim`",
+        return fail(EOPNOTSUPP, "%s has no DC transport; use RC, a ConnectX or `rdmx sim`",
                     cq->ctx->device);
     if (opts->deny & ~RDMX_REMOTE_ALL)
         return fail(EINVAL, "unknown rights %#x in the QP's deny option", opts->deny);
@@ -493,7 +497,9 @@ int rdmx_qp_set_peer(struct rdmx_qp *qp, uint32_t peer, struct rdmx_ah *ah)
         return fail(EINVAL, "the address handle is of another context or another type of QP");
     for (uint64_t seq = qp->done; seq < qp->head; seq++)
         if (qp_slot(qp, seq)->remote.peer == peer)
-            return fail(EBUSY, "requests to peer %u are queued or have not completed", peer);
+            return fail(EBUSY,
+                        "requests to peer %u are queued or have not completed; wait for them first",
+                        peer);
 
     if (peer >= qp->peer_count) {
         uint32_t count = pow2_at_least(peer + 1);

@@ -132,31 +132,36 @@ static void merge_text(const char **option, const char *name)
         *option = variable(name);
 }
 
+static int merge_flag(struct rdmx_ctx_opts *opts, uint32_t flag, const char *name)
+{
+    const char *text = variable(name);
+
+    if (text && strcmp(text, "1") == 0)
+        opts->flags |= flag;
+    else if (text && strcmp(text, "0") != 0)
+        return fail(EINVAL, "%s is \"%s\", but must be 0 or 1", name, text);
+    return 0;
+}
+
 int rdmxi_settings_from_env(struct rdmx_ctx_opts *opts)
 {
-    const char *native_only = variable("RDMX_NATIVE_ONLY");
-
-    if (opts->flags & ~(uint32_t)(RDMX_CTX_NATIVE_ONLY | RDMX_CTX_GID_INDEX))
+    if (opts->flags & ~(uint32_t)(RDMX_CTX_NATIVE_ONLY | RDMX_CTX_GID_INDEX | RDMX_CTX_IN_ORDER))
         return fail(EINVAL, "the context's flags, %#x, hold one that is unknown", opts->flags);
     if (opts->gid_index && !(opts->flags & RDMX_CTX_GID_INDEX))
         return fail(EINVAL, "gid_index is set without RDMX_CTX_GID_INDEX; add that flag");
-    if (native_only && strcmp(native_only, "1") == 0)
-        opts->flags |= RDMX_CTX_NATIVE_ONLY;
-    else if (native_only && strcmp(native_only, "0") != 0)
-        return fail(EINVAL, "RDMX_NATIVE_ONLY is \"%s\", but must be 0 or 1", native_only);
 
+    int rc = merge_flag(opts, RDMX_CTX_NATIVE_ONLY, "RDMX_NATIVE_ONLY");
+
+    if (rc == 0)
+        rc = merge_flag(opts, RDMX_CTX_IN_ORDER, "RDMX_IN_ORDER");
     merge_text(&opts->device, "RDMX_DEVICE");
     merge_text(&opts->backend, "RDMX_BACKEND");
     merge_text(&opts->include, "RDMX_INCLUDE");
     merge_text(&opts->exclude, "RDMX_EXCLUDE");
     merge_text(&opts->settings, "RDMX_SETTINGS");
-    for (const struct setting *s = settings; s < settings + SETTINGS; s++) {
-        int rc = merge_number(opts, s);
-
-        if (rc < 0)
-            return rc;
-    }
-    return 0;
+    for (const struct setting *s = settings; rc == 0 && s < settings + SETTINGS; s++)
+        rc = merge_number(opts, s);
+    return rc;
 }
 
 void rdmxi_settings_defaults(struct rdmx_ctx_opts *opts)

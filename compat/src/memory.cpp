@@ -34,17 +34,22 @@ bool may_emulate()
 /* Callers fix the size in their source and never test for NULL, so slower memory beats none. */
 bool allocate_in_host_memory(const char *call, Mr &record, size_t len)
 {
-    const unsigned rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-                            IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    unsigned rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     rdmx_mr *handle = nullptr;
 
+    if (record.context->info.atomics != RDMX_ABSENT)
+        rights |= IBV_ACCESS_REMOTE_ATOMIC;
     report(call, "%s. Using host memory instead, which RDMX_NATIVE_ONLY=1 forbids",
            rdmx_last_error());
     if (!check(call, rdmx_mr_alloc(record.context->handle.get(), len, 0, &handle)))
         return false;
     record.handle.reset(handle);
-    record.zero_based.reset(
-        ibv_reg_mr_iova2(record.context->pd, rdmx_mr_local(handle, 0).addr, len, 0, rights));
+
+    /* Some firmware has only relaxed keys. The library knows, and keeps the order itself there. */
+    for (const unsigned order : {0U, unsigned{IBV_ACCESS_RELAXED_ORDERING}})
+        if (!record.zero_based && (!order || record.context->info.write_order != RDMX_NATIVE))
+            record.zero_based.reset(ibv_reg_mr_iova2(
+                record.context->pd, rdmx_mr_local(handle, 0).addr, len, 0, rights | order));
     return record.zero_based ||
            report(call, "cannot register %zu bytes: %s; check ulimit -l", len, strerror(errno));
 }
@@ -82,9 +87,18 @@ ibv_mr *createMemoryRegion(uint64_t mm, uint64_t mmSize, RdmaContext *ctx)
                mmSize, (mmSize >> 21) + 1);
         return nullptr;
     }
-    if (!check(__func__,
-               rdmx_mr_register(record->context->handle.get(), reinterpret_cast<void *>(mm), mmSize,
-                                RDMX_REMOTE_ALL, &handle)))
+
+    const int rc = rdmx_mr_register(record->context->handle.get(), reinterpret_cast<void *>(mm),
+                                    mmSize, RDMX_REMOTE_ALL, &handle);
+
+    if (rc == -EFAULT || !mm) {
+        report(__func__,
+               "some of the %" PRIu64 " bytes at %#" PRIx64 " are not mapped, or not writable; "
+               "check their allocation and its size",
+               mmSize, mm);
+        return nullptr;
+    }
+    if (!check(__func__, rc))
         return nullptr;
     record->handle.reset(handle);
     return publish(__func__, std::move(record));

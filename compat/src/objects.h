@@ -79,6 +79,9 @@ struct Qp {
 __attribute__((cold, format(printf, 2, 3))) bool report(const char *call, const char *format, ...);
 __attribute__((cold)) bool report_last_error(const char *call);
 
+/* Why @qp takes no requests. */
+__attribute__((cold)) void report_not_ready(const char *call, rdmx_qp *qp);
+
 /* Whether the library's result @rc is a success. If not, its cause is reported. */
 inline bool check(const char *call, int rc)
 {

@@ -24,15 +24,36 @@ constexpr size_t max_held = 1 << 16;
 /* How long to wait after a request was refused, in case the caller knows and waits for another. */
 constexpr auto refusal_grace = 1s;
 
+/* The library's sentence, unless its cure is in calls and fields that Rdma.h lacks. */
+const char *explain(const rdmx_completion &done)
+{
+    switch (done.status) {
+    case -EFAULT:
+        return "the local buffer is not inside the region of its key; check source, size and lkey";
+    case -EACCES:
+        return "the peer refused its key or range; check dest, size and remoteRKey, and that the "
+               "peer's region is still registered";
+    case -EPROTO:
+        return "the peer found it invalid; check that a send fits the receive buffer";
+    case -ETIMEDOUT:
+        return "it did not end in time; check the peer";
+    case -ECANCELED:
+        return "it was flushed, because its QP failed earlier; destroy both ends' QPs and connect "
+               "new ones";
+    default:
+        rdmx_completion_check(&done);
+        return rdmx_last_error();
+    }
+}
+
 /* One cause can flush thousands of requests, which say nothing new. */
 void report_failure(const char *call, Cq &cq, const rdmx_completion &done, const ibv_wc &wc)
 {
     if (cq.failing && done.status == -ECANCELED)
         return;
-    rdmx_completion_check(&done);
     report(call, "wr_id %llu on QP %u ended with \"%s\": %s",
            static_cast<unsigned long long>(wc.wr_id), wc.qp_num, ibv_wc_status_str(wc.status),
-           rdmx_last_error());
+           explain(done));
 }
 
 /* Up to one batch from the library. Returns how many, or -1. */

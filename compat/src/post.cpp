@@ -165,7 +165,9 @@ class Poster
 
             if (rc == -EAGAIN || rc == -E2BIG)
                 return shorten(rdmx_qp_room(qp), end - posted_);
-            if (!check(call_, rc))
+            if (rc == -ENOTCONN)
+                report_not_ready(call_, qp);
+            if (rc == -ENOTCONN || !check(call_, rc))
                 return Step::refused;
         }
         if (!check(call_, rdmx_qp_submit(qp)))

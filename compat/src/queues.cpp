@@ -91,6 +91,19 @@ std::unique_ptr<Qp> prepare(const char *call, RdmaContext *context, ibv_cq *cq, 
     return qp;
 }
 
+void warn_of_less_inline(const char *call, const Context &context, rdmx_qp *handle)
+{
+    static std::once_flag first;
+    rdmx_qp_info info = {};
+
+    info.size = sizeof(info);
+    rdmx_qp_query(handle, &info);
+    std::call_once(first, [&] {
+        report(call, "%s refuses that maxInlineData, so only up to %u bytes are sent inline",
+               context.info.device, info.max_inline);
+    });
+}
+
 bool open_handle(const char *call, Qp &qp, rdmx_qp_opts opts)
 {
     rdmx_qp *handle = nullptr;
@@ -101,10 +114,18 @@ bool open_handle(const char *call, Qp &qp, rdmx_qp_opts opts)
     opts.max_sge = 1;
     opts.psn = PSN;
 
-    const bool opened = check(call, rdmx_qp_open(qp.cq->handle.get(), &opts, &handle));
+    int rc = rdmx_qp_open(qp.cq->handle.get(), &opts, &handle);
 
+    /* An inline size in the source is true of its author's NIC, so one that is not here gives way.
+     */
+    if (rc == -EINVAL && opts.max_inline) {
+        opts.max_inline = 0;
+        rc = rdmx_qp_open(qp.cq->handle.get(), &opts, &handle);
+        if (rc == 0)
+            warn_of_less_inline(call, *qp.context, handle);
+    }
     qp.handle.reset(handle);
-    return opened;
+    return check(call, rc);
 }
 
 bool start_dct(const char *call, Qp &qp, uint32_t depth)
@@ -208,6 +229,9 @@ bool open_qp(ibv_qp **qp, ibv_qp_type type, ibv_cq *send_cq, ibv_cq *recv_cq, Rd
 
     if (!record)
         return false;
+    if (depth > record->context->info.max_depth)
+        return report(call, "qpsMaxDepth is %u, and %s allows at most %u; lower it", depth,
+                      record->context->info.device, record->context->info.max_depth);
     opts.type = type_of(type);
     opts.key = UD_PKEY;
     opts.recv_depth = depth;

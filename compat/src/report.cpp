@@ -7,6 +7,8 @@
 namespace rdmx_compat
 {
 
+static const char *const state_names[] = {"RESET", "INIT", "RTR", "RTS", "ERR"};
+
 /* NOLINTNEXTLINE(cert-dcl50-cpp): a C variadic has its format checked by the compiler */
 bool report(const char *call, const char *format, ...)
 {
@@ -25,13 +27,24 @@ bool report_last_error(const char *call)
     return report(call, "%s", rdmx_last_error());
 }
 
+void report_not_ready(const char *call, rdmx_qp *qp)
+{
+    rdmx_qp_info info = {};
+
+    info.size = sizeof(info);
+    rdmx_qp_query(qp, &info);
+    report(call, "the QP is in %s; %s", state_names[info.state],
+           info.state == RDMX_QP_ERR
+               ? "poll its CQ for the failure, then destroy both ends' QPs and connect new ones"
+               : "check what modifyQPtoInit(), modifyQPtoRTR() and modifyQPtoRTS() returned");
+}
+
 } // namespace rdmx_compat
 
 using namespace rdmx_compat;
 
 void rdmaQueryQueuePair(ibv_qp *qp)
 {
-    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "ERR"};
     Qp *record = find_qp(__func__, qp);
     rdmx_qp_info info = {};
 
@@ -42,7 +55,7 @@ void rdmaQueryQueuePair(ibv_qp *qp)
     const std::lock_guard<SharedLock> guard(*record->cq->lock);
 
     if (check(__func__, rdmx_qp_query(record->handle.get(), &info)))
-        printf("QP %u is in IBV_QPS_%s\n", info.number, names[info.state]);
+        printf("QP %u is in IBV_QPS_%s\n", info.number, state_names[info.state]);
 }
 
 void checkDMSupported(ibv_context *ctx)

@@ -86,6 +86,12 @@ int rdmxi_verbs_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out);
  * a loopback check; else add why not to its reason. If @required, skip the check, or fail.
  */
 int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required);
+/* For a context that stays on verbs: withdraw what a ConnectX claims and fails to do in loopback.
+ */
+void rdmxi_mlx5_check_claims(struct rdmx_ctx *ctx);
+/* Whether atomics work on this new on-chip region. If not, its context emulates them from now on.
+ */
+bool rdmxi_mlx5_check_on_chip(struct rdmx_mr *mr);
 
 /* Fill in what @opts leaves unset from the RDMX_* variables, and check the values. */
 int rdmxi_settings_from_env(struct rdmx_ctx_opts *opts);

@@ -64,4 +64,9 @@ static inline uint64_t get_uint(struct reader *in, size_t width)
     return value;
 }
 
+static inline bool all_zero(const uint8_t *bytes, size_t len)
+{
+    return !len || (bytes[0] == 0 && memcmp(bytes, bytes + 1, len - 1) == 0);
+}
+
 #endif

@@ -31,6 +31,10 @@ rdmx_test(compat-devices ON host COMMAND
     ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/rdmx sim --devices 2 --link roce --mtu 1024 --on-chip 64K --
     $<TARGET_FILE:test-compat-devices>)
 
+rdmx_test_program(test-compat-vendors vendors.cpp fixture.cpp ../verbs/provider.c
+    LIBS rdmx::deft rdmx ${CMAKE_DL_LIBS})
+rdmx_test(compat-vendors ON sim-verbs COMMAND test-compat-vendors)
+
 # A sanitized library needs flags that no user's program has.
 if(NOT RDMX_SANITIZE)
     rdmx_test(compat-installed ON host COMMAND

@@ -41,6 +41,19 @@ static void the_index_chooses_the_device(void ** /* state */)
     assert_null(context.ctx);
 }
 
+static void an_unplugged_first_device_leads_to_the_second(void ** /* state */)
+{
+    const std::string control = "rdmx sim --control 'port " + listed(0);
+    const std::string cure = "RDMX_DEVICE=" + listed(1);
+    RdmaContext context;
+
+    /* NOLINTBEGIN(cert-env33-c): the commands are the test's own */
+    assert_int_equal(system((control + ":1 down'").c_str()), 0);
+    expect_refusal(cure.c_str(), [&] { return createContext(&context); });
+    assert_int_equal(system((control + ":1 up'").c_str()), 0);
+    /* NOLINTEND(cert-env33-c) */
+}
+
 static void variables_override_the_arguments(void ** /* state */)
 {
     RdmaContext context;
@@ -85,6 +98,7 @@ int main()
     const CMUnitTest devices[] = {
         cmocka_unit_test(a_gid_index_that_is_wrong_here_gives_way),
         cmocka_unit_test(the_index_chooses_the_device),
+        cmocka_unit_test(an_unplugged_first_device_leads_to_the_second),
         cmocka_unit_test(variables_override_the_arguments),
         PAIR_TEST(more_on_chip_memory_than_there_is_comes_from_the_host),
     };

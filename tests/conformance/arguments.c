@@ -206,7 +206,7 @@ static void lengths_and_counts_that_would_wrap_are_refused(void **state)
 static void senseless_regions_are_refused(void **state)
 {
     struct pair *p = pair_of(state);
-    const unsigned accesses[] = {1 << 4, 1U << 31, RDMX_READ_ONLY | RDMX_REMOTE_WRITE,
+    const unsigned accesses[] = {1 << 5, 1U << 31, RDMX_READ_ONLY | RDMX_REMOTE_WRITE,
                                  RDMX_READ_ONLY | RDMX_REMOTE_ATOMIC};
     struct rdmx_mr *mr;
 

@@ -20,11 +20,15 @@ rdmx_test(verbs-device ON rxe sim-verbs COMMAND test-device)
 rdmx_test_program(test-adoption adoption.c LIBS verbs_test_scratch PkgConfig::IBVERBS)
 rdmx_test(verbs-adoption ON rxe sim-verbs COMMAND test-adoption)
 
-rdmx_test_program(test-memory memory.c LIBS verbs_test_scratch)
+rdmx_test_program(test-memory memory.c provider.c LIBS verbs_test_scratch ${CMAKE_DL_LIBS})
 rdmx_test(verbs-memory ON rxe sim-verbs COMMAND test-memory)
 
 rdmx_test_program(test-events events.c LIBS verbs_test_scratch)
 rdmx_test(verbs-events ON sim-verbs sim-mlx5 COMMAND test-events)
+
+rdmx_test_program(test-addresses addresses.c LIBS verbs_test_scratch)
+rdmx_test(verbs-lids ON sim-mlx5 COMMAND test-addresses)
+rdmx_test(verbs-gids ON sim-verbs sim-mlx5 SIM --link roce --moving-gids COMMAND test-addresses)
 
 rdmx_test_program(test-ports ports.c LIBS verbs_test_scratch)
 rdmx_test(verbs-ports ON rxe COMMAND test-ports)
@@ -43,6 +47,13 @@ endfunction()
 verbs_sim_test(verbs-ports-simulated test-ports --simulated
     SIM --devices 2 --ports 2 --doorbell-pages 8 --on-chip 128K)
 verbs_sim_test(verbs-device-roce test-device SIM --link roce --mtu 1024)
+
+verbs_sim_test(verbs-device-old-kernel test-device SIM --kernel 6.1)
+
+# The firmware that it stands in for refuses the library's own checks, which counts as violations.
+rdmx_test_program(test-vendors vendors.c provider.c LIBS verbs_test_scratch ${CMAKE_DL_LIBS})
+rdmx_build_if_labelled(test-vendors host)
+rdmx_test(verbs-vendors ON host COMMAND rdmx_command sim -- $<TARGET_FILE:test-vendors>)
 
 rdmx_test_program(example-adopt ${PROJECT_SOURCE_DIR}/examples/adopt.c LIBS rdmx PkgConfig::IBVERBS)
 rdmx_test(example-adopt ON rxe sim-verbs COMMAND example-adopt)

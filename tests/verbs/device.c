@@ -273,10 +273,28 @@ static void the_deepest_qp_opens_with_less_inline_data(void **state)
     uint32_t depth = ctx_info(ctx).max_depth;
 
     (void)state;
+    assert_true(depth >= 4096); /* what SMART and CHIME ask for */
     assert_int_equal(qp_info(new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}),
                                     (struct rdmx_qp_opts){.depth = depth}))
                          .depth,
                      depth);
+}
+
+static void a_blank_peer_is_called_that(void **state)
+{
+    struct pair *p = pair_open((struct shape){0});
+    struct rdmx_verbs_addr peer = {.size = sizeof(peer), .number = 7};
+    struct rdmx_qp_addr addr = {0}, real = qp_addr(p->qp);
+
+    (void)state;
+    assert_fails(rdmx_qp_connect(new_qp(p->cq, (struct rdmx_qp_opts){0}), &addr), -EBADMSG);
+    assert_says("all zeros");
+    assert_fails(rdmx_qp_addr_from_verbs(p->ctx, &peer, &addr), -EINVAL);
+    assert_says(p->info.link == RDMX_LINK_LAYER_ROCE ? "GID is zero" : "LID is zero");
+    assert_ok(rdmx_qp_addr_to_verbs(&real, &peer));
+    peer.number = 0;
+    assert_fails(rdmx_qp_addr_from_verbs(p->ctx, &peer, &addr), -EINVAL);
+    assert_says("QP number is zero");
 }
 
 int main(void)
@@ -297,6 +315,7 @@ int main(void)
         TEST(the_settings_file_reaches_the_qp),
         TEST(settings_beyond_the_port_are_refused),
         TEST(too_much_inline_data_is_refused_with_the_figure),
+        TEST(a_blank_peer_is_called_that),
         TEST(the_deepest_qp_opens_with_less_inline_data),
     };
 

@@ -1,13 +1,16 @@
 /* Regions on hosts that are short of one kind of memory or another. */
+#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "provider.h"
 #include "scratch.h"
 #include "support/pair.h"
 
@@ -84,6 +87,38 @@ static void reserved_huge_pages_are_used_until_they_run_out(void **state)
     assert_int_equal(mapping_kib(rdmx_mr_local(second, 0).addr, "KernelPageSize:"), 4);
     assert_serves_its_last_word(p, first);
     assert_serves_its_last_word(p, second);
+}
+
+static void return_to_this_kernel(void *unused)
+{
+    (void)unused;
+    provider.old_kernel = false;
+}
+
+static void huge_pages_serve_where_libibverbs_hides_pages_from_children(void **state)
+{
+    (void)state;
+    need_guest_root();
+    put_text_in(HUGE_PAGES, "nr_hugepages", "3");
+    own(new_memory(1), free_huge_pages);
+    provider.old_kernel = true;
+    own(new_memory(1), return_to_this_kernel);
+
+    struct pair *p = pair_open((struct shape){0});
+    struct rdmx_mr *mr = new_mr(p->target.ctx, MEMORY_LIBRARY, 3 * MIB + 8, RDMX_REMOTE_ALL);
+
+    assert_int_equal(mapping_kib(rdmx_mr_local(mr, 0).addr, "KernelPageSize:"), 2048);
+    assert_serves_its_last_word(p, mr);
+    release(mr);
+    assert_int_equal(provider.failed_unhidings, 0);
+
+    void *own_page = mmap(NULL, 2 * MIB, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+
+    assert_true(own_page != MAP_FAILED);
+    assert_fails(rdmx_mr_register(p->ctx, own_page, MIB, 0, &mr), -EINVAL);
+    assert_says("RDMAV_HUGEPAGES_SAFE=1");
+    munmap(own_page, 2 * MIB);
 }
 
 static void a_low_locked_memory_limit_gives_the_figures_and_the_cure(void **state)
@@ -179,15 +214,65 @@ static void a_store_after_fork_is_still_seen_by_peers(void **state)
     assert_int_equal(word_here(p, 0), 77);
 }
 
+/* The child lives until the test closes the pipe, and has called nothing of the library. */
+static void leave_a_child(void *end, void *arg)
+{
+    const int *hold = arg;
+    char byte;
+
+    (void)end;
+    if (fork() == 0) {
+        close(hold[1]);
+        _exit((int)read(hold[0], &byte, 1));
+    }
+}
+
+static void a_child_does_not_keep_its_dead_parents_qp_answering(void **state)
+{
+    int hold[2], rc;
+
+    (void)state;
+    assert_ok(pipe(hold));
+
+    struct pair *p = pair_open((struct shape){.forked = true, .ctx.ack_timeout_us = 8000});
+
+    at_target(p, leave_a_child, hold, sizeof(hold));
+    peer_kill(p->peer);
+    for (uint64_t since = clock_us();
+         (rc = rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 0, RDMX_WAIT)) == 0;)
+        keep_waiting(since);
+    close(hold[0]);
+    close(hold[1]);
+    assert_true(rc == -EHOSTUNREACH || rc == -EACCES);
+}
+
+static void a_closed_standard_descriptor_stays_closed(void **state)
+{
+    int saved = dup(STDIN_FILENO);
+
+    (void)state;
+    close(STDIN_FILENO);
+    new_cq(new_ctx(defaults), (struct rdmx_cq_opts){.flags = RDMX_CQ_WAKEUP});
+
+    int flags = fcntl(STDIN_FILENO, F_GETFD);
+
+    dup2(saved, STDIN_FILENO);
+    close(saved);
+    assert_int_equal(flags, -1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(without_huge_pages_ordinary_ones_serve),
         TEST(reserved_huge_pages_are_used_until_they_run_out),
+        TEST(huge_pages_serve_where_libibverbs_hides_pages_from_children),
         TEST(a_low_locked_memory_limit_gives_the_figures_and_the_cure),
         TEST(a_container_memory_limit_is_an_error_and_not_a_kill),
         TEST(too_much_on_chip_memory_gives_both_sizes),
         TEST(a_store_after_fork_is_still_seen_by_peers),
+        TEST(a_child_does_not_keep_its_dead_parents_qp_answering),
+        TEST(a_closed_standard_descriptor_stays_closed),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -97,6 +97,8 @@ static void a_second_port_serves_when_the_first_is_down(void **state)
     assert_has(p->info.reason, "passed over mlx5_0:1 (down), mlx5_1:1 (");
     assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 0, RDMX_WAIT));
     assert_fails(try_open((struct rdmx_ctx_opts){.device = "mlx5_0:1"}), -ENETDOWN);
+    assert_says("mlx5_0:1 is down");
+    assert_says("set RDMX_DEVICE=mlx5_0:2");
 }
 
 static void another_ports_events_are_not_ours(void **state)
@@ -142,6 +144,23 @@ static void qps_share_a_doorbell_only_when_none_is_left(void **state)
     assert_ok(rdmx_qp_faa(qp, rdmx_mr_remote(mr, 0), 1, rdmx_mr_local(mr, 8), 0, RDMX_WAIT));
 }
 
+static void a_context_too_many_is_told_of_doorbell_pages(void **state)
+{
+    struct rdmx_qp_opts opts = {.size = sizeof(opts)};
+    struct rdmx_qp *qp;
+    int rc = 0;
+
+    (void)state;
+    for (int contexts = 0; rc == 0; contexts++) {
+        assert_true(contexts < 100);
+        rc = rdmx_qp_open(new_cq(new_ctx(defaults), (struct rdmx_cq_opts){0}), &opts, &qp);
+        if (rc == 0)
+            rdmx_qp_close(qp);
+    }
+    assert_int_equal(rc, -ENOMEM);
+    assert_says("no doorbell page left");
+}
+
 static void on_chip_memory_that_another_program_holds_is_explained(void **state)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
@@ -179,6 +198,7 @@ int main(int argc, char **argv)
         TEST(another_ports_events_are_not_ours),
         TEST(lists_choose_among_devices_and_ports),
         TEST(qps_share_a_doorbell_only_when_none_is_left),
+        TEST(a_context_too_many_is_told_of_doorbell_pages),
         TEST(on_chip_memory_that_another_program_holds_is_explained),
         TEST(the_mlx5_back_end_exposes_all_but_its_queues),
     };

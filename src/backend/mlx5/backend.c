@@ -1,5 +1,4 @@
 /* The mlx5 back end's table: the verbs back end opens each object, and we find its rings. */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "backend/mlx5/ring.h"
@@ -230,61 +229,29 @@ static void fill_table(void)
     table->qp_post = rdmxi_mlx5_post;
 }
 
-static void add_reason(struct rdmx_ctx *ctx, const char *text, const char *detail)
-{
-    size_t used = strlen(ctx->reason);
-
-    snprintf(ctx->reason + used, sizeof(ctx->reason) - used, "; %s%s", text, detail);
-}
-
-/* If @op is an atomic that the device claims beyond plain verbs, stop believing it. */
-static bool disbelieve(struct rdmx_ctx *ctx, enum rdmx_op op)
-{
-    uint8_t caps = op_is_wide(op) ? CAP_WIDE : CAP_MASKED | CAP_WIDE;
-
-    if (op < RDMX_OP_MASKED_CAS || !((ctx->self.caps | ctx->dc_caps) & caps))
-        return false;
-    ctx->self.caps &= (uint8_t)~caps;
-    ctx->dc_caps &= (uint8_t)~caps;
-    ctx->info.wide_atomics = RDMX_ABSENT;
-    if (caps & CAP_MASKED)
-        ctx->info.masked_atomics = RDMX_EMULATED;
-    add_reason(ctx, "a capability was dropped for a failed ", rdmx_op_name(op));
-    rdmxi_log(LOG_LEVEL_WARN, "%s: %s", ctx->device, rdmx_last_error());
-    return true;
-}
-
-/* The verbs back end posts masked atomics with the same encoder, so falling back cannot cure those.
- */
-static bool passes_check(struct rdmx_ctx *ctx)
-{
-    enum rdmx_op failed;
-
-    while (rdmxi_mlx5_probe(ctx, &failed) < 0)
-        if (!disbelieve(ctx, failed))
-            return false;
-    return true;
-}
-
 int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)
 {
-    if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS || !MLX5_CPU_IS_FIT())
-        return required ? fail(EOPNOTSUPP,
-                               "the mlx5 back end needs a ConnectX, and an Arm64 CPU or an x86-64 "
-                               "one with AVX2; unset RDMX_BACKEND for %s",
-                               ctx->device)
-                        : 0;
+    if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS || !MLX5_CPU_IS_FIT()) {
+        if (required)
+            return fail(EOPNOTSUPP,
+                        "the mlx5 back end needs a ConnectX, and an Arm64 CPU or an x86-64 one "
+                        "with AVX2; unset RDMX_BACKEND for %s",
+                        ctx->device);
+        rdmxi_mlx5_check_claims(ctx);
+        return 0;
+    }
 
     pthread_once(&table_once, fill_table);
     ctx->backend = &mlx5_backend;
     if (required) {
-        add_reason(ctx, "the mlx5 back end was asked for", "");
-    } else if (passes_check(ctx)) {
-        add_reason(ctx, "the mlx5 back end passed its loopback check", "");
+        append(ctx->reason, "; the mlx5 back end was asked for");
+    } else if (rdmxi_mlx5_passes_check(ctx)) {
+        append(ctx->reason, "; the mlx5 back end passed its loopback check");
     } else {
         ctx->backend = VERBS;
-        add_reason(ctx, "the mlx5 back end failed its loopback check: ", rdmx_last_error());
+        append(ctx->reason, "; the mlx5 back end failed its loopback check: %s", rdmx_last_error());
         rdmxi_log(LOG_LEVEL_WARN, "%s falls back to verbs: %s", ctx->device, rdmx_last_error());
+        rdmxi_mlx5_check_claims(ctx);
     }
     return 0;
 }

@@ -1,7 +1,6 @@
 /*
- * The loopback check that the mlx5 back end passes before it becomes a context's default. We write
- * the device's rings ourselves, so a firmware or libmlx5 that wants them otherwise must show here
- * and not in the user's data.
+ * Loopback checks. We encode WQEs ourselves, so a firmware or libmlx5 that wants them otherwise, or
+ * lacks what it claims, must show here and not in the user's data.
  */
 #include "backend/mlx5/ring.h"
 #include "util/error.h"
@@ -22,11 +21,12 @@ struct memory {
 struct probe {
     struct rdmx_mr *mr;
     struct memory *memory;
+    struct rdmx_mr *chip; /* if set, its first bytes stand in for the word */
     struct rdmx_cq *cq;
     struct rdmx_srq *srq;
     struct rdmx_qp *requester, *responder;
     struct rdmx_ah *ah;
-    enum rdmx_op *failed;
+    enum rdmx_op failed; /* the atomic that did, or zero */
 };
 
 #define LOCAL(p, field)  rdmx_mr_local((p)->mr, offsetof(struct memory, field))
@@ -55,10 +55,15 @@ static int check_transfer(struct probe *p, size_t len)
     return verdict(rc, memcmp(m->copy, m->source, len) == 0, "a write and a read");
 }
 
+static struct rdmx_mr *word_region(const struct probe *p)
+{
+    return p->chip ? p->chip : p->mr;
+}
+
 /* Run atomic @op on a word that holds WORD, and say what it should leave there. */
 static int run_atomic(struct probe *p, enum rdmx_op op, uint64_t *result)
 {
-    struct rdmx_remote word = REMOTE(p, word);
+    struct rdmx_remote word = rdmx_mr_remote(word_region(p), 0);
     struct rdmx_local old = LOCAL(p, old);
     struct rdmx_qp *qp = p->requester;
     const uint64_t swapped = (WORD & ~UINT64_C(0xff00)) | (OPERAND & 0xff00);
@@ -92,18 +97,23 @@ static int run_atomic(struct probe *p, enum rdmx_op op, uint64_t *result)
 
 static int check_atomic(struct probe *p, enum rdmx_op op)
 {
-    struct memory *m = p->memory;
-    uint64_t result;
+    struct rdmx_mr *region = word_region(p);
+    uint64_t word[2] = {WORD}, result;
+    size_t len = min_u64(sizeof(word), region->len);
 
-    m->word[0] = WORD;
-    m->word[1] = 0;
-    m->old[0] = 0;
-
-    int rc = run_atomic(p, op, &result);
-
-    if (rc == -EOPNOTSUPP) /* the device lacks it, through verbs as well */
+    if (op_is_wide(op) && len < sizeof(word))
         return 0;
-    return verdict(rc, m->old[0] == WORD && m->word[0] == result && m->word[1] == 0,
+    p->memory->old[0] = 0;
+
+    int rc = rdmx_mr_store(region, 0, word, len);
+
+    if (rc == 0)
+        rc = run_atomic(p, op, &result);
+    if (rc == -EOPNOTSUPP) /* the device does not claim it */
+        return 0;
+    if (rc == 0)
+        rc = rdmx_mr_load(region, word, 0, len);
+    return verdict(rc, rc == 0 && p->memory->old[0] == WORD && word[0] == result && word[1] == 0,
                    rdmx_op_name(op));
 }
 
@@ -160,50 +170,122 @@ static int connect_pair(struct probe *p, bool dc)
     return rc;
 }
 
-static int check_transport(struct probe p, bool dc)
+static int check_operations(struct probe *p)
 {
-    int rc = connect_pair(&p, dc);
+    int rc = check_transfer(p, 100);
 
     if (rc == 0)
-        rc = check_transfer(&p, 100);
-    if (rc == 0)
-        rc = check_transfer(&p, LONG_BYTES);
+        rc = check_transfer(p, LONG_BYTES);
     for (enum rdmx_op op = RDMX_OP_CAS; rc == 0 && op <= RDMX_OP_WIDE_FAA; op++) {
-        rc = check_atomic(&p, op);
+        rc = check_atomic(p, op);
         if (rc < 0)
-            *p.failed = op;
+            p->failed = op;
     }
     if (rc == 0)
-        rc = check_message(&p, RDMX_OP_SEND_IMM);
-    if (rc == 0)
-        rc = check_message(&p, RDMX_OP_WRITE_IMM);
+        rc = check_message(p, RDMX_OP_SEND_IMM);
+    return rc < 0 ? rc : check_message(p, RDMX_OP_WRITE_IMM);
+}
 
-    rdmx_qp_close(p.requester);
-    rdmx_qp_close(p.responder);
-    rdmx_ah_close(p.ah);
-    rdmx_srq_close(p.srq);
+/* @p is zero but for its chip. */
+static int run_probe(struct probe *p, struct rdmx_ctx *ctx, bool dc)
+{
+    struct rdmx_cq_opts cq_opts = {.size = sizeof(cq_opts), .depth = 16};
+    int rc = rdmx_mr_alloc(ctx, sizeof(*p->memory), RDMX_REMOTE_ALL, &p->mr);
+
+    if (rc < 0)
+        return rc;
+    p->memory = rdmx_mr_local(p->mr, 0).addr;
+    for (size_t i = 0; i < LONG_BYTES; i++)
+        p->memory->source[i] = (char)(i % 127 + 1);
+
+    rc = rdmx_cq_open(ctx, &cq_opts, &p->cq);
+    if (rc == 0)
+        rc = connect_pair(p, dc);
+    if (rc == 0)
+        rc = check_operations(p);
+    rdmx_qp_close(p->requester);
+    rdmx_qp_close(p->responder);
+    rdmx_ah_close(p->ah);
+    rdmx_srq_close(p->srq);
+    rdmx_cq_close(p->cq);
+    rdmx_mr_close(p->mr);
     return rc < 0 ? fail(-rc, "over %s, %s", dc ? "DC" : "RC", rdmx_last_error()) : 0;
 }
 
-int rdmxi_mlx5_probe(struct rdmx_ctx *ctx, enum rdmx_op *failed)
+/* If @op is an atomic that the device claims beyond plain verbs, stop believing it. */
+static bool disbelieve(struct rdmx_ctx *ctx, bool dc, enum rdmx_op op)
 {
-    struct rdmx_cq_opts cq_opts = {.size = sizeof(cq_opts), .depth = 16};
-    struct probe p = {.failed = failed};
-    int rc = rdmx_mr_alloc(ctx, sizeof(*p.memory), RDMX_REMOTE_ALL, &p.mr);
+    uint8_t caps = op_is_wide(op) ? CAP_WIDE : CAP_MASKED | CAP_WIDE;
 
-    *failed = RDMX_OP_READ;
-    if (rc < 0)
-        return rc;
-    p.memory = rdmx_mr_local(p.mr, 0).addr;
-    for (size_t i = 0; i < LONG_BYTES; i++)
-        p.memory->source[i] = (char)(i % 127 + 1);
+    if (op < RDMX_OP_MASKED_CAS || !((dc ? ctx->dc_caps : ctx->self.caps) & caps))
+        return false;
+    append(ctx->reason, "; a capability was dropped for a failed %s over %s", rdmx_op_name(op),
+           dc ? "DC" : "RC");
+    rdmxi_log(LOG_LEVEL_WARN, "%s: %s", ctx->device, rdmx_last_error());
+    ctx->dc_caps &= (uint8_t)~caps;
+    if (dc)
+        return true;
+    ctx->self.caps &= (uint8_t)~caps;
+    ctx->info.wide_atomics = RDMX_ABSENT;
+    if (caps & CAP_MASKED)
+        ctx->info.masked_atomics = RDMX_EMULATED;
+    return true;
+}
 
-    rc = rdmx_cq_open(ctx, &cq_opts, &p.cq);
-    if (rc == 0)
-        rc = check_transport(p, false);
-    if (rc == 0 && ctx->info.dc != RDMX_ABSENT)
-        rc = check_transport(p, true);
-    rdmx_cq_close(p.cq);
-    rdmx_mr_close(p.mr);
-    return rc;
+/* Both back ends post masked atomics with one encoder, so only doing without can cure those. */
+static int check_transport(struct rdmx_ctx *ctx, bool dc)
+{
+    for (;;) {
+        struct probe p = {0};
+        int rc = run_probe(&p, ctx, dc);
+
+        if (rc == 0 || !disbelieve(ctx, dc, p.failed))
+            return rc;
+    }
+}
+
+bool rdmxi_mlx5_passes_check(struct rdmx_ctx *ctx)
+{
+    if (check_transport(ctx, false) < 0)
+        return false;
+
+    int rc = ctx->info.dc == RDMX_ABSENT ? 0 : check_transport(ctx, true);
+
+    /* A shortage says nothing of DC, and the program will meet it and hear its cure. */
+    if (rc < 0 && !is_shortage(-rc)) {
+        ctx->info.dc = RDMX_ABSENT;
+        append(ctx->reason, "; DC was dropped, as it failed its loopback check");
+        rdmxi_log(LOG_LEVEL_WARN, "%s: %s", ctx->device, rdmx_last_error());
+    }
+    return true;
+}
+
+void rdmxi_mlx5_check_claims(struct rdmx_ctx *ctx)
+{
+    if (to_verbs_ctx(ctx)->connectx && !rdmxi_mlx5_passes_check(ctx))
+        append(ctx->reason, "; its capabilities could not be checked in loopback");
+}
+
+/* The region itself is tried, as any other piece might be what another program is asking for. */
+bool rdmxi_mlx5_check_on_chip(struct rdmx_mr *mr)
+{
+    static const uint64_t zeros[2];
+    struct verbs_ctx *ctx = to_verbs_ctx(mr->ctx);
+    struct probe p = {.chip = mr};
+
+    if (!to_verbs_mr(mr)->dm || !(mr->access & RDMX_REMOTE_ATOMIC) || ctx->on_chip_checked)
+        return true;
+
+    int rc = run_probe(&p, mr->ctx, false);
+
+    if (p.failed && rc != -ETIMEDOUT) {
+        rdmxi_log(LOG_LEVEL_WARN, "%s does without its on-chip memory: %s", mr->ctx->device,
+                  rdmx_last_error());
+        __atomic_store_n(&mr->ctx->info.on_chip, RDMX_EMULATED, __ATOMIC_RELAXED);
+        return false;
+    }
+    if (rc == 0 && mr->len >= sizeof(zeros))
+        ctx->on_chip_checked = true;
+    rdmx_mr_store(mr, 0, zeros, min_u64(sizeof(zeros), mr->len));
+    return true;
 }

@@ -132,8 +132,8 @@ int rdmxi_mlx5_arm(struct rdmx_cq *handle);
 /* With the backlog empty, set mlx5_poll_one() up for the next CQE. False if that cannot help. */
 bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle);
 
-/* Run and check each operation over loopback. @failed is the atomic that fails, or else a read. */
-int rdmxi_mlx5_probe(struct rdmx_ctx *ctx, enum rdmx_op *failed);
+/* Whether RC works in loopback through the back end of @ctx, once false claims are withdrawn. */
+bool rdmxi_mlx5_passes_check(struct rdmx_ctx *ctx);
 
 HOT_INLINE char *sq_block(const struct mlx5_sq *sq, uint64_t index)
 {
@@ -262,12 +262,6 @@ HOT_INLINE void bell_ring(struct mlx5_bell *bell, const char *last)
     memcpy(&control, last, sizeof(control));
     *(volatile uint64_t *)reg = control;
     bell_finish(bell, reg);
-}
-
-HOT_INLINE void copy_block(char *reg, const char *block)
-{
-    copy_32(reg, block);
-    copy_32(reg + 32, block + 32);
 }
 
 /*

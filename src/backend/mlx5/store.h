@@ -81,4 +81,18 @@ HOT_INLINE void copies_done(void)
 
 #endif
 
+/* A block of a WQE, to a BlueFlame register. An Arm CPU may not combine two stores. */
+HOT_INLINE void copy_block(char *reg, const char *block)
+{
+#ifdef __aarch64__
+    __asm__ volatile("ld1 {v28.2d-v31.2d}, %1\n\tst1 {v28.2d-v31.2d}, %0"
+                     : "=Q"(*(char(*)[64])reg)
+                     : "Q"(*(const char(*)[64])block)
+                     : "v28", "v29", "v30", "v31");
+#else
+    copy_32(reg, block);
+    copy_32(reg + 32, block + 32);
+#endif
+}
+
 #endif

@@ -10,6 +10,8 @@ target_sources(rdmx_objects PRIVATE
     context.c
     detect.c
     events.c
+    firmware.c
+    fork.c
     interop.c
     load.c
     marks.c

@@ -2,18 +2,6 @@
 #include "backend/mlx5/wqe.h"
 #include "backend/verbs/internal.h"
 
-/* The firmware's QUERY_HCA_CAP command, for the current atomic capabilities. */
-enum {
-    QUERY_OPCODE = 0x0100,
-    QUERY_ATOMICS = 0x0007,
-    REPLY_BYTES = 4112,
-    REPLY_OPERATIONS = 34,
-    REPLY_RC_SIZES = 38,
-    REPLY_DC_SIZES = 42,
-    OPERATION_MASKED_CAS = 4,
-    OPERATION_MASKED_FAA = 8,
-};
-
 /*
  * libmlx5 reserves no room for a raw WQE, and would let a long one overrun the ring. It does
  * reserve an ordinary atomic's 96 bytes of headers on DC, 48 on RC, and a segment for each SGE.
@@ -26,96 +14,9 @@ enum {
  */
 #define MAX_REQUESTS ((1 << 15) / 4)
 
-static unsigned be16_at(const uint8_t *reply, size_t offset)
-{
-    return (unsigned)reply[offset] << 8 | reply[offset + 1];
-}
-
-/* An operand size is supported if its value is a set bit. */
-static uint8_t caps_of_sizes(unsigned sizes)
-{
-    if (!(sizes & 8))
-        return 0;
-    return sizes & 16 ? CAP_MASKED | CAP_WIDE : CAP_MASKED;
-}
-
-static void detect_masked_atomics(struct verbs_ctx *ctx)
-{
-    const unsigned both = OPERATION_MASKED_CAS | OPERATION_MASKED_FAA;
-    const uint32_t query[4] = {htobe32(QUERY_OPCODE << 16), htobe32(QUERY_ATOMICS)};
-    _Alignas(8) uint8_t reply[REPLY_BYTES] = {0};
-    struct rdmx_ctx *core = &ctx->core;
-    int error =
-        ctx->lib.mlx5dv_devx_general_cmd(ctx->raw, query, sizeof(query), reply, REPLY_BYTES);
-
-    if (error || reply[0]) {
-        append(core->reason, "; masked atomics are emulated, as the DEVX query for them fails");
-        return;
-    }
-    if ((be16_at(reply, REPLY_OPERATIONS) & both) != both)
-        return;
-    core->self.caps |= caps_of_sizes(be16_at(reply, REPLY_RC_SIZES));
-    core->dc_caps |= caps_of_sizes(be16_at(reply, REPLY_DC_SIZES));
-    if (core->self.caps & CAP_MASKED)
-        core->info.masked_atomics = RDMX_NATIVE;
-    if (core->self.caps & CAP_WIDE)
-        core->info.wide_atomics = RDMX_NATIVE;
-}
-
-/* No attribute tells of DC, and the firmware hears of a target only at RTR. */
-static bool trial_target_starts(struct verbs_ctx *ctx, struct ibv_cq *cq, struct ibv_srq *srq)
-{
-    struct verbs_qp trial = {.core = {.ctx = &ctx->core, .type = RDMX_QP_DC_TARGET, .self.key = 1}};
-    struct ibv_qp_init_attr attr = {
-        .send_cq = cq, .recv_cq = cq, .srq = srq, .qp_type = IBV_QPT_DRIVER};
-    struct ibv_ah_attr route;
-
-    trial.core.opts.deny = RDMX_REMOTE_ALL;
-    trial.raw = rdmxi_connectx_create_qp(&trial, &attr);
-    if (!trial.raw)
-        return false;
-
-    bool starts = rdmxi_verbs_route(ctx, &ctx->core.self, &route) == 0 &&
-                  rdmxi_verbs_to_init(&trial) == 0 && rdmxi_verbs_to_rtr(&trial, &route) == 0;
-
-    ctx->lib.ibv_destroy_qp(trial.raw);
-    return starts;
-}
-
-static bool has_dc(struct verbs_ctx *ctx)
-{
-    struct ibv_srq_init_attr init = {.attr = {.max_wr = 1, .max_sge = 1}};
-    struct ibv_cq *cq = ctx->lib.ibv_create_cq(ctx->raw, 1, NULL, NULL, 0);
-    struct ibv_srq *srq = ctx->lib.ibv_create_srq(ctx->pd, &init);
-    bool found = cq && srq && trial_target_starts(ctx, cq, srq);
-
-    if (srq)
-        ctx->lib.ibv_destroy_srq(srq);
-    if (cq)
-        ctx->lib.ibv_destroy_cq(cq);
-    return found;
-}
-
-void rdmxi_connectx_detect(struct verbs_ctx *ctx)
-{
-    struct rdmx_ctx *core = &ctx->core;
-
-    if (!rdmxi_verbs_load_mlx5(&ctx->lib)) {
-        if (strncmp(core->device, "mlx5", 4) == 0)
-            append(core->reason, "; DC and native masked atomics need rdma-core 36 or later");
-        return;
-    }
-    ctx->connectx = ctx->lib.mlx5dv_is_supported(ctx->raw->device);
-    if (!ctx->connectx)
-        return;
-    core->wide_big_endian = true;
-    core->info.untorn_bytes = CACHE_LINE;
-    core->dc_caps = core->self.caps;
-    core->info.max_depth = min_u32(core->info.max_depth, MAX_REQUESTS);
-    if (ctx->atomics)
-        detect_masked_atomics(ctx);
-    core->info.dc = has_dc(ctx) ? RDMX_NATIVE : RDMX_ABSENT;
-}
+/* Mellanox's parts from Connect-IB on are driven by mlx5. */
+#define MELLANOX_VENDOR 0x02c9
+#define FIRST_MLX5_PART 0x1011
 
 /* Returns NULL if the device's registers have run out. */
 static struct ibv_pd *claim_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell)
@@ -126,6 +27,100 @@ static struct ibv_pd *claim_doorbell(const struct verbs_ctx *ctx, struct verbs_d
         doorbell->pd = ibv_alloc_parent_domain(
             ctx->raw, &(struct ibv_parent_domain_init_attr){.pd = ctx->pd, .td = doorbell->td});
     return doorbell->pd;
+}
+
+static struct ibv_pd *spare_domain(struct verbs_ctx *ctx)
+{
+    pthread_mutex_lock(&ctx->lock);
+
+    struct ibv_pd *spare = claim_doorbell(ctx, &ctx->spare);
+
+    pthread_mutex_unlock(&ctx->lock);
+    return spare;
+}
+
+/* Only a QP in RTS has an answer, so one is connected to itself. It never sends. */
+static void try_rc(struct verbs_ctx *ctx, struct ibv_cq *cq, const struct ibv_ah_attr *route)
+{
+    struct verbs_qp trial = {
+        .core = {.ctx = &ctx->core, .type = RDMX_QP_RC, .peer = ctx->core.self}};
+    struct ibv_qp_init_attr attr = {.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC};
+    struct ibv_pd *domain = spare_domain(ctx);
+
+    trial.core.opts.deny = RDMX_REMOTE_ALL;
+    attr.cap.max_send_wr = attr.cap.max_send_sge = 1;
+    trial.raw = domain ? ctx->lib.ibv_create_qp(domain, &attr) : NULL;
+    if (!trial.raw)
+        return;
+    trial.core.peer.number = trial.raw->qp_num;
+    if (rdmxi_verbs_to_init(&trial) == 0 && rdmxi_verbs_to_rtr(&trial, route) == 0 &&
+        rdmxi_verbs_to_rts(&trial) == 0 && rdmxi_firmware_keeps_order(ctx, trial.raw))
+        ctx->core.self.caps &= (uint8_t)~CAP_UNORDERED;
+    ctx->lib.ibv_destroy_qp(trial.raw);
+}
+
+/* No attribute tells of DC, and the firmware hears of a target only at RTR. */
+static void try_dc(struct verbs_ctx *ctx, struct ibv_cq *cq, const struct ibv_ah_attr *route)
+{
+    struct verbs_qp trial = {.core = {.ctx = &ctx->core, .type = RDMX_QP_DC_TARGET, .self.key = 1}};
+    struct ibv_srq_init_attr init = {.attr = {.max_wr = 1, .max_sge = 1}};
+    struct ibv_qp_init_attr attr = {.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_DRIVER};
+
+    attr.srq = ctx->lib.ibv_create_srq(ctx->pd, &init);
+    if (!attr.srq)
+        return;
+    trial.core.opts.deny = RDMX_REMOTE_ALL;
+    trial.raw = rdmxi_connectx_create_qp(&trial, &attr);
+    if (trial.raw && rdmxi_verbs_to_init(&trial) == 0 && rdmxi_verbs_to_rtr(&trial, route) == 0) {
+        ctx->core.info.dc = RDMX_NATIVE;
+        if (rdmxi_firmware_keeps_order(ctx, trial.raw))
+            ctx->core.dc_caps &= (uint8_t)~CAP_UNORDERED;
+    }
+    if (trial.raw)
+        ctx->lib.ibv_destroy_qp(trial.raw);
+    ctx->lib.ibv_destroy_srq(attr.srq);
+}
+
+static void try_transports(struct verbs_ctx *ctx)
+{
+    struct ibv_cq *cq = ctx->lib.ibv_create_cq(ctx->raw, 1, NULL, NULL, 0);
+    struct ibv_ah_attr route;
+
+    if (!cq)
+        return;
+    if (rdmxi_verbs_route(ctx, &ctx->core.self, &route) == 0) {
+        try_rc(ctx, cq, &route);
+        try_dc(ctx, cq, &route);
+    }
+    ctx->lib.ibv_destroy_cq(cq);
+}
+
+void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr *device)
+{
+    struct rdmx_ctx *core = &ctx->core;
+
+    if (!rdmxi_verbs_load_mlx5(&ctx->lib)) {
+        if (device->vendor_id == MELLANOX_VENDOR && device->vendor_part_id >= FIRST_MLX5_PART) {
+            if (!(core->opts.flags & RDMX_CTX_IN_ORDER))
+                core->self.caps |= CAP_UNORDERED;
+            append(core->reason, "; DC and native masked atomics need rdma-core 36 or later");
+        }
+        return;
+    }
+    ctx->connectx = ctx->lib.mlx5dv_is_supported(ctx->raw->device);
+    if (!ctx->connectx)
+        return;
+    core->wide_big_endian = true;
+    core->info.untorn_bytes = CACHE_LINE;
+    core->info.max_depth = min_u32(core->info.max_depth, MAX_REQUESTS);
+    core->self.caps |= CAP_UNORDERED;
+    core->dc_caps = core->self.caps;
+    rdmxi_firmware_describe(ctx);
+    try_transports(ctx);
+    if (ctx->relaxed_keys_only)
+        append(core->reason, "; writes may land in any order, as all keys are relaxed");
+    else if (core->self.caps & CAP_UNORDERED)
+        append(core->reason, "; the device does not vouch for the order of writes (RDMX_IN_ORDER)");
 }
 
 /*
@@ -144,11 +139,17 @@ int rdmxi_connectx_check_wakeups(const struct verbs_ctx *ctx)
 
     ctx->lib.ibv_destroy_cq(object.cq.in);
     if (!error && !dv.cq_uar)
-        return fail(ENOMEM,
-                    "%s had no doorbell register left for wake-ups when this context opened; end "
-                    "other programs and open it again, or poll without RDMX_CQ_WAKEUP",
-                    ctx->core.device);
+        return fail(
+            ENOMEM,
+            "%s had no doorbell page left for wake-ups when this context opened; " DOORBELL_CURE,
+            ctx->core.device);
     return 0;
+}
+
+/* A QP with no thread domain takes its register from a page that libmlx5 has yet to get. */
+bool rdmxi_connectx_needs_page(struct verbs_ctx *ctx, const struct rdmx_qp *qp)
+{
+    return qp->shared_doorbell && (qp->cq->adopted || !spare_domain(ctx));
 }
 
 void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell)
@@ -171,12 +172,8 @@ static struct ibv_pd *choose_domain(struct verbs_ctx *ctx, struct rdmx_qp *qp)
         qp->shared_doorbell = true;
         return ctx->pd;
     }
-    pthread_mutex_lock(&ctx->lock);
 
-    struct ibv_pd *spare = claim_doorbell(ctx, &ctx->spare);
-
-    pthread_mutex_unlock(&ctx->lock);
-
+    struct ibv_pd *spare = spare_domain(ctx);
     struct ibv_pd *own = spare ? claim_doorbell(ctx, &to_verbs_cq(qp->cq)->doorbell) : NULL;
 
     qp->shared_doorbell = !own;

@@ -3,6 +3,7 @@
 
 #include "backend/verbs/internal.h"
 #include "settings.h"
+#include "util/fd.h"
 #include "util/opts.h"
 
 /* As much as programs written for a ConnectX-5 expect. */
@@ -18,7 +19,7 @@ static void ctx_close(struct rdmx_ctx *handle)
     if (ctx->pd && !ctx->adopted)
         ctx->lib.ibv_dealloc_pd(ctx->pd);
     if (ctx->raw && !ctx->adopted)
-        ctx->lib.ibv_close_device(ctx->raw);
+        rdmxi_verbs_close_device(ctx);
     pthread_mutex_destroy(&ctx->lock);
     free(ctx);
 }
@@ -44,8 +45,8 @@ static int resolve_settings(struct rdmx_ctx *core, const struct ibv_device_attr 
     if (rc < 0)
         return rc;
     if (opts->read_depth > most)
-        return fail(EINVAL, "read_depth is %u, but %s allows %u; lower it", opts->read_depth,
-                    core->device, most);
+        return fail(EINVAL, "read_depth (RDMX_READ_DEPTH) is %u, but %s allows %u; lower it",
+                    opts->read_depth, core->device, most);
     rdmxi_settings_defaults(opts);
     opts->read_depth = min_u32(opts->read_depth, most);
     core->self.read_depth = (uint8_t)opts->read_depth;
@@ -92,7 +93,7 @@ static int configure(struct verbs_ctx *ctx)
     if (!ops->post_send || !ops->post_recv || !ops->poll_cq)
         return fail(EOPNOTSUPP, "the provider of %s cannot post or poll; use another device",
                     ctx->core.device);
-    rdmxi_verbs_allow_fork(&ctx->lib);
+    ctx->hides_pages = rdmxi_verbs_allow_fork(&ctx->lib);
 
     int rc = rdmxi_verbs_query_device(&ctx->lib, ctx->raw, &device);
 
@@ -109,7 +110,7 @@ static int configure(struct verbs_ctx *ctx)
     if (!ctx->pd)
         return rdmxi_verbs_create_failed(ctx, "a protection domain", verbs_errno());
     describe(ctx, &device, &port);
-    rdmxi_connectx_detect(ctx);
+    rdmxi_connectx_detect(ctx, &device.orig_attr);
     return 0;
 }
 
@@ -119,12 +120,16 @@ int rdmxi_verbs_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out)
 
     if (!ctx)
         return fail_memory();
+    rdmxi_fd_guard();
 
     int rc = rdmxi_verbs_detect(ctx, opts);
     bool no_device = rc == -ENXIO && !ctx->core.device[0];
 
     if (rc == 0)
+        rc = rdmxi_verbs_keep_from_children(ctx);
+    if (rc == 0)
         rc = configure(ctx);
+    rdmxi_fd_unguard();
     if (rc < 0) {
         ctx_close(&ctx->core);
         /* A driver's own ENXIO must not send the caller to shared memory. */
@@ -164,7 +169,9 @@ int rdmx_ctx_adopt(struct ibv_pd *pd, const struct rdmx_ctx_opts *opts, struct r
         ctx_close(&ctx->core);
         return rc;
     }
-    return rdmxi_ctx_finish(&ctx->core, out);
+    rc = rdmxi_ctx_finish(&ctx->core, out);
+    rdmxi_mlx5_check_claims(*out);
+    return rc;
 }
 
 const struct backend rdmxi_verbs_backend = {

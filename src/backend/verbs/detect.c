@@ -19,6 +19,7 @@ struct wish {
     struct port_name name;
     const char *include;
     const char *exclude;
+    bool needs_device; /* a back end was named, so shm will not do */
 };
 
 void rdmxi_verbs_append(char *text, size_t size, const char *format, ...)
@@ -81,6 +82,7 @@ static int parse_wish(const struct rdmx_ctx_opts *opts, struct wish *wish)
     const struct rdmx_port none = {0};
     int rc = opts->device ? parse_name(opts->device, strlen(opts->device), &wish->name) : 0;
 
+    wish->needs_device = opts->backend;
     if (rc < 0 || wish->name.device[0])
         return rc;
     wish->include = opts->include;
@@ -95,7 +97,8 @@ static int parse_wish(const struct rdmx_ctx_opts *opts, struct wish *wish)
 /* Why the user does not want @port, or NULL. */
 static const char *unwanted(const struct wish *wish, const struct rdmx_port *port)
 {
-    if (!port_matches(&wish->name, port))
+    if ((wish->name.device[0] && strcmp(wish->name.device, port->device) != 0) ||
+        !port_matches(&wish->name, port))
         return "not named";
     if (wish->include && list_has(wish->include, port) <= 0)
         return "not included";
@@ -112,6 +115,26 @@ static const char *port_text(char text[static 80], const struct rdmx_port *port)
     return text;
 }
 
+/* Of equally fast ports the first by name wins, so that like hosts choose alike. */
+static const struct candidate *choose(const struct survey *survey, const struct wish *wish)
+{
+    const struct candidate *best = NULL;
+
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct candidate *next = &survey->ports[i];
+
+        if (!next->error && !unwanted(wish, &next->port) &&
+            (!best || next->port.speed_mbps > best->port.speed_mbps))
+            best = next;
+    }
+    return best;
+}
+
+static const char *without_device(const struct wish *wish)
+{
+    return wish->needs_device ? "run under rdmx sim" : "set RDMX_DEVICE=shm";
+}
+
 static int explain_absence(const struct survey *survey, const struct wish *wish)
 {
     char present[384] = "";
@@ -123,20 +146,22 @@ static int explain_absence(const struct survey *survey, const struct wish *wish)
     if (wish->include || wish->exclude)
         return fail(ENODEV,
                     "no port passes the include list \"%s\" and the exclude list \"%s\" (this host "
-                    "has %s); change RDMX_INCLUDE or RDMX_EXCLUDE, or set RDMX_DEVICE=shm",
+                    "has %s); change RDMX_INCLUDE or RDMX_EXCLUDE, or %s",
                     wish->include ? wish->include : "*", wish->exclude ? wish->exclude : "",
-                    present);
+                    present, without_device(wish));
 
     struct rdmx_port named = {.port = wish->name.port};
 
     append(named.device, "%s", wish->name.device);
     return fail(ENODEV,
                 "there is no RDMA port %s (this host has %s); set RDMX_DEVICE to one that exists, "
-                "or to shm",
-                PORT_TEXT(&named), present);
+                "or %s",
+                PORT_TEXT(&named), present, without_device(wish));
 }
 
-static int explain_failure(const struct survey *survey, const struct wish *wish)
+/* The cure is looked for among @all, which has at least the ports of @survey. */
+static int explain_failure(const struct survey *survey, const struct survey *all,
+                           const struct wish *wish)
 {
     char problems[768] = "";
     int error = 0;
@@ -151,9 +176,15 @@ static int explain_failure(const struct survey *survey, const struct wish *wish)
             error = candidate->error;
     }
     if (!error)
-        return explain_absence(survey, wish);
-    return fail(error, "no usable RDMA port: %sTo run on this host alone, set RDMX_DEVICE=shm",
-                problems);
+        return explain_absence(all, wish);
+
+    const struct candidate *other = choose(all, &(struct wish){0});
+
+    if (other && unwanted(wish, &other->port))
+        return fail(error, "%s%s is active; to use it instead, set RDMX_DEVICE=%s", problems,
+                    PORT_TEXT(&other->port), PORT_TEXT(&other->port));
+    return fail(error, "no usable RDMA port: %sTo run on this host alone, %s", problems,
+                without_device(wish));
 }
 
 static void explain_choice(struct rdmx_ctx *ctx, const struct survey *survey,
@@ -182,26 +213,25 @@ static void explain_choice(struct rdmx_ctx *ctx, const struct survey *survey,
     }
 }
 
-/* Of equally fast ports the first by name wins, so that like hosts choose alike. */
-static const struct candidate *choose(struct verbs_ctx *ctx, const struct survey *survey,
-                                      const struct wish *wish)
+static void take(struct verbs_ctx *ctx, const struct survey *survey, const struct wish *wish,
+                 const struct rdmx_port *port)
 {
-    const struct candidate *best = NULL;
+    ctx->port = (uint8_t)port->port;
+    ctx->core.info.numa_node = port->numa_node;
+    append(ctx->core.device, "%s", port->device);
+    explain_choice(&ctx->core, survey, wish, port);
+}
 
-    for (size_t i = 0; i < survey->count; i++) {
-        const struct candidate *next = &survey->ports[i];
+/* The named device was the only one surveyed, and the cure may be another. */
+static int explain_among_all(const struct survey *survey, const struct wish *wish)
+{
+    struct survey all = {.lib = survey->lib};
+    int rc = rdmxi_survey_host(&all, NULL);
 
-        if (!next->error && !unwanted(wish, &next->port) &&
-            (!best || next->port.speed_mbps > best->port.speed_mbps))
-            best = next;
-    }
-    if (!best)
-        return NULL;
-    ctx->port = (uint8_t)best->port.port;
-    ctx->core.info.numa_node = best->port.numa_node;
-    append(ctx->core.device, "%s", best->port.device);
-    explain_choice(&ctx->core, survey, wish, &best->port);
-    return best;
+    if (rc == 0)
+        rc = explain_failure(survey, &all, wish);
+    rdmxi_survey_free(&all);
+    return rc;
 }
 
 static int open_best(struct verbs_ctx *ctx, struct survey *survey, const struct wish *wish)
@@ -211,22 +241,14 @@ static int open_best(struct verbs_ctx *ctx, struct survey *survey, const struct 
 
     if (rc < 0)
         return rc;
-    if (!survey->count && only) {
-        struct survey others = {.lib = survey->lib};
-
-        rc = rdmxi_survey_host(&others, NULL);
-        if (rc == 0)
-            rc = explain_absence(&others, wish);
-        rdmxi_survey_free(&others);
-        return rc;
-    }
-    if (!survey->count && !wish->name.port)
+    if (!survey->count && !only && !wish->name.port)
         return fail(ENXIO, "this host has no RDMA device");
 
-    const struct candidate *best = choose(ctx, survey, wish);
+    const struct candidate *best = choose(survey, wish);
 
     if (!best)
-        return explain_failure(survey, wish);
+        return only ? explain_among_all(survey, wish) : explain_failure(survey, survey, wish);
+    take(ctx, survey, wish, &best->port);
     ctx->raw = ctx->lib.ibv_open_device(best->device);
     return ctx->raw ? 0 : rdmxi_survey_open_failed(best->device, verbs_errno());
 }
@@ -246,15 +268,20 @@ int rdmxi_verbs_detect(struct verbs_ctx *ctx, const struct rdmx_ctx_opts *opts)
 int rdmxi_verbs_detect_port(struct verbs_ctx *ctx, struct ibv_context *raw, const char *device)
 {
     struct survey survey = {.lib = &ctx->lib};
-    struct wish wish = {0};
+    struct wish wish = {.needs_device = true};
     int rc = device ? parse_name(device, strlen(device), &wish.name) : 0;
 
     ctx->raw = raw;
     snprintf(wish.name.device, sizeof(wish.name.device), "%s", raw->device->name);
     if (rc == 0)
         rc = rdmxi_survey_device(&survey, raw);
-    if (rc == 0 && !choose(ctx, &survey, &wish))
-        rc = explain_failure(&survey, &wish);
+
+    const struct candidate *best = rc == 0 ? choose(&survey, &wish) : NULL;
+
+    if (best)
+        take(ctx, &survey, &wish, &best->port);
+    else if (rc == 0)
+        rc = explain_failure(&survey, &survey, &wish);
     rdmxi_survey_free(&survey);
     return rc;
 }

@@ -70,6 +70,12 @@ static struct rdmx_event translate(struct verbs_ctx *ctx, const struct ibv_async
         if (event->element.port_num == ctx->port)
             out.type = type == IBV_EVENT_PORT_ERR ? RDMX_EVENT_PORT_DOWN : RDMX_EVENT_PORT_UP;
         break;
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+        if (event->element.port_num == ctx->port)
+            out.type = RDMX_EVENT_ADDRESS_CHANGED;
+        break;
     case IBV_EVENT_DEVICE_FATAL:
         out.type = RDMX_EVENT_DEVICE_FATAL;
         break;

@@ -30,24 +30,28 @@ static inline unsigned remote_rights(const struct verbs_ctx *ctx, unsigned acces
 /* load.c */
 int rdmxi_verbs_load(struct verbs_lib *lib);
 bool rdmxi_verbs_load_mlx5(struct verbs_lib *lib);
-void rdmxi_verbs_allow_fork(const struct verbs_lib *lib);
 int rdmxi_verbs_query_device(const struct verbs_lib *lib, struct ibv_context *raw,
                              struct ibv_device_attr_ex *attr);
 int rdmxi_verbs_query_port(const struct verbs_lib *lib, struct ibv_context *raw, uint32_t port,
                            struct ibv_port_attr *attr);
 
+/* fork.c */
+/* Returns whether libibverbs now hides registered pages from children. */
+bool rdmxi_verbs_allow_fork(const struct verbs_lib *lib);
+/* The first follows opening the device, whether or not it succeeds, and the second undoes both. */
+int rdmxi_verbs_keep_from_children(struct verbs_ctx *ctx);
+void rdmxi_verbs_close_device(struct verbs_ctx *ctx);
+
 /* detect.c. Each sets the context's raw device, port, name, NUMA node and reason. */
 int rdmxi_verbs_detect(struct verbs_ctx *ctx, const struct rdmx_ctx_opts *opts);
 int rdmxi_verbs_detect_port(struct verbs_ctx *ctx, struct ibv_context *raw, const char *device);
 
-/* Add to the text in the array @text, as far as it fits. */
-#define append(text, ...) rdmxi_verbs_append(text, sizeof(text), __VA_ARGS__)
-PRINTF(3, 4) void rdmxi_verbs_append(char *text, size_t size, const char *format, ...);
-
 /* route.c */
 int rdmxi_verbs_address_port(struct verbs_ctx *ctx, const struct ibv_port_attr *port);
-int rdmxi_verbs_route(const struct verbs_ctx *ctx, const struct endpoint *peer,
-                      struct ibv_ah_attr *out);
+/* Where the port now has what the context chose. A subnet manager or the kernel may move each. */
+uint16_t rdmxi_verbs_current_lid(const struct verbs_ctx *ctx);
+uint16_t rdmxi_verbs_current_pkey_index(const struct verbs_ctx *ctx);
+int rdmxi_verbs_route(struct verbs_ctx *ctx, const struct endpoint *peer, struct ibv_ah_attr *out);
 COLD int rdmxi_verbs_route_failed(const struct verbs_ctx *ctx, const struct endpoint *peer,
                                   const char *step, int error);
 int rdmxi_verbs_ah_open(struct rdmx_ah *handle);
@@ -65,6 +69,7 @@ int rdmxi_verbs_poll_event(struct rdmx_ctx *handle, struct rdmx_event *out);
 
 /* memory.c */
 COLD int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what, int error);
+COLD int rdmxi_verbs_no_doorbell(const struct verbs_ctx *ctx);
 bool rdmxi_verbs_has_dmabuf(const struct verbs_ctx *ctx);
 int rdmxi_verbs_mr_open(struct rdmx_mr *handle);
 void rdmxi_verbs_mr_close(struct rdmx_mr *handle);
@@ -89,13 +94,24 @@ int rdmxi_verbs_qp_state(struct rdmx_qp *handle);
 /* Each returns the positive errno of ibv_modify_qp(), and sets no sentence. */
 int rdmxi_verbs_to_init(const struct verbs_qp *qp);
 int rdmxi_verbs_to_rtr(const struct verbs_qp *qp, const struct ibv_ah_attr *route);
+int rdmxi_verbs_to_rts(const struct verbs_qp *qp);
 
 /* connectx.c */
-void rdmxi_connectx_detect(struct verbs_ctx *ctx);
+void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr *device);
 struct ibv_qp *rdmxi_connectx_create_qp(struct verbs_qp *qp, const struct ibv_qp_init_attr *basic);
 int rdmxi_connectx_check_wakeups(const struct verbs_ctx *ctx);
+bool rdmxi_connectx_needs_page(struct verbs_ctx *ctx, const struct rdmx_qp *qp);
 void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_doorbell *doorbell);
 int rdmxi_connectx_fill_av(const struct verbs_ctx *ctx, struct verbs_ah *ah);
+
+#define DOORBELL_CURE                                                                              \
+    "each context takes some of these UAR pages, so run fewer processes on this host or open "     \
+    "fewer contexts, or raise the firmware's PF_LOG_BAR_SIZE (on rdmx sim, --doorbell-pages)"
+
+/* firmware.c */
+void rdmxi_firmware_describe(struct verbs_ctx *ctx);
+/* Whether nothing passes a write to @raw, an RC QP in RTS or a DC target. */
+bool rdmxi_firmware_keeps_order(const struct verbs_ctx *ctx, struct ibv_qp *raw);
 
 /* marks.c */
 /* Decide whether @qp is guarded, once it knows its peer. */

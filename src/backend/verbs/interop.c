@@ -1,5 +1,6 @@
 /* Adopting a verbs program's objects, exposing ours, and addresses in the form that it knows. */
 #include "backend/verbs/internal.h"
+#include "util/bytes.h"
 #include "util/opts.h"
 
 #define MAX_24_BITS 0xffffff
@@ -195,6 +196,14 @@ int rdmx_qp_to_verbs(const struct rdmx_qp *qp, struct ibv_qp **out)
     return 0;
 }
 
+static int blank(const char *field)
+{
+    return fail(EINVAL,
+                "the peer's %s is zero, so its address was never filled in; check the exchange "
+                "that should have brought it",
+                field);
+}
+
 static int endpoint_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_verbs_addr *theirs,
                                struct endpoint *out, const char *call)
 {
@@ -214,6 +223,10 @@ static int endpoint_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_ver
     if (mtu_bytes < 256 || mtu_bytes > 4096 || mtu_bytes != pow2_at_least(mtu_bytes))
         return fail(EINVAL, "%s: mtu_bytes is %u; give 256 to 4096 bytes, not an enum ibv_mtu",
                     call, mtu_bytes);
+    if (ctx->self.link == RDMX_LINK_LAYER_ROCE && all_zero(peer.gid, sizeof(peer.gid)))
+        return blank("GID");
+    if (ctx->self.link == RDMX_LINK_LAYER_INFINIBAND && !peer.lid)
+        return blank("LID");
     *out = ctx->self;
     memcpy(out->gid, peer.gid, sizeof(out->gid));
     out->key = peer.key;
@@ -235,6 +248,8 @@ int rdmx_qp_addr_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_verbs_
     struct endpoint endpoint;
     int rc = ctx && peer && out ? endpoint_from_verbs(ctx, peer, &endpoint, __func__) : fail_null();
 
+    if (rc == 0 && !endpoint.number)
+        rc = blank("QP number");
     if (rc == 0)
         rdmxi_endpoint_pack(&endpoint, out);
     return rc;

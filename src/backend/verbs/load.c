@@ -1,7 +1,5 @@
 /* Loading rdma-core at run time, so that one binary starts on a host that lacks it. */
 #include <dlfcn.h>
-#include <stdlib.h>
-#include <sys/utsname.h>
 
 #include "backend/verbs/internal.h"
 
@@ -71,34 +69,6 @@ bool rdmxi_verbs_load_mlx5(struct verbs_lib *lib)
 
     dlclose(library);
     return !missing;
-}
-
-static bool kernel_copies_pinned_pages(void)
-{
-    struct utsname host;
-    char *rest;
-
-    if (uname(&host) < 0)
-        return false;
-
-    unsigned long major = strtoul(host.release, &rest, 10);
-
-    return major > 5 || (major == 5 && *rest == '.' && strtoul(rest + 1, NULL, 10) >= 12);
-}
-
-/*
- * Before Linux 5.12, a store after fork() moves the parent to a copy that the device never sees.
- * The remedy hides registered pages from the child, so it is used only where it must be. libibverbs
- * knows of backports, but cannot tell without netlink.
- */
-void rdmxi_verbs_allow_fork(const struct verbs_lib *lib)
-{
-    if (kernel_copies_pinned_pages() ||
-        (lib->ibv_is_fork_initialized && lib->ibv_is_fork_initialized() != IBV_FORK_DISABLED))
-        return;
-    if (lib->ibv_fork_init())
-        rdmxi_log(LOG_LEVEL_WARN, "fork() is unsafe, as memory was registered before rdmx could "
-                                  "prepare for it; set RDMAV_FORK_SAFE=1");
 }
 
 /* The two queries below are header inlines that would link us against their fallbacks. */

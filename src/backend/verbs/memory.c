@@ -37,8 +37,27 @@ int rdmxi_verbs_create_failed(const struct verbs_ctx *ctx, const char *what, int
                     "%s has no room for %s; if the cause is the locked-memory limit of %s, with %s "
                     "in use, " MEMLOCK_CURE,
                     ctx->core.device, what, SIZE_TEXT(limit), SIZE_TEXT(rdmxi_pinned_bytes()));
-    return fail(error, "%s refuses %s: %s; ask for less, within the limits that rdmx info shows",
-                ctx->core.device, what, strerror(error));
+    if (error == ENOMEM)
+        return fail(ENOMEM,
+                    "%s has no room for %s, or the host no memory; close other queues and regions, "
+                    "or end programs that use it",
+                    ctx->core.device, what);
+    return fail(error, "%s refuses %s: %s; %s", ctx->core.device, what, strerror(error),
+                error == EINVAL ? "ask for less, within the limits that rdmx info shows"
+                                : "see dmesg");
+}
+
+/* The device gives the same error for a ring that cannot be pinned, which takes up to this much. */
+#define LONGEST_RING_BYTES (4 << 20)
+
+int rdmxi_verbs_no_doorbell(const struct verbs_ctx *ctx)
+{
+    bool may_be_limit =
+        !range_fits(rdmxi_pinned_bytes(), LONGEST_RING_BYTES, suspect_limit(ENOMEM));
+
+    return fail(ENOMEM, "%s has no doorbell page left for a QP; " DOORBELL_CURE "%s",
+                ctx->core.device,
+                may_be_limit ? ". Or else the locked-memory limit is reached; " MEMLOCK_CURE : "");
 }
 
 static int pin_failed(const struct rdmx_mr *mr, int error)
@@ -48,9 +67,15 @@ static int pin_failed(const struct rdmx_mr *mr, int error)
     uint64_t partial_pages = 2 * (uint64_t)sysconf(_SC_PAGESIZE);
 
     if (error == EFAULT && mr->kind == MR_USER)
-        return fail(EFAULT,
-                    "cannot register %s at %p: some of it is not mapped, or not writable; register "
-                    "const memory with RDMX_READ_ONLY",
+        return fail(EFAULT, "cannot register %s at %p: %s", SIZE_TEXT(mr->len), mr->data,
+                    mr->access & RDMX_READ_ONLY
+                        ? "some of it is not mapped; check the address and the length"
+                        : "some of it is not mapped, or not writable; register const memory with "
+                          "RDMX_READ_ONLY");
+    if (error == EINVAL && mr->kind == MR_USER && to_verbs_ctx(mr->ctx)->hides_pages)
+        return fail(EINVAL,
+                    "cannot register %s at %p: on this kernel fork() protection needs whole pages; "
+                    "if these are huge ones, set RDMAV_HUGEPAGES_SAFE=1",
                     SIZE_TEXT(mr->len), mr->data);
     if (!range_fits(pinned + partial_pages, mr->len, limit))
         return fail(ENOMEM,
@@ -67,12 +92,20 @@ static unsigned rights(const struct rdmx_mr *mr)
            (mr->access & RDMX_READ_ONLY ? 0 : IBV_ACCESS_LOCAL_WRITE);
 }
 
+/* Of memory across PCIe. The flag is only a wish, which libibverbs drops for an older kernel. */
+static unsigned host_rights(const struct rdmx_mr *mr)
+{
+    bool relaxed = mr->access & RDMX_RELAXED_ORDER || to_verbs_ctx(mr->ctx)->relaxed_keys_only;
+
+    return rights(mr) | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+}
+
 /* Peers will name the byte at @data as @base. */
 static int pin(struct verbs_mr *mr, void *data, uint64_t base)
 {
     struct verbs_ctx *ctx = to_verbs_ctx(mr->core.ctx);
 
-    mr->raw = ctx->lib.ibv_reg_mr_iova2(ctx->pd, data, mr->core.len, base, rights(&mr->core));
+    mr->raw = ctx->lib.ibv_reg_mr_iova2(ctx->pd, data, mr->core.len, base, host_rights(&mr->core));
     return mr->raw ? 0 : pin_failed(&mr->core, verbs_errno());
 }
 
@@ -115,6 +148,13 @@ static int map_and_pin(struct verbs_mr *mr, unsigned page_shift)
         core->data = data;
         core->base = (uintptr_t)data;
     }
+
+    /*
+     * libibverbs hides the ordinary pages that a region covers, which fails if that would split a
+     * huge one. Where they are hidden already, the kernel has nothing to split.
+     */
+    mr->hidden = page_shift && to_verbs_ctx(core->ctx)->hides_pages &&
+                 madvise(mapping, len, MADV_DONTFORK) == 0;
 
     int rc = pin(mr, data, core->base);
 
@@ -225,7 +265,7 @@ static int register_dmabuf(struct verbs_mr *mr)
     struct verbs_ctx *ctx = to_verbs_ctx(core->ctx);
 
     mr->raw = ctx->lib.ibv_reg_dmabuf_mr(ctx->pd, core->base, core->len, core->base,
-                                         core->dmabuf_fd, (int)rights(core));
+                                         core->dmabuf_fd, (int)host_rights(core));
     if (!mr->raw)
         return fail(verbs_errno(),
                     "%s cannot register %s of descriptor %d: %s; check that it is a dma-buf, and "
@@ -275,6 +315,9 @@ void rdmxi_verbs_mr_close(struct rdmx_mr *handle)
         rdmxi_verbs_unwatch(ctx, &mr->watch);
     if (handle->adopted)
         return;
+    /* Or libibverbs would fail to, and take these addresses for hidden when they are reused. */
+    if (mr->hidden)
+        madvise(mr->mapping, mr->mapping_len, MADV_DOFORK);
     ctx->lib.ibv_dereg_mr(mr->raw);
     if (mr->dm)
         ibv_free_dm(mr->dm);
@@ -323,7 +366,7 @@ bool rdmxi_verbs_buffers_are_sound(struct verbs_ctx *ctx, const struct request *
 static int copy_result(const struct rdmx_mr *mr, int error)
 {
     if (error)
-        return fail(error, "cannot copy on-chip memory of %s: %s", mr->ctx->device,
+        return fail(error, "cannot copy on-chip memory of %s: %s; see dmesg", mr->ctx->device,
                     strerror(error));
     return 0;
 }

@@ -5,7 +5,7 @@
 #include "resource.h"
 #include "utility.h"
 
-static const struct verbs_ctx *ctx_of(const struct verbs_qp *qp)
+static struct verbs_ctx *ctx_of(const struct verbs_qp *qp)
 {
     return to_verbs_ctx(qp->core.ctx);
 }
@@ -40,31 +40,55 @@ static struct ibv_qp_init_attr basic_attr(const struct rdmx_qp *qp)
     return attr;
 }
 
-/* No attribute gives the limit on inline data, so a default that is refused is lowered. */
+static int create_failed(const struct verbs_qp *qp, int error)
+{
+    const struct rdmx_qp_opts *opts = &qp->core.opts;
+    char what[160] = "";
+
+    if (error == ENOMEM && ctx_of(qp)->connectx && rdmxi_connectx_needs_page(ctx_of(qp), &qp->core))
+        return rdmxi_verbs_no_doorbell(ctx_of(qp));
+    if (qp->core.type == RDMX_QP_UC && (error == EOPNOTSUPP || !ctx_of(qp)->connectx) &&
+        error != ENOMEM && !qp->core.inline_given)
+        return fail(EOPNOTSUPP, "%s refuses a UC QP, as many devices do; use RC",
+                    qp->core.ctx->device);
+    append(what, "a QP with depth %u, recv_depth %u, max_sge %u and max_inline %u", opts->depth,
+           opts->recv_depth, opts->max_sge, opts->max_inline);
+    return rdmxi_verbs_create_failed(ctx_of(qp), what, error);
+}
+
+/*
+ * No attribute gives the limit on inline data, so a default is lowered until it fits. A provider
+ * that is asked for too much gives EINVAL, fails with no errno (bnxt_re), or grants less (hns).
+ */
 static int create(struct verbs_qp *qp)
 {
     const struct verbs_ctx *ctx = ctx_of(qp);
     struct rdmx_qp_opts *opts = &qp->core.opts;
-    char what[128] = "";
+    struct ibv_qp_init_attr attr;
 
     for (;;) {
-        struct ibv_qp_init_attr attr = basic_attr(&qp->core);
-
+        attr = basic_attr(&qp->core);
         errno = 0;
         qp->raw = ctx->connectx ? rdmxi_connectx_create_qp(qp, &attr)
                                 : ctx->lib.ibv_create_qp(ctx->pd, &attr);
         if (qp->raw)
-            return 0;
-        if (errno != EINVAL || qp->core.inline_given || !opts->max_inline)
             break;
-        opts->max_inline = (opts->max_inline - 1) & ~UINT32_C(31);
+
+        int error = errno ? errno : EINVAL;
+
+        if (error != EINVAL || qp->core.inline_given || !opts->max_inline)
+            return create_failed(qp, error);
+        opts->max_inline = (opts->max_inline - 1) & ~UINT32_C(15);
     }
-
-    int error = verbs_errno();
-
-    append(what, "a QP with depth %u, recv_depth %u, max_sge %u and max_inline %u", opts->depth,
-           opts->recv_depth, opts->max_sge, opts->max_inline);
-    return rdmxi_verbs_create_failed(ctx, what, error);
+    if (qp->core.type == RDMX_QP_DC_TARGET || attr.cap.max_inline_data >= opts->max_inline)
+        return 0;
+    if (!qp->core.inline_given) {
+        opts->max_inline = attr.cap.max_inline_data;
+        return 0;
+    }
+    ctx->lib.ibv_destroy_qp(qp->raw);
+    return fail(EINVAL, "%s refuses a QP with max_inline %u; it allows %u", ctx->core.device,
+                opts->max_inline, attr.cap.max_inline_data);
 }
 
 static int query(const struct verbs_qp *qp, int mask, struct ibv_qp_attr *attr)
@@ -98,6 +122,16 @@ static enum rdmx_qp_state state_from_verbs(enum ibv_qp_state state)
     }
 }
 
+/* The context asked about a trial QP. This one's path or its creator may have it otherwise. */
+static void check_order(struct verbs_qp *qp)
+{
+    const struct verbs_ctx *ctx = ctx_of(qp);
+
+    if (ctx->connectx && qp->core.type == RDMX_QP_RC && !(qp->core.caps & CAP_UNORDERED) &&
+        !rdmxi_firmware_keeps_order(ctx, qp->raw))
+        qp->core.caps |= CAP_UNORDERED;
+}
+
 /* Learn how far the user has taken an adopted QP, and to whom. */
 static int inspect(struct verbs_qp *qp)
 {
@@ -114,8 +148,10 @@ static int inspect(struct verbs_qp *qp)
     core->opts.max_inline = min_u32(core->opts.max_inline, attr.cap.max_inline_data);
     if (core->type == RDMX_QP_UD && core->state != RDMX_QP_RESET)
         core->self.key = attr.qkey;
-    if (core->state == RDMX_QP_RTS)
+    if (core->state == RDMX_QP_RTS) {
         core->self.psn = attr.sq_psn;
+        check_order(qp);
+    }
     if (core->type == RDMX_QP_UD || core->state < RDMX_QP_RTR)
         return 0;
     core->peer = core->self;
@@ -140,6 +176,7 @@ int rdmxi_verbs_qp_open(struct rdmx_qp *handle)
     struct verbs_qp *qp = to_verbs_qp(handle);
 
     qp->raw = handle->adopted;
+    handle->self.lid = rdmxi_verbs_current_lid(ctx_of(qp));
 
     int rc = qp->raw ? inspect(qp) : create(qp);
 
@@ -183,7 +220,10 @@ int rdmxi_verbs_to_init(const struct verbs_qp *qp)
     const struct rdmx_qp *core = &qp->core;
     unsigned allowed = core->type == RDMX_QP_UC ? RDMX_REMOTE_WRITE : RDMX_REMOTE_ALL;
     struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_INIT, .pkey_index = ctx->pkey_index, .port_num = ctx->port};
+        .qp_state = IBV_QPS_INIT,
+        .pkey_index = rdmxi_verbs_current_pkey_index(ctx),
+        .port_num = ctx->port,
+    };
     int mask = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 
     if (core->type == RDMX_QP_UD) {
@@ -276,7 +316,7 @@ static int to_rtr(struct verbs_qp *qp)
     return 0;
 }
 
-static int to_rts(const struct verbs_qp *qp)
+int rdmxi_verbs_to_rts(const struct verbs_qp *qp)
 {
     const struct rdmx_qp *core = &qp->core;
     const struct rdmx_ctx_opts *opts = &core->ctx->opts;
@@ -310,10 +350,7 @@ static int to_err(const struct verbs_qp *qp)
     return error ? error : set_state(qp, IBV_QPS_ERR);
 }
 
-/*
- * Soft-RoCE takes any acknowledgement that is ahead of a write for that write's, even a late one of
- * the QP's former connection. Only a new QP number keeps those out.
- */
+/* Put a new QP in the place of one that is in ERR. */
 static int renew(struct verbs_qp *qp)
 {
     struct rdmx_qp *core = &qp->core;
@@ -336,9 +373,39 @@ static int renew(struct verbs_qp *qp)
     return 0;
 }
 
-static bool needs_renewing(const struct verbs_qp *qp)
+static int change_failed(const struct rdmx_qp *qp, enum rdmx_qp_state to, int error)
 {
-    return ctx_of(qp)->soft_roce && is_paired(&qp->core) && !qp->core.adopted && !qp->lent;
+    return fail(error, "%s refuses to take a QP from %s to %s: %s; see dmesg", qp->ctx->device,
+                rdmxi_state_name(qp->state), rdmxi_state_name(to), strerror(error));
+}
+
+/*
+ * Soft-RoCE takes any acknowledgement that is ahead of a write for that write's, even a late one of
+ * the QP's former connection. Only a new QP number keeps those out. irdma accepts a reset, and
+ * leaves the QP in ERR for good.
+ */
+static int to_reset(struct verbs_qp *qp)
+{
+    struct rdmx_qp *core = &qp->core;
+    const struct verbs_ctx *ctx = ctx_of(qp);
+    bool replaceable = !core->adopted && !qp->lent;
+
+    core->self.lid = rdmxi_verbs_current_lid(ctx);
+    if (ctx->soft_roce && is_paired(core) && replaceable)
+        return renew(qp);
+
+    int error = set_state(qp, IBV_QPS_RESET);
+
+    if (error)
+        return change_failed(core, RDMX_QP_RESET, error);
+    if (ctx->connectx || rdmxi_verbs_qp_state(core) == RDMX_QP_RESET)
+        return 0;
+    if (replaceable)
+        return renew(qp);
+    return fail(EOPNOTSUPP,
+                "%s cannot reset a QP, and one that raw verbs share cannot be replaced; close it "
+                "and open another",
+                core->ctx->device);
 }
 
 int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
@@ -353,21 +420,17 @@ int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     case RDMX_QP_RTR:
         return to_rtr(qp);
     case RDMX_QP_RTS:
-        error = to_rts(qp);
+        error = rdmxi_verbs_to_rts(qp);
+        if (!error)
+            check_order(qp);
         break;
     case RDMX_QP_ERR:
         error = to_err(qp);
         break;
     default:
-        if (needs_renewing(qp))
-            return renew(qp);
-        error = set_state(qp, IBV_QPS_RESET);
+        return to_reset(qp);
     }
-    if (error)
-        return fail(error, "%s refuses to take a QP from %s to %s: %s; see dmesg",
-                    handle->ctx->device, rdmxi_state_name(handle->state), rdmxi_state_name(to),
-                    strerror(error));
-    return 0;
+    return error ? change_failed(handle, to, error) : 0;
 }
 
 int rdmxi_verbs_qp_state(struct rdmx_qp *handle)

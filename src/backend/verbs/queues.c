@@ -1,5 +1,6 @@
 /* Opening, arming and closing CQs and SRQs. */
 #include "backend/verbs/internal.h"
+#include "util/fd.h"
 
 static int open_channel(struct verbs_ctx *ctx, struct verbs_cq *cq)
 {
@@ -11,13 +12,25 @@ static int open_channel(struct verbs_ctx *ctx, struct verbs_cq *cq)
 
     if (rc < 0)
         return rc;
+    rdmxi_fd_guard();
     cq->channel = ctx->lib.ibv_create_comp_channel(ctx->raw);
+    rdmxi_fd_unguard();
     if (!cq->channel)
-        return fail(verbs_errno(), "cannot open a completion channel on %s: %s; see ulimit -n",
-                    ctx->core.device, strerror(errno));
+        return fail(verbs_errno(), "cannot open a completion channel on %s: %s%s", ctx->core.device,
+                    strerror(errno), cure_for(errno));
+    if (rdmxi_fd_adopt(cq->channel->fd) < 0)
+        return fail_memory();
     cq->core.fd = cq->channel->fd;
     rc = rdmxi_verbs_set_nonblocking(cq->channel->fd);
     return rc < 0 ? rc : 0;
+}
+
+static void close_channel(struct verbs_ctx *ctx, struct verbs_cq *cq)
+{
+    if (!cq->channel)
+        return;
+    rdmxi_fd_disown(cq->channel->fd);
+    ctx->lib.ibv_destroy_comp_channel(cq->channel);
 }
 
 static int create_cq(struct verbs_ctx *ctx, struct verbs_cq *cq)
@@ -36,8 +49,7 @@ static int create_cq(struct verbs_ctx *ctx, struct verbs_cq *cq)
         append(what, "a CQ of depth %u", cq->core.depth);
         rc = rdmxi_verbs_create_failed(ctx, what, error);
     }
-    if (cq->channel)
-        ctx->lib.ibv_destroy_comp_channel(cq->channel);
+    close_channel(ctx, cq);
     return rc;
 }
 
@@ -63,8 +75,7 @@ void rdmxi_verbs_cq_close(struct rdmx_cq *handle)
     rdmxi_verbs_unwatch(ctx, &cq->watch);
     if (!handle->adopted)
         ctx->lib.ibv_destroy_cq(cq->raw);
-    if (cq->channel)
-        ctx->lib.ibv_destroy_comp_channel(cq->channel);
+    close_channel(ctx, cq);
     rdmxi_connectx_free_doorbell(ctx, &cq->doorbell);
 }
 

@@ -1,5 +1,6 @@
 /* Our own address on the chosen port, and the routes from there to peers. */
 #include "backend/verbs/internal.h"
+#include "util/bytes.h"
 
 /* A route names its source GID in one byte. */
 #define MAX_GIDS 256
@@ -14,11 +15,6 @@ static bool gid_is_ipv4(const uint8_t gid[static 16])
     static const uint8_t prefix[12] = {[10] = 0xff, [11] = 0xff};
 
     return memcmp(gid, prefix, sizeof(prefix)) == 0;
-}
-
-static bool all_zero(const uint8_t *bytes, size_t len)
-{
-    return bytes[0] == 0 && memcmp(bytes, bytes + 1, len - 1) == 0;
 }
 
 #define GID_TEXT(gid) gid_text((char[INET6_ADDRSTRLEN]){0}, (gid))
@@ -110,6 +106,8 @@ static int choose_gid(struct verbs_ctx *ctx, const struct ibv_port_attr *port)
     if (given && ((uint32_t)index >= count || !read_gid(ctx, (uint32_t)index, &entry)))
         return no_such_gid(ctx, count);
     ctx->gid_index = (uint8_t)index;
+    ctx->gid_type = (uint8_t)entry.gid_type;
+    ctx->gid_count = (uint16_t)count;
     ctx->global = roce || given || (port->flags & IBV_QPF_GRH_REQUIRED);
     core->opts.gid_index = (uint32_t)index;
     core->info.gid_index = ctx->global ? index : -1;
@@ -120,33 +118,91 @@ static int choose_gid(struct verbs_ctx *ctx, const struct ibv_port_attr *port)
     return 0;
 }
 
+static bool is_our_gid(const struct verbs_ctx *ctx, uint32_t index)
+{
+    struct ibv_gid_entry entry;
+
+    return read_gid(ctx, index, &entry) && entry.gid_type == ctx->gid_type &&
+           memcmp(entry.gid.raw, ctx->core.self.gid, sizeof(entry.gid.raw)) == 0;
+}
+
+/* An IP address that is removed and added, as when its link flaps, may come back at any index. */
+static int current_gid_index(struct verbs_ctx *ctx)
+{
+    uint8_t last = ctx->gid_index;
+
+    if (ctx->core.self.link != RDMX_LINK_LAYER_ROCE || is_our_gid(ctx, last))
+        return last;
+    for (int i = 0; i < ctx->gid_count; i++) {
+        if (is_our_gid(ctx, (uint32_t)i)) {
+            ctx->gid_index = (uint8_t)i;
+            __atomic_store_n(&ctx->core.info.gid_index, i, __ATOMIC_RELAXED);
+            return i;
+        }
+    }
+    return fail(EHOSTUNREACH,
+                "%s:%u no longer has the address %s; bring its interface up with that address, or "
+                "start again to use another",
+                ctx->core.device, ctx->port, GID_TEXT(ctx->core.self.gid));
+}
+
+/* Zero for an entry that is empty or unreadable. */
+static uint16_t read_pkey(const struct verbs_ctx *ctx, uint16_t index)
+{
+    __be16 entry;
+
+    if (ctx->lib.ibv_query_pkey(ctx->raw, ctx->port, index, &entry))
+        return 0;
+    return ntohs(entry) & PKEY_PARTITION ? ntohs(entry) : 0;
+}
+
+/* If the partition is gone, the index is one past the table, which a device refuses. */
+uint16_t rdmxi_verbs_current_pkey_index(const struct verbs_ctx *ctx)
+{
+    uint16_t index = 0;
+
+    if (!ctx->pkey || read_pkey(ctx, ctx->pkey_index) == ctx->pkey)
+        return ctx->pkey_index;
+    while (index < ctx->pkey_count && (read_pkey(ctx, index) ^ ctx->pkey) & PKEY_PARTITION)
+        index++;
+    return index;
+}
+
+uint16_t rdmxi_verbs_current_lid(const struct verbs_ctx *ctx)
+{
+    const struct rdmx_ctx *core = &ctx->core;
+    struct ibv_port_attr port;
+
+    if (core->self.link != RDMX_LINK_LAYER_INFINIBAND ||
+        rdmxi_verbs_query_port(&ctx->lib, ctx->raw, ctx->port, &port) < 0 ||
+        port.state != IBV_PORT_ACTIVE)
+        return core->self.lid;
+    return (uint16_t)(port.lid | core->opts.path_bits);
+}
+
 static int choose_pkey(struct verbs_ctx *ctx, const struct ibv_port_attr *port)
 {
-    uint32_t wanted = ctx->core.opts.pkey, found = 0;
+    uint32_t wanted = ctx->core.opts.pkey;
     char present[256] = "";
 
     if (!wanted)
         return 0;
     for (uint16_t i = 0; i < port->pkey_tbl_len; i++) {
-        __be16 entry;
+        uint16_t pkey = read_pkey(ctx, i);
 
-        if (ctx->lib.ibv_query_pkey(ctx->raw, ctx->port, i, &entry))
-            continue;
-
-        uint32_t pkey = ntohs(entry);
-
-        if (!(pkey & PKEY_PARTITION))
+        if (!pkey)
             continue;
         append(present, " %#x", pkey);
-        if (((pkey ^ wanted) & PKEY_PARTITION) == 0 && pkey > found) {
-            found = pkey;
+        if (((pkey ^ wanted) & PKEY_PARTITION) == 0 && pkey > ctx->pkey) {
+            ctx->pkey = pkey;
             ctx->pkey_index = i;
         }
     }
-    if (!found)
+    ctx->pkey_count = port->pkey_tbl_len;
+    if (!ctx->pkey)
         return fail(EINVAL,
                     "%s:%u is not in the partition %#x; have the subnet manager add it, or set "
-                    "pkey to one of:%s",
+                    "pkey (RDMX_PKEY) to one of:%s",
                     ctx->core.device, ctx->port, wanted, present);
     return 0;
 }
@@ -164,11 +220,14 @@ static int check_path(const struct verbs_ctx *ctx, const struct ibv_port_attr *p
                     core->opts.mtu_bytes, core->device, ctx->port, mtu_bytes,
                     roce ? "interface and the switches" : "subnet");
     if (core->opts.path_bits >= paths)
-        return fail(EINVAL, "path_bits is %u, but on %s:%u it is at most %u; lower it%s",
+        return fail(EINVAL,
+                    "path_bits (RDMX_PATH_BITS) is %u, but on %s:%u it is at most %u; lower it%s",
                     core->opts.path_bits, core->device, ctx->port, paths - 1,
                     roce ? "" : ", or raise the subnet manager's LMC");
     if (roce && core->opts.service_level > 7)
-        return fail(EINVAL, "service_level is %u, but RoCE has the priorities 0 to 7; lower it",
+        return fail(EINVAL,
+                    "service_level (RDMX_SERVICE_LEVEL) is %u, but RoCE has the priorities 0 to 7; "
+                    "lower it",
                     core->opts.service_level);
     return 0;
 }
@@ -198,18 +257,20 @@ int rdmxi_verbs_address_port(struct verbs_ctx *ctx, const struct ibv_port_attr *
     return 0;
 }
 
-int rdmxi_verbs_route(const struct verbs_ctx *ctx, const struct endpoint *peer,
-                      struct ibv_ah_attr *out)
+int rdmxi_verbs_route(struct verbs_ctx *ctx, const struct endpoint *peer, struct ibv_ah_attr *out)
 {
     const struct rdmx_ctx *core = &ctx->core;
     const uint8_t *ours = core->self.gid;
     bool other_subnet = !all_zero(peer->gid, 8) && memcmp(peer->gid, ours, 8) != 0;
+    int index = current_gid_index(ctx);
 
+    if (index < 0)
+        return index;
     if (core->self.link == RDMX_LINK_LAYER_ROCE && gid_is_ipv4(peer->gid) != gid_is_ipv4(ours))
         return fail(ENETUNREACH,
-                    "the peer's GID, %s, and ours at index %u, %s, are of different IP versions; "
+                    "the peer's GID, %s, and ours at index %d, %s, are of different IP versions; "
                     "set RDMX_GID_INDEX so that they match",
-                    GID_TEXT(peer->gid), ctx->gid_index, GID_TEXT(ours));
+                    GID_TEXT(peer->gid), index, GID_TEXT(ours));
     *out = (struct ibv_ah_attr){
         .dlid = peer->lid,
         .sl = (uint8_t)core->opts.service_level,
@@ -219,7 +280,7 @@ int rdmxi_verbs_route(const struct verbs_ctx *ctx, const struct endpoint *peer,
     };
     if (out->is_global) {
         memcpy(out->grh.dgid.raw, peer->gid, sizeof(peer->gid));
-        out->grh.sgid_index = ctx->gid_index;
+        out->grh.sgid_index = (uint8_t)index;
         out->grh.hop_limit = HOP_LIMIT;
         out->grh.traffic_class = (uint8_t)core->opts.traffic_class;
     }
@@ -233,6 +294,8 @@ int rdmxi_verbs_route_failed(const struct verbs_ctx *ctx, const struct endpoint 
     bool lost = error == ETIMEDOUT || error == ENETUNREACH || error == EHOSTUNREACH ||
                 error == ENXIO || error == ENODATA;
 
+    if (is_shortage(error))
+        return rdmxi_verbs_create_failed(ctx, "a route to a peer", error);
     if (core->self.link == RDMX_LINK_LAYER_INFINIBAND)
         return fail(lost ? EHOSTUNREACH : error,
                     "cannot %s from %s:%u to LID %u with an MTU of %u: %s; check that both ports "

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "util/fd.h"
+
 #define CONTAINER_FLAGS "--device /dev/infiniband --ulimit memlock=-1"
 
 /* libibverbs reads the same variable. */
@@ -290,9 +292,11 @@ int rdmx_port_list(int max, struct rdmx_port *out)
 
     if (max < 0 || (max > 0 && !out))
         return fail(EINVAL, "%s: there is no room for %d ports", __func__, max);
+    rdmxi_fd_guard();
 
     int rc = rdmxi_survey_host(&survey, NULL);
 
+    rdmxi_fd_unguard();
     for (size_t i = 0; i < survey.count && i < (size_t)max; i++)
         out[i] = survey.ports[i].port;
     rdmxi_survey_free(&survey);

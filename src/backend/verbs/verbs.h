@@ -54,6 +54,7 @@
     X(mlx5dv_init_obj, "1.2")                                                                      \
     X(mlx5dv_create_qp, "1.3")                                                                     \
     X(mlx5dv_devx_general_cmd, "1.7")                                                              \
+    X(mlx5dv_devx_qp_query, "1.8")                                                                 \
     X(mlx5dv_is_supported, "1.8")                                                                  \
     X(mlx5dv_qp_ex_from_ibv_qp_ex, "1.10")                                                         \
     X(mlx5dv_qp_cancel_posted_send_wrs, "1.20")
@@ -92,10 +93,19 @@ struct verbs_ctx {
     bool connectx; /* libmlx5 drives it, and the mlx5dv functions are loaded */
     bool soft_roce;
     bool atomics;
+    bool reports_order;     /* the firmware tells whether a QP keeps writes in order */
+    bool relaxed_keys_only; /* and it has no strictly ordered regions */
+    bool hides_pages;       /* libibverbs keeps registered pages from the child of a fork() */
+    atomic_bool on_chip_checked;
     bool global; /* every packet has a global route header */
     uint8_t port;
-    uint8_t gid_index;
-    uint16_t pkey_index;
+    uint8_t gid_type;          /* enum ibv_gid_type */
+    _Atomic uint8_t gid_index; /* where it was last seen */
+    uint16_t gid_count;
+    uint16_t pkey;       /* zero for the port's first */
+    uint16_t pkey_index; /* at opening */
+    uint16_t pkey_count;
+    unsigned fork_depth;
     atomic_size_t on_chip_used;
     pthread_mutex_t lock; /* guards the next three, and ringing the spare */
     struct verbs_watch *watched;
@@ -109,6 +119,7 @@ struct verbs_mr {
     struct ibv_dm *dm;
     char *mapping; /* host memory of ours, or NULL */
     size_t mapping_len;
+    bool hidden;              /* we keep the mapping from children ourselves */
     struct verbs_watch watch; /* on Soft-RoCE */
 };
 
@@ -174,6 +185,10 @@ static inline uint32_t verbs_cq_entries(const struct rdmx_cq *cq)
 {
     return min_u32(2 * cq->depth * verbs_entries_per_request(cq->ctx), cq->ctx->info.max_cq_depth);
 }
+
+/* Add to the text in the array @text, as far as it fits. */
+#define append(text, ...) rdmxi_verbs_append(text, sizeof(text), __VA_ARGS__)
+PRINTF(3, 4) void rdmxi_verbs_append(char *text, size_t size, const char *format, ...);
 
 extern const struct backend rdmxi_verbs_backend;
 

@@ -1,0 +1,121 @@
+/* What a fork() must leave to the parent: its registered pages, and its hold on the device. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "backend/verbs/internal.h"
+#include "util/fd.h"
+
+#define DEVICE_FILES " /dev/infiniband/uverbs"
+
+static bool kernel_copies_pinned_pages(void)
+{
+    struct utsname host;
+    char *rest;
+
+    if (uname(&host) < 0)
+        return false;
+
+    unsigned long major = strtoul(host.release, &rest, 10);
+
+    return major > 5 || (major == 5 && *rest == '.' && strtoul(rest + 1, NULL, 10) >= 12);
+}
+
+/*
+ * Before Linux 5.12, a store after fork() moves the parent to a copy that the device never sees.
+ * The remedy hides registered pages from the child, so it is used only where it must be. libibverbs
+ * knows of backports, but cannot tell without netlink.
+ */
+bool rdmxi_verbs_allow_fork(const struct verbs_lib *lib)
+{
+    enum ibv_fork_status status =
+        lib->ibv_is_fork_initialized ? lib->ibv_is_fork_initialized() : IBV_FORK_DISABLED;
+
+    if (status != IBV_FORK_DISABLED || kernel_copies_pinned_pages())
+        return status == IBV_FORK_ENABLED;
+    if (lib->ibv_fork_init() == 0)
+        return true;
+    rdmxi_log(LOG_LEVEL_WARN, "fork() is unsafe, as memory was registered before rdmx could "
+                              "prepare for it; set RDMAV_FORK_SAFE=1");
+    return false;
+}
+
+/* The devices that this process has opened through us, and so has mappings of. */
+static atomic_uint open_devices;
+
+static uintptr_t scan_hex(const char **text)
+{
+    static const char digits[] = "0123456789abcdef";
+    uintptr_t value = 0;
+
+    for (const char *digit; **text && (digit = strchr(digits, **text)); ++*text)
+        value = value << 4 | (uintptr_t)(digit - digits);
+    return value;
+}
+
+/* Blank memory and not a hole, as closing an inherited handle still touches and unmaps it. */
+static void blank_mapping(const char *line)
+{
+    uintptr_t start = scan_hex(&line);
+
+    line++;
+    (void)!mmap((void *)start, scan_hex(&line) - start, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
+/*
+ * The kernel keeps a context's QPs and regions answering for as long as anyone has its file open or
+ * mapped, and providers map their doorbells or rings from it. No allocation or stdio is safe here.
+ */
+static void release_devices_in_child(void)
+{
+    int error = errno;
+    int fd = atomic_exchange(&open_devices, 0) ? open("/proc/self/maps", O_RDONLY | O_CLOEXEC) : -1;
+    char chunk[4096], line[160] = "";
+    size_t len = 0;
+
+    for (ssize_t got; fd >= 0 && (got = read(fd, chunk, sizeof(chunk))) > 0;) {
+        for (ssize_t i = 0; i < got; i++) {
+            if (chunk[i] != '\n') {
+                line[len] = chunk[i];
+                len += len < sizeof(line) - 1;
+                continue;
+            }
+            line[len] = '\0';
+            len = 0;
+            if (strstr(line, DEVICE_FILES))
+                blank_mapping(line);
+        }
+    }
+    if (fd >= 0)
+        close(fd);
+    errno = error;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, release_devices_in_child);
+}
+
+int rdmxi_verbs_keep_from_children(struct verbs_ctx *ctx)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, watch_forks);
+    ctx->fork_depth = rdmxi_fork_depth();
+    open_devices++;
+    if (rdmxi_fd_adopt(ctx->raw->cmd_fd) < 0 || rdmxi_fd_adopt(ctx->raw->async_fd) < 0)
+        return fail_memory();
+    return 0;
+}
+
+void rdmxi_verbs_close_device(struct verbs_ctx *ctx)
+{
+    rdmxi_fd_disown(ctx->raw->cmd_fd);
+    rdmxi_fd_disown(ctx->raw->async_fd);
+    ctx->lib.ibv_close_device(ctx->raw);
+    if (ctx->fork_depth == rdmxi_fork_depth())
+        open_devices--;
+}
