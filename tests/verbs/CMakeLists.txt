@@ -30,6 +30,12 @@ rdmx_test_program(test-addresses addresses.c LIBS verbs_test_scratch)
 rdmx_test(verbs-lids ON sim-mlx5 COMMAND test-addresses)
 rdmx_test(verbs-gids ON sim-verbs sim-mlx5 SIM --link roce --moving-gids COMMAND test-addresses)
 
+rdmx_test_program(test-flaps flaps.c LIBS rdmx_test_job)
+foreach(transport rc dc)
+    rdmx_test(verbs-flaps.${transport} ON sim-mlx5 SIM --link roce --moving-gids
+        COMMAND test-flaps ${transport})
+endforeach()
+
 rdmx_test_program(test-ports ports.c LIBS verbs_test_scratch)
 rdmx_test(verbs-ports ON rxe COMMAND test-ports)
 
@@ -48,6 +54,7 @@ verbs_sim_test(verbs-ports-simulated test-ports --simulated
     SIM --devices 2 --ports 2 --doorbell-pages 8 --on-chip 128K)
 verbs_sim_test(verbs-device-roce test-device SIM --link roce --mtu 1024)
 
+verbs_sim_test(verbs-device-unordered test-device SIM --unordered)
 verbs_sim_test(verbs-device-old-kernel test-device SIM --kernel 6.1)
 
 # The firmware that it stands in for refuses the library's own checks, which counts as violations.

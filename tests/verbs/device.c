@@ -297,6 +297,24 @@ static void a_blank_peer_is_called_that(void **state)
     assert_says("QP number is zero");
 }
 
+static void the_order_of_writes_is_what_libibverbs_says_of_a_connectx(void **state)
+{
+    struct pair *p = pair_open((struct shape){0});
+    struct ibv_qp *raw;
+
+    (void)state;
+#ifndef __x86_64__
+    skip(); /* libibverbs does not ask the device */
+#endif
+    assert_ok(rdmx_qp_to_verbs(p->qp, &raw));
+
+    bool ordered =
+        p->info.dc == RDMX_ABSENT || ibv_query_qp_data_in_order(raw, IBV_WR_RDMA_WRITE, 0);
+
+    assert_int_equal(p->info.write_order, ordered ? RDMX_NATIVE : RDMX_EMULATED);
+    assert_int_equal(qp_info(p->qp).write_order, p->info.write_order);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -315,6 +333,7 @@ int main(void)
         TEST(the_settings_file_reaches_the_qp),
         TEST(settings_beyond_the_port_are_refused),
         TEST(too_much_inline_data_is_refused_with_the_figure),
+        TEST(the_order_of_writes_is_what_libibverbs_says_of_a_connectx),
         TEST(a_blank_peer_is_called_that),
         TEST(the_deepest_qp_opens_with_less_inline_data),
     };

@@ -105,8 +105,8 @@ void rdmxi_connectx_free_doorbell(const struct verbs_ctx *ctx, struct verbs_door
 int rdmxi_connectx_fill_av(const struct verbs_ctx *ctx, struct verbs_ah *ah);
 
 #define DOORBELL_CURE                                                                              \
-    "each context takes some of these UAR pages, so run fewer processes on this host or open "     \
-    "fewer contexts, or raise the firmware's PF_LOG_BAR_SIZE (on rdmx sim, --doorbell-pages)"
+    "each context takes some (UARs), so run fewer processes or contexts on this host, or raise "   \
+    "PF_LOG_BAR_SIZE with mlxconfig (on rdmx sim, --doorbell-pages)"
 
 /* firmware.c */
 void rdmxi_firmware_describe(struct verbs_ctx *ctx);

@@ -132,6 +132,9 @@ int rdmxi_verbs_srq_arm(struct rdmx_srq *handle, uint32_t limit)
     struct ibv_srq_attr attr = {.srq_limit = limit};
     int error = ctx->lib.ibv_modify_srq(to_verbs_srq(handle)->raw, &attr, IBV_SRQ_LIMIT);
 
+    if (error == EOPNOTSUPP)
+        return fail(error, "%s cannot tell when an SRQ runs low; count its receives instead",
+                    ctx->core.device);
     if (error)
         return fail(error, "%s refuses a limit of %u on an SRQ of depth %u: %s; lower the limit",
                     ctx->core.device, limit, handle->rq.depth, strerror(error));

@@ -168,6 +168,9 @@ int rdmxi_survey_open_failed(const struct ibv_device *device, int error)
                     "cannot open /dev/infiniband/%s for %s: %s; let this user read and write it, "
                     "or start the container with " CONTAINER_FLAGS,
                     device->dev_name, device->name, strerror(error));
+    if (error == ENOMEM && strncmp(device->name, "mlx5", 4) == 0)
+        return fail(ENOMEM, "cannot open %s: out of memory, or of doorbell pages; " DOORBELL_CURE,
+                    device->name);
     if (is_shortage(error))
         return fail(error, "cannot open %s: %s%s", device->name, strerror(error), cure_for(error));
     return fail(error, "cannot open %s: %s; see whether ibv_devinfo can, and dmesg", device->name,

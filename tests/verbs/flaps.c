@@ -1,0 +1,27 @@
+/* A job whose link flaps, on a simulator that then gives the port's address another GID index. */
+#include <stdlib.h>
+
+#include "cluster/job.h"
+
+static void a_worker_goes_on_after_each_flap(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+
+    (void)state;
+    for (uint64_t value = 1; value <= 3; value++) {
+        for (uint64_t since = clock_us();
+             rdmx_worker_write(worker, host_at(0, 0), &value, 8, 0, RDMX_WAIT) < 0;)
+            keep_waiting(since);
+        assert_int_equal(word_in(job.memory[0], host_at(0, 0)), value);
+        /* NOLINTNEXTLINE(cert-env33-c): the command is the test's own literal. */
+        assert_ok(system("for s in down up; do rdmx sim --control \"port mlx5_0:1 $s\"; done"));
+    }
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {JOB_TEST(a_worker_goes_on_after_each_flap)};
+
+    return run_job_tests(tests, argc, argv);
+}
