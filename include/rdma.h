@@ -339,7 +339,9 @@ enum rdmx_completion_flags {
 };
 
 /**
- * The end of one operation. Its status is zero or one of these, and any of them stops the QP:
+ * The end of one call: an operation, a named chain or a batch. The op and len of those two are
+ * their last request's, and the status and peer those of their first to fail. The status is zero or
+ * one of these, and any of them stops the QP:
  *
  *   -EFAULT        the local buffer's key, range or rights are wrong
  *   -EACCES        the remote key, range or rights are wrong
@@ -540,21 +542,24 @@ int rdmx_qp_set_peer(struct rdmx_qp *qp, uint32_t peer, struct rdmx_ah *ah);
 /* ---- Operations ---- */
 
 /**
- * An operation is queued, and goes out with the next rdmx_qp_submit(). Its @tag comes back in its
- * completion. A failure completes even without RDMX_SIGNAL.
+ * An operation is queued, and goes out with the next rdmx_qp_submit() or blocking call. Its @tag
+ * comes back in its completion. A failure completes even without RDMX_SIGNAL, and no call twice.
  *
  * Buffers. A local buffer is borrowed until the operation's completion, a later one of that QP's
  * requests, or the QP's closing. Argument structs and arrays are free again on return.
  *
- * Order. Operations to one peer start in order. A later one may still pass an earlier READ or
- * atomic, unless the two are linked: a chain runs in program order, with the fences that this
- * takes. An aligned 8-byte word never tears. Atomics are atomic against other atomics through the
- * same device only, their results are in host byte order, and none is ever repeated.
+ * Order. Operations to one peer start in the order of the calls, and none passes a write or a send:
+ * where write_order is emulated, the submit waits as long as that takes. A later one may still pass
+ * an earlier READ or atomic, unless the two are linked: a chain runs in program order, with the
+ * fences that this takes. An aligned 8-byte word never tears, but the words of one write land in
+ * any order. Atomics are atomic against other atomics through the same device only, their results
+ * are in host byte order, and none is ever repeated.
  *
  * Refusals. A refused operation queues nothing, and drops the unfinished chain that it was to join.
  *
  *   -EAGAIN      the queue or its CQ is full: submit, poll and try again
- *   -EINVAL      an atomic's word is unaligned, the flags clash, or the peer number is not set
+ *   -EINVAL      an atomic's word is unaligned or its mask is missing, the flags clash, or the
+ *                peer number is not set
  *   -EMSGSIZE    too long for the device, for one UD packet, or to go inline
  *   -E2BIG       more operations than the QP's depth, or more pieces than its max_sge
  *   -ENOTCONN    the QP is not in RTS
@@ -564,9 +569,9 @@ enum rdmx_op_flags {
     /** Chain the next operation on this QP behind this one. */
     RDMX_LINK = 1 << 0,
     /**
-     * Block: send this operation, with the chain that it ends, ahead of any other queued work, wait
-     * for it, and return its status instead of a completion. Other work stays queued and other
-     * completions stay for the next poll. After the QP's timeout, stop the QP: -ETIMEDOUT.
+     * Block: send all that is queued and then this operation, wait for it, and return its status,
+     * or that of the chain that it ends, instead of a completion. Other completions stay for the
+     * next poll. After the QP's timeout, stop the QP: -ETIMEDOUT.
      */
     RDMX_WAIT = 1 << 1,
     /** Copy the source now, so that it needs no key and is free on return. */
@@ -604,6 +609,7 @@ int rdmx_qp_faa(struct rdmx_qp *qp, struct rdmx_remote word, uint64_t add, struc
 /**
  * If @word and @expect agree on the bits of @compare_mask, the bits of @swap_mask take their value
  * from @desired. All of the former word goes to @old. With neither mask set, it is a plain CAS.
+ * With only one, the other's operand would be ignored, and must be zero.
  */
 struct rdmx_cas {
     struct rdmx_remote word;
@@ -703,8 +709,8 @@ struct rdmx_xfer {
 };
 
 /**
- * Queue two linked operations, both or neither. Both carry @tag. RDMX_INLINE applies to the write
- * and the other flags to the second operation, so a chain that succeeds completes at most once.
+ * Queue two linked operations, both or neither. They complete as one, with @tag. RDMX_INLINE
+ * applies to the write and the other flags to the second operation.
  * The read runs even if the CAS loses, and the write even if the CAS behind it will.
  */
 int rdmx_qp_cas_read(struct rdmx_qp *qp, const struct rdmx_cas *cas, const struct rdmx_xfer *read,
@@ -715,8 +721,8 @@ int rdmx_qp_write_faa(struct rdmx_qp *qp, const struct rdmx_xfer *write, const s
                       uint64_t tag, unsigned flags);
 
 /**
- * Queue @count reads or writes, all or none, with no fences between them. All carry @tag. The flags
- * apply to the batch as one operation, so a batch that succeeds completes at most once.
+ * Queue @count reads or writes, all or none, with no fences between them. The batch takes its
+ * flags and completes as one operation.
  */
 int rdmx_qp_read_many(struct rdmx_qp *qp, const struct rdmx_xfer *reads, size_t count, uint64_t tag,
                       unsigned flags);
@@ -724,10 +730,10 @@ int rdmx_qp_write_many(struct rdmx_qp *qp, const struct rdmx_xfer *writes, size_
                        uint64_t tag, unsigned flags);
 
 /**
- * Send all that is queued, with one doorbell. Room was taken when queueing, so from here on every
- * failure is a completion; on a QP that has stopped since, each is -ECANCELED and not executed.
- * Returns 0, or -EINVAL if the last operation has RDMX_LINK: that chain is dropped, nothing is
- * sent.
+ * Send all that is queued, with one doorbell unless it has to emulate masked atomics or the order
+ * of writes. Room was taken when queueing, so from here on every failure is a completion; on a QP
+ * that has stopped since, each is -ECANCELED and not executed. Returns 0, or -EINVAL if the last
+ * operation has RDMX_LINK: that chain is dropped, nothing is sent.
  */
 int rdmx_qp_submit(struct rdmx_qp *qp);
 

@@ -343,7 +343,8 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
 
 /**
  * Each call below is its rdmx_qp_ namesake, with the same flags, order, refusals and completions.
- * A completion's peer is the memory node, and its qp is not the caller's to use.
+ * A completion's peer is the memory node, and its qp is not the caller's to use. A blocking call
+ * first sends what is queued for every node, and waits only on its own.
  *
  * A local buffer lies in the worker's scratch, a region added to the cluster or this node's own
  * host space. It may lie anywhere if it is a source with RDMX_INLINE, or if the call has RDMX_WAIT
@@ -438,8 +439,8 @@ int rdmx_worker_write_faa(struct rdmx_worker *worker, const struct rdmx_gxfer *w
                           const struct rdmx_gfaa *faa, uint64_t tag, unsigned flags);
 
 /**
- * A batch holds up to the worker's depth, and may span nodes unless it is part of a chain. If it
- * succeeds it still completes at most once, when every node's share has.
+ * A batch holds up to the worker's depth, and may span nodes unless it is part of a chain. It still
+ * completes at most once, when every node's share has ended.
  */
 int rdmx_worker_read_many(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count,
                           uint64_t tag, unsigned flags);

@@ -8,7 +8,7 @@
  * On one reliable QP nothing passes a write or a send, but a write, send or atomic may pass an
  * earlier READ or atomic. Two READs start in order and may still overlap in time, which would break
  * "read a version, the data, the version". A READ waits for an earlier atomic, unless the responder
- * hands atomics to PCIe.
+ * hands atomics to PCIe. Where the fabric lets requests pass a write, queue.c holds them back.
  */
 bool rdmxi_chain_needs_fence(unsigned chain, unsigned op, unsigned caps)
 {
@@ -63,6 +63,7 @@ HOT_INLINE int put_pair(enum way way, struct rdmx_qp *qp, struct pair pair, enum
 
     forget_loads();
     draft_op(&first, pair.first_op, pair.first, pair.tag);
+    first.req.flags = REQ_PART;
     slots_put(way, qp, &slots, &first);
     draft_op(&last, pair.last_op, pair.last, pair.tag);
     last.req.flags = flags;
@@ -91,6 +92,7 @@ HOT_INLINE int do_pair(enum way way, struct rdmx_qp *qp, enum rdmx_op first_op,
 
     draft_op(&first, first_op, first_args, tag);
     draft_op(&last, last_op, last_args, tag);
+    first.req.flags = REQ_PART;
     if (way == WAY_GENERAL)
         return queue_pair(qp, &first, &last, flags);
     if (way == WAY_SHM_RUN)
@@ -161,6 +163,7 @@ static int queue_many(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_xfe
         struct draft draft;
 
         draft_xfer(&draft, op, &xfers[i], tag);
+        draft.req.flags = i + 1 < count ? REQ_PART : 0;
         rc = rdmxi_queue(qp, &draft, own | fence);
     }
     return rc;
@@ -194,6 +197,7 @@ HOT_INLINE bool fast_many(enum way way, struct rdmx_qp *qp, enum rdmx_op op,
 
     for (const struct rdmx_xfer *last = xfers + count - 1; xfers != last; xfers++) {
         draft_xfer(&draft, op, xfers, tag);
+        draft.req.flags = REQ_PART;
         if (!put_next(way, qp, &ring, &slots, &draft))
             return false;
     }

@@ -132,24 +132,62 @@ static void mark_failed(struct rdmx_qp *qp, const struct rdmx_completion *culpri
     qp->opts.recv_cq->faulted = true;
 }
 
+void rdmxi_qp_blame_nodes(struct rdmx_qp *qp, node_check *check, void *worker)
+{
+    qp->check_node = check;
+    qp->worker = worker;
+}
+
+/* Give @done, a failure, its @detail and what rdmxi_explain() needs to know of @qp. */
+static void note_circumstances(const struct rdmx_qp *qp, struct rdmx_completion *done,
+                               struct verbs_detail detail)
+{
+    detail.failed_op = done->op;
+    detail.where =
+        (qp->self.link == RDMX_LINK_LAYER_SHM ? ON_SHM : 0) | (qp->worker ? IN_WORKER : 0);
+    if (qp->worker && done->status != -ECANCELED && done->status != -EFAULT)
+        detail.node_error = (uint8_t)-qp->check_node(qp->worker, done->peer);
+    detail_set(done, &detail);
+}
+
+/* Make @done speak for the earlier requests of its call too, the latest of which has @flags. */
+static void join_parts(const struct rdmx_qp *qp, struct rdmx_completion *done, unsigned flags)
+{
+    const struct rdmx_completion *earlier = &qp->partial;
+
+    if (!(flags & REQ_FAILED) || earlier->outcome == RDMX_UNKNOWN)
+        done->outcome = RDMX_UNKNOWN;
+    if (flags & REQ_FAILED) {
+        done->status = earlier->status;
+        done->peer = earlier->peer;
+        memcpy(done->private_, earlier->private_, sizeof(done->private_));
+    }
+}
+
 static struct rdmx_completion fail_oldest(struct rdmx_qp *qp, int status, enum rdmx_outcome outcome,
                                           const struct verbs_detail *detail)
 {
+    unsigned previous = qp->done ? qp_slot(qp, qp->done - 1)->flags : 0;
     struct request *req = qp_slot(qp, qp->done++);
     struct rdmx_completion done;
-    bool surfaces = !(req->flags & REQ_BLOCKING) || is_reported(req->flags);
 
     req->flags |= REQ_FAILED;
     describe(&done, qp, req);
     done.status = status;
     done.outcome = (uint8_t)outcome;
-    detail_set(&done, detail ? detail : &(struct verbs_detail){0});
     if (req->flags & REQ_EMULATED && req->op == RDMX_OP_CAS)
         done.op = qp->emulating;
+    note_circumstances(qp, &done, detail ? *detail : (struct verbs_detail){0});
+    if (previous & REQ_PART)
+        join_parts(qp, &done, previous);
 
+    if (req->flags & REQ_PART) {
+        qp->partial = done;
+        return done;
+    }
     if (req->flags & REQ_BLOCKING && !qp->blocked.status)
         qp->blocked = done;
-    if (surfaces)
+    if (!(req->flags & REQ_BLOCKING) || is_reported(req->flags))
         rdmxi_cq_push(qp->cq, &done);
     return done;
 }
@@ -158,6 +196,15 @@ void rdmxi_qp_flush(struct rdmx_qp *qp, enum rdmx_outcome outcome)
 {
     while (qp->done != qp->sent)
         fail_oldest(qp, -ECANCELED, outcome, NULL);
+}
+
+/* Only the last packet of a write with immediate needs a receive. */
+static bool lands_without_receive(const struct rdmx_qp *qp, const struct request *req)
+{
+    const struct endpoint *peer =
+        qp_is_addressed(qp) ? &qp->peers[req->remote.peer]->peer : &qp->peer;
+
+    return req->op == RDMX_OP_WRITE_IMM && req->len > min_u32(qp->self.mtu_bytes, peer->mtu_bytes);
 }
 
 void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
@@ -171,13 +218,16 @@ void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
         return;
     rdmxi_request_done(qp, seq - 1);
 
-    struct rdmx_completion culprit = fail_oldest(qp, status, outcome, detail);
+    bool torn = status == -ENOBUFS && lands_without_receive(qp, qp_slot(qp, seq));
+    struct rdmx_completion culprit = fail_oldest(qp, status, torn ? RDMX_UNKNOWN : outcome, detail);
 
     mark_failed(qp, &culprit);
     while (qp->done != qp->sent) {
-        bool same_peer = !qp_is_addressed(qp) || qp_slot(qp, qp->done)->remote.peer == culprit.peer;
+        const struct request *req = qp_slot(qp, qp->done);
+        bool behind = !(req->flags & REQ_UNORDERED) &&
+                      (!qp_is_addressed(qp) || req->remote.peer == culprit.peer);
 
-        fail_oldest(qp, -ECANCELED, same_peer ? outcome : RDMX_UNKNOWN, NULL);
+        fail_oldest(qp, -ECANCELED, behind ? outcome : RDMX_UNKNOWN, NULL);
     }
 }
 
@@ -203,6 +253,7 @@ void rdmxi_recv_done(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_comple
         done->op = RDMX_OP_RECV;
         done->len = 0;
         done->outcome = done->status == -ECANCELED ? RDMX_NOT_EXECUTED : RDMX_UNKNOWN;
+        note_circumstances(qp, done, detail_get(done));
         if (qp->type != RDMX_QP_DC_TARGET)
             mark_failed(qp, done);
     }
@@ -286,17 +337,17 @@ int rdmxi_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
     return cq->count ? backlog_take(cq, (uint32_t)max, out) : 0;
 }
 
-bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t timeout_us)
+bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, uint64_t timeout_us)
 {
     struct waiter waiter = {.timeout_us = timeout_us};
 
-    while (qp->done != qp->sent) {
+    while (qp->done < end) {
         int taken = cq_collect(qp->cq, REAP_BATCH);
 
         if (taken < 0) {
             rdmxi_request_failed(qp, qp->done, -EIO, NULL);
             rdmxi_cq_settle(qp->cq);
-        } else if (taken == 0 && qp->done != qp->sent && !rdmxi_waiter_pause(&waiter)) {
+        } else if (taken == 0 && qp->done < end && !rdmxi_waiter_pause(&waiter)) {
             return false;
         }
     }

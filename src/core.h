@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "blame.h"
 #include "rdma.h"
 #include "util/compiler.h"
 
@@ -25,9 +26,10 @@ enum endpoint_caps {
 /* What two ends can do together: an ability takes both, and a defect only one. */
 HOT_INLINE uint8_t caps_shared(unsigned own, unsigned peer)
 {
-    unsigned defects = CAP_UNORDERED | CAP_NO_ATOMICS;
+    unsigned defects = (own | peer) & (CAP_UNORDERED | CAP_NO_ATOMICS);
 
-    return (uint8_t)((peer & (own | CAP_PCIE_ATOMICS)) | ((own | peer) & defects));
+    return (uint8_t)(defects & CAP_NO_ATOMICS ? defects
+                                              : defects | (peer & (own | CAP_PCIE_ATOMICS)));
 }
 
 #define MAX_PSN 0xffffff
@@ -96,6 +98,8 @@ enum request_flags {
     REQ_EMULATED = 1 << 11, /* a masked atomic; a back end sees only the CASes made of it */
     REQ_FAILED = 1 << 12,
     REQ_BY_KEY = 1 << 13, /* never inline unasked: a READ or atomic before it may fill its source */
+    REQ_PART = 1 << 14,   /* the next request is of the same call, and completes for both */
+    REQ_UNORDERED = 1 << 15, /* a write or a send that later requests could pass on the fabric */
 };
 
 /* One queued operation, validated. Only the fields that its op and flags call for are set. */
@@ -192,7 +196,8 @@ enum qp_path {
 /*
  * Requests are numbered from zero for the life of the QP, and done <= sent <= head <= limit:
  * [done, sent) are in flight, [sent, head) are queued, and [head, limit) is room known to be free.
- * A QP that is not in RTS has no such room, so the fast path needs no test of the state.
+ * A QP that is not in RTS has no such room, so the fast path needs no test of the state. There are
+ * more slots than that, so the one before done stays intact.
  *
  * On PATH_MLX5 a run is a stretch of the ring in which one comparison vouches for the lane and the
  * room, and that neither the ring nor the slots wrap. It is measured in blocks: as a request takes
@@ -208,14 +213,14 @@ struct rdmx_qp {
     struct request *slots;
     uint64_t max_len;
     uint32_t mask;
-    uint8_t path;  /* enum qp_path */
-    uint8_t lane;  /* the same on an RC QP in RTS with no open chain or fixups; else PATH_NONE */
-    uint8_t chain; /* enum chain_state; zero unless a chain is open */
-    uint8_t type;  /* enum rdmx_qp_type */
-    uint8_t state; /* enum rdmx_qp_state */
-    uint8_t caps;  /* enum endpoint_caps that both ends have; PCIe atomics if the peer has */
-    bool fixups;   /* some request in flight is a wide atomic, whose reply may need swapping */
-    bool emulates; /* some queued request is REQ_EMULATED */
+    uint8_t path;      /* enum qp_path */
+    uint8_t lane;      /* the same while qp_update_lane() allows short cuts; else PATH_NONE */
+    uint8_t chain;     /* enum chain_state; zero unless a chain is open */
+    uint8_t type;      /* enum rdmx_qp_type */
+    uint8_t state;     /* enum rdmx_qp_state */
+    uint8_t caps;      /* enum endpoint_caps that both ends have; PCIe atomics if the peer has */
+    bool fixups;       /* some request in flight is a wide atomic, whose reply may need swapping */
+    bool stepwise;     /* some queued request is REQ_EMULATED, or for an unordered fabric */
     uint8_t emulating; /* the op of the one whose slot now holds a plain CAS */
 
     /* The second 16 bytes of a successful completion. */
@@ -227,7 +232,8 @@ struct rdmx_qp {
 
     uint64_t chain_start;
     uint64_t fixups_end;
-    uint64_t signalled; /* one past the latest request with RDMX_SIGNAL */
+    uint64_t unordered_end; /* one past the latest REQ_UNORDERED request that a submit has met */
+    uint64_t signalled;     /* one past the latest request with RDMX_SIGNAL */
     uint32_t signal_every;
     uint32_t capacity; /* the most requests that are queued or in flight */
 
@@ -267,6 +273,10 @@ struct rdmx_qp {
 
     struct rdmx_completion culprit; /* what stopped it, if its status is set */
     struct rdmx_completion blocked; /* the first failure of the current blocking call */
+    struct rdmx_completion partial; /* that of a call whose last request has yet to be flushed */
+
+    node_check *check_node; /* set if it is a worker's */
+    void *worker;
 };
 
 /* What verbs says of a completion beyond its public fields. It lives in private_. */
@@ -280,6 +290,16 @@ struct verbs_detail {
     uint8_t opcode;
     uint8_t sl;
     uint8_t dlid_path_bits;
+
+    /* What the core adds to a failure, to explain it when the QP may be gone. */
+    uint8_t failed_op;  /* of a named chain's two, the one that failed; or zero */
+    uint8_t where;      /* enum circumstances */
+    uint8_t node_error; /* the errno of the worker's node_check */
+};
+
+enum circumstances {
+    ON_SHM = 1 << 0,
+    IN_WORKER = 1 << 1,
 };
 
 HOT_INLINE struct request *qp_slot(const struct rdmx_qp *qp, uint64_t seq)

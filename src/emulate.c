@@ -55,7 +55,7 @@ void rdmxi_emulate(struct rdmx_qp *qp, uint64_t seq)
         cas->expect = guess;
         cas->desired = effect_on(&masked, guess);
         qp_ring(qp, seq + 1);
-        if (!rdmxi_qp_await(qp, deadline_us > now_us ? deadline_us - now_us : 0))
+        if (!rdmxi_qp_await(qp, seq + 1, deadline_us > now_us ? deadline_us - now_us : 0))
             rdmxi_qp_time_out(qp);
         if (cas->flags & REQ_FAILED)
             return;

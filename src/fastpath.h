@@ -22,6 +22,10 @@ HOT_INLINE bool is_well_formed(const struct rdmx_qp *qp, const struct draft *dra
 {
     if (unlikely(!draft->req.local.addr))
         return false;
+    if (draft->req.op == RDMX_OP_MASKED_CAS &&
+        (lacks_mask(draft->req.expect, draft->req.compare_mask) ||
+         lacks_mask(draft->req.desired, draft->req.swap_mask)))
+        return false;
     if (op_is_atomic(draft->req.op))
         return likely(draft->req.remote.addr % 8 == 0);
     if (unlikely(draft->len - 1 >= qp->max_len))
@@ -30,9 +34,12 @@ HOT_INLINE bool is_well_formed(const struct rdmx_qp *qp, const struct draft *dra
     return true;
 }
 
-HOT_INLINE bool is_masked(const struct draft *draft)
+/* Whether @draft is no atomic, or one that both ends have. */
+HOT_INLINE bool is_native(const struct rdmx_qp *qp, const struct draft *draft)
 {
-    return draft->req.op >= RDMX_OP_MASKED_CAS;
+    if (draft->req.op >= RDMX_OP_MASKED_CAS)
+        return likely(qp->caps & CAP_MASKED);
+    return !op_is_atomic(draft->req.op) || likely(!(qp->caps & CAP_NO_ATOMICS));
 }
 
 /* The ways that one call can take. */
@@ -91,8 +98,7 @@ HOT_INLINE enum carry fast_check(enum way way, struct rdmx_qp *qp, const struct 
 
     if (unlikely(!has_room(way, qp, first ? 2 : 1)) || (first && !is_well_formed(qp, last)))
         return CARRY_DECLINED;
-    if (way == WAY_STORE && (is_masked(last) || (first && is_masked(first))) &&
-        unlikely(!(qp->caps & CAP_MASKED)))
+    if (way == WAY_STORE && (!is_native(qp, last) || (first && !is_native(qp, first))))
         return CARRY_DECLINED;
     if (way == WAY_MLX5_REST && !one_block && unlikely(!mlx5_ring_fits(qp, qp->block)))
         return CARRY_DECLINED;

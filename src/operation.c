@@ -313,13 +313,13 @@ static NOINLINE int submit_any(struct rdmx_qp *qp)
         return rdmxi_queue_refuse(
             qp, fail(EINVAL, "the last operation has RDMX_LINK but nothing follows it"));
     if (qp->head != qp->sent)
-        rdmxi_queue_post(qp, qp->head);
+        rdmxi_queue_post(qp);
     return 0;
 }
 
 static NOINLINE int submit_stored(struct rdmx_qp *qp)
 {
-    if (unlikely(qp->lane != PATH_STORED || qp->emulates || qp->head == qp->sent ||
+    if (unlikely(qp->lane != PATH_STORED || qp->stepwise || qp->head == qp->sent ||
                  qp->head - qp->signalled >= qp->signal_every))
         return submit_any(qp);
     qp_ring(qp, qp->head);

@@ -62,11 +62,33 @@ static int check_peer(const struct rdmx_qp *qp, const struct draft *draft, unsig
     return 0;
 }
 
+static int check_masks(uint64_t expect, uint64_t compare_mask, uint64_t desired, uint64_t swap_mask)
+{
+    if (lacks_mask(expect, compare_mask))
+        return fail(EINVAL, "a masked CAS with no compare_mask would swap whatever it expects; set "
+                            "compare_mask, or leave expect zero to swap unconditionally");
+    if (lacks_mask(desired, swap_mask))
+        return fail(EINVAL, "a masked CAS with no swap_mask would store nothing of desired; set "
+                            "swap_mask, or leave desired zero to only fetch");
+    return 0;
+}
+
+static uint64_t either(const uint64_t halves[2])
+{
+    return halves[0] | halves[1];
+}
+
 static int check_atomic(const struct rdmx_qp *qp, const struct draft *draft)
 {
     const struct request *req = &draft->req;
     unsigned caps = caps_for(qp, req);
 
+    if (caps & CAP_NO_ATOMICS)
+        return fail(EOPNOTSUPP,
+                    "a %s needs atomics at both ends, and %s has none; use a device that has "
+                    "them there, as `rdmx info` shows",
+                    rdmx_op_name(req->op),
+                    qp->self.caps & CAP_NO_ATOMICS ? qp->ctx->device : "the peer's device");
     if (op_is_wide(req->op) && !(caps & CAP_WIDE))
         return fail(EOPNOTSUPP,
                     "%s or its peer has no 16-byte atomics, and they cannot be emulated; "
@@ -74,12 +96,19 @@ static int check_atomic(const struct rdmx_qp *qp, const struct draft *draft)
                     qp->ctx->device);
     if (req->op >= RDMX_OP_MASKED_CAS && !(caps & CAP_MASKED) &&
         qp->ctx->opts.flags & RDMX_CTX_NATIVE_ONLY)
-        return fail(EOPNOTSUPP, "%s or its peer has no masked atomics, and emulation is turned off",
+        return fail(EOPNOTSUPP,
+                    "%s or its peer has no masked atomics, and emulation is turned off; "
+                    "unset RDMX_NATIVE_ONLY or RDMX_CTX_NATIVE_ONLY",
                     qp->ctx->device);
     if (req->remote.addr & (draft->len - 1))
         return fail(EINVAL,
                     "the word of a %s must be aligned to %zu bytes, and %#" PRIx64 " is not",
                     rdmx_op_name(req->op), draft->len, req->remote.addr);
+    if (req->op == RDMX_OP_MASKED_CAS)
+        return check_masks(req->expect, req->compare_mask, req->desired, req->swap_mask);
+    if (req->op == RDMX_OP_WIDE_CAS)
+        return check_masks(either(req->wide_cas->expect), either(req->wide_cas->compare_mask),
+                           either(req->wide_cas->desired), either(req->wide_cas->swap_mask));
     return 0;
 }
 
@@ -99,8 +128,10 @@ static int check_draft(const struct rdmx_qp *qp, const struct draft *draft, unsi
         return fail(EMSGSIZE, "a %s of %s exceeds the device's limit of %s; split it",
                     rdmx_op_name(req->op), SIZE_TEXT(draft->len), SIZE_TEXT(qp->max_len));
     if (flags & RDMX_INLINE && draft->len > qp->opts.max_inline)
-        return fail(EMSGSIZE, "%zu bytes cannot go inline: this QP's max_inline is %u", draft->len,
-                    qp->opts.max_inline);
+        return fail(EMSGSIZE,
+                    "%zu bytes cannot go inline, as max_inline is %u; send them from "
+                    "registered memory, without RDMX_INLINE",
+                    draft->len, qp->opts.max_inline);
     if (draft->len && !req->local.addr)
         return fail(EINVAL, "the local buffer of a %s is NULL", rdmx_op_name(req->op));
 
@@ -121,20 +152,7 @@ static void *extra_of(const struct rdmx_qp *qp, uint64_t seq)
     return qp->extras + (seq & qp->mask) * qp->extra_bytes;
 }
 
-/* Make @req refer to its slot's copy of whatever does not fit in it. */
-static void point_at_extra(struct request *req, void *extra)
-{
-    if (req->flags & RDMX_INLINE)
-        req->local.addr = extra;
-    else if (req->flags & REQ_GATHER)
-        req->sges = extra;
-    else if (req->op == RDMX_OP_WIDE_CAS)
-        req->wide_cas = extra;
-    else if (req->op == RDMX_OP_WIDE_FAA)
-        req->wide_faa = extra;
-}
-
-/* Copy what @req still borrows from the caller's arguments. */
+/* Copy what @req still borrows from the caller's arguments, and refer to the copy. */
 static void keep_arguments(struct request *req, char *extra)
 {
     if (has_both(req->flags, REQ_GATHER | RDMX_INLINE)) {
@@ -142,16 +160,16 @@ static void keep_arguments(struct request *req, char *extra)
             memcpy(extra + at, req->sges[i].local.addr, req->sges[i].len);
         req->flags &= (uint16_t)~REQ_GATHER;
         req->sge_count = 0;
+        req->local.addr = extra;
     } else if (req->flags & REQ_GATHER) {
-        memcpy(extra, req->sges, req->sge_count * sizeof(*req->sges));
+        req->sges = memcpy(extra, req->sges, req->sge_count * sizeof(*req->sges));
     } else if (req->flags & RDMX_INLINE) {
-        memcpy(extra, req->local.addr, req->len);
+        req->local.addr = memcpy(extra, req->local.addr, req->len);
     } else if (req->op == RDMX_OP_WIDE_CAS) {
-        memcpy(extra, req->wide_cas, sizeof(*req->wide_cas));
+        req->wide_cas = memcpy(extra, req->wide_cas, sizeof(*req->wide_cas));
     } else if (req->op == RDMX_OP_WIDE_FAA) {
-        memcpy(extra, req->wide_faa, sizeof(*req->wide_faa));
+        req->wide_faa = memcpy(extra, req->wide_faa, sizeof(*req->wide_faa));
     }
-    point_at_extra(req, extra);
 }
 
 /* Give @req its fence, and note what it adds to the chain. */
@@ -168,6 +186,12 @@ static void order(struct rdmx_qp *qp, struct request *req, unsigned flags)
         req->flags |= RDMX_FENCE;
         qp->tally.fences++;
         chain = CHAIN_FETCHED;
+    }
+    if (reliable && caps_for(qp, req) & CAP_UNORDERED) {
+        qp->stepwise = true;
+        /* Only its completion will tell that it has landed. */
+        if (op_has_payload(req->op))
+            req->flags |= REQ_UNORDERED | (flags & RDMX_SIGNAL ? 0 : RDMX_SIGNAL | REQ_HIDDEN);
     }
     if (chain & CHAIN_FETCHED && req->len && !(req->flags & RDMX_INLINE))
         req->flags |= REQ_BY_KEY;
@@ -197,7 +221,7 @@ static void store(struct rdmx_qp *qp, const struct draft *draft, unsigned flags)
         qp->fixups_end = qp->head + 1;
     } else if (req->op >= RDMX_OP_MASKED_CAS && !(caps_for(qp, req) & CAP_MASKED)) {
         req->flags |= REQ_EMULATED;
-        qp->emulates = true;
+        qp->stepwise = true;
     }
     order(qp, req, flags);
     if (qp->path == PATH_MLX5)
@@ -273,67 +297,71 @@ static void add_hidden_signal(struct rdmx_qp *qp)
         mlx5_signal_last(qp);
 }
 
-static COLD void post_with_emulation(struct rdmx_qp *qp, uint64_t end)
+/* One past the latest unfinished request that @req could pass on an unordered fabric, or zero. */
+static uint64_t could_pass(const struct rdmx_qp *qp, const struct request *req)
 {
-    for (uint64_t seq = qp->sent; seq < end && !qp_has_failed(qp); seq++)
-        if (qp_slot(qp, seq)->flags & REQ_EMULATED)
-            rdmxi_emulate(qp, seq);
-    qp->emulates = end != qp->head;
+    /* The responder itself holds back an atomic, and the completion of a receive. */
+    if (op_is_atomic(req->op) || op_is_send(req->op) || (op_has_imm(req->op) && !req->len))
+        return 0;
+    for (uint64_t end = qp->unordered_end; end > qp->done; end--) {
+        const struct request *earlier = qp_slot(qp, end - 1);
+
+        if (earlier->flags & REQ_UNORDERED &&
+            (!qp_is_addressed(qp) || earlier->remote.peer == req->remote.peer))
+            return end;
+    }
+    return 0;
 }
 
-void rdmxi_queue_post(struct rdmx_qp *qp, uint64_t end)
+/*
+ * Keep request @seq behind the writes and sends before it. The device's fence waits only for READs
+ * and atomics, so we wait ourselves, and at once: the caller may never poll.
+ */
+static void hold_back(struct rdmx_qp *qp, uint64_t seq)
 {
-    if (end == qp->head && qp->head - qp->signalled >= qp->signal_every)
+    const struct request *req = qp_slot(qp, seq);
+    uint64_t end = could_pass(qp, req);
+
+    if (req->flags & REQ_UNORDERED)
+        qp->unordered_end = seq + 1;
+    if (!end)
+        return;
+    if (qp->sent < end) {
+        qp->tally.fences++;
+        qp_ring(qp, seq);
+    }
+    if (!rdmxi_qp_await(qp, end, qp->opts.timeout_us))
+        rdmxi_qp_time_out(qp);
+}
+
+/* Send the queued requests as far as the last that has to wait for another. */
+static NOINLINE void post_in_steps(struct rdmx_qp *qp)
+{
+    for (uint64_t seq = qp->sent; seq < qp->head && !qp_has_failed(qp); seq++) {
+        if (qp_slot(qp, seq)->flags & REQ_EMULATED)
+            rdmxi_emulate(qp, seq);
+        else
+            hold_back(qp, seq);
+    }
+    qp->stepwise = false;
+}
+
+void rdmxi_queue_post(struct rdmx_qp *qp)
+{
+    if (qp->head - qp->signalled >= qp->signal_every)
         add_hidden_signal(qp);
-    if (unlikely(qp->emulates))
-        post_with_emulation(qp, end);
+    if (unlikely(qp->stepwise))
+        post_in_steps(qp);
 
     if (unlikely(qp_has_failed(qp))) {
         rdmxi_qp_halt(qp);
-        qp->sent = end;
+        qp->sent = qp->head;
         rdmxi_qp_flush(qp, RDMX_NOT_EXECUTED);
-    } else if (qp->sent != end) {
-        qp_ring(qp, end);
+    } else if (qp->sent != qp->head) {
+        qp_ring(qp, qp->head);
         if (unlikely(qp->cq->faulted))
             rdmxi_cq_settle(qp->cq);
     }
-}
-
-static void swap_bytes(char *a, char *b, size_t len)
-{
-    for (size_t i = 0; i < len; i += 16) {
-        char held[16];
-
-        memcpy(held, a + i, 16);
-        memcpy(a + i, b + i, 16);
-        memcpy(b + i, held, 16);
-    }
-}
-
-static void reverse_slots(struct rdmx_qp *qp, uint64_t from, uint64_t to)
-{
-    for (; from + 1 < to; from++, to--) {
-        struct request *a = qp_slot(qp, from), *b = qp_slot(qp, to - 1), held = *a;
-
-        if (uses_extra(a) || uses_extra(b))
-            swap_bytes(extra_of(qp, from), extra_of(qp, to - 1), qp->extra_bytes);
-        *a = *b;
-        *b = held;
-        point_at_extra(a, extra_of(qp, from));
-        point_at_extra(b, extra_of(qp, to - 1));
-    }
-}
-
-/* Rotate the queued requests, in place, so that those from @first on come first. */
-static COLD void move_to_front(struct rdmx_qp *qp, uint64_t first)
-{
-    if (qp->path == PATH_MLX5)
-        rdmxi_mlx5_rotate(qp, first);
-    reverse_slots(qp, qp->sent, first);
-    reverse_slots(qp, first, qp->head);
-    reverse_slots(qp, qp->sent, qp->head);
-    qp->fixups_end = qp->head;
-    find_last_signal(qp);
 }
 
 static COLD int explain_blocked(const struct rdmx_qp *qp)
@@ -348,18 +376,14 @@ static COLD int explain_blocked(const struct rdmx_qp *qp)
 
 int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first)
 {
-    uint64_t end = qp->sent + (qp->head - first);
-
     for (uint64_t seq = first; seq < qp->head; seq++)
         qp_slot(qp, seq)->flags |= REQ_BLOCKING;
     add_hidden_signal(qp);
     qp->tally.signals++;
     qp->blocked.status = 0;
-    if (unlikely(first != qp->sent))
-        move_to_front(qp, first);
 
-    rdmxi_queue_post(qp, end);
-    if (qp->done != end && !rdmxi_qp_await(qp, qp->opts.timeout_us)) {
+    rdmxi_queue_post(qp);
+    if (qp->done != qp->head && !rdmxi_qp_await(qp, qp->head, qp->opts.timeout_us)) {
         rdmxi_qp_time_out(qp);
         qp->blocked.status = -ETIMEDOUT;
     }

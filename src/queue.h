@@ -33,10 +33,10 @@ COLD int rdmxi_queue_refuse(struct rdmx_qp *qp, int rc);
 /* Drop the queued requests from @seq on. */
 void rdmxi_queue_rewind(struct rdmx_qp *qp, uint64_t seq);
 
-/* Send the queued requests up to @end. */
-void rdmxi_queue_post(struct rdmx_qp *qp, uint64_t end);
+/* Send all that is queued. No chain is open. */
+void rdmxi_queue_post(struct rdmx_qp *qp);
 
-/* Send the requests from @first on, ahead of the others queued, and return their status. */
+/* The same, then wait for the requests from @first on, and return their status. */
 int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first);
 
 /* Whether @op, next in the chain, must wait for what the chain has started. In batch.c. */
@@ -70,7 +70,7 @@ HOT_INLINE bool qp_is_ready(const struct rdmx_qp *qp)
 
 HOT_INLINE void qp_update_lane(struct rdmx_qp *qp)
 {
-    bool plain = qp->type == RDMX_QP_RC && !qp->chain && !qp->fixups;
+    bool plain = qp->type == RDMX_QP_RC && !qp->chain && !qp->fixups && !(qp->caps & CAP_UNORDERED);
 
     qp->lane = plain && qp_is_ready(qp) ? qp->path : PATH_NONE;
     if (qp->lane == PATH_NONE)
@@ -131,6 +131,12 @@ HOT_INLINE void draft_faa(struct draft *draft, enum rdmx_op op, const struct rdm
 HOT_INLINE bool cas_is_masked(const struct rdmx_cas *cas)
 {
     return cas->compare_mask | cas->swap_mask;
+}
+
+/* Whether a masked CAS would ignore all of @operand, which means that its @mask was forgotten. */
+HOT_INLINE bool lacks_mask(uint64_t operand, uint64_t mask)
+{
+    return unlikely(!mask) && operand;
 }
 
 #endif

@@ -371,7 +371,7 @@ static int choose_identity(struct rdmx_qp *qp)
 
 static int alloc_slots(struct rdmx_qp *qp)
 {
-    uint32_t slots = pow2_at_least(qp->capacity);
+    uint32_t slots = pow2_at_least(qp->capacity + 1);
     uint32_t list_bytes = qp->opts.max_sge * (uint32_t)sizeof(struct rdmx_sge);
 
     qp->mask = slots - 1;

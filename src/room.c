@@ -70,15 +70,14 @@ bool rdmxi_qp_raise_limit(struct rdmx_qp *qp, size_t count, bool blocking)
 static int refuse_full(const struct rdmx_qp *qp, uint32_t count)
 {
     if (backlog_is_full(qp->cq))
-        rdmxi_set_error_literal("the CQ is full of completions; poll it and try again");
+        rdmxi_set_error_literal("too many completions are waiting; poll them and try again");
     else if (qp->head - qp->sent + count > qp->opts.depth)
-        rdmxi_set_error_literal(
-            "the send queue is full; submit it, or open the QP with more depth");
+        rdmxi_set_error_literal("the send queue is full; submit it, or raise the depth option");
     else if (qp->head - qp->done + count > qp->capacity)
         rdmxi_set_error_literal("the send queue is full of work in flight; poll and try again");
     else
         rdmxi_set_error_literal("the CQ has no room for more outstanding work; submit, poll and "
-                                "try again, or use a deeper CQ");
+                                "try again");
     return -EAGAIN;
 }
 
@@ -91,13 +90,19 @@ int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking)
     if (!qp_is_ready(qp))
         return rdmxi_qp_not_ready(qp);
     if (count > most || count + linked > most)
-        return fail(
-            E2BIG,
-            "a chain or batch this long can never fit: the QP's depth is %u and its CQ's is %u",
-            qp->opts.depth, qp->cq->depth);
+        return fail(E2BIG,
+                    "a chain or batch this long can never fit: the %s depth is %u; split it, or "
+                    "raise that option",
+                    most < qp->opts.depth ? "CQ's"
+                    : qp->worker          ? "worker's"
+                                          : "QP's",
+                    most);
     if (rdmxi_qp_raise_limit(qp, wanted, blocking))
         return 0;
 
+    /* It was going to send them anyway. */
+    if (blocking && !qp->chain && qp->head != qp->sent)
+        rdmxi_queue_post(qp);
     do {
         if (rdmxi_qp_room(qp).at_best < wanted || (backlog_is_full(qp->cq) && !blocking))
             return refuse_full(qp, wanted);
@@ -116,7 +121,8 @@ int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking)
     } while (rdmxi_waiter_pause(&waiter));
 
     rdmxi_qp_time_out(qp);
-    return fail(ETIMEDOUT, "earlier requests did not end within the QP's timeout; it is stopped");
+    return fail(ETIMEDOUT, "earlier requests did not end in time, so the connection is stopped; "
+                           "check the peer, or raise timeout_us");
 }
 
 int rdmx_qp_room(struct rdmx_qp *qp)

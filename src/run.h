@@ -61,7 +61,7 @@ HOT_INLINE void run_settle(struct run *run)
     slots_put(WAY_MLX5, run->qp, &run->slots, &run->latest);
 }
 
-/* Add @draft, whose local address is not NULL, with @flags: RDMX_SIGNAL on the last, or none. */
+/* Add @draft, whose local address is not NULL, with REQ_PART or, on the last, the call's flags. */
 HOT_INLINE bool run_add(struct run *run, struct draft *draft, unsigned flags)
 {
     if (!draft->req.local.addr)
@@ -82,12 +82,13 @@ HOT_INLINE bool run_add(struct run *run, struct draft *draft, unsigned flags)
     return true;
 }
 
-/* Signal the latest request after all. */
-HOT_INLINE void run_signal(struct run *run)
+/* Make the latest request the last after all, with the call's @flags. */
+HOT_INLINE void run_conclude(struct run *run, unsigned flags)
 {
     run_settle(run);
-    run->slots.last->flags = RDMX_SIGNAL;
-    wqe_set_flags(run->ring.last, RDMX_SIGNAL);
+    run->slots.last->flags = (uint16_t)flags;
+    if (flags)
+        wqe_set_flags(run->ring.last, flags);
 }
 
 HOT_INLINE void run_commit(struct run *run, bool signalled)

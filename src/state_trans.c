@@ -139,6 +139,9 @@ int rdmx_qp_connect(struct rdmx_qp *qp, const struct rdmx_qp_addr *peer)
 
     enum rdmx_qp_state last = qp->type == RDMX_QP_DC_TARGET ? RDMX_QP_RTR : RDMX_QP_RTS;
 
+    if (qp->type == RDMX_QP_DC_TARGET && qp->state >= last)
+        return fail(EISCONN,
+                    "the DC target is connected already; for another address, open another");
     if (qp->state >= last || qp_has_failed(qp))
         return fail(EISCONN, "the QP is in %s; reset it before connecting it again",
                     qp_has_failed(qp) ? "ERR" : rdmxi_state_name(qp->state));

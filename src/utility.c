@@ -59,7 +59,42 @@ const char *rdmxi_link_name(unsigned link)
     return NAME_OF(names, link);
 }
 
-static const char *cause_of(int status)
+/* For a worker's user, who has neither keys nor QPs. NULL where cause_of() will do. */
+static const char *cause_in_worker(int status, struct verbs_detail detail)
+{
+    switch (detail.node_error) {
+    case EHOSTDOWN:
+        return "that node has died or left, and its memory is gone; the others can still be used";
+    case EKEYREVOKED:
+        return "this process was revoked; join the job again as a new one";
+    case ETIMEDOUT:
+        return "that node has fallen silent; check its process, its host and the network";
+    default:
+        break;
+    }
+    switch (-status) {
+    case EFAULT:
+        return "its local buffer is in a read-only region; use the scratch or a writable region";
+    case EACCES:
+        return "that node has withdrawn its memory, as it does when it leaves the job";
+    case EPROTO:
+    case EREMOTEIO:
+        return "that node's device could not carry it out; see the kernel's log there";
+    case EHOSTUNREACH:
+        return detail.where & ON_SHM
+                   ? "that node has died or left, or its process is stopped; the others can still "
+                     "be used"
+                   : "that node does not answer: it has died or revoked this process, or a port "
+                     "or the network is down; the next operation connects again, or says which";
+    case ECANCELED:
+        return "it was flushed, because its connection had stopped; see the first failed "
+               "completion, and once all are polled the worker connects again";
+    default:
+        return NULL;
+    }
+}
+
+static const char *cause_of(int status, bool on_shm)
 {
     switch (-status) {
     case EFAULT:
@@ -78,31 +113,39 @@ static const char *cause_of(int status)
     case EREMOTEIO:
         return "the peer could not carry it out; check the buffers of the peer's receives";
     case EHOSTUNREACH:
-        return "the peer does not answer; check that it is alive, that its QP is connected back to "
-               "this one, and that both ends use GIDs and an MTU that the network carries";
+        return on_shm
+                   ? "the peer does not answer; check that its process is running, and that its QP "
+                     "is open and over RC connected back to this one"
+                   : "the peer does not answer; check that it is alive, that its QP is open and "
+                     "over RC connected back to this one, that both ports are up, and on RoCE "
+                     "that the network carries their GIDs and MTU";
     case ETIMEDOUT:
-        return "it did not end within the QP's timeout; check the peer, or raise timeout_us";
+        return "it did not end in time; check the peer, or raise timeout_us";
     case ECANCELED:
         return "it was flushed, because its QP failed earlier or was stopped; see the first failed "
                "completion, then reset the QP and connect again";
     default:
-        return "the device reported a fault (see the kernel's log), or on shm this process ran out "
-               "of memory or descriptors";
+        return on_shm ? "this process ran out of memory or descriptors; raise its limits"
+                      : "the device refused it or reported a fault; see the kernel's log, or run "
+                        "with RDMX_LOG=error";
     }
 }
 
 void rdmxi_explain(const struct rdmx_completion *done)
 {
     struct verbs_detail detail = detail_get(done);
+    bool in_worker = detail.where & IN_WORKER;
+    const char *cause = in_worker ? cause_in_worker(done->status, detail) : NULL;
     char codes[64] = "";
 
     if (detail.status && done->status != -ECANCELED)
         snprintf(codes, sizeof(codes), " (verbs status %u, vendor error %#x)", detail.status,
                  detail.vendor_err);
-    rdmxi_set_error("the %s with tag %" PRIu64 " for peer %u failed%s%s: %s",
-                    rdmx_op_name(done->op), done->tag, done->peer, codes,
+    rdmxi_set_error("the %s with tag %" PRIu64 " for %s %u failed%s%s: %s",
+                    rdmx_op_name(detail.failed_op ? detail.failed_op : done->op), done->tag,
+                    in_worker ? "memory node" : "peer", done->peer, codes,
                     done->outcome == RDMX_UNKNOWN ? " and may have taken effect" : "",
-                    cause_of(done->status));
+                    cause ? cause : cause_of(done->status, detail.where & ON_SHM));
 }
 
 int rdmx_completion_check(const struct rdmx_completion *done)

@@ -36,7 +36,7 @@ void load_wide(uint64_t halves[2], uint64_t address)
 
 /*
  * With no mask at all the library's CAS is a plain one, where the caller's only fetches. Comparing
- * any bit and storing none does the same.
+ * any bit and storing none does the same. The library also refuses an operand that has no mask.
  */
 int queue_cas(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned flags)
 {
@@ -46,6 +46,8 @@ int queue_cas(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned flags)
 
     if ((cas.compare_mask & cas.swap_mask) == all_bits)
         return rdmx_qp_cas(qp, cas.word, cas.expect, cas.desired, cas.old, tag, flags);
+    cas.expect &= cas.compare_mask;
+    cas.desired &= cas.swap_mask;
     if (!cas.swap_mask)
         cas.compare_mask = 1;
     return rdmx_qp_masked_cas(qp, &cas, tag, flags);
@@ -59,6 +61,10 @@ int queue_wide_cas(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned f
     load_wide(cas.desired, request.value);
     load_wide(cas.compare_mask, request.compare_mask);
     load_wide(cas.swap_mask, request.mask);
+    for (int half = 0; half < 2; half++) {
+        cas.expect[half] &= cas.compare_mask[half];
+        cas.desired[half] &= cas.swap_mask[half];
+    }
     if (!(cas.swap_mask[0] | cas.swap_mask[1]))
         cas.compare_mask[0] = 1;
     return rdmx_qp_wide_cas(qp, &cas, tag, flags | RDMX_BIG_ENDIAN);

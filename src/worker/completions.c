@@ -5,6 +5,20 @@
 
 #define GATHER_BATCH 32
 
+static void submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except)
+{
+    for (; worker->queued; worker->queued &= worker->queued - 1)
+        for (uint32_t i = __builtin_ctzll(worker->queued); i < worker->lane_count; i += 64)
+            if (worker->lanes[i].qp != except)
+                rdmx_qp_submit(worker->lanes[i].qp);
+    worker->submits++;
+}
+
+void rdmxi_submit_others(struct rdmx_worker *worker)
+{
+    submit_lanes(worker, worker->last->qp);
+}
+
 static NOINLINE int submit_any(struct rdmx_worker *worker)
 {
     if (!worker)
@@ -12,10 +26,7 @@ static NOINLINE int submit_any(struct rdmx_worker *worker)
     if (worker->linked)
         return rdmxi_refuse(
             worker, fail(EINVAL, "the last operation has RDMX_LINK but nothing follows it"));
-    for (; worker->queued; worker->queued &= worker->queued - 1)
-        for (uint32_t i = __builtin_ctzll(worker->queued); i < worker->lane_count; i += 64)
-            rdmx_qp_submit(worker->lanes[i].qp);
-    worker->submits++;
+    submit_lanes(worker, NULL);
     return 0;
 }
 

@@ -214,7 +214,7 @@ HOT_INLINE bool cas_read_as(struct direct *op, enum rdmx_op kind, const struct r
                             const struct rdmx_gxfer *read, unsigned flags)
 {
     return likely(read) && begin(op, cas->word, 2) && run_orders_read_after_atomic(&op->run) &&
-           add_cas(op, kind, cas, 0) && add_listed(op, RDMX_OP_READ, read, flags) &&
+           add_cas(op, kind, cas, REQ_PART) && add_listed(op, RDMX_OP_READ, read, flags) &&
            finish(op, flags);
 }
 
@@ -228,7 +228,8 @@ DIRECT(cas_read, (const struct rdmx_gcas *cas, const struct rdmx_gxfer *read), c
 
 HOT_INLINE bool begin_with_write(struct direct *op, const struct rdmx_gxfer *write)
 {
-    return likely(write) && begin(op, write->remote, 2) && add_listed(op, RDMX_OP_WRITE, write, 0);
+    return likely(write) && begin(op, write->remote, 2) &&
+           add_listed(op, RDMX_OP_WRITE, write, REQ_PART);
 }
 
 HOT_INLINE bool write_cas_as(struct direct *op, enum rdmx_op kind, const struct rdmx_gxfer *write,
@@ -261,7 +262,8 @@ DIRECT(write_faa, (const struct rdmx_gxfer *write, const struct rdmx_gfaa *faa),
 
 HOT_INLINE bool add_to_batch(struct direct *op, enum rdmx_op kind, const struct rdmx_gxfer *xfer)
 {
-    if ((kind == RDMX_OP_WRITE && !run_has_space(&op->run)) || !add_listed(op, kind, xfer, 0))
+    if ((kind == RDMX_OP_WRITE && !run_has_space(&op->run)) ||
+        !add_listed(op, kind, xfer, REQ_PART))
         return false;
     run_settle(&op->run);
     return true;
@@ -277,8 +279,7 @@ HOT_INLINE bool many_direct(struct direct *op, enum rdmx_op kind, const struct r
     for (const struct rdmx_gxfer *end = list + count; ++list != end;)
         if (!add_to_batch(op, kind, list))
             return false;
-    if (flags)
-        run_signal(&op->run);
+    run_conclude(&op->run, flags);
     return finish(op, flags);
 }
 

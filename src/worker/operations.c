@@ -201,7 +201,10 @@ HOT_INLINE bool to_partner(struct pass *pass, const struct rdmx_gxfer *xfer,
 HOT_INLINE bool commit(struct pass *pass)
 {
     struct rdmx_worker *worker = pass->worker;
+    bool sends_queued = pass->flags & RDMX_WAIT && unlikely(worker->queued);
 
+    if (sends_queued && !pass->careful)
+        return give_up(pass);
     if (unlikely(worker->linked)) {
         if (!same_node(pass, worker->last->remote.peer, pass->route->remote.peer))
             return false;
@@ -212,6 +215,8 @@ HOT_INLINE bool commit(struct pass *pass)
     worker->last = pass->route;
     if (!(pass->flags & RDMX_WAIT))
         worker->queued |= pass->route->lane_bit;
+    else if (sends_queued)
+        rdmxi_submit_others(worker);
     return true;
 }
 

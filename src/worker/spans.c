@@ -1,6 +1,7 @@
 /*
  * Batches that span nodes over RC. Each node's share goes to its own QP, whose last operation is
- * signalled under a tag of ours, and the batch completes when all of those have.
+ * signalled under a tag of ours, and the batch ends when all of those have. That holds for an
+ * unsignalled batch too, which could otherwise fail once for each node.
  */
 #include "worker/worker.h"
 
@@ -40,7 +41,7 @@ bool rdmxi_span_filter(struct rdmx_worker *worker, struct rdmx_completion *done)
     if (span->result.status)
         span->result.outcome = RDMX_UNKNOWN; /* other nodes may have done their share */
     *done = span->result;
-    return !span->blocking;
+    return span->flags & RDMX_SIGNAL || (done->status && !(span->flags & RDMX_WAIT));
 }
 
 void rdmxi_spans_discard(struct rdmx_worker *worker)
@@ -114,6 +115,9 @@ static int check_room(const struct spread *batch)
             return -EAGAIN;
         }
     }
+    /* The caller of unsignalled batches may never poll. */
+    if (worker->open_spans == worker->opts.depth && worker->held_count < worker->opts.depth)
+        rdmxi_gather(worker);
     if (worker->open_spans == worker->opts.depth) {
         rdmxi_set_error_literal("as many batches as the worker's depth are unfinished; poll");
         return -EAGAIN;
@@ -122,13 +126,13 @@ static int check_room(const struct spread *batch)
 }
 
 static struct span *open_span(struct rdmx_worker *worker, uint64_t tag, uint32_t nodes,
-                              bool blocking)
+                              unsigned flags)
 {
     while (worker->spans[worker->next_span].pending)
         worker->next_span = (worker->next_span + 1) % worker->opts.depth;
     worker->open_spans++;
-    worker->spans[worker->next_span] = (struct span){
-        .tag = tag, .submit = worker->submits, .pending = nodes, .blocking = blocking};
+    worker->spans[worker->next_span] =
+        (struct span){.tag = tag, .submit = worker->submits, .pending = nodes, .flags = flags};
     return &worker->spans[worker->next_span];
 }
 
@@ -151,16 +155,15 @@ static void queue_entry(const struct spread *batch, size_t i, uint64_t tag, unsi
                                                             .qp = qp});
 }
 
-static void queue_shares(const struct spread *batch, const struct span *span, uint64_t tag)
+static void queue_shares(const struct spread *batch, const struct span *span)
 {
     struct rdmx_worker *worker = batch->worker;
+    uint64_t tag = worker->span_tags ^ (uint64_t)(span - worker->spans) * 2;
 
-    if (span)
-        tag = worker->span_tags ^ (uint64_t)(span - worker->spans) * 2;
     for (size_t i = 0; i < batch->count; i++) {
         struct lane *lane = lane_at(batch, i);
         unsigned flags = batch->flags & (lane->begun ? RDMX_INLINE : RDMX_INLINE | RDMX_FENCE);
-        bool ends = --lane->share == 0 && span;
+        bool ends = --lane->share == 0;
 
         lane->begun = true;
         worker->queued |= route_of(worker, batch->xfers[i].remote.peer, RDMX_HOST)->lane_bit;
@@ -191,29 +194,19 @@ static int await_span(const struct spread *batch, const struct span *span)
     return rc;
 }
 
-/* Only a QP's own blocking call can pass work that is queued on it, so the nodes take turns. */
-static int block_in_turn(const struct spread *batch)
+/* Send what is still queued, and wait for as much to end as is in the way. */
+static int await_room(const struct spread *batch)
 {
     struct rdmx_worker *worker = batch->worker;
-    struct rdmx_xfer *xfers = worker->xfers;
-    int rc = 0;
+    struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
+    int rc;
 
-    for (size_t first = 0, end; rc == 0 && first < batch->count; first = end) {
-        uint32_t node = xfers[first].remote.peer;
-
-        end = first;
-        for (size_t i = first; i < batch->count; i++) {
-            struct rdmx_xfer xfer = xfers[i];
-
-            if (xfer.remote.peer != node)
-                continue;
-            memmove(&xfers[end + 1], &xfers[end], (i - end) * sizeof(xfer));
-            xfers[end++] = xfer;
-        }
-        worker->last = route_of(worker, node, RDMX_HOST);
-        rc = (batch->op == RDMX_OP_READ ? rdmx_qp_read_many : rdmx_qp_write_many)(
-            worker->last->qp, &xfers[first], end - first, 0, batch->flags);
-    }
+    rdmx_qp_submit(worker->last->qp);
+    do {
+        rc = rdmxi_gather(worker);
+        if (rc == 0)
+            rc = check_room(batch);
+    } while (rc == -EAGAIN && !rdmxi_unpolled_failure(worker) && rdmxi_waiter_pause(&waiter));
     return rc;
 }
 
@@ -228,15 +221,13 @@ int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, size_t count, uint
     if (rc < 0)
         return rc;
     rc = check_room(&batch);
-    /* With nothing queued, only work in flight can be in the way, and each QP waits that out. */
-    if (blocking && (worker->queued ? rc == 0 : rc == -EAGAIN))
-        return block_in_turn(&batch);
+    if (rc == -EAGAIN && blocking)
+        rc = await_room(&batch);
     if (rc < 0)
         return rc;
 
-    const struct span *span =
-        flags & (RDMX_SIGNAL | RDMX_WAIT) ? open_span(worker, tag, nodes, blocking) : NULL;
+    const struct span *span = open_span(worker, tag, nodes, flags);
 
-    queue_shares(&batch, span, tag);
+    queue_shares(&batch, span);
     return blocking ? await_span(&batch, span) : 0;
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "blame.h"
 #include "util/opts.h"
 #include "util/random.h"
 
@@ -64,6 +65,9 @@ int rdmxi_poll_first(void)
 int rdmxi_failed(struct rdmx_worker *worker, int rc)
 {
     set_linked(worker, false);
+    /* A blocking call that was refused has sent the other QPs' work, and batches go whole. */
+    if (!worker->queued)
+        rdmx_qp_submit(worker->last->qp);
     if (rc != -EAGAIN && rc != -EINVAL && rc != -EMSGSIZE && rc != -EOPNOTSUPP)
         rdmxi_suspect(worker, worker->last->remote.peer);
     return rc == -ENOTCONN ? rdmxi_poll_first() : rc;
@@ -93,6 +97,14 @@ static int check_reachable(const struct rdmx_cluster *cluster, uint32_t node)
     if (cluster->links[node]->silent)
         return fail(ETIMEDOUT, "cannot connect now: %s", PEER_TEXT(peer));
     return 0;
+}
+
+static int check_node(void *arg, uint32_t node)
+{
+    struct rdmx_cluster *cluster = rdmx_worker_cluster(arg);
+
+    cluster_lock(cluster);
+    return cluster_unlock(cluster, check_reachable(cluster, node));
 }
 
 static int connect_rc(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
@@ -266,6 +278,8 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
         return rc;
     }
     close_lanes(worker->lanes, worker->lane_count, worker->cq);
+    for (uint32_t i = 0; i < count; i++)
+        rdmxi_qp_blame_nodes(lanes[i].qp, check_node, worker);
     worker->port = port;
     worker->cq = cq;
     worker->lanes = lanes;

@@ -33,7 +33,7 @@ struct span {
     uint64_t tag;
     uint64_t submit; /* the worker's count of submits when it was queued */
     uint32_t pending;
-    bool blocking;
+    unsigned flags; /* of its call */
 };
 
 /* A bounced buffer that receives. */
@@ -258,6 +258,8 @@ int rdmxi_worker_write_many(struct rdmx_worker *worker, const struct rdmx_gxfer 
 
 /* completions.c */
 
+/* Submit for a blocking call, which itself sends what is queued on the latest route's QP. */
+void rdmxi_submit_others(struct rdmx_worker *worker);
 /* rdmx_worker_poll() in full. */
 int rdmxi_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out);
 /* Make room to hold @count more completions. */

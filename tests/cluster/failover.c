@@ -145,12 +145,10 @@ static void what_was_in_flight_is_unknown_and_is_polled_before_the_move(void **s
     assert_ok(rdmx_worker_faa(worker, host_at(1, 0), 1, NULL, 0, 0));
     assert_ok(rdmx_worker_submit(worker));
     assert_ok(rdmx_worker_faa(worker, host_at(1, 0), 1, NULL, 1, 0));
-    assert_true(add_one(worker, 0) < 0);
-    for (uint64_t tag = 0; tag < 2; tag++) {
-        assert_fails(add_one(worker, 0), -EAGAIN);
-        done[tag] = next_completion(worker);
-        assert_int_equal(done[tag].tag, tag);
-    }
+    done[0] = next_completion(worker);
+    assert_fails(add_one(worker, 0), -EAGAIN);
+    done[1] = next_completion(worker);
+    assert_true(done[0].tag == 0 && done[1].tag == 1);
     assert_ok(add_one(worker, 1));
     assert_int_not_equal(port_of(worker), first);
     assert_int_equal(word_in(job.memory[1], host_at(1, 0)), 1);

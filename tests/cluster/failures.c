@@ -58,8 +58,12 @@ static void work_queued_on_a_stopped_connection_is_not_lost_in_silence(void **st
     void *bad = read_only_buffer(job.compute[0]);
 
     (void)state;
+    assert_ok(rdmx_worker_read(worker, bad, host_at(0, 0), 8, 8, 0));
+    assert_ok(rdmx_worker_submit(worker));
+    if (on_shm(job.compute[0])) /* the read has failed by now, so nothing is queued behind it */
+        skip();
     assert_ok(rdmx_worker_faa(worker, host_at(0, 0), 1, NULL, 9, 0));
-    assert_fails(rdmx_worker_read(worker, bad, host_at(0, 0), 8, 0, RDMX_WAIT), -EFAULT);
+    check_failed(next_completion(worker), 8, -EFAULT, HERE);
     assert_fails(add_one(worker, 0), -EAGAIN);
     assert_int_equal(check_failed(next_completion(worker), 9, -ECANCELED, HERE).outcome,
                      RDMX_NOT_EXECUTED);

@@ -415,7 +415,7 @@ static void a_batch_across_nodes_is_queued_whole_or_not_at_all(void **state)
     assert_int_equal(word_at(&b, host_at(1, 0)), DEPTH);
 }
 
-static void a_blocking_batch_leaves_other_work_and_completions_alone(void **state)
+static void a_blocking_batch_sends_queued_work_and_leaves_its_completions(void **state)
 {
     struct bench b = new_bench();
     struct rdmx_gaddr counter = host_at(1, 512);
@@ -428,8 +428,7 @@ static void a_blocking_batch_leaves_other_work_and_completions_alone(void **stat
         batch[i].local = &values[i];
     assert_ok(rdmx_worker_faa(b.worker, counter, 1, NULL, 77, RDMX_SIGNAL));
     assert_ok(rdmx_worker_write_many(b.worker, batch, 4, 0, RDMX_WAIT));
-    assert_int_equal(word_at(&b, counter), 0);
-    assert_ok(rdmx_worker_submit(b.worker));
+    assert_int_equal(word_at(&b, counter), 1);
 
     memset(values, 0, sizeof(values));
     assert_ok(rdmx_worker_read_many(b.worker, batch, 4, 0, RDMX_WAIT));
@@ -438,7 +437,7 @@ static void a_blocking_batch_leaves_other_work_and_completions_alone(void **stat
     expect_no_completion(b.worker);
 }
 
-static void a_blocking_batch_without_room_touches_no_node(void **state)
+static void a_blocking_batch_makes_room_in_a_full_queue(void **state)
 {
     struct bench b = new_bench();
     struct rdmx_gxfer batch[2];
@@ -448,10 +447,130 @@ static void a_blocking_batch_without_room_touches_no_node(void **state)
     b.words[0] = b.words[1] = 5;
     for (int i = 0; i < DEPTH; i++)
         assert_ok(rdmx_worker_faa(b.worker, host_at(1, 512), 1, NULL, 0, 0));
-    assert_fails(rdmx_worker_write_many(b.worker, batch, 2, 0, RDMX_WAIT), -EAGAIN);
+    assert_ok(rdmx_worker_write_many(b.worker, batch, 2, 0, RDMX_WAIT));
+    assert_int_equal(word_at(&b, host_at(1, 512)), DEPTH);
+    assert_int_equal(word_at(&b, batch[0].remote), 5);
+    assert_int_equal(word_at(&b, batch[1].remote), 5);
+}
+
+static void a_blocking_call_sends_what_is_queued_for_every_node(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gxfer batch[2];
+    uint64_t got = 0;
+
+    (void)state;
+    alternate(&b, batch, 2);
+    for (uint64_t round = 1; round <= 4; round++) {
+        b.words[0] = b.words[1] = round;
+        assert_ok(rdmx_worker_write_many(b.worker, batch, 2, round, RDMX_SIGNAL));
+        if (round > 2)
+            assert_ok(rdmx_worker_faa(b.worker, host_at(round % 2, 64), 1, NULL, 0, RDMX_LINK));
+        assert_ok(rdmx_worker_read(b.worker, &got, batch[round % 2].remote, 8, 0, RDMX_WAIT));
+        assert_int_equal(got, round);
+        rdmx_worker_discard(b.worker);
+        check_done(next_completion(b.worker), round, RDMX_OP_WRITE, HERE);
+        assert_int_equal(word_at(&b, batch[1 - round % 2].remote), round);
+    }
+
+    /* One that its QP refuses sends no half of a batch. */
+    assert_ok(rdmx_worker_write_many(b.worker, batch, 2, 9, RDMX_SIGNAL));
+    assert_fails(rdmx_worker_faa(b.worker, host_at(0, 4), 1, NULL, 0, RDMX_WAIT), -EINVAL);
+    check_done(next_completion(b.worker), 9, RDMX_OP_WRITE, HERE);
+}
+
+static void unsignalled_batches_across_nodes_need_no_polling(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gxfer batch[2];
+
+    (void)state;
+    alternate(&b, batch, 2);
+    for (int i = 0; i < 8 * DEPTH; i++) {
+        int rc;
+
+        for (uint64_t since = clock_us();
+             (rc = rdmx_worker_write_many(b.worker, batch, 2, 0, 0)) == -EAGAIN;)
+            keep_waiting(since);
+        assert_ok(rc);
+        assert_ok(rdmx_worker_submit(b.worker));
+    }
     assert_ok(rdmx_worker_drain(b.worker));
-    assert_int_equal(word_at(&b, batch[0].remote), 0);
-    assert_int_equal(word_at(&b, batch[1].remote), 0);
+    expect_no_completion(b.worker);
+}
+
+static void a_batch_or_named_chain_fails_once(void **state)
+{
+    struct bench b = new_bench();
+    uint64_t *bad = read_only_buffer(b.job.compute[0]);
+    struct rdmx_gcas cas = {.word = host_at(0, 0), .old = bad};
+    struct rdmx_gxfer reads[] = {
+        {bad, host_at(0, 0), 8, 0}, {bad, host_at(0, 0), 8, 0}, {bad, host_at(1, 0), 8, 0}};
+
+    (void)state;
+    for (uint64_t tag = 0; tag < 6; tag++) {
+        unsigned flags = tag % 2 ? RDMX_SIGNAL : 0;
+
+        assert_ok(rdmx_worker_faa(b.worker, host_at(0, 8), 1, NULL, 99, 0));
+        assert_ok(tag < 2 ? rdmx_worker_cas_read(b.worker, &cas, reads, tag, flags)
+                          : rdmx_worker_read_many(b.worker, reads, tag < 4 ? 2 : 3, tag, flags));
+        assert_fails(rdmx_worker_drain(b.worker), -EFAULT);
+        assert_says("read-only region");
+        assert_int_equal(check_failed(next_completion(b.worker), tag, -EFAULT, HERE).op,
+                         RDMX_OP_READ);
+        expect_no_completion(b.worker);
+    }
+}
+
+static void a_masked_cas_without_its_compare_mask_is_refused(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_gcas cas = {.word = host_at(0, 0), .expect = 5, .desired = 7, .swap_mask = 0xff};
+    struct rdmx_gxfer xfer = {b.words, host_at(0, 8), 8, 0};
+
+    (void)state;
+    for (int call = 0; call < 3; call++) {
+        assert_ok(rdmx_worker_faa(b.worker, host_at(0, 16), 1, NULL, 0, 0));
+        assert_fails(call == 0   ? rdmx_worker_masked_cas(b.worker, &cas, 0, 0)
+                     : call == 1 ? rdmx_worker_cas_read(b.worker, &cas, &xfer, 0, 0)
+                                 : rdmx_worker_write_cas(b.worker, &xfer, &cas, 0, 0),
+                     -EINVAL);
+    }
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(word_at(&b, cas.word), 0);
+}
+
+static void an_operation_on_a_killed_node_blames_its_death(void **state)
+{
+    struct plan plan = new_plan(2, 1);
+    struct peer *peer = peer_fork();
+    struct rdmx_cluster *nodes[] = {new_node(&plan, RDMX_MEMORY, 0),
+                                    new_node(&plan, RDMX_COMPUTE, 0)};
+    struct rdmx_completion done;
+    int rc;
+
+    (void)state;
+    arrive(nodes[0]);
+    peer_arrive(peer, &plan, RDMX_MEMORY, 1);
+    join_all(nodes, 2);
+
+    struct rdmx_worker *blocking = plain_worker(nodes[1]), *polling = plain_worker(nodes[1]);
+
+    peer_kill(peer);
+    await_event(nodes[1], RDMX_MEMORY, 1, RDMX_DEAD);
+    for (uint64_t since = clock_us();
+         (rc = rdmx_worker_faa(blocking, host_at(1, 0), 1, NULL, 0, RDMX_WAIT)) == 0;)
+        keep_waiting(since);
+    assert_returns(rc, -EHOSTUNREACH);
+    assert_says("memory node 1");
+    assert_says("has died or left, and its memory is gone");
+
+    assert_ok(rdmx_worker_faa(polling, host_at(1, 0), 1, NULL, 0, RDMX_SIGNAL));
+    assert_ok(rdmx_worker_submit(polling));
+    done = next_completion(polling);
+    release(polling);
+    assert_fails(rdmx_completion_check(&done), -EHOSTUNREACH);
+    assert_says("has died or left, and its memory is gone");
 }
 
 #define THREADS 4
@@ -517,8 +636,13 @@ int main(int argc, char **argv)
         JOB_TEST(a_refusal_drops_the_open_chain_and_nothing_else),
         JOB_TEST(a_batch_across_nodes_completes_once),
         JOB_TEST(a_batch_across_nodes_is_queued_whole_or_not_at_all),
-        JOB_TEST(a_blocking_batch_leaves_other_work_and_completions_alone),
-        JOB_TEST(a_blocking_batch_without_room_touches_no_node),
+        JOB_TEST(a_blocking_batch_sends_queued_work_and_leaves_its_completions),
+        JOB_TEST(a_blocking_batch_makes_room_in_a_full_queue),
+        JOB_TEST(a_blocking_call_sends_what_is_queued_for_every_node),
+        JOB_TEST(unsignalled_batches_across_nodes_need_no_polling),
+        JOB_TEST(a_batch_or_named_chain_fails_once),
+        JOB_TEST(a_masked_cas_without_its_compare_mask_is_refused),
+        JOB_TEST(an_operation_on_a_killed_node_blames_its_death),
         JOB_TEST(threads_open_workers_at_once_and_count_exactly),
         JOB_TEST(a_worker_keeps_its_closed_cluster_in_the_job),
     };

@@ -188,7 +188,58 @@ static void native_only_refuses_what_would_be_emulated(void **state)
     assert_int_equal(qp_counters(p->qp).emulated, 0);
 }
 
+static void a_masked_cas_that_would_ignore_an_operand_is_refused(void **state)
+{
+    struct pair *p = pair_of(state);
+    struct rdmx_xfer xfer = xfer_at(p, 64, 8);
+    const unsigned ways[] = {0, RDMX_SIGNAL, RDMX_WAIT, RDMX_LINK};
+
+    need(p->info.masked_atomics);
+    memset(p->bytes + 64, 0xff, 8);
+    for (size_t i = 0; i < 2 * COUNT_OF(ways); i++) {
+        uint64_t compare_mask = i % 2 ? 0xff : 0, swap_mask = i % 2 ? 0 : 0xff;
+        struct rdmx_cas cas = {there(p, 0), here(p, 0), 5, 7, compare_mask, swap_mask};
+        struct rdmx_wide_cas wide = {cas.word, cas.old,           {0, 5},
+                                     {0, 7},   {0, compare_mask}, {0, swap_mask}};
+        unsigned flags = ways[i / 2];
+
+        assert_usable(p);
+        assert_fails(rdmx_qp_masked_cas(p->qp, &cas, 0, flags), -EINVAL);
+        assert_non_null(strstr(rdmx_last_error(), i % 2 ? "no swap_mask" : "no compare_mask"));
+        assert_usable(p);
+        assert_fails(rdmx_qp_cas_read(p->qp, &cas, &xfer, 0, flags), -EINVAL);
+        assert_usable(p);
+        assert_fails(rdmx_qp_write_cas(p->qp, &xfer, &cas, 0, flags), -EINVAL);
+        if (p->info.wide_atomics)
+            assert_fails(rdmx_qp_wide_cas(p->qp, &wide, 0, flags), -EINVAL);
+    }
+    assert_usable(p);
+    assert_int_equal(target_word(p, 0) | target_word(p, 8) | target_word(p, 64), 0);
+}
+
+static void without_atomics_each_is_refused_and_the_qp_goes_on(void **state)
+{
+    struct pair *p = pair_of(state);
+
+    if (p->info.atomics)
+        skip();
+    memset(p->bytes, 0xff, 16);
+    FOR_EACH_OPERATION(o)
+    {
+        if (!(o->traits & ATOMIC))
+            continue;
+        assert_usable(p);
+        assert_fails(o->queue(p->qp, operands_at(p, 0, 8), 0, RDMX_SIGNAL), -EOPNOTSUPP);
+        assert_non_null(strstr(rdmx_last_error(), "has none"));
+        assert_fails(o->queue(p->qp, operands_at(p, 0, 8), 0, RDMX_WAIT), -EOPNOTSUPP);
+    }
+    assert_usable(p);
+    assert_int_equal(target_word(p, 0), 0);
+}
+
 static const struct CMUnitTest tests[] = {
+    ON_RELIABLE(a_masked_cas_that_would_ignore_an_operand_is_refused),
+    ON_RELIABLE(without_atomics_each_is_refused_and_the_qp_goes_on),
     ON_EACH_TARGET(cas_swaps_only_on_a_match),
     ON_EACH_TARGET(faa_carries_through_the_word_and_no_further),
     ON_RELIABLE(masked_atomics_give_known_answers),

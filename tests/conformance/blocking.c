@@ -24,7 +24,7 @@ static void every_call_can_block_and_leaves_no_completion(void **state)
     }
 }
 
-static void a_blocking_chain_passes_queued_work_and_leaves_it_queued(void **state)
+static void a_blocking_chain_first_sends_what_was_queued(void **state)
 {
     struct pair *p = pair_of(state);
     struct rdmx_sge pieces[] = {{here(p, 1024), 4, 0}, {here(p, 2048), 4, 0}};
@@ -38,23 +38,49 @@ static void a_blocking_chain_passes_queued_work_and_leaves_it_queued(void **stat
         assert_ok(write_word(p, 0, round, 1, RDMX_SIGNAL));
         assert_ok(rdmx_qp_writev(p->qp, there(p, 16), pieces, 2, 2, RDMX_LINK));
         assert_ok(rdmx_qp_masked_faa(p->qp, &faa, 3, 0));
-        assert_ok(read_word(p, 8, 4, RDMX_SIGNAL));
+        assert_ok(read_word(p, 32, 4, RDMX_SIGNAL));
 
         assert_ok(write_word(p, 8, ~round, 5, RDMX_LINK));
         assert_ok(read_word(p, 0, 6, RDMX_WAIT));
-        assert_int_equal(word_here(p, 0), 0);
+        assert_int_equal(word_here(p, 0), round);
         assert_int_equal(target_word(p, 8), ~round);
-        assert_int_equal(target_word(p, 16) | target_word(p, 24), 0);
-
-        assert_ok(rdmx_qp_submit(p->qp));
+        assert_returns(rdmx_qp_in_flight(p->qp), 0);
         expect_done(p->cq, 1, RDMX_OP_WRITE);
         expect_done(p->cq, 4, RDMX_OP_READ);
-        assert_int_equal(target_word(p, 0), round);
-        assert_int_equal(word_here(p, 8), ~round);
+        assert_int_equal(word_here(p, 32), 0);
         assert_int_equal(target_word(p, 16), 0x1111111111111111);
         assert_int_equal(target_word(p, 24), 1);
     }
     assert_usable(p);
+}
+
+static void every_blocking_call_sends_a_full_queue_first(void **state)
+{
+    struct pair *p = pair_with(state, (struct rdmx_qp_opts){.depth = 4});
+    uint64_t value = 0;
+
+    FOR_EACH_OPERATION(o)
+    {
+        if (!device_has(p, o) || o->traits & TAKES_RECV)
+            continue;
+        for (int i = 0; i < 4; i++)
+            assert_ok(write_word(p, 64, ++value, 0, 0));
+        assert_ok(o->queue(p->qp, operands_at(p, 0, 8), 0, RDMX_WAIT));
+        assert_int_equal(target_word(p, 64), value);
+    }
+    assert_usable(p);
+}
+
+static void a_blocking_call_behind_a_queued_failure_is_flushed(void **state)
+{
+    struct pair *p = pair_of(state);
+
+    assert_ok(write_word(p, PAIR_BYTES, 1, 1, 0));
+    assert_fails(write_word(p, 0, 1, 2, RDMX_WAIT), -ECANCELED);
+    assert_non_null(strstr(rdmx_last_error(), "the write with tag 1"));
+    expect_failed(p->cq, 1, -EACCES);
+    expect_quiet(p->cq);
+    assert_int_equal(target_word(p, 0), 0);
 }
 
 static void a_blocking_call_keeps_other_completions_for_the_next_poll(void **state)
@@ -91,11 +117,10 @@ static void a_blocking_failure_is_returned_and_not_completed(void **state)
     assert_ok(write_word(p, 8, 1, 1, RDMX_SIGNAL));
     assert_fails(rdmx_qp_write_faa(p->qp, &write, &faa, 2, RDMX_WAIT), -EACCES);
     assert_int_equal(qp_info(p->qp).state, RDMX_QP_ERR);
+    expect_done(p->cq, 1, RDMX_OP_WRITE);
     expect_quiet(p->cq);
-
-    assert_ok(rdmx_qp_submit(p->qp));
-    assert_int_equal(expect_failed(p->cq, 1, -ECANCELED).outcome, RDMX_NOT_EXECUTED);
-    assert_int_equal(target_word(p, 0) | target_word(p, 8), 0);
+    assert_int_equal(target_word(p, 0), 0);
+    assert_int_equal(target_word(p, 8), 1);
 }
 
 static void a_blocking_call_that_times_out_stops_its_qp(void **state)
@@ -131,8 +156,10 @@ static void waiting_on_an_idle_cq_times_out(void **state)
 static const struct CMUnitTest tests[] = {
     ON_RELIABLE(every_call_can_block_and_leaves_no_completion),
     ON(rc_caller_forked, every_call_can_block_and_leaves_no_completion),
-    ON_RELIABLE(a_blocking_chain_passes_queued_work_and_leaves_it_queued),
-    ON(rc_caller, a_blocking_chain_passes_queued_work_and_leaves_it_queued),
+    ON_RELIABLE(a_blocking_chain_first_sends_what_was_queued),
+    ON(rc_caller, a_blocking_chain_first_sends_what_was_queued),
+    ON_RELIABLE(every_blocking_call_sends_a_full_queue_first),
+    ON_RELIABLE(a_blocking_call_behind_a_queued_failure_is_flushed),
     ON_RELIABLE(a_blocking_call_keeps_other_completions_for_the_next_poll),
     ON(rc_caller, a_blocking_call_keeps_other_completions_for_the_next_poll),
     ON_RELIABLE(a_blocking_failure_is_returned_and_not_completed),

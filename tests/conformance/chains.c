@@ -142,16 +142,6 @@ static void short_writes_send_what_their_chain_fetched(void **state)
     assert_int_equal(target_word(p, 80), 22);
 }
 
-static void a_blocking_call_needs_room_beside_what_is_queued(void **state)
-{
-    struct pair *p = pair_with(state, (struct rdmx_qp_opts){.depth = 4});
-
-    assert_ok(read_word(p, 0, 0, RDMX_WAIT)); /* which opens any short cut */
-    for (int i = 0; i < 4; i++)
-        assert_ok(read_word(p, 0, 0, 0));
-    assert_fails(read_word(p, 0, 0, RDMX_WAIT), -EAGAIN);
-}
-
 static void a_refusal_vouches_only_for_requests_to_its_own_peer(void **state)
 {
     struct pair *p = pair_of(state);
@@ -270,7 +260,32 @@ static void discard_drops_what_is_queued_but_not_what_was_sent(void **state)
     assert_int_equal(target_word(p, 0) | target_word(p, 8), 0);
 }
 
+/* With no link and no fence, in one submit or two, and in a batch. */
+static void nothing_passes_a_write(void **state)
+{
+    struct pair *p = pair_of(state);
+    struct rdmx_xfer writes[] = {{here(p, BIG), there(p, 0), BIG, 0},
+                                 {here(p, 2 * BIG), there(p, 0), 8, 0}};
+
+    for (uint64_t round = 1; round <= 40; round++) {
+        memset(p->bytes + BIG, 0xff, BIG);
+        memcpy(p->bytes + 2 * BIG, &round, 8);
+        assert_ok(rdmx_qp_write_many(p->qp, writes, 2, 0, 0));
+        assert_ok(write_word(p, BIG - 8, ~round, 0, RDMX_NO_FENCE));
+        if (round % 2)
+            assert_ok(rdmx_qp_submit(p->qp));
+        assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 0), BIG, 0, RDMX_WAIT));
+        assert_int_equal(word_here(p, 0), round);
+        assert_int_equal(word_here(p, BIG - 8), ~round);
+        assert_int_equal(target_word(p, 0), round);
+        assert_int_equal(target_word(p, BIG - 8), ~round);
+    }
+    if (!waits_for_writes(p))
+        assert_int_equal(qp_counters(p->qp).doorbells, 60);
+}
+
 static const struct CMUnitTest tests[] = {
+    ON_RELIABLE(nothing_passes_a_write),
     ON_EACH_TARGET(cas_read_reads_after_the_cas_won_or_lost),
     ON_EACH_TARGET(write_then_atomic_writes_first_and_always),
     ON_EACH_MEMORY(batches_of_any_length_up_to_the_depth_complete_once),
@@ -278,7 +293,6 @@ static const struct CMUnitTest tests[] = {
     ON_RELIABLE(a_chain_may_be_as_long_as_the_depth),
     ON_EACH_MEMORY(a_fenced_write_sends_what_the_read_before_it_fetched),
     ON_RELIABLE(short_writes_send_what_their_chain_fetched),
-    ON_RELIABLE(a_blocking_call_needs_room_beside_what_is_queued),
     ON(dc, a_refusal_vouches_only_for_requests_to_its_own_peer),
     ON_RELIABLE(any_refused_call_drops_the_open_chain_and_nothing_else),
     ON_RELIABLE(submit_drops_an_unfinished_chain_and_sends_nothing),

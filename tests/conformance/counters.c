@@ -35,6 +35,7 @@ static void one_submit_is_one_doorbell_and_only_submitted_work_counts(void **sta
     struct pair *p = pair_of(state);
     struct rdmx_counters last = {0};
 
+    need_write_order(p);
     assert_ok(rdmx_qp_submit(p->qp));
     assert_ok(read_word(p, 0, 0, RDMX_SIGNAL | RDMX_FENCE));
     assert_counted(p, &last, 0);
@@ -59,6 +60,7 @@ static void named_chains_and_batches_take_one_round_trip(void **state)
     struct rdmx_cas cas = {.word = there(p, 0), .old = here(p, 0)};
     struct rdmx_faa faa = {.word = cas.word, .old = cas.old};
     struct rdmx_xfer xfers[16];
+    uint64_t waits = waits_for_writes(p) ? 15 : 0;
 
     for (size_t i = 0; i < 16; i++)
         xfers[i] = xfer_at(p, 128 + 128 * i, 100);
@@ -73,7 +75,8 @@ static void named_chains_and_batches_take_one_round_trip(void **state)
     assert_ok(rdmx_qp_read_many(p->qp, xfers, 16, 0, RDMX_WAIT));
     assert_counted(p, &last, .operations = 16, .bytes = 1600, .doorbells = 1, .round_trips = 1);
     assert_ok(rdmx_qp_write_many(p->qp, xfers, 16, 0, RDMX_WAIT));
-    assert_counted(p, &last, .operations = 16, .bytes = 1600, .doorbells = 1, .round_trips = 1);
+    assert_counted(p, &last, .operations = 16, .bytes = 1600, .doorbells = 1 + waits,
+                   .fences = waits, .round_trips = 1 + waits);
 
     assert_ok(rdmx_qp_cas_read(p->qp, &cas, xfers, 0, RDMX_WAIT | RDMX_FENCE));
     assert_counted(p, &last, .operations = 2, .bytes = 108, .doorbells = 1, .fences = 1,
@@ -118,6 +121,7 @@ static void a_chain_gets_the_fences_that_program_order_takes(void **state)
     };
     struct pair *p = pair_of(state);
 
+    need_write_order(p);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const unsigned *ops = cases[i].ops;
 

@@ -229,13 +229,69 @@ static void a_failure_inside_a_batch_is_reported_and_stops_the_rest(void **state
     assert_ok(rdmx_qp_write_many(p->qp, xfers, 5, 1, RDMX_SIGNAL));
     assert_ok(rdmx_qp_faa(p->qp, there(p, 40), 1, here(p, 40), 2, 0));
     assert_ok(rdmx_qp_submit(p->qp));
-    assert_int_equal(expect_failed(p->cq, 1, -EACCES).len, 5);
-    expect_failed(p->cq, 1, -ECANCELED);
-    expect_failed(p->cq, 1, -ECANCELED);
+    assert_int_equal(expect_failed(p->cq, 1, -EACCES).outcome, RDMX_UNKNOWN);
     expect_failed(p->cq, 2, -ECANCELED);
     expect_quiet(p->cq);
     for (size_t at = 0; at <= 40; at += 8)
         assert_int_equal(target_word(p, at), at < 16 ? UINT64_MAX : 0);
+}
+
+/* The later rounds take the short cuts, which open behind a request that was queued. */
+static void a_call_of_several_requests_fails_once(void **state)
+{
+    struct pair *p = pair_of(state);
+
+    for (unsigned round = 0; round < 4; round++) {
+        FOR_EACH_OPERATION(o)
+        {
+            unsigned flags = round % 2 ? RDMX_SIGNAL : 0;
+
+            if (o->count == 1 || !device_has(p, o))
+                continue;
+            if (round >= 2)
+                assert_ok(read_word(p, 0, 0, 0));
+            assert_ok(
+                o->queue(p->qp, (struct operands){here(p, 0), there(p, PAIR_BYTES), 8}, 1, flags));
+            assert_ok(o->queue(p->qp, operands_at(p, 0, 8), 1, flags));
+            assert_ok(rdmx_qp_submit(p->qp));
+
+            struct rdmx_completion done = expect_failed(p->cq, 1, -EACCES);
+            assert_int_equal(done.op, o->op);
+            assert_int_equal(done.outcome, RDMX_NOT_EXECUTED);
+            assert_int_equal(expect_failed(p->cq, 1, -ECANCELED).op, o->op);
+            expect_quiet(p->cq);
+            pair_reconnect(p);
+        }
+    }
+}
+
+static void a_chain_that_fails_halfway_may_have_taken_effect(void **state)
+{
+    struct pair *p = pair_of(state);
+    struct rdmx_xfer write = xfer_at(p, 0, 8);
+    struct rdmx_faa faa = {there(p, PAIR_BYTES), here(p, 8), 1, 0};
+
+    p->bytes[0] = 7;
+    assert_ok(rdmx_qp_write_faa(p->qp, &write, &faa, 1, RDMX_SIGNAL));
+    assert_ok(rdmx_qp_submit(p->qp));
+    assert_int_equal(expect_failed(p->cq, 1, -EACCES).outcome, RDMX_UNKNOWN);
+    assert_int_equal(target_word(p, 0), 7);
+    expect_quiet(p->cq);
+}
+
+static void a_long_write_that_finds_no_receive_may_have_taken_effect(void **state)
+{
+    struct shape shape = shape_of(state);
+
+    shape.ctx.rnr_delay_us = 1000;
+    shape.ctx.rnr_attempts = 2;
+
+    struct pair *p = pair_open(shape);
+    size_t len = qp_info(p->qp).mtu_bytes + 1;
+
+    assert_ok(rdmx_qp_write_imm(p->qp, there(p, 0), here(p, 0), len, 1, 1, 0));
+    assert_ok(rdmx_qp_submit(p->qp));
+    assert_int_equal(expect_failed(p->cq, 1, -ENOBUFS).outcome, RDMX_UNKNOWN);
 }
 
 static void an_unnoticed_failure_survives_a_blocking_call_behind_it(void **state)
@@ -385,6 +441,9 @@ static const struct CMUnitTest tests[] = {
     TEST(a_wrong_local_range_or_right_is_efault),
     ON_RELIABLE(a_failure_inside_a_batch_is_reported_and_stops_the_rest),
     ON(rc_caller_forked, a_failure_inside_a_batch_is_reported_and_stops_the_rest),
+    ON_RELIABLE(a_call_of_several_requests_fails_once),
+    ON_RELIABLE(a_chain_that_fails_halfway_may_have_taken_effect),
+    ON_RELIABLE(a_long_write_that_finds_no_receive_may_have_taken_effect),
     TEST(an_unnoticed_failure_survives_a_blocking_call_behind_it),
     ON_RELIABLE(a_send_that_finds_no_receive_is_enobufs),
     ON(rc_srq, a_send_that_finds_no_receive_is_enobufs),

@@ -137,6 +137,7 @@ static void a_reliable_send_waits_for_a_late_receive(void **state)
     shape.ctx.rnr_delay_us = 200000;
 
     struct pair *p = pair_open(shape);
+    need_write_order(p);
     assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 8, 1, RDMX_SIGNAL));
     assert_ok(write_word(p, 64, 7, 2, RDMX_SIGNAL));
     assert_ok(rdmx_qp_submit(p->qp));

@@ -63,6 +63,14 @@ static uint64_t draw_expect(struct rng *rng, const void *memory, uint64_t compar
     }
 }
 
+/* A masked CAS is refused if it has an @operand and only the @other mask. */
+static void drop_unmasked(size_t words, uint64_t *operand, const uint64_t *mask,
+                          const uint64_t *other)
+{
+    if (!(mask[0] | mask[words - 1]) && (other[0] | other[words - 1]))
+        memset(operand, 0, words * 8);
+}
+
 void draw_cas(struct rng *rng, struct rdmx_cas *cas, void *memory)
 {
     bool plain = rng_one_in(rng, 6);
@@ -71,6 +79,8 @@ void draw_cas(struct rng *rng, struct rdmx_cas *cas, void *memory)
     cas->swap_mask = plain ? 0 : rng_mask(rng);
     cas->expect = draw_expect(rng, memory, plain ? UINT64_MAX : cas->compare_mask);
     cas->desired = rng_mask(rng);
+    drop_unmasked(1, &cas->expect, &cas->compare_mask, &cas->swap_mask);
+    drop_unmasked(1, &cas->desired, &cas->swap_mask, &cas->compare_mask);
     model_cas(memory, 1, &cas->expect, &cas->desired, &cas->compare_mask, &cas->swap_mask);
 }
 
@@ -92,6 +102,8 @@ void draw_wide_cas(struct rng *rng, struct rdmx_wide_cas *cas, void *memory)
             draw_expect(rng, (char *)memory + 8 * i, plain ? UINT64_MAX : cas->compare_mask[i]);
         cas->desired[i] = rng_mask(rng);
     }
+    drop_unmasked(2, cas->expect, cas->compare_mask, cas->swap_mask);
+    drop_unmasked(2, cas->desired, cas->swap_mask, cas->compare_mask);
     model_cas(memory, 2, cas->expect, cas->desired, cas->compare_mask, cas->swap_mask);
 }
 

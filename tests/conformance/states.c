@@ -107,6 +107,7 @@ static void stop_flushes_requests_and_receives_in_order(void **state)
 
     /* The send finds no receive, and holds up all behind it. */
     struct pair *p = pair_open(shape);
+    need_write_order(p);
     assert_ok(rdmx_qp_send(p->qp, 0, here(p, 0), 8, 0, 0));
     for (uint64_t i = 1; i <= 4; i++) {
         assert_ok(write_word(p, 0, i, i, i % 2 ? RDMX_SIGNAL : 0));

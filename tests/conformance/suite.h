@@ -57,6 +57,18 @@ static inline struct rdmx_ctx *ctx_of(void **state)
     return new_ctx(shape_of(state).ctx);
 }
 
+/* Whether the submit itself waits for a write or a send before it sends what could pass that. */
+static inline bool waits_for_writes(const struct pair *p)
+{
+    return qp_info(p->qp).write_order == RDMX_EMULATED;
+}
+
+/* For a test that needs a submit to return at once, with one doorbell. */
+static inline void need_write_order(const struct pair *p)
+{
+    need(!waits_for_writes(p));
+}
+
 /* Longer than any device sends inline, so that its local key is really used. */
 #define BIG 2048
 

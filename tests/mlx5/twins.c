@@ -202,12 +202,12 @@ static int queue_random(struct twins *t, struct rdmx_qp *qp, struct rng *rng, un
     }
 }
 
-/* Queue a few requests, now and then dropping them or passing them with a blocking one. */
+/* Queue a few requests, now and then dropping them or sending them with a blocking one. */
 static int run_round(struct twins *t, int side, struct rng rng)
 {
     static const unsigned choices[] = {0, 0, 0, RDMX_SIGNAL, RDMX_SIGNAL, RDMX_LINK, RDMX_FENCE};
     struct rdmx_qp *qp = t->qps[side];
-    int completions = 1;
+    int completions = 1, if_discarded = 1;
 
     for (uint64_t left = rng_below(&rng, MOST_QUEUED - 2); left; left--) {
         unsigned flags =
@@ -215,9 +215,11 @@ static int run_round(struct twins *t, int side, struct rng rng)
 
         assert_ok(queue_random(t, qp, &rng, flags));
         completions += flags == RDMX_SIGNAL;
+        if (flags == RDMX_WAIT)
+            if_discarded = completions;
         if (rng_one_in(&rng, 50)) {
             rdmx_qp_discard(qp);
-            completions = 1;
+            completions = if_discarded;
         }
     }
     assert_ok(queue_random(t, qp, &rng, RDMX_SIGNAL));

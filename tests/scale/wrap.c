@@ -42,10 +42,9 @@ static void mix(struct pair *p, uint64_t before)
         add_one(p, 0, 99, RDMX_SIGNAL);
     rdmx_qp_discard(p->qp);
     add_one(p, 0, 0, RDMX_WAIT);
-    add_one(p, 2, 0, 0);
-    add_one(p, 3, 1, RDMX_SIGNAL | RDMX_FENCE);
-    add_one(p, 1, 0, RDMX_WAIT); /* ahead of those two */
-    assert_ok(rdmx_qp_submit(p->qp));
+    add_one(p, 1, 0, 0);
+    add_one(p, 2, 1, RDMX_SIGNAL | RDMX_FENCE);
+    add_one(p, 3, 0, RDMX_WAIT | RDMX_FENCE);
     expect_done(p->cq, 1, RDMX_OP_FAA);
     assert_ok(rdmx_qp_cas_read(p->qp, &cas, &read, 0, RDMX_WAIT));
     assert_ok(rdmx_qp_write(p->qp, there(p, 8), here(p, OLD(5)), 8, 0, 0));

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 # The headers of include/ and src/ that FILE may include, as an extended regular expression.
 allowed() {
     local base='rdma.h|util/.*'
-    local core='core.h|completion.h|hold.h|resource.h|settings.h|utility.h|backend/backend.h'
+    local core='blame.h|core.h|completion.h|hold.h|resource.h|settings.h|utility.h|backend/backend.h'
 
     case $1 in
     include/rdma.h | sim/*) ;;
@@ -23,7 +23,7 @@ allowed() {
     src/msg/*) echo "$base|rdmx_(cache|msg).h|msg/.*" ;;
     src/control/*) echo "$base|hold.h|rdmx_cluster.h|control/.*" ;;
     src/worker/direct.c) echo "worker/worker.h|run.h" ;;
-    src/worker/*) echo "$base|rdmx_cluster.h|(control|worker)/.*" ;;
+    src/worker/*) echo "$base|blame.h|rdmx_cluster.h|(control|worker)/.*" ;;
     src/alloc/*) echo "$base|rdmx_cluster.h|(control|worker|alloc)/.*" ;;
     src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|sync/.*" ;;
     src/*/*) ;;

@@ -236,9 +236,11 @@ static void a_release_behind_a_failure_is_flushed_and_then_recovered(void **stat
 
     (void)state;
     assert_ok(lock(&s.first, s.locks, 0, 0));
+    assert_ok(rdmx_worker_read(s.first.worker, bad, record_at(0), 8, 9, RDMX_LINK));
     assert_returns(rdmx_locks_release(s.first.task, s.locks, 0, &s.first.record, 1, 0),
                    RDMX_TASK_POSTED);
-    assert_fails(rdmx_worker_read(s.first.worker, bad, record_at(0), 8, 9, RDMX_WAIT), -EFAULT);
+    assert_ok(rdmx_worker_submit(s.first.worker));
+    check_failed(next_completion(s.first.worker), 9, -EFAULT, HERE);
     assert_fails(finish(&s.first, RDMX_TASK_POSTED), -ECANCELED);
     assert_fails(unlock(&s.first, s.locks, 0), -EPERM);
     assert_returns(lock(&s.first, s.locks, 0, 0), RDMX_TASK_RECOVERED);

@@ -193,7 +193,8 @@ static int qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     if (to == RDMX_QP_INIT) { /* libmlx5 zeroed the records on the way through RESET */
         handle->block = 0;
         qp->rq.head = qp->rq.tail = 0;
-    } else if (to == RDMX_QP_RTS && handle->type == RDMX_QP_RC && handle->caps & CAP_MASKED) {
+    } else if (to == RDMX_QP_RTS && handle->type == RDMX_QP_RC &&
+               (handle->caps & (CAP_MASKED | CAP_UNORDERED)) == CAP_MASKED) {
         handle->path = PATH_MLX5;
     } else if (to == RDMX_QP_ERR) {
         handle->path = PATH_STORED; /* what is still queued will only be flushed */

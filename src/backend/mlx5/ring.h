@@ -111,9 +111,6 @@ void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq);
 /* Take the queued requests from @seq on out of the ring. */
 void rdmxi_mlx5_rewind(struct rdmx_qp *qp, uint64_t seq);
 
-/* Move the queued requests from @first on in front of the other queued ones. */
-void rdmxi_mlx5_rotate(struct rdmx_qp *qp, uint64_t first);
-
 /* The request whose WQE starts at block @counter, or qp->sent if none in flight does. */
 COLD uint64_t rdmxi_mlx5_request_at(const struct rdmx_qp *qp, uint16_t counter);
 

@@ -1,7 +1,7 @@
 /*
- * The send ring. An RC QP's requests are written as they are queued, so dropping or reordering
- * queued work means editing the ring beyond the doorbell record, where the device does not look.
- * Other QPs, and those that emulate masked atomics, are written when they are posted.
+ * The send ring. An RC QP's requests are written as they are queued, beyond the doorbell record,
+ * where the device does not look. Those of other QPs, and of any whose submits may go in steps, are
+ * written when they are posted.
  */
 #include "backend/mlx5/ring.h"
 
@@ -27,24 +27,6 @@ void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq)
     qp->block += blocks;
 }
 
-/* The block at which the queued requests start, of which the doorbell record has 16 bits. */
-static uint64_t first_queued(const struct rdmx_qp *qp)
-{
-    return qp->block - (uint16_t)(qp->block - be32toh(*to_mlx5_qp(qp)->sq.record));
-}
-
-/* The block after the first @count queued WQEs. If there are any, @last is the last of them. */
-static uint64_t skip_queued(const struct rdmx_qp *qp, uint64_t count, char **last)
-{
-    uint64_t index = first_queued(qp);
-
-    for (; count; count--) {
-        *last = sq_block(&to_mlx5_qp(qp)->sq, index);
-        index += sq_wqe_blocks(*last);
-    }
-    return index;
-}
-
 /* An unsignalled WQE leaves no note, so count those from it to the last that was sent. */
 uint64_t rdmxi_mlx5_request_at(const struct rdmx_qp *qp, uint16_t counter)
 {
@@ -66,48 +48,21 @@ void rdmxi_mlx5_post(struct rdmx_qp *qp, uint64_t first)
         for (uint64_t seq = first; seq < qp->sent; seq++)
             rdmxi_mlx5_write(qp, seq);
 
-    char *last = sq->last;
-    bool partial = qp->path == PATH_MLX5 && qp->sent != qp->head;
-    uint64_t end = partial ? skip_queued(qp, count, &last) : qp->block;
-
-    sq_publish(sq, end);
+    sq_publish(sq, qp->block);
     if (count == sq->lone)
-        bell_ring_lone(sq, last);
+        bell_ring_lone(sq, sq->last);
     else
-        bell_ring(sq->bell, last);
+        bell_ring(sq->bell, sq->last);
 }
 
 void rdmxi_mlx5_rewind(struct rdmx_qp *qp, uint64_t seq)
 {
     struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    qp->block = skip_queued(qp, seq - qp->sent, &sq->last);
-}
-
-static void reverse_blocks(const struct mlx5_sq *sq, uint64_t from, uint64_t to)
-{
-    for (; to - from > 1; from++, to--) {
-        char held[MLX5_BLOCK_BYTES];
-
-        memcpy(held, sq_block(sq, from), sizeof(held));
-        memcpy(sq_block(sq, from), sq_block(sq, to - 1), sizeof(held));
-        memcpy(sq_block(sq, to - 1), held, sizeof(held));
-    }
-}
-
-void rdmxi_mlx5_rotate(struct rdmx_qp *qp, uint64_t first)
-{
-    struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-    uint64_t index = first_queued(qp), middle = skip_queued(qp, first - qp->sent, &sq->last);
-
-    reverse_blocks(sq, index, middle);
-    reverse_blocks(sq, middle, qp->block);
-    reverse_blocks(sq, index, qp->block);
-
-    for (uint64_t seq = qp->sent; seq < qp->head; seq++) {
-        sq->last = sq_block(sq, index);
-        sq->done_at[index & sq->mask] = seq + 1;
-        wqe_set_index(sq->last, index);
-        index += sq_wqe_blocks(sq->last);
+    /* The doorbell record has 16 bits of the block at which the queued requests start. */
+    qp->block -= (uint16_t)(qp->block - be32toh(*sq->record));
+    for (uint64_t kept = qp->sent; kept != seq; kept++) {
+        sq->last = sq_block(sq, qp->block);
+        qp->block += sq_wqe_blocks(sq->last);
     }
 }
