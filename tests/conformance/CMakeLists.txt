@@ -8,3 +8,5 @@ rdmx_test(conformance ON sim-mlx5 COMMAND test-conformance LABELS portable)
 rdmx_test(conformance ON rxe sim-verbs COMMAND test-conformance)
 rdmx_test(conformance.no-atomics ON sim-verbs sim-mlx5 SIM --no-atomics
     COMMAND test-conformance without_atomics nothing_passes)
+rdmx_test(conformance ON sim-unordered COMMAND test-conformance)
+rdmx_test(conformance ON sim-unordered-verbs COMMAND test-conformance chains blocking mixes counters)
