@@ -5,9 +5,9 @@
  * The rules of rdma.h on errors and options hold here too. A cache serves any number of threads.
  * The child of a fork() opens its own context and cache, and leaves its parent's alone.
  *
- * Stale mappings. The cache knows addresses, and a device knows pages. Before memory that went
- * through a cache is unmapped, remapped or given to free(), call rdmx_cache_invalidate() on it.
- * Otherwise a later buffer at that address is served by the old pages, and no error tells.
+ * The cache notices when memory is freed, unmapped, remapped or dropped, and ends its regions
+ * there. Where it could not notice, it keeps a region only while that is held: in files and shared
+ * memory, and on a host that forbids userfaultfd().
  */
 #ifndef RDMX_CACHE_H
 #define RDMX_CACHE_H
@@ -21,11 +21,21 @@ extern "C" {
 
 struct rdmx_cache;
 
+enum rdmx_cache_flags {
+    /**
+     * The caller promises to call rdmx_cache_invalidate() before memory that went through the cache
+     * is freed, unmapped, remapped or dropped. The cache then watches nothing, and keeps any
+     * region.
+     */
+    RDMX_CACHE_CALLER_INVALIDATES = 1 << 0,
+};
+
 struct rdmx_cache_opts {
     size_t size;
     uint64_t max_bytes;   /* pinned at once, each region counted in whole pages; default 4 GiB */
     uint32_t max_regions; /* default 1024 */
     uint32_t reserved;
+    uint64_t flags; /* enum rdmx_cache_flags */
 };
 
 /** Open an empty cache on @ctx, which stays open as long as the cache. Returns 0. */
@@ -49,8 +59,8 @@ int rdmx_cache_get(struct rdmx_cache *cache, const void *data, size_t len, unsig
                    struct rdmx_mr **out);
 
 /**
- * End one hold on @mr, once the operations that use it have ended. It stays registered, and its
- * keys keep working, until it is evicted or invalidated. Returns 0 or -EINVAL (it is not held).
+ * End one hold on @mr, once the operations that use it have ended. If the cache keeps it, its
+ * keys go on working until it is evicted or invalidated. Returns 0 or -EINVAL (it is not held).
  */
 int rdmx_cache_put(struct rdmx_cache *cache, struct rdmx_mr *mr);
 
@@ -70,6 +80,7 @@ struct rdmx_cache_info {
     uint64_t bytes;
     uint64_t held_regions;
     uint64_t held_bytes;
+    uint64_t unwatched; /* misses so far whose region could not be kept */
 };
 
 /** Describe @cache in @info, whose size the caller sets. Returns 0. */

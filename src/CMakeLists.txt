@@ -22,9 +22,11 @@ add_library(rdmx_objects OBJECT
     utility.c
     util/error.c
     util/fd.c
+    util/mappings.c
     util/memory_limit.c
     util/opts.c
     util/procfs.c
+    util/thread.c
     util/wait.c)
 target_include_directories(rdmx_objects PRIVATE
     . ${PROJECT_SOURCE_DIR}/include ${VERBS_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})

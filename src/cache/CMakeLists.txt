@@ -1,3 +1,4 @@
 target_sources(rdmx_objects PRIVATE
     cache.c
-    ranges.c)
+    ranges.c
+    unmaps.c)

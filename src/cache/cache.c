@@ -8,9 +8,10 @@
 #include <unistd.h>
 
 #include "cache/ranges.h"
+#include "cache/unmaps.h"
 #include "hold.h"
 #include "rdmx_cache.h"
-#include "util/error.h"
+#include "util/fd.h"
 #include "util/opts.h"
 
 #define DEFAULT_MAX_BYTES   (UINT64_C(4) << 30)
@@ -20,7 +21,7 @@
 struct region {
     struct rdmx_mr *mr;
     struct range range;
-    struct ranges *set; /* NULL while it cannot be served: not yet registered, or invalidated */
+    struct ranges *set; /* NULL while it cannot be served: unregistered, unwatched or invalidated */
     TAILQ_ENTRY(region) idle;
     uint64_t holds;
     uint64_t bytes; /* of the pages that it touches */
@@ -30,12 +31,15 @@ struct rdmx_cache {
     struct rdmx_ctx *ctx;
     struct rdmx_cache_opts opts;
     uintptr_t page_bytes;
+    unsigned fork_depth; /* of the process that opened it */
+    bool listens;
 
     pthread_mutex_t lock; /* for all below */
     struct ranges by_access[ALL_ACCESS + 1];
     void *by_handle;           /* a tsearch() tree of all that is registered */
     TAILQ_HEAD(, region) idle; /* what nobody holds, the least recently used first */
     struct rdmx_cache_info counters;
+    struct unmaps_listener listener;
 };
 
 static int compare_handles(const void *first, const void *second)
@@ -46,52 +50,10 @@ static int compare_handles(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-int rdmx_cache_open(struct rdmx_ctx *ctx, const struct rdmx_cache_opts *opts,
-                    struct rdmx_cache **out)
-{
-    struct rdmx_cache_opts ours;
-
-    if (!ctx || !out)
-        return fail_null();
-
-    int rc = opts_read(&ours, opts);
-
-    if (rc < 0)
-        return rc;
-    if (ours.reserved)
-        return fail(EINVAL, "%s: the reserved field is not zero", __func__);
-    if (!ours.max_bytes)
-        ours.max_bytes = DEFAULT_MAX_BYTES;
-    if (!ours.max_regions)
-        ours.max_regions = DEFAULT_MAX_REGIONS;
-
-    struct rdmx_cache *cache = calloc(1, sizeof(*cache));
-
-    if (!cache)
-        return fail_memory();
-    cache->ctx = rdmxi_ctx_hold(ctx);
-    cache->opts = ours;
-    cache->page_bytes = (uintptr_t)sysconf(_SC_PAGESIZE);
-    pthread_mutex_init(&cache->lock, NULL);
-    TAILQ_INIT(&cache->idle);
-    *out = cache;
-    return 0;
-}
-
 static void free_region(void *region)
 {
     rdmx_mr_close(((struct region *)region)->mr);
     free(region);
-}
-
-void rdmx_cache_close(struct rdmx_cache *cache)
-{
-    if (!cache)
-        return;
-    tdestroy(cache->by_handle, free_region);
-    pthread_mutex_destroy(&cache->lock);
-    rdmx_ctx_close(cache->ctx);
-    free(cache);
 }
 
 /* ---- A region's life. All of this runs under the lock. ---- */
@@ -195,6 +157,19 @@ static int pin(struct rdmx_cache *cache, struct region *region, unsigned access)
     }
 }
 
+/* Whether we will learn when these pages go. Finding out is slow too. */
+static bool can_keep(struct rdmx_cache *cache, uintptr_t start, uintptr_t end)
+{
+    if (!cache->listens)
+        return cache->opts.flags & RDMX_CACHE_CALLER_INVALIDATES;
+    pthread_mutex_unlock(&cache->lock);
+
+    bool watched = rdmxi_unmaps_watch(start, end);
+
+    pthread_mutex_lock(&cache->lock);
+    return watched;
+}
+
 static int add(struct rdmx_cache *cache, uintptr_t start, uintptr_t end, unsigned access,
                struct rdmx_mr **out)
 {
@@ -222,8 +197,12 @@ static int add(struct rdmx_cache *cache, uintptr_t start, uintptr_t end, unsigne
         let_go(cache, region);
         return rc;
     }
-    region->set = &cache->by_access[access];
-    rdmxi_ranges_insert(region->set, &region->range);
+    if (can_keep(cache, first_page, pages_end)) {
+        region->set = &cache->by_access[access];
+        rdmxi_ranges_insert(region->set, &region->range);
+    } else {
+        cache->counters.unwatched++;
+    }
     *out = region->mr;
     return 0;
 }
@@ -240,7 +219,118 @@ static struct region *find(const struct rdmx_cache *cache, uintptr_t start, uint
     return found ? container_of(found, struct region, range) : NULL;
 }
 
+static void invalidate(struct rdmx_cache *cache, uintptr_t start, uintptr_t end)
+{
+    for (size_t i = 0; start < end && i < ARRAY_LEN(cache->by_access); i++) {
+        struct range *found;
+
+        while ((found = rdmxi_ranges_overlapping(&cache->by_access[i], start, end))) {
+            cache->counters.invalidations++;
+            withdraw(cache, container_of(found, struct region, range));
+        }
+    }
+}
+
+static void hear_news(struct rdmx_cache *cache)
+{
+    uintptr_t start, end;
+
+    while (cache->listens && rdmxi_unmaps_next(&cache->listener, &start, &end))
+        invalidate(cache, start, end);
+}
+
 /* ---- The calls ---- */
+
+/* So that freed memory is unpinned, and its keys end, even if the cache is not used again. */
+static void wake(struct unmaps_listener *listener)
+{
+    struct rdmx_cache *cache = container_of(listener, struct rdmx_cache, listener);
+
+    pthread_mutex_lock(&cache->lock);
+    hear_news(cache);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+/* Take the lock. Returns whether every region that can be found is sure to be fresh. */
+static bool lock_up_to_date(struct rdmx_cache *cache)
+{
+    bool settled = !cache->listens || rdmxi_unmaps_settle();
+
+    pthread_mutex_lock(&cache->lock);
+    hear_news(cache);
+    return settled;
+}
+
+static bool is_inherited(const struct rdmx_cache *cache)
+{
+    return cache->fork_depth != rdmxi_fork_depth();
+}
+
+static int start_listening(struct rdmx_cache *cache)
+{
+    cache->listener.wake = wake;
+    cache->listens = true;
+
+    int rc = rdmxi_unmaps_listen(&cache->listener);
+
+    if (rc < 0)
+        cache->listens = false;
+    if (rc != -EOPNOTSUPP)
+        return rc;
+    rdmxi_log(LOG_LEVEL_WARN,
+              "%s; the cache will keep no region, unless it has RDMX_CACHE_CALLER_INVALIDATES",
+              rdmx_last_error());
+    return 0;
+}
+
+int rdmx_cache_open(struct rdmx_ctx *ctx, const struct rdmx_cache_opts *opts,
+                    struct rdmx_cache **out)
+{
+    struct rdmx_cache_opts ours;
+
+    if (!ctx || !out)
+        return fail_null();
+
+    int rc = opts_read(&ours, opts);
+
+    if (rc < 0)
+        return rc;
+    if (ours.reserved || ours.flags & ~(uint64_t)RDMX_CACHE_CALLER_INVALIDATES)
+        return fail(EINVAL, "%s: a flag is unknown, or the reserved field is not zero", __func__);
+    if (!ours.max_bytes)
+        ours.max_bytes = DEFAULT_MAX_BYTES;
+    if (!ours.max_regions)
+        ours.max_regions = DEFAULT_MAX_REGIONS;
+
+    struct rdmx_cache *cache = calloc(1, sizeof(*cache));
+
+    if (!cache)
+        return fail_memory();
+    cache->ctx = rdmxi_ctx_hold(ctx);
+    cache->opts = ours;
+    cache->page_bytes = (uintptr_t)sysconf(_SC_PAGESIZE);
+    pthread_mutex_init(&cache->lock, NULL);
+    TAILQ_INIT(&cache->idle);
+    cache->fork_depth = rdmxi_fork_depth();
+    if (!(ours.flags & RDMX_CACHE_CALLER_INVALIDATES) && (rc = start_listening(cache)) < 0) {
+        rdmx_cache_close(cache);
+        return rc;
+    }
+    *out = cache;
+    return 0;
+}
+
+void rdmx_cache_close(struct rdmx_cache *cache)
+{
+    if (!cache || is_inherited(cache))
+        return;
+    if (cache->listens)
+        rdmxi_unmaps_leave(&cache->listener);
+    tdestroy(cache->by_handle, free_region);
+    pthread_mutex_destroy(&cache->lock);
+    rdmx_ctx_close(cache->ctx);
+    free(cache);
+}
 
 int rdmx_cache_get(struct rdmx_cache *cache, const void *data, size_t len, unsigned access,
                    struct rdmx_mr **out)
@@ -254,10 +344,10 @@ int rdmx_cache_get(struct rdmx_cache *cache, const void *data, size_t len, unsig
         return fail(EINVAL, "unknown access flags %#x", access);
     if (len == 0 || !range_fits(start, len, PTRDIFF_MAX))
         return fail(EINVAL, "a buffer at %p cannot be %zu bytes long", data, len);
+    if (is_inherited(cache))
+        return fail_inherited("cache");
 
-    pthread_mutex_lock(&cache->lock);
-
-    struct region *region = find(cache, start, start + len, access);
+    struct region *region = lock_up_to_date(cache) ? find(cache, start, start + len, access) : NULL;
 
     if (region) {
         cache->counters.hits++;
@@ -275,6 +365,8 @@ int rdmx_cache_put(struct rdmx_cache *cache, struct rdmx_mr *mr)
 {
     if (!cache || !mr)
         return fail_null();
+    if (is_inherited(cache))
+        return fail_inherited("cache");
 
     pthread_mutex_lock(&cache->lock);
 
@@ -299,18 +391,11 @@ int rdmx_cache_invalidate(struct rdmx_cache *cache, const void *data, size_t len
         return fail_null();
     if (!range_fits(start, len, UINTPTR_MAX))
         return fail(EINVAL, "no memory at %p is %zu bytes long", data, len);
-    if (len == 0)
-        return 0;
+    if (is_inherited(cache))
+        return fail_inherited("cache");
 
     pthread_mutex_lock(&cache->lock);
-    for (size_t i = 0; i < ARRAY_LEN(cache->by_access); i++) {
-        struct range *found;
-
-        while ((found = rdmxi_ranges_overlapping(&cache->by_access[i], start, start + len))) {
-            cache->counters.invalidations++;
-            withdraw(cache, container_of(found, struct region, range));
-        }
-    }
+    invalidate(cache, start, start + len);
     pthread_mutex_unlock(&cache->lock);
     return 0;
 }
@@ -319,8 +404,9 @@ int rdmx_cache_query(struct rdmx_cache *cache, struct rdmx_cache_info *info)
 {
     if (!cache || !info)
         return fail_null();
-
-    pthread_mutex_lock(&cache->lock);
+    if (is_inherited(cache))
+        return fail_inherited("cache");
+    lock_up_to_date(cache);
 
     struct rdmx_cache_info now = cache->counters;
 

@@ -1,53 +1,35 @@
 /* Regions: their keys, and their records for peers and for ourselves. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "backend/shm/access.h"
 #include "backend/shm/shm.h"
+#include "util/mappings.h"
 
 #define shm_mr(mr) container_of(mr, struct shm_mr, base)
 
-/* The first address from @at on that is not mapped with these rights, or one past @end. */
-static uintptr_t usable_until(FILE *maps, uintptr_t at, uintptr_t end, bool writable)
+static bool is_usable(uintptr_t start, size_t len, bool writable)
 {
-    char *line = NULL, *rest;
-    size_t room = 0;
+    uintptr_t page = start - start % (uintptr_t)getpagesize();
+    struct mapped mapped;
 
-    while (at < end && getline(&line, &room, maps) > 0) {
-        uintptr_t from = strtoull(line, &rest, 16);
-        uintptr_t to = strtoull(rest + 1, &rest, 16);
-
-        if (to <= at)
-            continue;
-        if (from > at || strncmp(rest, " rw", writable ? 3 : 2) != 0)
-            break;
-        at = to;
-    }
-    free(line);
-    return at;
+    if (!range_fits(start, len, INT64_MAX))
+        return false;
+    if (!rdmxi_mappings_describe(start, start + len, &mapped))
+        return msync((void *)page, start + len - page, MS_ASYNC) == 0;
+    return mapped.readable && (mapped.writable || !writable);
 }
 
 /* A NIC finds this out by pinning the pages. We would by crashing, in a peer's operation. */
 static int check_mapped(const struct rdmx_mr *mr)
 {
-    bool writable = !(mr->access & RDMX_READ_ONLY);
-    uintptr_t start = (uintptr_t)mr->data, end = start + mr->len;
-    uintptr_t page = start - start % (uintptr_t)getpagesize();
-    bool usable = range_fits(start, mr->len, INT64_MAX);
-    FILE *maps = usable ? rdmxi_fd_read_file("/proc/self/maps") : NULL;
+    uintptr_t start = (uintptr_t)mr->data;
 
-    if (maps) {
-        usable = usable_until(maps, start, end, writable) >= end;
-        fclose(maps);
-    } else if (usable) {
-        usable = msync((void *)page, end - page, MS_ASYNC) == 0;
-    }
-    if (!usable)
-        return fail(EFAULT, "cannot register %s at %p: not all of it is mapped%s",
-                    SIZE_TEXT(mr->len), mr->data,
-                    writable ? " and writable; constant memory needs RDMX_READ_ONLY" : "");
-    return 0;
+    if (is_usable(start, mr->len, !(mr->access & RDMX_READ_ONLY)))
+        return 0;
+    return fail(EFAULT, "cannot register %s at %p: not all of it is %s", SIZE_TEXT(mr->len),
+                mr->data,
+                is_usable(start, mr->len, false) ? "writable; constant memory needs RDMX_READ_ONLY"
+                                                 : "mapped and readable");
 }
 
 static int on_chip_take(struct shm_ctx *ctx, size_t len)

@@ -5,13 +5,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "backend/shm/channel.h"
 #include "backend/shm/fast.h"
+#include "util/thread.h"
 
 /* How long to leave callers queued when there is no descriptor or memory to take them with. */
 #define BACK_OFF_MS 10
@@ -211,7 +211,6 @@ static void *run(void *arg)
 {
     struct service *service = arg;
 
-    pthread_setname_np(pthread_self(), "rdmx-shm");
     start_pulse(service);
     sem_post(&service->started);
     while (serve_round(service))
@@ -224,23 +223,11 @@ static void *run(void *arg)
 
 static int spawn(struct service *service)
 {
-    sigset_t all, former;
+    int rc = rdmxi_thread_start("rdmx-shm", run, service, &service->thread);
 
-    /* The program's handlers must not run on a thread that it does not know of. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &former);
-
-    int error = pthread_create(&service->thread, NULL, run, service);
-
-    pthread_sigmask(SIG_SETMASK, &former, NULL);
-    if (error)
-        return fail(ENOMEM,
-                    "cannot start the shm context's thread: %s; raise ulimit -u, or a container's "
-                    "--pids-limit",
-                    strerror(error));
-    while (sem_wait(&service->started) < 0)
+    while (rc == 0 && sem_wait(&service->started) < 0)
         ;
-    return 0;
+    return rc;
 }
 
 static void service_free(struct service *service)
