@@ -36,8 +36,7 @@ enum rdmx_msg_flags {
 
 /**
  * A long buffer that comes without a region is registered for its one message, or found in `cache`:
- * one of the first context, which outlives the endpoint and which the caller keeps from going
- * stale.
+ * one of the first context, which outlives the endpoint.
  */
 struct rdmx_msg_opts {
     size_t size;
@@ -150,6 +149,9 @@ int rdmx_msg_send(struct rdmx_msg *msg, uint32_t rank, const void *data, size_t 
  * Receive the next message of @rank, or of RDMX_ANY_RANK, into at most @len bytes. @mr is NULL, or
  * a region of the first context that covers them. One peer's messages go to the oldest receives
  * that accept them, and complete in the order they were sent. Returns 0 or a refusal.
+ *
+ * Each peer that is lost, other than by closing its endpoint, fails one receive from any rank with
+ * its rank and status: the oldest, or the next. Once no other rank is left, they all fail.
  */
 int rdmx_msg_recv(struct rdmx_msg *msg, uint32_t rank, void *data, size_t len, struct rdmx_mr *mr,
                   uint64_t tag, unsigned flags);

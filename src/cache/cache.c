@@ -1,4 +1,6 @@
 /* The registration cache, built on the public calls alone. */
+#include "cache/cache.h"
+
 #include <inttypes.h>
 #include <pthread.h>
 #include <search.h>
@@ -10,7 +12,6 @@
 #include "cache/ranges.h"
 #include "cache/unmaps.h"
 #include "hold.h"
-#include "rdmx_cache.h"
 #include "util/fd.h"
 #include "util/opts.h"
 
@@ -330,6 +331,11 @@ void rdmx_cache_close(struct rdmx_cache *cache)
     pthread_mutex_destroy(&cache->lock);
     rdmx_ctx_close(cache->ctx);
     free(cache);
+}
+
+const struct rdmx_ctx *rdmxi_cache_ctx(const struct rdmx_cache *cache)
+{
+    return cache->ctx;
 }
 
 int rdmx_cache_get(struct rdmx_cache *cache, const void *data, size_t len, unsigned access,

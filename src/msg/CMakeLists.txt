@@ -1,5 +1,6 @@
 target_sources(rdmx_objects PRIVATE
     addresses.c
+    board.c
     bulk.c
     endpoint.c
     link.c

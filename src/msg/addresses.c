@@ -74,6 +74,8 @@ static void change_commit(struct rdmx_msg *msg, struct change change)
         return;
     if (lost->is_busy)
         STAILQ_REMOVE(&msg->busy, lost, peer, busy_link);
+    msg->lost_count--;
+    msg->missed_count -= lost->is_missed;
     SLIST_REMOVE(&msg->all, lost, peer, all_link);
     rdmxi_peer_free(lost);
     msg->peers[change.rank] = NULL;

@@ -93,21 +93,33 @@ void rdmxi_loan_close(struct loan *loan)
     free(loan);
 }
 
-bool rdmxi_loan_returned(struct peer *peer, const struct record *record)
+struct loan *rdmxi_loan_find(const struct peer *peer, uint64_t id)
 {
     struct loan *loan = STAILQ_FIRST(&peer->loans);
 
-    while (loan && loan->id != record->argument)
+    while (loan && loan->id != id)
         loan = STAILQ_NEXT(loan, link);
-    if (!loan)
-        return false;
+    return loan;
+}
+
+void rdmxi_loan_end(struct peer *peer, struct loan *loan)
+{
     STAILQ_REMOVE(&peer->loans, loan, loan, link);
+    rdmxi_loan_close(loan);
+}
+
+bool rdmxi_loan_returned(struct peer *peer, const struct record *record)
+{
+    struct loan *loan = rdmxi_loan_find(peer, record->argument);
+
+    if (!loan) /* it went with its call */
+        return record->argument < peer->msg->next_id;
     if (loan->send)
         request_finish(peer->msg, loan->send,
                        record->code == VERDICT_OK           ? 0
                        : record->code == VERDICT_UNREADABLE ? -EACCES
                                                             : -EREMOTEIO);
-    rdmxi_loan_close(loan);
+    rdmxi_loan_end(peer, loan);
     return true;
 }
 
@@ -163,7 +175,34 @@ static int fetch_start(struct peer *peer, const struct parcel *parcel)
 static void fetch_fail(struct peer *peer, struct parcel *parcel, int status)
 {
     snprintf(peer->bulk_why, sizeof(peer->bulk_why), "%s", rdmx_last_error());
+    rdmxi_log(LOG_LEVEL_WARN, "cannot read what rank %u sent: %s", peer->rank, peer->bulk_why);
     parcel->status = status;
+}
+
+/* Submit what is queued, after an attempt to queue more that gave @rc. */
+static void fetch_submit(struct peer *peer, int rc)
+{
+    rdmx_qp_submit(peer->link.qps[LANE_DIRECT]);
+    if (rc == -EAGAIN)
+        peer_set_busy(peer);
+    else if (rc < 0)
+        rdmxi_link_fault(peer, rc);
+}
+
+static bool needs_claim(const struct peer *peer, const struct parcel *parcel)
+{
+    return parcel->record.kind == RECORD_CALL && !peer->fetch.may_read;
+}
+
+static void fetch_claim(struct peer *peer, const struct parcel *parcel)
+{
+    if (peer->fetch.in_flight)
+        return;
+
+    int rc = rdmxi_board_claim(peer, parcel->record.argument);
+
+    peer->fetch.in_flight = rc == 0;
+    fetch_submit(peer, rc);
 }
 
 static void fetch_continue(struct peer *peer, struct parcel *parcel)
@@ -174,6 +213,10 @@ static void fetch_continue(struct peer *peer, struct parcel *parcel)
 
     if (link->state < LINK_UP || link->fault || parcel->status || peer->status)
         return;
+    if (needs_claim(peer, parcel)) {
+        fetch_claim(peer, parcel);
+        return;
+    }
     if (!fetch->dst.addr && (rc = fetch_start(peer, parcel)) < 0) {
         /* On a device that has died, it is the connection that has to move. */
         if (rc == -EIO || rc == -ENODEV)
@@ -192,20 +235,22 @@ static void fetch_continue(struct peer *peer, struct parcel *parcel)
             fetch->in_flight++;
         }
     }
-    rdmx_qp_submit(link->qps[LANE_DIRECT]);
-    if (rc == -EAGAIN)
-        peer_set_busy(peer);
-    else if (rc < 0)
-        rdmxi_link_fault(peer, rc);
+    fetch_submit(peer, rc);
 }
 
 void rdmxi_fetch_done(struct peer *peer, const struct rdmx_completion *done)
 {
+    struct parcel *parcel = STAILQ_FIRST(&peer->landing);
+
     peer->fetch.in_flight--;
-    if (done->status == 0)
+    if (done->status == 0 && needs_claim(peer, parcel)) {
+        peer->fetch.may_read = rdmxi_board_is_claimed(peer, parcel->record.argument);
+        parcel->status = peer->fetch.may_read ? 0 : -ECANCELED;
+    } else if (done->status == 0) {
         peer->fetch.arrived += done->len;
-    else if (done->status == -EACCES || done->status == -EFAULT) /* and would again */
-        fetch_fail(peer, STAILQ_FIRST(&peer->landing), rdmx_completion_check(done));
+    } else if (done->status == -EACCES || done->status == -EFAULT) { /* and would again */
+        fetch_fail(peer, parcel, rdmx_completion_check(done));
+    }
     peer_set_busy(peer);
 }
 

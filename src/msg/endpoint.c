@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
+#include "cache/cache.h"
 #include "msg/msg.h"
 #include "util/fd.h"
 #include "util/opts.h"
@@ -43,6 +44,8 @@ static int settle_opts(const struct rdmx_ctx *ctx, struct rdmx_msg_opts *opts, u
                     opts->flags);
     if (opts->flags & RDMX_MSG_CACHE_SENDS && !opts->cache)
         return fail(EINVAL, "RDMX_MSG_CACHE_SENDS needs a cache in the options");
+    if (opts->cache && rdmxi_cache_ctx(opts->cache) != ctx)
+        return fail(EINVAL, "the cache is of another context; open it on the endpoint's first");
     if (opts->more_port_count >= MAX_PORTS || (opts->more_port_count && !opts->more_ports))
         return fail(EINVAL, "more_ports must list more_port_count contexts, at most %d",
                     MAX_PORTS - 1);
@@ -109,6 +112,7 @@ static void endpoint_free(struct rdmx_msg *msg)
     for (struct peer *peer; (peer = SLIST_FIRST(&msg->all)); rdmxi_peer_free(peer))
         SLIST_REMOVE_HEAD(&msg->all, all_link);
     rdmxi_larges_close(msg);
+    rdmxi_area_close(&msg->board);
     for (uint32_t i = 0; i < msg->port_count; i++)
         rdmxi_port_close(&msg->ports[i]);
     for (uint32_t i = 0; msg->addresses && i < msg->ranks; i++)
@@ -127,6 +131,7 @@ int rdmx_msg_open(struct rdmx_ctx *ctx, uint32_t rank, uint32_t ranks,
 {
     struct rdmx_msg_opts opts;
     int rc = ctx && out ? opts_read(&opts, user_opts) : fail_null();
+    bool insists_on_rings = rc == 0 && opts.rings;
 
     if (rc < 0 || (rc = settle_opts(ctx, &opts, rank, ranks)) < 0)
         return rc;
@@ -137,7 +142,9 @@ int rdmx_msg_open(struct rdmx_ctx *ctx, uint32_t rank, uint32_t ranks,
         return fail_memory();
     msg->opts = opts;
     msg->fork_depth = rdmxi_fork_depth();
+    msg->insists_on_rings = insists_on_rings;
     msg->ranks = ranks;
+    msg->next_id = 1; /* zero stands for none */
     msg->self = (struct address){.rank = rank, .ranks = ranks};
     msg->links_us = msg->calls_us = NEVER;
     msg->epoll_fd = msg->timer_fd = -1;
@@ -152,6 +159,8 @@ int rdmx_msg_open(struct rdmx_ctx *ctx, uint32_t rank, uint32_t ranks,
         rc = tables_open(msg);
     if (rc == 0)
         rc = ports_open(msg, ctx);
+    if (rc == 0)
+        rc = rdmxi_board_open(msg);
     if (rc == 0 && opts.flags & RDMX_MSG_WAKEUP)
         rc = descriptors_open(msg);
     if (rc < 0) {
@@ -210,6 +219,25 @@ int rdmx_msg_query(const struct rdmx_msg *msg, struct rdmx_msg_info *info)
     return info_write(info, &ours);
 }
 
+static int explain_timeout(const struct rdmx_msg_completion *done, const struct peer *peer)
+{
+    if (peer && !peer->was_up)
+        return rdmxi_peer_unanswered(peer);
+    if (done->op == RDMX_MSG_OP_CALL)
+        return fail(ETIMEDOUT,
+                    "rank %u did not reply in time; see that it polls and replies, or raise the "
+                    "call's timeout_us",
+                    done->rank);
+    if (done->op == RDMX_MSG_OP_SEND)
+        return fail(ETIMEDOUT,
+                    "rank %u did not take the message in time; see that it receives, or raise the "
+                    "endpoint's timeout_us",
+                    done->rank);
+    return fail(
+        ETIMEDOUT,
+        "no message came in time; see that one is sent, or raise the endpoint's timeout_us");
+}
+
 int rdmx_msg_completion_check(const struct rdmx_msg *msg, const struct rdmx_msg_completion *done)
 {
     if (!msg || !done)
@@ -229,23 +257,22 @@ int rdmx_msg_completion_check(const struct rdmx_msg *msg, const struct rdmx_msg_
                     is_call ? "reply" : "message", done->rank, done->len,
                     is_call ? "it is dropped" : "receive it into a larger one");
     case ETIMEDOUT:
-        return fail(ETIMEDOUT, "%s in time; see that the peer polls, or raise timeout_us",
-                    is_call                        ? "no reply came"
-                    : done->op == RDMX_MSG_OP_RECV ? "no message came"
-                                                   : "the message was not taken");
+        return explain_timeout(done, peer);
     case ENOSYS:
         return fail(ENOSYS,
                     "rank %u has no such handler; it must call rdmx_msg_set_handler() first",
                     done->rank);
     case EACCES:
         return fail(EACCES, "the sender's region cannot be read; it needs RDMX_REMOTE_READ, and "
-                            "must be of the endpoint's first context");
+                            "must be of the endpoint's first context and stay open");
     case EFAULT:
         return fail(EFAULT, "the buffer for %s from rank %u cannot be registered or written: %s",
                     SIZE_TEXT(done->len), done->rank, peer ? peer->bulk_why : "");
     case EREMOTEIO:
-        return fail(EREMOTEIO, "rank %u could not register or write its buffer; see its ulimit -l",
-                    done->rank);
+        return fail(EREMOTEIO, "rank %u could not %s", done->rank,
+                    is_call
+                        ? "take the call's arguments; with RDMX_LOG=warn it prints why"
+                        : "register or write its buffer; its receive has failed, and tells why");
     default:
         return fail(-done->status, "the request failed: %s", strerror(-done->status));
     }

@@ -66,8 +66,11 @@ void rdmxi_link_greet(struct peer *peer, enum link_state state)
         .window_bytes = msg->opts.window_bytes,
         .state = (uint8_t)state,
         .port = link->port,
+        .closing = msg->closing,
     };
 
+    if (msg->board.mrs[link->port])
+        greeting.board = rdmx_mr_remote(msg->board.mrs[link->port], 0);
     for (enum lane lane = 0; lane < LANES && link->qps[lane]; lane++)
         rdmx_qp_pack(link->qps[lane], &greeting.qps[lane]);
 
@@ -140,6 +143,7 @@ static bool link_open(struct peer *peer, uint32_t epoch, uint32_t port, uint32_t
     link->their_port = (uint8_t)their_port;
     for (enum lane lane = 0; lane < LANES && rc == 0; lane++)
         rc = lane_open(peer, lane);
+    peer->cannot_open = rc < 0;
     if (rc < 0) {
         note_trouble(peer);
         rdmxi_link_close(peer);
@@ -193,7 +197,9 @@ static bool link_connect(struct peer *peer, const struct greeting *greeting)
     if (!peer->has_met)
         peer->credit = greeting->window_bytes;
     peer->has_met = true;
+    peer->link.their_board = greeting->board;
     peer->link.state = LINK_CONNECTED;
+    rdmxi_ring_plan(peer);
     return true;
 }
 
@@ -245,6 +251,7 @@ void rdmxi_link_greeted(struct rdmx_msg *msg, uint32_t port, const uint8_t *byte
         return;
     if (greeting.state == LINK_CLOSED) {
         /* Its last packets may still be in our queues, so it is not lost just yet. */
+        peer->has_closed = peer->has_left ? peer->has_closed : greeting.closing;
         peer->has_left = true;
         peer->last_ack = greeting.received;
         msg->has_faults = true;
@@ -308,7 +315,13 @@ static void link_tick(struct peer *peer, uint64_t now_us)
     /* The time in which we did not poll is not the peer's fault. */
     if (state != LINK_JAMMED)
         peer->trouble_us = min_u64(peer->trouble_us + (now_us - peer->greet_us), now_us);
-    if (state != LINK_JAMMED && now_us - peer->trouble_us >= timeout_us) {
+
+    bool is_over = state != LINK_JAMMED && now_us - peer->trouble_us >= timeout_us;
+
+    if (is_over && peer->cannot_open) {
+        rdmxi_peer_lose(peer, -EHOSTUNREACH, "we cannot open our end of a connection: %s",
+                        peer->why);
+    } else if (is_over) {
         rdmxi_peer_lose(peer, -EHOSTUNREACH,
                         "it did not answer within %" PRIu64 " ms: it has died, cannot be reached, "
                         "does not poll or lacks our address%s%s",

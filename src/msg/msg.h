@@ -62,6 +62,7 @@ enum work {
     WORK_PACKET,
     WORK_READ,
     WORK_PROBE,
+    WORK_REVIEW,
 };
 
 struct port {
@@ -107,6 +108,11 @@ STAILQ_HEAD(requests, request);
 
 #define REQUEST_INDEX_BITS 20
 
+HOT_INLINE uint32_t call_index(uint64_t call)
+{
+    return call % (1 << REQUEST_INDEX_BITS);
+}
+
 /* Memory that a peer may read: a send's buffer, or our copy of a call or a reply. */
 struct loan {
     STAILQ_ENTRY(loan) link;
@@ -115,15 +121,16 @@ struct loan {
     struct rdmx_cache *cache; /* if it holds a region there */
     struct rdmx_mr *cached;
     uint64_t id;
+    uint64_t call; /* whose arguments or reply it is */
     uint8_t offer[OFFER_BYTES];
     bool is_reply;
+    bool is_doubted; /* its caller may have stopped waiting */
 };
 
 /* A record that has to wait, on its way out or in. */
 struct parcel {
     STAILQ_ENTRY(parcel) link;
     struct record record;
-    struct loan *loan;       /* outgoing: what it offers */
     struct request *request; /* incoming: the receive or call that it is for */
     uint32_t len;            /* incoming: of the body */
     int32_t status;
@@ -141,6 +148,7 @@ struct fetch {
     uint32_t asked;
     uint32_t arrived;
     uint32_t in_flight;
+    bool may_read; /* a call's arguments must first be claimed */
 };
 
 /* A packet that came in a receive buffer, perhaps before its turn. */
@@ -159,6 +167,9 @@ struct sent {
 struct link {
     struct rdmx_qp *qps[LANES];
     struct rdmx_remote their_ring;
+    struct rdmx_remote their_board;
+    uint64_t reviewed;          /* the id of the loan whose call we are looking up, or 0 */
+    uint32_t whole_bytes;       /* the most that one write into our ring may have; 0 for no ring */
     uint32_t their_whole_bytes; /* 0 without a ring */
     uint8_t state;              /* enum link_state */
     uint8_t port;
@@ -214,6 +225,9 @@ struct peer {
     bool has_met;
     bool was_up;
     bool has_left;
+    bool has_closed;  /* it left by closing, and not by giving us up */
+    bool is_missed;   /* a receive from any rank has yet to report its loss */
+    bool cannot_open; /* our own end of a connection, at the last attempt */
     bool is_buried;
     bool wants_probe;
     bool lost_packets;
@@ -254,6 +268,9 @@ struct rdmx_msg {
     struct requests done;
     struct requests recvs; /* from any rank */
     uint64_t next_id;
+    uint64_t *standing_calls; /* in the board, by request */
+    uint32_t lost_count;      /* of the other ranks */
+    uint32_t missed_count;
     STAILQ_HEAD(, peer) busy; /* with work that no completion will prompt */
     struct peer **ringed;
     uint32_t ring_count;
@@ -261,6 +278,7 @@ struct rdmx_msg {
     bool in_handler;
     bool has_faults;
     bool closing;
+    bool insists_on_rings;
     bool is_due;      /* a timer, by the exact clock */
     uint64_t tick_us; /* the earliest of the three below */
     uint64_t links_us;
@@ -274,6 +292,7 @@ struct rdmx_msg {
     struct request *requests;
     struct large *free_larges;
     struct slab *slabs;
+    struct area board;
     struct address self;
     struct address **addresses; /* by rank */
     unsigned fork_depth;        /* of the process that opened it */
@@ -330,6 +349,8 @@ int rdmxi_peer_new(struct rdmx_msg *msg, uint32_t rank, struct peer **out);
 void rdmxi_peer_free(struct peer *peer);
 COLD PRINTF(3, 4) void rdmxi_peer_lose(struct peer *peer, int status, const char *format, ...);
 COLD int rdmxi_peer_refuse(const struct peer *peer);
+/* Explain a timeout while @peer is first being connected. */
+COLD int rdmxi_peer_unanswered(const struct peer *peer);
 /* Fail the requests of a peer that is lost, and tell it so. */
 void rdmxi_peer_settle(struct peer *peer);
 void rdmxi_peers_repair(struct rdmx_msg *msg);
@@ -395,6 +416,8 @@ void rdmxi_probe_done(struct peer *peer, unsigned lane);
 /* Small packets between two sweeps that earn a ring. */
 #define RING_TRAFFIC 32
 
+/* Set the whole_bytes of a link that has just connected. */
+void rdmxi_ring_plan(struct peer *peer);
 void rdmxi_ring_tend(struct peer *peer);
 void rdmxi_ring_close(struct peer *peer);
 bool rdmxi_ring_record(struct peer *peer, const struct record *record, const uint8_t *payload);
@@ -403,8 +426,7 @@ void rdmxi_rings_sweep(struct rdmx_msg *msg);
 /* ---- send.c ---- */
 
 /* Put a record that needs no credit into a packet, or a copy in line for one. */
-int rdmxi_record_send(struct peer *peer, const struct record *record, const void *payload,
-                      struct loan *loan);
+int rdmxi_record_send(struct peer *peer, const struct record *record, const void *payload);
 
 /* The same for one that we owe the peer, which is lost if we cannot. */
 void rdmxi_record_owe(struct peer *peer, struct record record, const void *payload);
@@ -423,6 +445,9 @@ struct parcel *rdmxi_parcel_keep(struct peer *peer, const struct record *record,
                                  const uint8_t *payload);
 void rdmxi_credit_send(struct peer *peer);
 
+/* Fail the receives from any rank that have a loss to report. */
+COLD void rdmxi_losses_report(struct rdmx_msg *msg);
+
 /* ---- bulk.c: bodies that are read ---- */
 
 int rdmxi_region_check(const struct rdmx_mr *mr, const void *data, size_t len);
@@ -430,6 +455,8 @@ int rdmxi_loan_open(struct rdmx_msg *msg, const void *data, size_t len, const st
                     struct loan **out);
 int rdmxi_loan_copy(struct rdmx_msg *msg, const void *data, size_t len, struct loan **out);
 void rdmxi_loan_close(struct loan *loan);
+struct loan *rdmxi_loan_find(const struct peer *peer, uint64_t id);
+void rdmxi_loan_end(struct peer *peer, struct loan *loan);
 bool rdmxi_loan_returned(struct peer *peer, const struct record *record);
 void rdmxi_landing_add(struct peer *peer, struct parcel *parcel);
 void rdmxi_landing_advance(struct peer *peer);
@@ -437,6 +464,21 @@ void rdmxi_fetch_done(struct peer *peer, const struct rdmx_completion *done);
 
 /* Forget how far the reading had got. Its QP is closed. */
 void rdmxi_fetch_reset(struct peer *peer);
+
+/* ---- board.c: which calls still stand ---- */
+
+int rdmxi_board_open(struct rdmx_msg *msg);
+
+/* Withdraw our @call to @peer. Returns whether its arguments are sure not to be read. */
+bool rdmxi_board_withdraw(struct peer *peer, uint64_t call);
+
+/* Queue a claim to the arguments of @peer's @call. Its outcome is known after one WORK_READ. */
+int rdmxi_board_claim(struct peer *peer, uint64_t call);
+bool rdmxi_board_is_claimed(const struct peer *peer, uint64_t call);
+
+/* Start to look for long replies that @peer no longer waits for. */
+void rdmxi_replies_review(struct peer *peer);
+void rdmxi_review_done(struct peer *peer);
 
 /* ---- rpc.c ---- */
 

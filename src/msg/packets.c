@@ -75,7 +75,7 @@ static void lanes_submit(struct link *link)
             rdmx_qp_submit(link->qps[lane]);
 }
 
-/* Where one write may tear, the trailer goes in a second, which cannot pass it. */
+/* Where one write may tear, the trailer goes in a second, which the QP keeps behind it. */
 static int ring_write(const struct link *link, uint32_t seq, struct rdmx_local src, uint32_t len)
 {
     struct rdmx_qp *qp = link->qps[LANE_DIRECT];

@@ -72,12 +72,19 @@ int rdmxi_peer_refuse(const struct peer *peer)
     return fail(-peer->status, "rank %u is lost: %s", peer->rank, peer->why);
 }
 
+int rdmxi_peer_unanswered(const struct peer *peer)
+{
+    if (peer->cannot_open)
+        return fail(ETIMEDOUT, "cannot open our end of a connection to rank %u: %s", peer->rank,
+                    peer->why);
+    return fail(ETIMEDOUT, "rank %u has not answered yet; it must poll, and know us%s%s",
+                peer->rank, *peer->why ? "; the last fault: " : "", peer->why);
+}
+
 static void parcels_drop(struct parcels *parcels)
 {
-    for (struct parcel *parcel; (parcel = STAILQ_FIRST(parcels)); free(parcel)) {
+    for (struct parcel *parcel; (parcel = STAILQ_FIRST(parcels)); free(parcel))
         STAILQ_REMOVE_HEAD(parcels, link);
-        rdmxi_loan_close(parcel->loan);
-    }
 }
 
 /* Fail its requests and free all but the messages that it had delivered. */
@@ -110,9 +117,17 @@ static void bury(struct peer *peer)
 
 void rdmxi_peer_settle(struct peer *peer)
 {
+    struct rdmx_msg *msg = peer->msg;
+
     if (peer->is_buried)
         return;
     bury(peer);
+    if (peer->rank != msg->self.rank) {
+        peer->is_missed = !peer->has_closed;
+        msg->missed_count += peer->is_missed;
+        msg->lost_count++;
+        rdmxi_losses_report(msg);
+    }
     if (!peer->has_left && peer->status != -EHOSTUNREACH)
         rdmxi_link_greet(peer, LINK_CLOSED);
 }
@@ -127,7 +142,9 @@ void rdmxi_peers_repair(struct rdmx_msg *msg)
             continue;
         if (peer->has_left && !peer->status) {
             rdmxi_packets_acked(peer, peer->last_ack);
-            rdmxi_peer_lose(peer, -ECONNRESET, "it closed its endpoint, or gave us up");
+            rdmxi_peer_lose(peer, -ECONNRESET, "%s",
+                            peer->has_closed ? "it closed its endpoint"
+                                             : "it gave us up; its own requests tell why");
         }
         if (peer->status)
             rdmxi_peer_settle(peer);

@@ -73,6 +73,8 @@ static void take_completion(struct rdmx_msg *msg, struct port *port,
         rdmxi_fetch_done(peer, done);
     else if (peer && work == WORK_PROBE && done->status == 0)
         rdmxi_probe_done(peer, (unsigned)(done->tag >> 8));
+    else if (peer && work == WORK_REVIEW && done->status == 0)
+        rdmxi_review_done(peer);
 }
 
 static COLD void port_fail(struct rdmx_msg *msg, struct port *port, int status)
@@ -148,6 +150,7 @@ static void sweep(struct rdmx_msg *msg, uint64_t now_us)
             continue;
         if (peer->ack_debt)
             peer->ack_debt = ACK_DEBT_LIMIT;
+        rdmxi_replies_review(peer);
         peer->wants_probe = true;
         peer_set_busy(peer);
     }

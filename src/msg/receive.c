@@ -110,6 +110,40 @@ bool rdmxi_record_arrived(struct peer *peer, const struct record *record, const 
     }
 }
 
+static void report_loss(struct rdmx_msg *msg, const struct peer *peer)
+{
+    struct request *recv = STAILQ_FIRST(&msg->recvs);
+
+    STAILQ_REMOVE_HEAD(&msg->recvs, link);
+    recv->rank = peer->rank;
+    recv->len = 0;
+    request_finish(msg, recv, peer->status);
+}
+
+/* An endpoint that talks to itself is never alone. */
+static bool is_alone(const struct rdmx_msg *msg)
+{
+    return msg->lost_count == msg->ranks - 1 && !msg->peers[msg->self.rank];
+}
+
+/* While such a receive waits no message is held, so a loss comes after all that was delivered. */
+void rdmxi_losses_report(struct rdmx_msg *msg)
+{
+    struct peer *peer;
+
+    if (!msg->missed_count && !is_alone(msg))
+        return;
+    SLIST_FOREACH(peer, &msg->all, all_link) {
+        if (!peer->is_missed || STAILQ_EMPTY(&msg->recvs))
+            continue;
+        peer->is_missed = false;
+        msg->missed_count--;
+        report_loss(msg, peer);
+    }
+    while (is_alone(msg) && !STAILQ_EMPTY(&msg->recvs))
+        report_loss(msg, SLIST_FIRST(&msg->all));
+}
+
 int rdmx_msg_recv(struct rdmx_msg *msg, uint32_t rank, void *data, size_t len, struct rdmx_mr *mr,
                   uint64_t tag, unsigned flags)
 {
@@ -137,5 +171,7 @@ int rdmx_msg_recv(struct rdmx_msg *msg, uint32_t rank, void *data, size_t len, s
         match_held(peer, recv);
     else
         STAILQ_INSERT_TAIL(recvs, recv, link);
+    if (!peer && unlikely(msg->lost_count))
+        rdmxi_losses_report(msg);
     return flags & RDMX_WAIT ? rdmxi_request_await(msg, recv) : 0;
 }

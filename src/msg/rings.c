@@ -7,6 +7,21 @@
 /* How many times busier than a ring's owner another peer must be to take it. */
 #define TAKEOVER_RATIO 4
 
+/*
+ * Where the fabric may reorder, a write can tear anywhere, and the one that announces it waits a
+ * round trip. Sends need neither.
+ */
+void rdmxi_ring_plan(struct peer *peer)
+{
+    struct link *link = &peer->link;
+    struct rdmx_qp_info info = {.size = sizeof(info)};
+
+    if (rdmx_qp_query(link->qps[LANE_DIRECT], &info) == 0 && info.write_order == RDMX_NATIVE)
+        link->whole_bytes = peer->msg->ports[link->port].whole_bytes;
+    else
+        link->whole_bytes = peer->msg->insists_on_rings ? WORD : 0;
+}
+
 static void ring_grant(struct peer *peer)
 {
     struct rdmx_msg *msg = peer->msg;
@@ -24,7 +39,7 @@ static void ring_grant(struct peer *peer)
     rdmx_mr_pack(link->ring_mr, &addr);
     rdmxi_record_owe(peer,
                      (struct record){.kind = RECORD_RING,
-                                     .code = (uint16_t)port->whole_bytes,
+                                     .code = (uint16_t)link->whole_bytes,
                                      .len = sizeof(addr),
                                      .argument = peer->epoch},
                      &addr);
@@ -50,8 +65,8 @@ void rdmxi_ring_tend(struct peer *peer)
 
     if (link->ring_left)
         rdmxi_ring_close(peer);
-    else if (!link->ring && peer->traffic >= RING_TRAFFIC && link->state == LINK_UP &&
-             peer->msg->ring_count < peer->msg->opts.rings)
+    else if (!link->ring && link->whole_bytes && peer->traffic >= RING_TRAFFIC &&
+             link->state == LINK_UP && peer->msg->ring_count < peer->msg->opts.rings)
         ring_grant(peer);
 }
 
@@ -93,7 +108,7 @@ void rdmxi_rings_sweep(struct rdmx_msg *msg)
 
     SLIST_FOREACH(peer, &msg->all, all_link) {
         if (!peer->link.ring)
-            most = max_u32(most, peer->traffic);
+            most = max_u32(most, peer->link.whole_bytes ? peer->traffic : 0);
         else if (!peer->link.ring_asked && (!idlest || peer->traffic < idlest->traffic))
             idlest = peer;
     }

@@ -15,7 +15,7 @@ int rdmx_msg_set_handler(struct rdmx_msg *msg, uint32_t handler, rdmx_msg_handle
     return 0;
 }
 
-/* A long body is lent as a copy, which the peer may read however late it is. */
+/* A long body is lent as a copy, which lasts until it is read or its call is withdrawn. */
 static int body_send(struct peer *peer, struct record record, const void *body, size_t len)
 {
     struct loan *loan = NULL;
@@ -26,16 +26,19 @@ static int body_send(struct peer *peer, struct record record, const void *body, 
 
         if (rc < 0)
             return rc;
+        loan->call = record.argument;
         loan->is_reply = record.kind == RECORD_REPLY;
         record.offered = true;
         record.len = OFFER_BYTES;
         body = loan->offer;
     }
 
-    int rc = rdmxi_record_send(peer, &record, body, loan);
+    int rc = rdmxi_record_send(peer, &record, body);
 
     if (rc < 0)
         rdmxi_loan_close(loan);
+    else if (loan)
+        STAILQ_INSERT_TAIL(&peer->loans, loan, link);
     return rc;
 }
 
@@ -66,6 +69,7 @@ int rdmx_msg_call(struct rdmx_msg *msg, const struct rdmx_call *call, uint64_t t
     uint64_t id = msg->next_id++ << REQUEST_INDEX_BITS | (uint64_t)(msg->free - msg->requests);
     struct record record = {.kind = RECORD_CALL, .code = (uint16_t)call->handler, .argument = id};
 
+    __atomic_store_n(&msg->standing_calls[call_index(id)], htole64(id), __ATOMIC_RELEASE);
     rc = body_send(peer, record, call->args, call->args_len);
     if (rc < 0)
         return rc;
@@ -161,7 +165,7 @@ static bool is_open_call(const struct request *request)
 static struct request *call_claim(struct peer *peer, const struct record *reply, uint32_t len)
 {
     struct rdmx_msg *msg = peer->msg;
-    uint32_t index = reply->argument % (1 << REQUEST_INDEX_BITS);
+    uint32_t index = call_index(reply->argument);
     struct request *call = index < msg->opts.requests ? &msg->requests[index] : NULL;
 
     if (!call || !is_open_call(call) || call->id != reply->argument || call->rank != peer->rank)
@@ -204,17 +208,21 @@ void rdmxi_reply_arrived(struct peer *peer, const struct record *record, const u
 /* If it has not left yet it never will, so calls that time out do not pile up. */
 static void call_fail(struct rdmx_msg *msg, struct request *call, int status)
 {
-    struct parcels *urgent = &msg->peers[call->rank]->urgent;
-    struct parcel *parcel = STAILQ_FIRST(urgent);
+    struct peer *peer = msg->peers[call->rank];
+    struct parcel *parcel = STAILQ_FIRST(&peer->urgent);
+    struct loan *loan = STAILQ_FIRST(&peer->loans);
 
     while (parcel && (parcel->record.kind != RECORD_CALL || parcel->record.argument != call->id))
         parcel = STAILQ_NEXT(parcel, link);
     if (parcel) {
-        STAILQ_REMOVE(urgent, parcel, parcel, link);
-        rdmxi_loan_close(parcel->loan);
+        STAILQ_REMOVE(&peer->urgent, parcel, parcel, link);
         free(parcel);
-        peer_set_busy(msg->peers[call->rank]);
+        peer_set_busy(peer);
     }
+    while (loan && (loan->is_reply || loan->call != call->id))
+        loan = STAILQ_NEXT(loan, link);
+    if (rdmxi_board_withdraw(peer, call->id) && loan)
+        rdmxi_loan_end(peer, loan);
     call->len = 0;
     request_finish(msg, call, status);
 }

@@ -15,27 +15,15 @@ struct parcel *rdmxi_parcel_new(const struct record *record, const void *payload
     return parcel;
 }
 
-static bool urgent_put(struct peer *peer, const struct record *record, const void *payload,
-                       struct loan *loan)
+int rdmxi_record_send(struct peer *peer, const struct record *record, const void *payload)
 {
-    if (!record_put(peer, record, payload))
-        return false;
-    if (loan)
-        STAILQ_INSERT_TAIL(&peer->loans, loan, link);
-    return true;
-}
-
-int rdmxi_record_send(struct peer *peer, const struct record *record, const void *payload,
-                      struct loan *loan)
-{
-    if (likely(STAILQ_EMPTY(&peer->urgent)) && urgent_put(peer, record, payload, loan))
+    if (likely(STAILQ_EMPTY(&peer->urgent)) && record_put(peer, record, payload))
         return 0;
 
     struct parcel *parcel = rdmxi_parcel_new(record, payload);
 
     if (!parcel)
         return fail_memory();
-    parcel->loan = loan;
     STAILQ_INSERT_TAIL(&peer->urgent, parcel, link);
     return 0;
 }
@@ -44,7 +32,7 @@ void rdmxi_record_owe(struct peer *peer, struct record record, const void *paylo
 {
     if (peer->status)
         return;
-    if (rdmxi_record_send(peer, &record, payload, NULL) < 0)
+    if (rdmxi_record_send(peer, &record, payload) < 0)
         rdmxi_peer_lose(peer, -ENOMEM, "we have no memory to answer it");
     peer_set_busy(peer);
 }
@@ -118,7 +106,7 @@ static bool send_put(struct peer *peer, struct request *send)
 void rdmxi_sends_pump(struct peer *peer)
 {
     for (struct parcel *parcel; (parcel = STAILQ_FIRST(&peer->urgent)); free(parcel)) {
-        if (!urgent_put(peer, &parcel->record, parcel->payload, parcel->loan))
+        if (!record_put(peer, &parcel->record, parcel->payload))
             return;
         STAILQ_REMOVE_HEAD(&peer->urgent, link);
     }

@@ -132,8 +132,7 @@ int rdmx_msg_connect(struct rdmx_msg *msg, const uint32_t *ranks, size_t count, 
         peer = msg->peers[ranks[i]];
         for (progress(msg, UINT32_MAX); !peer->was_up && !peer->status; progress(msg, UINT32_MAX))
             if (!pause_for_work(msg, &waiter))
-                return fail(ETIMEDOUT, "rank %u has not answered yet; it must poll, and know us",
-                            peer->rank);
+                return rdmxi_peer_unanswered(peer);
         if (peer->status && !(peer->was_up && peer->has_left))
             return rdmxi_peer_refuse(peer);
     }
@@ -169,6 +168,18 @@ static struct peer *first_owed(struct rdmx_msg *msg)
     return owed;
 }
 
+static int explain_backlog(const struct peer *peer)
+{
+    if (!peer->was_up)
+        return rdmxi_peer_unanswered(peer);
+    if (peer->link.state < LINK_UP)
+        return fail(ETIMEDOUT, "the connection to rank %u has failed, and is being made again: %s",
+                    peer->rank, peer->why);
+    return fail(ETIMEDOUT,
+                "rank %u has not taken all that was sent to it; it must poll and receive",
+                peer->rank);
+}
+
 int rdmx_msg_drain(struct rdmx_msg *msg, uint64_t timeout_us)
 {
     struct waiter waiter = {.timeout_us = timeout_us};
@@ -178,8 +189,7 @@ int rdmx_msg_drain(struct rdmx_msg *msg, uint64_t timeout_us)
         return rdmxi_poll_refuse(msg);
     for (progress(msg, UINT32_MAX); (peer = first_owed(msg)); progress(msg, UINT32_MAX))
         if (!pause_for_work(msg, &waiter))
-            return fail(ETIMEDOUT, "rank %u has not taken all that was sent to it; it must receive",
-                        peer->rank);
+            return explain_backlog(peer);
     SLIST_FOREACH(peer, &msg->all, all_link) {
         if (peer->lost_packets) {
             peer->lost_packets = false;

@@ -8,16 +8,28 @@
 #define GREETING_KIND 'G'
 #define SUMMED_BYTES  (sizeof(struct rdmx_msg_addr) - WORD)
 
+static void put_place(struct writer *to, struct rdmx_remote place)
+{
+    put_uint(to, place.addr, 8);
+    put_uint(to, place.key, 4);
+}
+
+static struct rdmx_remote get_place(struct reader *in)
+{
+    struct rdmx_remote place = {.addr = get_uint(in, 8)};
+
+    place.key = (uint32_t)get_uint(in, 4);
+    return place;
+}
+
 void rdmxi_offer_encode(const struct offer *offer, uint8_t out[static OFFER_BYTES])
 {
     struct writer to = {.at = out, .left = OFFER_BYTES};
 
     put_uint(&to, offer->id, 8);
     put_uint(&to, offer->len, 4);
-    for (int i = 0; i < MAX_PORTS; i++) {
-        put_uint(&to, offer->places[i].addr, 8);
-        put_uint(&to, offer->places[i].key, 4);
-    }
+    for (int i = 0; i < MAX_PORTS; i++)
+        put_place(&to, offer->places[i]);
 }
 
 bool rdmxi_offer_decode(const uint8_t *bytes, uint32_t len, struct offer *out)
@@ -26,10 +38,8 @@ bool rdmxi_offer_decode(const uint8_t *bytes, uint32_t len, struct offer *out)
 
     out->id = get_uint(&in, 8);
     out->len = (uint32_t)get_uint(&in, 4);
-    for (int i = 0; i < MAX_PORTS; i++) {
-        out->places[i] = (struct rdmx_remote){.addr = get_uint(&in, 8)};
-        out->places[i].key = (uint32_t)get_uint(&in, 4);
-    }
+    for (int i = 0; i < MAX_PORTS; i++)
+        out->places[i] = get_place(&in);
     return len == OFFER_BYTES && out->len > 0 && out->len <= RDMX_MSG_MAX_BYTES;
 }
 
@@ -89,6 +99,8 @@ void rdmxi_greeting_encode(const struct greeting *greeting, uint8_t out[static G
     put_uint(&to, greeting->epoch, 4);
     put_uint(&to, greeting->received, 4);
     put_uint(&to, greeting->window_bytes, 4);
+    put_uint(&to, greeting->closing, 1);
+    put_place(&to, greeting->board);
     put_bytes(&to, greeting->qps, sizeof(greeting->qps));
 }
 
@@ -107,6 +119,8 @@ bool rdmxi_greeting_decode(const uint8_t *bytes, uint32_t len, struct greeting *
     out->epoch = (uint32_t)get_uint(&in, 4);
     out->received = (uint32_t)get_uint(&in, 4);
     out->window_bytes = (uint32_t)get_uint(&in, 4);
+    out->closing = get_uint(&in, 1);
+    out->board = get_place(&in);
     get_bytes(&in, out->qps, sizeof(out->qps));
     return out->state >= LINK_OPEN && out->state <= LINK_CLOSED &&
            out->window_bytes >= MIN_WINDOW_BYTES;

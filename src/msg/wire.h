@@ -20,7 +20,7 @@
 #include "rdmx_msg.h"
 #include "util/compiler.h"
 
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 #define WORD         8
 #define MAX_PORTS    4
 
@@ -172,6 +172,8 @@ struct greeting {
     uint32_t window_bytes;
     uint8_t state; /* enum link_state */
     uint8_t port;  /* the sender's */
+    bool closing;  /* its endpoint; else LINK_CLOSED means that it gave us up */
+    struct rdmx_remote board;
     struct rdmx_qp_addr qps[LANES];
 };
 

@@ -3,7 +3,8 @@ target_link_libraries(msg_test_world PUBLIC rdmx_test_support verbs_test_scratch
 
 foreach(suite messages calls load peers)
     rdmx_test_program(test-msg-${suite} ${suite}.c LIBS msg_test_world)
-    rdmx_test(msg.${suite} ON ${everywhere} COMMAND test-msg-${suite} LABELS sanitize)
+    rdmx_test(msg.${suite} ON ${everywhere} sim-unordered
+        COMMAND test-msg-${suite} LABELS sanitize)
 endforeach()
 
 # It forges packets, so it sees the layer's insides.

@@ -1,5 +1,8 @@
 /* Remote calls. Rank 0 calls, and rank 1 serves. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "world.h"
 
@@ -151,6 +154,105 @@ static void a_call_that_times_out_before_it_leaves_never_runs(void **state)
     assert_int_equal(server.count, 1);
 }
 
+#define VAST  (4 << 20)
+#define CALLS 12
+
+/* Address space, since a sanitizer's shadow of freed memory stays resident. */
+static size_t mapped_bytes(void)
+{
+    FILE *file = fopen("/proc/self/statm", "re");
+    char line[128];
+
+    assert_non_null(file);
+    assert_non_null(fgets(line, sizeof(line), file));
+    fclose(file);
+    return strtoul(line, NULL, 10) * (size_t)getpagesize();
+}
+
+static void time_out_calls(struct world *w, struct rdmx_call call)
+{
+    call.timeout_us = 1000;
+    w->stalled[1] = true;
+    for (int i = 0; i < CALLS; i++)
+        start(w, 1, call);
+    for (int i = 0; i < CALLS; i++)
+        expect(w, 0, 1, -ETIMEDOUT);
+    w->stalled[1] = false;
+}
+
+static void a_timeout_frees_the_arguments_and_the_call_never_runs(void **state)
+{
+    struct world *w = service_open();
+    uint8_t *args = random_bytes_of(VAST, 0), *reply = new_memory(VAST);
+
+    (void)state;
+    pass_message(w, 0, 1, 8);
+
+    size_t before = mapped_bytes();
+
+    time_out_calls(w, (struct rdmx_call){args, VAST, .handler = ECHO});
+    assert_true(mapped_bytes() < before + VAST);
+    assert_ok(rdmx_msg_drain(w->at[0], PATIENCE_US));
+
+    start(w, 2, (struct rdmx_call){args, VAST, reply, VAST, .handler = ECHO});
+    expect(w, 0, 2, 0);
+    assert_memory_equal(reply, args, VAST);
+    assert_int_equal(server.count, 1);
+    assert_int_equal(msg_info(w->at[0]).reconnections, 0);
+}
+
+static void reply_at_length(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller,
+                            const void *args, size_t len, void *body)
+{
+    (void)args, (void)len;
+    server.count++;
+    assert_ok(rdmx_msg_reply(msg, caller, body, VAST));
+}
+
+static void replies_are_kept_only_for_calls_that_still_wait(void **state)
+{
+    struct world *w = service_open();
+    uint8_t *body = random_bytes_of(VAST, 0), *reply = new_memory(VAST);
+
+    (void)state;
+    assert_ok(rdmx_msg_set_handler(w->at[1], KEEP, reply_at_length, body));
+    pass_message(w, 0, 1, 8);
+
+    size_t before = mapped_bytes();
+
+    time_out_calls(w, (struct rdmx_call){.handler = KEEP});
+    start(w, 2, (struct rdmx_call){.reply = reply, .reply_len = VAST, .handler = KEEP});
+    w->stalled[0] = true;
+    await_handlers(w, CALLS + 1);
+    for (uint64_t since = clock_us(); mapped_bytes() > before + 3 * VAST; keep_waiting(since))
+        world_turn(w);
+    w->stalled[0] = false;
+    expect(w, 0, 2, 0);
+    assert_memory_equal(reply, body, VAST);
+}
+
+/* The server gets one more turn each time, so the timeout meets every step of its reading. */
+static void a_timeout_never_takes_arguments_from_under_their_reader(void **state)
+{
+    struct world *w = service_open();
+    uint8_t *args = random_bytes_of(VAST, 0), *reply = new_memory(BIG);
+
+    (void)state;
+    pass_message(w, 0, 1, 8);
+    for (int turns = 0; turns < 6; turns++) {
+        start(w, 1, (struct rdmx_call){args, VAST, .timeout_us = 1000, .handler = KEEP});
+        for (int i = 0; i < turns; i++)
+            assert_ok(rdmx_msg_poll(w->at[1], 0, NULL));
+        w->stalled[1] = true;
+        expect(w, 0, 1, -ETIMEDOUT);
+        w->stalled[1] = false;
+        start(w, 2, (struct rdmx_call){args + 1, BIG, reply, BIG, .handler = ECHO});
+        expect(w, 0, 2, 0);
+        assert_memory_equal(reply, args + 1, BIG);
+    }
+    assert_int_equal(msg_info(w->at[0]).reconnections, 0);
+}
+
 static void failures_name_their_cause(void **state)
 {
     struct world *w = service_open();
@@ -207,6 +309,9 @@ int main(int argc, char **argv)
         TEST(more_calls_than_a_window_all_return),
         TEST(a_late_reply_does_not_reach_the_next_call),
         TEST(a_call_that_times_out_before_it_leaves_never_runs),
+        TEST(a_timeout_frees_the_arguments_and_the_call_never_runs),
+        TEST(replies_are_kept_only_for_calls_that_still_wait),
+        TEST(a_timeout_never_takes_arguments_from_under_their_reader),
         TEST(failures_name_their_cause),
         TEST(a_handler_may_send_but_not_wait),
         TEST(calls_pass_messages_that_nobody_receives),

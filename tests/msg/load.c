@@ -139,6 +139,22 @@ static void mixed_sizes_survive_stalled_receivers(void **state)
     assert_true(msg_info(w->at[1]).ring_packets > before);
 }
 
+static void rings_come_unasked_only_where_writes_keep_their_order(void **state)
+{
+    struct world *w = world_open(2, (struct rdmx_msg_opts){0});
+    struct rdmx_ctx_info device = ctx_info(w->ctx);
+
+    (void)state;
+    if (device.write_order == RDMX_NATIVE &&
+        (device.link == RDMX_LINK_LAYER_SHM || device.untorn_bytes >= 64)) {
+        talk_until_it_has_a_ring(w, 1);
+        return;
+    }
+    for (int i = 0; i < 200; i++)
+        pass_message(w, 1, 0, 8);
+    assert_int_equal(msg_info(w->at[0]).ring_bytes, 0);
+}
+
 static void a_ring_moves_to_the_busier_peer(void **state)
 {
     struct world *w = world_open(3, (struct rdmx_msg_opts){.rings = 1});
@@ -223,6 +239,7 @@ int main(int argc, char **argv)
         TEST(a_receiver_that_never_asks_holds_one_window),
         TEST(a_stall_that_empties_the_srq_loses_nothing),
         TEST(receive_memory_is_flat_from_2_to_64_peers),
+        TEST(rings_come_unasked_only_where_writes_keep_their_order),
         TEST(a_ring_moves_to_the_busier_peer),
         TEST(a_busy_ring_does_not_starve_other_peers),
         TEST(messages_share_packets),

@@ -156,12 +156,31 @@ static void pass_through(struct world *w, uint8_t *out, uint8_t *in, int value)
     assert_true(in[0] == value && in[LONG - 1] == value);
 }
 
-static void new_memory_at_an_old_address_is_what_moves(void **state)
+static void close_cache(void *cache)
 {
-    struct world *w = world_open(2, defaults);
+    rdmx_cache_close(cache);
+}
+
+static struct world *cached_world(unsigned cache_flags, struct rdmx_msg_opts *opts)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
+    struct rdmx_cache_opts cache_opts = {.size = sizeof(cache_opts), .flags = cache_flags};
+
+    assert_ok(rdmx_cache_open(ctx, &cache_opts, &opts->cache));
+    own(opts->cache, close_cache);
+
+    struct world *w = world_new(2);
+
+    world_add(w, 0, ctx, *opts);
+    world_add(w, 1, ctx, *opts);
+    world_introduce(w);
+    return w;
+}
+
+static void pass_through_new_memory(struct world *w)
+{
     uint8_t *bytes = new_mapping(2 * LONG);
 
-    (void)state;
     for (int value = 1; value <= 3; value++) {
         assert_ptr_equal(mmap(bytes, 2 * LONG, PROT_READ | PROT_WRITE,
                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
@@ -171,29 +190,24 @@ static void new_memory_at_an_old_address_is_what_moves(void **state)
     munmap(bytes, 2 * LONG);
 }
 
-static void close_cache(void *cache)
+static void new_memory_at_an_old_address_is_what_moves(void **state)
 {
-    rdmx_cache_close(cache);
+    (void)state;
+    pass_through_new_memory(world_open(2, defaults));
+    pass_through_new_memory(
+        cached_world(0, &(struct rdmx_msg_opts){.flags = RDMX_MSG_CACHE_SENDS}));
 }
 
 static void a_cache_serves_receives_and_on_request_sends(void **state)
 {
-    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     uint8_t *out = new_memory(LONG), *in = new_memory(LONG);
 
     (void)state;
     for (unsigned cached = 1; cached <= 2; cached++) {
         struct rdmx_msg_opts opts = {.flags = cached == 2 ? RDMX_MSG_CACHE_SENDS : 0};
         struct rdmx_cache_info counters = {.size = sizeof(counters)};
+        struct world *w = cached_world(RDMX_CACHE_CALLER_INVALIDATES, &opts);
 
-        assert_ok(rdmx_cache_open(ctx, NULL, &opts.cache));
-        own(opts.cache, close_cache);
-
-        struct world *w = world_new(2);
-
-        world_add(w, 0, ctx, opts);
-        world_add(w, 1, ctx, opts);
-        world_introduce(w);
         for (int value = 1; value <= 3; value++)
             pass_through(w, out, in, value);
         assert_ok(rdmx_cache_query(opts.cache, &counters));
@@ -257,9 +271,13 @@ static void bad_options_are_refused(void **state)
         {.window_bytes = 100},  {.requests = 1 << 21},
         {.more_port_count = 1}, {.more_port_count = 1, .more_ports = (struct rdmx_ctx *[]){NULL}},
     };
+    struct rdmx_msg_opts foreign = {.size = sizeof(foreign)};
     struct rdmx_msg *msg;
 
     (void)state;
+    cached_world(0, &foreign);
+    assert_fails(rdmx_msg_open(ctx, 0, 2, &foreign, &msg), -EINVAL);
+    assert_says("another context");
     assert_fails(rdmx_msg_open(ctx, 2, 2, NULL, &msg), -EINVAL);
     assert_fails(rdmx_msg_open(ctx, 0, RDMX_MAX_PEERS + 1, NULL, &msg), -EINVAL);
     for (size_t i = 0; i < COUNT_OF(bad); i++) {

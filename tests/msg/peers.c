@@ -142,6 +142,60 @@ static void all_that_a_dropped_peer_delivered_can_be_received(void **state)
     }
 }
 
+static void await_any(struct world *w, uint64_t tag)
+{
+    static uint64_t word;
+
+    assert_ok(rdmx_msg_recv(w->at[0], RDMX_ANY_RANK, &word, sizeof(word), NULL, tag, 0));
+}
+
+static void each_loss_fails_one_receive_from_any_rank(void **state)
+{
+    struct world *w = world_open(4, (struct rdmx_msg_opts){0});
+
+    (void)state;
+    for (uint32_t rank = 1; rank < 4; rank++)
+        pass_message(w, rank, 0, 8);
+    await_any(w, 1);
+    await_any(w, 2);
+    assert_ok(rdmx_msg_drop_peer(w->at[1], 0));
+    assert_int_equal(expect(w, 0, 1, -ECONNRESET).rank, 1);
+    assert_says("gave us up");
+    for (int i = 0; i < 2; i++)
+        assert_ok(rdmx_msg_send(w->at[2], 0, "last", 5, NULL, 0, RDMX_MSG_NOW));
+    assert_int_equal(expect(w, 0, 2, 0).rank, 2);
+
+    /* With no receive waiting, the loss comes after the peer's messages. */
+    assert_ok(rdmx_msg_drain(w->at[2], PATIENCE_US));
+    assert_ok(rdmx_msg_drop_peer(w->at[0], 2));
+    for (uint64_t tag = 3; tag <= 5; tag++)
+        await_any(w, tag);
+    assert_int_equal(expect(w, 0, 3, 0).rank, 2);
+    assert_int_equal(expect(w, 0, 4, -EHOSTDOWN).rank, 2);
+    assert_ok(rdmx_msg_send(w->at[3], 0, "more", 5, NULL, 0, RDMX_MSG_NOW));
+    assert_int_equal(expect(w, 0, 5, 0).rank, 3);
+}
+
+static void peers_that_close_fail_receives_from_any_rank_only_when_none_is_left(void **state)
+{
+    struct world *w = world_open(3, (struct rdmx_msg_opts){0});
+
+    (void)state;
+    pass_message(w, 1, 0, 8);
+    pass_message(w, 2, 0, 8);
+    for (uint64_t tag = 1; tag <= 3; tag++)
+        await_any(w, tag);
+    assert_ok(rdmx_msg_recv(w->at[0], 1, NULL, 0, NULL, 4, 0));
+    world_close(w, 1);
+    expect(w, 0, 4, -ECONNRESET);
+    assert_ok(rdmx_msg_send(w->at[2], 0, "last", 5, NULL, 0, RDMX_MSG_NOW));
+    expect(w, 0, 1, 0);
+    world_close(w, 2);
+    expect(w, 0, 2, -ECONNRESET);
+    expect(w, 0, 3, -ECONNRESET);
+    assert_fails(rdmx_msg_recv(w->at[0], RDMX_ANY_RANK, NULL, 0, NULL, 0, RDMX_WAIT), -ECONNRESET);
+}
+
 static void a_successor_takes_a_lost_rank_and_nothing_of_its_past(void **state)
 {
     struct world *w = world_open(2, defaults), *heirs = world_new(2);
@@ -331,6 +385,8 @@ int main(int argc, char **argv)
         TEST(a_closed_peers_last_messages_still_arrive),
         TEST(a_dropped_peer_fails_at_once_and_is_told),
         TEST(all_that_a_dropped_peer_delivered_can_be_received),
+        TEST(each_loss_fails_one_receive_from_any_rank),
+        TEST(peers_that_close_fail_receives_from_any_rank_only_when_none_is_left),
         TEST(a_successor_takes_a_lost_rank_and_nothing_of_its_past),
         TEST(both_ends_can_sleep_in_epoll),
         TEST(a_message_makes_the_descriptor_readable),

@@ -92,9 +92,11 @@ static int dial(const uint8_t gid[16])
 
 static int check_hello(ssize_t len, const struct hello *hello, size_t files)
 {
-    if (len < 0)
+    if (len == -ETIMEDOUT)
         return fail(EHOSTUNREACH, "the peer's shm context does not answer: its process is stopped, "
-                                  "closing, or out of descriptors");
+                                  "or out of descriptors");
+    if (len < 0)
+        return fail(EHOSTUNREACH, "the peer's shm context has closed, or its process has ended");
     if (len != sizeof(*hello) || hello->version != SHM_VERSION)
         return fail(EPROTO, "the peer lays out shared memory differently; use one release of rdmx");
     if (files == 0 || files != hello->files)
