@@ -16,10 +16,12 @@ add_executable(rdmx_command
     process.c
     report.c
     rig.c
+    schedule.c
     selftest.c
     serve.c
     sim.c
-    ../src/util/fd.c ../src/util/procfs.c)
+    ../src/util/fd.c
+    ../src/util/procfs.c)
 target_include_directories(rdmx_command PRIVATE ../src)
 target_link_libraries(rdmx_command PRIVATE rdmx PkgConfig::JSON_C)
 set_target_properties(rdmx_command PROPERTIES OUTPUT_NAME rdmx)

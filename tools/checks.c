@@ -169,8 +169,16 @@ static struct rdmx_faa random_faa(struct rig *rig, size_t at, bool masked)
     return faa;
 }
 
+static enum verdict need_support(struct rig *rig, uint32_t support, const char *what)
+{
+    if (support == RDMX_ABSENT)
+        return rig_stop(rig, SKIPPED, "the device has no %s", what);
+    return support == RDMX_EMULATED ? rig_stop(rig, PASSED, "emulated") : PASSED;
+}
+
 static enum verdict plain_atomics(struct rig *rig)
 {
+    STEP(need_support(rig, rig->info.atomics, "atomics"));
     for (int i = 0; i < ROUNDS; i++) {
         struct rdmx_cas cas = random_cas(rig, 0, false, i % 2);
         struct rdmx_faa faa = random_faa(rig, 8, false);
@@ -181,13 +189,6 @@ static enum verdict plain_atomics(struct rig *rig)
         STEP(rig_compare(rig));
     }
     return PASSED;
-}
-
-static enum verdict need_support(struct rig *rig, uint32_t support, const char *what)
-{
-    if (support == RDMX_ABSENT)
-        return rig_stop(rig, SKIPPED, "the device has no %s", what);
-    return support == RDMX_EMULATED ? rig_stop(rig, PASSED, "emulated") : PASSED;
 }
 
 static enum verdict masked_atomics(struct rig *rig)
@@ -255,6 +256,7 @@ static enum verdict wide_faa(struct rig *rig)
 
 static enum verdict named_chains(struct rig *rig)
 {
+    STEP(need_support(rig, rig->info.atomics, "atomics"));
     const struct rdmx_xfer read = xfer(rig, 1024, WORD, 64);
 
     for (size_t i = 0; i < ROUNDS; i++) {

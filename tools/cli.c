@@ -100,7 +100,7 @@ unsigned parse_count(const char *option, const char *text, unsigned min, unsigne
     return (unsigned)value;
 }
 
-uint64_t parse_size(const char *option, const char *text, uint64_t min)
+uint64_t parse_size(const char *option, const char *text, uint64_t over)
 {
     uint64_t value;
     const char *rest = parse_digits(text, &value);
@@ -111,8 +111,8 @@ uint64_t parse_size(const char *option, const char *text, uint64_t min)
         rest += strcasecmp(rest + 1, "iB") == 0 ? 3 : 1;
     if (!rest || *rest || value > UINT64_MAX >> shift)
         usage_error("%s takes a size such as 4096, 512M or 8G, not '%s'", option, text);
-    if (value << shift < min)
-        usage_error("%s must be at least %s", option, format_size(min).text);
+    if (over && value << shift <= over)
+        usage_error("%s must be over %s", option, format_size(over).text);
     return value << shift;
 }
 

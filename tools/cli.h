@@ -34,9 +34,9 @@ PRINTF_LIKE(1) _Noreturn void usage_error(const char *format, ...);
 int next_option(int argc, char **argv, const struct option *options, const char *help);
 void refuse_operands(int argc, char **argv);
 
-/* Both exit on a bad value. A size is a number of bytes, or of K, M, G or T. */
+/* Both exit on a bad value. A size is a number of bytes, or of K, M, G or T; @over may be 0. */
 unsigned parse_count(const char *option, const char *text, unsigned min, unsigned max);
-uint64_t parse_size(const char *option, const char *text, uint64_t min);
+uint64_t parse_size(const char *option, const char *text, uint64_t over);
 
 /* Such as "64 KiB". Returned by value, so that one call of printf() can take several. */
 struct size_text {

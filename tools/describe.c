@@ -137,6 +137,8 @@ static void describe_capabilities(struct json_object *section, const struct rdmx
         [RDMX_NATIVE] = "native",
     };
 
+    add_text(section, "atomics", support[info->atomics]);
+    add_text(section, "write_order", support[info->write_order]);
     add_text(section, "masked_atomics", support[info->masked_atomics]);
     add_text(section, "wide_atomics", support[info->wide_atomics]);
     add_text(section, "dc", support[info->dc]);

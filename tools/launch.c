@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <rdmx/rdmx_cluster.h>
@@ -19,6 +20,8 @@
 #include "cli.h"
 #include "memcached.h"
 #include "process.h"
+#include "schedule.h"
+#include "util/launchers.h"
 
 static const char help[] =
     "Usage: rdmx launch [OPTION...] -- CMD [ARG...]\n"
@@ -26,42 +29,95 @@ static const char help[] =
     "Runs a job on this host: a private memcached, memory nodes, and copies of CMD as the\n"
     "compute nodes. The first node to fail ends the job.\n"
     "\n"
-    "  --memory-nodes M   how many of rdmx serve to start (default 1)\n"
-    "  --compute-nodes N  how many copies of CMD to start (default 1)\n"
-    "  --size SIZE        the memory of each memory node, such as 512M or 8G (default 256M)\n"
-    "  --on-chip SIZE     the on-chip memory of each memory node (default: as for rdmx serve)\n"
-    "  -h, --help         print this text\n"
-    "  --version          print the version\n"
+    "  --memory-nodes M       how many of rdmx serve to start (default 1)\n"
+    "  --compute-nodes N      how many copies of CMD to start (default 1)\n"
+    "  --size SIZE            the memory of each memory node, such as 512M or 8G (default 256M)\n"
+    "  --on-chip SIZE         the on-chip memory of each (default: as for rdmx serve)\n"
+    "  --keep-going           let the other nodes run on when one fails\n"
+    "  --kill ROLE:RANK@TIME  kill that node, which is no failure; may be repeated\n"
+    "  --add ROLE@TIME        start one more node; may be repeated\n"
+    "  -h, --help             print this text\n"
+    "  --version              print the version\n"
     "\n"
+    "ROLE is memory or compute. TIME counts from the start, as in 2, 1.5s, 300ms or 1m30s.\n"
     "With --memory-nodes 0, each copy of CMD is expected to join in both roles.\n"
-    "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES and\n"
-    "RDMX_RANK. Compute node 0 gets the standard input.\n"
+    "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES and,\n"
+    "unless it was added, RDMX_RANK. Compute node 0 gets the standard input.\n"
+    "If RDMX_ETCD is set, the job meets there and no memcached is started.\n"
     "\n"
     "Exit status: that of the first node to fail, 128 plus the signal if it was killed,\n"
     "127 if CMD was not found, 2 for a usage error.\n"
     "\n"
-    "Example:\n"
-    "  rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1G -- ./my-index\n";
+    "Examples:\n"
+    "  rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1G -- ./my-index\n"
+    "  rdmx launch --compute-nodes 4 --kill compute:1@2s --add compute@3s -- ./my-index\n";
 
 enum {
-    RUNNING = -1
+    RUNNING = -1,
+    MAX_EVENTS = 4096,
+};
+
+struct node {
+    pid_t pid;   /* 0 once it has ended */
+    bool killed; /* by --kill */
 };
 
 struct role {
-    const char *name;
     const char *const *argv;
-    unsigned count;
-    unsigned running;
-    pid_t pids[RDMX_MAX_NODES];
+    unsigned count; /* at the start */
+    unsigned started;
+    unsigned unfinished; /* running, or yet to start */
+    struct node nodes[RDMX_MAX_NODES];
 };
 
 struct job {
-    struct role memory, compute;
+    struct role roles[ROLES];
     const char *size, *on_chip;
+    bool keep_going, has_kills, has_memcached;
+    int status; /* of the first node to fail */
+
+    struct event events[MAX_EVENTS]; /* by time */
+    unsigned event_count, events_done;
+
+    char self[PATH_MAX];
+    const char *serve[9];
+    char name[64];
     struct memcached memcached;
     sigset_t signals; /* SIGCHLD, and those that end the job */
     pid_t user_group;
 };
+
+/* Events at one time keep the order in which they were given. */
+static void add_event(struct job *job, const char *text, bool kills)
+{
+    struct event event;
+    const char *problem = event_parse(text, kills, &event);
+    unsigned at = job->event_count++;
+
+    if (problem)
+        usage_error("%s %s: %s", event_option(&event), text, problem);
+    if (at == MAX_EVENTS)
+        usage_error("--kill and --add can be given at most %d times", MAX_EVENTS);
+    for (; at > 0 && job->events[at - 1].at_ms > event.at_ms; at--)
+        job->events[at] = job->events[at - 1];
+    job->events[at] = event;
+    job->has_kills |= kills;
+}
+
+static void count_nodes(struct job *job)
+{
+    for (enum role_id id = 0; id < ROLES; id++)
+        job->roles[id].unfinished = job->roles[id].count;
+    for (const struct event *event = job->events; event < job->events + job->event_count; event++) {
+        struct role *role = &job->roles[event->role];
+
+        if (event->kills && event->rank >= role->unfinished)
+            usage_error("--kill %s: by then the launch has started %u of that role, from rank 0",
+                        event->text, role->unfinished);
+        if (!event->kills && ++role->unfinished > RDMX_MAX_NODES)
+            usage_error("--add %s: a role has at most %d nodes", event->text, RDMX_MAX_NODES);
+    }
+}
 
 static void parse_arguments(struct job *job, int argc, char **argv)
 {
@@ -70,26 +126,35 @@ static void parse_arguments(struct job *job, int argc, char **argv)
         {"compute-nodes", required_argument, NULL, 'c'},
         {"size", required_argument, NULL, 's'},
         {"on-chip", required_argument, NULL, 'o'},
+        {"keep-going", no_argument, NULL, 'g'},
+        {"kill", required_argument, NULL, 'k'},
+        {"add", required_argument, NULL, 'a'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
+    struct role *memory = &job->roles[ROLE_MEMORY], *compute = &job->roles[ROLE_COMPUTE];
 
     for (int option; (option = next_option(argc, argv, options, help)) != -1;) {
         if (option == 'm')
-            job->memory.count = parse_count("--memory-nodes", optarg, 0, RDMX_MAX_NODES);
+            memory->count = parse_count("--memory-nodes", optarg, 0, RDMX_MAX_NODES);
         else if (option == 'c')
-            job->compute.count = parse_count("--compute-nodes", optarg, 1, RDMX_MAX_NODES);
+            compute->count = parse_count("--compute-nodes", optarg, 1, RDMX_MAX_NODES);
         else if (option == 's')
             job->size = optarg;
-        else
+        else if (option == 'o')
             job->on_chip = optarg;
+        else if (option == 'g')
+            job->keep_going = true;
+        else
+            add_event(job, optarg, option == 'k');
     }
     parse_size("--size", job->size, RDMX_HOST_START);
     if (job->on_chip)
         parse_size("--on-chip", job->on_chip, 0);
+    count_nodes(job);
     if (optind == argc)
         usage_error("no command to run");
-    job->compute.argv = (const char *const *)argv + optind;
+    compute->argv = (const char *const *)argv + optind;
 }
 
 static int set_number(const char *name, unsigned value)
@@ -100,76 +165,118 @@ static int set_number(const char *name, unsigned value)
     return setenv(name, text, 1);
 }
 
-static int set_variables(const struct job *job, unsigned rank)
+static int set_job_variables(struct job *job)
 {
-    unsigned memory_nodes = job->memory.count ? job->memory.count : job->compute.count;
+    unsigned memory = job->roles[ROLE_MEMORY].count, compute = job->roles[ROLE_COMPUTE].count;
+    int rc;
 
-    if (setenv("RDMX_MEMCACHED", job->memcached.address.sun_path, 1) < 0 ||
-        setenv("RDMX_JOB", "launch", 1) < 0 || set_number("RDMX_MEMORY_NODES", memory_nodes) < 0 ||
-        set_number("RDMX_COMPUTE_NODES", job->compute.count) < 0 ||
-        set_number("RDMX_RANK", rank) < 0)
+    if (job->has_memcached) {
+        strcpy(job->name, "launch");
+        rc = setenv("RDMX_MEMCACHED", job->memcached.address.sun_path, 1);
+    } else {
+        struct timespec now;
+
+        /* Other launches, of any host, may meet in the same etcd. */
+        clock_gettime(CLOCK_REALTIME, &now);
+        snprintf(job->name, sizeof(job->name), "launch-%d-%jd.%09ld", getpid(),
+                 (intmax_t)now.tv_sec, now.tv_nsec);
+        rc = unsetenv("RDMX_MEMCACHED");
+    }
+    if (rc < 0 || setenv("RDMX_JOB", job->name, 1) < 0 ||
+        set_number("RDMX_MEMORY_NODES", memory ? memory : compute) < 0 ||
+        set_number("RDMX_COMPUTE_NODES", compute) < 0)
         return fail("cannot set the job's variables: %s", strerror(errno));
     return 0;
 }
 
-static int start_nodes(struct job *job, struct role *role)
+/* An added node asks the job for a rank, so it must not inherit that of whatever launched us. */
+static int set_rank(const struct role *role)
 {
-    for (unsigned rank = 0; rank < role->count; rank++) {
-        struct spawn_opts opts = {0};
+    static const char *const names[] = {"RDMX_RANK", LAUNCHER_RANK_VARIABLES};
 
-        /* The user's command stays in the foreground, where a debugger can use the terminal. */
-        if (role == &job->compute)
-            opts = (struct spawn_opts){.group = job->user_group, .has_stdin = rank == 0};
-        if (set_variables(job, rank) != 0)
-            return STATUS_FAILED;
-
-        pid_t pid = spawn(role->argv, opts);
-
-        if (pid < 0) {
-            say("cannot run %s: %s", role->argv[0], strerror(-pid));
-            return pid == -ENOENT ? 127 : 126;
-        }
-        role->pids[rank] = pid;
-        role->running++;
-    }
+    if (role->started < role->count)
+        return set_number("RDMX_RANK", role->started);
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        unsetenv(names[i]);
     return 0;
+}
+
+static int start_node(struct job *job, enum role_id id)
+{
+    struct role *role = &job->roles[id];
+    struct spawn_opts opts = {0};
+
+    /* The user's command stays in the foreground, where a debugger can use the terminal. */
+    if (id == ROLE_COMPUTE)
+        opts = (struct spawn_opts){.group = job->user_group, .has_stdin = role->started == 0};
+    if (set_rank(role) < 0)
+        return fail("cannot set RDMX_RANK: %s", strerror(errno));
+
+    pid_t pid = spawn(role->argv, opts);
+
+    if (pid < 0) {
+        say("cannot run %s: %s", role->argv[0], strerror(-pid));
+        return pid == -ENOENT ? 127 : 126;
+    }
+    role->nodes[role->started++].pid = pid;
+    return 0;
+}
+
+static void compose_serve(struct job *job)
+{
+    const char **word = job->serve;
+
+    job->roles[ROLE_MEMORY].argv = job->serve;
+    *word++ = job->self;
+    *word++ = "serve";
+    *word++ = "--quiet";
+    *word++ = "--size";
+    *word++ = job->size;
+    if (job->on_chip) {
+        *word++ = "--on-chip";
+        *word++ = job->on_chip;
+    }
+    if (job->keep_going || job->has_kills)
+        *word = "--allow-deaths";
 }
 
 static int start_job(struct job *job)
 {
-    char self[PATH_MAX];
-    const char *serve[] = {self,         "serve",   "--quiet",
-                           "--size",     job->size, job->on_chip ? "--on-chip" : NULL,
-                           job->on_chip, NULL};
-    int status = find_self(self);
+    unsigned nodes = job->roles[ROLE_MEMORY].unfinished + job->roles[ROLE_COMPUTE].unfinished;
+    int status = find_self(job->self);
 
-    job->memory.argv = serve;
+    compose_serve(job);
+    if (status == 0 && job->has_memcached)
+        status = memcached_start(&job->memcached, nodes);
     if (status == 0)
-        status = memcached_start(&job->memcached, job->memory.count + job->compute.count);
-    if (status == 0)
-        status = start_nodes(job, &job->memory);
-    job->memory.argv = NULL;
-    return status == 0 ? start_nodes(job, &job->compute) : status;
+        status = set_job_variables(job);
+    for (enum role_id id = 0; id < ROLES; id++)
+        while (status == 0 && job->roles[id].started < job->roles[id].count)
+            status = start_node(job, id);
+    return status;
 }
 
-/* Returns whether @pid was a node of @role, and failed. */
-static bool note_end(struct role *role, pid_t pid, int wait_status)
+/* Returns whether the job is to end. */
+static bool note_end(struct job *job, enum role_id id, unsigned rank, int wait_status)
 {
+    struct node *node = &job->roles[id].nodes[rank];
+    int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+    pid_t pid = node->pid;
     char end[96];
 
-    for (unsigned rank = 0; rank < role->count; rank++) {
-        if (role->pids[rank] != pid)
-            continue;
-        role->pids[rank] = 0;
-        role->running--;
-        /* Ctrl-C reaches the compute nodes before us, and is not their fault. */
-        if (wait_status != 0 && !(WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT)) {
-            describe_end(wait_status, end, sizeof(end));
-            say("%s node %u (process %d) %s; ending the job", role->name, rank, pid, end);
-        }
-        return wait_status != 0;
+    node->pid = 0;
+    job->roles[id].unfinished--;
+    if (wait_status == 0 || (node->killed && signal == SIGKILL))
+        return false;
+    if (job->status == 0)
+        job->status = shell_status(wait_status);
+    /* Ctrl-C reaches the compute nodes before us, and is not their fault. */
+    if (signal != SIGINT) {
+        describe_end(wait_status, end, sizeof(end));
+        say("%s node %u (process %d) %s; %s", role_names[id], rank, pid, end,
+            job->keep_going ? "the job goes on" : "ending the job");
     }
-    return false;
+    return !job->keep_going;
 }
 
 /* Returns the job's exit status, or RUNNING. */
@@ -179,27 +286,66 @@ static int reap(struct job *job)
     int status;
 
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        if (note_end(&job->compute, pid, status) || note_end(&job->memory, pid, status))
-            return shell_status(status);
+        for (enum role_id id = 0; id < ROLES; id++)
+            for (unsigned rank = 0; rank < job->roles[id].started; rank++)
+                if (job->roles[id].nodes[rank].pid == pid && note_end(job, id, rank, status))
+                    return job->status;
         if (pid == job->memcached.pid) {
             job->memcached.pid = 0;
             describe_end(status, end, sizeof(end));
             say("memcached %s; the job goes on, but no more nodes can join", end);
         }
     }
-    return job->compute.running ? RUNNING : 0;
+    return job->roles[ROLE_COMPUTE].unfinished ? RUNNING : job->status;
+}
+
+static int carry_out(struct job *job, const struct event *event)
+{
+    struct role *role = &job->roles[event->role];
+    unsigned rank = event->kills ? event->rank : role->started;
+    struct node *node = &role->nodes[rank];
+    int status = event->kills ? 0 : start_node(job, event->role);
+
+    if (status != 0)
+        return status;
+    if (!node->pid) {
+        say("--kill %s: that node has already ended", event->text);
+        return RUNNING;
+    }
+    if (event->kills) {
+        node->killed = true;
+        kill_tree(node->pid);
+    }
+    say("%s %s node %u (process %d) at %.3f s", event->kills ? "killed" : "added",
+        role_names[event->role], rank, node->pid, (double)event->at_ms / 1000);
+    return RUNNING;
 }
 
 static int watch_job(struct job *job)
 {
+    int64_t start_ms = now_ms();
     int status = RUNNING;
 
     while (status == RUNNING) {
-        int number = sigwaitinfo(&job->signals, NULL);
+        const struct event *next = &job->events[job->events_done];
+        int64_t left_ms =
+            job->events_done < job->event_count ? start_ms + next->at_ms - now_ms() : INT_MAX;
 
-        if (number > 0)
-            status = number == SIGCHLD ? reap(job) : 128 + number;
+        if (left_ms <= 0) {
+            job->events_done++;
+            status = carry_out(job, next);
+            continue;
+        }
+
+        int number = await_signal(&job->signals, left_ms < INT_MAX ? (int)left_ms : INT_MAX);
+
+        if (number == SIGCHLD)
+            status = reap(job);
+        else if (number)
+            return 128 + number;
     }
+    for (unsigned i = job->events_done; i < job->event_count; i++)
+        say("the job ended before %s %s", event_option(&job->events[i]), job->events[i].text);
     return status;
 }
 
@@ -273,17 +419,18 @@ static void block_signals(sigset_t *signals)
 
 int run_launch(int argc, char **argv)
 {
+    const char *etcd = getenv("RDMX_ETCD");
     struct job job = {
-        .memory = {.name = "memory", .count = 1},
-        .compute = {.name = "compute", .count = 1},
+        .roles = {{.count = 1}, {.count = 1}},
         .size = "256M",
+        .has_memcached = !etcd || !*etcd,
         .user_group = getpgrp(),
     };
     pid_t self = getpid();
 
     parse_arguments(&job, argc, argv);
     block_signals(&job.signals);
-    if (memcached_make_folder(&job.memcached) != 0)
+    if (job.has_memcached && memcached_make_folder(&job.memcached) != 0)
         return STATUS_FAILED;
 
     pid_t supervisor = fork();

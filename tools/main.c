@@ -92,7 +92,9 @@ int main(int argc, char **argv)
 
     int status = dispatch(argc - 1, argv + 1);
 
-    if (fflush(stdout) != 0 || ferror(stdout))
+    if (fflush(stdout) != 0)
         return fail("cannot write the output: %s", strerror(errno));
+    if (ferror(stdout)) /* errno has long been overwritten */
+        return fail("a part of the output could not be written");
     return status;
 }

@@ -39,6 +39,8 @@ int memcached_make_folder(struct memcached *server)
 
 void memcached_remove_folder(const struct memcached *server)
 {
+    if (!server->folder[0])
+        return;
     unlink(server->address.sun_path);
     if (rmdir(server->folder) < 0 && errno != ENOENT)
         say("cannot remove %s: %s", server->folder, strerror(errno));

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,6 +67,33 @@ pid_t spawn(const char *const *argv, struct spawn_opts opts)
         waitpid(child, NULL, 0);
     close(report[0]);
     return error ? -error : child;
+}
+
+/* Stopped first, so that it neither starts another child nor reports the death of one. */
+void kill_tree(pid_t pid) /* NOLINT(misc-no-recursion): as deep as the tree */
+{
+    char pattern[48], *word = NULL;
+    size_t room = 0;
+    glob_t lists = {0};
+
+    kill(pid, SIGSTOP);
+    snprintf(pattern, sizeof(pattern), "/proc/%d/task/*/children", pid);
+    glob(pattern, GLOB_NOSORT, NULL, &lists);
+    for (size_t i = 0; i < lists.gl_pathc; i++) {
+        FILE *list = fopen(lists.gl_pathv[i], "re");
+
+        while (list && getdelim(&word, &room, ' ', list) > 0) {
+            pid_t child = (pid_t)strtol(word, NULL, 10);
+
+            if (child > 0)
+                kill_tree(child);
+        }
+        if (list)
+            fclose(list);
+    }
+    kill(pid, SIGKILL);
+    free(word);
+    globfree(&lists);
 }
 
 int await_signal(const sigset_t *signals, int timeout_ms)

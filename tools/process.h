@@ -16,6 +16,9 @@ struct spawn_opts {
 /* Run @argv in a child that dies with the caller. Returns its id, or exec's negative errno. */
 pid_t spawn(const char *const *argv, struct spawn_opts opts);
 
+/* SIGKILL the child @pid and its descendants, for one of which it may be only a wrapper. */
+void kill_tree(pid_t pid);
+
 /* Returns one of @signals, which the caller blocks, or 0 after @timeout_ms. */
 int await_signal(const sigset_t *signals, int timeout_ms);
 

@@ -19,6 +19,7 @@ static const char help[] =
     "  --on-chip SIZE  on-chip memory, or 0 for none (default: what is free, up to 128K)\n"
     "  --keep          wait for a job however long it takes, and after each serve the next\n"
     "                  with cleared memory\n"
+    "  --allow-deaths  exit with 0 even if the job ended by a death\n"
     "  --quiet         report only failures\n"
     "  -h, --help      print this text\n"
     "  --version       print the version\n"
@@ -35,7 +36,7 @@ enum {
 
 struct server {
     struct rdmx_cluster_opts opts;
-    bool keep, quiet;
+    bool keep, quiet, allow_deaths;
 };
 
 static volatile sig_atomic_t interrupt;
@@ -58,9 +59,13 @@ static void handle_interrupts(void (*handler)(int))
 static void parse_arguments(struct server *server, int argc, char **argv)
 {
     static const struct option options[] = {
-        {"size", required_argument, NULL, 's'}, {"on-chip", required_argument, NULL, 'o'},
-        {"keep", no_argument, NULL, 'k'},       {"quiet", no_argument, NULL, 'q'},
-        {"help", no_argument, NULL, 'h'},       {0},
+        {"size", required_argument, NULL, 's'},
+        {"on-chip", required_argument, NULL, 'o'},
+        {"keep", no_argument, NULL, 'k'},
+        {"quiet", no_argument, NULL, 'q'},
+        {"allow-deaths", no_argument, NULL, 'd'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
 
     for (int option; (option = next_option(argc, argv, options, help)) != -1;) {
@@ -71,6 +76,8 @@ static void parse_arguments(struct server *server, int argc, char **argv)
             server->opts.flags = server->opts.on_chip_bytes ? 0 : RDMX_CLUSTER_NO_ON_CHIP;
         } else if (option == 'k') {
             server->keep = true;
+        } else if (option == 'd') {
+            server->allow_deaths = true;
         } else {
             server->quiet = true;
         }
@@ -134,6 +141,8 @@ int run_serve(int argc, char **argv)
 
         if (rc == 0)
             rc = serve_job(&server, cluster);
+        if (rc == -EHOSTDOWN && server.allow_deaths && !server.keep)
+            rc = 0;
         if (rc < 0)
             say("%s", rdmx_last_error());
         rdmx_cluster_close(cluster);

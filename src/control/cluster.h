@@ -107,7 +107,8 @@ struct grace_waiter;
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): one per process, grouped by use. */
 struct rdmx_cluster {
-    unsigned fork_depth; /* of the process that opened it */
+    unsigned fork_depth;     /* of the process that opened it */
+    const char *rank_source; /* the variable that gave our rank, or NULL */
     /* Constant once open. */
     struct rdmx_cluster_opts opts; /* resolved */
     char memcached[256];
@@ -231,6 +232,9 @@ static inline bool peer_computes(const struct peer *peer)
 
 /* settings.c. Without the lock. */
 int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_cluster_opts *given);
+
+/* Add where our rank came from to the sentence of @rc, a refusal of that rank. Returns @rc. */
+int rdmxi_blame_rank(const struct rdmx_cluster *cluster, int rc);
 
 /* cluster.c. */
 int rdmxi_check_joined(const struct rdmx_cluster *cluster);

@@ -271,6 +271,8 @@ int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us)
         return rc;
     cluster_lock(cluster);
     rc = await_admission(cluster, deadline_us);
+    if (rc == -EADDRINUSE && strstr(rdmx_last_error(), " is taken "))
+        rc = rdmxi_blame_rank(cluster, rc);
     while (rc == 0 && !cluster->started)
         if (!cluster->leader || !rdmxi_sleep(cluster, deadline_us))
             rc = incomplete(cluster);

@@ -6,12 +6,14 @@
 
 #include "control/cluster.h"
 #include "control/directory.h"
+#include "util/launchers.h"
 #include "util/opts.h"
 
 #define DEFAULT_MEMORY_BYTES       (UINT64_C(256) << 20)
 #define DEFAULT_TIMEOUT_US         60000000
 #define DEFAULT_FAILURE_TIMEOUT_US 3000000
 #define MAX_SECONDS                1000000000
+#define MAX_SLURM_STEP             0xfffffff0 /* those above stand for scripts and shells */
 
 static const char *variable(const char *name)
 {
@@ -119,35 +121,64 @@ static int resolve_transport(struct rdmx_cluster_opts *opts)
     return 0;
 }
 
-/* Returns 1, or 0 if no launcher started us. */
-static int launcher_rank(uint32_t *rank)
+/*
+ * Slurm gives rank 0 to a batch script and to the shell of salloc or srun --pty, and all that they
+ * start by hand inherits it.
+ */
+static bool is_slurm_task(void)
 {
-    static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
-                                        "SLURM_PROCID"};
+    const char *step = variable("SLURM_STEP_ID"), *tasks = variable("SLURM_STEP_NUM_TASKS");
+    uint64_t id;
+
+    if (variable("SLURM_PTY_PORT") && tasks && strcmp(tasks, "1") == 0)
+        return false;
+    return step && !*read_digits(step, MAX_SLURM_STEP, &id);
+}
+
+/* Returns 1, or 0 if no launcher started us. */
+static int launcher_rank(uint32_t *rank, const char **source)
+{
+    static const char *const names[] = {LAUNCHER_RANK_VARIABLES};
     int rc = 0;
 
-    /* Slurm gives the batch script itself rank 0, and all that it starts by hand inherits that. */
-    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(names); i++)
-        if (strcmp(names[i], "SLURM_PROCID") != 0 || variable("SLURM_STEP_ID"))
+    for (size_t i = 0; rc == 0 && i < ARRAY_LEN(names); i++) {
+        if (strcmp(names[i], "SLURM_PROCID") != 0 || is_slurm_task())
             rc = number_variable(names[i], 0, INT32_MAX, rank);
+        *source = rc ? names[i] : NULL;
+    }
     return rc;
 }
 
-static int resolve_ranks(struct rdmx_cluster_opts *opts, struct rdmx_member *self)
+int rdmxi_blame_rank(const struct rdmx_cluster *cluster, int rc)
 {
-    int32_t memory = RANK_ANY, compute = RANK_ANY;
-    int rc = opts->flags & RDMX_CLUSTER_RANK
-                 ? 1
-                 : number_variable("RDMX_RANK", 0, RDMX_MAX_NODES - 1, &opts->rank);
+    if (!cluster->rank_source)
+        return rc;
+    return fail(-rc,
+                "%s; this process took its rank from %s=%u, so unset that to get one by arrival, "
+                "or give each process its own RDMX_RANK",
+                rdmx_last_error(), cluster->rank_source, cluster->opts.rank);
+}
 
+static int resolve_ranks(struct rdmx_cluster *cluster)
+{
+    struct rdmx_cluster_opts *opts = &cluster->opts;
+    struct rdmx_member *self = &cluster->self.member;
+    int32_t memory = RANK_ANY, compute = RANK_ANY;
+    int rc = 1;
+
+    if (!(opts->flags & RDMX_CLUSTER_RANK)) {
+        cluster->rank_source = "RDMX_RANK";
+        rc = number_variable(cluster->rank_source, 0, RDMX_MAX_NODES - 1, &opts->rank);
+    }
     if (rc > 0) {
         uint32_t limit = opts->roles & RDMX_MEMORY ? opts->memory_nodes : RDMX_MAX_NODES;
 
         if (opts->rank >= limit)
-            return fail(EINVAL, "rank %u is out of range: this role's ranks are below %u",
-                        opts->rank, limit);
+            return rdmxi_blame_rank(
+                cluster, fail(EINVAL, "rank %u is out of range: this role's ranks are below %u",
+                              opts->rank, limit));
         memory = compute = (int32_t)opts->rank;
-    } else if (rc == 0 && (rc = launcher_rank(&opts->rank)) > 0) {
+    } else if (rc == 0 && (rc = launcher_rank(&opts->rank, &cluster->rank_source)) > 0) {
         /* A launcher numbers both roles in one sequence, in which each role is a block. */
         memory = (int32_t)(opts->rank % opts->memory_nodes);
         compute = (int32_t)(opts->rank % opts->compute_nodes);
@@ -237,7 +268,7 @@ int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_clust
     if (rc >= 0)
         rc = resolve_count(&opts->compute_nodes, "RDMX_COMPUTE_NODES");
     if (rc >= 0)
-        rc = resolve_ranks(opts, &cluster->self.member);
+        rc = resolve_ranks(cluster);
     if (rc >= 0)
         rc = resolve_transport(opts);
     return rc < 0 ? rc : resolve_memory(opts);

@@ -19,19 +19,37 @@ tool_tests(launch ON host TESTS
     interrupt_leaves_nothing
     sigkill_leaves_nothing
     sigkill_of_the_supervisor_leaves_nothing
+    keep_going_lets_the_others_finish
+    killed_node_is_no_failure
+    added_node_has_no_rank_and_can_be_killed
+    event_that_comes_too_late_is_told
+    etcd_replaces_memcached
     long_tmpdir_still_works
     failure_to_start_is_explained
     bad_usage_is_refused)
+
+rdmx_test_program(test-schedule schedule.c ${PROJECT_SOURCE_DIR}/tools/schedule.c
+    LIBS rdmx_test_support)
+target_include_directories(test-schedule PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+rdmx_test(tools.schedule ON host COMMAND test-schedule LABELS sanitize)
 
 tool_tests(serve ON shm ARGS $<TARGET_FILE:counter-example> TESTS
     ends_with_its_job
     keep_serves_each_job_cleared_memory
     failures_are_explained
+    inherited_rank_is_ignored_or_named
+    launch_adds_a_memory_node
     launch_names_a_failed_memory_node
     launch_ends_memory_nodes_that_nobody_joined)
 
+rdmx_test_program(mortal mortal.c LIBS rdmx)
+rdmx_build_if_labelled(mortal shm)
+tool_tests(serve ON shm ARGS $<TARGET_FILE:mortal> TESTS death_is_seen_despite_a_child_and_blamed_once)
+
 tool_tests(report ON host TESTS
     commands_have_help_and_refuse_bad_usage
+    closed_output_fails_alone
+    selftest_skips_what_the_device_lacks
     missing_simulator_is_explained
     unknown_device_fails_with_its_name
     selftest_runs_both_back_ends_and_names_the_simulator)

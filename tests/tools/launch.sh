@@ -106,6 +106,52 @@ sigkill_of_the_supervisor_leaves_nothing() {
     await nothing_is_left
 }
 
+keep_going_lets_the_others_finish() {
+    expect_status 42 "${launch[@]}" --keep-going --compute-nodes 2 -- sh -c '
+        [ "$RDMX_RANK" = 0 ] || exit 42
+        until grep -q "goes on" "$0"; do sleep 0.05; done; echo finished; exit 7' "$scratch/err"
+    expect_text out finished
+    expect_line err 'compute node 1 .* exited with status 42; the job goes on'
+    expect_nothing_left
+}
+
+# Node 0 ends once the child of node 1, which is only a wrapper, has let go of its lock.
+killed_node_is_no_failure() {
+    expect_status 0 "${launch[@]}" --compute-nodes 2 --kill compute:1@300ms -- sh -c '
+        if [ "$RDMX_RANK" = 1 ]; then flock held sleep 300; exit 1; fi
+        until grep -q killed "$0"; do sleep 0.05; done; flock -w 30 held true' "$scratch/err"
+    expect_line err '^rdmx launch: killed compute node 1 \(process [0-9]+\) at 0.300 s$'
+    expect_nothing_left
+}
+
+added_node_has_no_rank_and_can_be_killed() {
+    RDMX_RANK=5 PMI_RANK=6 expect_status 0 "${launch[@]}" --add compute@0.1 -- \
+        sh -c 'echo "${RDMX_RANK-none} ${PMI_RANK-none} of $RDMX_COMPUTE_NODES in $RDMX_JOB"'
+    sort -o "$scratch/out" "$scratch/out"
+    expect_text out '0 6 of 1 in launch' 'none none of 1 in launch'
+    expect_status 0 "${launch[@]}" --kill compute:1@200ms --add compute@100ms --kill compute:0@0 -- \
+        sleep 300
+    sed -i 's/ (process.*//' "$scratch/err"
+    expect_text err 'rdmx launch: '{'killed compute node 0',{added,killed}' compute node 1'}
+    expect_nothing_left
+}
+
+event_that_comes_too_late_is_told() {
+    expect_status 0 "${launch[@]}" --kill compute:0@1h -- true
+    expect_line err 'the job ended before --kill compute:0@1h'
+}
+
+etcd_replaces_memcached() {
+    local run
+    fake memcached 'exit 64'
+    for run in 1 2; do
+        RDMX_ETCD=127.0.0.1:1 RDMX_MEMCACHED=/elsewhere expect_status 0 "${launch[@]}" -- sh -c '
+            test -z "$RDMX_MEMCACHED" -a -n "$RDMX_ETCD" && echo "$RDMX_JOB" >"job.$0"' "$run"
+    done
+    [[ $(<job.1) != "$(<job.2)" ]] || fail "two launches share a job"
+    expect_nothing_left
+}
+
 long_tmpdir_still_works() {
     local long
     long=$TMPDIR/$(printf '%0120d' 0)
@@ -130,7 +176,10 @@ bad_usage_is_refused() {
     local arguments
     for arguments in '' '--compute-nodes 0 true' '--memory-nodes -1 true' '--memory-nodes 4097 true' \
         '--compute-nodes 2x true' '--size 0 true' '--size 1.5G true' '--size 8Q true' \
-        '--size 17179869184T true' '--on-chip K true' '--size' '--nodes 2 true'; do
+        '--size 17179869184T true' '--on-chip K true' '--size' '--nodes 2 true' \
+        '--size 4K true' '--kill compute:1@1 true' '--kill memory@1 true' '--kill disk:0@1 true' \
+        '--kill memory:0 true' '--add memory:1@1 true' '--add memory@soon true' \
+        '--add memory@2 --kill memory:1@1 true'; do
         # shellcheck disable=SC2086 # several words
         expect_status 2 rdmx launch $arguments
         expect_line err '^rdmx launch: .*\(see --help\)$'

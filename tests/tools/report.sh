@@ -26,6 +26,17 @@ commands_have_help_and_refuse_bad_usage() {
     expect_status 1 sh -c 'rdmx --help >/dev/full'
 }
 
+closed_output_fails_alone() {
+    RDMX_DEVICE=shm expect_status 1 sh -c 'exec rdmx selftest >&-'
+    expect_text err 'rdmx selftest: cannot write the output: Bad file descriptor'
+    expect_status 0 sh -c 'exec rdmx launch --memory-nodes 0 -- test ! -e /proc/self/fd/1 <&- >&-'
+}
+
+selftest_skips_what_the_device_lacks() {
+    expect_status 0 rdmx sim --no-atomics -- rdmx selftest
+    expect_line out 'skipped +CAS and FAA: the device has no atomics'
+}
+
 missing_simulator_is_explained() {
     mkdir bin
     cp "$(command -v rdmx)" bin

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tests of rdmx serve. $2 is the counter example. The shell that rdmx launch starts lends its memcached.
+# Tests of rdmx serve. $2 is the job's program. The shell that rdmx launch starts lends its memcached.
 set -euo pipefail
 # shellcheck source=tests/scripts/check.sh
 . "$(dirname "$0")/../scripts/check.sh"
@@ -49,7 +49,36 @@ failures_are_explained() {
     RDMX_MEMCACHED=$scratch/absent RDMX_TIMEOUT=1 expect_status 1 rdmx serve --keep --size 1M
     expect_line err "$scratch/absent"
     expect_status 2 rdmx serve --size 100
-    expect_line err 'at least 4 KiB'
+    expect_line err 'over 4 KiB'
+}
+
+inherited_rank_is_ignored_or_named() {
+    local shell pair=(rdmx launch --size 1M --compute-nodes 2 --)
+    for shell in SLURM_STEP_ID=4294967290 'SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=1'; do
+        # shellcheck disable=SC2086 # several words
+        expect_status 0 "${pair[@]}" env -u RDMX_RANK SLURM_PROCID=0 $shell "$counter"
+    done
+    OMPI_COMM_WORLD_RANK=1 expect_status 0 "${pair[@]}" "$counter"
+    expect_status 1 "${pair[@]}" env -u RDMX_RANK PMI_RANK=0 "$counter"
+    expect_line err 'PMI_RANK=0, so unset'
+}
+
+death_is_seen_despite_a_child_and_blamed_once() {
+    RDMX_FAILURE_TIMEOUT=never expect_status 137 \
+        rdmx launch --size 1M --compute-nodes 2 --keep-going -- "$counter"
+    expect_text out seen
+    (($(wc -l <"$scratch/err") == 1)) || fail "another node got some of the blame"
+}
+
+launch_adds_a_memory_node() {
+    # shellcheck disable=SC2016 # the node's own shell expands these
+    expect_status 0 rdmx launch --memory-nodes 0 --size 1M --add memory@50ms -- sh -c '
+        until grep -q added "$0"; do sleep 0.05; done
+        pid=$(sed "s/.*process \([0-9]*\).*/\1/" "$0")
+        until grep -qa serve "/proc/$pid/cmdline"; do sleep 0.05; done
+        tr "\0" "\n" <"/proc/$pid/environ"' "$scratch/err"
+    expect_line out '^RDMX_JOB=launch$'
+    ! grep RDMX_RANK "$scratch/out" || fail "the added node was given a rank"
 }
 
 launch_names_a_failed_memory_node() {
