@@ -131,7 +131,6 @@ int rdmx_msg_open(struct rdmx_ctx *ctx, uint32_t rank, uint32_t ranks,
 {
     struct rdmx_msg_opts opts;
     int rc = ctx && out ? opts_read(&opts, user_opts) : fail_null();
-    bool insists_on_rings = rc == 0 && opts.rings;
 
     if (rc < 0 || (rc = settle_opts(ctx, &opts, rank, ranks)) < 0)
         return rc;
@@ -142,7 +141,6 @@ int rdmx_msg_open(struct rdmx_ctx *ctx, uint32_t rank, uint32_t ranks,
         return fail_memory();
     msg->opts = opts;
     msg->fork_depth = rdmxi_fork_depth();
-    msg->insists_on_rings = insists_on_rings;
     msg->ranks = ranks;
     msg->next_id = 1; /* zero stands for none */
     msg->self = (struct address){.rank = rank, .ranks = ranks};

@@ -278,7 +278,6 @@ struct rdmx_msg {
     bool in_handler;
     bool has_faults;
     bool closing;
-    bool insists_on_rings;
     bool is_due;      /* a timer, by the exact clock */
     uint64_t tick_us; /* the earliest of the three below */
     uint64_t links_us;

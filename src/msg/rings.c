@@ -8,8 +8,8 @@
 #define TAKEOVER_RATIO 4
 
 /*
- * Where the fabric may reorder, a write can tear anywhere, and the one that announces it waits a
- * round trip. Sends need neither.
+ * Where the fabric may reorder, a write can tear anywhere, and the one that announced it would
+ * have to wait a round trip. Such a connection keeps to sends.
  */
 void rdmxi_ring_plan(struct peer *peer)
 {
@@ -18,8 +18,6 @@ void rdmxi_ring_plan(struct peer *peer)
 
     if (rdmx_qp_query(link->qps[LANE_DIRECT], &info) == 0 && info.write_order == RDMX_NATIVE)
         link->whole_bytes = peer->msg->ports[link->port].whole_bytes;
-    else
-        link->whole_bytes = peer->msg->insists_on_rings ? WORD : 0;
 }
 
 static void ring_grant(struct peer *peer)

@@ -10,7 +10,7 @@ endforeach()
 # It forges packets, so it sees the layer's insides.
 rdmx_test_program(test-msg-malformed malformed.c LIBS msg_test_world)
 target_include_directories(test-msg-malformed PRIVATE
-    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${XXHASH_INCLUDE_DIRS})
 rdmx_test(msg.malformed ON ${everywhere} COMMAND test-msg-malformed LABELS sanitize)
 
 if(RDMX_TOOLS)

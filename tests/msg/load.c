@@ -112,8 +112,15 @@ static void receive_memory_is_flat_from_2_to_64_peers(void **state)
     assert_true(serve_peers(6, no_srq).buffer_bytes > 2 * serve_peers(2, no_srq).buffer_bytes);
 }
 
+static bool keeps_order(const struct world *w)
+{
+    return ctx_info(w->ctx).write_order == RDMX_NATIVE;
+}
+
 static void talk_until_it_has_a_ring(struct world *w, uint32_t rank)
 {
+    if (!keeps_order(w))
+        skip();
     for (uint64_t since = clock_us(); msg_info(w->at[rank]).ring_packets == 0;
          keep_waiting(since)) {
         for (uint64_t i = 0; i < 40; i++)
@@ -131,28 +138,13 @@ static void mixed_sizes_survive_stalled_receivers(void **state)
 
     (void)state;
     /* On a slow machine the mix alone may not be busy enough to earn one. */
-    talk_until_it_has_a_ring(w, 1);
+    if (keeps_order(w))
+        talk_until_it_has_a_ring(w, 1);
 
     uint64_t before = msg_info(w->at[1]).ring_packets;
 
     traffic_run(w, (struct traffic){.messages = 1500, .stalls = true});
-    assert_true(msg_info(w->at[1]).ring_packets > before);
-}
-
-static void rings_come_unasked_only_where_writes_keep_their_order(void **state)
-{
-    struct world *w = world_open(2, (struct rdmx_msg_opts){0});
-    struct rdmx_ctx_info device = ctx_info(w->ctx);
-
-    (void)state;
-    if (device.write_order == RDMX_NATIVE &&
-        (device.link == RDMX_LINK_LAYER_SHM || device.untorn_bytes >= 64)) {
-        talk_until_it_has_a_ring(w, 1);
-        return;
-    }
-    for (int i = 0; i < 200; i++)
-        pass_message(w, 1, 0, 8);
-    assert_int_equal(msg_info(w->at[0]).ring_bytes, 0);
+    assert_int_equal(msg_info(w->at[1]).ring_packets > before, keeps_order(w));
 }
 
 static void a_ring_moves_to_the_busier_peer(void **state)
@@ -239,7 +231,6 @@ int main(int argc, char **argv)
         TEST(a_receiver_that_never_asks_holds_one_window),
         TEST(a_stall_that_empties_the_srq_loses_nothing),
         TEST(receive_memory_is_flat_from_2_to_64_peers),
-        TEST(rings_come_unasked_only_where_writes_keep_their_order),
         TEST(a_ring_moves_to_the_busier_peer),
         TEST(a_busy_ring_does_not_starve_other_peers),
         TEST(messages_share_packets),

@@ -1,5 +1,6 @@
 /* Packets that no endpoint would send, put on rank 1's own connection, and other sabotage. */
 #include "msg/msg.h"
+#include "util/hash.h"
 
 #undef fail /* cmocka has one too */
 #include "world.h"
@@ -68,6 +69,20 @@ static void a_sender_that_ignores_its_credit_is_lost(void **state)
     assert_true(msg_info(w->at[0]).held_bytes <= 128 << 10);
 }
 
+static void an_address_of_another_release_is_refused(void **state)
+{
+    struct world *w = world_open(2, (struct rdmx_msg_opts){0});
+    const size_t summed = sizeof(struct rdmx_msg_addr) - WORD;
+    struct rdmx_msg_addr addr;
+
+    (void)state;
+    assert_ok(rdmx_msg_pack(w->at[1], &addr));
+    addr.bytes[1]--;
+    word_store(addr.bytes + summed, XXH64(addr.bytes, summed, 0));
+    assert_fails(rdmx_msg_add_peers(w->at[0], &addr, 1), -EPROTO);
+    assert_says("use one release");
+}
+
 static void a_greeter_that_stops_is_started_again(void **state)
 {
     struct world *w = world_open(3, (struct rdmx_msg_opts){0});
@@ -107,6 +122,7 @@ int main(int argc, char **argv)
         TEST(bad_trailers_lose_their_sender_alone),
         TEST(bad_records_lose_their_sender_alone),
         TEST(a_sender_that_ignores_its_credit_is_lost),
+        TEST(an_address_of_another_release_is_refused),
         TEST(a_greeter_that_stops_is_started_again),
         TEST(a_backlog_goes_in_small_packets_when_no_more_can_be_pinned),
     };

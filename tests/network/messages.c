@@ -1,5 +1,6 @@
 /* Messages of every size class that the other guest sends back, and calls that it counts. */
 #include <string.h>
+#include <unistd.h>
 
 #include "network/load.h"
 
@@ -77,6 +78,11 @@ void echo_round(struct load *load)
         if (load->stop)
             return;
     assert_returns(rc, 1);
+    if (rdmx_msg_completion_check(load->msg, &done) == -ECONNRESET &&
+        strstr(rdmx_last_error(), "closed its endpoint")) {
+        usleep(100000); /* the client is done, and we are about to be stopped */
+        return;
+    }
     assert_ok(rdmx_msg_completion_check(load->msg, &done));
     assert_returns(rdmx_msg_send(load->msg, done.rank, bytes, done.len, NULL, 0, RDMX_WAIT),
                    (int)done.len);

@@ -20,7 +20,7 @@ allowed() {
     src/backend/mlx5/*) echo "$base|$core|backend/(mlx5/.*|verbs/verbs.h)" ;;
     src/backend/backend.h) echo "$base|$core" ;;
     src/cache/*) echo "$base|hold.h|rdmx_cache.h|cache/.*" ;;
-    src/msg/*) echo "$base|rdmx_(cache|msg).h|msg/.*" ;;
+    src/msg/*) echo "$base|rdmx_(cache|msg).h|cache/cache.h|msg/.*" ;;
     src/control/*) echo "$base|hold.h|rdmx_cluster.h|control/.*" ;;
     src/worker/direct.c) echo "worker/worker.h|run.h" ;;
     src/worker/*) echo "$base|blame.h|rdmx_cluster.h|(control|worker)/.*" ;;
@@ -28,7 +28,7 @@ allowed() {
     src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|sync/.*" ;;
     src/*/*) ;;
     src/*) echo "$base|$core|fastpath.h|queue.h|backend/(mlx5/ring|shm/fast).h" ;;
-    tools/*) echo 'rdma.h|rdmx_.*|util/procfs.h' ;;
+    tools/*) echo 'rdma.h|rdmx_.*|util/(procfs|launchers).h' ;;
     *) echo 'rdma.h|rdmx_.*' ;;
     esac
 }
