@@ -10,7 +10,7 @@ set(CMAKE_CXX_STANDARD 11)
 foreach(dialect sherman smart chime deft)
     rdmx_test_program(test-compat-${dialect} ${dialect}.cpp shared.cpp fixture.cpp
         LIBS rdmx::${dialect})
-    rdmx_test(compat-${dialect} ON rxe sim-verbs COMMAND test-compat-${dialect})
+    rdmx_test(compat-${dialect} ON rxe sim-verbs sim-unordered-verbs COMMAND test-compat-${dialect})
 
     set(fences 0)
     if(dialect STREQUAL "sherman")

@@ -249,6 +249,28 @@ static void a_write_goes_before_its_atomic(void **state)
     assert_int_equal(p.remote.words[0], 51);
 }
 
+/* These programs release a lock by a write behind their data's, in one batch or in two calls. */
+static void nothing_passes_a_write(void **state)
+{
+    Pair &p = pair_of(state);
+    RdmaOpRegion both[] = {p.region(0), p.region(1)};
+
+    both[1].dest = both[0].dest;
+    for (uint64_t round = 1; round <= 32; round++) {
+        for (size_t i = 0; i < 3; i++)
+            p.local.words[i] = 3 * round + i;
+        assert_true(rdmaWriteBatch(p.local.qp, both, 2, false));
+        assert_true(rdmaRead(p.local.qp, p.local.at(8), p.remote.at(0), 8, p.lkey, p.rkey));
+        p.expect(IBV_WC_RDMA_READ, 0);
+        assert_int_equal(p.local.words[8], p.local.words[1]);
+
+        assert_true(rdmaWriteBatch(p.local.qp, both, 1, false));
+        assert_true(rdmaWrite(p.local.qp, p.local.at(2), p.remote.at(0), 8, p.lkey, p.rkey));
+        p.expect(IBV_WC_RDMA_WRITE, 0);
+        assert_int_equal(p.remote.words[0], p.local.words[2]);
+    }
+}
+
 int run_shared_tests()
 {
     const CMUnitTest shared[] = {
@@ -264,6 +286,7 @@ int run_shared_tests()
         PAIR_TEST(a_write_batch_may_be_longer_than_any_queue),
         PAIR_TEST(the_read_of_a_cas_read_runs_even_if_the_cas_loses),
         PAIR_TEST(a_write_goes_before_its_atomic),
+        PAIR_TEST(nothing_passes_a_write),
     };
 
     return cmocka_run_group_tests(shared, nullptr, nullptr);

@@ -37,6 +37,9 @@ static void without_atomics_a_cas_is_refused_and_the_qp_goes_on(void **state)
 
     Pair &p = pair_of(state);
 
+    expect_refusal("needs atomics", [&] {
+        return rdmaCompareAndSwap(p.local.qp, p.local.at(0), p.remote.at(0), 0, 1, p.lkey, p.rkey);
+    });
     expect_spilled_on_chip_memory_to_work(p);
 }
 
