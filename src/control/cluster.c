@@ -122,6 +122,7 @@ static int open_tables(struct rdmx_cluster *cluster)
 
 static void destroy(struct rdmx_cluster *cluster)
 {
+    rdmxi_respondents_close(cluster);
     if (cluster->self.leads)
         rdmxi_directory_withdraw(cluster->memcached, cluster->job, &cluster->posting);
     rdmxi_control_stop(cluster);

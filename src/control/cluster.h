@@ -353,7 +353,8 @@ bool rdmxi_recovery_news(struct rdmx_cluster *cluster, const struct channel *lin
                          const struct message *message);
 /* Returns whether any is left. */
 bool rdmxi_answer_questions(struct rdmx_cluster *cluster);
-/* Without the lock. */
+/* Without the lock: before the control thread stops, and after. */
+void rdmxi_respondents_close(struct rdmx_cluster *cluster);
 void rdmxi_recovery_close(struct rdmx_cluster *cluster);
 
 #endif

@@ -362,13 +362,25 @@ void rdmxi_survey_close(struct survey *survey)
     free(survey);
 }
 
+void rdmxi_respondents_close(struct rdmx_cluster *cluster)
+{
+    for (unsigned topic = 0; topic < TOPICS; topic++) {
+        cluster_lock(cluster);
+
+        struct respondent respondent = cluster->recovery.respondents[topic];
+
+        cluster->recovery.respondents[topic] = (struct respondent){0};
+        cluster_unlock(cluster, 0);
+        if (respondent.close)
+            respondent.close(respondent.arg);
+    }
+}
+
 void rdmxi_recovery_close(struct rdmx_cluster *cluster)
 {
     struct recovery *recovery = &cluster->recovery;
 
     for (unsigned topic = 0; topic < TOPICS; topic++) {
-        if (recovery->respondents[topic].close)
-            recovery->respondents[topic].close(recovery->respondents[topic].arg);
         while (recovery->turns[topic])
             end_turn(&recovery->turns[topic]);
         rdmxi_blob_put(recovery->questions[topic]);

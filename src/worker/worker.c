@@ -7,6 +7,7 @@
 #include "blame.h"
 #include "util/opts.h"
 #include "util/random.h"
+#include "worker/mending.h"
 
 #define DEFAULT_SCRATCH_BYTES (UINT64_C(256) << 10)
 #define DEFAULT_CHUNK_BYTES   (UINT64_C(1) << 20)
@@ -378,7 +379,7 @@ static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
     int rc = rdmxi_check_joined(cluster);
 
     if (rc == 0) {
-        cluster->refs++;
+        cluster->refs += !worker->in_background;
         worker->cluster = cluster;
         worker->number = ++cluster->workers_opened;
         worker->mark.next = cluster->marks;
@@ -387,23 +388,57 @@ static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
     return cluster_unlock(cluster, rc);
 }
 
+/* Under the cluster's lock. */
+static void disconnect(const struct rdmx_worker *worker, uint32_t node)
+{
+    struct record number;
+
+    put_uint(record_start(&number), worker->number, 8);
+    if (worker->cluster->links[node])
+        rdmxi_tell(worker->cluster->links[node], MSG_DISCONNECT, &number);
+}
+
+void rdmxi_worker_hang_up(struct rdmx_worker *worker, uint32_t node)
+{
+    const struct lane *lane = lane_of(worker, node);
+    struct rdmx_qp_info info = {.size = sizeof(info)};
+
+    if (rdmx_qp_query(lane->qp, &info) == 0 && info.state == RDMX_QP_RTS &&
+        (!worker_uses_dc(worker) || worker->peer_is_set[node]))
+        return;
+    cluster_lock(worker->cluster);
+    disconnect(worker, node);
+    cluster_unlock(worker->cluster, 0);
+}
+
+int rdmxi_worker_redial(struct rdmx_worker *worker, uint32_t node)
+{
+    int rc = rdmxi_check_node(worker, node);
+
+    if (rc < 0)
+        return rc;
+    if (lane_of(worker, node)->connected)
+        rdmx_qp_stop(lane_of(worker, node)->qp);
+    rdmxi_suspect(worker, node);
+    rc = rdmx_worker_room(worker, node);
+    return rc < 0 ? rc : 0;
+}
+
 static void withdraw(struct rdmx_worker *worker)
 {
     struct rdmx_cluster *cluster = worker->cluster;
     struct section_mark **at = &cluster->marks;
-    struct record number;
 
-    put_uint(record_start(&number), worker->number, 8);
     cluster_lock(cluster);
     for (uint32_t node = 0; node < cluster->opts.memory_nodes; node++)
-        if (cluster->links[node])
-            rdmxi_tell(cluster->links[node], MSG_DISCONNECT, &number);
+        disconnect(worker, node);
     while (*at != &worker->mark)
         at = &(*at)->next;
     *at = worker->mark.next;
     rdmxi_call_end(cluster, &worker->grace);
     cluster_unlock(cluster, 0);
-    rdmx_cluster_close(cluster);
+    if (!worker->in_background)
+        rdmx_cluster_close(cluster);
 }
 
 static void destroy(struct rdmx_worker *worker)
@@ -426,17 +461,15 @@ static void destroy(struct rdmx_worker *worker)
     free(worker);
 }
 
-int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *opts,
-                     struct rdmx_worker **out)
+static int create(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *opts,
+                  bool in_background, struct rdmx_worker **out)
 {
-    if (!cluster || !out)
-        return fail_null();
-
     struct rdmx_worker *worker = aligned_alloc(CACHE_LINE, align_up(sizeof(*worker), CACHE_LINE));
 
     if (!worker)
         return fail_memory();
     memset(worker, 0, sizeof(*worker));
+    worker->in_background = in_background;
 
     struct port *port = NULL;
     int rc = opts_read(&worker->opts, opts);
@@ -462,6 +495,18 @@ int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts
     worker->next_node = (uint32_t)(cluster->self.member.id + worker->number);
     *out = worker;
     return 0;
+}
+
+int rdmx_worker_open(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *opts,
+                     struct rdmx_worker **out)
+{
+    return cluster && out ? create(cluster, opts, false, out) : fail_null();
+}
+
+int rdmxi_worker_open_background(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *opts,
+                                 struct rdmx_worker **out)
+{
+    return create(cluster, opts, true, out);
 }
 
 void rdmx_worker_close(struct rdmx_worker *worker)

@@ -91,6 +91,7 @@ struct rdmx_worker {
     struct rdmx_mr *alias;       /* of mr, once the worker has left its first port */
     struct rdmx_counters bygone; /* of the QPs on its former ports */
     bool cq_is_tight;
+    bool in_background;          /* it holds no reference to the cluster */
     uint32_t most_direct_routes; /* all on mlx5 over RC, and else none */
     bool privileged;             /* the allocator is at work, and may address the nodes' headers */
     bool *peer_is_set;
