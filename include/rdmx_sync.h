@@ -6,9 +6,13 @@
  * call blocks until it has ended. Without, it may also return RDMX_TASK_POSTED or RDMX_TASK_PAUSED,
  * and the caller drives it with rdmx_task_advance() while its other tasks go on.
  *
- * A @timeout_us bounds the wait for other processes and threads; zero makes one attempt. Buffers
- * are as the worker's, so with RDMX_WAIT a small one may lie anywhere. Any operation may also fail
- * as the worker's do, or with -EALREADY (the task is busy).
+ * A @timeout_us bounds the wait for other processes and threads; zero makes one attempt. A call
+ * that finds a recovery under way may give that up to a second more. Buffers are as the worker's,
+ * so with RDMX_WAIT a small one may lie anywhere. Any operation may also fail as the worker's do,
+ * or with -EALREADY (the task is busy).
+ *
+ * A release always gives up the lock, even if it fails. An acquire that fails leaves the caller
+ * with no lock. What either left undone, a thread of the library's puts right with no further call.
  */
 #ifndef RDMX_SYNC_H
 #define RDMX_SYNC_H
@@ -27,7 +31,8 @@ struct rdmx_locks;
 
 enum rdmx_task_status {
     RDMX_TASK_DONE,
-    /** Done: the lock is held, but its last holder did not finish, and may have written by half. */
+    /** Done: the lock is held, but a writer before it did not finish, and may have written by half.
+     */
     RDMX_TASK_RECOVERED,
     /** Requests are queued: submit, and advance the task with each completion that has its tag. */
     RDMX_TASK_POSTED,
@@ -46,9 +51,9 @@ enum rdmx_task_status {
 int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, struct rdmx_task **out);
 
 /**
- * Close @task before its worker. If it has requests out, this drains the worker, and leaves their
- * completions for the caller to drop. A lock that it was taking or releasing may then pass to the
- * process's next caller as RDMX_TASK_RECOVERED, and other processes wait for that.
+ * Close @task before its worker. It gives up a lock that it was taking or releasing, and its place
+ * in a line, but not the locks that it has taken. If it has requests out, this drains the worker,
+ * and leaves their completions for the caller to drop.
  */
 void rdmx_task_close(struct rdmx_task *task);
 
@@ -76,22 +81,21 @@ struct rdmx_locks_opts {
 
 /**
  * Open this process's view of @count lock words, which start zeroed at the 8-byte aligned @base in
- * either space of one node. A word is zero or its holder's member id, and only these calls touch
- * it. A process opens a table once, after joining, and all its threads share that. Returns 0,
- * -ENOTCONN (not joined), -ERANGE or -EEXIST (it has some of these words open already).
+ * either space of one node. Only these calls touch them. A process opens a table once, after
+ * joining, and all its threads share that. Returns 0, -ENOTCONN (not joined), -ERANGE, -EEXIST (it
+ * has some of these words open already) or -EOVERFLOW (16-bit words, in the member with id 65535).
  */
 int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32_t count,
                     const struct rdmx_locks_opts *opts, struct rdmx_locks **out);
 
-/** Close @locks, once no task is using it. */
+/** Close @locks, once no task is using it. It first waits for what failed to be put right. */
 void rdmx_locks_close(struct rdmx_locks *locks);
 
 /**
  * Take lock @index and, unless @read is NULL, read what it guards on the same node, with one
  * doorbell. Callers within a process queue in order, and only the first goes to the network. A
- * holder that is dead, gone or silent is first revoked, which blocks, and then loses the lock.
+ * holder that is dead, gone or silent is first fenced, and then loses the lock.
  * Returns an enum rdmx_task_status, -EBUSY (taken, and @timeout_us is zero) or -ETIMEDOUT.
- * After a failed request the word may still name this process, as after closing a busy task.
  */
 int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags);
@@ -100,10 +104,8 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
  * Do @count writes on the lock's node, in order, and release lock @index, with one doorbell. Any
  * task of the process may release, once the holder's own operations on the data have completed.
  * @writes and their buffers last until the task ends; RDMX_INLINE applies to them.
- * Returns an enum rdmx_task_status, -EPERM (the lock is not held), or:
- *
- *   -EINVAL, -ERANGE, -EXDEV, -E2BIG, -EMSGSIZE, -EAGAIN, -EFAULT or -EACCES: it is still held
- *   any other error: it is no longer the caller's, as after closing a busy task
+ * Returns an enum rdmx_task_status, or -EPERM (the process does not hold the lock). After any error
+ * the lock is no longer the caller's, and unless the release ran, passes on as RDMX_TASK_RECOVERED.
  */
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags);
@@ -117,18 +119,22 @@ enum rdmx_rwlock_mode {
 
 /**
  * Take the fair lock in the 64-bit @word, which starts zeroed, and read as rdmx_locks_acquire()
- * does. Up to 65,535 callers hold or wait at once, and are served in order. The word names no
- * holder, so one that dies makes the others time out.
+ * does. Callers are served in order of arrival, and readers in a row share. The line has room for
+ * 65,535 readers and 4,095 writers, and further callers wait for a place. Those that are dead, gone
+ * or silent are fenced and passed. After such a writer, each holder gets RDMX_TASK_RECOVERED until
+ * another writer has released the lock. Free the word only after taking and releasing it as a
+ * writer.
  *
- * Returns an enum rdmx_task_status, -EBUSY (taken, and @timeout_us is zero) or -ETIMEDOUT. A place
- * in line cannot be given back: after -ETIMEDOUT the task keeps it, and the same call waits on.
+ * Returns an enum rdmx_task_status, -EBUSY (taken, and @timeout_us is zero), -EOVERFLOW (65,535
+ * readers hold it) or -ETIMEDOUT. After that last error alone the task keeps its place in line, and
+ * holds up all behind it: the same call waits on, and closing the task gives the place up.
  */
 int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags);
 
 /**
  * Do @count writes and release, as rdmx_locks_release() does. Returns an enum rdmx_task_status, or
- * -EPERM if nobody held or awaited the lock in that @mode, which shows only after the writes.
+ * -EPERM (the process does not hold the lock in that @mode).
  */
 int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *writes, size_t count, unsigned flags);

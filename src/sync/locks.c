@@ -4,8 +4,89 @@
 #include <stdlib.h>
 
 #include "util/opts.h"
+#include "worker/mending.h"
 
 #define DEFAULT_HANDOVERS 8
+#define KNOWN_FLAGS       (RDMX_LOCKS_NO_HANDOVER | RDMX_LOCKS_NO_REVOKE)
+
+/* All of a word's bits, which as its value say that the last holder did not finish. */
+static uint64_t ones(const struct rdmx_locks *locks)
+{
+    return locks->opts.word_bits == 16 ? UINT16_MAX : UINT64_MAX;
+}
+
+/* Where lock @index lies within its 64-bit word. */
+static unsigned shift_of(const struct rdmx_locks *locks, uint32_t index)
+{
+    return locks->opts.word_bits == 16 ? index % 4 * 16 : 0;
+}
+
+HOT_INLINE struct rdmx_gcas swap_at(const struct rdmx_locks *locks, uint32_t index, uint64_t *old,
+                                    uint64_t from, uint64_t to)
+{
+    bool narrow = locks->opts.word_bits == 16;
+    unsigned shift = shift_of(locks, index);
+    uint64_t mask = narrow ? ones(locks) << shift : 0;
+
+    return (struct rdmx_gcas){
+        .word = rdmx_gaddr_add(locks->words.start, (uint64_t)(narrow ? index / 4 : index) * 8),
+        .old = old,
+        .expect = from << shift,
+        .desired = to << shift,
+        .compare_mask = mask,
+        .swap_mask = mask,
+    };
+}
+
+/* ---- The keeper's chore ---- */
+
+static bool is_forsaken(const struct rdmx_locks *locks, uint32_t index)
+{
+    return atomic_load(&locks->local[index].forsaken);
+}
+
+static void pass_forsaken(struct rdmx_locks *locks, uint32_t index)
+{
+    if (atomic_exchange(&locks->local[index].forsaken, false))
+        rdmxi_local_pass(locks, index, GRANT_LOCAL);
+}
+
+static int mend(struct chore *chore, struct rdmx_worker *worker)
+{
+    struct rdmx_locks *locks = container_of(chore, struct rdmx_locks, chore);
+
+    for (uint32_t index = 0; index < locks->count; index++) {
+        if (!is_forsaken(locks, index))
+            continue;
+
+        struct rdmx_gcas mark = swap_at(locks, index, NULL, locks->id, ones(locks));
+        int rc = rdmxi_worker_redial(worker, rdmx_gaddr_node(mark.word));
+
+        if (rc == 0)
+            rc = rdmx_worker_masked_cas(worker, &mark, 0, RDMX_WAIT);
+        if (rc < 0)
+            return rc;
+        pass_forsaken(locks, index);
+    }
+    return 0;
+}
+
+/* Callers then meet the failure themselves, or find this process's id and recover the lock. */
+static void cancel_mending(struct chore *chore)
+{
+    struct rdmx_locks *locks = container_of(chore, struct rdmx_locks, chore);
+
+    for (uint32_t index = 0; index < locks->count; index++)
+        pass_forsaken(locks, index);
+}
+
+static void forsake(struct rdmx_locks *locks, uint32_t index)
+{
+    atomic_store(&locks->local[index].forsaken, true);
+    rdmxi_keeper_add(locks->keeper, &locks->chore);
+}
+
+/* ---- Tables ---- */
 
 static uint64_t table_bytes(uint32_t count, const struct rdmx_locks_opts *opts)
 {
@@ -19,8 +100,10 @@ static int check_table(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uin
 
     if (opts->word_bits != 16 && opts->word_bits != 64)
         return fail(EINVAL, "a lock word has 16 or 64 bits, not %u", opts->word_bits);
-    if (opts->flags & ~(RDMX_LOCKS_NO_HANDOVER | RDMX_LOCKS_NO_REVOKE) || opts->reserved)
-        return fail(EINVAL, "unknown lock table flags %#x", opts->flags);
+    if (opts->flags & ~KNOWN_FLAGS)
+        return fail(EINVAL, "unknown lock table flags %#x", opts->flags & ~KNOWN_FLAGS);
+    if (opts->reserved)
+        return fail(EINVAL, "rdmx_locks_open: a reserved field is set");
     if (count == 0 || base.raw % 8 != 0)
         return fail(EINVAL, "a lock table has at least one word, at an address aligned to 8 bytes");
     if (!base.raw || rdmx_cluster_node(cluster, RDMX_MEMORY, rdmx_gaddr_node(base), &node) < 0)
@@ -41,6 +124,7 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
 {
     struct rdmx_cluster_info info = {.size = sizeof(info)};
     struct rdmx_locks_opts chosen;
+    struct keeper *keeper = NULL;
     int rc = cluster && out ? opts_read(&chosen, opts) : fail_null();
 
     if (rc == 0)
@@ -56,7 +140,12 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
     chosen.handovers = chosen.handovers ? chosen.handovers : DEFAULT_HANDOVERS;
     if (chosen.flags & RDMX_LOCKS_NO_HANDOVER)
         chosen.handovers = 0;
+    if (chosen.word_bits == 16 && info.id == UINT16_MAX)
+        return fail(EOVERFLOW, "a 16-bit lock word cannot name the job's 65,535th process; use "
+                               "64-bit words throughout the job");
     rc = check_table(cluster, base, count, &chosen);
+    if (rc == 0)
+        rc = rdmxi_keeper_of(cluster, &keeper);
     if (rc < 0)
         return rc;
 
@@ -67,7 +156,8 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
         rc = fail_memory();
         goto free_table;
     }
-    *locks = (struct rdmx_locks){.cluster = cluster,
+    *locks = (struct rdmx_locks){.keeper = keeper,
+                                 .chore = {.run = mend, .cancel = cancel_mending},
                                  .words = {.start = base, .len = table_bytes(count, &chosen)},
                                  .opts = chosen,
                                  .count = count,
@@ -80,6 +170,7 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
     }
     for (size_t i = 0; i < LINE_STRIPES; i++)
         pthread_mutex_init(&locks->lines[i].mutex, NULL);
+    keeper->patient_tables += !!(chosen.flags & RDMX_LOCKS_NO_REVOKE);
     *out = locks;
     return 0;
 
@@ -93,67 +184,54 @@ void rdmx_locks_close(struct rdmx_locks *locks)
 {
     if (!locks)
         return;
-    for (size_t i = 0; i < LINE_STRIPES; i++)
-        pthread_mutex_destroy(&locks->lines[i].mutex);
-    rdmxi_claim_drop(locks->cluster, &locks->words);
+    if (!keeper_is_inherited(locks->keeper)) {
+        rdmxi_keeper_await(locks->keeper, &locks->chore);
+        locks->keeper->patient_tables -= !!(locks->opts.flags & RDMX_LOCKS_NO_REVOKE);
+        for (size_t i = 0; i < LINE_STRIPES; i++)
+            pthread_mutex_destroy(&locks->lines[i].mutex);
+        rdmxi_claim_drop(locks->keeper->cluster, &locks->words);
+    }
     free(locks->local);
     free(locks);
 }
 
-/* Where the task's lock lies within its 64-bit word. */
-static unsigned shift_of(const struct rdmx_task *task)
-{
-    return task->locks->opts.word_bits == 16 ? task->index % 4 * 16 : 0;
-}
-
 static struct rdmx_gcas swap_of(const struct rdmx_task *task, uint64_t from, uint64_t to)
 {
-    bool narrow = task->locks->opts.word_bits == 16;
-    uint64_t mask = narrow ? UINT64_C(0xffff) << shift_of(task) : 0;
-
-    return (struct rdmx_gcas){
-        .word = rdmx_gaddr_add(task->locks->words.start,
-                               (uint64_t)(narrow ? task->index / 4 : task->index) * 8),
-        .old = task->old,
-        .expect = from << shift_of(task),
-        .desired = to << shift_of(task),
-        .compare_mask = mask,
-        .swap_mask = mask,
-    };
+    return swap_at(task->locks, task->index, task->old, from, to);
 }
 
 static uint64_t holder_found(const struct rdmx_task *task)
 {
-    return task->locks->opts.word_bits == 16 ? *task->old >> shift_of(task) & 0xffff : *task->old;
+    return *task->old >> shift_of(task->locks, task->index) & ones(task->locks);
 }
 
-static int choose_lock(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index)
+static int check_lock(const struct rdmx_locks *locks, uint32_t index)
 {
     if (!locks)
         return fail(EINVAL, "the lock table is NULL");
     if (index >= locks->count)
         return fail(ERANGE, "lock %u is not in a table of %u", index, locks->count);
-    task->locks = locks;
-    task->index = index;
     return 0;
 }
 
+/* For a task that has the local half, and knows that the word does not name this process. */
 static int give_up(struct rdmx_task *task, int rc)
 {
-    rdmxi_local_pass(task, GRANT_LOCAL);
+    rdmxi_local_pass(task->locks, task->index, GRANT_LOCAL);
     return rc;
 }
 
-static void set_owned(const struct rdmx_task *task, bool owned)
+/* For one that does not know that. */
+static int leave_to_keeper(struct rdmx_task *task, int rc)
 {
-    atomic_store_explicit(&task->locks->local[task->index].owned, owned, memory_order_relaxed);
+    rdmxi_worker_hang_up(task->worker, rdmx_gaddr_node(task->locks->words.start));
+    forsake(task->locks, task->index);
+    return rc;
 }
 
-/* Whether @rc faults a transfer's arguments, so that nothing behind that transfer has run. */
-static bool is_refusal(int rc)
+static void set_owned(struct rdmx_locks *locks, uint32_t index, bool owned)
 {
-    return rc == -EINVAL || rc == -ERANGE || rc == -EXDEV || rc == -E2BIG || rc == -EMSGSIZE ||
-           rc == -EAGAIN || rc == -EFAULT || rc == -EACCES;
+    atomic_store_explicit(&locks->local[index].owned, owned, memory_order_relaxed);
 }
 
 /* ---- Releasing ---- */
@@ -161,7 +239,9 @@ static bool is_refusal(int rc)
 static int released(struct rdmx_task *task)
 {
     if (holder_found(task) != task->locks->id)
-        return fail(EPERM, "lock %u was not this process's any more; something else wrote to it",
+        return fail(EPERM,
+                    "something else wrote to lock %u while this process held it; keep the lock "
+                    "words apart from other data",
                     task->index);
     return give_up(task, RDMX_TASK_DONE);
 }
@@ -186,7 +266,7 @@ static int release_word(struct rdmx_task *task)
 static int hand_over(struct rdmx_task *task)
 {
     task->locks->local[task->index].handovers++;
-    if (rdmxi_local_pass(task, GRANT_BOTH))
+    if (rdmxi_local_pass(task->locks, task->index, GRANT_BOTH))
         return RDMX_TASK_DONE;
     task->write_count = 0; /* the waiter timed out meanwhile */
     return task_go(task, release_word);
@@ -211,26 +291,28 @@ static int write_then_hand_over(struct rdmx_task *task)
 
 static int release_failed(struct rdmx_task *task, int rc)
 {
-    if (!is_refusal(rc))
-        return give_up(task, rc);
-    set_owned(task, true);
-    return rc;
+    return leave_to_keeper(task, rdmxi_release_failed(rc));
 }
 
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags)
 {
-    int rc = rdmxi_task_begin_writes(task, writes, count, flags);
+    int rc = check_lock(locks, index);
 
-    if (rc == 0)
-        rc = choose_lock(task, locks, index);
-    if (rc == 0)
-        rc = rdmxi_task_check_node(writes, count, locks->words.start);
     if (rc < 0)
         return rc;
+    rc = rdmxi_task_begin_writes(task, writes, count, flags);
+    if (rc == 0)
+        rc = rdmxi_task_check_node(writes, count, locks->words.start);
     if (!atomic_load_explicit(&locks->local[index].owned, memory_order_relaxed))
-        return fail(EPERM, "lock %u is not held by this process", index);
-    set_owned(task, false);
+        return rc < 0 ? rc : fail(EPERM, "lock %u is not held by this process", index);
+    set_owned(locks, index, false);
+    if (rc < 0) {
+        forsake(locks, index);
+        return rdmxi_release_failed(rc);
+    }
+    task->locks = locks;
+    task->index = index;
 
     bool keep =
         rdmxi_local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers;
@@ -248,17 +330,17 @@ static int attempted(struct rdmx_task *task)
     task->holder = holder_found(task);
     if (likely(task->holder == task->replace) || task->holder == task->locks->id) {
         task->locks->local[task->index].handovers = 0;
-        set_owned(task, true);
+        set_owned(task->locks, task->index, true);
         return task->holder ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
     }
 
     /* The read ran although the CAS lost, and is worth nothing. */
-    bool just_freed = task->holder == 0;
+    bool is_free = task->holder == 0 || task->holder == ones(task->locks);
 
-    task->replace = !just_freed && rdmxi_holder_is_shut_out(task) ? task->holder : 0;
-    if (just_freed || task->replace)
+    task->replace = is_free || rdmxi_holder_is_shut_out(task) ? task->holder : 0;
+    if (is_free || task->replace)
         return task_go(task, attempt);
-    if (rdmxi_task_expired(task))
+    if (task->has_hope ? rdmxi_task_overdue(task) : rdmxi_task_expired(task))
         return rdmxi_holder_outlasted(task);
     return rdmxi_task_back_off(task, task->locks->opts.backoff_ns, attempt);
 }
@@ -270,18 +352,23 @@ static int attempt(struct rdmx_task *task)
     return rdmxi_task_swap(task, &take, attempted);
 }
 
+static int attempt_failed(struct rdmx_task *task, int rc)
+{
+    return task->in_doubt ? leave_to_keeper(task, rc) : give_up(task, rc);
+}
+
 /* The word was handed to a task that cannot use it. The data is whole, so nobody need recover. */
 static int hand_back(struct rdmx_task *task, int rc)
 {
     struct rdmx_gcas clear = swap_of(task, task->locks->id, 0);
     int cleared = rdmx_worker_masked_cas(task->worker, &clear, task->tag, RDMX_WAIT);
 
-    return give_up(task, cleared < 0 ? cleared : rc);
+    return cleared < 0 ? leave_to_keeper(task, cleared) : give_up(task, rc);
 }
 
 static int inherited(struct rdmx_task *task)
 {
-    set_owned(task, true);
+    set_owned(task->locks, task->index, true);
     return RDMX_TASK_DONE;
 }
 
@@ -292,7 +379,7 @@ static int read_handed_over(struct rdmx_task *task)
 
 static int read_failed(struct rdmx_task *task, int rc)
 {
-    return is_refusal(rc) ? hand_back(task, rc) : give_up(task, rc);
+    return task->in_doubt && rc != -ECANCELED ? leave_to_keeper(task, rc) : hand_back(task, rc);
 }
 
 static int leave_line(struct rdmx_task *task, int rc)
@@ -304,22 +391,37 @@ static int leave_line(struct rdmx_task *task, int rc)
     return grant == GRANT_BOTH ? hand_back(task, rc) : give_up(task, rc);
 }
 
+static int outwaited(const struct rdmx_task *task)
+{
+    if (task->timeout_us == 0) {
+        rdmxi_set_error_literal("the lock is held or wanted within this process");
+        return -EBUSY;
+    }
+    if (is_forsaken(task->locks, task->index))
+        return fail(ETIMEDOUT,
+                    "lock %u waits to be put right after a failure, which takes a new connection "
+                    "to memory node %u; try again, and see RDMX_LOG=info if that goes on",
+                    task->index, rdmx_gaddr_node(task->locks->words.start));
+    return fail(ETIMEDOUT,
+                "lock %u stayed with other callers in this process until the timeout; "
+                "does this thread hold it already?",
+                task->index);
+}
+
 static int await_grant(struct rdmx_task *task)
 {
     /* Pairs with the release in rdmxi_local_pass(): we see all that the last holder did. */
     enum grant grant = atomic_load_explicit(&task->grant, memory_order_acquire);
 
     if (grant == GRANT_NONE) {
-        if (!rdmxi_task_expired(task))
+        if (task->has_hope ? !rdmxi_task_overdue(task) : !rdmxi_task_expired(task))
             return RDMX_TASK_PAUSED;
         grant = rdmxi_local_withdraw(task);
     }
     if (grant == GRANT_NONE)
-        return fail(ETIMEDOUT,
-                    "lock %u stayed with other callers in this process until the timeout; "
-                    "does this thread hold it already?",
-                    task->index);
-    task->abandon = grant == GRANT_BOTH ? read_failed : give_up;
+        return outwaited(task);
+    task->has_hope = false;
+    task->abandon = grant == GRANT_BOTH ? read_failed : attempt_failed;
     return task_go(task, grant == GRANT_BOTH ? read_handed_over : attempt);
 }
 
@@ -329,22 +431,24 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     int rc = rdmxi_task_begin(task, read, timeout_us, flags);
 
     if (rc == 0)
-        rc = choose_lock(task, locks, index);
+        rc = check_lock(locks, index);
     if (rc == 0)
         rc = rdmxi_task_check_node(read, task->read.len != 0, locks->words.start);
     if (rc < 0)
         return rc;
 
+    task->locks = locks;
+    task->index = index;
     task->replace = 0;
     task->next_enquiry_ns = 0;
-    if (likely(rdmxi_local_take(task, timeout_us != 0))) {
-        task->abandon = give_up;
+    /* The keeper is no holder, so even a try waits for it. */
+    task->has_hope = timeout_us == 0 && is_forsaken(locks, index);
+    if (likely(rdmxi_local_take(task, timeout_us != 0 || task->has_hope))) {
+        task->abandon = attempt_failed;
         return rdmxi_task_run(task, attempt);
     }
-    if (timeout_us == 0) {
-        rdmxi_set_error_literal("the lock is held or wanted within this process");
-        return -EBUSY;
-    }
+    if (timeout_us == 0 && !task->has_hope)
+        return outwaited(task);
     task->abandon = leave_line;
     return rdmxi_task_run(task, await_grant);
 }

@@ -80,23 +80,24 @@ enum grant rdmxi_local_withdraw(struct rdmx_task *task)
     return atomic_load_explicit(&task->grant, memory_order_relaxed);
 }
 
-bool rdmxi_local_pass(struct rdmx_task *task, enum grant grant)
+bool rdmxi_local_pass(struct rdmx_locks *locks, uint32_t index, enum grant grant)
 {
-    struct line *line = line_of(task);
+    atomic_uint *state = &locks->local[index].state;
+    struct line *line = &locks->lines[index % LINE_STRIPES];
 
-    if (grant == GRANT_LOCAL && likely(change(state_of(task), LOCAL_HELD, LOCAL_FREE)))
+    if (grant == GRANT_LOCAL && likely(change(state, LOCAL_HELD, LOCAL_FREE)))
         return true;
 
     pthread_mutex_lock(&line->mutex);
 
-    struct rdmx_task **link = find_waiter(&line->first, task->index), *next = *link;
+    struct rdmx_task **link = find_waiter(&line->first, index), *next = *link;
 
     if (next) {
         unlink_waiter(line, link);
         /* Pairs with the acquire in await_grant(). From here on @next is not ours to touch. */
         atomic_store_explicit(&next->grant, grant, memory_order_release);
     } else if (grant == GRANT_LOCAL) {
-        change(state_of(task), LOCAL_HELD, LOCAL_FREE);
+        change(state, LOCAL_HELD, LOCAL_FREE);
     }
     pthread_mutex_unlock(&line->mutex);
     return next || grant == GRANT_LOCAL;

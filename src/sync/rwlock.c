@@ -1,32 +1,31 @@
-/*
- * A ticket lock in four 16-bit counters: readers and writers that have arrived, and that have left.
- * A reader may enter once all writers before it have left; a writer, once everyone before it has.
- * Masked FAA lets each counter wrap alone, and they are only ever compared for equality: nobody
- * behind a waiter can leave before it, so the value that it waits for cannot be skipped.
- */
+/* The steps of taking and releasing a reader-writer lock: see rwword.h and ledger.h. */
+#include <inttypes.h>
+
 #include "sync/task.h"
 
-#define READER   UINT64_C(1)
-#define WRITER   (READER << 16)
-#define WRITERS  UINT64_C(0xffff0000)
-#define ARRIVALS UINT64_C(0xffffffff)
-#define LEFT     32 /* the shift from the arrivals to the departures */
-#define BOUNDARY UINT64_C(0x8000800080008000)
+/* In the place of an atomic's result until that comes. No counter carries into the top bit. */
+#define NO_RESULT UINT64_MAX
 
-static uint64_t one_of(unsigned mode)
+static const char *mode_name(unsigned mode)
 {
-    return mode == RDMX_SHARED ? READER : WRITER;
+    return mode == RDMX_SHARED ? "RDMX_SHARED" : "RDMX_EXCLUSIVE";
 }
 
-/* Whether those who had arrived in @ticket, and matter to @mode, have left in @word. */
-static bool admits(uint64_t word, uint64_t ticket, unsigned mode)
+/* Whether an atomic ran although its operation failed. An emulated one leaves guesses there. */
+static bool has_result(const struct rdmx_task *task)
 {
-    return ((word >> LEFT ^ ticket) & (mode == RDMX_SHARED ? WRITERS : ARRIVALS)) == 0;
+    struct rdmx_counters counters = {.size = sizeof(counters)};
+
+    rdmx_worker_counters(task->worker, &counters);
+    return counters.emulated == 0 && *task->old != NO_RESULT;
 }
 
-static struct rdmx_gfaa add_to(const struct rdmx_task *task, uint64_t add)
+static int overwritten(const struct rdmx_task *task)
 {
-    return (struct rdmx_gfaa){task->word, task->old, add, BOUNDARY};
+    return fail(EPERM,
+                "something else wrote to the reader-writer lock at %#" PRIx64 " while this process "
+                "had a ticket; keep its word apart from other data, and free it only when unused",
+                task->word.raw);
 }
 
 static int read_word(struct rdmx_task *task, task_step *next)
@@ -36,10 +35,58 @@ static int read_word(struct rdmx_task *task, task_step *next)
     return rdmxi_task_posted(task, rc, RDMX_OP_READ, next);
 }
 
+/* Latch the bucket of the task's word, and become a user of its account. */
+HOT_INLINE int open_account(struct rdmx_task *task)
+{
+    struct bucket *bucket = bucket_of(task->ledger, task->word);
+
+    latch(bucket);
+    task->account = account_find(bucket, task->word);
+    if (!task->account)
+        task->account = rdmxi_account_make(bucket, task->word);
+    if (unlikely(!task->account)) {
+        unlatch(bucket);
+        return fail_memory();
+    }
+    task->account->users++;
+    return 0;
+}
+
+/* Stop being one, and count the task out of @pending unless that is NULL. */
+HOT_INLINE void close_account(const struct rdmx_task *task, uint32_t *pending)
+{
+    latch(task->account->bucket);
+    if (pending)
+        --*pending;
+    task->account->users--;
+    unlatch(task->account->bucket);
+}
+
+/* ---- In line ---- */
+
+/* Under the latch. Holds that this one rules out were never released before the word was reused. */
+HOT_INLINE int hold(const struct rdmx_task *task, uint64_t word)
+{
+    struct account *account = task->account;
+    bool shared = task->ticket.mode == RDMX_SHARED;
+
+    account->users--;
+    account->held[0] = shared ? account->held[0] + 1 : 0;
+    account->held[1] = !shared;
+    account->dirty = word & DIRTY;
+    return word & DIRTY ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
+}
+
 static int entered(struct rdmx_task *task)
 {
+    latch(task->account->bucket);
+    TAILQ_REMOVE(&task->account->tickets, &task->ticket, link);
+
+    int status = hold(task, task->seen);
+
+    unlatch(task->account->bucket);
     task->has_ticket = false;
-    return RDMX_TASK_DONE;
+    return status;
 }
 
 static int read_late(struct rdmx_task *task)
@@ -47,21 +94,55 @@ static int read_late(struct rdmx_task *task)
     return rdmxi_task_read(task, entered);
 }
 
+static int leave_line(struct rdmx_task *task, int rc)
+{
+    if (rc != -ETIMEDOUT) {
+        task->has_ticket = false;
+        rdmxi_ticket_give_up(task->account, &task->ticket);
+    }
+    return rc;
+}
+
+static int outlasted(const struct rdmx_task *task)
+{
+    return fail(
+        ETIMEDOUT,
+        "a reader-writer lock stayed taken until the timeout%s; the task keeps its place "
+        "in line, so call rdmx_rwlock_acquire() again, or close the task to give it up",
+        rdmxi_watch_is_unanswered(task->account)
+            ? ", and a compute process that may have it does not answer (continue or end it)"
+            : "");
+}
+
 static int look(struct rdmx_task *task);
+
+static int repair(struct rdmx_task *task)
+{
+    struct rdmx_gcas cas =
+        repair_of(task->word, task->old, task->seen, task->ticket.drawn, task->ticket.mode);
+    int rc = rdmx_worker_masked_cas(task->worker, &cas, task->tag, task->flags);
+
+    return rdmxi_task_posted(task, rc, RDMX_OP_CAS, look);
+}
 
 static int wait_in_line(struct rdmx_task *task)
 {
+    rdmxi_watch(task->account, task->seen, &task->ticket);
+    if (task->ticket.standing == TICKET_FIRST)
+        return task_go(task, repair);
     if (rdmxi_task_expired(task))
-        return fail(ETIMEDOUT,
-                    "a reader-writer lock stayed taken until the timeout; the task keeps "
-                    "its place in line, so call rdmx_rwlock_acquire() again");
+        return outlasted(task);
     return rdmxi_task_back_off(task, DEFAULT_BACKOFF_NS, look);
 }
 
 static int looked(struct rdmx_task *task)
 {
-    return admits(*task->old, task->ticket, task->mode) ? task_go(task, read_late)
-                                                        : wait_in_line(task);
+    task->seen = *task->old;
+    if (!counts(task->seen, task->ticket.drawn, task->ticket.mode))
+        return overwritten(task);
+    if (admits(task->seen, task->ticket.drawn, task->ticket.mode))
+        return task_go(task, read_late);
+    return wait_in_line(task);
 }
 
 static int look(struct rdmx_task *task)
@@ -69,25 +150,91 @@ static int look(struct rdmx_task *task)
     return read_word(task, looked);
 }
 
+/* ---- Arriving ---- */
+
+/* Under the latch, as is the next. */
+HOT_INLINE void note_arrival(const struct rdmx_task *task, uint64_t word)
+{
+    task->account->drawing--;
+    account_set_crowded(task->account, in_line(word, RDMX_SHARED) + 1 >= MAX_READERS ||
+                                           in_line(word, RDMX_EXCLUSIVE) + 1 >= MAX_WRITERS);
+}
+
+static void line_up(struct rdmx_task *task, uint64_t word)
+{
+    task->seen = task->ticket.drawn = word;
+    atomic_store_explicit(&task->ticket.standing, TICKET_WAITS, memory_order_relaxed);
+    TAILQ_INSERT_TAIL(&task->account->tickets, &task->ticket, link);
+    task->has_ticket = true;
+    task->abandon = leave_line;
+}
+
 static int arrived(struct rdmx_task *task)
 {
-    task->has_ticket = true;
-    task->ticket = *task->old;
-    return admits(task->ticket, task->ticket, task->mode) ? entered(task) : wait_in_line(task);
+    struct bucket *bucket = task->account->bucket;
+    uint64_t word = *task->old;
+
+    latch(bucket);
+    note_arrival(task, word);
+    if (likely(admits(word, word, task->ticket.mode))) {
+        int status = hold(task, word);
+
+        unlatch(bucket);
+        return status;
+    }
+    line_up(task, word);
+    unlatch(bucket);
+    return wait_in_line(task);
 }
 
-static int arrive(struct rdmx_task *task)
+/* @drew says whether the result, if there is one, is a ticket. */
+static int arrival_failed(struct rdmx_task *task, int rc, bool drew)
 {
-    struct rdmx_gfaa faa = add_to(task, one_of(task->mode));
-    bool reads = task->read.len != 0;
-    int rc = rdmx_worker_masked_faa(task->worker, &faa, task->tag, reads ? RDMX_LINK : task->flags);
+    struct account *account = task->account;
 
-    if (rc == 0 && reads)
-        return rdmxi_task_read(task, arrived);
-    return rdmxi_task_posted(task, rc, RDMX_OP_FAA, arrived);
+    if (has_result(task) && drew) {
+        latch(account->bucket);
+        note_arrival(task, *task->old);
+        line_up(task, *task->old);
+        unlatch(account->bucket);
+        return leave_line(task, rc);
+    }
+    if (task->in_doubt && !has_result(task)) {
+        rdmxi_account_doubt(account, task->worker, &account->drawing);
+        close_account(task, NULL);
+    } else {
+        close_account(task, &account->drawing);
+    }
+    return rc;
 }
 
-/* A try draws a ticket only if that is served at once, and so by CAS. */
+/* Call it with the account open and latched. */
+HOT_INLINE void begin_arrival(struct rdmx_task *task, int (*abandon)(struct rdmx_task *, int))
+{
+    task->account->drawing++;
+    unlatch(task->account->bucket);
+    task->abandon = abandon;
+    *task->old = NO_RESULT;
+}
+
+/* A step that has to run again begins from nothing. */
+HOT_INLINE int end_arrival(struct rdmx_task *task, int status)
+{
+    if (unlikely(status == RDMX_TASK_PAUSED)) {
+        close_account(task, &task->account->drawing);
+        task->abandon = NULL;
+    }
+    return status;
+}
+
+/* A try draws a ticket only if that is served at once, and others only if the line has room. */
+
+static int glance(struct rdmx_task *task);
+
+static struct rdmx_gcas careful_arrival(const struct rdmx_task *task)
+{
+    return arrival_at(task->word, task->old, task->seen, task->ticket.mode);
+}
 
 static int busy(void)
 {
@@ -95,36 +242,79 @@ static int busy(void)
     return -EBUSY;
 }
 
-/* Readers may leave under a reader's try without harm. */
-static uint64_t must_be_unchanged(unsigned mode)
+static int swapped(struct rdmx_task *task)
 {
-    return mode == RDMX_SHARED ? ARRIVALS | WRITERS << LEFT : UINT64_MAX;
+    struct rdmx_gcas cas = careful_arrival(task);
+
+    if (was_swapped(&cas))
+        return arrived(task);
+    close_account(task, &task->account->drawing);
+    task->abandon = NULL;
+    if (task->timeout_us == 0)
+        return busy();
+    if (rdmxi_task_expired(task))
+        return fail(ETIMEDOUT,
+                    "other callers kept arriving first at a reader-writer lock until the "
+                    "timeout; call rdmx_rwlock_acquire() again");
+    return rdmxi_task_back_off(task, DEFAULT_BACKOFF_NS, glance);
 }
 
-static int tried(struct rdmx_task *task)
+static int swap_failed(struct rdmx_task *task, int rc)
 {
-    return (*task->old ^ task->ticket) & must_be_unchanged(task->mode) ? busy() : RDMX_TASK_DONE;
+    struct rdmx_gcas cas = careful_arrival(task);
+
+    return arrival_failed(task, rc, was_swapped(&cas));
 }
 
-static int try_ticket(struct rdmx_task *task)
+static int swap_in(struct rdmx_task *task)
 {
-    uint64_t one = one_of(task->mode);
-    struct rdmx_gcas cas = {
-        .word = task->word,
-        .old = task->old,
-        .expect = task->ticket,
-        .desired = task->ticket + one,
-        .compare_mask = must_be_unchanged(task->mode),
-        .swap_mask = one * 0xffff,
-    };
+    struct rdmx_gcas cas = careful_arrival(task);
+    int rc = open_account(task);
 
-    return rdmxi_task_swap(task, &cas, tried);
+    if (rc < 0)
+        return rc;
+    begin_arrival(task, swap_failed);
+    return end_arrival(task, rdmxi_task_swap(task, &cas, swapped));
+}
+
+static int turned_away(struct rdmx_task *task)
+{
+    unsigned mode = task->ticket.mode;
+
+    if (admits(task->seen, task->seen, mode))
+        return fail(EOVERFLOW,
+                    "a reader-writer lock has %d readers, which is the limit; release some first",
+                    MAX_READERS);
+    if (task->timeout_us == 0)
+        return busy();
+    if (rdmxi_task_expired(task))
+        return fail(ETIMEDOUT,
+                    "the line for a reader-writer lock stayed full until the timeout, with %" PRIu64
+                    " callers for %s; call rdmx_rwlock_acquire() again",
+                    in_line(task->seen, mode), mode_name(mode));
+    return rdmxi_task_back_off(task, DEFAULT_BACKOFF_NS, glance);
 }
 
 static int glanced(struct rdmx_task *task)
 {
-    task->ticket = *task->old;
-    return admits(task->ticket, task->ticket, task->mode) ? task_go(task, try_ticket) : busy();
+    uint64_t word = task->seen = *task->old;
+    unsigned mode = task->ticket.mode;
+    bool had_hope = task->has_hope;
+
+    if (in_line(word, mode) < line_limit(mode) && (task->timeout_us || admits(word, word, mode)))
+        return task_go(task, swap_in);
+
+    int rc = open_account(task);
+
+    if (rc < 0)
+        return rc;
+    unlatch(task->account->bucket);
+    rdmxi_watch(task->account, word, NULL);
+    task->has_hope = rdmxi_watch_has_hope(task->account);
+    close_account(task, NULL);
+    if ((task->has_hope || had_hope) && !rdmxi_task_overdue(task))
+        return rdmxi_task_back_off(task, DEFAULT_BACKOFF_NS, glance);
+    return turned_away(task);
 }
 
 static int glance(struct rdmx_task *task)
@@ -132,14 +322,41 @@ static int glance(struct rdmx_task *task)
     return read_word(task, glanced);
 }
 
-static int choose_lock(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode)
+static int addition_failed(struct rdmx_task *task, int rc)
+{
+    return arrival_failed(task, rc, true);
+}
+
+static int arrive(struct rdmx_task *task)
+{
+    unsigned mode = task->ticket.mode;
+    int rc = open_account(task);
+
+    if (unlikely(rc < 0))
+        return rc;
+    if (unlikely(task->account->crowded ||
+                 task->account->drawing >=
+                     task->keeper->blind_arrivals * (mode == RDMX_SHARED ? READER_SHARES : 1))) {
+        task->account->users--;
+        unlatch(task->account->bucket);
+        return task_go(task, glance);
+    }
+    begin_arrival(task, addition_failed);
+
+    struct rdmx_gfaa faa = addition(task->word, task->old, one_of(mode));
+    bool reads = task->read.len != 0;
+
+    rc = rdmx_worker_masked_faa(task->worker, &faa, task->tag, reads ? RDMX_LINK : task->flags);
+    return end_arrival(task, rc == 0 && reads ? rdmxi_task_read(task, arrived)
+                                              : rdmxi_task_posted(task, rc, RDMX_OP_FAA, arrived));
+}
+
+static int check_lock(struct rdmx_gaddr word, unsigned mode)
 {
     if (mode != RDMX_SHARED && mode != RDMX_EXCLUSIVE)
         return fail(EINVAL, "a lock's mode is RDMX_SHARED or RDMX_EXCLUSIVE, not %u", mode);
     if (word.raw % 8 != 0)
         return fail(EINVAL, "a reader-writer lock's word must be aligned to 8 bytes");
-    task->word = word;
-    task->mode = mode;
     return 0;
 }
 
@@ -150,49 +367,72 @@ int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
         return fail_null();
 
     bool resumes =
-        !task->step && task->has_ticket && task->word.raw == word.raw && task->mode == mode;
+        task->has_ticket && !task->step && task->word.raw == word.raw && task->ticket.mode == mode;
 
     if (resumes)
         task->has_ticket = false;
 
     int rc = rdmxi_task_begin(task, read, timeout_us, flags);
 
-    if (resumes)
-        task->has_ticket = true;
     if (rc == 0)
-        rc = choose_lock(task, word, mode);
+        rc = check_lock(word, mode);
+    if (rc == 0)
+        rc = rdmxi_task_check_node(read, task->read.len != 0, word);
+    if (resumes) {
+        task->has_ticket = true;
+        task->abandon = leave_line;
+        return rc < 0 ? leave_line(task, rc) : rdmxi_task_run(task, look);
+    }
     if (rc < 0)
         return rc;
-    return rdmxi_task_run(task, resumes ? look : timeout_us ? arrive : glance);
+    task->word = word;
+    task->ticket.mode = mode;
+    return rdmxi_task_run(task, timeout_us ? arrive : glance);
 }
 
-static int not_held(struct rdmx_task *task)
+/* ---- Leaving ---- */
+
+/* Have the keeper leave for a holder that sent no departure. A writer then did not finish. */
+static int forsake(struct account *account, uint64_t departure, int rc)
 {
-    return fail(EPERM, "the reader-writer lock was not held as %s",
-                task->mode == RDMX_SHARED ? "RDMX_SHARED" : "RDMX_EXCLUSIVE");
+    latch(account->bucket);
+    account_entrust(account);
+    account->owed += departure & WRITERS << LEFT ? departure ^ DIRTY : departure;
+    account->leaving--;
+    account->users--;
+    unlatch(account->bucket);
+    rdmxi_keeper_add(account->bucket->keeper, &account->chore);
+    return rdmxi_release_failed(rc);
 }
 
-/* A departure with no arrival would stop the line for good, so it is taken back. */
-static int take_back(struct rdmx_task *task)
+static int departure_failed(struct rdmx_task *task, int rc)
 {
-    struct rdmx_gfaa faa = add_to(task, one_of(task->mode) * 0xffff << LEFT);
-    int rc = rdmx_worker_masked_faa(task->worker, &faa, task->tag, task->flags);
+    struct account *account = task->account;
 
-    return rdmxi_task_posted(task, rc, RDMX_OP_FAA, not_held);
+    if (!task->in_doubt)
+        return forsake(account, task->departure, rc);
+    if (has_result(task)) {
+        close_account(task, &account->leaving);
+    } else {
+        rdmxi_account_doubt(account, task->worker, &account->leaving);
+        close_account(task, NULL);
+    }
+    return rdmxi_release_failed(rc);
 }
 
 static int departed(struct rdmx_task *task)
 {
-    bool had_arrived = (*task->old >> LEFT ^ *task->old) & one_of(task->mode) * 0xffff;
-
-    return had_arrived ? RDMX_TASK_DONE : task_go(task, take_back);
+    close_account(task, &task->account->leaving);
+    task->abandon = NULL;
+    return likely(in_line(*task->old, task->ticket.mode)) ? RDMX_TASK_DONE : overwritten(task);
 }
 
 static int depart(struct rdmx_task *task)
 {
-    struct rdmx_gfaa faa = add_to(task, one_of(task->mode) << LEFT);
+    struct rdmx_gfaa faa = addition(task->word, task->old, task->departure);
     int rc;
 
+    *task->old = NO_RESULT;
     if (task->write_count == 1) {
         rc = rdmx_worker_write_faa(task->worker, task->writes, &faa, task->tag,
                                    task->flags | task->inlined);
@@ -204,14 +444,54 @@ static int depart(struct rdmx_task *task)
     return rdmxi_task_posted(task, rc, RDMX_OP_FAA, departed);
 }
 
+/*
+ * Turn one of the process's holds into a @departure. Returns NULL if it has none. Adding to DIRTY
+ * flips it, and nobody else touches it while a writer holds the lock.
+ */
+static struct account *let_go(struct bucket *ledger, struct rdmx_gaddr word, unsigned mode,
+                              uint64_t *departure)
+{
+    struct bucket *bucket = bucket_of(ledger, word);
+
+    latch(bucket);
+
+    struct account *account = account_find(bucket, word);
+
+    if (likely(account && account->held[mode - RDMX_SHARED])) {
+        account->held[mode - RDMX_SHARED]--;
+        account->leaving++;
+        account->users++;
+        *departure = one_of(mode) << LEFT | (mode == RDMX_EXCLUSIVE && account->dirty ? DIRTY : 0);
+    } else {
+        account = NULL;
+    }
+    unlatch(bucket);
+    return account;
+}
+
 int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *writes, size_t count, unsigned flags)
 {
-    int rc = rdmxi_task_begin_writes(task, writes, count, flags);
+    int rc = task ? check_lock(word, mode) : fail_null();
 
-    if (rc == 0)
-        rc = choose_lock(task, word, mode);
+    if (rc < 0)
+        return rc;
+
+    uint64_t departure = 0;
+    struct account *account = let_go(task->ledger, word, mode, &departure);
+
+    rc = rdmxi_task_begin_writes(task, writes, count, flags);
     if (rc == 0)
         rc = rdmxi_task_check_node(writes, count, word);
-    return rc < 0 ? rc : rdmxi_task_run(task, depart);
+    if (unlikely(rc < 0))
+        return account ? forsake(account, departure, rc) : rc;
+    if (unlikely(!account))
+        return fail(EPERM, "this process does not hold the reader-writer lock as %s",
+                    mode_name(mode));
+    task->account = account;
+    task->word = word;
+    task->ticket.mode = mode;
+    task->departure = departure;
+    task->abandon = departure_failed;
+    return rdmxi_task_run(task, depart);
 }

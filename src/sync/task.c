@@ -11,10 +11,11 @@
 /* How long a full queue may stay full before the caller is taken to have stopped polling. */
 #define FULL_QUEUE_US 10000000
 
+#define RECOVERY_US 1000000
+
 int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, struct rdmx_task **out)
 {
-    struct rdmx_cluster_info cluster = {.size = sizeof(cluster)};
-    struct rdmx_ctx_info ctx = {.size = sizeof(ctx)};
+    struct keeper *keeper = NULL;
     uint64_t random = 0;
 
     if (!worker || !scratch || !out)
@@ -22,13 +23,13 @@ int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, stru
     if ((uintptr_t)scratch % 8 != 0)
         return fail(EINVAL, "a task's scratch memory must be aligned to 8 bytes");
 
-    int rc = rdmx_cluster_query(rdmx_worker_cluster(worker), &cluster);
+    int rc = random_bytes(&random, sizeof(random));
 
     if (rc == 0)
-        rc = rdmx_ctx_query(cluster.ctx, &ctx);
+        rc = rdmxi_keeper_of(rdmx_worker_cluster(worker), &keeper);
     if (rc == 0)
-        rc = random_bytes(&random, sizeof(random));
-    if (rc < 0)
+        rc = rdmxi_ledger_open(keeper);
+    if (rc != 0)
         return rc;
 
     struct rdmx_task *task = aligned_alloc(CACHE_LINE, align_up(sizeof(*task), CACHE_LINE));
@@ -40,20 +41,27 @@ int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, stru
         .old = scratch,
         .tag = tag,
         .random = random | 1,
-        .job_timeout_us = cluster.timeout_us,
-        .lines_tear = ctx.untorn_bytes < 64,
+        .keeper = keeper,
+        .ledger = keeper->ledger,
     };
     *out = task;
     return 0;
 }
 
+static void cancel(struct rdmx_task *task)
+{
+    /* A chain that the caller left open is dropped by the first, which then sends nothing. */
+    if (task->last_op && rdmx_worker_drain(task->worker) == -EINVAL)
+        rdmx_worker_drain(task->worker);
+    task->in_doubt = task->last_op != 0;
+    if (task->abandon)
+        task->abandon(task, -ECANCELED);
+}
+
 void rdmx_task_close(struct rdmx_task *task)
 {
-    /* A release that landed late would clear the word under the lock's next holder. */
-    if (task && task->last_op)
-        rdmx_worker_drain(task->worker);
-    if (task && task->step && task->abandon)
-        task->abandon(task, -ECANCELED);
+    if (task && (task->step || task->has_ticket) && !keeper_is_inherited(task->keeper))
+        cancel(task);
     free(task);
 }
 
@@ -78,14 +86,17 @@ int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint
         return fail(EALREADY, "the task is busy; advance it to its end, or use another");
     if (task->has_ticket)
         return fail(EALREADY, "the task has a place in line for a reader-writer lock, which holds "
-                              "up all behind it; call rdmx_rwlock_acquire() for that lock again");
+                              "up all behind it; call rdmx_rwlock_acquire() for that lock and mode "
+                              "again, or close the task");
     if (read && check_buffer(task, read) < 0)
         return -EINVAL;
 
     task->flags = flags & RDMX_WAIT ? RDMX_WAIT : RDMX_SIGNAL;
     task->abandon = NULL;
+    task->in_doubt = false;
+    task->has_hope = false;
     task->read = read ? *read : (struct rdmx_gxfer){0};
-    task->timeout_us = timeout_us == RDMX_JOB_TIMEOUT ? task->job_timeout_us : timeout_us;
+    task->timeout_us = timeout_us == RDMX_JOB_TIMEOUT ? task->keeper->job_timeout_us : timeout_us;
     task->waiting_since_ns = 0;
     task->not_before_ns = 0;
     task->backoff_ns = FIRST_BACKOFF_NS;
@@ -137,14 +148,39 @@ bool rdmxi_task_expired(struct rdmx_task *task)
     return task->timeout_us == 0 || waited_us(task) >= task->timeout_us;
 }
 
+bool rdmxi_task_overdue(struct rdmx_task *task)
+{
+    uint64_t waited = waited_us(task);
+
+    return waited >= RECOVERY_US && waited - RECOVERY_US >= task->timeout_us;
+}
+
+int rdmxi_release_failed(int rc)
+{
+    /* That of a task that closes, which has no sentence, or of a flush, which has another's cause.
+     */
+    if (rc == -ECANCELED)
+        return rc;
+    return fail(-rc, "the lock is given up, but its release failed: %s", rdmx_last_error());
+}
+
+/* Whether a blocking call that returned @rc sent nothing. -EFAULT can come from the device too. */
+static bool is_refusal(int rc)
+{
+    return rc == -EINVAL || rc == -ERANGE || rc == -EXDEV || rc == -E2BIG || rc == -EMSGSIZE ||
+           rc == -EAGAIN || rc == -EOPNOTSUPP;
+}
+
 int rdmxi_task_posted(struct rdmx_task *task, int rc, enum rdmx_op last_op, task_step *next)
 {
     /* The caller's own submitting and polling will make room, and then this step runs again. */
     if (rc == -EAGAIN && task->flags != RDMX_WAIT &&
         (waited_us(task) < FULL_QUEUE_US || !rdmxi_task_expired(task)))
         return RDMX_TASK_PAUSED;
-    if (rc < 0)
+    if (rc < 0) {
+        task->in_doubt = task->flags == RDMX_WAIT && !is_refusal(rc);
         return rc;
+    }
     if (task->flags == RDMX_WAIT)
         return task_go(task, next);
 
@@ -257,7 +293,8 @@ int rdmx_task_advance(struct rdmx_task *task, const struct rdmx_completion *done
         if (!done || !is_last(task, done))
             return RDMX_TASK_POSTED;
         task->last_op = 0;
-        if (task->culprit.status)
+        task->in_doubt = task->culprit.status != 0;
+        if (task->in_doubt)
             return end(task, rdmx_completion_check(&task->culprit));
     }
     return rdmxi_task_run(task, task->step);

@@ -9,8 +9,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "rdmx_sync.h"
-#include "util/error.h"
+#include "sync/ledger.h"
 
 #define DEFAULT_BACKOFF_NS 100000
 
@@ -21,23 +20,25 @@ struct rdmx_task {
     uint64_t *old; /* registered, for an atomic's result or a read of the lock word */
     uint64_t tag;
     uint64_t random;
-    uint64_t job_timeout_us;
-    bool lines_tear;
+    struct keeper *keeper;
+    struct bucket *ledger;
 
     task_step *step; /* NULL while it is idle */
-    /* Undoes the operation's hold on local state after an error, and returns that error. */
+    /* Gives up what the operation has after an error, and returns that error. */
     int (*abandon)(struct rdmx_task *task, int rc);
     unsigned flags;   /* RDMX_WAIT or RDMX_SIGNAL, for the last request of each post */
     unsigned inlined; /* RDMX_INLINE or zero */
 
     /* Whatever else fails, a post's last request completes, and is its only one of this kind. */
     uint8_t last_op; /* zero if nothing is posted */
+    bool in_doubt;   /* the operation ends with requests that may or may not have run */
     struct rdmx_completion culprit;
 
     uint64_t timeout_us;
     uint64_t waiting_since_ns; /* zero until it first has to wait */
     uint64_t not_before_ns;
     uint64_t backoff_ns;
+    bool has_hope; /* a recovery is under way, for which it may outstay its timeout */
 
     struct rdmx_gxfer read; /* no read if its len is zero */
     const struct rdmx_gxfer *writes;
@@ -54,9 +55,11 @@ struct rdmx_task {
 
     /* Reader-writer locks. */
     struct rdmx_gaddr word;
-    unsigned mode;
-    bool has_ticket;
-    uint64_t ticket;
+    struct account *account;
+    uint64_t seen;      /* the word, at the latest look */
+    uint64_t departure; /* what a release adds to it */
+    struct ticket ticket;
+    bool has_ticket; /* which is in the account's list */
 
     uint64_t seed;
 };
@@ -92,6 +95,12 @@ int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *
 
 /* Whether the operation has waited for its timeout. The first call starts the clock. */
 bool rdmxi_task_expired(struct rdmx_task *task);
+
+/* Whether it has waited a second longer still, which is all that it gives to a recovery. */
+bool rdmxi_task_overdue(struct rdmx_task *task);
+
+/* Say in the sentence for @rc that the lock is gone too. */
+int rdmxi_release_failed(int rc);
 
 /* Not a status of the API: the next step can run at once. */
 #define TASK_CONTINUE (RDMX_TASK_PAUSED + 1)

@@ -164,7 +164,7 @@ int rdmx_lines_read(struct rdmx_task *task, const struct rdmx_gxfer *read, uint6
 
     if (rc < 0)
         return rc;
-    if (task->lines_tear)
+    if (task->keeper->lines_tear)
         return fail(EOPNOTSUPP, "on this device a cache line can tear, so a version in each proves "
                                 "nothing; use rdmx_checksum_read()");
     if (!task->read.len || (task->read.len | task->read.remote.raw) % LINE_BYTES != 0)

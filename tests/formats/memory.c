@@ -47,29 +47,10 @@ static void lock_words_are_as_recorded(void **state)
     assert_holds(&job, HOST(4096), "00*12 0100 0000  0100000000000000 00*8");
 }
 
-/* Readers and writers that have arrived, then those that have left. Each count wraps alone. */
-static void a_reader_writer_word_is_as_recorded(void **state)
-{
-    struct job job = new_job(1, 1);
-    struct rdmx_task *task = new_caller(job.compute[0]).task;
-    struct rdmx_gaddr word = HOST(4096);
-
-    (void)state;
-    plant(&job, word, "ffff 0201 ffff 0201");
-    assert_ok(rdmx_rwlock_acquire(task, word, RDMX_SHARED, NULL, PATIENCE_US, RDMX_WAIT));
-    assert_holds(&job, word, "0000 0201 ffff 0201");
-    assert_ok(rdmx_rwlock_release(task, word, RDMX_SHARED, NULL, 0, RDMX_WAIT));
-    assert_ok(rdmx_rwlock_acquire(task, word, RDMX_EXCLUSIVE, NULL, PATIENCE_US, RDMX_WAIT));
-    assert_holds(&job, word, "0000 0301 0000 0201");
-    assert_ok(rdmx_rwlock_release(task, word, RDMX_EXCLUSIVE, NULL, 0, RDMX_WAIT));
-    assert_holds(&job, word, "0000 0301 0000 0301");
-}
-
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         ONE_WAY(lock_words_are_as_recorded, blocking),
-        JOB_TEST(a_reader_writer_word_is_as_recorded),
     };
 
     return run_job_tests(tests, argc, argv);

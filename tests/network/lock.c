@@ -12,21 +12,27 @@ struct scratch {
     uint64_t counts[CLIENTS];
 };
 
-static void acquire(struct load *load, struct rdmx_task *task, const struct rdmx_gxfer *counts,
-                    bool in_doubt)
-{
-    uint64_t failures = load->failures;
-    int rc;
+/* Over all clients, as one's failure makes whichever comes next recover the lock. */
+static _Atomic uint64_t failures, recoveries;
 
-    await((rc = rdmx_locks_acquire(task, load->locks, 0, counts, LINK_PATIENCE_US, RDMX_WAIT)) >=
-                  0 ||
-              !network_failed(load, rc),
-          "the lock cannot be had: %s", rdmx_last_error());
-    require(rc == RDMX_TASK_DONE || in_doubt || load->failures != failures,
-            "the lock was recovered, though nothing had failed");
+static bool call_failed(struct load *load, int rc)
+{
+    failures += rc < 0;
+    return network_failed(load, rc);
 }
 
-/* After a release that failed, the word may still name us, and only we can clear it. */
+static void acquire(struct load *load, struct rdmx_task *task, const struct rdmx_gxfer *counts)
+{
+    int rc;
+
+    await(!call_failed(load, rc = rdmx_locks_acquire(task, load->locks, 0, counts, LINK_PATIENCE_US,
+                                                     RDMX_WAIT)),
+          "the lock cannot be had: %s", rdmx_last_error());
+    recoveries += rc == RDMX_TASK_RECOVERED;
+    await(recoveries <= failures, "the lock was recovered, though nothing had failed");
+}
+
+/* After a release that failed, only the next turn shows whether its write ran. */
 void lock_round(struct load *load)
 {
     struct scratch *scratch = rdmx_worker_scratch(load->worker);
@@ -37,7 +43,7 @@ void lock_round(struct load *load)
 
     assert_ok(rdmx_task_open(load->worker, scratch->task, 0, &task));
     do {
-        acquire(load, task, &counts, in_doubt);
+        acquire(load, task, &counts);
         require(*found == *count || (in_doubt && *found == *count + 1),
                 "client %u held the lock %" PRIu64 " times, not %" PRIu64, load->client, *count,
                 *found);
@@ -45,7 +51,7 @@ void lock_round(struct load *load)
             account(load, RDMX_UNKNOWN, *found != *count);
         *count = (*found)++;
         in_doubt =
-            network_failed(load, rdmx_locks_release(task, load->locks, 0, &counts, 1, RDMX_WAIT));
+            call_failed(load, rdmx_locks_release(task, load->locks, 0, &counts, 1, RDMX_WAIT));
     } while (in_doubt);
     ++*count;
     load->acknowledged++;

@@ -25,7 +25,7 @@ allowed() {
     src/worker/direct.c) echo "worker/worker.h|run.h" ;;
     src/worker/*) echo "$base|blame.h|rdmx_cluster.h|(control|worker)/.*" ;;
     src/alloc/*) echo "$base|rdmx_cluster.h|(control|worker|alloc)/.*" ;;
-    src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|sync/.*" ;;
+    src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/mending.h|sync/.*" ;;
     src/*/*) ;;
     src/*) echo "$base|$core|fastpath.h|queue.h|backend/(mlx5/ring|shm/fast).h" ;;
     tools/*) echo 'rdma.h|rdmx_.*|util/(procfs|launchers).h' ;;

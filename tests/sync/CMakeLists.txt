@@ -1,10 +1,11 @@
 add_library(rdmx_test_sync STATIC EXCLUDE_FROM_ALL caller.c crowd.c)
 target_link_libraries(rdmx_test_sync PUBLIC rdmx_test_job)
 
-foreach(suite locks rwlock validate recovery)
+foreach(suite locks rwlock validate leftovers recovery kills)
     rdmx_test_program(test-sync-${suite} ${suite}.c LIBS rdmx_test_sync)
     rdmx_test(sync.${suite} ON ${everywhere} COMMAND test-sync-${suite} LABELS sanitize)
 endforeach()
+target_include_directories(test-sync-rwlock PRIVATE ../../src ../../include)
 
 rdmx_test_program(test-sync-timeouts timeouts.c LIBS rdmx_test_sync)
 rdmx_test(sync.timeouts ON shm COMMAND test-sync-timeouts)
@@ -13,7 +14,12 @@ if(NOT RDMX_TOOLS)
     return()
 endif()
 
-rdmx_test(sync.recovery.dc ON ${simulated} COMMAND test-sync-recovery dc)
+foreach(suite leftovers recovery kills)
+    rdmx_test(sync.${suite}.dc ON ${simulated} COMMAND test-sync-${suite} dc)
+endforeach()
+foreach(suite locks rwlock kills)
+    rdmx_test(sync.${suite} ON sim-unordered COMMAND test-sync-${suite})
+endforeach()
 
 # strict_test(SUITE BACKEND TRANSPORT SEED)
 function(strict_test suite backend transport seed)

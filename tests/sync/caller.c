@@ -101,9 +101,37 @@ int unlock(const struct caller *caller, struct rdmx_locks *locks, uint32_t index
     return finish(caller, rdmx_locks_release(caller->task, locks, index, &caller->record, 1, way));
 }
 
+int begin(const struct caller *caller, unsigned mode, uint64_t timeout_us, unsigned flags)
+{
+    return rdmx_rwlock_acquire(caller->task, WORD, mode, &caller->record, timeout_us, flags);
+}
+
+int enter(const struct caller *caller, unsigned mode, uint64_t timeout_us)
+{
+    return finish(caller, begin(caller, mode, timeout_us, way));
+}
+
+int leave(const struct caller *caller, unsigned mode)
+{
+    return finish(caller, rdmx_rwlock_release(caller->task, WORD, mode, &caller->record,
+                                              mode == RDMX_EXCLUSIVE, way));
+}
+
+void set_word(struct rdmx_cluster *memory, uint64_t value)
+{
+    assert_ok(rdmx_mr_store(rdmx_cluster_mr(memory, RDMX_HOST), rdmx_gaddr_offset(WORD), &value,
+                            sizeof(value)));
+}
+
+void dismiss(const struct caller *caller)
+{
+    release(caller->task);
+    release(caller->worker);
+}
+
 struct apart new_apart(struct plan plan)
 {
-    struct apart job = {.peer = peer_fork()};
+    struct apart job = {.plan = plan, .peer = peer_fork()};
 
     job.memory = new_node(&plan, RDMX_MEMORY, 0);
     job.compute = new_node(&plan, RDMX_COMPUTE, 0);

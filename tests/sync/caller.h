@@ -59,8 +59,20 @@ int lock(const struct caller *caller, struct rdmx_locks *locks, uint32_t index,
          uint64_t timeout_us);
 int unlock(const struct caller *caller, struct rdmx_locks *locks, uint32_t index);
 
+/* A reader-writer lock, taken and released likewise. Only a writer writes its record. */
+#define WORD host_at(0, 512)
+
+int begin(const struct caller *caller, unsigned mode, uint64_t timeout_us, unsigned flags);
+int enter(const struct caller *caller, unsigned mode, uint64_t timeout_us);
+int leave(const struct caller *caller, unsigned mode);
+void set_word(struct rdmx_cluster *memory, uint64_t value);
+
+/* Close the caller's task, and then its worker. */
+void dismiss(const struct caller *caller);
+
 /* A job whose compute node 1 is another process. */
 struct apart {
+    struct plan plan;
     struct peer *peer;
     pid_t pid;
     struct rdmx_cluster *memory;

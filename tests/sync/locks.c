@@ -207,26 +207,11 @@ static void a_full_queue_pauses_a_task(void **state)
 
     /* No room would ever do for these. */
     assert_ok(lock(&me, locks, 0, 0));
-    assert_fails(rdmx_locks_release(me.task, locks, 0, writes, 5, 0), -E2BIG);
-    assert_fails(rdmx_locks_release(me.task, locks, 0, writes, 4, 0), -E2BIG);
+    for (size_t count = 5; count > 3; count--) {
+        assert_fails(rdmx_locks_release(me.task, locks, 0, writes, count, 0), -E2BIG);
+        assert_returns(lock(&me, locks, 0, PATIENCE_US), RDMX_TASK_RECOVERED);
+    }
     assert_ok(finish(&me, rdmx_locks_release(me.task, locks, 0, writes, 3, 0)));
-}
-
-static void a_failed_read_leaves_the_lock_to_be_recovered_here(void **state)
-{
-    struct scene s = new_scene(DEFAULTS);
-
-    (void)state;
-    s.first.record.local = read_only_buffer(s.job.compute[0]);
-    assert_fails(lock(&s.first, s.locks, 0, 0), -EFAULT);
-    s.first.record.local = s.first.data;
-
-    /* Whether the CAS before the read ran is up to the device. */
-    int expected = first_word(&s) ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
-
-    assert_returns(lock(&s.first, s.locks, 0, 0), expected);
-    assert_ok(unlock(&s.first, s.locks, 0));
-    assert_ok(lock(&s.stranger, s.their_locks, 0, 0));
 }
 
 static void a_release_behind_a_failure_is_flushed_and_then_recovered(void **state)
@@ -310,8 +295,8 @@ static void a_word_that_something_else_wrote_is_named(void **state)
     assert_ok(lock(&s.first, s.locks, 0, 0));
     assert_ok(rdmx_worker_faa(s.first.worker, host_at(0, 0), 1 << 20, NULL, 0, RDMX_WAIT));
     assert_fails(unlock(&s.first, s.locks, 0), -EPERM);
-    assert_fails(lock(&s.first, s.locks, 0, BRIEF_US), -ETIMEDOUT);
-    assert_says("no member");
+    assert_fails(lock(&s.stranger, s.their_locks, 0, BRIEF_US), -ETIMEDOUT);
+    assert_says("no compute process");
 }
 
 static void bad_tables_are_refused(void **state)
@@ -369,7 +354,7 @@ static void a_buffer_in_the_tasks_scratch_is_refused(void **state)
     assert_says("rdmx_task_open");
     assert_ok(lock(&me, locks, 0, 0));
     assert_fails(rdmx_locks_release(me.task, locks, 0, &clash, 1, way), -EINVAL);
-    assert_ok(unlock(&me, locks, 0));
+    assert_says("rdmx_task_open");
 }
 
 static void bad_calls_are_refused_and_change_nothing(void **state)
@@ -398,9 +383,7 @@ static void bad_calls_are_refused_and_change_nothing(void **state)
     assert_returns(rdmx_task_advance(me.task, NULL), RDMX_TASK_POSTED);
     assert_ok(finish(&me, RDMX_TASK_POSTED));
 
-    assert_fails(rdmx_locks_release(me.task, locks, 0, NULL, 1, way), -EINVAL);
-    assert_fails(rdmx_locks_release(me.task, locks, 0, &elsewhere, 1, way), -EXDEV);
-    assert_fails(rdmx_locks_release(me.task, locks, 0, &beyond, 1, way), -ERANGE);
+    assert_fails(rdmx_locks_release(me.task, locks, TABLE_LOCKS, NULL, 0, way), -ERANGE);
     assert_ok(unlock(&me, locks, 0));
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 0);
 }
@@ -415,7 +398,6 @@ int main(int argc, char **argv)
         ONE_WAY(local_callers_are_served_in_order, pipelined),
         BOTH_WAYS(a_try_or_a_deadline_fails_and_leaves_no_trace),
         ONE_WAY(a_full_queue_pauses_a_task, pipelined),
-        BOTH_WAYS(a_failed_read_leaves_the_lock_to_be_recovered_here),
         ONE_WAY(a_release_behind_a_failure_is_flushed_and_then_recovered, pipelined),
         ONE_WAY(a_closed_task_cannot_release_the_next_holder, pipelined),
         ONE_WAY(a_refused_read_gives_back_a_lock_that_was_handed_over, pipelined),

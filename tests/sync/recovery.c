@@ -5,6 +5,7 @@
 #include "sync/caller.h"
 
 #define SILENCE_US 500000 /* a failure timeout that a test can wait out */
+#define SURVEYS_US 50000  /* in which a waiter asks who is ahead of it */
 #define CHIP       rdmx_gaddr_make(0, RDMX_ON_CHIP, 0)
 
 /* The other process's state. */
@@ -36,6 +37,22 @@ static void carry_on(void *state, void *arg)
     struct victim *victim = state;
 
     *(int *)arg = unlock(&victim->caller, victim->locks, 0);
+}
+
+/* It holds the reader-writer lock, or else keeps a place in its line. */
+static void take_word(void *state, void *arg)
+{
+    int rc = enter(&((struct victim *)state)->caller, *(unsigned *)arg, BRIEF_US);
+
+    assert_true(rc == 0 || rc == -ETIMEDOUT);
+}
+
+static struct rdmx_cluster *new_latecomer(const struct apart *job)
+{
+    struct rdmx_cluster *node = new_node(&job->plan, RDMX_COMPUTE, 2);
+
+    assert_ok(rdmx_cluster_join(node, PATIENCE_US));
+    return node;
 }
 
 struct scene {
@@ -150,6 +167,200 @@ static void a_stopped_holder_that_is_not_revoked_keeps_its_lock(void **state)
     assert_returns(lock(&s.me, s.locks, 1, PATIENCE_US), RDMX_TASK_RECOVERED);
 }
 
+static void a_stopped_holder_that_serves_memory_loses_its_locks_elsewhere(void **state)
+{
+    struct plan plan = new_plan(2, 2);
+    struct peer *peer = peer_fork();
+    struct rdmx_locks_opts opts = {0};
+
+    (void)state;
+    plan.failure_timeout_us = SILENCE_US;
+
+    struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
+
+    if (device_of(node).link == RDMX_LINK_LAYER_SHM)
+        skip();
+    arrive(node);
+
+    pid_t pid = peer_arrive(peer, &plan, RDMX_MEMORY | RDMX_COMPUTE, 1);
+
+    join_all(&node, 1);
+    peer_call(peer, peer_join, NULL, 0);
+
+    struct scene s = {.locks = new_locks(node, CHIP, opts), .me = new_caller(node)};
+
+    peer_call(peer, stop_midway, &opts, sizeof(opts));
+    peer_call(peer, take_word, &(unsigned){RDMX_EXCLUSIVE}, sizeof(unsigned));
+    stop_process(pid);
+    expect_recovery(&s);
+    assert_returns(enter(&s.me, RDMX_SHARED, PATIENCE_US), RDMX_TASK_RECOVERED);
+    peer_kill(peer);
+}
+
+/* ---- Reader-writer locks ---- */
+
+static struct scene new_holder(uint64_t failure_timeout_us, unsigned mode, uint32_t flags)
+{
+    struct scene s = new_scene(failure_timeout_us, (struct rdmx_locks_opts){.flags = flags});
+
+    peer_call(s.job.peer, take_word, &mode, sizeof(mode));
+    return s;
+}
+
+static void all_who_follow_a_killed_writer_learn_it_until_one_has_written(void **state)
+{
+    struct scene s = new_holder(PATIENCE_US, RDMX_EXCLUSIVE, 0);
+    uint64_t since = clock_us();
+
+    (void)state;
+    peer_kill(s.job.peer);
+    assert_returns(enter(&s.me, RDMX_SHARED, PATIENCE_US), RDMX_TASK_RECOVERED);
+    print_message("recovered %" PRIu64 " us after SIGKILL\n", clock_us() - since);
+    assert_returns(enter(&s.me, RDMX_SHARED, 0), RDMX_TASK_RECOVERED);
+    assert_ok(leave(&s.me, RDMX_SHARED));
+    assert_ok(leave(&s.me, RDMX_SHARED));
+    assert_returns(enter(&s.me, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);
+    assert_ok(leave(&s.me, RDMX_EXCLUSIVE));
+    assert_ok(enter(&s.me, RDMX_SHARED, 0));
+}
+
+static void a_killed_reader_is_passed_but_not_a_living_one(void **state)
+{
+    struct scene s = new_holder(PATIENCE_US, RDMX_SHARED, 0);
+    struct caller reader = new_caller(new_latecomer(&s.job));
+
+    (void)state;
+    assert_ok(enter(&reader, RDMX_SHARED, 0));
+    peer_kill(s.job.peer);
+    assert_fails(enter(&s.me, RDMX_EXCLUSIVE, SURVEYS_US), -ETIMEDOUT);
+    assert_ok(leave(&reader, RDMX_SHARED));
+    assert_ok(enter(&s.me, RDMX_EXCLUSIVE, PATIENCE_US));
+}
+
+static void tries_alone_recover_a_lock(void **state)
+{
+    struct scene s = new_holder(PATIENCE_US, way ? RDMX_SHARED : RDMX_EXCLUSIVE, 0);
+    int rc;
+
+    (void)state;
+    assert_fails(enter(&s.me, RDMX_EXCLUSIVE, 0), -EBUSY);
+    peer_kill(s.job.peer);
+    for (uint64_t since = clock_us(); (rc = enter(&s.me, RDMX_EXCLUSIVE, 0)) == -EBUSY;)
+        keep_waiting(since);
+    assert_int_equal(rc, way ? RDMX_TASK_DONE : RDMX_TASK_RECOVERED);
+}
+
+static void a_killed_waiter_holds_up_nobody(void **state)
+{
+    struct scene s = new_scene(PATIENCE_US, (struct rdmx_locks_opts){0});
+    struct caller reader = caller_on(s.me.worker, 1);
+
+    (void)state;
+    assert_ok(enter(&s.me, RDMX_SHARED, 0));
+    peer_call(s.job.peer, take_word, &(unsigned){RDMX_EXCLUSIVE}, sizeof(unsigned));
+    assert_fails(enter(&reader, RDMX_SHARED, SURVEYS_US), -ETIMEDOUT);
+    peer_kill(s.job.peer);
+    assert_true(enter(&reader, RDMX_SHARED, PATIENCE_US) >= 0);
+    assert_fails(enter(&reader, RDMX_EXCLUSIVE, SURVEYS_US), -ETIMEDOUT);
+    assert_ok(leave(&s.me, RDMX_SHARED));
+    assert_ok(leave(&s.me, RDMX_SHARED));
+    assert_true(enter(&reader, RDMX_EXCLUSIVE, PATIENCE_US) >= 0);
+}
+
+static void a_ticket_whose_completion_is_unpolled_is_not_passed(void **state)
+{
+    struct scene s = new_holder(PATIENCE_US, RDMX_SHARED, 0);
+    struct caller reader = new_caller(new_latecomer(&s.job));
+
+    (void)state;
+    assert_returns(begin(&reader, RDMX_SHARED, PATIENCE_US, 0), RDMX_TASK_POSTED);
+    assert_ok(rdmx_worker_drain(reader.worker));
+    peer_kill(s.job.peer);
+    assert_fails(enter(&s.me, RDMX_EXCLUSIVE, SURVEYS_US), -ETIMEDOUT);
+    assert_ok(finish(&reader, RDMX_TASK_POSTED));
+    assert_ok(leave(&reader, RDMX_SHARED));
+    assert_ok(enter(&s.me, RDMX_EXCLUSIVE, PATIENCE_US));
+}
+
+/* Pipelined, until the task has queued a repair, which it does not send. */
+static void stop_short_of_repair(const struct caller *caller)
+{
+    int rc = begin(caller, RDMX_SHARED, PATIENCE_US, 0);
+
+    for (uint64_t since = clock_us();; keep_waiting(since)) {
+        if (rc == RDMX_TASK_PAUSED) {
+            rc = rdmx_task_advance(caller->task, NULL);
+            continue;
+        }
+        assert_ok(rdmx_worker_submit(caller->worker));
+
+        struct rdmx_completion done = next_completion(caller->worker);
+
+        rc = rdmx_task_advance(caller->task, &done);
+        if (rc == RDMX_TASK_POSTED)
+            return;
+    }
+}
+
+static void a_second_repair_that_comes_late_does_nothing(void **state)
+{
+    struct scene s = new_holder(PATIENCE_US, RDMX_EXCLUSIVE, 0);
+    struct caller slow = new_caller(new_latecomer(&s.job)), writer = caller_on(s.me.worker, 1);
+
+    (void)state;
+    peer_kill(s.job.peer);
+    stop_short_of_repair(&slow);
+    assert_returns(enter(&s.me, RDMX_SHARED, PATIENCE_US), RDMX_TASK_RECOVERED);
+    assert_ok(leave(&s.me, RDMX_SHARED));
+    assert_fails(enter(&writer, RDMX_EXCLUSIVE, SURVEYS_US), -ETIMEDOUT);
+    assert_returns(finish(&slow, RDMX_TASK_POSTED), RDMX_TASK_RECOVERED);
+    assert_fails(enter(&writer, RDMX_EXCLUSIVE, BRIEF_US), -ETIMEDOUT);
+    assert_ok(leave(&slow, RDMX_SHARED));
+    assert_returns(enter(&writer, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);
+}
+
+static void leave_word(void *state, void *arg)
+{
+    *(int *)arg = leave(&((struct victim *)state)->caller, RDMX_EXCLUSIVE);
+}
+
+static void a_stopped_writer_is_revoked_and_releases_no_more(void **state)
+{
+    struct scene s = new_holder(SILENCE_US, RDMX_EXCLUSIVE, 0);
+    int rc = 0;
+
+    (void)state;
+    if (device_of(s.job.compute).link == RDMX_LINK_LAYER_SHM)
+        skip();
+    stop_process(s.job.pid);
+    assert_returns(enter(&s.me, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);
+
+    uint64_t word = word_in(s.job.memory, WORD);
+
+    assert_return_code(kill(s.job.pid, SIGCONT), errno);
+    peer_call(s.job.peer, leave_word, &rc, sizeof(rc));
+    assert_true(rc < 0);
+    assert_int_equal(word_in(s.job.memory, WORD), word);
+}
+
+static void a_stopped_writer_that_is_not_revoked_keeps_its_lock(void **state)
+{
+    struct scene s = new_holder(SILENCE_US, RDMX_EXCLUSIVE, RDMX_LOCKS_NO_REVOKE);
+    int rc = -1;
+
+    (void)state;
+    stop_process(s.job.pid);
+    assert_fails(enter(&s.me, RDMX_SHARED, 2 * SILENCE_US), -ETIMEDOUT);
+    for (uint64_t since = clock_us(); !strstr(rdmx_last_error(), "does not answer");) {
+        keep_waiting(since);
+        assert_fails(enter(&s.me, RDMX_SHARED, BRIEF_US), -ETIMEDOUT);
+    }
+    assert_return_code(kill(s.job.pid, SIGCONT), errno);
+    peer_call(s.job.peer, leave_word, &rc, sizeof(rc));
+    assert_ok(rc);
+    assert_ok(enter(&s.me, RDMX_SHARED, PATIENCE_US));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +368,15 @@ int main(int argc, char **argv)
         ONE_WAY(the_briefest_wait_recovers_from_a_holder_that_left, blocking),
         ONE_WAY(a_stopped_holder_is_revoked_and_writes_no_more, pipelined),
         ONE_WAY(a_stopped_holder_that_is_not_revoked_keeps_its_lock, blocking),
+        ONE_WAY(a_stopped_holder_that_serves_memory_loses_its_locks_elsewhere, pipelined),
+        BOTH_WAYS(all_who_follow_a_killed_writer_learn_it_until_one_has_written),
+        ONE_WAY(a_killed_reader_is_passed_but_not_a_living_one, blocking),
+        BOTH_WAYS(tries_alone_recover_a_lock),
+        ONE_WAY(a_killed_waiter_holds_up_nobody, pipelined),
+        ONE_WAY(a_ticket_whose_completion_is_unpolled_is_not_passed, blocking),
+        ONE_WAY(a_second_repair_that_comes_late_does_nothing, blocking),
+        ONE_WAY(a_stopped_writer_is_revoked_and_releases_no_more, pipelined),
+        ONE_WAY(a_stopped_writer_that_is_not_revoked_keeps_its_lock, blocking),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -1,31 +1,26 @@
 /* The reader-writer lock. */
 #include "sync/crowd.h"
 
-#define WORD host_at(0, 0)
+#include "sync/rwword.h"
 
-/* All four counters, just short of wrapping. */
-#define NEARLY_WRAPPED UINT64_C(0xfffefffefffefffe)
-
-static int begin(const struct caller *caller, unsigned mode, uint64_t timeout_us, unsigned flags)
+/* A free lock, whose four counters are each @n short of wrapping. */
+static uint64_t short_of_wrapping(uint64_t n)
 {
-    return rdmx_rwlock_acquire(caller->task, WORD, mode, &caller->record, timeout_us, flags);
+    uint64_t half = (-n * READER & READERS) | (-n * WRITER & WRITERS);
+
+    return half | half << LEFT;
 }
 
-static int enter(const struct caller *caller, unsigned mode, uint64_t timeout_us)
+static void assert_free(struct rdmx_cluster *memory)
 {
-    return finish(caller, begin(caller, mode, timeout_us, way));
+    uint64_t word = word_in(memory, WORD);
+
+    assert_int_equal(word >> LEFT, (uint32_t)word);
 }
 
-static int leave(const struct caller *caller, unsigned mode)
+static bool is_on_shm(const struct job *job)
 {
-    return finish(caller, rdmx_rwlock_release(caller->task, WORD, mode, &caller->record,
-                                              mode == RDMX_EXCLUSIVE, way));
-}
-
-static void set_word(struct rdmx_cluster *memory, uint64_t value)
-{
-    assert_ok(rdmx_mr_store(rdmx_cluster_mr(memory, RDMX_HOST), rdmx_gaddr_offset(WORD), &value,
-                            sizeof(value)));
+    return device_of(job->compute[0]).link == RDMX_LINK_LAYER_SHM;
 }
 
 static void writers_exclude_everyone_while_the_tickets_wrap(void **state)
@@ -33,9 +28,10 @@ static void writers_exclude_everyone_while_the_tickets_wrap(void **state)
     struct apart job = new_apart(new_plan(1, 2));
 
     (void)state;
-    set_word(job.memory, UINT64_C(0xfff0fff0fff0fff0));
+    set_word(job.memory, short_of_wrapping(16));
     check_crowd(&job, (struct crowd){WORD, 0, 1});
-    assert_int_equal(word_in(job.memory, WORD) & UINT64_C(0x8000800080008000), 0);
+    assert_in_range(word_in(job.memory, WORD) & READERS, 0, READERS / 2);
+    assert_free(job.memory);
     check_crowd(&job, (struct crowd){rdmx_gaddr_make(0, RDMX_ON_CHIP, 0), 0, 2});
 }
 
@@ -49,7 +45,7 @@ static void callers_are_served_in_order_and_readers_in_a_row_share(void **state)
     struct caller callers[COUNT_OF(modes)];
 
     (void)state;
-    set_word(job.memory[0], NEARLY_WRAPPED);
+    set_word(job.memory[0], short_of_wrapping(2));
     for (unsigned i = 0; i < COUNT_OF(modes); i++) {
         callers[i] = caller_on(worker, i);
         assert_returns(enter(&callers[i], modes[i], 1), i ? -ETIMEDOUT : 0);
@@ -68,7 +64,7 @@ static void callers_are_served_in_order_and_readers_in_a_row_share(void **state)
             assert_ok(leave(&callers[i], modes[i]));
         }
     }
-    assert_int_equal(word_in(job.memory[0], WORD), UINT64_C(0x0001000200010002));
+    assert_free(job.memory[0]);
 }
 
 static void a_try_that_fails_draws_no_ticket(void **state)
@@ -77,7 +73,7 @@ static void a_try_that_fails_draws_no_ticket(void **state)
     struct caller first = new_caller(job.compute[0]), second = caller_on(first.worker, 1);
 
     (void)state;
-    set_word(job.memory[0], NEARLY_WRAPPED);
+    set_word(job.memory[0], short_of_wrapping(2));
     for (int i = 0; i < 2; i++) {
         assert_ok(enter(&first, RDMX_SHARED, 0));
         assert_fails(enter(&second, RDMX_EXCLUSIVE, 0), -EBUSY);
@@ -89,24 +85,133 @@ static void a_try_that_fails_draws_no_ticket(void **state)
         assert_fails(enter(&second, RDMX_EXCLUSIVE, 0), -EBUSY);
         assert_ok(leave(&first, RDMX_EXCLUSIVE));
     }
-    assert_int_equal(word_in(job.memory[0], WORD), UINT64_C(0x0000000200000002));
+    assert_free(job.memory[0]);
 }
 
-static void a_release_in_the_wrong_mode_is_taken_back(void **state)
+static void only_a_hold_of_this_process_can_be_released(void **state)
+{
+    struct job job = new_job(1, 2);
+    struct caller me = new_caller(job.compute[0]), sibling = new_caller(job.compute[0]);
+    struct caller stranger = new_caller(job.compute[1]);
+
+    (void)state;
+    fill(stranger.data, 7);
+    for (unsigned mode = RDMX_SHARED; mode <= RDMX_EXCLUSIVE; mode++) {
+        assert_fails(leave(&me, mode), -EPERM);
+        assert_ok(enter(&me, mode, 0));
+        assert_fails(leave(&me, RDMX_SHARED + RDMX_EXCLUSIVE - mode), -EPERM);
+        assert_fails(leave(&stranger, mode), -EPERM);
+        assert_int_equal(word_in(job.memory[0], record_at(0)), 0);
+        assert_ok(leave(&sibling, mode));
+        assert_free(job.memory[0]);
+    }
+}
+
+static void taking_and_releasing_ring_once_each(void **state)
 {
     struct job job = new_job(1, 1);
     struct caller me = new_caller(job.compute[0]);
 
     (void)state;
+    if (device_of(job.compute[0]).masked_atomics != RDMX_NATIVE)
+        skip();
     for (unsigned mode = RDMX_SHARED; mode <= RDMX_EXCLUSIVE; mode++) {
-        set_word(job.memory[0], UINT64_MAX);
-        assert_fails(leave(&me, mode), -EPERM);
-        assert_int_equal(word_in(job.memory[0], WORD), UINT64_MAX);
-        assert_ok(enter(&me, mode, 0));
-        assert_fails(leave(&me, RDMX_SHARED + RDMX_EXCLUSIVE - mode), -EPERM);
+        uint64_t before = worker_counters(me.worker).doorbells;
+
+        assert_ok(enter(&me, mode, PATIENCE_US));
         assert_ok(leave(&me, mode));
-        assert_ok(enter(&me, RDMX_EXCLUSIVE, 0));
+        assert_int_equal(worker_counters(me.worker).doorbells, before + 2);
     }
+}
+
+/* More than the ledger has buckets. */
+static void one_task_holds_many_locks(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_task *task = new_caller(job.compute[0]).task;
+    uint64_t count = is_on_shm(&job) ? 5000 : 100;
+
+    (void)state;
+    for (uint64_t i = 0; i < count; i++)
+        assert_ok(rdmx_rwlock_acquire(task, host_at(0, 8 * i), 1 + i % 2, NULL, 1, RDMX_WAIT));
+    for (uint64_t i = 0; i < count; i++)
+        assert_ok(rdmx_rwlock_release(task, host_at(0, 8 * i), 1 + i % 2, NULL, 0, RDMX_WAIT));
+}
+
+/* Where round trips are slow, most of the readers are only a number in the word. */
+static void the_reader_after_the_last_is_refused_and_lets_no_writer_in(void **state)
+{
+    struct job job = new_job(1, 2);
+    struct caller callers[] = {new_caller(job.compute[0]), new_caller(job.compute[1])};
+    uint32_t readers = is_on_shm(&job) ? MAX_READERS : 4;
+
+    (void)state;
+    set_word(job.memory[0], (MAX_READERS - readers) * READER);
+    for (uint32_t i = 0; i < readers; i++)
+        assert_ok(enter(&callers[i % 2], RDMX_SHARED, PATIENCE_US));
+    /* The other process learns that the line is full by taking a place in its reserve. */
+    assert_ok(enter(&callers[readers % 2], RDMX_SHARED, PATIENCE_US));
+    for (int i = 0; i < 2; i++) {
+        assert_fails(enter(&callers[i], RDMX_SHARED, PATIENCE_US), -EOVERFLOW);
+        assert_fails(enter(&callers[i], RDMX_SHARED, 0), -EOVERFLOW);
+        assert_fails(enter(&callers[i], RDMX_EXCLUSIVE, 0), -EBUSY);
+    }
+    for (uint32_t i = 0; i < readers; i++)
+        assert_ok(leave(&callers[i % 2], RDMX_SHARED));
+    assert_fails(enter(&callers[!(readers % 2)], RDMX_EXCLUSIVE, BRIEF_US), -ETIMEDOUT);
+    assert_ok(leave(&callers[readers % 2], RDMX_SHARED));
+    assert_ok(enter(&callers[!(readers % 2)], RDMX_EXCLUSIVE, PATIENCE_US));
+}
+
+static void a_line_that_is_full_of_the_lost_is_cleared(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct caller me = new_caller(job.compute[0]);
+
+    (void)state;
+    set_word(job.memory[0], MAX_READERS * READER);
+    assert_ok(enter(&me, RDMX_SHARED, PATIENCE_US));
+    assert_ok(leave(&me, RDMX_SHARED));
+    for (uint64_t since = clock_us(); enter(&me, RDMX_SHARED, PATIENCE_US) < 0;)
+        keep_waiting(since);
+    assert_int_equal(in_line(word_in(job.memory[0], WORD), RDMX_SHARED), 1);
+}
+
+/* One more than their counter holds would look like none. */
+static void writers_wait_for_a_place_in_a_full_line(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct caller holder = new_caller(job.compute[0]), waiter = caller_on(holder.worker, 1);
+    uint32_t writers = is_on_shm(&job) ? WRITERS / WRITER : 3;
+
+    (void)state;
+    assert_ok(enter(&holder, RDMX_EXCLUSIVE, 0));
+    if (!is_on_shm(&job))
+        set_word(job.memory[0], (MAX_WRITERS - 2) * WRITER);
+    for (uint32_t i = 0; i < writers; i++) {
+        release(waiter.task);
+        waiter = caller_on(holder.worker, 1);
+        assert_fails(enter(&waiter, RDMX_EXCLUSIVE, 1), -ETIMEDOUT);
+    }
+    assert_says("stayed full");
+    assert_int_equal(in_line(word_in(job.memory[0], WORD), RDMX_EXCLUSIVE), MAX_WRITERS);
+    assert_fails(enter(&waiter, RDMX_SHARED, 0), -EBUSY);
+    assert_ok(leave(&holder, RDMX_EXCLUSIVE));
+    assert_returns(enter(&waiter, RDMX_EXCLUSIVE, PATIENCE_US),
+                   is_on_shm(&job) ? RDMX_TASK_DONE : RDMX_TASK_RECOVERED);
+}
+
+static void a_word_that_something_else_wrote_is_named(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct caller me = new_caller(job.compute[0]), waiter = caller_on(me.worker, 1);
+
+    (void)state;
+    assert_ok(enter(&me, RDMX_EXCLUSIVE, 0));
+    assert_fails(enter(&waiter, RDMX_EXCLUSIVE, 1), -ETIMEDOUT);
+    set_word(job.memory[0], 0);
+    assert_fails(enter(&waiter, RDMX_EXCLUSIVE, PATIENCE_US), -EPERM);
+    assert_says("something else wrote");
 }
 
 static void bad_calls_are_refused_and_draw_no_ticket(void **state)
@@ -123,8 +228,7 @@ static void bad_calls_are_refused_and_draw_no_ticket(void **state)
     assert_fails(rdmx_rwlock_acquire(me.task, host_at(2, 0), RDMX_SHARED, NULL, 1, way), -ERANGE);
     assert_fails(rdmx_rwlock_acquire(me.task, WORD, RDMX_SHARED, &elsewhere, 1, way), -EXDEV);
     assert_ok(enter(&me, RDMX_EXCLUSIVE, 1));
-    assert_fails(rdmx_rwlock_release(me.task, WORD, RDMX_EXCLUSIVE, &elsewhere, 1, way), -EXDEV);
-    assert_int_equal(word_in(job.memory[0], WORD), 1 << 16);
+    assert_int_equal(word_in(job.memory[0], WORD), WRITER);
 
     assert_fails(enter(&waiter, RDMX_SHARED, BRIEF_US), -ETIMEDOUT);
     assert_fails(enter(&waiter, RDMX_EXCLUSIVE, BRIEF_US), -EALREADY);
@@ -139,7 +243,13 @@ int main(int argc, char **argv)
         BOTH_WAYS(writers_exclude_everyone_while_the_tickets_wrap),
         BOTH_WAYS(callers_are_served_in_order_and_readers_in_a_row_share),
         BOTH_WAYS(a_try_that_fails_draws_no_ticket),
-        BOTH_WAYS(a_release_in_the_wrong_mode_is_taken_back),
+        BOTH_WAYS(only_a_hold_of_this_process_can_be_released),
+        BOTH_WAYS(taking_and_releasing_ring_once_each),
+        ONE_WAY(one_task_holds_many_locks, blocking),
+        ONE_WAY(the_reader_after_the_last_is_refused_and_lets_no_writer_in, blocking),
+        BOTH_WAYS(a_line_that_is_full_of_the_lost_is_cleared),
+        ONE_WAY(writers_wait_for_a_place_in_a_full_line, blocking),
+        ONE_WAY(a_word_that_something_else_wrote_is_named, pipelined),
         BOTH_WAYS(bad_calls_are_refused_and_draw_no_ticket),
     };
 

@@ -1,0 +1,185 @@
+#include "sync/keeper.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "control/recovery.h"
+#include "sync/ledger.h"
+#include "worker/mending.h"
+
+#define PAUSE_US         500 /* between two rounds of the chores */
+#define FAILED_PAUSE_US  20000
+#define CALM_NS_PER_NODE UINT64_C(100000000)
+#define MAX_BLIND_SHARE  256
+
+/* Under the mutex, as are the next three. */
+static void sleep_until(struct keeper *keeper, uint64_t deadline_us)
+{
+    struct timespec until = {(time_t)(deadline_us / 1000000), (long)(deadline_us % 1000000) * 1000};
+
+    pthread_cond_timedwait(&keeper->changed, &keeper->mutex, &until);
+}
+
+static void set_queued(struct keeper *keeper, struct chore *chore, bool queued)
+{
+    if (chore->queued == queued)
+        return;
+    chore->queued = queued;
+    if (queued)
+        TAILQ_INSERT_TAIL(&keeper->chores, chore, link);
+    else
+        TAILQ_REMOVE(&keeper->chores, chore, link);
+    keeper->chore_count += queued ? 1 : -1;
+}
+
+/* Whether the lock's node is gone, or this process is, so that the lock is not ours to mend. */
+static bool is_final(int rc)
+{
+    return rc == -EHOSTDOWN || rc == -EKEYREVOKED || rc == -ERANGE;
+}
+
+static int run_first(struct keeper *keeper, struct rdmx_worker **worker)
+{
+    struct rdmx_worker_opts opts = {.size = sizeof(opts), .scratch_bytes = 8, .depth = 4};
+    struct chore *chore = TAILQ_FIRST(&keeper->chores);
+
+    set_queued(keeper, chore, false);
+    keeper->current = chore;
+    pthread_mutex_unlock(&keeper->mutex);
+
+    int rc = *worker ? 0 : rdmxi_worker_open_background(keeper->cluster, &opts, worker);
+
+    if (rc == 0)
+        rc = chore->run(chore, *worker);
+    if (rc < 0)
+        rdmxi_log(LOG_LEVEL_INFO, "cannot put a lock right: %s", rdmx_last_error());
+    if (is_final(rc) && chore->cancel)
+        chore->cancel(chore);
+
+    pthread_mutex_lock(&keeper->mutex);
+    keeper->current = NULL;
+    if (rc != 0 && !is_final(rc))
+        set_queued(keeper, chore, true);
+    pthread_cond_broadcast(&keeper->changed);
+    return rc;
+}
+
+static void *keep(void *arg)
+{
+    struct keeper *keeper = arg;
+    struct rdmx_worker *worker = NULL;
+
+    pthread_mutex_lock(&keeper->mutex);
+    while (!keeper->closing) {
+        uint64_t pause_us = PAUSE_US;
+
+        for (uint32_t n = keeper->chore_count; n && keeper->chore_count && !keeper->closing; n--)
+            if (run_first(keeper, &worker) < 0)
+                pause_us = FAILED_PAUSE_US;
+        if (!keeper->closing)
+            sleep_until(keeper, rdmxi_deadline_us(keeper->chore_count ? pause_us : UINT32_MAX));
+    }
+    pthread_mutex_unlock(&keeper->mutex);
+    rdmx_worker_close(worker);
+    return NULL;
+}
+
+/* The program's signals are for its own threads. */
+static bool start(struct keeper *keeper)
+{
+    sigset_t all, before;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+
+    int error = pthread_create(&keeper->thread, NULL, keep, keeper);
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        rdmxi_log(LOG_LEVEL_ERROR, "cannot start the thread that puts locks right: %s",
+                  strerror(error));
+    else
+        pthread_setname_np(keeper->thread, "rdmx-locks");
+    return !error;
+}
+
+void rdmxi_keeper_add(struct keeper *keeper, struct chore *chore)
+{
+    pthread_mutex_lock(&keeper->mutex);
+
+    bool started = keeper->started = keeper->started || start(keeper);
+
+    if (started || !chore->cancel)
+        set_queued(keeper, chore, true);
+    pthread_cond_broadcast(&keeper->changed);
+    pthread_mutex_unlock(&keeper->mutex);
+    if (!started && chore->cancel)
+        chore->cancel(chore);
+}
+
+void rdmxi_keeper_await(struct keeper *keeper, struct chore *chore)
+{
+    uint64_t deadline_us = rdmxi_deadline_us(keeper->job_timeout_us);
+
+    pthread_mutex_lock(&keeper->mutex);
+    while (keeper->current == chore || (chore->queued && rdmxi_now_us() < deadline_us))
+        sleep_until(keeper, rdmxi_deadline_us(FAILED_PAUSE_US));
+    set_queued(keeper, chore, false);
+    pthread_mutex_unlock(&keeper->mutex);
+}
+
+static void keeper_close(void *arg)
+{
+    struct keeper *keeper = arg;
+
+    pthread_mutex_lock(&keeper->mutex);
+    keeper->closing = true;
+    pthread_cond_broadcast(&keeper->changed);
+    pthread_mutex_unlock(&keeper->mutex);
+    if (keeper->started)
+        pthread_join(keeper->thread, NULL);
+    rdmxi_ledger_close(keeper);
+    pthread_cond_destroy(&keeper->changed);
+    pthread_mutex_destroy(&keeper->mutex);
+    free(keeper);
+}
+
+static uint32_t blind_share(const struct rdmx_cluster_info *info)
+{
+    if ((uint32_t)info->compute_rank >= info->compute_nodes)
+        return 1;
+    return max_u32(min_u32(BLIND_ARRIVALS / info->compute_nodes, MAX_BLIND_SHARE), 1);
+}
+
+int rdmxi_keeper_of(struct rdmx_cluster *cluster, struct keeper **out)
+{
+    struct rdmx_cluster_info info = {.size = sizeof(info)};
+    struct rdmx_ctx_info device = {.size = sizeof(device)};
+    struct keeper *offer = calloc(1, sizeof(*offer));
+    pthread_condattr_t monotonic;
+
+    if (!offer)
+        return fail_memory();
+    rdmx_cluster_query(cluster, &info);
+    rdmx_ctx_query(info.ctx, &device);
+    offer->cluster = cluster;
+    offer->fork_depth = rdmxi_fork_depth();
+    offer->job_timeout_us = info.timeout_us;
+    offer->blind_arrivals = blind_share(&info);
+    offer->can_fence_silent = device.link != RDMX_LINK_LAYER_SHM;
+    offer->lines_tear = device.untorn_bytes < 64;
+    offer->calm_ns = CALM_NS_PER_NODE * info.compute_nodes;
+    TAILQ_INIT(&offer->chores);
+    pthread_mutex_init(&offer->mutex, NULL);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&offer->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    *out = rdmxi_respond(cluster, TOPIC_TICKETS,
+                         (struct respondent){rdmxi_ledger_answer, keeper_close, offer});
+    if (*out != offer)
+        keeper_close(offer);
+    return 0;
+}
