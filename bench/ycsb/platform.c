@@ -94,6 +94,7 @@ void platform_add_worker(struct platform *platform, const struct rdmx_worker *wo
     add_names(platform->backends, device.backend);
     add_names(platform->transports, dc ? "dc" : "rc");
     platform->simulated |= device.link != RDMX_LINK_LAYER_SHM && getenv("RDMX_SIM_PID");
+    platform->unordered |= device.write_order == RDMX_EMULATED;
 }
 
 void platform_merge(struct platform *into, const struct platform *from)
@@ -109,6 +110,7 @@ void platform_merge(struct platform *into, const struct platform *from)
     into->masked_atomics |= other.masked_atomics;
     into->on_chip |= other.on_chip;
     into->simulated |= other.simulated;
+    into->unordered |= other.unordered;
 }
 
 const char *platform_support(uint8_t ways)

@@ -21,6 +21,7 @@ struct platform {
     uint8_t masked_atomics;
     uint8_t on_chip;
     uint8_t simulated;
+    uint8_t unordered; /* some thread's device may place writes out of order */
 };
 
 /* What rdmx_ycsb_job's uses() does. */

@@ -163,6 +163,8 @@ static void put_device(struct lister *lister, const struct report *report, const
     put(lister, "Transport", platform->transports, false);
     put(lister, "MaskedAtomics", platform_support(platform->masked_atomics), false);
     put(lister, "OnChipMemory", platform_support(platform->on_chip), false);
+    if (platform->unordered)
+        put(lister, "WriteOrder", "emulated", false);
     for (size_t i = TOTAL_ROUND_TRIPS; i < TOTAL_KINDS; i++)
         put_ratio(lister, names[i], (double)totals[i], totals[TOTAL_OPERATIONS]);
 }

@@ -11,6 +11,7 @@ endforeach()
 rdmx_test(stores.checker ON host COMMAND test-stores-checker LABELS sanitize)
 rdmx_test(stores.tree ON shm COMMAND test-stores-tree LABELS sanitize)
 rdmx_test(stores.crowds ON shm rxe COMMAND test-stores-crowds LABELS sanitize)
+rdmx_test(stores.crowds ON sim-unordered COMMAND test-stores-crowds)
 rdmx_test(stores.kills ON sim-verbs COMMAND test-stores-kills)
 
 # strict_test(NAME BACKEND SEED ARG...)

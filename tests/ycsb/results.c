@@ -129,8 +129,9 @@ static void lines_are_ycsbs(void **state)
 
 static void unlike_nodes_are_all_named(void **state)
 {
-    struct platform all = {"mlx5_10", "mlx5", "rc", 1 << RDMX_NATIVE, 1 << RDMX_NATIVE, 0};
-    struct platform other = {"mlx5_1+mlx5_10", "verbs", "rc", 1 << RDMX_EMULATED, all.on_chip, 1};
+    struct platform all = {"mlx5_10", "mlx5", "rc", 1 << RDMX_NATIVE, 1 << RDMX_NATIVE, 0, 0};
+    struct platform other = {"mlx5_1+mlx5_10", "verbs", "rc", 1 << RDMX_EMULATED,
+                             all.on_chip,      1,       1};
 
     (void)state;
     platform_merge(&all, &other);
@@ -139,7 +140,7 @@ static void unlike_nodes_are_all_named(void **state)
     assert_string_equal(all.transports, "rc");
     assert_string_equal(platform_support(all.masked_atomics), "mixed");
     assert_string_equal(platform_support(all.on_chip), "native");
-    assert_true(all.simulated);
+    assert_true(all.simulated && all.unordered);
 }
 
 /* With nothing measured, too, which must not put a NaN in either. */

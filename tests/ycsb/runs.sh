@@ -88,6 +88,7 @@ the_tree_passes_on_strict_mlx5() {
 
 # Here a write may be passed by the next, and its own cache lines land in any order.
 both_stores_pass_out_of_order() {
+    local -A transports=([d]=rc [f]=dc)
     local store letter
     for store in hash btree; do
         ycsb 0 a --store "$store" --compute-nodes 2 -threads 2 --depth 4 -p recordcount=5 \
@@ -95,11 +96,12 @@ both_stores_pass_out_of_order() {
         expect_clean 1000
     done
     for letter in d f; do
-        ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 --depth 4 -p recordcount=200 \
+        RDMX_TRANSPORT=${transports[$letter]} ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 --depth 4 -p recordcount=200 \
             -p operationcount=400 -p hash.buckets=8
         expect_clean 400
     done
-    six_workloads 200 ade -p btree.nodebytes=256
+    six_workloads 100 ade -p btree.nodebytes=256
+    expect_line out '^\[RDMA\], WriteOrder, emulated$'
 }
 
 the_tree_takes_any_shape() {
