@@ -278,7 +278,7 @@ int rdmx_cluster_allgather(struct rdmx_cluster *cluster, void *all, const void *
 struct rdmx_worker_opts {
     size_t size;
     uint64_t scratch_bytes; /* default 256 KiB */
-    uint64_t chunk_bytes;   /* the most that it allocates ahead on one node; default 1 MiB */
+    uint64_t chunk_bytes;   /* the most that it claims ahead on a node, if under 64 KiB */
     uint64_t timeout_us;    /* of a blocking operation, or of connecting; default 10 s */
     uint32_t depth;         /* operations in one submit: to each node, or over DC to all; 128 */
     uint32_t max_sge;       /* as in struct rdmx_qp_opts; so is the next */
@@ -305,22 +305,32 @@ struct rdmx_ctx *rdmx_worker_ctx(const struct rdmx_worker *worker);
 /** The worker's scratch_bytes of registered, page-aligned memory, all the caller's to divide. */
 void *rdmx_worker_scratch(const struct rdmx_worker *worker);
 
-/** As the node of an allocation: each in turn, skipping those that are full or gone. */
+/** As the node of an allocation: each founding node in turn, but for those that are full or gone.
+ */
 #define RDMX_ANY_NODE UINT32_MAX
 
+/** Likewise, and the memory nodes that joined late too. */
+#define RDMX_ANY_LIVE_NODE (UINT32_MAX - 1)
+
 /**
- * Allocate @len bytes in a space of @node, without that node's CPU. It blocks for a round trip only
- * when the worker's chunk runs out. @align applies to the offset: a power of two, or zero for 8.
- * Memory that was never used is zero, unless its node supplied it; what was freed is not cleared.
- * Returns 0, -ENOSPC (the space is full, and stays as it was), -EAGAIN (also: it is full until the
- * worker leaves its read sections), or as a blocking operation.
+ * Allocate @len bytes in a space of @node, without that node's CPU. It blocks only when the
+ * worker's cache has no room. @align applies to the offset: a power of two, or zero for 8. Memory
+ * that was never used is zero, unless its node supplied it; what was freed is not cleared. Before
+ * it fails, it has the job's workers give back their caches, waits for retired memory, and has
+ * silent compute nodes fenced. Returns 0, or as a blocking operation, or:
+ *
+ *   -ENOSPC     no free range is long enough
+ *   -EAGAIN     also: retired memory would do, once this worker has left its read sections
+ *   -ETIMEDOUT  also: it would, but another worker stays in a read section
  */
 int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
                       uint64_t align, struct rdmx_gaddr *out);
 
 /**
  * Give back what any worker of the job allocated, with the same @len. Nothing may use it any more.
- * It blocks only to share a surplus with other workers. Returns 0 or -ERANGE.
+ * It may block, but not inside an open chain. Returns 0, or -ERANGE if no such block is allocated,
+ * which changes nothing. A stream of frees is checked in batches: a bad one among those returns 0,
+ * and is reported by rdmx_worker_settle() and rdmx_worker_usage().
  */
 int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
 
@@ -330,6 +340,33 @@ int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_
  * that unlinked the memory has completed.
  */
 int rdmx_worker_retire(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
+
+/**
+ * Give back all that @worker caches, so that its death would lose nothing. Closing does so too.
+ * Returns 0, -ERANGE (one of its batched frees since the last call was bad; the sentence says
+ * which), or as a blocking operation.
+ */
+int rdmx_worker_settle(struct rdmx_worker *worker);
+
+/** How one space of a memory node is used. The four counts after the total add up to it. */
+struct rdmx_usage {
+    size_t size;
+    uint64_t total_bytes; /* the space, less what is reserved */
+    uint64_t live_bytes;  /* allocated, or lost with a killed worker's cache */
+    uint64_t
+        cached_bytes; /* by living workers: claimed ahead, or given back and not yet recorded */
+    uint64_t retired_bytes;
+    uint64_t free_bytes;
+    uint64_t bad_frees; /* frees and retirements, by any worker, of what was not allocated */
+};
+
+/**
+ * Fill in @usage, whose size the caller sets. It counts the caches by having all workers give them
+ * back, and is exact if none allocates or frees meanwhile. Returns 0, -ETIMEDOUT (a compute process
+ * is silent), or as a blocking operation.
+ */
+int rdmx_worker_usage(struct rdmx_worker *worker, uint32_t node, unsigned space,
+                      struct rdmx_usage *usage);
 
 /**
  * Open a read section, before reading the address of anything that may be retired, and end it when

@@ -1,4 +1,9 @@
 target_sources(rdmx_objects PRIVATE
     alloc.c
-    pool.c
-    retire.c)
+    heap.c
+    page.c
+    recall.c
+    reclaim.c
+    search.c
+    stock.c
+    table.c)

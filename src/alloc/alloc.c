@@ -1,229 +1,166 @@
-/* A worker's allocator: a chunk and bins of free blocks for each pool, so that most calls are
- * local. */
+/* The allocator's public calls, and all that they do without a round trip. */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "alloc/pool.h"
+#include "alloc/allocator.h"
+#include "util/opts.h"
 
-#define FIRST_CHUNK_BYTES (UINT64_C(64) << 10)
-#define BLOCKS_PER_CHUNK  8  /* at least, or the block is taken on its own */
-#define BLOCKS_SEARCHED   64 /* in a bin, for one with the alignment */
-#define HOARD_CHUNKS      4  /* a bin keeps this much, */
-#define HOARD_SHARE       64 /* unless that is more than this share of the space */
-#define CLOSING_US        1000000
+#define MAX_PENDING   512
+#define SHUNNED_TURNS 64
+#define CLOSING_US    1000000 /* for a last grace period */
 
-struct bin {
-    uint64_t *offsets;
-    uint32_t count;
-    uint32_t slots;
-};
+/* Frees that are checked at once: a worker's first, and those after a bad one by any worker. */
+#define FIRST_CAUTION   8
+#define REFUSAL_CAUTION 1024
 
-struct heap {
-    struct range chunk;
-    uint64_t next_chunk_bytes;
-    uint64_t hoard_bytes;
-    struct bin bins[SIZE_CLASSES];
-    struct pool pool;
-};
+/* Of those that do not adjoin the one before, so are one in this many, and a few in a row. */
+#define CHECK_COST 512
+#define MAX_CREDIT (4 * CHECK_COST)
 
-/* Multiples of 8 up to 256 bytes, then 16 sizes for each doubling: under 6.3% is lost. */
-static uint64_t class_bytes(unsigned kind)
+static void close_allocator(struct rdmx_worker *worker);
+
+static COLD struct allocator *open_allocator(struct rdmx_worker *worker)
 {
-    return kind < 16 ? 8 * ((uint64_t)kind + 1) : (uint64_t)(kind % 16 + 17) << (kind / 16 + 2);
-}
+    struct allocator *allocator = calloc(1, sizeof(*allocator));
 
-/* SIZE_CLASSES if it is too large for any. */
-static unsigned class_of(uint64_t len)
-{
-    if (len <= 128)
-        return (unsigned)(len - 1) / 8;
-    if (len > MAX_CLASS_BYTES)
-        return SIZE_CLASSES;
-
-    unsigned shift = 59 - (unsigned)__builtin_clzll(len - 1);
-
-    return (shift - 3) * 16 + (unsigned)((len - 1) >> shift);
-}
-
-static uint64_t block_bytes(uint64_t len)
-{
-    return len > MAX_CLASS_BYTES ? align_up(len, 8) : class_bytes(class_of(len));
-}
-
-static struct heap *heap_of(struct rdmx_worker *worker, uint32_t node, unsigned space)
-{
-    struct heap **heap = &worker->heaps[(size_t)node * SPACES + space];
-
-    if (likely(*heap) || !(*heap = calloc(1, sizeof(**heap))))
-        return *heap;
-
-    uint64_t size = route_of(worker, node, space)->size, chunk = worker->opts.chunk_bytes;
-
-    (*heap)->pool.worker = worker;
-    (*heap)->pool.origin = rdmx_gaddr_make(node, space, 0);
-    (*heap)->pool.size = size;
-    /* On-chip memory is too scarce to take ahead. */
-    if (space == RDMX_HOST) {
-        (*heap)->next_chunk_bytes = min_u64(FIRST_CHUNK_BYTES, chunk);
-        (*heap)->hoard_bytes = min_u64(HOARD_CHUNKS * chunk, size / HOARD_SHARE);
+    if (!allocator || rdmxi_allocator_enrol(allocator, worker) < 0) {
+        free(allocator);
+        return NULL;
     }
-    return *heap;
+    allocator->next_node = (uint32_t)(worker->cluster->self.member.id + worker->number);
+    worker->allocator = allocator;
+    worker->close_allocator = close_allocator;
+    return allocator;
 }
 
-static int bin_reserve(struct bin *bin, uint32_t more)
+/* The worker's allocator, entered. NULL if there is no memory for one. */
+HOT_INLINE struct allocator *enter(struct rdmx_worker *worker)
 {
-    if (likely(bin->count + more <= bin->slots))
-        return 0;
+    struct allocator *allocator =
+        likely(worker->allocator) ? worker->allocator : open_allocator(worker);
 
-    uint32_t slots = pow2_at_least(max_u32(bin->count + more, 16));
-    uint64_t *offsets = reallocarray(bin->offsets, slots, sizeof(*offsets));
-
-    if (!offsets)
-        return fail_memory();
-    bin->offsets = offsets;
-    bin->slots = slots;
-    return 0;
+    if (likely(allocator))
+        allocator_enter(allocator);
+    return allocator;
 }
 
-static bool from_bin(struct bin *bin, uint64_t align, uint64_t *offset)
+static COLD struct heap *open_heap(struct allocator *allocator, uint64_t index)
 {
-    for (uint32_t i = bin->count; i > 0 && bin->count - i < BLOCKS_SEARCHED; i--) {
-        if ((bin->offsets[i - 1] & (align - 1)) == 0) {
-            *offset = bin->offsets[i - 1];
-            bin->offsets[i - 1] = bin->offsets[--bin->count];
-            return true;
-        }
+    const struct rdmx_worker *worker = allocator->visitor->worker;
+
+    if (index >= allocator->heap_count) {
+        struct heap **heaps =
+            reallocarray(allocator->heaps, worker->route_count, sizeof(struct heap *));
+
+        if (!heaps)
+            return NULL;
+        allocator->heaps = heaps;
+        while (allocator->heap_count < worker->route_count)
+            heaps[allocator->heap_count++] = NULL;
     }
-    return false;
+
+    struct heap *heap = allocator->heaps[index] = calloc(1, sizeof(*heap));
+
+    if (!heap)
+        return NULL;
+    heap->table.node = (uint32_t)(index / SPACES);
+    heap->table.space = index % SPACES;
+    heap->table.end = worker->routes[index].size / GRAIN_BYTES * GRAIN_BYTES;
+    /* On-chip memory is too scarce to cache. */
+    if (heap->table.space == RDMX_HOST)
+        heap->most_ahead = min_u64(worker->opts.chunk_bytes, MAX_CACHED_BYTES);
+    heap->caution = FIRST_CAUTION;
+    heap->credit = MAX_CREDIT;
+    return heap;
 }
 
-static bool from_chunk(struct heap *heap, uint64_t len, uint64_t align, uint64_t *offset)
+/* @node has been checked. */
+HOT_INLINE struct heap *heap_of(struct allocator *allocator, uint32_t node, unsigned space)
 {
-    *offset = align_up(heap->chunk.start, align);
-    if (!range_fits(*offset, len, heap->chunk.end))
+    uint64_t index = (uint64_t)node * SPACES + space;
+
+    if (likely(index < allocator->heap_count && allocator->heaps[index]))
+        return allocator->heaps[index];
+    return open_heap(allocator, index);
+}
+
+/* ---- Allocating ---- */
+
+/* The block that was freed last, if it is known to have been ours to free, and will do. */
+HOT_INLINE bool reuse(struct heap *heap, struct want *want)
+{
+    if (!heap->pending_count)
         return false;
-    /* A gap before a block that can be merged goes back, or it would part neighbours for good. */
-    if (unlikely(len > MAX_CLASS_BYTES) && *offset != heap->chunk.start) {
-        if (heap->pool.worker->linked)
-            return false;
-        rdmxi_pool_give(&heap->pool, (struct range){heap->chunk.start, *offset});
-    }
-    heap->chunk.start = *offset + len;
+
+    const struct deed *last = &heap->pending[heap->pending_count - 1];
+
+    if (!last->from_stock || last->end - last->start != want->len ||
+        last->start & (want->align - 1))
+        return false;
+    want->offset = last->start;
+    heap->pending_count--;
+    heap->pending_bytes -= want->len;
+    stock_toggle_out(&heap->stock, stock_grain(&heap->stock, want->offset));
     return true;
 }
 
-/* Returns 1, or 0 if the pool's next bundle has no block that will do. */
-static int from_bundle(struct heap *heap, unsigned kind, uint64_t align, uint64_t *offset)
+static NOINLINE int claim(struct allocator *allocator, struct heap *heap, struct want *want,
+                          bool insist)
 {
-    struct bin *bin = &heap->bins[kind];
+    rdmxi_grace_tend(allocator, heap);
 
-    if (stack_is_empty(heap->pool.seen.bundles[kind]))
-        return 0;
+    int rc = rdmxi_table_select(allocator->visitor, &heap->table);
 
-    int rc = bin_reserve(bin, MAX_BUNDLE);
-
+    want->met = false;
     if (rc == 0)
-        rc =
-            rdmxi_pool_take_bundle(&heap->pool, kind, class_bytes(kind), bin->offsets + bin->count);
-    if (rc <= 0)
+        rc = rdmxi_heap_claim(heap, allocator->visitor, want);
+    if (rc < 0 || want->met)
         return rc;
-    bin->count += (uint32_t)rc;
-    return from_bin(bin, align, offset);
+    return insist ? rdmxi_reclaim(allocator, heap, want) : -ENOSPC;
 }
 
-/* The rest of our own chunk may be what parts two free ranges. */
-static int take_merged(struct heap *heap, uint64_t least, uint64_t most, uint64_t align,
-                       struct range *out)
+HOT_INLINE int alloc_in(struct rdmx_worker *worker, struct heap *heap, struct want *want,
+                        bool insist, struct rdmx_gaddr *out)
 {
-    int rc = rdmxi_pool_give(&heap->pool, heap->chunk);
-
-    if (rc != -EAGAIN)
-        heap->chunk = (struct range){0};
-    return rc < 0 ? rc : rdmxi_pool_take_merged(&heap->pool, least, most, align, out);
-}
-
-static int from_range(struct heap *heap, uint64_t len, uint64_t align, uint64_t *offset)
-{
-    uint64_t stride = align_up(len, align);
-    bool alone = stride > heap->next_chunk_bytes / BLOCKS_PER_CHUNK;
-    uint64_t most = alone ? len : heap->next_chunk_bytes;
-    struct range range;
-    int rc = rdmxi_pool_take(&heap->pool, len, most, align, &range);
-
-    if (rc == -ENOSPC)
-        rc = take_merged(heap, len, most, align, &range);
-    if (rc < 0)
-        return rc;
-    *offset = range.start;
-    if (range.end - range.start > len) {
-        rdmxi_pool_give(&heap->pool, heap->chunk);
-        heap->chunk = (struct range){range.start + len, range.end};
-    }
-    heap->next_chunk_bytes =
-        min_u64(2 * heap->next_chunk_bytes, heap->pool.worker->opts.chunk_bytes);
-    return 0;
-}
-
-static int check_may_block(struct rdmx_worker *worker)
-{
-    if (!worker->linked)
-        return 0;
-    return rdmxi_refuse(worker, fail(EINVAL, "the allocator cannot block inside an open chain"));
-}
-
-static NOINLINE int from_pool(struct heap *heap, uint64_t len, uint64_t align, uint64_t *offset)
-{
-    struct rdmx_worker *worker = heap->pool.worker;
-    unsigned kind = class_of(len);
-    bool has_class = kind < SIZE_CLASSES;
-    int rc = check_may_block(worker);
-
-    if (rc < 0)
-        return rc;
-    rdmxi_retired_collect(worker);
-    if (has_class && from_bin(&heap->bins[kind], align, offset))
-        return 0;
-    if (!has_class || stack_is_empty(heap->pool.seen.bundles[kind]))
-        rc = rdmxi_pool_refresh(&heap->pool);
-    if (rc == 0 && has_class)
-        rc = from_bundle(heap, kind, align, offset);
-    if (rc == 0)
-        rc = from_range(heap, len, align, offset);
-    return rc < 0 ? rc : 0;
-}
-
-HOT_INLINE int alloc_on(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
-                        uint64_t align, struct rdmx_gaddr *out)
-{
-    struct heap *heap = heap_of(worker, node, space);
-    unsigned kind = class_of(len);
-    uint64_t offset = 0;
+    int rc = 0;
 
     if (unlikely(!heap))
         return fail_memory();
-
-    int rc = likely(node_is_open(worker, node)) ? 0 : rdmxi_reach(worker, node);
-
-    if (rc == 0 && !(kind < SIZE_CLASSES && from_bin(&heap->bins[kind], align, &offset)) &&
-        !from_chunk(heap, len, align, &offset))
-        rc = from_pool(heap, len, align, &offset);
-    if (rc == 0)
-        *out = rdmx_gaddr_add(heap->pool.origin, offset);
+    if (unlikely(!node_is_open(worker, heap->table.node)) ||
+        !(reuse(heap, want) || stock_cut(&heap->stock, want->len, want->align, &want->offset)))
+        rc = claim(worker->allocator, heap, want, insist);
+    if (likely(rc == 0))
+        *out = rdmx_gaddr_make(heap->table.node, heap->table.space, want->offset);
     return rc;
 }
 
-static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, unsigned space, uint64_t len,
-                                   uint64_t align, struct rdmx_gaddr *out)
+/* First among the nodes that lately had room, then among all, and only then with recalls. */
+static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, unsigned space,
+                                   struct want *want, struct rdmx_gaddr *out)
 {
-    uint32_t nodes = worker->cluster->opts.memory_nodes;
+    struct allocator *allocator = worker->allocator;
     bool any_full = false;
-    int rc = 0;
 
-    for (uint32_t i = 0; i < nodes; i++) {
-        rc = alloc_on(worker, worker->next_node++ % nodes, space, len, align, out);
-        if (rc != -ENOSPC && rc != -EHOSTDOWN)
-            return rc;
-        any_full |= rc == -ENOSPC;
+    for (unsigned lap = 0; lap < 3; lap++) {
+        for (uint32_t i = 0; i < nodes; i++) {
+            uint32_t node = allocator->next_node++ % nodes;
+            int rc = rdmxi_check_node(worker, node);
+
+            if (rc < 0)
+                return rc;
+
+            struct heap *heap = heap_of(allocator, node, space);
+
+            if (heap && heap->shunned && lap == 0) {
+                heap->shunned--;
+                continue;
+            }
+            rc = alloc_in(worker, heap, want, lap == 2, out);
+            if (rc != -ENOSPC && rc != -EHOSTDOWN)
+                return rc;
+            heap->shunned = SHUNNED_TURNS;
+            any_full |= rc == -ENOSPC;
+        }
     }
     return fail(any_full ? ENOSPC : EHOSTDOWN, "no memory node has room; of the last tried, %s",
                 rdmx_last_error());
@@ -235,104 +172,269 @@ int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space,
     if (!worker || !out)
         return fail_null();
 
+    bool anywhere = node == RDMX_ANY_NODE || node == RDMX_ANY_LIVE_NODE;
     int rc = rdmxi_check_extent(space, len, &align);
 
-    if (rc == 0 && node != RDMX_ANY_NODE)
+    if (rc == 0 && !anywhere)
         rc = rdmxi_check_node(worker, node);
-    while (rc == 0) {
-        rc = node == RDMX_ANY_NODE ? alloc_anywhere(worker, space, block_bytes(len), align, out)
-                                   : alloc_on(worker, node, space, block_bytes(len), align, out);
-        if (rc != -ENOSPC)
-            break;
+    if (rc < 0)
+        return rc;
 
-        int freed = rdmxi_retired_flush(worker, worker->opts.timeout_us);
+    struct want want = {.len = align_up(len, GRAIN_BYTES), .align = align};
+    struct allocator *allocator = enter(worker);
 
-        rc = freed == 0 ? -ENOSPC : freed < 0 ? freed : 0;
-    }
-    return rc;
-}
-
-/* Blocks that the pool may or may not have are forgotten: a leak, but never two owners. */
-static int spill(struct heap *heap, unsigned kind)
-{
-    struct bin *bin = &heap->bins[kind];
-    uint32_t count = (uint32_t)min_u64(bin->count, bundle_capacity(class_bytes(kind)));
-    int rc = rdmxi_pool_give_bundle(&heap->pool, kind, class_bytes(kind),
-                                    bin->offsets + bin->count - count, count);
-
-    if (rc != -EAGAIN)
-        bin->count -= count;
-    return rc;
-}
-
-int rdmxi_release(struct rdmx_worker *worker, struct extent extent)
-{
-    uint32_t node = rdmx_gaddr_node(extent.addr);
-    struct heap *heap = heap_of(worker, node, rdmx_gaddr_space(extent.addr));
-    uint64_t offset = rdmx_gaddr_offset(extent.addr), len = block_bytes(extent.len);
-    unsigned kind = class_of(len);
-
-    if (unlikely(!heap))
+    if (unlikely(!allocator))
         return fail_memory();
-    if (kind == SIZE_CLASSES) {
-        int rc = check_may_block(worker);
+    if (anywhere)
+        rc = alloc_anywhere(worker,
+                            node == RDMX_ANY_NODE ? worker->cluster->opts.memory_nodes
+                                                  : atomic_load(&worker->cluster->node_count),
+                            space, &want, out);
+    else
+        rc = alloc_in(worker, heap_of(allocator, node, space), &want, true, out);
+    return allocator_leave(allocator, rc);
+}
 
-        return rc < 0 ? rc : rdmxi_pool_give(&heap->pool, (struct range){offset, offset + len});
+/* ---- Freeing ---- */
+
+static int not_allocated(const struct heap *heap, const struct deed *deed)
+{
+    return fail(ERANGE,
+                "no allocation has %" PRIu64 " bytes at offset %" PRIu64 " of node %u's %s memory; "
+                "free a block once, with the address and length that it was allocated with",
+                deed->end - deed->start, deed->start, heap->table.node,
+                heap->table.space == RDMX_HOST ? "host" : "on-chip");
+}
+
+/* Settle. A lock that stays in the way has its holder fenced, or found to have abandoned it. */
+static int settle(struct allocator *allocator, struct heap *heap)
+{
+    struct visitor *visitor = allocator->visitor;
+    uint64_t deadline_us = rdmxi_deadline_us(visitor->worker->opts.timeout_us);
+    int rc = 0;
+
+    while (rc == 0 && !is_settled(heap)) {
+        uint64_t overdue = heap->table.overdue;
+
+        rc = rdmxi_table_select(visitor, &heap->table);
+        if (rc == -EHOSTDOWN || rc == -EKEYREVOKED)
+            heap->pending_count = heap->pending_bytes = 0;
+        if (rc == 0)
+            rc = rdmxi_heap_flush(heap, visitor);
+        if (rc < 0 || is_settled(heap))
+            break;
+        if (heap->table.obstacle == overdue || rdmxi_now_us() >= deadline_us)
+            return fail(ETIMEDOUT,
+                        "a page of memory node %u is locked by a compute process that does not "
+                        "answer; let that run again, or end it",
+                        heap->table.node);
+        rdmxi_recall(allocator, &heap->table, true, deadline_us);
     }
+    return rc;
+}
 
-    struct bin *bin = &heap->bins[kind];
-    int rc = bin_reserve(bin, 1);
+/* Unless it is refused the block is given up, and a failure shows in the next operation. */
+static NOINLINE int settle_with(struct allocator *allocator, struct heap *heap, struct deed deed)
+{
+    uint64_t untold = heap->untold;
+
+    if (allocator->visitor->worker->linked)
+        return 0;
+    settle(allocator, heap);
+    if (heap->untold == untold || heap->refused.start != deed.start ||
+        heap->refused.end != deed.end)
+        return 0;
+    heap->untold--;
+    return not_allocated(heap, &deed);
+}
+
+/*
+ * Only the table knows whether a block is allocated, and asking it about each would take round
+ * trips. So we ask at once where a mistake is likeliest, and about the others in batches.
+ */
+HOT_INLINE bool is_doubtful(struct heap *heap, const struct deed *deed, bool ours)
+{
+    if (unlikely(heap->refusals_seen != heap->table.head.refusals)) {
+        heap->refusals_seen = heap->table.head.refusals;
+        heap->caution = REFUSAL_CAUTION;
+    }
+    if (unlikely(heap->caution)) {
+        heap->caution--;
+        return true;
+    }
+    if (ours)
+        return false;
+    if (!heap->most_ahead || deed->start == heap->latest.start ||
+        stock_has(&heap->stock, deed->start))
+        return true;
+    heap->credit += heap->credit < MAX_CREDIT;
+    if (heap->credit < CHECK_COST || deed->start == heap->latest.end ||
+        deed->end == heap->latest.start)
+        return false;
+    heap->credit -= CHECK_COST;
+    return true;
+}
+
+static COLD bool grow_pending(struct heap *heap)
+{
+    size_t slots = heap->pending_slots ? 2 * heap->pending_slots : 16;
+    struct deed *pending = reallocarray(heap->pending, slots, sizeof(*pending));
+
+    if (pending) {
+        heap->pending = pending;
+        heap->pending_slots = slots;
+    }
+    return pending;
+}
+
+HOT_INLINE int give_to(struct allocator *allocator, struct heap *heap, struct deed deed)
+{
+    if (unlikely(!heap || (heap->pending_count == heap->pending_slots && !grow_pending(heap))))
+        return fail_memory();
+
+    uint64_t len = deed.end - deed.start;
+    bool ours = stock_receive(&heap->stock, deed.start, deed.end);
+    bool doubtful = is_doubtful(heap, &deed, ours);
+    int rc = 0;
+
+    deed.from_stock = ours && deed.kind == DEED_FREE;
+    heap->latest = heap->pending[heap->pending_count++] = deed;
+    heap->pending_bytes += len;
+    heap->frees_too = true;
+    if (unlikely(doubtful || is_large(len) || cached_bytes(heap) > MAX_CACHED_BYTES ||
+                 heap->pending_count >= MAX_PENDING))
+        rc = settle_with(allocator, heap, deed);
+    if (rc == 0 && deed.kind == DEED_RETIRE) {
+        heap->retired_bytes += len;
+        heap->retired_count++;
+        rdmxi_grace_tend(allocator, heap);
+    }
+    return rc;
+}
+
+HOT_INLINE int give(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len, bool retire)
+{
+    uint64_t start = rdmx_gaddr_offset(addr);
+
+    if (len == 0 || len >> RDMX_OFFSET_BITS || start % GRAIN_BYTES)
+        return fail(ERANGE, "no allocation has %" PRIu64 " bytes at offset %" PRIu64, len, start);
+    len = align_up(len, GRAIN_BYTES);
+
+    int rc = rdmxi_check_range(worker, addr, len);
 
     if (rc < 0)
         return rc;
-    bin->offsets[bin->count++] = offset;
-    /* The block is free whether or not that works, and a failed node shows in the next operation.
-     */
-    if (unlikely(bin->count * len > heap->hoard_bytes) && !worker->linked &&
-        node_is_open(worker, node))
-        spill(heap, kind);
-    return 0;
-}
 
-int rdmxi_check_allocation(const struct rdmx_worker *worker, struct extent extent)
-{
-    if (extent.len == 0 || extent.len >> RDMX_OFFSET_BITS || extent.addr.raw % 8)
-        return fail(ERANGE, "no allocation has %" PRIu64 " bytes at offset %" PRIu64, extent.len,
-                    rdmx_gaddr_offset(extent.addr));
-    return rdmxi_check_range(worker, extent.addr, block_bytes(extent.len));
+    struct allocator *allocator = enter(worker);
+
+    if (unlikely(!allocator))
+        return fail_memory();
+    rc = give_to(allocator, heap_of(allocator, rdmx_gaddr_node(addr), rdmx_gaddr_space(addr)),
+                 (struct deed){start, start + len, retire ? DEED_RETIRE : DEED_FREE, false});
+    return allocator_leave(allocator, rc);
 }
 
 int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
 {
+    return worker ? give(worker, addr, len, false) : fail_null();
+}
+
+int rdmx_worker_retire(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
+{
+    return worker ? give(worker, addr, len, true) : fail_null();
+}
+
+/* ---- Settling, counting and closing ---- */
+
+int rdmx_worker_settle(struct rdmx_worker *worker)
+{
     if (!worker)
         return fail_null();
 
-    int rc = rdmxi_check_allocation(worker, (struct extent){addr, len});
+    struct allocator *allocator = worker->allocator;
+    int rc = 0;
 
-    return rc < 0 ? rc : rdmxi_release(worker, (struct extent){addr, len});
-}
+    if (!allocator)
+        return 0;
+    allocator_enter(allocator);
+    for (uint64_t i = 0; i < allocator->heap_count; i++) {
+        struct heap *heap = allocator->heaps[i];
+        int status = heap ? settle(allocator, heap) : 0;
 
-static void heap_close(struct heap *heap, uint64_t deadline_us)
-{
-    struct rdmx_worker *worker = heap->pool.worker;
-    bool usable = node_is_open(worker, rdmx_gaddr_node(heap->pool.origin)) &&
-                  rdmxi_now_us() < deadline_us && rdmxi_pool_give(&heap->pool, heap->chunk) == 0;
-
-    for (unsigned kind = 0; kind < SIZE_CLASSES; kind++) {
-        while (usable && heap->bins[kind].count)
-            usable = rdmxi_now_us() < deadline_us && spill(heap, kind) == 0;
-        free(heap->bins[kind].offsets);
+        if (status == -EHOSTDOWN)
+            continue;
+        if (status == 0 && heap && heap->untold) {
+            heap->untold = 0;
+            status = not_allocated(heap, &heap->refused);
+        }
+        rc = status < 0 ? status : rc;
     }
-    free(heap);
+    return allocator_leave(allocator, rc);
 }
 
-void rdmxi_heaps_close(struct rdmx_worker *worker)
+int rdmx_worker_usage(struct rdmx_worker *worker, uint32_t node, unsigned space,
+                      struct rdmx_usage *usage)
 {
-    rdmxi_retired_flush(worker, CLOSING_US);
+    if (!worker || !usage)
+        return fail_null();
 
-    uint64_t deadline_us = rdmxi_deadline_us(CLOSING_US);
+    struct rdmx_usage ours;
+    int rc = rdmxi_check_extent(space, 1, &(uint64_t){0});
 
-    for (uint64_t i = 0; i < worker->route_count; i++)
-        if (worker->heaps[i])
-            heap_close(worker->heaps[i], deadline_us);
+    if (rc == 0)
+        rc = rdmxi_check_node(worker, node);
+    if (rc < 0)
+        return rc;
+
+    struct allocator *allocator = enter(worker);
+
+    if (!allocator)
+        return fail_memory();
+
+    struct heap *heap = heap_of(allocator, node, space);
+
+    rc = heap ? rdmxi_count_usage(allocator, &heap->table, &ours) : fail_memory();
+    allocator_leave(allocator, 0);
+    return rc < 0 ? rc : info_write(usage, &ours);
+}
+
+/* The grace period is a courtesy: without it, the next one of any worker frees those blocks. */
+static void leave_heap(struct allocator *allocator, struct heap *heap, uint64_t grace_by_us)
+{
+    struct rdmx_worker *worker = allocator->visitor->worker;
+    struct rdmx_completion done;
+    int rc = 0;
+
+    /* Failures that nobody will poll now would keep the worker from connecting again. */
+    for (int tries = 0; tries < 2 && (rc = settle(allocator, heap)) < 0 && rc != -ETIMEDOUT;
+         tries++)
+        while (rdmx_worker_poll(worker, 1, &done) > 0)
+            continue;
+    while (rc == 0 && (heap->grace || heap->retired_count))
+        rc = rdmxi_grace_await(allocator, heap, false, grace_by_us);
+}
+
+static void close_allocator(struct rdmx_worker *worker)
+{
+    struct allocator *allocator = worker->allocator;
+    uint64_t deadline_us = rdmxi_deadline_us(worker->opts.timeout_us);
+    uint64_t grace_by_us = rdmxi_deadline_us(min_u64(CLOSING_US, worker->opts.timeout_us / 2));
+
+    allocator_enter(allocator);
+    for (uint64_t i = 0; i < allocator->heap_count && rdmxi_now_us() < deadline_us; i++)
+        if (allocator->heaps[i])
+            leave_heap(allocator, allocator->heaps[i], grace_by_us);
+    allocator_leave(allocator, 0);
+    rdmxi_allocator_withdraw(allocator);
+    for (uint64_t i = 0; i < allocator->heap_count; i++) {
+        struct heap *heap = allocator->heaps[i];
+
+        if (heap && heap->grace)
+            rdmxi_survey_close(heap->grace);
+        if (heap)
+            free(heap->pending);
+        free(heap);
+    }
+    free(allocator->heaps);
+    free(allocator);
 }

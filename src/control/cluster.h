@@ -18,12 +18,6 @@
 
 #define MAX_EVENTS 65536
 
-/*
- * The first RDMX_HOST_START bytes of a memory node hold little-endian words: for each space, the
- * offset of its first byte that was never allocated, then the heads of its free lists.
- */
-#define POOL_HEADER_BYTES (RDMX_HOST_START / SPACES)
-
 static inline uint64_t space_start(unsigned space)
 {
     return space == RDMX_HOST ? RDMX_HOST_START : 0;

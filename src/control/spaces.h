@@ -7,14 +7,13 @@
 
 /* One for each space, at the start of the host space. */
 struct space_header {
-    uint64_t start; /* the first byte that is not reserved */
-    uint8_t lists[2008];
+    uint64_t start;             /* the first byte that is not reserved */
     struct rdmx_mr_addr tables; /* a zeroed region: the host space's table, then the other's */
 };
 
 #define PAGE_BYTES       (UINT64_C(64) << 10)
 #define TABLE_HEAD_BYTES 64
-#define TABLE_PAGE_BYTES 2080
+#define TABLE_PAGE_BYTES 2088
 
 static inline uint64_t pages_in(uint64_t space_bytes)
 {

@@ -4,5 +4,6 @@ target_sources(rdmx_objects PRIVATE
     failover.c
     gaddr.c
     operations.c
+    sections.c
     spans.c
     worker.c)

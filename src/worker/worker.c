@@ -28,7 +28,7 @@ int rdmxi_check_range(const struct rdmx_worker *worker, struct rdmx_gaddr addr, 
 {
     uint32_t node = rdmx_gaddr_node(addr);
     unsigned space = rdmx_gaddr_space(addr);
-    uint64_t offset = rdmx_gaddr_offset(addr), start = worker->privileged ? 0 : space_start(space);
+    uint64_t offset = rdmx_gaddr_offset(addr), start = space_start(space);
     int rc = rdmxi_check_node(worker, node);
 
     if (rc < 0)
@@ -300,14 +300,13 @@ static int open_tables(struct rdmx_worker *worker)
         align_up((uint64_t)nodes * SPACES * sizeof(struct space_route), CACHE_LINE);
 
     worker->routes = aligned_alloc(CACHE_LINE, route_bytes);
-    worker->heaps = calloc((size_t)nodes * SPACES, sizeof(struct heap *));
     worker->peer_is_set = calloc(nodes, sizeof(*worker->peer_is_set));
     worker->spans = calloc(depth, sizeof(*worker->spans));
     worker->xfers = calloc(depth, sizeof(*worker->xfers));
     worker->sges = calloc(worker->opts.max_sge + 1, sizeof(*worker->sges));
     worker->copies = calloc(max_u32(depth, worker->opts.max_sge) + 1, sizeof(*worker->copies));
-    if (!worker->routes || !worker->heaps || !worker->peer_is_set || !worker->spans ||
-        !worker->xfers || !worker->sges || !worker->copies)
+    if (!worker->routes || !worker->peer_is_set || !worker->spans || !worker->xfers ||
+        !worker->sges || !worker->copies)
         return fail_memory();
     memset(worker->routes, 0, route_bytes);
     worker->route_count = (uint64_t)nodes * SPACES;
@@ -435,7 +434,6 @@ static void withdraw(struct rdmx_worker *worker)
     while (*at != &worker->mark)
         at = &(*at)->next;
     *at = worker->mark.next;
-    rdmxi_call_end(cluster, &worker->grace);
     cluster_unlock(cluster, 0);
     if (!worker->in_background)
         rdmx_cluster_close(cluster);
@@ -448,15 +446,12 @@ static void destroy(struct rdmx_worker *worker)
     rdmx_mr_close(worker->mr);
     if (worker->cluster)
         withdraw(worker);
-    free(worker->retired.extents);
-    free(worker->sealed.extents);
     free(worker->held);
     free(worker->copies);
     free(worker->sges);
     free(worker->xfers);
     free(worker->spans);
     free(worker->peer_is_set);
-    free(worker->heaps);
     free(worker->routes);
     free(worker);
 }
@@ -492,7 +487,6 @@ static int create(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *o
         destroy(worker);
         return rc;
     }
-    worker->next_node = (uint32_t)(cluster->self.member.id + worker->number);
     *out = worker;
     return 0;
 }
@@ -514,7 +508,8 @@ void rdmx_worker_close(struct rdmx_worker *worker)
     if (!worker)
         return;
     rdmx_worker_discard(worker);
-    rdmxi_heaps_close(worker);
+    if (worker->allocator)
+        worker->close_allocator(worker);
     destroy(worker);
 }
 

@@ -43,20 +43,6 @@ struct copy_out {
     uint32_t len;
 };
 
-struct extent {
-    struct rdmx_gaddr addr;
-    uint64_t len;
-};
-
-struct limbo {
-    struct extent *extents;
-    size_t count;
-    size_t slots;
-    uint64_t bytes;
-};
-
-struct heap;
-
 struct rdmx_worker {
     struct space_route *routes;
     uint64_t route_count;
@@ -93,7 +79,6 @@ struct rdmx_worker {
     bool cq_is_tight;
     bool in_background;          /* it holds no reference to the cluster */
     uint32_t most_direct_routes; /* all on mlx5 over RC, and else none */
-    bool privileged;             /* the allocator is at work, and may address the nodes' headers */
     bool *peer_is_set;
     struct rdmx_mr *mr; /* the scratch, the bounce buffer and the sinks */
     char *bounce;
@@ -101,8 +86,8 @@ struct rdmx_worker {
     struct rdmx_xfer *xfers;
     struct rdmx_sge *sges;
 
-    struct heap **heaps; /* indexed as the routes; made on first use */
-    uint32_t next_node;
+    struct allocator *allocator; /* made on first use, by the layer above */
+    void (*close_allocator)(struct rdmx_worker *worker);
 
     /* Read sections are counted in two generations, so that overlapping ones still age. */
     struct section_mark mark;
@@ -111,10 +96,6 @@ struct rdmx_worker {
         uint64_t open;
     } generations[2];
     unsigned young;
-
-    struct limbo retired; /* not yet covered by a request for a grace period */
-    struct limbo sealed;  /* covered by the one below */
-    struct call grace;
 };
 
 static inline struct space_route *route_of(const struct rdmx_worker *worker, uint32_t node,
@@ -280,19 +261,5 @@ int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, size_t count, uint
 /* Returns whether @done, perhaps replaced by its batch's completion, is for the user. */
 bool rdmxi_span_filter(struct rdmx_worker *worker, struct rdmx_completion *done);
 void rdmxi_spans_discard(struct rdmx_worker *worker);
-
-/* alloc.c */
-int rdmxi_check_allocation(const struct rdmx_worker *worker, struct extent extent);
-/* Free @extent, which has been checked. */
-int rdmxi_release(struct rdmx_worker *worker, struct extent extent);
-/* Return what the worker holds to the nodes, as far as time allows, and free its heaps. */
-void rdmxi_heaps_close(struct rdmx_worker *worker);
-
-/* retire.c */
-
-/* Free what has waited long enough. */
-void rdmxi_retired_collect(struct rdmx_worker *worker);
-/* Free all that is retired. Returns 1, 0 if there is nothing, or -EAGAIN. */
-int rdmxi_retired_flush(struct rdmx_worker *worker, uint64_t timeout_us);
 
 #endif

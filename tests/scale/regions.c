@@ -178,7 +178,6 @@ static void copy_within(struct rdmx_worker *worker, char *space)
     check_spot((const uint64_t *)copy, 3);
 }
 
-/* The allocator writes to the start of a range that is freed, so these start on islands. */
 static void allocate_past_4_gib(struct rdmx_worker *worker)
 {
     uint64_t len = 6 * GIB - RDMX_HOST_START;

@@ -51,9 +51,13 @@ static void warm_up(void *state, void *arg)
     struct writer *writer = arg;
     struct rdmx_ycsb_fiber *fiber = new_client(join_store(&writer->rig));
 
-    /* With chunks in hand, the deed's requests are its own. */
-    for (uint32_t node = 0; node < fiber->job->memory_nodes; node++)
-        assert_ok(rdmx_worker_alloc(fiber->worker, node, RDMX_HOST, 8, 0, &(struct rdmx_gaddr){0}));
+    /* With stock in hand and its first frees behind it, the deed's requests are its own. */
+    for (uint32_t i = 0; i < 16 * fiber->job->memory_nodes; i++) {
+        struct rdmx_gaddr block;
+
+        assert_ok(rdmx_worker_alloc(fiber->worker, RDMX_ANY_NODE, RDMX_HOST, 8, 0, &block));
+        assert_ok(rdmx_worker_free(fiber->worker, block, 8));
+    }
     put_value(fiber, writer->scene->keys - 1, EARLIER);
     *(struct rdmx_ycsb_fiber **)state = fiber;
     writer->pid = getpid();

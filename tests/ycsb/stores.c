@@ -76,7 +76,14 @@ static void operations_take_their_stated_round_trips(void **state)
     unsigned char data[RECORD_BYTES] = {0};
 
     (void)state;
-    /* Outside the count, chunks are fetched and a tree gets a root that can be cached. */
+    /* Outside the count, the allocator warms up and a tree gets a root that can be cached. */
+    for (int i = 0; i < 32; i++) {
+        struct rdmx_gaddr block;
+
+        assert_int_equal(rdmx_worker_alloc(self->worker, RDMX_ANY_NODE, RDMX_HOST, 8, 0, &block),
+                         0);
+        assert_int_equal(rdmx_worker_free(self->worker, block, 8), 0);
+    }
     for (uint64_t key = 1; key <= 5; key++)
         assert_int_equal(ops->insert(self, key, data, sizeof(data)), 0);
     trips();

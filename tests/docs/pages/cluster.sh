@@ -13,8 +13,3 @@ several_ports() {
     run_block ./counter 'rdmx sim --devices 2 -- rdmx launch --size 1M -- ./counter'
     expect_text out '1 nodes counted to 1000'
 }
-
-retiring() {
-    compile_block 'struct rdmx_worker *worker; struct rdmx_gaddr slot, record, fresh;
-                   void *copy; size_t len; uint64_t old;'
-}

@@ -1,0 +1,396 @@
+#include "alloc/table.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "control/recovery.h"
+#include "worker/mending.h"
+
+/* A token is a member's id above a count of its visits. */
+#define TOKEN_ID_SHIFT 48
+
+_Static_assert(sizeof(struct table_head) <= TABLE_HEAD_BYTES, "the head must fit");
+
+struct visitor *rdmxi_visitor_open(struct rdmx_worker *worker, struct visits *visits)
+{
+    size_t page = (size_t)getpagesize();
+    struct visitor *visitor = aligned_alloc(page, align_up(sizeof(*visitor), page));
+
+    if (visitor) {
+        memset(visitor, 0, sizeof(*visitor));
+        visitor->worker = worker;
+        visitor->visits = visits;
+    }
+    return visitor;
+}
+
+void rdmxi_visitor_close(struct visitor *visitor)
+{
+    if (visitor)
+        rdmx_mr_close(visitor->mr);
+    free(visitor);
+}
+
+/* ---- Requests ---- */
+
+static void request(struct visitor *visitor, enum rdmx_op op, void *local, uint64_t offset,
+                    uint64_t first, uint64_t second)
+{
+    visitor->requests[visitor->request_count++] = (struct request){
+        op, local, rdmx_remote_add(visitor->table->remote, offset), {first, second}};
+}
+
+static int post(const struct visitor *visitor, struct rdmx_qp *qp, const struct request *req,
+                unsigned flags)
+{
+    struct rdmx_local local = rdmx_mr_local_at(visitor->mr, req->local);
+
+    switch (req->op) {
+    case RDMX_OP_READ:
+        return rdmx_qp_read(qp, local, req->remote, req->operands[0], 0, flags);
+    case RDMX_OP_WRITE:
+        return rdmx_qp_write(qp, req->remote, local, req->operands[0], 0, flags);
+    case RDMX_OP_FAA:
+        return rdmx_qp_faa(qp, req->remote, req->operands[0], local, 0, flags);
+    default:
+        return rdmx_qp_cas(qp, req->remote, req->operands[0], req->operands[1], local, 0, flags);
+    }
+}
+
+/* Neighbours of one kind do not depend on each other. Where the kind changes, the order counts. */
+static int post_chain(struct visitor *visitor, const struct request *first, uint32_t count)
+{
+    struct rdmx_worker *worker = visitor->worker;
+    int rc = 0;
+
+    worker->last = route_of(worker, visitor->table->node, RDMX_HOST);
+    for (uint32_t i = 0; rc == 0 && i < count; i++)
+        rc = post(visitor, worker->last->qp, &first[i],
+                  (i + 1 < count ? RDMX_LINK : RDMX_WAIT) |
+                      (i && first[i].op == first[i - 1].op ? RDMX_NO_FENCE : 0));
+    return rc;
+}
+
+/* The user's own work may fill the queues. Its completions are kept for the user's next poll. */
+static int run_chain(struct visitor *visitor, const struct request *first, uint32_t count)
+{
+    struct rdmx_worker *worker = visitor->worker;
+    struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
+    int rc;
+
+    while ((rc = post_chain(visitor, first, count)) == -EAGAIN && rdmxi_waiter_pause(&waiter)) {
+        rdmx_worker_submit(worker);
+        rc = rdmxi_gather(worker);
+        if (rc < 0)
+            return rc;
+    }
+    return rc < 0 ? rdmxi_failed(worker, rc) : 0;
+}
+
+static int run(struct visitor *visitor)
+{
+    uint32_t count = visitor->request_count, depth = visitor->worker->opts.depth;
+    int rc = 0;
+
+    visitor->request_count = 0;
+    for (uint32_t done = 0; rc == 0 && done < count; done += depth)
+        rc = run_chain(visitor, visitor->requests + done, min_u32(count - done, depth));
+    /* The visit ends here, with whatever locks it has. None of its writes may land late. */
+    if (rc < 0) {
+        visitor->table->abandoned = visitor->token;
+        rdmxi_worker_hang_up(visitor->worker, visitor->table->node);
+        atomic_store(&visitor->visits->any_failed, true);
+    }
+    return rc;
+}
+
+static int run_with_head(struct visitor *visitor)
+{
+    request(visitor, RDMX_OP_READ, &visitor->head, 0, sizeof(visitor->head), 0);
+
+    int rc = run(visitor);
+
+    if (rc == 0)
+        visitor->table->head = visitor->head;
+    return rc;
+}
+
+/* ---- Opening, and the head ---- */
+
+static int follow_port(struct visitor *visitor)
+{
+    struct port *port = visitor->worker->port;
+
+    if (visitor->port == port)
+        return 0;
+    rdmx_mr_close(visitor->mr);
+    visitor->mr = NULL;
+
+    int rc = rdmx_mr_register(port->ctx, visitor, sizeof(*visitor), 0, &visitor->mr);
+
+    visitor->port = rc == 0 ? port : NULL;
+    return rc;
+}
+
+static int open_table(struct visitor *visitor, struct table *table)
+{
+    const struct space_route *host = route_of(visitor->worker, table->node, RDMX_HOST);
+    struct space_header *header = &visitor->header;
+    uint64_t before = table->space == RDMX_HOST ? 0 : table_bytes(host->size);
+
+    table->remote = host->remote;
+    table->remote.addr -= RDMX_HOST_START;
+    request(visitor, RDMX_OP_READ, header, table->space * sizeof(*header), sizeof(*header), 0);
+
+    int rc = run(visitor);
+
+    if (rc < 0)
+        return rc;
+    if (rdmx_mr_unpack(&header->tables, &table->remote, NULL) < 0)
+        return fail(EBADMSG,
+                    "the first %d bytes of memory node %u were overwritten; leave them to the "
+                    "library",
+                    RDMX_HOST_START, table->node);
+    table->remote = rdmx_remote_add(table->remote, before);
+    table->remote.peer = table->node;
+    table->start = min_u64(align_up(header->start, GRAIN_BYTES), table->end);
+    table->is_open = true;
+    return 0;
+}
+
+int rdmxi_table_select(struct visitor *visitor, struct table *table)
+{
+    struct rdmx_worker *worker = visitor->worker;
+
+    if (worker->linked)
+        return rdmxi_refuse(worker,
+                            fail(EINVAL, "the allocator cannot block inside an open chain"));
+
+    int rc = rdmxi_check_node(worker, table->node);
+
+    visitor->table = table;
+    forget_window(visitor);
+    if (rc == 0)
+        rc = mind_port(worker);
+    if (rc == 0)
+        rc = rdmxi_reach(worker, table->node);
+    if (rc == 0)
+        rc = follow_port(visitor);
+    return rc < 0 || table->is_open ? rc : open_table(visitor, table);
+}
+
+int rdmxi_table_increment(struct visitor *visitor, size_t offset, uint64_t *value)
+{
+    request(visitor, RDMX_OP_FAA, &visitor->old, offset, 1, 0);
+
+    int rc = run(visitor);
+
+    *value = visitor->old + 1;
+    return rc;
+}
+
+/* Each CAS that loses has seen the word grow towards @epoch. */
+int rdmxi_table_raise_safe(struct visitor *visitor, uint64_t epoch)
+{
+    uint64_t *safe = &visitor->table->head.safe;
+
+    while (*safe < epoch) {
+        request(visitor, RDMX_OP_CAS, &visitor->old, offsetof(struct table_head, safe), *safe,
+                epoch);
+
+        int rc = run(visitor);
+
+        if (rc < 0)
+            return rc;
+        *safe = visitor->old == *safe ? epoch : visitor->old;
+    }
+    return 0;
+}
+
+/* ---- Visits ---- */
+
+static uint64_t entry_offset(uint64_t page)
+{
+    return TABLE_HEAD_BYTES + page * sizeof(struct entry);
+}
+
+/* The lock word is left out, since a write is not atomic against another worker's CAS. */
+static void request_page(struct visitor *visitor, enum rdmx_op op, struct page *page)
+{
+    size_t skip = offsetof(struct entry, stamp);
+    uint64_t maps = entry_offset(pages_in(visitor->table->end));
+
+    request(visitor, op, (char *)&page->entry + skip, entry_offset(page->index) + skip,
+            sizeof(page->entry) - skip, 0);
+    if (page->mapped)
+        request(visitor, op, page->map, maps + page->index * sizeof(page->map), sizeof(page->map),
+                0);
+}
+
+static void request_swap(struct visitor *visitor, struct page *page, uint64_t from, uint64_t to)
+{
+    request(visitor, RDMX_OP_CAS, &page->found, entry_offset(page->index), from, to);
+}
+
+#define for_each_page(page, visitor)                                                               \
+    for (struct page * (page) = (visitor)->pages;                                                  \
+         (page) < (visitor)->pages + (visitor)->page_count; (page)++)
+
+void rdmxi_visit_begin(struct visitor *visitor)
+{
+    visitor->page_count = 0;
+    visitor->token = (uint64_t)visitor->worker->cluster->self.member.id << TOKEN_ID_SHIFT |
+                     atomic_fetch_add(&visitor->visits->count, 1);
+}
+
+struct page *rdmxi_visit_page(struct visitor *visitor, uint64_t index)
+{
+    for (uint32_t i = visitor->page_count; i--;)
+        if (visitor->pages[i].index == index)
+            return &visitor->pages[i];
+
+    struct page *page = &visitor->pages[visitor->page_count++];
+
+    page->index = index;
+    page->mapped = true;
+    page->held = page->changed = false;
+    return page;
+}
+
+static bool is_ripe(const struct table *table, const struct entry *entry)
+{
+    return entry->retired && entry->stamp < table->head.safe;
+}
+
+static bool is_abandoned(const struct visitor *visitor, uint64_t token)
+{
+    struct rdmx_cluster *cluster = visitor->worker->cluster;
+
+    return token == visitor->table->abandoned ||
+           (rdmxi_losses(cluster) &&
+            rdmxi_is_fenced(cluster, (uint32_t)(token >> TOKEN_ID_SHIFT), visitor->table->node));
+}
+
+/* The former holder may have stored any part of what it meant to. */
+static int take_over(struct visitor *visitor, struct page *page)
+{
+    uint64_t former = page->found;
+
+    page->mapped = true;
+    request_swap(visitor, page, former, visitor->token);
+    request_page(visitor, RDMX_OP_READ, page);
+
+    int rc = run_with_head(visitor);
+
+    if (rc < 0 || page->found != former)
+        return rc;
+    page->held = page->changed = page->entry.blurred = true;
+    page->entry.stamp = visitor->table->head.epoch;
+    return 0;
+}
+
+int rdmxi_visit_fetch(struct visitor *visitor)
+{
+    for_each_page(page, visitor) request_page(visitor, RDMX_OP_READ, page);
+    return run_with_head(visitor);
+}
+
+int rdmxi_visit_lock(struct visitor *visitor)
+{
+    struct table *table = visitor->table;
+    int missed = 0;
+
+    for_each_page(page, visitor) request_swap(visitor, page, 0, visitor->token);
+
+    int rc = rdmxi_visit_fetch(visitor);
+
+    for_each_page(page, visitor)
+    {
+        page->held = rc == 0 && !page->found;
+        if (rc == 0 && !page->held && is_abandoned(visitor, page->found))
+            rc = take_over(visitor, page);
+        else if (page->held && (page->mapped || page->entry.whole) && is_ripe(table, &page->entry))
+            rdmxi_page_ripen(page);
+        if (rc < 0)
+            return rc;
+        if (page->changed)
+            rdmxi_page_count(page);
+        if (!page->held) {
+            table->obstacle = page->found;
+            missed++;
+        }
+    }
+    return missed;
+}
+
+int rdmxi_visit_store(struct visitor *visitor, bool unlock)
+{
+    for_each_page(page, visitor)
+    {
+        if (page->changed) {
+            rdmxi_page_count(page);
+            request_page(visitor, RDMX_OP_WRITE, page);
+        }
+        page->changed = false;
+    }
+    for_each_page(page, visitor) if (unlock && page->held)
+        request_swap(visitor, page, visitor->token, 0);
+    return run(visitor);
+}
+
+bool rdmxi_visit_again(struct table *table, struct waiter *waiter)
+{
+    if (table->obstacle != table->overdue && rdmxi_waiter_pause(waiter))
+        return true;
+    table->overdue = table->obstacle;
+    return false;
+}
+
+/* ---- The window ---- */
+
+/* A visit is all that an untidy page needs. */
+static int tidy_window(struct visitor *visitor)
+{
+    struct table *table = visitor->table;
+
+    for (uint64_t i = 0; i < visitor->window_count;) {
+        rdmxi_visit_begin(visitor);
+        for (; i < visitor->window_count && visitor->page_count < VISIT_PAGES; i++) {
+            const struct entry *entry = &visitor->window[i];
+
+            if (is_ripe(table, entry) || (entry->lock && is_abandoned(visitor, entry->lock)))
+                rdmxi_visit_page(visitor, visitor->window_first + i);
+            else if (entry->lock)
+                table->obstacle = entry->lock;
+        }
+
+        int rc = visitor->page_count ? rdmxi_visit_lock(visitor) : 0;
+
+        if (rc >= 0)
+            rc = rdmxi_visit_store(visitor, true);
+        if (rc < 0)
+            return rc;
+        for_each_page(page, visitor) if (page->held)
+            visitor->window[page->index - visitor->window_first] = page->entry;
+    }
+    return 0;
+}
+
+int rdmxi_table_look(struct visitor *visitor, uint64_t page, struct entry *out)
+{
+    if (page - visitor->window_first >= visitor->window_count) {
+        visitor->window_first = page;
+        visitor->window_count = min_u64(WINDOW_PAGES, pages_in(visitor->table->end) - page);
+        request(visitor, RDMX_OP_READ, visitor->window, entry_offset(page),
+                visitor->window_count * sizeof(*out), 0);
+
+        int rc = run_with_head(visitor);
+
+        if (rc == 0)
+            rc = tidy_window(visitor);
+        if (rc < 0)
+            return rc;
+    }
+    *out = visitor->window[page - visitor->window_first];
+    return 0;
+}
