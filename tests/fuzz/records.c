@@ -51,7 +51,7 @@ static struct writer *begin(struct record *record, unsigned kind)
 
 void fuzz_seeds(seed_fn *add)
 {
-    struct peer peer = {.member = {2, RDMX_ALIVE, 0, 1, 1 << 20, 4096, "host", 99, {0}}};
+    struct peer peer = {.member = {2, RDMX_ALIVE, 0, 1, 1 << 20, 4096, "host", 99, 0, 0, {0}}};
     struct record record;
 
     for (int v6 = 0; v6 < 2; v6++) {
