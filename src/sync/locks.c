@@ -260,7 +260,7 @@ static int release_word(struct rdmx_task *task)
         if (rc == 0)
             rc = rdmx_worker_masked_cas(task->worker, &clear, task->tag, task->flags);
     }
-    return rdmxi_task_posted(task, rc, RDMX_OP_CAS, released);
+    return task_posted(task, rc, RDMX_OP_CAS, released);
 }
 
 static int hand_over(struct rdmx_task *task)
@@ -286,7 +286,7 @@ static int write_then_hand_over(struct rdmx_task *task)
     if (rc == 0)
         rc = rdmx_worker_read(task->worker, task->old, swap_of(task, 0, 0).word, 8, task->tag,
                               task->flags);
-    return rdmxi_task_posted(task, rc, RDMX_OP_READ, hand_over);
+    return task_posted(task, rc, RDMX_OP_READ, hand_over);
 }
 
 static int release_failed(struct rdmx_task *task, int rc)
@@ -303,7 +303,7 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
         return rc;
     rc = rdmxi_task_begin_writes(task, writes, count, flags);
     if (rc == 0)
-        rc = rdmxi_task_check_node(writes, count, locks->words.start);
+        rc = check_same_node(writes, count, locks->words.start);
     if (!atomic_load_explicit(&locks->local[index].owned, memory_order_relaxed))
         return rc < 0 ? rc : fail(EPERM, "lock %u is not held by this process", index);
     set_owned(locks, index, false);
@@ -433,7 +433,7 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     if (rc == 0)
         rc = check_lock(locks, index);
     if (rc == 0)
-        rc = rdmxi_task_check_node(read, task->read.len != 0, locks->words.start);
+        rc = check_same_node(read, task->read.len != 0, locks->words.start);
     if (rc < 0)
         return rc;
 

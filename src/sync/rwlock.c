@@ -32,7 +32,7 @@ static int read_word(struct rdmx_task *task, task_step *next)
 {
     int rc = rdmx_worker_read(task->worker, task->old, task->word, 8, task->tag, task->flags);
 
-    return rdmxi_task_posted(task, rc, RDMX_OP_READ, next);
+    return task_posted(task, rc, RDMX_OP_READ, next);
 }
 
 /* Latch the bucket of the task's word, and become a user of its account. */
@@ -122,7 +122,7 @@ static int repair(struct rdmx_task *task)
         repair_of(task->word, task->old, task->seen, task->ticket.drawn, task->ticket.mode);
     int rc = rdmx_worker_masked_cas(task->worker, &cas, task->tag, task->flags);
 
-    return rdmxi_task_posted(task, rc, RDMX_OP_CAS, look);
+    return task_posted(task, rc, RDMX_OP_CAS, look);
 }
 
 static int wait_in_line(struct rdmx_task *task)
@@ -348,7 +348,7 @@ static int arrive(struct rdmx_task *task)
 
     rc = rdmx_worker_masked_faa(task->worker, &faa, task->tag, reads ? RDMX_LINK : task->flags);
     return end_arrival(task, rc == 0 && reads ? rdmxi_task_read(task, arrived)
-                                              : rdmxi_task_posted(task, rc, RDMX_OP_FAA, arrived));
+                                              : task_posted(task, rc, RDMX_OP_FAA, arrived));
 }
 
 static int check_lock(struct rdmx_gaddr word, unsigned mode)
@@ -377,7 +377,7 @@ int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
     if (rc == 0)
         rc = check_lock(word, mode);
     if (rc == 0)
-        rc = rdmxi_task_check_node(read, task->read.len != 0, word);
+        rc = check_same_node(read, task->read.len != 0, word);
     if (resumes) {
         task->has_ticket = true;
         task->abandon = leave_line;
@@ -441,7 +441,7 @@ static int depart(struct rdmx_task *task)
         if (rc == 0)
             rc = rdmx_worker_masked_faa(task->worker, &faa, task->tag, task->flags);
     }
-    return rdmxi_task_posted(task, rc, RDMX_OP_FAA, departed);
+    return task_posted(task, rc, RDMX_OP_FAA, departed);
 }
 
 /*
@@ -482,7 +482,7 @@ int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
 
     rc = rdmxi_task_begin_writes(task, writes, count, flags);
     if (rc == 0)
-        rc = rdmxi_task_check_node(writes, count, word);
+        rc = check_same_node(writes, count, word);
     if (unlikely(rc < 0))
         return account ? forsake(account, departure, rc) : rc;
     if (unlikely(!account))

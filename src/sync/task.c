@@ -75,7 +75,7 @@ static int check_buffer(const struct rdmx_task *task, const struct rdmx_gxfer *x
     return 0;
 }
 
-int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
+HOT_INLINE int begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
                      unsigned flags)
 {
     if (!task)
@@ -103,15 +103,18 @@ int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint
     return 0;
 }
 
-int rdmxi_task_check_node(const struct rdmx_gxfer *xfers, size_t count, struct rdmx_gaddr lock)
+int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
+                     unsigned flags)
 {
-    for (size_t i = 0; i < count; i++)
-        if (rdmx_gaddr_node(xfers[i].remote) != rdmx_gaddr_node(lock))
-            return fail(EXDEV,
-                        "what is read or written with a lock must be on the lock's node: the lock "
-                        "is on node %u and the data on node %u; keep locks on each node",
-                        rdmx_gaddr_node(lock), rdmx_gaddr_node(xfers[i].remote));
-    return 0;
+    return begin(task, read, timeout_us, flags);
+}
+
+int rdmxi_task_other_node(struct rdmx_gaddr data, struct rdmx_gaddr lock)
+{
+    return fail(EXDEV,
+                "what is read or written with a lock must be on the lock's node: the lock is on "
+                "node %u and the data on node %u; keep locks on each node",
+                rdmx_gaddr_node(lock), rdmx_gaddr_node(data));
 }
 
 int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes, size_t count,
@@ -122,7 +125,7 @@ int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *wri
     if (count > INT32_MAX)
         return fail(E2BIG, "%zu writes are more than any worker's depth", count);
 
-    int rc = rdmxi_task_begin(task, NULL, 0, flags & ~RDMX_INLINE);
+    int rc = begin(task, NULL, 0, flags & ~RDMX_INLINE);
 
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = check_buffer(task, &writes[i]);
@@ -171,23 +174,14 @@ static bool is_refusal(int rc)
            rc == -EAGAIN || rc == -EOPNOTSUPP;
 }
 
-int rdmxi_task_posted(struct rdmx_task *task, int rc, enum rdmx_op last_op, task_step *next)
+int rdmxi_task_post_failed(struct rdmx_task *task, int rc)
 {
     /* The caller's own submitting and polling will make room, and then this step runs again. */
     if (rc == -EAGAIN && task->flags != RDMX_WAIT &&
         (waited_us(task) < FULL_QUEUE_US || !rdmxi_task_expired(task)))
         return RDMX_TASK_PAUSED;
-    if (rc < 0) {
-        task->in_doubt = task->flags == RDMX_WAIT && !is_refusal(rc);
-        return rc;
-    }
-    if (task->flags == RDMX_WAIT)
-        return task_go(task, next);
-
-    task->step = next;
-    task->last_op = (uint8_t)last_op;
-    task->culprit.status = 0;
-    return RDMX_TASK_POSTED;
+    task->in_doubt = task->flags == RDMX_WAIT && !is_refusal(rc);
+    return rc;
 }
 
 int rdmxi_task_link_writes(struct rdmx_task *task)
@@ -213,7 +207,7 @@ int rdmxi_task_read(struct rdmx_task *task, task_step *next)
     int rc = rdmx_worker_read(task->worker, task->read.local, task->read.remote, task->read.len,
                               task->tag, task->flags);
 
-    return rdmxi_task_posted(task, rc, RDMX_OP_READ, next);
+    return task_posted(task, rc, RDMX_OP_READ, next);
 }
 
 int rdmxi_task_swap(struct rdmx_task *task, const struct rdmx_gcas *cas, task_step *next)
@@ -222,7 +216,7 @@ int rdmxi_task_swap(struct rdmx_task *task, const struct rdmx_gcas *cas, task_st
     int rc = reads ? rdmx_worker_cas_read(task->worker, cas, &task->read, task->tag, task->flags)
                    : rdmx_worker_masked_cas(task->worker, cas, task->tag, task->flags);
 
-    return rdmxi_task_posted(task, rc, reads ? RDMX_OP_READ : RDMX_OP_CAS, next);
+    return task_posted(task, rc, reads ? RDMX_OP_READ : RDMX_OP_CAS, next);
 }
 
 int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *next)
@@ -254,21 +248,36 @@ static bool is_backing_off(struct rdmx_task *task)
     return task->not_before_ns != 0;
 }
 
+HOT_INLINE int take_steps(struct rdmx_task *task)
+{
+    int rc = unlikely(is_backing_off(task)) ? RDMX_TASK_PAUSED : TASK_CONTINUE;
+
+    while (rc == TASK_CONTINUE)
+        rc = task->step(task);
+    return rc;
+}
+
+/* Each step that pauses watches the operation's own deadline. */
+static NOINLINE int wait_out(struct rdmx_task *task)
+{
+    struct waiter waiter = {.timeout_us = UINT64_MAX};
+    int rc;
+
+    do
+        rdmxi_waiter_pause(&waiter);
+    while ((rc = take_steps(task)) == RDMX_TASK_PAUSED);
+    return rc;
+}
+
 int rdmxi_task_run(struct rdmx_task *task, task_step *first)
 {
-    /* Each step that pauses watches the operation's own deadline. */
-    struct waiter waiter = {.timeout_us = UINT64_MAX};
+    task->step = first;
 
-    for (task->step = first;;) {
-        int rc = is_backing_off(task) ? RDMX_TASK_PAUSED : task->step(task);
+    int rc = take_steps(task);
 
-        if (rc == RDMX_TASK_PAUSED && task->flags == RDMX_WAIT)
-            rdmxi_waiter_pause(&waiter);
-        else if (rc == RDMX_TASK_PAUSED || rc == RDMX_TASK_POSTED)
-            return rc;
-        else if (rc != TASK_CONTINUE)
-            return end(task, rc);
-    }
+    if (unlikely(rc == RDMX_TASK_PAUSED) && task->flags == RDMX_WAIT)
+        rc = wait_out(task);
+    return rc == RDMX_TASK_PAUSED || rc == RDMX_TASK_POSTED ? rc : end(task, rc);
 }
 
 /* A masked atomic with every bit in its masks, or none, may complete as a plain one. */

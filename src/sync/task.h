@@ -72,14 +72,8 @@ int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint
 int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes, size_t count,
                             unsigned flags);
 
-/* Not left to the worker, which does not always see these in one chain with the @lock. */
-int rdmxi_task_check_node(const struct rdmx_gxfer *xfers, size_t count, struct rdmx_gaddr lock);
-
 /* Run from @first until the operation ends or, unless it is blocking, has to wait. */
 int rdmxi_task_run(struct rdmx_task *task, task_step *first);
-
-/* Go on with @next once a post that returned @rc, and ends in @last_op, has succeeded. */
-int rdmxi_task_posted(struct rdmx_task *task, int rc, enum rdmx_op last_op, task_step *next);
 
 /* Queue the task's writes, linked to whatever is queued next. */
 int rdmxi_task_link_writes(struct rdmx_task *task);
@@ -109,6 +103,34 @@ static inline int task_go(struct rdmx_task *task, task_step *next)
 {
     task->step = next;
     return TASK_CONTINUE;
+}
+
+COLD int rdmxi_task_post_failed(struct rdmx_task *task, int rc);
+
+/* Go on with @next once a post that returned @rc, and ends in @last_op, has succeeded. */
+static inline int task_posted(struct rdmx_task *task, int rc, enum rdmx_op last_op, task_step *next)
+{
+    if (unlikely(rc < 0))
+        return rdmxi_task_post_failed(task, rc);
+    if (task->flags == RDMX_WAIT)
+        return task_go(task, next);
+
+    task->step = next;
+    task->last_op = (uint8_t)last_op;
+    task->culprit.status = 0;
+    return RDMX_TASK_POSTED;
+}
+
+COLD int rdmxi_task_other_node(struct rdmx_gaddr data, struct rdmx_gaddr lock);
+
+/* Not left to the worker, which does not always see these in one chain with the @lock. */
+static inline int check_same_node(const struct rdmx_gxfer *xfers, size_t count,
+                                  struct rdmx_gaddr lock)
+{
+    for (size_t i = 0; i < count; i++)
+        if (rdmx_gaddr_node(xfers[i].remote) != rdmx_gaddr_node(lock))
+            return rdmxi_task_other_node(xfers[i].remote, lock);
+    return 0;
 }
 
 #endif

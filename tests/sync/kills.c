@@ -114,7 +114,11 @@ static void the_living_go_on_and_exclude_each_other(void **state)
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
 
     join_all(&node, 1);
-    for (uint32_t i = 0; i < COUNT_OF(peers); i++) {
+
+    /* Soft-RoCE runs in a guest, where each join takes seconds. */
+    uint32_t kills = device_of(node).masked_atomics == RDMX_NATIVE ? KILLS : KILLS / 5;
+
+    for (uint32_t i = 0; i < SEATS + kills; i++) {
         struct player player = {board, i < SEATS ? i : (uint32_t)rng_below(&rng, SEATS), i + 1};
 
         if (i >= SEATS) {

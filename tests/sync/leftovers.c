@@ -1,5 +1,6 @@
 /* What a task leaves behind when it fails or closes is put right, though its thread does no more.
  */
+#include "core.h"
 #include "sync/caller.h"
 
 /* The kinds of lock: a table's, and the two modes of a reader-writer lock. */
@@ -147,21 +148,55 @@ static void the_read_of_an_acquire_fails(void **state)
     }
 }
 
+static void fail_to_release(const struct scene *s, const struct caller *me, unsigned kind)
+{
+    void *bad = read_only_buffer(s->job.compute[0]);
+
+    assert_ok(rdmx_worker_read(me->worker, bad, record_at(0), 8, 9, RDMX_LINK));
+    assert_returns(start_releasing(s, me, kind, &me->record, 0), RDMX_TASK_POSTED);
+    assert_ok(rdmx_worker_submit(me->worker));
+    assert_int_equal(next_completion(me->worker).tag, 9);
+    assert_fails(finish(me, RDMX_TASK_POSTED), -ECANCELED);
+}
+
 static void a_release_is_flushed(void **state)
 {
     struct scene s = new_scene();
-    void *bad = read_only_buffer(s.job.compute[0]);
 
     (void)state;
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         struct caller me = new_holder(&s, kind);
 
-        assert_ok(rdmx_worker_read(me.worker, bad, record_at(0), 8, 9, RDMX_LINK));
-        assert_returns(start_releasing(&s, &me, kind, &me.record, 0), RDMX_TASK_POSTED);
-        assert_ok(rdmx_worker_submit(me.worker));
-        assert_int_equal(next_completion(me.worker).tag, 9);
-        assert_fails(finish(&me, RDMX_TASK_POSTED), -ECANCELED);
+        fail_to_release(&s, &me, kind);
         assert_int_equal(follow(&s, kind), status_after_unfinished(kind));
+    }
+}
+
+/* Over DC, a second initiator can stand in for a request that the network held back. */
+static void a_failed_release_cannot_land_under_the_next_holder(void **state)
+{
+    struct scene s = new_scene();
+    struct rdmx_cluster_info info = cluster_info(s.job.compute[0]);
+    struct rdmx_remote word = rdmx_mr_remote(rdmx_cluster_mr(s.job.memory[0], RDMX_HOST),
+                                             rdmx_gaddr_offset(record_at(0)));
+
+    (void)state;
+    if (info.transport != RDMX_TRANSPORT_DC)
+        skip();
+    for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
+        struct caller me = new_holder(&s, kind);
+        struct rdmx_qp *late = new_qp(new_cq(info.ctx, (struct rdmx_cq_opts){0}),
+                                      (struct rdmx_qp_opts){.type = RDMX_QP_DC_INITIATOR});
+        struct rdmx_local data = rdmx_local_inline(me.data);
+
+        assert_ok(rdmx_worker_read(me.worker, me.data, record_at(0), 8, 9, RDMX_SIGNAL));
+        assert_ok(rdmx_worker_submit(me.worker));
+        assert_ok(rdmx_qp_connect(late, NULL));
+        assert_ok(rdmx_qp_set_peer(late, 0, next_completion(me.worker).qp->peers[0]));
+        assert_ok(rdmx_qp_write(late, word, data, 8, 0, RDMX_INLINE | RDMX_WAIT));
+        fail_to_release(&s, &me, kind);
+        follow(&s, kind);
+        assert_true(rdmx_qp_write(late, word, data, 8, 0, RDMX_INLINE | RDMX_WAIT) < 0);
     }
 }
 
@@ -228,6 +263,7 @@ int main(int argc, char **argv)
         ONE_WAY(a_task_closes_while_it_takes_or_releases, pipelined),
         BOTH_WAYS(the_read_of_an_acquire_fails),
         ONE_WAY(a_release_is_flushed, pipelined),
+        ONE_WAY(a_failed_release_cannot_land_under_the_next_holder, pipelined),
         BOTH_WAYS(a_release_that_is_refused_gives_up_the_lock_all_the_same),
         ONE_WAY(a_table_closes_only_once_its_words_are_put_right, blocking),
         ONE_WAY(a_writer_that_does_not_finish_a_repair_passes_the_news_on, blocking),
