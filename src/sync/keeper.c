@@ -1,11 +1,10 @@
 #include "sync/keeper.h"
 
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "control/recovery.h"
 #include "sync/ledger.h"
+#include "util/thread.h"
 #include "worker/mending.h"
 
 #define PAUSE_US         500 /* between two rounds of the chores */
@@ -13,7 +12,7 @@
 #define CALM_NS_PER_NODE UINT64_C(100000000)
 #define MAX_BLIND_SHARE  256
 
-/* Under the mutex, as are the next three. */
+/* Under the mutex, as are set_queued() and run_first(). */
 static void sleep_until(struct keeper *keeper, uint64_t deadline_us)
 {
     struct timespec until = {(time_t)(deadline_us / 1000000), (long)(deadline_us % 1000000) * 1000};
@@ -85,23 +84,12 @@ static void *keep(void *arg)
     return NULL;
 }
 
-/* The program's signals are for its own threads. */
 static bool start(struct keeper *keeper)
 {
-    sigset_t all, before;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-
-    int error = pthread_create(&keeper->thread, NULL, keep, keeper);
-
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error)
-        rdmxi_log(LOG_LEVEL_ERROR, "cannot start the thread that puts locks right: %s",
-                  strerror(error));
-    else
-        pthread_setname_np(keeper->thread, "rdmx-locks");
-    return !error;
+    if (rdmxi_thread_start("rdmx-locks", keep, keeper, &keeper->thread) == 0)
+        return true;
+    rdmxi_log(LOG_LEVEL_ERROR, "%s", rdmx_last_error());
+    return false;
 }
 
 void rdmxi_keeper_add(struct keeper *keeper, struct chore *chore)

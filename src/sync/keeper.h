@@ -57,7 +57,7 @@ static inline bool keeper_is_inherited(const struct keeper *keeper)
 /* Find or make the keeper of a cluster that has joined. It lasts as long as that. */
 int rdmxi_keeper_of(struct rdmx_cluster *cluster, struct keeper **out);
 
-/* Have @chore run at least once more. It leaves this thread's sentence alone. */
+/* Have @chore run at least once more. */
 void rdmxi_keeper_add(struct keeper *keeper, struct chore *chore);
 
 /* Wait up to the job's timeout for @chore to be done, and then forget it. */
