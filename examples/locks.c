@@ -41,7 +41,7 @@ static void transfer(struct rdmx_task *task, struct rdmx_locks *locks,
     int status = rdmx_locks_acquire(task, locks, 0, copy, TIMEOUT_US, RDMX_WAIT);
 
     CHECK(status);
-    /* The last holder died. This program has no log to repair from, so it stops if need be. */
+    /* The last holder did not finish. With no log to repair from, we stop if need be. */
     if (status == RDMX_TASK_RECOVERED)
         CHECK(rdmx_checksum_check(ledger, sizeof(*ledger), 0));
 
