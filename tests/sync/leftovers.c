@@ -119,10 +119,13 @@ static void a_task_closes_while_it_takes_or_releases(void **state)
         for (unsigned round = 0; round < 4; round++) {
             bool releases = round & 1, discards = round & 2;
             struct caller me = releases ? new_holder(&s, kind) : new_caller(s.job.compute[0]);
+            int rc = releases ? start_releasing(&s, &me, kind, &me.record, 0)
+                              : start_taking(&s, &me, kind, 0);
 
-            assert_returns(releases ? start_releasing(&s, &me, kind, &me.record, 0)
-                                    : start_taking(&s, &me, kind, 0),
-                           RDMX_TASK_POSTED);
+            /* The last round's lock may not yet be back from the keeper. */
+            while (rc == RDMX_TASK_PAUSED)
+                rc = rdmx_task_advance(me.task, NULL);
+            assert_returns(rc, RDMX_TASK_POSTED);
             if (discards)
                 rdmx_worker_discard(me.worker);
             dismiss(&me);

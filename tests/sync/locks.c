@@ -73,13 +73,15 @@ static void locking_with_a_read_and_unlocking_with_writes_ring_once_each(void **
     struct rdmx_gxfer two[] = {me.record, {me.data, record_at(1), 8, 0}};
     /* An emulated masked CAS has to end before the read behind it is sent. */
     bool narrow_too = device_of(job.compute[0]).masked_atomics == RDMX_NATIVE;
+    /* So has a write before the next, where the fabric may reorder them. */
+    size_t most = device_of(job.compute[0]).write_order == RDMX_NATIVE ? 2 : 1;
 
     (void)state;
     for (uint32_t bits = narrow_too ? 16 : 64; bits <= 64; bits += 48) {
         struct rdmx_locks *locks =
             new_locks(job.compute[0], host_at(0, 0), (struct rdmx_locks_opts){.word_bits = bits});
 
-        for (size_t count = 0; count <= 2; count++) {
+        for (size_t count = 0; count <= most; count++) {
             struct rdmx_counters before = worker_counters(me.worker);
 
             assert_ok(lock(&me, locks, 0, PATIENCE_US));
@@ -89,7 +91,7 @@ static void locking_with_a_read_and_unlocking_with_writes_ring_once_each(void **
             assert_int_equal(worker_counters(me.worker).doorbells, before.doorbells + 2);
             assert_int_equal(worker_counters(me.worker).operations, before.operations + 3 + count);
         }
-        assert_int_equal(word_in(job.memory[0], record_at(1)), bits + 2);
+        assert_int_equal(word_in(job.memory[0], record_at((uint32_t)most - 1)), bits + most);
         release(locks);
     }
 }
