@@ -11,8 +11,11 @@
  * Timeouts. The cluster's calls sleep while they wait, and most callers give them RDMX_JOB_TIMEOUT.
  * A worker's calls wait as a QP's do.
  *
- * The leader. The first memory node to arrive admits the others, and keeps the roots and the
- * collectives. Without it those give -EHOSTDOWN, while workers go on using the other nodes.
+ * No node is special. One memory node at a time coordinates the job, and if it is lost, another
+ * takes over while the cluster's calls wait. They give -EHOSTDOWN when no memory node is left.
+ *
+ * A child of fork() cannot use its parent's cluster or workers (-EBADF), and closing them there
+ * does nothing.
  */
 #ifndef RDMX_CLUSTER_H
 #define RDMX_CLUSTER_H
@@ -153,21 +156,23 @@ int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t 
 struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space);
 
 /**
- * Announce this process and wait until the job has all its nodes. A compute node may also join a
- * running job: it gets the rank of one that died, or else a rank past compute_nodes. Returns 0 or:
+ * Announce this process and wait until the job has its founding nodes. A node may also join a
+ * running job. A compute node then gets the rank of one that died, or else a rank past
+ * compute_nodes. A memory node gets a number that no node has had. Returns 0 or:
  *
  *   -ETIMEDOUT     the sentence says who is missing; another call waits on
- *   -ECONNREFUSED  memcached cannot be reached
- *   -EADDRINUSE    the rank is taken, or the job already has its memory nodes or has lost one
- *   -EINVAL        this process and the job disagree on the number of nodes
- *   -EHOSTDOWN     the leader went away
+ *   -ECONNREFUSED  the store cannot be reached
+ *   -EOPNOTSUPP    the store has no compare-and-swap
+ *   -EADDRINUSE    the rank is taken
+ *   -EINVAL        this process and the job disagree on the number of founding nodes
  */
 int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us);
 
 /**
  * Sleep until the job ends: when all its compute nodes have left or, if one died instead, when none
  * has been there for the cluster's timeout. A node with both roles leaves as a compute node by this
- * call. Returns 0, -ETIMEDOUT (it is still running) or -EHOSTDOWN (it ended by a death).
+ * call. Returns 0, -ETIMEDOUT (it is still running) or -EHOSTDOWN (it ended by a death, or has
+ * given this node up for dead).
  */
 int rdmx_cluster_serve(struct rdmx_cluster *cluster, uint64_t timeout_us);
 
@@ -180,9 +185,12 @@ struct rdmx_cluster_info {
     uint32_t id;          /* see struct rdmx_member; 0 before joining */
     int32_t memory_rank;  /* its node in global addresses; -1 before joining, or without the role */
     int32_t compute_rank; /* likewise */
-    uint32_t memory_nodes;
+    uint32_t memory_nodes; /* that founded the job, as is the next */
     uint32_t compute_nodes;
-    uint32_t transport; /* enum rdmx_transport */
+    uint32_t transport;        /* enum rdmx_transport */
+    uint32_t all_memory_nodes; /* that it has had, late ones included: their numbers are below it */
+    uint32_t coordinator;      /* the id of that memory node */
+    uint64_t view;             /* grows whenever a memory node enters or leaves the job's view */
 };
 
 /** Describe @cluster in @info, whose size the caller sets. Returns 0. */
@@ -203,7 +211,7 @@ enum rdmx_member_state {
     RDMX_ALIVE = 1,
     RDMX_SILENT,  /* stopped or cut off: it may come back, and a NIC goes on serving its memory */
     RDMX_REVOKED, /* see rdmx_cluster_revoke() */
-    RDMX_DEAD,    /* it ended without closing its cluster */
+    RDMX_DEAD,    /* it ended without closing its cluster, or its host turns the job away */
     RDMX_LEFT,
 };
 
@@ -229,6 +237,12 @@ int rdmx_cluster_member(struct rdmx_cluster *cluster, uint32_t id, struct rdmx_m
 int rdmx_cluster_node(struct rdmx_cluster *cluster, unsigned role, uint32_t rank,
                       struct rdmx_member *out);
 
+/**
+ * List the processes that have neither died nor left, this one included, by id. Returns how many
+ * there are, of which the first @max are in @out.
+ */
+int rdmx_cluster_members(struct rdmx_cluster *cluster, struct rdmx_member *out, size_t max);
+
 /** Returns a descriptor, owned by @cluster, that is readable while an event is waiting. */
 int rdmx_cluster_event_fd(struct rdmx_cluster *cluster);
 
@@ -241,11 +255,12 @@ int rdmx_cluster_poll_event(struct rdmx_cluster *cluster, struct rdmx_member *ou
 /**
  * Shut the compute process @id out of the job's memory for good, and wait until every living memory
  * node has confirmed that nothing more of it can land there.
- * Returns 0, -ESRCH, -ETIMEDOUT or, on shm, -EBUSY (it is not dead, so it cannot be shut out).
+ * Returns 0, -ESRCH, -ETIMEDOUT, -EKEYREVOKED (this process was revoked first) or, on shm, -EBUSY
+ * (it is not dead, so it cannot be shut out).
  */
 int rdmx_cluster_revoke(struct rdmx_cluster *cluster, uint32_t id, uint64_t timeout_us);
 
-/* ---- Roots and collectives ---- */
+/* ---- Roots, records and collectives ---- */
 
 /** Give @addr a name for the rest of the job. Returns 0 or -EEXIST (the name has an address). */
 int rdmx_cluster_publish(struct rdmx_cluster *cluster, const char *name, struct rdmx_gaddr addr);
@@ -253,6 +268,30 @@ int rdmx_cluster_publish(struct rdmx_cluster *cluster, const char *name, struct 
 /** Wait until @name is published, and get its address. Returns 0 or -ETIMEDOUT. */
 int rdmx_cluster_lookup(struct rdmx_cluster *cluster, const char *name, uint64_t timeout_us,
                         struct rdmx_gaddr *out);
+
+#define RDMX_MAX_RECORD_BYTES 4096
+
+/**
+ * Read the job's record @name as it is now, and its @version. One that was never written is empty,
+ * with version 0. Records are apart from roots, and a job has up to 4096 of each.
+ * Returns its length, -EMSGSIZE (that exceeds @size) or -ETIMEDOUT.
+ */
+int rdmx_cluster_get(struct rdmx_cluster *cluster, const char *name, void *value, size_t size,
+                     uint64_t *version, uint64_t timeout_us);
+
+/**
+ * Replace the record @name if it still has @version, which then grows by one. Returns 0, -ESTALE
+ * (it has another), -EMSGSIZE, -ENOSPC, -EKEYREVOKED or -ETIMEDOUT (it may yet be replaced).
+ */
+int rdmx_cluster_swap(struct rdmx_cluster *cluster, const char *name, const void *value, size_t len,
+                      uint64_t version, uint64_t timeout_us);
+
+/**
+ * A barrier over the living: wait until every compute process of the job, late ones included, has
+ * made this call, died or left. One that is silent when all the others have come is revoked.
+ * Returns how many met, -ETIMEDOUT (as below) or -EPERM (this process no longer computes).
+ */
+int rdmx_cluster_meet(struct rdmx_cluster *cluster, uint64_t timeout_us);
 
 /**
  * Collectives: each compute rank below compute_nodes makes the same calls in the same order. They

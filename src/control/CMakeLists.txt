@@ -8,17 +8,28 @@ target_sources(rdmx_objects PRIVATE
     cluster.c
     collective.c
     control.c
-    directory.c
-    grace.c
+    errand.c
     join.c
-    leader.c
-    news.c
+    members.c
+    memcached.c
+    names.c
     ports.c
-    records.c
+    pulse.c
     recovery.c
-    roots.c
-    roster.c
     server.c
-    settings.c)
+    settings.c
+    machine/admit.c
+    machine/blob.c
+    machine/calls.c
+    machine/coordinate.c
+    machine/describe.c
+    machine/follow.c
+    machine/ledger.c
+    machine/links.c
+    machine/machine.c
+    machine/rounds.c
+    machine/search.c
+    machine/views.c
+    machine/wire.c)
 target_include_directories(rdmx_objects PRIVATE ${MEMCACHED_INCLUDE_DIRS})
 target_link_libraries(rdmx_deps INTERFACE ${MEMCACHED_LIBRARY})

@@ -11,6 +11,7 @@
 #include "util/wait.h"
 
 #define MESSAGES_PER_SEND 128
+#define CONNECT_US        200000
 
 struct outgoing {
     struct outgoing *next;
@@ -21,25 +22,6 @@ struct outgoing {
 static size_t wire_bytes(const struct outgoing *out)
 {
     return HEADER_BYTES + out->body->len;
-}
-
-struct blob *rdmxi_blob_new(const void *data, size_t len)
-{
-    struct blob *blob = calloc(1, sizeof(*blob) + len);
-
-    if (!blob)
-        return NULL;
-    blob->refs = 1;
-    blob->len = (uint32_t)len;
-    if (data)
-        memcpy(blob->bytes, data, len);
-    return blob;
-}
-
-void rdmxi_blob_put(struct blob *blob)
-{
-    if (blob && --blob->refs == 0)
-        free(blob);
 }
 
 static int watch(struct channel *channel, int op)
@@ -59,7 +41,6 @@ int rdmxi_channel_open(int epoll_fd, int fd, struct channel **out)
     }
     channel->fd = fd;
     channel->epoll_fd = epoll_fd;
-    channel->max_body_bytes = MAX_RECORD_BYTES;
     channel->opened_us = rdmxi_now_us();
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (watch(channel, EPOLL_CTL_ADD) < 0) {
@@ -86,7 +67,6 @@ void rdmxi_channel_close(struct channel *channel)
     while (channel->first_out)
         pop_outgoing(channel);
     rdmxi_blob_put(channel->incoming.body);
-    rdmxi_blob_put(channel->share.body);
     /* A child that is about to exec may hold the socket too, and then closing does neither. */
     epoll_ctl(channel->epoll_fd, EPOLL_CTL_DEL, channel->fd, NULL);
     shutdown(channel->fd, SHUT_RDWR);
@@ -94,10 +74,22 @@ void rdmxi_channel_close(struct channel *channel)
     free(channel);
 }
 
-void rdmxi_channel_break(struct channel *channel)
+void rdmxi_channel_break(struct channel *channel, int error)
 {
+    channel->hung_up |= !channel->broken &&
+                        (!error || error == ECONNRESET || error == ECONNREFUSED || error == EPIPE);
     channel->broken = true;
-    shutdown(channel->fd, SHUT_RDWR); /* wakes the control thread */
+    shutdown(channel->fd, SHUT_RDWR);
+}
+
+/* TCP doubles its pause between attempts, and would outlast a cut by as long again. */
+bool rdmxi_channel_is_stuck(const struct channel *channel)
+{
+    struct tcp_info info = {0};
+
+    getsockopt(channel->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_retransmits > 0 ||
+           (info.tcpi_state == TCP_SYN_SENT && rdmxi_now_us() - channel->opened_us > CONNECT_US);
 }
 
 /* Offer the socket the oldest messages in one call. Returns how many bytes are finished with. */
@@ -141,7 +133,7 @@ void rdmxi_channel_flush(struct channel *channel)
         return;
     channel->backlogged = !channel->backlogged;
     if (watch(channel, EPOLL_CTL_MOD) < 0)
-        rdmxi_channel_break(channel);
+        rdmxi_channel_break(channel, errno);
 }
 
 void rdmxi_channel_queue(struct channel *channel, const struct message *message)
@@ -149,8 +141,8 @@ void rdmxi_channel_queue(struct channel *channel, const struct message *message)
     struct outgoing *out = message->body ? calloc(1, sizeof(*out)) : NULL;
 
     if (!out) {
-        rdmxi_log(LOG_LEVEL_ERROR, "out of memory: dropping process %u", channel->id);
-        rdmxi_channel_break(channel);
+        rdmxi_log(LOG_LEVEL_ERROR, "out of memory: dropping a control connection");
+        rdmxi_channel_break(channel, ENOMEM);
         return;
     }
 
@@ -161,59 +153,12 @@ void rdmxi_channel_queue(struct channel *channel, const struct message *message)
     put_uint(&header, message->status, 2);
     put_uint(&header, message->call, 4);
     put_uint(&header, message->body->len, 4);
-    out->body = message->body;
-    out->body->refs++;
+    out->body = blob_get(message->body);
     if (channel->first_out)
         channel->last_out->next = out;
     else
         channel->first_out = out;
     channel->last_out = out;
-}
-
-void rdmxi_channel_push(struct channel *channel)
-{
-    if (!channel->backlogged)
-        rdmxi_channel_flush(channel);
-}
-
-void rdmxi_channel_send(struct channel *channel, const struct message *message)
-{
-    rdmxi_channel_queue(channel, message);
-    rdmxi_channel_push(channel);
-}
-
-struct blob *rdmxi_blob_of(const struct record *record)
-{
-    return rdmxi_blob_new(record ? record->bytes : NULL, record ? record_len(record) : 0);
-}
-
-void rdmxi_tell_soon(struct channel *channel, enum message_type type, const struct record *record)
-{
-    struct message message = {.type = (uint8_t)type, .body = rdmxi_blob_of(record)};
-
-    rdmxi_channel_queue(channel, &message);
-    rdmxi_blob_put(message.body);
-}
-
-void rdmxi_tell(struct channel *channel, enum message_type type, const struct record *record)
-{
-    rdmxi_tell_soon(channel, type, record);
-    rdmxi_channel_push(channel);
-}
-
-void rdmxi_reply(struct channel *channel, uint32_t call, int rc, const struct record *record)
-{
-    const char *sentence = rdmx_last_error();
-    struct message reply = {
-        .type = MSG_REPLY,
-        .status = rc < 0 ? (uint16_t)-rc : 0,
-        .call = call,
-        .body = rc < 0 ? rdmxi_blob_new(sentence, strnlen(sentence, MAX_RECORD_BYTES))
-                       : rdmxi_blob_of(record),
-    };
-
-    rdmxi_channel_send(channel, &reply);
-    rdmxi_blob_put(reply.body);
 }
 
 /* Read towards the end of the part that takes the message from byte @start to byte @end. */
@@ -224,12 +169,10 @@ static bool receive_part(struct channel *channel, uint8_t *part, size_t start, s
 
     ssize_t got = recv(channel->fd, part + (channel->received - start), end - channel->received, 0);
 
-    if (got > 0) {
+    if (got > 0)
         channel->received += (size_t)got;
-        channel->quiet = 0;
-    } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
-        channel->broken = true;
-    }
+    else if (got == 0 || (errno != EAGAIN && errno != EINTR))
+        rdmxi_channel_break(channel, got ? errno : 0);
     return channel->received == end;
 }
 
@@ -244,10 +187,14 @@ static bool start_body(struct channel *channel)
     message->call = (uint32_t)get_uint(&in, 4);
 
     size_t len = get_uint(&in, 4);
+    bool sound =
+        version == PROTOCOL_VERSION && len <= (channel->link.trusted      ? MAX_BLOB_BYTES
+                                               : channel->link.is_session ? MAX_SENTENCE_BYTES
+                                                                          : MAX_WELCOME_BYTES);
 
-    if (version == PROTOCOL_VERSION && len <= channel->max_body_bytes)
-        message->body = rdmxi_blob_new(NULL, len);
-    channel->broken = !message->body;
+    message->body = sound ? rdmxi_blob_new(NULL, len) : NULL;
+    if (!message->body)
+        rdmxi_channel_break(channel, sound ? ENOMEM : 0);
     return message->body;
 }
 

@@ -8,9 +8,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "control/directory.h"
 #include "control/spaces.h"
-#include "util/fd.h"
 #include "util/opts.h"
 
 #define DEFAULT_ON_CHIP_BYTES (UINT64_C(128) << 10)
@@ -96,6 +94,7 @@ static int open_device(struct rdmx_cluster *cluster)
     opts->ctx = cluster->held_ctx;
     cluster->device.size = sizeof(cluster->device);
     rc = rdmx_ctx_query(opts->ctx, &cluster->device);
+    cluster->self.maps_memory = cluster->device.link == RDMX_LINK_LAYER_SHM;
     return rc < 0 ? rc : rdmxi_ports_open(cluster);
 }
 
@@ -110,11 +109,8 @@ static int open_tables(struct rdmx_cluster *cluster)
     self->state = RDMX_ALIVE;
     atomic_init(&cluster->node_count, cluster->opts.memory_nodes);
 
-    cluster->links = calloc(cluster->opts.memory_nodes, sizeof(struct channel *));
-    if (!cluster->links)
-        return fail_memory();
-    cluster->roster.event_fd = fd_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (cluster->roster.event_fd < 0)
+    cluster->events.fd = fd_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (cluster->events.fd < 0)
         return fail(errno, "cannot make the cluster's event descriptor: %s%s", strerror(errno),
                     cure_for(errno));
     return 0;
@@ -123,12 +119,9 @@ static int open_tables(struct rdmx_cluster *cluster)
 static void destroy(struct rdmx_cluster *cluster)
 {
     rdmxi_respondents_close(cluster);
-    if (cluster->self.leads)
-        rdmxi_directory_withdraw(cluster->memcached, cluster->job, &cluster->posting);
     rdmxi_control_stop(cluster);
-    rdmxi_recovery_close(cluster);
-    rdmxi_call_end(cluster, &cluster->admission);
-    rdmxi_call_end(cluster, &cluster->collective);
+    rdmxi_call_end(&cluster->machine, &cluster->collective.call);
+    rdmxi_call_end(&cluster->machine, &cluster->meeting.call);
 
     rdmx_srq_close(cluster->served_srq);
     rdmx_cq_close(cluster->served_cq);
@@ -138,13 +131,10 @@ static void destroy(struct rdmx_cluster *cluster)
     rdmx_mr_close(cluster->tables);
     rdmx_ctx_close(cluster->held_ctx);
 
-    rdmxi_fd_close(cluster->roster.event_fd);
+    rdmxi_fd_close(cluster->events.fd);
     pthread_cond_destroy(&cluster->changed);
     pthread_mutex_destroy(&cluster->lock);
     pthread_mutex_destroy(&cluster->ports_lock);
-    free(cluster->roster.peers);
-    free(cluster->roots);
-    free(cluster->links);
     free(cluster);
 }
 
@@ -161,7 +151,8 @@ int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster 
         return fail_memory();
     cluster->refs = 1;
     cluster->fork_depth = rdmxi_fork_depth();
-    cluster->epoll_fd = cluster->wake_fd = cluster->listen_fd = cluster->roster.event_fd = -1;
+    cluster->epoll_fd = cluster->wake_fd = cluster->listen_fd = cluster->pulse_fd = -1;
+    cluster->events.fd = -1;
     atomic_init(&cluster->epoch, 1);
     pthread_mutex_init(&cluster->lock, NULL);
     pthread_mutex_init(&cluster->ports_lock, NULL);
@@ -188,19 +179,32 @@ int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster 
 
 void rdmx_cluster_close(struct rdmx_cluster *cluster)
 {
-    if (!cluster || cluster->fork_depth != rdmxi_fork_depth())
+    if (!cluster || cluster_is_inherited(cluster))
         return;
     cluster_lock(cluster);
     if (cluster_unlock(cluster, --cluster->refs == 0))
         destroy(cluster);
 }
 
-int rdmxi_check_joined(const struct rdmx_cluster *cluster)
+int rdmxi_cluster_enter(struct rdmx_cluster *cluster)
 {
-    if (!cluster->started)
-        return fail(ENOTCONN, "job \"%s\" has not started; call rdmx_cluster_join() first",
-                    cluster->job);
+    if (!cluster)
+        return fail(EINVAL, "the cluster is NULL");
+    if (cluster_is_inherited(cluster))
+        return fail_inherited("cluster");
+    cluster_lock(cluster);
     return 0;
+}
+
+int rdmxi_job_enter(struct rdmx_cluster *cluster)
+{
+    int rc = rdmxi_cluster_enter(cluster);
+
+    if (rc < 0 || cluster->machine.ledger.started)
+        return rc;
+    return cluster_unlock(
+        cluster,
+        fail(ENOTCONN, "job \"%s\" has not started; call rdmx_cluster_join() first", cluster->job));
 }
 
 int rdmxi_check_extent(unsigned space, uint64_t len, uint64_t *align)
@@ -252,9 +256,12 @@ struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space)
 
 int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *info)
 {
-    if (!cluster || !info)
-        return fail_null();
+    int rc = info ? rdmxi_cluster_enter(cluster) : fail_null();
 
+    if (rc < 0)
+        return rc;
+
+    const struct machine *m = &cluster->machine;
     struct rdmx_cluster_info ours = {
         .ctx = cluster->opts.ctx,
         .job = cluster->job,
@@ -264,13 +271,15 @@ int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *i
         .memory_nodes = cluster->opts.memory_nodes,
         .compute_nodes = cluster->opts.compute_nodes,
         .transport = cluster->opts.transport,
+        .all_memory_nodes = cluster->node_count,
+        .view = m->ledger.slots[SLOT_VIEW].number,
     };
 
-    cluster_lock(cluster);
-    ours.id = cluster->self.member.id;
-    if (ours.id) {
-        ours.memory_rank = cluster->self.member.memory_rank;
-        ours.compute_rank = cluster->self.member.compute_rank;
+    if (m->me) {
+        ours.id = m->me->peer.member.id;
+        ours.memory_rank = m->me->peer.member.memory_rank;
+        ours.compute_rank = m->me->peer.member.compute_rank;
+        ours.coordinator = m->view->coordinator;
     }
     return cluster_unlock(cluster, info_write(info, &ours));
 }

@@ -1,200 +1,80 @@
-/* Barrier, sum and all-gather: each compute node sends the leader its share, and gets the result.
- */
+/* Barriers, sums and all-gathers: each node sends its share, and finds the result in the ledger. */
 #include <stdlib.h>
 
 #include "control/cluster.h"
 
-/* How long a collective that has timed out waits to hear who is missing. */
-#define EXPLAIN_US 500000
-
-static const char *name_of(unsigned type)
+static int enter(struct rdmx_cluster *cluster, struct round *round, enum slot slot,
+                 enum message_type type, struct iovec share)
 {
-    return type == MSG_BARRIER ? "barrier" : type == MSG_SUM ? "sum" : "all-gather";
-}
+    struct machine *m = &cluster->machine;
+    uint32_t rank = (uint32_t)m->me->peer.member.compute_rank;
+    struct sheet out = {0};
 
-/* ---- On the leader ---- */
-
-static uint32_t rank_of(const struct rdmx_cluster *cluster, const struct channel *session)
-{
-    return (uint32_t)rdmxi_peer(cluster, session->id)->member.compute_rank;
-}
-
-static void finish(struct rdmx_cluster *cluster, int rc, struct blob *result)
-{
-    for_each_session(session, cluster) {
-        struct message reply = {.type = MSG_REPLY, .call = session->share.call, .body = result};
-
-        if (!session->share.body)
-            continue;
-        if (rc < 0)
-            rdmxi_reply(session, reply.call, rc, NULL);
-        else
-            rdmxi_channel_send(session, &reply);
-        rdmxi_blob_put(session->share.body);
-        session->share.body = NULL;
-    }
-    cluster->shares = 0;
-}
-
-static void add_into(struct blob *total, const struct blob *share)
-{
-    struct reader before = blob_reader(total), addend = blob_reader(share);
-    struct writer after = {total->bytes, total->len, false};
-
-    while (addend.left >= 8)
-        put_uint(&after, get_uint(&before, 8) + get_uint(&addend, 8), 8);
-}
-
-static int combine(const struct rdmx_cluster *cluster, const struct channel *last,
-                   struct blob **out)
-{
-    unsigned type = last->share.type;
-    size_t len = last->share.body->len;
-    size_t total = type == MSG_ALLGATHER ? len * cluster->opts.compute_nodes : len;
-
-    *out = total <= MAX_RESULT_BYTES ? rdmxi_blob_new(NULL, total) : NULL;
-    if (!*out)
-        return fail(ENOMEM, "the leader has no room for a result of %s", SIZE_TEXT(total));
-    for_each_session(session, cluster) {
-        const struct blob *share = session->share.body;
-
-        if (!share)
-            continue;
-        if (session->share.type != type || share->len != len)
-            return fail(EINVAL,
-                        "the nodes made different calls: compute node %u a %s of %zu bytes, and "
-                        "compute node %u a %s of %u",
-                        rank_of(cluster, last), name_of(type), len, rank_of(cluster, session),
-                        name_of(session->share.type), share->len);
-        if (type == MSG_SUM)
-            add_into(*out, share);
-        else if (type == MSG_ALLGATHER)
-            memcpy((*out)->bytes + len * rank_of(cluster, session), share->bytes, len);
-    }
-    return 0;
-}
-
-void rdmxi_collective_check(struct rdmx_cluster *cluster)
-{
-    for (uint32_t rank = 0; cluster->shares && rank < cluster->opts.compute_nodes; rank++) {
-        const struct peer *peer = rdmxi_holder(cluster, RDMX_COMPUTE, rank);
-
-        if (peer->retired)
-            finish(cluster, fail(EHOSTDOWN, "compute node %u now only serves", rank), NULL);
-        else if (!peer_computes(peer))
-            finish(cluster, fail(EHOSTDOWN, "%s", PEER_TEXT(peer)), NULL);
-    }
-}
-
-bool rdmxi_collective_enter(struct rdmx_cluster *cluster, struct channel *session,
-                            const struct message *share)
-{
-    const struct peer *peer = rdmxi_peer(cluster, session->id);
-    struct blob *result;
-
-    if (session->share.body || rank_of(cluster, session) >= cluster->opts.compute_nodes)
-        return UNSOUND;
-    if (!peer_computes(peer)) {
-        rdmxi_reply(session, share->call,
-                    fail(EPERM, "this process is no longer a compute node of the job"), NULL);
-        return true;
-    }
-    session->share = *share;
-    share->body->refs++;
-    /* A loss while others are waiting is found when the roster changes. */
-    if (++cluster->shares == 1)
-        rdmxi_collective_check(cluster);
-    if (cluster->shares == cluster->opts.compute_nodes) {
-        int rc = combine(cluster, session, &result);
-
-        finish(cluster, rc, result);
-        rdmxi_blob_put(result);
-    }
-    return true;
-}
-
-int rdmxi_collective_missing(const struct rdmx_cluster *cluster)
-{
-    struct rank_list missing = {0};
-    bool entered[RDMX_MAX_NODES] = {0};
-    const struct peer *silent = NULL;
-
-    for_each_session(session, cluster)
-        if (session->share.body)
-            entered[rank_of(cluster, session)] = true;
-    for (uint32_t rank = 0; rank < cluster->opts.compute_nodes; rank++) {
-        const struct peer *peer = rdmxi_holder(cluster, RDMX_COMPUTE, rank);
-
-        if (entered[rank])
-            continue;
-        rdmxi_ranks_add(&missing, rank);
-        if (peer->member.state == RDMX_SILENT)
-            silent = peer;
-    }
-    return fail(ETIMEDOUT, "it is missing %s%s%s", RANKS_TEXT(&missing, RDMX_COMPUTE),
-                silent ? "; " : "", silent ? PEER_TEXT(silent) : "");
-}
-
-/* ---- On a compute node ---- */
-
-static int enter(struct rdmx_cluster *cluster, enum message_type type, const void *share,
-                 size_t len)
-{
-    int rc = rdmxi_check_joined(cluster);
-
-    if (rc < 0)
-        return rc;
-    if ((uint32_t)cluster->self.member.compute_rank >= cluster->opts.compute_nodes)
+    if (slot == SLOT_MEETING && !(cluster->opts.roles & RDMX_COMPUTE))
+        return fail(EPERM, "only compute nodes take part in a meeting");
+    if (slot == SLOT_COLLECTIVE && rank >= cluster->opts.compute_nodes)
         return fail(EPERM, "only the compute ranks below %u take part in a %s",
-                    cluster->opts.compute_nodes, name_of(type));
-    if (cluster->collective_type) {
-        if (cluster->collective_type == type && cluster->collective_len == len)
+                    cluster->opts.compute_nodes, round_name(type));
+    if (round->type) {
+        if (round->type == type && round->len == share.iov_len)
             return 0;
         return fail(EINVAL, "an earlier %s timed out and is still open; repeat that call first",
-                    name_of(cluster->collective_type));
+                    round_name(round->type));
     }
-    cluster->collective_type = (uint8_t)type;
-    cluster->collective_len = len;
-    rdmxi_call_start(cluster, &cluster->collective, cluster->leader, type, share, len);
+    round->type = (uint8_t)type;
+    round->len = share.iov_len;
+    round->number = m->ledger.slots[slot].number + 1;
+    rdmxi_sheet_uint(&out, round->number, 8);
+    rdmxi_sheet_bytes(&out, share.iov_base, share.iov_len);
+    rdmxi_call_start(m, &round->call, 0, type, rdmxi_sheet_end(&out));
     return 0;
 }
 
-static int await_result(struct rdmx_cluster *cluster, uint64_t deadline_us)
+/* No later round can end without us, unless we were shut out. */
+static int take_result(const struct ledger *ledger, enum slot slot, uint64_t number, void *result,
+                       size_t len)
 {
-    struct call *call = &cluster->collective;
-    int rc = rdmxi_call_wait(cluster, call, cluster->roster.leader_id, deadline_us);
-
-    if (!call->done)
-        rdmxi_ask(cluster, leader_node(cluster), MSG_MISSING, NULL, rdmxi_deadline_us(EXPLAIN_US),
-                  NULL, 0);
-    return call->done ? rdmxi_call_wait(cluster, call, cluster->roster.leader_id, 0) : rc;
+    if (ledger->slots[slot].number != number || ledger->slots[slot].bytes->len != len)
+        return fail(EPERM, "this process is no longer a compute node of the job");
+    if (len)
+        memcpy(result, ledger->slots[slot].bytes->bytes, len);
+    return 0;
 }
 
 static int collect(struct rdmx_cluster *cluster, enum message_type type, const void *share,
                    size_t len, void *result, size_t result_len, uint64_t timeout_us)
 {
     uint64_t deadline_us = cluster_deadline(cluster, timeout_us);
-    struct call *call = &cluster->collective;
+    enum slot slot = type == MSG_MEET ? SLOT_MEETING : SLOT_COLLECTIVE;
+    struct round *round = type == MSG_MEET ? &cluster->meeting : &cluster->collective;
+    const struct ledger *ledger = &cluster->machine.ledger;
+    int rc = rdmxi_job_enter(cluster);
 
-    cluster_lock(cluster);
-
-    int rc = enter(cluster, type, share, len);
-
+    if (rc < 0)
+        return rc;
+    rc = enter(cluster, round, slot, type, (struct iovec){(void *)(uintptr_t)share, len});
     if (rc < 0)
         return cluster_unlock(cluster, rc);
-    rc = await_result(cluster, deadline_us);
-    if (rc == 0 && call->reply->len != result_len)
-        rc = fail(EBADMSG, "the leader sent a result of the wrong length");
-    if (rc == 0 && result_len)
-        memcpy(result, call->reply->bytes, result_len);
+    rc = rdmxi_call_wait(cluster, &round->call, deadline_us);
+    if (rc == 0)
+        rc = take_result(ledger, slot, round->number, result, result_len);
     if (rc < 0)
-        rdmxi_set_error("the %s %s: %s", name_of(type), call->done ? "failed" : "timed out",
-                        rdmx_last_error());
-    if (call->done) {
-        rdmxi_call_end(cluster, call);
-        cluster->collective_type = 0;
+        rdmxi_set_error("the %s %s: %s", round_name(type),
+                        round->call.done ? "failed" : "timed out", rdmx_last_error());
+    if (round->call.done) {
+        rdmxi_call_end(&cluster->machine, &round->call);
+        round->type = 0;
     }
     return cluster_unlock(cluster, rc);
+}
+
+int rdmx_cluster_meet(struct rdmx_cluster *cluster, uint64_t timeout_us)
+{
+    uint8_t count[4];
+    int rc = cluster ? collect(cluster, MSG_MEET, NULL, 0, count, sizeof(count), timeout_us)
+                     : fail_null();
+
+    return rc < 0 ? rc : (int)get_uint(&(struct reader){count, sizeof(count), false}, 4);
 }
 
 int rdmx_cluster_barrier(struct rdmx_cluster *cluster, uint64_t timeout_us)
@@ -236,6 +116,6 @@ int rdmx_cluster_allgather(struct rdmx_cluster *cluster, void *all, const void *
     if (len > MAX_SHARE_BYTES || len * cluster->opts.compute_nodes > MAX_RESULT_BYTES)
         return fail(EINVAL, "an all-gather takes at most %s from each node, and %s in all",
                     SIZE_TEXT(MAX_SHARE_BYTES), SIZE_TEXT(MAX_RESULT_BYTES));
-    return collect(cluster, MSG_ALLGATHER, mine, len, all, len * cluster->opts.compute_nodes,
+    return collect(cluster, MSG_GATHER, mine, len, all, len * cluster->opts.compute_nodes,
                    timeout_us);
 }

@@ -1,66 +1,20 @@
-/* The control thread, which owns the sockets, reads every channel and keeps the heartbeat. */
-#include <poll.h>
-#include <signal.h>
+/* The control thread, which gives the machine its sockets and its time. */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
+#include "control/channel.h"
 #include "control/cluster.h"
-#include "control/directory.h"
-#include "util/fd.h"
+#include "control/machine/shell.h"
+#include "util/random.h"
+#include "util/thread.h"
 
-/*
- * Silence is counted in ticks of this thread, not by the clock, so a process that was itself
- * stopped does not wake up to accuse its peers.
- */
-#define SILENT_TICKS 6
-#define PING_TICKS   2
-#define MIN_TICK_US  1000
-#define MAX_TICK_US  500000
-
-#define STRANGER_US       10000000 /* for a session to show the token */
-#define FLUSH_POLL_MS     1
+#define ANSWER_POLL_US    1000
 #define MESSAGES_PER_TURN 64 /* so that a talkative peer cannot starve the others */
-#define EVENTS_PER_TURN   64
+#define EVENTS_PER_TURN   256
 
-static void push_news(struct rdmx_cluster *cluster)
-{
-    if (cluster->has_news)
-        for_each_session(session, cluster)
-            rdmxi_channel_push(session);
-    cluster->has_news = false;
-}
-
-/*
- * Every arrival and departure is news to everybody. It leaves when the control thread ends its
- * turn, so the more that happens at once, the more of it shares a packet.
- */
-void rdmxi_broadcast(struct rdmx_cluster *cluster, enum message_type type,
-                     const struct record *record)
-{
-    struct message news = {.type = (uint8_t)type, .body = rdmxi_blob_of(record)};
-
-    for_each_session(session, cluster)
-        if (session->id != cluster->self.member.id)
-            rdmxi_channel_queue(session, &news);
-    rdmxi_blob_put(news.body);
-    cluster->has_news = true;
-    if (!pthread_equal(pthread_self(), cluster->thread))
-        push_news(cluster);
-}
-
-static int add_channel(struct rdmx_cluster *cluster, int fd, struct channel **out)
-{
-    int rc = rdmxi_channel_open(cluster->epoll_fd, fd, out);
-
-    if (rc < 0)
-        return rc;
-    (*out)->next = cluster->channels;
-    cluster->channels = *out;
-    return 0;
-}
+/* ---- Effects ---- */
 
 static int open_socket(const union net_addr *addr)
 {
@@ -72,138 +26,77 @@ static int open_socket(const union net_addr *addr)
 }
 
 /* A peer that cannot be reached shows later, as a link that ends. */
-int rdmxi_dial(struct rdmx_cluster *cluster, const union net_addr *addr, struct channel **out)
+struct link *rdmxi_shell_dial(struct machine *m, const union net_addr *addr)
 {
-    int fd = open_socket(addr);
+    struct channel *channel = NULL;
+    int rc = open_socket(addr), error = 0;
 
-    if (fd < 0)
-        return fd;
-
-    bool failed = connect(fd, &addr->any, net_addr_len(addr)) < 0 && errno != EINPROGRESS;
-
-    if (failed && is_shortage(errno)) {
-        int error = errno;
-
-        rdmxi_fd_close(fd);
-        return fail(error, "cannot connect to %s: %s", ADDR_TEXT(addr), strerror(error));
+    if (rc >= 0) {
+        error = connect(rc, &addr->any, net_addr_len(addr)) < 0 ? errno : 0;
+        rc = rdmxi_channel_open(cluster_of(m)->epoll_fd, rc, &channel);
     }
-
-    int rc = add_channel(cluster, fd, out);
-
-    if (rc == 0 && failed)
-        rdmxi_channel_break(*out);
-    return rc;
-}
-
-bool rdmxi_is_unreachable(struct rdmx_cluster *cluster, union net_addr addr, uint64_t deadline_us)
-{
-    struct pollfd probe = {.fd = open_socket(&addr), .events = POLLOUT};
-    uint64_t now_us = min_u64(rdmxi_now_us(), deadline_us);
-    int wait_ms = (int)min_u64((deadline_us - now_us) / 1000, INT32_MAX);
-
-    if (probe.fd < 0)
-        return false;
-    cluster_unlock(cluster, 0);
-
-    int error = connect(probe.fd, &addr.any, net_addr_len(&addr)) < 0 ? errno : 0;
-
-    if (error == EINPROGRESS && poll(&probe, 1, wait_ms) > 0)
-        getsockopt(probe.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
-    rdmxi_fd_close(probe.fd);
-    cluster_lock(cluster);
-    return error == ECONNREFUSED || error == EHOSTUNREACH;
-}
-
-/* ---- Messages ---- */
-
-static bool take_message(struct rdmx_cluster *cluster, struct channel *channel,
-                         const struct message *message)
-{
-    if (channel->is_session && !channel->id)
-        return !cluster->leaving && rdmxi_serve_message(cluster, channel, message);
-
-    switch (message->type) {
-    case MSG_PING:
-        if (!channel->backlogged)
-            rdmxi_tell(channel, MSG_PONG, NULL);
-        return true;
-    case MSG_PONG:
-        return true;
-    case MSG_GOODBYE:
-        channel->departed = channel->broken = true;
-        return true;
-    default:
-        if (cluster->leaving)
-            return true;
-        return channel->is_session ? rdmxi_serve_message(cluster, channel, message)
-                                   : rdmxi_take_news(cluster, channel, message);
+    if (rc < 0) {
+        errno = -rc;
+        return NULL;
     }
+    if (error && error != EINPROGRESS)
+        rdmxi_channel_break(channel, error);
+    return &channel->link;
 }
 
-static void set_silent(struct rdmx_cluster *cluster, struct channel *channel, bool silent)
+void rdmxi_shell_send(struct machine *m, struct link *link, const struct message *message)
 {
-    if (channel->silent == silent)
-        return;
-    channel->silent = silent;
-    rdmxi_roster_observe(cluster, channel->id, silent ? RDMX_SILENT : RDMX_ALIVE);
-    /* For a call over this link: the roster says nothing if the leader has told it already. */
-    pthread_cond_broadcast(&cluster->changed);
+    (void)m;
+    rdmxi_channel_queue(channel_of(link), message);
 }
 
-static void attend(struct rdmx_cluster *cluster, struct channel *channel, uint32_t events)
+void rdmxi_shell_close(struct machine *m, struct link *link)
 {
+    (void)m;
+    rdmxi_channel_flush(channel_of(link));
+    rdmxi_channel_close(channel_of(link));
+}
+
+uint64_t rdmxi_shell_now(struct machine *m)
+{
+    (void)m;
+    return rdmxi_now_us();
+}
+
+/* All that one turn has for a peer shares a packet. A full socket says when it has room. */
+void rdmxi_control_flush(struct rdmx_cluster *cluster)
+{
+    for_each_link(link, &cluster->machine)
+        if (channel_of(link)->first_out && !channel_of(link)->backlogged)
+            rdmxi_channel_flush(channel_of(link));
+}
+
+void rdmxi_control_wake(struct rdmx_cluster *cluster)
+{
+    eventfd_write(cluster->wake_fd, 1);
+}
+
+/* ---- Events ---- */
+
+static void attend(struct machine *m, struct channel *channel, uint32_t events)
+{
+    size_t received = channel->received;
     struct message message;
 
     /* Room in a socket that was full means that the peer is reading. */
-    if (events & EPOLLOUT) {
-        channel->quiet = 0;
+    if (events == EPOLLOUT && channel->link.trusted && channel->sent)
+        rdmxi_machine_heard(m, &channel->link);
+    if (events & EPOLLOUT)
         rdmxi_channel_flush(channel);
-    }
     for (int i = 0; i < MESSAGES_PER_TURN && rdmxi_channel_receive(channel, &message); i++) {
-        if (!take_message(cluster, channel, &message)) {
-            rdmxi_log(LOG_LEVEL_WARN, "dropping a control connection at a message of type %u",
-                      message.type);
-            channel->broken = true;
-        }
+        rdmxi_machine_heard(m, &channel->link);
+        rdmxi_machine_received(m, &channel->link, &message);
         rdmxi_blob_put(message.body);
     }
-    if (channel->quiet == 0 && !channel->broken)
-        set_silent(cluster, channel, false);
-}
-
-/* ---- The thread ---- */
-
-/* @channel is no longer in the cluster's list. */
-static void close_channel(struct rdmx_cluster *cluster, struct channel *channel)
-{
-    rdmxi_calls_abandon(cluster, channel);
-    if (cluster->leader == channel)
-        cluster->leader = NULL;
-    for (uint32_t node = 0; !channel->is_session && node < cluster->opts.memory_nodes; node++)
-        if (cluster->links[node] == channel)
-            cluster->links[node] = NULL;
-    rdmxi_session_release(channel);
-    rdmxi_grace_forget(cluster, channel);
-    rdmxi_survey_forget(cluster, channel);
-    rdmxi_roster_observe(cluster, channel->id, channel->departed ? RDMX_LEFT : RDMX_DEAD);
-    rdmxi_channel_close(channel);
-    pthread_cond_broadcast(&cluster->changed);
-}
-
-static void close_broken(struct rdmx_cluster *cluster)
-{
-    struct channel **at = &cluster->channels;
-
-    while (*at) {
-        struct channel *channel = *at;
-
-        if (channel->broken) {
-            *at = channel->next;
-            close_channel(cluster, channel);
-        } else {
-            at = &channel->next;
-        }
-    }
+    if (channel->broken)
+        rdmxi_machine_closed(m, &channel->link, channel->hung_up);
+    else if (channel->received != received)
+        rdmxi_machine_heard(m, &channel->link);
 }
 
 static int watch_listener(struct rdmx_cluster *cluster, int op)
@@ -227,96 +120,73 @@ static void accept_sessions(struct rdmx_cluster *cluster)
                       cure_for(errno));
             return;
         }
-        if (add_channel(cluster, fd, &session) == 0)
-            session->is_session = true;
+        if (rdmxi_channel_open(cluster->epoll_fd, fd, &session) == 0)
+            rdmxi_machine_accepted(&cluster->machine, &session->link);
     }
     watch_listener(cluster, EPOLL_CTL_MOD);
 }
 
-static uint64_t tick_us(const struct rdmx_cluster *cluster)
+static void tick(struct rdmx_cluster *cluster)
 {
-    uint64_t tick = min_u64(cluster->opts.failure_timeout_us / SILENT_TICKS, MAX_TICK_US);
+    struct machine *m = &cluster->machine;
 
-    return tick < MIN_TICK_US ? MIN_TICK_US : tick;
-}
-
-static void tick(struct rdmx_cluster *cluster, uint64_t now_us)
-{
-    uint64_t limit = cluster->opts.failure_timeout_us / tick_us(cluster);
-
-    for (struct channel *channel = cluster->channels; channel; channel = channel->next) {
-        if (channel->is_session && !channel->id) {
-            channel->broken |= now_us - channel->opened_us > STRANGER_US;
-            continue;
-        }
-        if (cluster->opts.failure_timeout_us == UINT64_MAX)
-            continue;
-        if (!channel->silent && ++channel->quiet == PING_TICKS)
-            rdmxi_tell(channel, MSG_PING, NULL);
-        if (channel->quiet > limit && channel->quiet > SILENT_TICKS)
-            set_silent(cluster, channel, true);
-        channel->broken |= cluster->leaving && channel->silent;
-    }
-    if (cluster->listen_fd >= 0 && !cluster->leaving)
+    for_each_link(link, m)
+        if (link->awaits_beat && m->clock - link->heard_at > m->tick_us &&
+            rdmxi_channel_is_stuck(channel_of(link)))
+            rdmxi_machine_closed(m, link, false);
+    if (cluster->listen_fd >= 0)
         watch_listener(cluster, EPOLL_CTL_MOD);
-    rdmxi_roster_check_end(cluster);
 }
 
-/* Returns whether a channel broke. */
-static bool take_event(struct rdmx_cluster *cluster, const struct epoll_event *event)
+/* Returns how long to wait for the next. */
+static uint64_t turn(struct rdmx_cluster *cluster, const struct epoll_event *events, int count)
 {
-    struct channel *channel = event->data.ptr;
+    struct machine *m = &cluster->machine;
 
-    if (event->data.ptr == &cluster->wake_fd)
-        return true;
-    if (event->data.ptr == &cluster->listen_fd) {
-        if (!cluster->leaving)
+    rdmxi_machine_time(m, rdmxi_now_us());
+    for (int i = 0; i < count; i++) {
+        if (events[i].data.ptr == &cluster->listen_fd)
             accept_sessions(cluster);
-        return false;
+        else if (events[i].data.ptr != &cluster->wake_fd)
+            attend(m, events[i].data.ptr, events[i].events);
     }
-    attend(cluster, channel, event->events);
-    return channel->broken;
+    if (m->clock >= m->tick_at)
+        tick(cluster);
+    rdmxi_errand_deliver(cluster);
+
+    uint64_t wait_us = rdmxi_machine_step(m);
+
+    if (rdmxi_answer_surveys(cluster))
+        wait_us = min_u64(wait_us, ANSWER_POLL_US);
+    rdmxi_control_flush(cluster);
+    pthread_cond_broadcast(&cluster->changed);
+    return wait_us;
 }
 
 static void *control_thread(void *arg)
 {
     struct rdmx_cluster *cluster = arg;
     struct epoll_event events[EVENTS_PER_TURN];
-    uint64_t now_us = rdmxi_now_us(), tick_at_us = now_us + tick_us(cluster);
 
-    cluster_lock(cluster);
-    while (!cluster->leaving || cluster->channels) {
-        bool polls = rdmxi_answer_questions(cluster) || cluster->flushing;
-        int wait_ms = polls ? FLUSH_POLL_MS : (int)((tick_at_us - now_us) / 1000 + 1);
-        bool sweep = false;
-
-        cluster_unlock(cluster, 0);
-
-        int count = epoll_wait(cluster->epoll_fd, events, EVENTS_PER_TURN, wait_ms);
-
+    for (int count = 0;;) {
         cluster_lock(cluster);
-        for (int i = 0; i < count; i++)
-            sweep |= take_event(cluster, &events[i]);
-        now_us = rdmxi_now_us();
-        if (now_us >= tick_at_us) {
-            tick(cluster, now_us);
-            tick_at_us = now_us + tick_us(cluster);
-            sweep = true;
-        }
-        if (sweep)
-            close_broken(cluster);
-        rdmxi_flush_continue(cluster);
-        push_news(cluster);
+
+        uint64_t wait_us = turn(cluster, events, count);
+
+        if (cluster_unlock(cluster, cluster->machine.leaving && !cluster->machine.links))
+            return NULL;
+        count =
+            epoll_wait(cluster->epoll_fd, events, EVENTS_PER_TURN, (int)((wait_us + 999) / 1000));
     }
-    cluster_unlock(cluster, 0);
-    return NULL;
 }
+
+/* ---- Starting and stopping ---- */
 
 static int open_listener(struct rdmx_cluster *cluster)
 {
-    union net_addr *addr = &cluster->self.control;
+    union net_addr *addr = &cluster->self.at.addr;
     socklen_t len = sizeof(*addr);
-    int rc = rdmxi_directory_local_addr(cluster->memcached, addr);
+    int rc = rdmxi_store_local_addr(&cluster->store, addr);
 
     if (rc == 0)
         rc = open_socket(addr);
@@ -346,29 +216,32 @@ static int open_poller(struct rdmx_cluster *cluster)
     return 0;
 }
 
-/* The program's signals are for its own threads. */
-static int start_thread(struct rdmx_cluster *cluster)
+static int open_machine(struct rdmx_cluster *cluster)
 {
-    sigset_t all, before;
+    struct machine_opts opts = {
+        .job = cluster->job,
+        .memory_nodes = cluster->opts.memory_nodes,
+        .compute_nodes = cluster->opts.compute_nodes,
+        .timeout_us = cluster->opts.timeout_us,
+        .failure_timeout_us = cluster->opts.failure_timeout_us,
+    };
+    int rc = random_bytes(opts.token, sizeof(opts.token));
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-
-    int error = pthread_create(&cluster->thread, NULL, control_thread, cluster);
-
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error)
-        return fail(error, "cannot start the control thread: %s", strerror(error));
-    pthread_setname_np(cluster->thread, "rdmx-control");
-    cluster->running = true;
-    return 0;
+    if (rc == 0)
+        rc = rdmxi_pulse_open(&cluster->self.at);
+    if (rc < 0)
+        return rc;
+    cluster->pulse_fd = rc;
+    opts.self = cluster->self;
+    cluster_lock(cluster);
+    rdmxi_machine_open(&cluster->machine, &opts, rdmxi_now_us());
+    return cluster_unlock(cluster, 0);
 }
 
 /* A memory node without descriptors would leave the last callers waiting, none the wiser. */
 static int check_descriptors(const struct rdmx_cluster_opts *opts)
 {
-    uint32_t channels = (opts->roles & RDMX_MEMORY ? opts->compute_nodes : 0) +
-                        (opts->roles & RDMX_COMPUTE ? opts->memory_nodes : 0);
+    uint32_t channels = opts->memory_nodes + (opts->roles & RDMX_MEMORY ? opts->compute_nodes : 0);
     struct rlimit limit;
 
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && channels >= limit.rlim_cur)
@@ -391,7 +264,10 @@ int rdmxi_control_start(struct rdmx_cluster *cluster)
     if (rc == 0 && cluster->opts.roles & RDMX_MEMORY)
         rc = open_listener(cluster);
     if (rc == 0)
-        rc = start_thread(cluster);
+        rc = open_machine(cluster);
+    if (rc == 0)
+        rc = rdmxi_thread_start("rdmx-control", control_thread, cluster, &cluster->thread);
+    cluster->running = rc == 0;
     if (rc < 0)
         rdmxi_control_stop(cluster);
     return rc;
@@ -401,33 +277,36 @@ int rdmxi_control_start(struct rdmx_cluster *cluster)
 static void say_goodbye(struct rdmx_cluster *cluster)
 {
     uint64_t deadline_us = cluster_deadline(cluster, RDMX_JOB_TIMEOUT);
-    struct channel *channel;
+    struct machine *m = &cluster->machine;
 
     cluster_lock(cluster);
-    cluster->leaving = true;
-    /* A caller that is still queued there, as our own link may be, would wait for us in vain. */
-    if (cluster->listen_fd >= 0)
-        shutdown(cluster->listen_fd, SHUT_RDWR);
-    for (channel = cluster->channels; channel; channel = channel->next) {
-        rdmxi_tell(channel, MSG_GOODBYE, NULL);
-        channel->broken |= channel->silent || !channel->id;
-    }
-    eventfd_write(cluster->wake_fd, 1);
-    while (cluster->channels && rdmxi_sleep(cluster, deadline_us))
+
+    struct blob *last_view = rdmxi_last_view(m);
+
+    rdmxi_machine_leave(m);
+    rdmxi_control_wake(cluster);
+    while (m->links && rdmxi_sleep(cluster, deadline_us))
         continue;
-    for (channel = cluster->channels; channel; channel = channel->next)
-        rdmxi_channel_break(channel);
+    for_each_link(link, m)
+        rdmxi_machine_closed(m, link, false);
+    rdmxi_control_wake(cluster);
     cluster_unlock(cluster, 0);
+    pthread_join(cluster->thread, NULL);
+    rdmxi_errand_close(&cluster->errand);
+    if (last_view && m->store.status == 0)
+        rdmxi_store_withdraw(&cluster->store, last_view);
+    rdmxi_blob_put(last_view);
+    rdmxi_machine_close(m);
 }
 
+/* The pulse goes last: its end tells the job that nothing more comes from this process. */
 void rdmxi_control_stop(struct rdmx_cluster *cluster)
 {
-    int *const fds[] = {&cluster->listen_fd, &cluster->wake_fd, &cluster->epoll_fd};
+    int *const fds[] = {&cluster->listen_fd, &cluster->wake_fd, &cluster->epoll_fd,
+                        &cluster->pulse_fd};
 
-    if (cluster->running) {
+    if (cluster->running)
         say_goodbye(cluster);
-        pthread_join(cluster->thread, NULL);
-    }
     for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
         rdmxi_fd_close(*fds[i]);
         *fds[i] = -1;

@@ -32,9 +32,10 @@ void rdmxi_fence_silent(struct rdmx_cluster *cluster, uint32_t id);
 
 /*
  * A survey puts a question to every compute process, the asker included, at some time after its
- * start. It ends when each has answered or is fenced; before acting on that in a node's memory,
- * check rdmxi_fences_hold(). A process that joins meanwhile is not asked. Surveys on one topic take
- * turns, and equal ones may share a turn. After a failure, a process may be asked twice.
+ * start. It ends at the first answer that is not empty, or when each has answered or is fenced;
+ * before acting on that in a node's memory, check rdmxi_fences_hold(). A process that joins
+ * meanwhile is not asked. Surveys on one topic take turns, and equal ones may share a turn. After a
+ * failure, a process may be asked twice.
  */
 enum topic {
     TOPIC_SECTIONS, /* answered once the read sections that are now open have ended */
@@ -55,10 +56,10 @@ int rdmxi_survey_start(struct rdmx_cluster *cluster, enum topic topic, const voi
 bool rdmxi_survey_ended(const struct survey *survey);
 
 /*
- * Wait for its end, and get all answers, end to end in no order. They last until it is closed.
+ * Wait for its end, and get the answer that ended it, if any. That lasts until it is closed.
  * Returns 0, -ETIMEDOUT (the sentence says for whom; it goes on), -EHOSTDOWN or -EKEYREVOKED.
  */
-int rdmxi_survey_wait(struct survey *survey, uint64_t timeout_us, struct iovec *answers);
+int rdmxi_survey_wait(struct survey *survey, uint64_t timeout_us, struct iovec *answer);
 
 void rdmxi_survey_close(struct survey *survey);
 

@@ -5,15 +5,13 @@
 #include <strings.h>
 
 #include "control/cluster.h"
-#include "control/directory.h"
 #include "util/launchers.h"
 #include "util/opts.h"
 
-#define DEFAULT_MEMORY_BYTES       (UINT64_C(256) << 20)
-#define DEFAULT_TIMEOUT_US         60000000
-#define DEFAULT_FAILURE_TIMEOUT_US 3000000
-#define MAX_SECONDS                1000000000
-#define MAX_SLURM_STEP             0xfffffff0 /* those above stand for scripts and shells */
+#define DEFAULT_MEMORY_BYTES (UINT64_C(256) << 20)
+#define DEFAULT_TIMEOUT_US   60000000
+#define MAX_SECONDS          1000000000
+#define MAX_SLURM_STEP       0xfffffff0 /* those above stand for scripts and shells */
 
 static const char *variable(const char *name)
 {
@@ -216,12 +214,8 @@ static int resolve_memcached(struct rdmx_cluster *cluster)
     if (!server)
         return fail(EINVAL, "no memcached is named to introduce the job's nodes; set "
                             "RDMX_MEMCACHED to its host:port, or run under `rdmx launch`");
-
-    int rc = rdmxi_directory_check(server);
-
-    snprintf(cluster->memcached, sizeof(cluster->memcached), "%s", server);
-    cluster->opts.memcached = cluster->memcached;
-    return rc;
+    cluster->opts.memcached = cluster->store.address;
+    return rdmxi_store_name(&cluster->store, server, cluster->job);
 }
 
 static int resolve_memory(struct rdmx_cluster_opts *opts)

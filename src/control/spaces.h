@@ -2,7 +2,7 @@
 #ifndef RDMX_CONTROL_SPACES_H
 #define RDMX_CONTROL_SPACES_H
 
-#include "control/records.h"
+#include "control/machine/wire.h"
 #include "util/compiler.h"
 
 /* One for each space, at the start of the host space. */

@@ -47,7 +47,7 @@ static int move(struct rdmx_worker *worker, struct port *port)
     worker->bygone = counters;
     worker->scratch.key = rdmx_mr_local(alias, 0).key;
     worker->recent = (struct local_window){0};
-    for (uint32_t node = 0; node < worker->cluster->opts.memory_nodes; node++)
+    for (uint32_t node = 0; node < nodes_of(worker); node++)
         for (unsigned space = 0; space < SPACES; space++)
             route_of(worker, node, space)->qp = lane_of(worker, node)->qp;
     rdmxi_log(LOG_LEVEL_WARN, "worker %" PRIu64 " has moved to %s, as its port is down",

@@ -14,17 +14,22 @@
 #define DEFAULT_TIMEOUT_US    10000000
 #define DEFAULT_DEPTH         128
 #define SINK_BYTES            16
+#define MAX_LATE_NODES        256 /* in a worker's life: their sinks are registered at its start */
 
-int rdmxi_check_node(const struct rdmx_worker *worker, uint32_t node)
+static int add_node(struct rdmx_worker *worker);
+
+int rdmxi_check_node(struct rdmx_worker *worker, uint32_t node)
 {
-    uint32_t nodes = worker->cluster->opts.memory_nodes;
+    int rc = 0;
 
-    if (node >= nodes)
-        return fail(ERANGE, "there is no memory node %u: the job's are 0 to %u", node, nodes - 1);
-    return 0;
+    if (node >= nodes_of(worker))
+        rc = rdmxi_check_known(worker->cluster, node, rdmxi_deadline_us(worker->opts.timeout_us));
+    while (rc == 0 && node >= nodes_of(worker))
+        rc = add_node(worker);
+    return rc;
 }
 
-int rdmxi_check_range(const struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
+int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
 {
     uint32_t node = rdmx_gaddr_node(addr);
     unsigned space = rdmx_gaddr_space(addr);
@@ -76,7 +81,7 @@ int rdmxi_failed(struct rdmx_worker *worker, int rc)
 
 int rdmxi_refuse(struct rdmx_worker *worker, int rc)
 {
-    char sentence[MAX_RECORD_BYTES];
+    char sentence[MAX_SENTENCE_BYTES];
 
     if (!worker->linked)
         return rc;
@@ -86,40 +91,23 @@ int rdmxi_refuse(struct rdmx_worker *worker, int rc)
     return fail(-rc, "%s", sentence);
 }
 
-/* Under the cluster's lock, as are the next two. */
-static int check_reachable(const struct rdmx_cluster *cluster, uint32_t node)
-{
-    const struct peer *peer = rdmxi_holder(cluster, RDMX_MEMORY, node);
-
-    if (rdmxi_peer(cluster, cluster->self.member.id)->member.state == RDMX_REVOKED)
-        return fail(EKEYREVOKED, "this process was revoked; join the job again as a new one");
-    if (state_is_gone(peer->member.state) || !cluster->links[node])
-        return fail(EHOSTDOWN, "%s", PEER_TEXT(peer));
-    if (cluster->links[node]->silent)
-        return fail(ETIMEDOUT, "cannot connect now: %s", PEER_TEXT(peer));
-    return 0;
-}
-
 static int check_node(void *arg, uint32_t node)
 {
     struct rdmx_cluster *cluster = rdmx_worker_cluster(arg);
+    int rc = rdmxi_cluster_enter(cluster);
 
-    cluster_lock(cluster);
-    return cluster_unlock(cluster, check_reachable(cluster, node));
+    return rc < 0 ? rc : cluster_unlock(cluster, rdmxi_check_reachable(cluster, node));
 }
 
+/* Under the cluster's lock, as is the next. */
 static int connect_rc(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
 {
     struct lane *lane = &worker->lanes[node];
     struct rdmx_qp_addr addr;
-    struct record request;
     int rc = rdmx_qp_pack(lane->qp, &addr);
 
-    if (rc < 0)
-        return rc;
-    put_uint(record_start(&request), worker->number, 8);
-    put_bytes(&request.out, &addr, sizeof(addr));
-    rc = rdmxi_ask(worker->cluster, node, MSG_CONNECT, &request, deadline_us, &addr, sizeof(addr));
+    if (rc == 0)
+        rc = rdmxi_serve_me(worker->cluster, node, worker->number, false, &addr, deadline_us);
     if (rc < 0)
         return rc;
 
@@ -135,12 +123,7 @@ static int address_target(struct rdmx_worker *worker, uint32_t node, uint64_t de
 {
     struct rdmx_ah *target = NULL;
     struct rdmx_qp_addr addr;
-    struct record request;
-
-    put_uint(record_start(&request), worker->number, 8);
-
-    int rc =
-        rdmxi_ask(worker->cluster, node, MSG_TARGET, &request, deadline_us, &addr, sizeof(addr));
+    int rc = rdmxi_serve_me(worker->cluster, node, worker->number, true, &addr, deadline_us);
 
     if (rc < 0)
         return rc;
@@ -159,17 +142,17 @@ static int connect_lane(struct rdmx_worker *worker, uint32_t node)
     uint64_t deadline_us = rdmxi_deadline_us(worker->opts.timeout_us);
     struct lane *lane = lane_of(worker, node);
     bool dc = worker_uses_dc(worker);
+    int rc = rdmxi_cluster_enter(worker->cluster);
 
-    cluster_lock(worker->cluster);
-
-    int rc = check_reachable(worker->cluster, node);
-
+    if (rc < 0)
+        return rc;
+    rc = rdmxi_check_reachable(worker->cluster, node);
     if (rc == 0 && !lane->connected) {
         rc = dc ? rdmx_qp_connect(lane->qp, NULL) : connect_rc(worker, node, deadline_us);
         lane->connected = rc == 0;
         /* The network may still hold requests of the former connection, for any of its targets. */
         if (dc)
-            memset(worker->peer_is_set, 0, worker->cluster->opts.memory_nodes * sizeof(bool));
+            memset(worker->peer_is_set, 0, nodes_of(worker) * sizeof(bool));
     }
     if (rc == 0 && dc && !worker->peer_is_set[node])
         rc = address_target(worker, node, deadline_us);
@@ -242,10 +225,10 @@ static void close_lanes(struct lane *lanes, uint32_t count, struct rdmx_cq *cq)
     free(lanes);
 }
 
-int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
+static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t index,
+                     struct lane *lane)
 {
-    struct rdmx_worker_opts *opts = &worker->opts;
-    struct rdmx_qp_info info = {.size = sizeof(info)};
+    const struct rdmx_worker_opts *opts = &worker->opts;
     struct rdmx_qp_opts qp_opts = {
         .size = sizeof(qp_opts),
         .timeout_us = opts->timeout_us,
@@ -254,15 +237,27 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
         .recv_depth = !worker_uses_dc(worker),
         .max_sge = opts->max_sge,
         .max_inline = opts->max_inline,
+        .peer = index,
     };
-    uint32_t count = worker_uses_dc(worker) ? 1 : worker->cluster->opts.memory_nodes;
+    int rc = rdmx_qp_open(cq, &qp_opts, &lane->qp);
+
+    if (rc == 0)
+        rdmxi_qp_blame_nodes(lane->qp, check_node, worker);
+    return rc;
+}
+
+int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
+{
+    struct rdmx_worker_opts *opts = &worker->opts;
+    struct rdmx_qp_info info = {.size = sizeof(info)};
+    uint32_t count = worker_uses_dc(worker) ? 1 : nodes_of(worker);
     /* The CQ comes before the QPs that could tell; they hold a quarter more than their depth. */
     uint64_t wanted = (uint64_t)count * (opts->depth + opts->depth / 4 + 2);
     struct rdmx_cq_opts cq_opts = {
         .size = sizeof(cq_opts),
         .depth = (uint32_t)min_u64(wanted, port->device.max_cq_depth),
     };
-    struct lane *lanes = calloc(count, sizeof(*lanes));
+    struct lane *lanes = calloc(worker_uses_dc(worker) ? 1 : worker->most_nodes, sizeof(*lanes));
     struct rdmx_cq *cq = NULL;
 
     if (!lanes)
@@ -270,8 +265,8 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
 
     int rc = rdmx_cq_open(port->ctx, &cq_opts, &cq);
 
-    for (; rc == 0 && qp_opts.peer < count; qp_opts.peer++)
-        rc = rdmx_qp_open(cq, &qp_opts, &lanes[qp_opts.peer].qp);
+    for (uint32_t i = 0; rc == 0 && i < count; i++)
+        rc = open_lane(worker, cq, i, &lanes[i]);
     if (rc == 0)
         rc = rdmx_qp_query(lanes[0].qp, &info);
     if (rc < 0) {
@@ -279,8 +274,6 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
         return rc;
     }
     close_lanes(worker->lanes, worker->lane_count, worker->cq);
-    for (uint32_t i = 0; i < count; i++)
-        rdmxi_qp_blame_nodes(lanes[i].qp, check_node, worker);
     worker->port = port;
     worker->cq = cq;
     worker->lanes = lanes;
@@ -295,7 +288,7 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
 
 static int open_tables(struct rdmx_worker *worker)
 {
-    uint32_t nodes = worker->cluster->opts.memory_nodes, depth = worker->opts.depth;
+    uint32_t nodes = worker->most_nodes, depth = worker->opts.depth;
     size_t route_bytes =
         align_up((uint64_t)nodes * SPACES * sizeof(struct space_route), CACHE_LINE);
 
@@ -309,7 +302,6 @@ static int open_tables(struct rdmx_worker *worker)
         !worker->sges || !worker->copies)
         return fail_memory();
     memset(worker->routes, 0, route_bytes);
-    worker->route_count = (uint64_t)nodes * SPACES;
     worker->last = worker->routes;
     return random_bytes(&worker->span_tags, sizeof(worker->span_tags));
 }
@@ -317,7 +309,8 @@ static int open_tables(struct rdmx_worker *worker)
 static int open_buffers(struct rdmx_worker *worker)
 {
     size_t scratch = align_up(worker->opts.scratch_bytes, CACHE_LINE);
-    size_t ours = RDMX_BOUNCE_BYTES + (size_t)worker->lane_count * SINK_BYTES;
+    size_t ours =
+        RDMX_BOUNCE_BYTES + (size_t)(worker_uses_dc(worker) ? 1 : worker->most_nodes) * SINK_BYTES;
     int rc = rdmx_mr_alloc(worker->port->ctx, scratch + ours, 0, &worker->mr);
 
     if (rc < 0)
@@ -350,18 +343,51 @@ static int lay_route(struct rdmx_worker *worker, const struct peer *peer, unsign
     return rc;
 }
 
-/* A node that is gone or silent keeps nobody from the others, and is tried again when used. */
-static int open_routes(struct rdmx_worker *worker)
+static int lay_routes(struct rdmx_worker *worker, uint32_t node)
 {
     struct rdmx_cluster *cluster = worker->cluster;
     int rc = 0;
 
     cluster_lock(cluster);
-    for (uint32_t i = 0; rc == 0 && i < worker->route_count; i++)
-        rc = lay_route(worker, rdmxi_holder(cluster, RDMX_MEMORY, i / SPACES), i % SPACES);
-    cluster_unlock(cluster, 0);
+    for (unsigned space = 0; rc == 0 && space < SPACES; space++)
+        rc = lay_route(worker, &holder_of(&cluster->machine, RDMX_MEMORY, node)->peer, space);
+    return cluster_unlock(cluster, rc);
+}
 
-    for (uint32_t node = 0; rc == 0 && node < cluster->opts.memory_nodes; node++) {
+/* The tables have room, so nothing moves under an operation that is being put together. */
+static int add_node(struct rdmx_worker *worker)
+{
+    uint32_t node = nodes_of(worker);
+    int rc = 0;
+
+    if (node == worker->most_nodes)
+        return fail(ERANGE,
+                    "more than %d memory nodes have joined since this worker was opened; "
+                    "open another",
+                    MAX_LATE_NODES);
+    if (!worker_uses_dc(worker) && worker->lane_count == node) {
+        rc = open_lane(worker, worker->cq, node, &worker->lanes[node]);
+        worker->lane_count += rc == 0;
+        worker->cq_is_tight = true;
+    }
+    if (rc == 0)
+        rc = lay_routes(worker, node);
+    if (rc < 0)
+        return rc;
+    worker->route_count += SPACES;
+    worker->most_direct_routes += worker->most_direct_routes ? SPACES : 0;
+    set_linked(worker, worker->linked);
+    return 0;
+}
+
+/* A node that is gone or silent keeps nobody from the others, and is tried again when used. */
+static int open_routes(struct rdmx_worker *worker)
+{
+    int rc = 0;
+
+    for (uint32_t node = 0; rc == 0 && node < nodes_of(worker); node++)
+        rc = lay_routes(worker, node);
+    for (uint32_t node = 0; rc == 0 && node < nodes_of(worker); node++) {
         rc = rdmxi_reach(worker, node);
         if (rc == -EHOSTDOWN || rc == -EHOSTUNREACH || rc == -ETIMEDOUT)
             rc = 0;
@@ -373,28 +399,19 @@ static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
 {
     if (!(cluster->opts.roles & RDMX_COMPUTE))
         return fail(EPERM, "only a compute node has workers; add RDMX_COMPUTE to roles");
-    cluster_lock(cluster);
 
-    int rc = rdmxi_check_joined(cluster);
+    int rc = rdmxi_job_enter(cluster);
 
-    if (rc == 0) {
-        cluster->refs += !worker->in_background;
-        worker->cluster = cluster;
-        worker->number = ++cluster->workers_opened;
-        worker->mark.next = cluster->marks;
-        cluster->marks = &worker->mark;
-    }
-    return cluster_unlock(cluster, rc);
-}
-
-/* Under the cluster's lock. */
-static void disconnect(const struct rdmx_worker *worker, uint32_t node)
-{
-    struct record number;
-
-    put_uint(record_start(&number), worker->number, 8);
-    if (worker->cluster->links[node])
-        rdmxi_tell(worker->cluster->links[node], MSG_DISCONNECT, &number);
+    if (rc < 0)
+        return rc;
+    cluster->refs += !worker->in_background;
+    worker->cluster = cluster;
+    worker->number = ++cluster->workers_opened;
+    worker->route_count = (uint64_t)cluster->node_count * SPACES;
+    worker->most_nodes = min_u32(nodes_of(worker) + MAX_LATE_NODES, RDMX_MAX_NODES);
+    worker->mark.next = cluster->marks;
+    cluster->marks = &worker->mark;
+    return cluster_unlock(cluster, 0);
 }
 
 void rdmxi_worker_hang_up(struct rdmx_worker *worker, uint32_t node)
@@ -406,7 +423,7 @@ void rdmxi_worker_hang_up(struct rdmx_worker *worker, uint32_t node)
         (!worker_uses_dc(worker) || worker->peer_is_set[node]))
         return;
     cluster_lock(worker->cluster);
-    disconnect(worker, node);
+    rdmxi_serve_me_no_more(worker->cluster, node, worker->number);
     cluster_unlock(worker->cluster, 0);
 }
 
@@ -429,8 +446,8 @@ static void withdraw(struct rdmx_worker *worker)
     struct section_mark **at = &cluster->marks;
 
     cluster_lock(cluster);
-    for (uint32_t node = 0; node < cluster->opts.memory_nodes; node++)
-        disconnect(worker, node);
+    for (uint32_t node = 0; node < nodes_of(worker); node++)
+        rdmxi_serve_me_no_more(cluster, node, worker->number);
     while (*at != &worker->mark)
         at = &(*at)->next;
     *at = worker->mark.next;
@@ -505,7 +522,7 @@ int rdmxi_worker_open_background(struct rdmx_cluster *cluster, const struct rdmx
 
 void rdmx_worker_close(struct rdmx_worker *worker)
 {
-    if (!worker)
+    if (!worker || cluster_is_inherited(worker->cluster))
         return;
     rdmx_worker_discard(worker);
     if (worker->allocator)

@@ -66,8 +66,9 @@ struct rdmx_worker {
 
     uint32_t open_spans;
     uint32_t next_span;
-    struct span *spans; /* as many as the depth */
-    uint64_t span_tags; /* random, so that no tag of the user's is taken for a span's */
+    uint32_t most_nodes; /* for which its tables have room */
+    struct span *spans;  /* as many as the depth */
+    uint64_t span_tags;  /* random, so that no tag of the user's is taken for a span's */
 
     struct rdmx_cluster *cluster;
     struct rdmx_worker_opts opts; /* resolved */
@@ -102,6 +103,11 @@ static inline struct space_route *route_of(const struct rdmx_worker *worker, uin
                                            unsigned space)
 {
     return &worker->routes[(size_t)node * SPACES + space];
+}
+
+static inline uint32_t nodes_of(const struct rdmx_worker *worker)
+{
+    return (uint32_t)(worker->route_count / SPACES);
 }
 
 static inline bool node_is_open(const struct rdmx_worker *worker, uint32_t node)
@@ -180,8 +186,9 @@ HOT_INLINE bool sifts_completions(const struct rdmx_worker *worker)
 /* worker.c */
 
 /* Check that @len bytes at @addr lie within a space. */
-int rdmxi_check_range(const struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
-int rdmxi_check_node(const struct rdmx_worker *worker, uint32_t node);
+int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
+/* Both add the routes to a node that has joined since the worker opened. */
+int rdmxi_check_node(struct rdmx_worker *worker, uint32_t node);
 /* Open the routes to @node if they are shut, connecting again if need be. */
 int rdmxi_reach(struct rdmx_worker *worker, uint32_t node);
 /* rdmx_worker_room() for a node that exists, on the present port. */

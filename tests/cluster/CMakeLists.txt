@@ -1,13 +1,13 @@
 # Jobs for any cmocka suite: link rdmx_test_job and include "cluster/job.h".
-add_library(rdmx_test_job STATIC EXCLUDE_FROM_ALL job.c memcached.c)
+add_library(rdmx_test_job STATIC EXCLUDE_FROM_ALL job.c memcached.c split.c)
 target_link_libraries(rdmx_test_job PUBLIC rdmx_test_support)
 
-foreach(suite joining collectives operations allocation failures)
+foreach(suite joining collectives operations allocation failures views)
     rdmx_test_program(test-cluster-${suite} ${suite}.c LIBS rdmx_test_job)
     rdmx_test(cluster.${suite} ON ${everywhere} COMMAND test-cluster-${suite} LABELS sanitize)
 endforeach()
 
-foreach(suite operations allocation failures)
+foreach(suite operations allocation failures views)
     rdmx_test(cluster.${suite}.dc ON shm ${simulated} COMMAND test-cluster-${suite} dc LABELS sanitize)
 endforeach()
 

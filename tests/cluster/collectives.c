@@ -34,7 +34,7 @@ static void a_barrier_names_who_is_missing_and_can_be_resumed(void **state)
 
     (void)state;
     assert_fails(rdmx_cluster_barrier(job.compute[1], TURN_US), -ETIMEDOUT);
-    /* A leader that is slow to answer leaves the sentence without the names. */
+    /* A coordinator that is slow to answer leaves the sentence without the names. */
     for (uint64_t since = clock_us(); !strstr(rdmx_last_error(), "missing"); keep_waiting(since))
         assert_fails(rdmx_cluster_barrier(job.compute[1], TURN_US), -ETIMEDOUT);
     assert_says("the barrier timed out: it is missing compute nodes 0, 2");
@@ -84,8 +84,9 @@ static void rounds_of_sums_never_mix(void **state)
         assert_int_equal(summers[i].wrong, 0);
 }
 
-/* The leader's result is far larger than its sockets hold, so it may be sending as it leaves. */
-static void a_large_allgather_arrives_by_rank_though_the_leader_leaves(void **state)
+/* The coordinator's result is far larger than its sockets hold, so it may be sending as it leaves.
+ */
+static void a_large_allgather_arrives_by_rank_though_the_coordinator_leaves(void **state)
 {
     const size_t len = 2 << 20;
     struct plan plan = new_plan(1, NODES);
@@ -140,7 +141,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_root_is_published_once_and_found_everywhere),
         JOB_TEST(a_barrier_names_who_is_missing_and_can_be_resumed),
         JOB_TEST(rounds_of_sums_never_mix),
-        JOB_TEST(a_large_allgather_arrives_by_rank_though_the_leader_leaves),
+        JOB_TEST(a_large_allgather_arrives_by_rank_though_the_coordinator_leaves),
         JOB_TEST(different_calls_fail_on_every_node),
         JOB_TEST(a_barrier_does_not_wait_for_a_node_that_left),
     };

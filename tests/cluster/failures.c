@@ -1,21 +1,8 @@
 /* Failed operations, and nodes that die, fall silent or are revoked. */
-#include <netinet/in.h>
 #include <signal.h>
 #include <unistd.h>
 
-#include "cluster/job.h"
-
-#define QUICK_US 300000 /* a failure timeout that a test can wait out */
-
-static int add_one(struct rdmx_worker *worker, uint32_t node)
-{
-    return rdmx_worker_faa(worker, host_at(node, 0), 1, NULL, 0, RDMX_WAIT);
-}
-
-static bool on_shm(struct rdmx_cluster *cluster)
-{
-    return ctx_info(cluster_info(cluster).ctx).link == RDMX_LINK_LAYER_SHM;
-}
+#include "cluster/split.h"
 
 static void the_operation_after_a_failed_one_connects_again(void **state)
 {
@@ -105,30 +92,6 @@ static void a_connection_that_cannot_be_made_fails_the_open(void **state)
     assert_says("RDMX_DEVICE");
 }
 
-/* A job of two memory nodes, of which the one numbered @apart is another process. */
-struct split {
-    struct plan plan;
-    struct peer *peer;
-    pid_t pid;
-    struct rdmx_cluster *memory;
-    struct rdmx_cluster *compute[2];
-};
-
-static struct split new_split(int apart, uint64_t failure_timeout_us)
-{
-    struct split s = {.plan = new_plan(2, 2), .peer = peer_fork()};
-
-    s.memory = new_node(&s.plan, RDMX_MEMORY, !apart);
-    if (apart == 1)
-        arrive(s.memory);
-    s.pid = peer_arrive(s.peer, &s.plan, RDMX_MEMORY, apart);
-    s.plan.failure_timeout_us = failure_timeout_us;
-    s.compute[0] = new_node(&s.plan, RDMX_COMPUTE, 0);
-    s.compute[1] = new_node(&s.plan, RDMX_COMPUTE, 1);
-    join_all((struct rdmx_cluster *[]){s.memory, s.compute[0], s.compute[1]}, 3);
-    return s;
-}
-
 static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state)
 {
     struct split s = new_split(1, PATIENCE_US);
@@ -152,57 +115,6 @@ static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 8, 0, &addr));
         assert_int_equal(rdmx_gaddr_node(addr), 0);
     }
-    assert_fails(rdmx_cluster_join(new_node(&s.plan, RDMX_MEMORY, 1), RDMX_JOB_TIMEOUT),
-                 -EADDRINUSE);
-    assert_says("cannot return");
-    assert_says("memory node 1");
-}
-
-/* With nobody left to refuse it, it starts another job under the same name. */
-static void a_restarted_leader_is_out_of_the_old_jobs_reach(void **state)
-{
-    struct split s = new_split(0, PATIENCE_US);
-    struct rdmx_worker *worker = plain_worker(s.compute[0]);
-
-    (void)state;
-    assert_ok(add_one(worker, 0));
-    peer_kill(s.peer);
-    await_event(s.compute[0], RDMX_MEMORY, 0, RDMX_DEAD);
-    s.plan.memory_nodes = s.plan.compute_nodes = 1;
-
-    struct rdmx_cluster *reborn = new_node(&s.plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
-
-    join_all(&reborn, 1);
-    assert_ok(add_one(plain_worker(reborn), 0));
-    for (uint64_t since = clock_us(); add_one(worker, 0) == 0;)
-        keep_waiting(since);
-    assert_fails(add_one(worker, 0), -EHOSTDOWN);
-    assert_fails(add_one(plain_worker(s.compute[0]), 0), -EHOSTDOWN);
-    assert_int_equal(word_in(reborn, host_at(0, 0)), 1);
-}
-
-static void without_its_leader_a_job_keeps_its_other_memory_and_ends(void **state)
-{
-    struct split s = new_split(0, PATIENCE_US);
-    struct rdmx_gaddr root;
-
-    (void)state;
-    assert_ok(rdmx_cluster_publish(s.compute[0], "root", host_at(1, 0)));
-    assert_fails(rdmx_cluster_barrier(s.compute[0], TURN_US), -ETIMEDOUT);
-    peer_kill(s.peer);
-    assert_fails(rdmx_cluster_barrier(s.compute[0], RDMX_JOB_TIMEOUT), -EHOSTDOWN);
-    assert_says("memory node 0 (the leader");
-    assert_ok(rdmx_cluster_lookup(s.compute[0], "root", RDMX_JOB_TIMEOUT, &root));
-    assert_fails(rdmx_cluster_lookup(s.compute[0], "other", RDMX_JOB_TIMEOUT, &root), -EHOSTDOWN);
-
-    struct rdmx_worker *worker = plain_worker(s.compute[0]);
-
-    assert_ok(add_one(worker, 1));
-    release(worker);
-    release(s.compute[1]);
-    await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_LEFT);
-    release(s.compute[0]);
-    assert_ok(rdmx_cluster_serve(s.memory, RDMX_JOB_TIMEOUT));
 }
 
 /* On a loaded machine, a short failure timeout can make any node silent for a moment. */
@@ -264,20 +176,6 @@ static void a_cluster_outlives_the_handle_of_its_context(void **state)
     release(opts.ctx);
     join_all((struct rdmx_cluster *[]){memory, compute}, 2);
     assert_ok(add_one(plain_worker(compute), 0));
-}
-
-/* A job of two compute nodes, of which rank 1 is another process. */
-static struct split new_victim(struct plan plan)
-{
-    struct split s = {.plan = plan, .peer = peer_fork()};
-
-    s.memory = new_node(&plan, RDMX_MEMORY, 0);
-    s.compute[0] = new_node(&plan, RDMX_COMPUTE, 0);
-    arrive(s.memory);
-    s.pid = peer_arrive(s.peer, &plan, RDMX_COMPUTE, 1);
-    join_all((struct rdmx_cluster *[]){s.memory, s.compute[0]}, 2);
-    peer_call(s.peer, peer_join, NULL, 0);
-    return s;
 }
 
 static void a_death_ends_a_barrier_and_a_restart_takes_the_rank(void **state)
@@ -371,68 +269,17 @@ static void a_revoked_process_reaches_no_memory(void **state)
 
 static void a_revocation_waits_for_every_memory_node(void **state)
 {
-    struct split s = new_split(1, PATIENCE_US);
+    struct split s = new_split(1, QUICK_US);
     uint32_t id = cluster_info(s.compute[1]).id;
 
     (void)state;
-    release(s.compute[1]);
-    await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_LEFT);
+    if (on_shm(s.compute[0]))
+        skip();
     stop_process(s.pid);
-    assert_fails(rdmx_cluster_revoke(s.compute[0], id, QUICK_US), -ETIMEDOUT);
+    assert_fails(rdmx_cluster_revoke(s.compute[0], id, 3 * QUICK_US), -ETIMEDOUT);
+    assert_says("memory node 1");
     kill(s.pid, SIGCONT);
     assert_ok(rdmx_cluster_revoke(s.compute[0], id, RDMX_JOB_TIMEOUT));
-}
-
-#define MAX_FDS 1024
-
-/* The port at one end of @fd; 0 if it has none. */
-static unsigned port_of(int fd, bool remote)
-{
-    struct sockaddr_in addr = {0};
-    socklen_t len = sizeof(addr);
-    int rc = remote ? getpeername(fd, (struct sockaddr *)&addr, &len)
-                    : getsockname(fd, (struct sockaddr *)&addr, &len);
-
-    return rc == 0 && addr.sin_family == AF_INET ? addr.sin_port : 0;
-}
-
-/* Break our connections that have our one memory node at neither end: those to the child's. */
-static void cut_links_to_child(void)
-{
-    unsigned ours = 0;
-
-    for (int fd = 3; fd < MAX_FDS; fd++)
-        if (port_of(fd, false) && !port_of(fd, true))
-            ours = port_of(fd, false);
-    for (int fd = 3; fd < MAX_FDS; fd++)
-        if (port_of(fd, true) && port_of(fd, true) != ours && port_of(fd, false) != ours)
-            shutdown(fd, SHUT_RDWR);
-}
-
-static void revoke_past_a_broken_link(int node)
-{
-    struct split s = new_split(node, PATIENCE_US);
-    uint32_t id = cluster_info(s.compute[1]).id;
-
-    release(s.compute[1]);
-    await_event(s.compute[0], RDMX_COMPUTE, 1, RDMX_LEFT);
-    cut_links_to_child();
-    await_event(s.compute[0], RDMX_MEMORY, node, RDMX_DEAD);
-    assert_fails(rdmx_cluster_revoke(s.compute[0], id, QUICK_US), -ETIMEDOUT);
-    peer_kill(s.peer);
-    assert_ok(rdmx_cluster_revoke(s.compute[0], id, RDMX_JOB_TIMEOUT));
-}
-
-static void a_broken_link_to_a_living_node_confirms_no_revocation(void **state)
-{
-    (void)state;
-    revoke_past_a_broken_link(1);
-}
-
-static void a_broken_link_to_a_living_leader_confirms_no_revocation(void **state)
-{
-    (void)state;
-    revoke_past_a_broken_link(0);
 }
 
 int main(int argc, char **argv)
@@ -444,8 +291,6 @@ int main(int argc, char **argv)
         JOB_TEST(a_batch_that_fails_on_one_node_never_succeeds),
         JOB_TEST(a_connection_that_cannot_be_made_fails_the_open),
         JOB_TEST(a_dead_memory_node_is_named_and_the_other_stays_usable),
-        JOB_TEST(a_restarted_leader_is_out_of_the_old_jobs_reach),
-        JOB_TEST(without_its_leader_a_job_keeps_its_other_memory_and_ends),
         JOB_TEST(a_stopped_node_is_silent_not_dead_and_comes_back),
         JOB_TEST(opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent),
         JOB_TEST(a_cluster_outlives_the_handle_of_its_context),
@@ -454,8 +299,6 @@ int main(int argc, char **argv)
         JOB_TEST(a_reader_that_died_holds_no_retired_memory_back),
         JOB_TEST(a_revoked_process_reaches_no_memory),
         JOB_TEST(a_revocation_waits_for_every_memory_node),
-        JOB_TEST(a_broken_link_to_a_living_node_confirms_no_revocation),
-        JOB_TEST(a_broken_link_to_a_living_leader_confirms_no_revocation),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -45,11 +45,11 @@ struct rdmx_cluster *new_cluster(struct rdmx_cluster_opts opts);
 struct rdmx_cluster *new_node(const struct plan *plan, unsigned roles, int rank);
 struct rdmx_cluster_info cluster_info(struct rdmx_cluster *cluster);
 
-/* Join until the leader has admitted @node, or it leads. */
+/* Join until @node has been admitted, or has founded the job. */
 void arrive(struct rdmx_cluster *node);
 void join_all(struct rdmx_cluster *const *nodes, size_t count);
 
-/* A whole job in this process, joined. Memory node 0 leads. */
+/* A whole job in this process, joined. Memory node 0 coordinates. */
 struct job {
     struct plan plan;
     struct rdmx_cluster *memory[MAX_NODES];

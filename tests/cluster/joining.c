@@ -1,5 +1,6 @@
 /* Settings, memcached, ranks, and who is let into a job. */
 #include <arpa/inet.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -111,7 +112,7 @@ static void the_key_of_a_crashed_run_misleads_nobody(void **state)
     expect_counting(early, memory, 1);
 }
 
-static void the_key_of_a_leader_that_does_not_answer_is_taken_over(void **state)
+static void the_key_of_a_coordinator_that_does_not_answer_is_taken_over(void **state)
 {
     struct plan plan = new_plan(1, 1);
     struct peer *frozen = peer_fork();
@@ -136,6 +137,77 @@ static void a_key_that_holds_rubbish_is_replaced(void **state)
     run_job(&plan);
 }
 
+/* Such a key may be left from a job that is over, so it is waited out or replaced at first. */
+static void a_job_of_mixed_releases_is_refused_by_their_names(void **state)
+{
+    static const char *const keys[][2] = {{"rdmx\1old!", "rdmx 1.0.0,"},
+                                          {"rdmx\x7f\0039.9", "rdmx 9.9,"}};
+    char request[96], answer[16];
+
+    (void)state;
+    for (size_t i = 0; i < 2 * COUNT_OF(keys); i++) {
+        struct plan plan = new_plan(1, 1);
+        struct rdmx_cluster *node = new_node(&plan, i % 2 ? RDMX_MEMORY : RDMX_COMPUTE, 0);
+
+        snprintf(request, sizeof(request), "set rdmx:%s 0 0 9\r\n%s\r\n", plan.name,
+                 keys[i / 2][0]);
+        memcached_ask(shared_memcached(), request, answer, sizeof(answer));
+        for (uint64_t since = clock_us(); rdmx_cluster_join(node, TURN_US) == -ETIMEDOUT &&
+                                          !strstr(rdmx_last_error(), "release");)
+            keep_waiting(since);
+        assert_says(keys[i / 2][1]);
+        assert_says(rdmx_version());
+    }
+}
+
+struct impostor {
+    int listener;
+    const char *greeting;
+};
+
+static void *greet_all(void *arg)
+{
+    const struct impostor *impostor = arg;
+
+    for (int fd; (fd = accept(impostor->listener, NULL, NULL)) >= 0; close(fd)) {
+        send(fd, impostor->greeting, strlen(impostor->greeting), MSG_NOSIGNAL);
+        while (recv(fd, &(char[64]){0}, 64, 0) > 0)
+            continue;
+    }
+    return NULL;
+}
+
+static void another_service_on_the_port_is_named(void **state)
+{
+    static const char *const greetings[] = {"SSH-2.0-mock\r\n", "HTTP/1.1 400 Bad Request\r\n\r\n",
+                                            "-ERR unknown command\r\n", "220 mail ESMTP\r\n"};
+    struct plan plan = new_plan(1, 1);
+
+    (void)state;
+    for (size_t i = 0; i < 2 * COUNT_OF(greetings); i++) {
+        struct sockaddr_in addr = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        static struct impostor impostor;
+        pthread_t thread;
+
+        impostor =
+            (struct impostor){socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), greetings[i / 2]};
+        assert_return_code(bind(impostor.listener, (struct sockaddr *)&addr, sizeof(addr)), errno);
+        assert_return_code(listen(impostor.listener, 1), errno);
+        getsockname(impostor.listener, (struct sockaddr *)&addr, &(socklen_t){sizeof(addr)});
+        snprintf(plan.memcached, sizeof(plan.memcached), "127.0.0.1:%u", ntohs(addr.sin_port));
+        assert_int_equal(pthread_create(&thread, NULL, greet_all, &impostor), 0);
+
+        struct rdmx_cluster *node = new_node(&plan, i % 2 ? RDMX_MEMORY : RDMX_COMPUTE, 0);
+
+        assert_fails(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT), -ECONNREFUSED);
+        shutdown(impostor.listener, SHUT_RDWR);
+        pthread_join(thread, NULL);
+        close(impostor.listener);
+        assert_says(plan.memcached);
+        assert_says("some other service");
+    }
+}
+
 static void two_jobs_share_a_server(void **state)
 {
     struct job one = new_job(1, 1), other = new_job(1, 1);
@@ -157,15 +229,26 @@ static void a_join_that_times_out_says_who_is_missing(void **state)
     assert_says("missing memory nodes 0-2: none has announced");
     arrive(memory);
     arrive(compute);
-    await_event(compute, RDMX_MEMORY, 1, RDMX_ALIVE);
     assert_fails(rdmx_cluster_join(compute, TURN_US), -ETIMEDOUT);
     assert_says("missing memory nodes 0, 2 and compute nodes 0-1, 3-5;");
     assert_fails(rdmx_cluster_join(memory, TURN_US), -ETIMEDOUT);
     assert_says("missing memory nodes 0, 2 and compute nodes 0-1, 3-5;");
+}
 
-    release(memory);
-    assert_fails(rdmx_cluster_join(compute, RDMX_JOB_TIMEOUT), -EHOSTDOWN);
-    assert_says("missing memory nodes 0, 2 and compute nodes 0-1, 3-5, and memory node 1");
+static void a_founder_that_goes_before_the_start_can_be_replaced(void **state)
+{
+    struct plan plan = new_plan(2, 1);
+    struct peer *first = peer_fork();
+    struct rdmx_cluster *nodes[] = {new_node(&plan, RDMX_MEMORY, 1),
+                                    new_node(&plan, RDMX_MEMORY, 0),
+                                    new_node(&plan, RDMX_COMPUTE, 0)};
+
+    (void)state;
+    peer_arrive(first, &plan, RDMX_MEMORY, 0);
+    arrive(nodes[0]);
+    peer_kill(first);
+    join_all(nodes, 3);
+    expect_counting(nodes[2], nodes[1], 1);
 }
 
 static void a_node_that_gives_up_before_the_start_frees_its_rank(void **state)
@@ -195,7 +278,7 @@ static void those_who_do_not_fit_the_job_are_told_why(void **state)
     assert_fails(rdmx_cluster_join(new_node(&job.plan, RDMX_COMPUTE, 0), RDMX_JOB_TIMEOUT),
                  -EADDRINUSE);
     assert_says("rank 0 is taken");
-    assert_fails(rdmx_cluster_join(new_node(&job.plan, RDMX_MEMORY, ANY_RANK), RDMX_JOB_TIMEOUT),
+    assert_fails(rdmx_cluster_join(new_node(&job.plan, RDMX_MEMORY, 0), RDMX_JOB_TIMEOUT),
                  -EADDRINUSE);
     assert_says("is running");
     larger.compute_nodes = 2;
@@ -407,22 +490,25 @@ static void variables_and_launchers_give_what_options_leave_open(void **state)
     assert_fails(rdmx_cluster_join(ranked, RDMX_JOB_TIMEOUT), -ETIMEDOUT);
 }
 
-/* The leader's port follows the magic, the version and the address in the job's key. */
-static int call_on_leader(const struct plan *plan)
+/* The one TCP socket on which this process listens. */
+static int call_on_node(void)
 {
-    struct sockaddr_in addr = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    char request[64], answer[256] = "";
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    for (int listener = 3; listener < 1024; listener++) {
+        struct sockaddr_in addr = {0};
+        int listens = 0;
 
-    snprintf(request, sizeof(request), "get rdmx:%s\r\n", plan->name);
-    memcached_ask(shared_memcached(), request, answer, sizeof(answer) - 1);
+        getsockopt(listener, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof(listens)});
+        getsockname(listener, (struct sockaddr *)&addr, &(socklen_t){sizeof(addr)});
+        if (!listens || addr.sin_family != AF_INET)
+            continue;
 
-    const uint8_t *value = (const uint8_t *)answer + strcspn(answer, "\n") + 1;
+        int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-    assert_memory_equal(value, "rdmx\1\4\x7f\0\0\1", 10);
-    addr.sin_port = htons((uint16_t)(value[10] | value[11] << 8));
-    assert_true(fd >= 0 && connect(fd, (struct sockaddr *)&addr, sizeof(addr)) == 0);
-    return fd;
+        assert_true(fd >= 0 && connect(fd, (struct sockaddr *)&addr, sizeof(addr)) == 0);
+        return fd;
+    }
+    fail_at(HERE, "the memory node does not listen");
+    return -1;
 }
 
 static void a_caller_without_the_token_is_dropped_and_holds_nobody_up(void **state)
@@ -432,21 +518,20 @@ static void a_caller_without_the_token_is_dropped_and_holds_nobody_up(void **sta
         uint8_t bytes[128];
         size_t len;
     } messages[] = {
-        {{1, 5, 0,        0,        1,        0,           0,    0,    105,  0,
-          0, 0, [28] = 1, [32] = 1, [38] = 1, [41] = 0xff, 0xff, 0xff, 0xff, 1},
-         117},
-        {{1, 9, 0, 0, 1}, 12},
-        {{2, 2}, 12},
-        {{1, 5, 0, 0, 1, 0, 0, 0, 0xff, 0xff, 0xff, 0xff}, 12},
+        {{2, 4, [8] = 100}, 112},
+        {{2, 5, [8] = 24, [28] = 1, [30] = 2, [32] = 9}, 36},
+        {{2, 19, 0, 0, 1}, 12},
+        {{1, 2}, 12},
+        {{2, 4, 0, 0, 1, 0, 0, 0, 0xff, 0xff, 0xff, 0xff}, 12},
     };
     struct job job = new_job(1, 1);
-    int stalled = call_on_leader(&job.plan);
+    int stalled = call_on_node();
     char byte;
 
     (void)state;
     assert_int_equal(write(stalled, messages[0].bytes, 5), 5);
     for (size_t i = 0; i < COUNT_OF(messages); i++) {
-        int fd = call_on_leader(&job.plan);
+        int fd = call_on_node();
 
         assert_int_equal(write(fd, messages[i].bytes, messages[i].len), messages[i].len);
         assert_true(turns_readable(fd, PATIENCE_US));
@@ -493,10 +578,13 @@ int main(int argc, char **argv)
         JOB_TEST(memcached_that_is_stopped_ends_the_join),
         JOB_TEST(a_running_job_does_without_memcached),
         JOB_TEST(the_key_of_a_crashed_run_misleads_nobody),
-        JOB_TEST(the_key_of_a_leader_that_does_not_answer_is_taken_over),
+        JOB_TEST(the_key_of_a_coordinator_that_does_not_answer_is_taken_over),
         JOB_TEST(a_key_that_holds_rubbish_is_replaced),
         JOB_TEST(two_jobs_share_a_server),
         JOB_TEST(a_join_that_times_out_says_who_is_missing),
+        JOB_TEST(another_service_on_the_port_is_named),
+        JOB_TEST(a_job_of_mixed_releases_is_refused_by_their_names),
+        JOB_TEST(a_founder_that_goes_before_the_start_can_be_replaced),
         JOB_TEST(a_node_that_gives_up_before_the_start_frees_its_rank),
         JOB_TEST(those_who_do_not_fit_the_job_are_told_why),
         JOB_TEST(a_late_compute_node_works_and_keeps_the_job_going),

@@ -51,8 +51,6 @@ struct fault {
 enum stage {
     ARRIVING,
     JOINED,
-    LEADERLESS, /* the leader went before the job began */
-    REFUSED,
     SHUT_OUT,
     TIMED_OUT, /* on a device that has stopped */
 };
@@ -73,7 +71,6 @@ struct seat {
     unsigned role;
     uint32_t rank;
     _Atomic pid_t pid;
-    _Atomic uint32_t id;
     _Atomic enum stage stage;
     atomic_bool dismissed;
     atomic_bool finished; /* it closed everything, and found nothing left */

@@ -154,14 +154,9 @@ static enum stage join(struct node *node)
 
         if (rc == 0)
             return JOINED;
-        if (struck || rc == -EHOSTDOWN)
-            if (!victim_is_node(fault) || node->seat == &board->seats[SUCCESSOR] ||
-                names(rdmx_last_error(), &board->seats[fault->seat]))
-                note_once(&node->seat->missed_us);
-        if (rc == -EHOSTDOWN && board->struck_pid)
-            return LEADERLESS;
-        if (rc == -EADDRINUSE && node->seat == &board->seats[SUCCESSOR])
-            return REFUSED;
+        if (struck &&
+            (!victim_is_node(fault) || names(rdmx_last_error(), &board->seats[fault->seat])))
+            note_once(&node->seat->missed_us);
         if (rc != -ETIMEDOUT && rc != -ECONNREFUSED)
             must(node, rc);
         take_events(node);
@@ -305,7 +300,7 @@ static void idle(struct node *node)
     }
 }
 
-/* The compute nodes have gone. A successor's memory is of another job, and none has reached it. */
+/* The compute nodes have gone. A successor has a new number, which none of them uses. */
 static void audit(const struct node *node)
 {
     static const struct arena untouched;
@@ -314,11 +309,11 @@ static void audit(const struct node *node)
     const struct arena *arena =
         rdmx_mr_local(rdmx_cluster_mr(node->cluster, RDMX_HOST), RDMX_HOST_START).addr;
 
-    if (node->seat->stage != JOINED) {
-        if (node->seat == &board->seats[SUCCESSOR] &&
-            memcmp(arena, &untouched, sizeof(untouched)) != 0)
+    if (node->seat == &board->seats[SUCCESSOR]) {
+        if (memcmp(arena, &untouched, sizeof(untouched)) != 0)
             give_up(node, "an old address has reached new memory");
-    } else if (arena->counter < adds->done || arena->counter > adds->tried) {
+    } else if (node->seat->stage == JOINED &&
+               (arena->counter < adds->done || arena->counter > adds->tried)) {
         give_up(node, "its counter ends at %" PRIu64 ", after %" PRIu64 " acknowledged additions",
                 arena->counter, adds->done);
     }
@@ -331,10 +326,7 @@ static void run(struct node *node)
     enter_moment(JOINING);
 
     enum stage stage = join(node);
-    struct rdmx_cluster_info info = {.size = sizeof(info)};
 
-    must(node, rdmx_cluster_query(node->cluster, &info));
-    node->seat->id = info.id;
     if (stage == JOINED && node->seat->role == RDMX_COMPUTE) {
         open_worker(node);
         open_locks(node);

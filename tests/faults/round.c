@@ -95,12 +95,6 @@ static uint64_t after_compute_node_died(struct crew *crew)
     return known_us;
 }
 
-/* The leader is the job's first member. */
-static bool had_led(const struct board *board)
-{
-    return board->seats[board->fault.seat].id == 1;
-}
-
 static uint64_t after_memory_node_died(struct crew *crew)
 {
     struct board *board = crew->board;
@@ -111,13 +105,15 @@ static uint64_t after_memory_node_died(struct crew *crew)
     /* Before a job has started a node may be replaced, so there is no address to keep apart. */
     if (board->fault.moment != JOINING) {
         crew_start_successor(crew);
-        crew_await(crew, successor->stage == REFUSED || (successor->missed_us && had_led(board)));
-        assert_int_not_equal(successor->stage, JOINED);
+        crew_await(crew, successor->stage == JOINED);
     }
     for_each_seat(seat, board)
         if (computes(board, seat))
             crew_await(crew, seat->error[lost] == -EHOSTDOWN);
     await_work(crew, 1 - lost, true);
+    for_each_seat(seat, board)
+        if (computes(board, seat))
+            await_more(crew, seat, &seat->barriers);
     return known_us;
 }
 
@@ -127,42 +123,14 @@ static void resume(struct crew *crew)
     assert_return_code(kill(crew->board->struck_pid, SIGCONT), errno);
 }
 
-static bool others_have_joined(struct board *board)
-{
-    for_each_seat(seat, board)
-        if (is_bystander(board, seat) && seat->stage != JOINED)
-            return false;
-    return true;
-}
-
-/*
- * A leader that stops before its job begins may be replaced, and then neither job is whole. The
- * others must be able to give up while it is still stopped.
- */
-static void abandon(struct crew *crew)
-{
-    for_each_seat(seat, crew->board)
-        seat->dismissed = seat->role == RDMX_COMPUTE;
-    for (unsigned i = MEMORY_NODES; i < FOUNDERS; i++)
-        crew_await(crew, crew->board->seats[i].finished);
-    for_each_seat(seat, crew->board)
-        seat->dismissed = true;
-    resume(crew);
-}
-
 static uint64_t after_node_stopped(struct crew *crew)
 {
     struct board *board = crew->board;
-    const struct seat *victim = &board->seats[board->fault.seat];
     uint64_t known_us = await_news(crew, RDMX_SILENT);
     bool begun = board->fault.moment != JOINING;
 
     for (uint32_t target = 0; begun && target < MEMORY_NODES; target++)
         await_work(crew, target, false);
-    if (victim->role == RDMX_MEMORY && !others_have_joined(board)) {
-        abandon(crew);
-        return known_us;
-    }
     resume(crew);
     await_health(crew);
     for_each_seat(seat, board) {
@@ -173,7 +141,7 @@ static uint64_t after_node_stopped(struct crew *crew)
     return known_us;
 }
 
-/* Whoever has been admitted does without it. The others are told so, and wait for its return. */
+/* A job that has started does without it. The others are told so, and wait for its return. */
 static uint64_t after_memcached_went(struct crew *crew)
 {
     struct board *board = crew->board;

@@ -241,7 +241,7 @@ int step_record(struct node *node, uint32_t target)
     int rc = replace_record(node, rdmx_gaddr_add(IN_ARENA(target, records), slot * 8));
 
     rdmx_worker_leave(node->worker, ticket);
-    /* Retired memory waits for a process that is stopped, and for a leader that is gone. */
+    /* Retired memory waits for a process that is stopped. */
     return (rc == -ENOSPC || rc == -EAGAIN) && node->board->struck_pid ? 0 : rc;
 }
 

@@ -10,7 +10,6 @@ endfunction()
 format_test(addresses host rdmx_inside)
 format_test(blocks host)
 format_test(shm host rdmx_inside)
-format_test(cluster shm rdmx_inside rdmx_test_job)
 format_test(memory shm rdmx_test_sync)
 
 if(TARGET ycsb)

@@ -25,10 +25,8 @@ target_include_directories(rdmx_inside INTERFACE
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${XXHASH_INCLUDE_DIRS})
 
 fuzz_target(addresses 10000 rdmx_inside)
-fuzz_target(records 50000 rdmx_inside)
 fuzz_target(settings 5000 rdmx_inside)
 fuzz_target(shm_calls 2000 rdmx_inside)
-fuzz_target(control 60 rdmx_inside rdmx_test_job)
 fuzz_target(messages 100 rdmx_inside)
 
 if(TARGET ycsb)

@@ -12,6 +12,7 @@
 #define MEMORY_NODES  UINT64_C(16)
 #define COMPUTE_NODES UINT64_C(48)
 #define NODES         (MEMORY_NODES + COMPUTE_NODES)
+#define POLL_US       1000000
 #define PAUSE_US      200000 /* between the looks at memcached of a node that has waited long */
 
 static bool over_dc(void)
@@ -43,7 +44,7 @@ static void check_holdings(const struct census *census, uint64_t peers, uint64_t
 {
     assert_int_equal(census->of[QPS], qps);
     assert_in_range(census->of[DESCRIPTORS], peers, 3 * peers + 12);
-    assert_in_range(census->of[THREADS], 1, 2);
+    assert_in_range(census->of[THREADS], 1, 3);
 }
 
 static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state)
@@ -53,12 +54,12 @@ static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state)
 
     (void)state;
     run_64(0, costs);
-    assert_int_equal(costs[LEAD].requests, 2);
+    /* The coordinator also looks now and then whether its key is still there. */
+    assert_in_range(costs[LEAD].requests, 3, 4 + costs[LEAD].elapsed_us / POLL_US);
     assert_in_range(costs[JOIN].requests, NODES - 1,
-                    NODES - 1 + requests_for_waiting(&costs[JOIN]));
+                    NODES + 3 + requests_for_waiting(&costs[JOIN]));
     for (int step = JOINED; step < LEAVE; step++)
-        assert_int_equal(costs[step].requests, 0);
-    assert_int_equal(costs[LEAVE].requests, 2);
+        assert_in_range(costs[step].requests, 0, 1 + costs[step].elapsed_us / POLL_US);
 
     for (int part = 0; part < PARTS; part++)
         assert_int_equal(joined[part].of[QPS], 0);
@@ -66,12 +67,13 @@ static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state)
     check_holdings(&worked[MEMORY_NODE], COMPUTE_NODES, COMPUTE_NODES);
     check_holdings(&worked[COMPUTE_NODE], MEMORY_NODES, over_dc() ? 1 : MEMORY_NODES);
 
-    /* At worst each arrival is news by itself to those before it, but a welcome is sent whole. */
-    assert_in_range(joined[LEADER].of[SEGMENTS], NODES - 1, NODES * NODES / 2 + 4 * NODES);
+    /* An arrival is nobody's news until the start. The rest is heartbeats, four a second. */
+    assert_in_range(joined[LEADER].of[SEGMENTS], NODES - 1,
+                    NODES * (12 + 8 * costs[JOIN].elapsed_us / POLL_US));
 }
 
 /* Pauses of 16, 32, 64 and 128 ms come first. A memory node may also lose the race to lead. */
-static void nodes_that_wait_for_a_leader_ask_ever_more_seldom(void **state)
+static void nodes_that_wait_for_a_coordinator_ask_ever_more_seldom(void **state)
 {
     struct costs costs[STEPS];
 
@@ -92,7 +94,6 @@ static void nodes_of_a_job_of_1000_ask_once_in_a_quarter_of_a_second(void **stat
     assert_int_equal(memcached_requests(plan.memcached) - before, 1);
 }
 
-/* They leave the leader in many batches. */
 static void a_late_joiner_gets_every_root_whole(void **state)
 {
     struct job job = new_job(1, 1);
@@ -128,7 +129,7 @@ static void join_with_few_descriptors(void *state, void *plan)
     limit_descriptors(500);
     assert_fails(rdmx_cluster_join(new_node(plan, RDMX_MEMORY, ANY_RANK), RDMX_JOB_TIMEOUT),
                  -EMFILE);
-    assert_says("750");
+    assert_says("1000");
     assert_says("ulimit -n");
 }
 
@@ -187,7 +188,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(a_job_of_64_nodes_holds_and_asks_only_what_it_must),
-        JOB_TEST(nodes_that_wait_for_a_leader_ask_ever_more_seldom),
+        JOB_TEST(nodes_that_wait_for_a_coordinator_ask_ever_more_seldom),
         JOB_TEST(nodes_of_a_job_of_1000_ask_once_in_a_quarter_of_a_second),
         JOB_TEST(a_late_joiner_gets_every_root_whole),
         JOB_TEST(a_node_with_too_few_descriptors_for_its_job_says_so_at_once),

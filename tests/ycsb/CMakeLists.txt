@@ -64,7 +64,7 @@ ycsb_runs(ON shm TESTS
     threads_are_pinned
     bad_input_is_told_once_and_starts_nothing
     nodes_must_agree_on_the_workload
-    a_stopped_leader_ends_the_run
+    a_stopped_coordinator_ends_the_run
     a_dead_node_ends_the_run
     wrong_values_are_caught
     a_wait_for_nothing_times_out)

@@ -329,13 +329,13 @@ END
 }
 
 # Its memory stays in reach, so the run goes on, and then nobody gathers the results.
-a_stopped_leader_ends_the_run() {
+a_stopped_coordinator_ends_the_run() {
     cat >node <<'END'
 #!/bin/bash
 RDMX_TIMEOUT=4 timeout 100 rdmx-ycsb -p recordcount=10 -p maxexecutiontime=3 -s 2>log &
 until grep -qs 'run: ' log || ((SECONDS > 100)); do sleep 0.1; done
-read -r _ leader _ <"/proc/$PPID/task/$PPID/children"
-kill -STOP "$leader"
+read -r _ coordinator _ <"/proc/$PPID/task/$PPID/children"
+kill -STOP "$coordinator"
 wait $!
 END
     expect_status 1 rdmx launch --size 8M -- bash node

@@ -1,0 +1,206 @@
+/* The coordinator's admission of processes: their ids, their ranks, and the start of the job. */
+#include "control/machine/parts.h"
+
+#define APPLICATION_HEAD_BYTES (TOKEN_BYTES + 4)
+
+static uint32_t founders(const struct machine *m, unsigned role)
+{
+    return role == RDMX_MEMORY ? m->opts.memory_nodes : m->opts.compute_nodes;
+}
+
+static bool is_held(const struct machine *m, unsigned role, uint32_t rank)
+{
+    const struct contact *holder = holder_of(m, role, rank);
+
+    return holder && (role == RDMX_COMPUTE ? peer_computes(&holder->peer)
+                                           : !state_is_gone(holder->peer.member.state));
+}
+
+/* Whether it will soon be known if @holder has died, and a restart of it should wait for that. */
+static bool is_in_doubt(const struct contact *holder)
+{
+    return holder->peer.doom > holder->peer.member.state || holder->verdict ||
+           (holder->lost && holder->peer.member.state == RDMX_ALIVE);
+}
+
+/* In a running job, a founder that has left is done, and nobody stands in for it unasked. */
+static bool is_vacant(const struct machine *m, unsigned role, uint32_t rank)
+{
+    const struct contact *holder = holder_of(m, role, rank);
+
+    if (holder && m->ledger.started && rank < founders(m, role) &&
+        (holder->peer.retired || holder->peer.member.state == RDMX_LEFT))
+        return false;
+    return !is_held(m, role, rank);
+}
+
+static int check_not_held(const struct machine *m, unsigned role, uint32_t rank)
+{
+    const struct contact *holder = holder_of(m, role, rank);
+
+    if (!is_held(m, role, rank))
+        return 0;
+    if (is_in_doubt(holder))
+        return WAITS;
+    if (role == RDMX_MEMORY && m->ledger.started && holder->peer.member.state == RDMX_SILENT)
+        return 0;
+    return fail(EADDRINUSE, "rank %u is taken in job \"%s\": %s", rank, m->opts.job,
+                MEMBER_TEXT(holder));
+}
+
+static int assign_rank(const struct machine *m, unsigned role, int32_t *rank)
+{
+    /* A late memory node gets a new number, so that an old address never names new memory. */
+    bool is_late = role == RDMX_MEMORY && m->ledger.started;
+    uint32_t limit = role == RDMX_MEMORY && !is_late ? m->opts.memory_nodes : RDMX_MAX_NODES;
+
+    if (*rank == RANK_NONE)
+        return 0;
+    if (*rank != RANK_ANY) {
+        int rc = check_not_held(m, role, (uint32_t)*rank);
+
+        if (rc || !is_late)
+            return rc;
+    }
+    for (uint32_t next = is_late ? m->ledger.ranks[holders_of(role)] : 0; next < limit; next++) {
+        if (is_vacant(m, role, next)) {
+            *rank = (int32_t)next;
+            return 0;
+        }
+        if (is_held(m, role, next) && is_in_doubt(holder_of(m, role, next)))
+            return WAITS;
+    }
+    /* One memory node too many comes in late, once the job has started. */
+    if (limit < RDMX_MAX_NODES)
+        return WAITS;
+    return fail(EADDRINUSE, "job \"%s\" has had %u %s nodes, which is the limit", m->opts.job,
+                limit, role == RDMX_MEMORY ? "memory" : "compute");
+}
+
+/* Give @peer its id and ranks. */
+int rdmxi_place(const struct machine *m, struct peer *peer)
+{
+    struct rdmx_member *member = &peer->member;
+
+    if (m->ledger.last_id == MAX_MEMBER_ID)
+        return fail(EADDRINUSE, "job \"%s\" has had %d processes, which is the limit", m->opts.job,
+                    MAX_MEMBER_ID);
+
+    int rc = assign_rank(m, RDMX_MEMORY, &member->memory_rank);
+
+    if (rc == 0)
+        rc = assign_rank(m, RDMX_COMPUTE, &member->compute_rank);
+    member->id = m->ledger.last_id + 1;
+    return rc;
+}
+
+static bool get_applicant(const struct message *application, struct peer *peer)
+{
+    struct reader in = blob_reader(application->body);
+
+    return skip_bytes(&in, APPLICATION_HEAD_BYTES) && rdmxi_get_peer(&in, peer) &&
+           read_whole(&in) && !peer->member.id && !peer->doom && !peer->ended &&
+           peer->member.state == RDMX_ALIVE && peer->member.memory_rank < RDMX_MAX_NODES;
+}
+
+/* One that applies again, since it missed the answer, keeps its place. */
+static bool welcome(struct machine *m, struct petition *request, uint64_t nonce)
+{
+    for_each_contact(member, m) {
+        struct link *session = request->session;
+        struct sheet out = {0};
+
+        if (!member->stamp || member->peer.at.nonce != nonce || has_ended(member) ||
+            state_is_gone(member->peer.member.state) || member == m->me)
+            continue;
+        rdmxi_put_peer(&out, &member->peer);
+        rdmxi_put_view(&out, m->view);
+        rdmxi_answer(m, request, 0, rdmxi_sheet_end(&out));
+        rdmxi_link_bind(m, session, member);
+        rdmxi_machine_heard(m, session);
+        session->told = m->view->number;
+        return true;
+    }
+    return false;
+}
+
+bool rdmxi_admit(struct machine *m, struct petition *request, struct sheet *batch, bool has_room)
+{
+    struct peer peer = {0};
+    int rc;
+
+    get_applicant(&request->message, &peer);
+    if (m->ending)
+        rc = fail(ESTALE, "that job has ended");
+    else if (welcome(m, request, peer.at.nonce) || !has_room)
+        return false;
+    else
+        rc = rdmxi_place(m, &peer);
+    if (rc < 0)
+        rdmxi_answer(m, request, rc, NULL);
+    if (rc == 0)
+        rdmxi_put_member(batch, &peer);
+    return rc == 0;
+}
+
+bool rdmxi_take_application(struct machine *m, struct link *session, const struct message *message)
+{
+    struct reader in = blob_reader(message->body);
+    struct peer peer;
+    int rc;
+
+    if (!rdmxi_knows_token(m, &in) || !get_applicant(message, &peer))
+        return false;
+
+    uint32_t memory_nodes = (uint32_t)get_uint(&in, 2), compute_nodes = (uint32_t)get_uint(&in, 2);
+
+    session->trusted = true;
+    if (m->ending || (!m->ledger.index && !m->leading))
+        rc = fail(ESTALE, "that job has ended");
+    else if (memory_nodes != m->opts.memory_nodes || compute_nodes != m->opts.compute_nodes)
+        rc = fail(EINVAL,
+                  "job \"%s\" has %u memory and %u compute nodes, but this process expects %u and "
+                  "%u; give all nodes the same RDMX_MEMORY_NODES and RDMX_COMPUTE_NODES",
+                  m->opts.job, m->opts.memory_nodes, m->opts.compute_nodes, memory_nodes,
+                  compute_nodes);
+    else if (!m->leading)
+        rc = fail(EAGAIN, "another node coordinates that job");
+    else
+        return peer.member.memory_rank < (int32_t)memory_nodes &&
+               rdmxi_take_request(m, session, message);
+    rdmxi_reply(m, session, message->call, rc, NULL);
+    return true;
+}
+
+static bool is_here(const struct machine *m, unsigned role, uint32_t rank)
+{
+    return is_held(m, role, rank) && !is_in_doubt(holder_of(m, role, rank));
+}
+
+bool rdmxi_has_founders(const struct machine *m)
+{
+    for (unsigned role = RDMX_COMPUTE; role <= RDMX_MEMORY; role++)
+        for (uint32_t rank = founders(m, role); rank-- > 0;)
+            if (!is_here(m, role, rank))
+                return false;
+    return true;
+}
+
+int rdmxi_explain_start(const struct machine *m)
+{
+    struct rank_list absent[2] = {0}, *memory = &absent[1], *compute = &absent[0];
+
+    for (unsigned role = RDMX_COMPUTE; role <= RDMX_MEMORY; role++)
+        for (uint32_t rank = 0; rank < founders(m, role); rank++)
+            if (!is_here(m, role, rank))
+                rdmxi_ranks_add(&absent[holders_of(role)], rank);
+    if (!memory->count && !compute->count)
+        return fail(ETIMEDOUT, "job \"%s\" has all its nodes, and is about to start%s%s",
+                    m->opts.job, m->store.status < 0 ? ", but " : "",
+                    m->store.status < 0 ? m->store.sentence : "");
+    return fail(ETIMEDOUT,
+                "job \"%s\" is missing %s%s%s; start every node with the same RDMX_JOB, or raise "
+                "RDMX_TIMEOUT",
+                m->opts.job, RANKS_TEXT(memory, RDMX_MEMORY),
+                memory->count && compute->count ? " and " : "", RANKS_TEXT(compute, RDMX_COMPUTE));
+}

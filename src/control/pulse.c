@@ -1,0 +1,69 @@
+/*
+ * A host's word that a process has ended. Each process binds an abstract socket, whose name the
+ * kernel releases when it ends and at no other time. Unlike a pid, that name is never reused, and
+ * means the same in every container that shares the network namespace, as those on shm must.
+ */
+#include <inttypes.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "control/cluster.h"
+#include "control/machine/shell.h"
+#include "util/hash.h"
+#include "util/procfs.h"
+#include "util/random.h"
+
+static socklen_t name_of(uint64_t nonce, struct sockaddr_un *name)
+{
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    return (socklen_t)offsetof(struct sockaddr_un, sun_path) + 1 +
+           (socklen_t)snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
+                               "rdmx-pulse-%016" PRIx64, nonce);
+}
+
+static uint64_t this_host(void)
+{
+    char line[64];
+    const char *boot =
+        rdmxi_read_line("/proc/sys/kernel/random", "boot_id", "", line, sizeof(line));
+    struct stat network;
+
+    if (!boot || stat("/proc/thread-self/ns/net", &network) < 0)
+        return 0;
+    return XXH64(boot, strlen(boot), network.st_ino);
+}
+
+static int open_socket(void)
+{
+    return fd_open(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+}
+
+int rdmxi_pulse_open(struct whereabouts *at)
+{
+    struct sockaddr_un name;
+    int rc = random_bytes(&at->nonce, sizeof(at->nonce));
+
+    if (rc < 0)
+        return rc;
+
+    int fd = open_socket();
+
+    if (fd < 0 || bind(fd, (struct sockaddr *)&name, name_of(at->nonce, &name)) < 0) {
+        rc = fail(errno, "cannot bind the socket that shows this process alive: %s%s",
+                  strerror(errno), cure_for(errno));
+        rdmxi_fd_close(fd);
+        return rc;
+    }
+    at->host = this_host();
+    return fd;
+}
+
+/* Connecting a datagram socket sends nothing, so ours serves, and this needs no descriptor. */
+bool rdmxi_shell_has_ended(struct machine *m, uint64_t nonce)
+{
+    struct sockaddr_un name;
+
+    return connect(cluster_of(m)->pulse_fd, (struct sockaddr *)&name, name_of(nonce, &name)) < 0 &&
+           errno == ECONNREFUSED;
+}
