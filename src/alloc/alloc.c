@@ -100,7 +100,7 @@ HOT_INLINE bool reuse(struct heap *heap, struct want *want)
     want->offset = last->start;
     heap->pending_count--;
     heap->pending_bytes -= want->len;
-    stock_toggle_out(&heap->stock, stock_grain(&heap->stock, want->offset));
+    stock_hand_out(&heap->stock, last->start, last->end);
     return true;
 }
 
@@ -140,12 +140,13 @@ static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, u
 {
     struct allocator *allocator = worker->allocator;
     bool any_full = false;
+    int rc = 0;
 
     for (unsigned lap = 0; lap < 3; lap++) {
         for (uint32_t i = 0; i < nodes; i++) {
             uint32_t node = allocator->next_node++ % nodes;
-            int rc = rdmxi_check_node(worker, node);
 
+            rc = rdmxi_check_node(worker, node);
             if (rc < 0)
                 return rc;
 
@@ -156,13 +157,13 @@ static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, u
                 continue;
             }
             rc = alloc_in(worker, heap, want, lap == 2, out);
-            if (rc != -ENOSPC && rc != -EHOSTDOWN)
+            if (rc != -ENOSPC && rc != -EHOSTDOWN && rc != -EOPNOTSUPP)
                 return rc;
             heap->shunned = SHUNNED_TURNS;
             any_full |= rc == -ENOSPC;
         }
     }
-    return fail(any_full ? ENOSPC : EHOSTDOWN, "no memory node has room; of the last tried, %s",
+    return fail(any_full ? ENOSPC : -rc, "no memory node has room; of the last tried, %s",
                 rdmx_last_error());
 }
 

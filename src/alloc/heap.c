@@ -5,9 +5,6 @@
 
 #define FIRST_AHEAD_BYTES 1024
 
-/* Waiting for a page keeps these packed. Smaller ones fill any gap that passing it leaves. */
-#define PATIENT_BYTES 1024
-
 static uint64_t first_page(const struct deed *deed)
 {
     return deed->start / PAGE_BYTES;
@@ -25,7 +22,7 @@ static void choose_pages(struct visitor *visitor, const struct deed *deed, uint6
 {
     visitor->page_count = 0;
     for (; page <= last_page(deed) && visitor->page_count < VISIT_PAGES; page++) {
-        struct page *copy = rdmxi_visit_page(visitor, page);
+        struct page *copy = visit_page(visitor, page);
 
         copy->mapped = !deed_covers(deed, page);
         copy->held = held;
@@ -36,7 +33,7 @@ static void choose_pages(struct visitor *visitor, const struct deed *deed, uint6
 static int lock_pages(struct visitor *visitor, const struct deed *deed, uint64_t page,
                       enum verdict *verdict)
 {
-    struct waiter waiter = LOCK_PATIENCE;
+    uint64_t since_us = 0;
     int rc;
 
     do {
@@ -49,7 +46,7 @@ static int lock_pages(struct visitor *visitor, const struct deed *deed, uint64_t
             if (visitor->pages[i].held && !rdmxi_page_allows(&visitor->pages[i], deed))
                 *verdict = DEED_REFUSED;
         rc = rdmxi_visit_store(visitor, *verdict != DEED_DONE);
-    } while (rc == 0 && *verdict == DEED_BLOCKED && rdmxi_visit_again(visitor->table, &waiter));
+    } while (rc == 0 && *verdict == DEED_BLOCKED && rdmxi_visit_again(visitor->table, &since_us));
     return rc;
 }
 
@@ -85,8 +82,8 @@ int rdmxi_heap_span(struct visitor *visitor, const struct deed *deed, enum verdi
 
 static enum verdict do_small(struct visitor *visitor, const struct deed *deed)
 {
-    struct page *one = rdmxi_visit_page(visitor, first_page(deed));
-    struct page *other = rdmxi_visit_page(visitor, last_page(deed));
+    struct page *one = visit_page(visitor, first_page(deed));
+    struct page *other = last_page(deed) == one->index ? one : visit_page(visitor, last_page(deed));
 
     if (!one->held || !other->held)
         return DEED_BLOCKED;
@@ -122,7 +119,7 @@ static struct page *after_rover(const struct heap *heap, struct visitor *visitor
 {
     bool exists = heap->rover + 1 < pages_in(heap->table.end);
 
-    return exists ? rdmxi_visit_page(visitor, heap->rover + 1) : NULL;
+    return exists ? visit_page(visitor, heap->rover + 1) : NULL;
 }
 
 /* The new stock may reach the table before the old cache has, so the two count together. */
@@ -143,7 +140,7 @@ static void restock(struct heap *heap, struct page *page, const struct deed *fir
 static void claim_at_rover(struct heap *heap, struct visitor *visitor, struct want *want,
                            uint64_t cached)
 {
-    struct page *page = rdmxi_visit_page(visitor, heap->rover), *next = after_rover(heap, visitor);
+    struct page *page = visit_page(visitor, heap->rover), *next = after_rover(heap, visitor);
     bool has_next = next && next->held;
 
     if (page->changed)
@@ -151,8 +148,7 @@ static void claim_at_rover(struct heap *heap, struct visitor *visitor, struct wa
     if (has_next && next->changed)
         rdmxi_page_count(next);
     if (!find_place(heap, page, has_next ? free_bytes(&next->entry, next->entry.lead) : 0, want)) {
-        want->blocked =
-            (!page->held || (next && !has_next)) && (want->len > PATIENT_BYTES || !heap->picky);
+        want->blocked = (!page->held || (next && !has_next)) && is_patient(heap, want);
         if (want->blocked || !has_next || !find_place(heap, next, 0, want))
             return;
     }
@@ -162,7 +158,7 @@ static void claim_at_rover(struct heap *heap, struct visitor *visitor, struct wa
     want->met = do_small(visitor, &deed) == DEED_DONE;
     heap->rover = last_page(&deed);
     if (want->met)
-        restock(heap, rdmxi_visit_page(visitor, heap->rover), &deed, want->align, cached);
+        restock(heap, visit_page(visitor, heap->rover), &deed, want->align, cached);
 }
 
 /* ---- Settling ---- */
@@ -213,15 +209,15 @@ static int settle_some(struct heap *heap, struct visitor *visitor, struct pass *
 
     rdmxi_visit_begin(visitor);
     if (heap->stock.exists)
-        stocked = rdmxi_visit_page(visitor, heap->stock.base / PAGE_BYTES);
+        stocked = visit_page(visitor, heap->stock.base / PAGE_BYTES);
     for (; is_small_at(heap, end) && visitor->page_count + (want ? 4 : 2) <= VISIT_PAGES; end++) {
-        rdmxi_visit_page(visitor, first_page(&heap->pending[end]));
-        rdmxi_visit_page(visitor, last_page(&heap->pending[end]));
+        visit_page(visitor, first_page(&heap->pending[end]));
+        visit_page(visitor, last_page(&heap->pending[end]));
     }
     if (end < heap->pending_count)
         want = NULL;
     if (want) {
-        rdmxi_visit_page(visitor, heap->rover);
+        visit_page(visitor, heap->rover);
         after_rover(heap, visitor);
     }
 
@@ -279,11 +275,11 @@ int rdmxi_heap_settle(struct heap *heap, struct visitor *visitor, struct want *w
 
 int rdmxi_heap_flush(struct heap *heap, struct visitor *visitor)
 {
-    struct waiter waiter = LOCK_PATIENCE;
+    uint64_t since_us = 0;
     int rc;
 
     do
         rc = rdmxi_heap_settle(heap, visitor, NULL);
-    while (rc == 0 && !is_settled(heap) && rdmxi_visit_again(&heap->table, &waiter));
+    while (rc == 0 && !is_settled(heap) && rdmxi_visit_again(&heap->table, &since_us));
     return rc;
 }

@@ -67,6 +67,12 @@ static inline bool is_roomy(const struct heap *heap, const struct entry *entry, 
     return !heap->picky || entry->taken <= GRAINS / 4 * 3 || free_bytes(entry, entry->trail) >= len;
 }
 
+/* Waiting for a locked page keeps larger blocks packed. Small ones can fill any gap later. */
+static inline bool is_patient(const struct heap *heap, const struct want *want)
+{
+    return want->len > 1024 || !heap->picky;
+}
+
 /* The visitor has selected the heap's table. All return 0, or as a blocking operation. */
 
 /* heap.c */

@@ -10,13 +10,13 @@
 
 static int claim_small(struct heap *heap, struct visitor *visitor, struct want *want)
 {
-    struct waiter waiter = LOCK_PATIENCE;
+    uint64_t since_us = 0;
     int rc;
 
     do {
         want->blocked = false;
         rc = rdmxi_heap_settle(heap, visitor, want);
-    } while (rc == 0 && want->blocked && rdmxi_visit_again(&heap->table, &waiter));
+    } while (rc == 0 && want->blocked && rdmxi_visit_again(&heap->table, &since_us));
     return rc;
 }
 
@@ -40,12 +40,13 @@ static bool may_hold(const struct heap *heap, uint64_t base, const struct entry 
            align_up(base, want->align) + want->len <= base + PAGE_BYTES;
 }
 
-/* A page whose lock we have given up on counts as full. */
-static int look(struct visitor *visitor, uint64_t page, struct entry *entry)
+/* A page whose lock we will not wait for counts as full. */
+static int look(const struct heap *heap, struct visitor *visitor, uint64_t page,
+                const struct want *want, struct entry *entry)
 {
     int rc = rdmxi_table_look(visitor, page, entry);
 
-    if (rc == 0 && entry->lock && entry->lock == visitor->table->overdue)
+    if (rc == 0 && entry->lock && (entry->lock == heap->table.overdue || !is_patient(heap, want)))
         *entry = (struct entry){.taken = GRAINS};
     return rc;
 }
@@ -60,7 +61,7 @@ static int search_from(struct heap *heap, struct visitor *visitor, uint64_t page
     forget_window(visitor);
     for (; page < pages_in(table->end); page++) {
         uint64_t base = page * PAGE_BYTES;
-        int rc = look(visitor, page, &entry);
+        int rc = look(heap, visitor, page, want, &entry);
 
         if (rc < 0)
             return rc;

@@ -17,7 +17,7 @@ void rdmxi_stock_fill(struct stock *stock, struct page *page, const struct deed 
 
     if (first->start >= stock->base) {
         map_set_block(stock->map, stock_grain(stock, first->start), to);
-        stock_toggle_out(stock, stock_grain(stock, first->start));
+        stock_hand_out(stock, first->start, first->end);
     }
     while (stock->spare_bytes + stride <= most && map_next_run(page->map, &from, &to) &&
            from < last) {

@@ -18,6 +18,8 @@ struct stock {
     uint64_t spare_bytes;
     uint32_t next; /* what is left of the run that is being cut */
     uint32_t end;
+    uint64_t latest_start; /* of the block that went out last, whose length needs no check */
+    uint64_t latest_end;
     uint32_t out[CELLS]; /* the heads of blocks that the worker has not been given back */
     struct cell map[CELLS];
 };
@@ -39,6 +41,13 @@ HOT_INLINE void stock_toggle_out(struct stock *stock, uint32_t head)
     stock->out[head / CELL_GRAINS] ^= UINT32_C(1) << head % CELL_GRAINS;
 }
 
+HOT_INLINE void stock_hand_out(struct stock *stock, uint64_t start, uint64_t end)
+{
+    stock->latest_start = start;
+    stock->latest_end = end;
+    stock_toggle_out(stock, stock_grain(stock, start));
+}
+
 HOT_INLINE bool stock_cut(struct stock *stock, uint64_t len, uint64_t align, uint64_t *offset)
 {
     if (len > stock->spare_bytes)
@@ -51,12 +60,10 @@ HOT_INLINE bool stock_cut(struct stock *stock, uint64_t len, uint64_t align, uin
             return false;
     }
 
-    uint32_t head = stock_grain(stock, *offset);
-
     stock->next = stock_grain(stock, *offset + len);
     stock->spare_bytes -= len;
-    map_set_block(stock->map, head, stock->next);
-    stock_toggle_out(stock, head);
+    map_set_block(stock->map, stock_grain(stock, *offset), stock->next);
+    stock_hand_out(stock, *offset, *offset + len);
     return true;
 }
 
@@ -72,7 +79,9 @@ HOT_INLINE bool stock_receive(struct stock *stock, uint64_t start, uint64_t end)
     uint32_t head = stock_grain(stock, start);
 
     if (!stock->exists || start < stock->base || end - stock->base > PAGE_BYTES ||
-        !(stock->out[head / CELL_GRAINS] >> head % CELL_GRAINS & 1) ||
+        !(stock->out[head / CELL_GRAINS] >> head % CELL_GRAINS & 1))
+        return false;
+    if ((start != stock->latest_start || end != stock->latest_end) &&
         !map_is_block(stock->map, head, stock_grain(stock, end)))
         return false;
     stock_toggle_out(stock, head);

@@ -9,6 +9,8 @@
 /* A token is a member's id above a count of its visits. */
 #define TOKEN_ID_SHIFT 48
 
+#define LOCK_PATIENCE_US 100000
+
 _Static_assert(sizeof(struct table_head) <= TABLE_HEAD_BYTES, "the head must fit");
 
 struct visitor *rdmxi_visitor_open(struct rdmx_worker *worker, struct visits *visits)
@@ -243,20 +245,6 @@ void rdmxi_visit_begin(struct visitor *visitor)
                      atomic_fetch_add(&visitor->visits->count, 1);
 }
 
-struct page *rdmxi_visit_page(struct visitor *visitor, uint64_t index)
-{
-    for (uint32_t i = visitor->page_count; i--;)
-        if (visitor->pages[i].index == index)
-            return &visitor->pages[i];
-
-    struct page *page = &visitor->pages[visitor->page_count++];
-
-    page->index = index;
-    page->mapped = true;
-    page->held = page->changed = false;
-    return page;
-}
-
 static bool is_ripe(const struct table *table, const struct entry *entry)
 {
     return entry->retired && entry->stamp < table->head.safe;
@@ -338,12 +326,23 @@ int rdmxi_visit_store(struct visitor *visitor, bool unlock)
     return run(visitor);
 }
 
-bool rdmxi_visit_again(struct table *table, struct waiter *waiter)
+/* The pauses grow, so a holder that has lost its CPU costs us a few tries, and not thousands. */
+bool rdmxi_visit_again(struct table *table, uint64_t *since_us)
 {
-    if (table->obstacle != table->overdue && rdmxi_waiter_pause(waiter))
-        return true;
-    table->overdue = table->obstacle;
-    return false;
+    uint64_t now_us = rdmxi_now_us();
+
+    if (!*since_us)
+        *since_us = now_us;
+    if (table->obstacle == table->overdue || now_us - *since_us >= LOCK_PATIENCE_US) {
+        table->overdue = table->obstacle;
+        return false;
+    }
+
+    struct waiter waiter = {.timeout_us = 1 + (now_us - *since_us) / 2};
+
+    while (rdmxi_waiter_pause(&waiter))
+        continue;
+    return true;
 }
 
 /* ---- The window ---- */
@@ -359,7 +358,7 @@ static int tidy_window(struct visitor *visitor)
             const struct entry *entry = &visitor->window[i];
 
             if (is_ripe(table, entry) || (entry->lock && is_abandoned(visitor, entry->lock)))
-                rdmxi_visit_page(visitor, visitor->window_first + i);
+                visit_page(visitor, visitor->window_first + i);
             else if (entry->lock)
                 table->obstacle = entry->lock;
         }

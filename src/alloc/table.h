@@ -96,9 +96,20 @@ static inline void forget_window(struct visitor *visitor)
 /* Begin a visit with no pages. */
 void rdmxi_visit_begin(struct visitor *visitor);
 
-/* The visit's copy of @index, which is added if need be. The caller sees to it that there is room.
- */
-struct page *rdmxi_visit_page(struct visitor *visitor, uint64_t index);
+/* The visit's copy of @index, which is added if need be. The caller makes sure of the room. */
+static inline struct page *visit_page(struct visitor *visitor, uint64_t index)
+{
+    struct page *end = visitor->pages + visitor->page_count;
+
+    for (struct page *page = end; page != visitor->pages;)
+        if ((--page)->index == index)
+            return page;
+    visitor->page_count++;
+    end->index = index;
+    end->mapped = true;
+    end->held = end->changed = false;
+    return end;
+}
 
 /* Lock and fetch the pages, without waiting for any. Returns how many are not held. */
 int rdmxi_visit_lock(struct visitor *visitor);
@@ -109,9 +120,10 @@ int rdmxi_visit_fetch(struct visitor *visitor);
 /* Store the pages that have changed, and with @unlock let go of all. */
 int rdmxi_visit_store(struct visitor *visitor, bool unlock);
 
-/* Pause before another try at a page that was locked. False once that is no longer worth it. */
-bool rdmxi_visit_again(struct table *table, struct waiter *waiter);
-
-#define LOCK_PATIENCE ((struct waiter){.timeout_us = 100000})
+/*
+ * Pause before another try at a page that was locked. @since_us starts as zero. Returns false once
+ * trying is no longer worth it.
+ */
+bool rdmxi_visit_again(struct table *table, uint64_t *since_us);
 
 #endif

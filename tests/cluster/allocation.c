@@ -3,18 +3,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "cluster/job.h"
+#include "cluster/blocks.h"
 #include "support/rng.h"
-
-#define USABLE_BYTES (NODE_BYTES - RDMX_HOST_START)
-
-static struct rdmx_gaddr allocate(struct rdmx_worker *worker, uint64_t len)
-{
-    struct rdmx_gaddr addr;
-
-    assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &addr));
-    return addr;
-}
 
 /* Returns how many blocks of 1 KiB node 0 had left. */
 static size_t exhaust(struct rdmx_worker *worker, struct rdmx_gaddr blocks[static 1024])
@@ -36,7 +26,175 @@ static void small_allocations_rarely_cost_a_round_trip(void **state)
     (void)state;
     for (int i = 0; i < 4000; i++)
         allocate(worker, 64);
-    assert_in_range(worker_counters(worker).round_trips, 1, 20);
+    assert_in_range(worker_counters(worker).round_trips - worker_counters(worker).fences, 1, 20);
+}
+
+static void a_block_that_is_freed_and_allocated_again_costs_none(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    uint64_t warm = 0;
+
+    (void)state;
+    for (int i = 0; i < 1000; i++) {
+        if (i == 20)
+            warm = worker_counters(worker).round_trips;
+        assert_ok(rdmx_worker_free(worker, allocate(worker, 1024), 1024));
+    }
+    assert_int_equal(worker_counters(worker).round_trips, warm);
+}
+
+static void blocks_that_another_process_frees_take_a_tenth_of_a_round_trip(void **state)
+{
+    struct job job = new_job(1, 2);
+    struct rdmx_worker *producer = plain_worker(job.compute[0]);
+    struct rdmx_worker *consumer = plain_worker(job.compute[1]);
+    const uint64_t count = 10000;
+
+    (void)state;
+    for (uint64_t i = 0; i < count; i++)
+        assert_ok(rdmx_worker_free(consumer, allocate(producer, 1024), 1024));
+
+    struct rdmx_counters made = worker_counters(producer), freed = worker_counters(consumer);
+
+    assert_in_range(made.round_trips + freed.round_trips - made.fences - freed.fences, 1,
+                    count / 10);
+}
+
+static void memory_that_served_one_size_serves_any_other(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_gaddr blocks[USABLE_BYTES / 200];
+
+    (void)state;
+    for (uint64_t len = 200; len < USABLE_BYTES; len = 3 * len + 8) {
+        for (size_t i = 0; i < USABLE_BYTES / len; i++)
+            blocks[i] = allocate(worker, len);
+        for (size_t i = 0; i < USABLE_BYTES / len; i++)
+            assert_ok(rdmx_worker_free(worker, blocks[i], len));
+        assert_ok(rdmx_worker_free(worker, allocate(worker, USABLE_BYTES), USABLE_BYTES));
+    }
+}
+
+static void the_users_work_may_fill_the_queue(void **state)
+{
+    struct job job = new_job(1, 1);
+
+    (void)state;
+    for (uint32_t depth = 1; depth <= 128; depth *= 8) {
+        struct rdmx_worker *worker =
+            new_worker(job.compute[0], (struct rdmx_worker_opts){.depth = depth});
+        struct rdmx_gaddr word = rdmx_gaddr_make(0, RDMX_ON_CHIP, UINT64_C(8) * depth);
+        uint64_t posted = 0;
+
+        while (posted < 1000 && rdmx_worker_faa(worker, word, 1, NULL, posted, RDMX_SIGNAL) == 0)
+            if (++posted % 3 == 0)
+                assert_ok(rdmx_worker_submit(worker));
+        assert_ok(rdmx_worker_free(worker, allocate(worker, USABLE_BYTES), USABLE_BYTES));
+        assert_ok(rdmx_worker_submit(worker));
+        for (uint64_t tag = 0; tag < posted; tag++)
+            check_done(next_completion(worker), tag, RDMX_OP_FAA, HERE);
+        expect_no_completion(worker);
+        assert_int_equal(word_in(job.memory[0], word), posted);
+    }
+}
+
+static void a_free_may_come_inside_a_chain(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_gaddr word = allocate(worker, 8), large = allocate(worker, USABLE_BYTES - 8);
+
+    (void)state;
+    assert_ok(rdmx_worker_faa(worker, word, 1, NULL, 0, RDMX_LINK));
+    assert_ok(rdmx_worker_free(worker, large, USABLE_BYTES - 8));
+    assert_ok(rdmx_worker_faa(worker, word, 1, NULL, 0, RDMX_WAIT));
+    assert_int_equal(word_in(job.memory[0], word), 2);
+    allocate(plain_worker(job.compute[0]), USABLE_BYTES - 8);
+}
+
+#define MODEL_BYTES    3000004 /* more pages than one visit takes, and an odd end */
+#define MODEL_RESERVED 70001
+
+struct model {
+    struct rdmx_gxfer blocks[48];
+};
+
+static bool model_has_room(const struct model *model, uint64_t start, uint64_t len)
+{
+    for (size_t i = 0; i < COUNT_OF(model->blocks); i++) {
+        const struct rdmx_gxfer *block = &model->blocks[i];
+
+        if (start < block->remote.raw + block->len && block->remote.raw < start + len)
+            return false;
+    }
+    return start >= RDMX_HOST_START + MODEL_RESERVED && start + len <= MODEL_BYTES;
+}
+
+static bool model_has_a_range(const struct model *model, uint64_t len, uint64_t align)
+{
+    for (size_t i = 0; i <= COUNT_OF(model->blocks); i++) {
+        uint64_t after = i < COUNT_OF(model->blocks)
+                             ? model->blocks[i].remote.raw + model->blocks[i].len
+                             : RDMX_HOST_START + MODEL_RESERVED;
+
+        if (model_has_room(model, (after + align - 1) / align * align, len))
+            return true;
+    }
+    return false;
+}
+
+static void an_allocation_fails_only_if_no_free_range_fits(void **state)
+{
+    struct plan plan = new_plan(1, 1);
+    struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
+    struct rng rng = rng_open(2);
+    struct model model = {0};
+    uint64_t offset, live = 0, refusals = 0;
+
+    (void)state;
+    opts.memory_bytes = MODEL_BYTES;
+
+    struct rdmx_cluster *node = new_cluster(opts);
+
+    assert_ok(rdmx_cluster_reserve(node, RDMX_HOST, MODEL_RESERVED, 0, &offset));
+    join_all(&node, 1);
+
+    struct rdmx_worker *workers[] = {plain_worker(node), plain_worker(node)};
+    uint64_t total = usage_of(workers[0], 0).total_bytes;
+
+    assert_int_equal(total, MODEL_BYTES - 4 - (RDMX_HOST_START + MODEL_RESERVED + 7));
+    assert_ok(rdmx_worker_free(workers[1], allocate(workers[0], total), total));
+    for (int i = 0; i < 800; i++) {
+        struct rdmx_worker *worker = workers[rng_below(&rng, 2)];
+        struct rdmx_gxfer *block = &model.blocks[rng_below(&rng, COUNT_OF(model.blocks))];
+        uint64_t len =
+            8 +
+            8 * rng_below(&rng, UINT64_C(1) << (rng_one_in(&rng, 2) ? 16 : rng_below(&rng, 19)));
+        uint64_t align = rng_one_in(&rng, 3) ? UINT64_C(8) << rng_below(&rng, 16) : 8;
+        struct rdmx_gaddr addr;
+
+        if (block->len) {
+            assert_ok(
+                (i % 4 ? rdmx_worker_free : rdmx_worker_retire)(worker, block->remote, block->len));
+            live -= block->len;
+            *block = (struct rdmx_gxfer){0};
+            continue;
+        }
+
+        int rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, len, align, &addr);
+
+        assert_returns(rc, model_has_a_range(&model, len, align) ? 0 : -ENOSPC);
+        refusals += rc < 0;
+        if (rc == 0) {
+            assert_true(addr.raw % align == 0 && model_has_room(&model, addr.raw, len));
+            *block = (struct rdmx_gxfer){.remote = addr, .len = len};
+            live += len;
+        }
+    }
+    assert_true(refusals > 0);
+    assert_int_equal(usage_of(workers[0], 0).live_bytes, live);
 }
 
 static void a_full_pool_is_an_error_that_harms_nothing(void **state)
@@ -55,6 +213,8 @@ static void a_full_pool_is_an_error_that_harms_nothing(void **state)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 1, 0, &addr));
         assert_int_equal(rdmx_gaddr_node(addr), 1);
     }
+    assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, 1, 0, &addr));
+    assert_int_equal(rdmx_gaddr_node(addr), 1);
     for (int i = 0; i < 2; i++)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_ON_CHIP, CHIP_BYTES, 0, &addr));
     assert_fails(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_ON_CHIP, 8, 0, &addr), -ENOSPC);
@@ -93,12 +253,7 @@ static void what_one_worker_frees_another_can_have(void **state)
     assert_int_equal(count, USABLE_BYTES / 1024);
     for (size_t i = 0; i < count; i++)
         assert_ok(rdmx_worker_free(consumer, blocks[i], 1024));
-
-    size_t shared = exhaust(producer, blocks);
-
-    assert_in_range(shared, count - 16, count);
-    release(consumer);
-    assert_int_equal(exhaust(producer, blocks), count - shared);
+    assert_int_equal(exhaust(producer, blocks), count);
 }
 
 static void a_large_range_returns_whole_or_in_parts(void **state)
@@ -320,6 +475,38 @@ static void workers_that_merge_at_once_lose_nothing(void **state)
     allocate(plain_worker(job.compute[0]), USABLE_BYTES);
 }
 
+/* Between them the threads ask for all of the node, in blocks of the slot's size. */
+static void *take_a_share(void *arg)
+{
+    struct churner *c = arg;
+    struct rdmx_worker *worker = NULL;
+    uint64_t len = c->slot.raw;
+    struct rdmx_gaddr addr;
+
+    c->rc = rdmx_worker_open(c->cluster, NULL, &worker);
+    for (uint64_t i = c->stream - 1; c->rc == 0 && i < USABLE_BYTES / len; i += THREADS) {
+        c->rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &addr);
+        if (c->rc == 0)
+            c->wrong += hand_over(addr, len, 0, (uint8_t)c->stream);
+    }
+    rdmx_worker_close(worker);
+    return NULL;
+}
+
+static void workers_that_allocate_side_by_side_get_the_whole_node(void **state)
+{
+    static const uint64_t sizes[] = {256, 4096, 32768, 130000};
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct job job = new_job(1, 2);
+
+        for (size_t j = 0; j < COUNT_OF(holders); j++)
+            holders[j] = 0;
+        run_churners(&job, take_a_share, (struct rdmx_gaddr){sizes[i]});
+        release_all(state);
+    }
+}
+
 #define RECORD_BYTES 4096
 
 /* Read the current record twice with a pause between, then replace it and retire it. */
@@ -355,7 +542,7 @@ static void *churn_records(void *arg)
     struct rdmx_worker *worker = NULL;
 
     c->rc = rdmx_worker_open(c->cluster, &opts, &worker);
-    for (uint64_t i = 0; (c->rc == 0 || c->rc == -ENOSPC) && i < 300; i += c->rc == 0)
+    for (uint64_t i = 0; c->rc == 0 && i < 300; i++)
         c->rc = replace_record(c, worker, c->stream << 32 | i);
     rdmx_worker_close(worker);
     return NULL;
@@ -374,6 +561,12 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(small_allocations_rarely_cost_a_round_trip),
+        JOB_TEST(a_block_that_is_freed_and_allocated_again_costs_none),
+        JOB_TEST(blocks_that_another_process_frees_take_a_tenth_of_a_round_trip),
+        JOB_TEST(memory_that_served_one_size_serves_any_other),
+        JOB_TEST(the_users_work_may_fill_the_queue),
+        JOB_TEST(a_free_may_come_inside_a_chain),
+        JOB_TEST(an_allocation_fails_only_if_no_free_range_fits),
         JOB_TEST(a_full_pool_is_an_error_that_harms_nothing),
         JOB_TEST(bad_requests_are_refused),
         JOB_TEST(what_one_worker_frees_another_can_have),
@@ -385,6 +578,7 @@ int main(int argc, char **argv)
         JOB_TEST(retired_memory_waits_for_the_sections_that_were_open),
         JOB_TEST(contending_workers_never_hold_the_same_byte),
         JOB_TEST(workers_that_merge_at_once_lose_nothing),
+        JOB_TEST(workers_that_allocate_side_by_side_get_the_whole_node),
         JOB_TEST(a_record_does_not_change_under_its_reader),
     };
 

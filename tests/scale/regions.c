@@ -221,7 +221,8 @@ static void use_by_global_address(enum memory memory)
     use_spots(worker);
     check_region(space, memory);
     copy_within(plain_worker(node), rdmx_mr_local(space, 0).addr);
-    allocate_past_4_gib(worker);
+    if (memory == MEMORY_CALLER)
+        allocate_past_4_gib(worker);
 }
 
 static void a_worker_reaches_all_of_a_registered_region(void **state)

@@ -76,6 +76,7 @@ if(RDMX_BENCHMARKS)
         figures_renew_only_their_part_of_the_page
         msg_suite_runs
         mlx5_suite_runs
+        alloc_suite_runs
         scale_suite_runs
         profile_names_functions
         wrong_results_fail_the_run

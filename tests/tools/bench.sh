@@ -90,6 +90,12 @@ mlx5_suite_runs() {
     expect_rows 'all(.unit == "instructions") and (map(.case) | unique | length) == 28'
 }
 
+alloc_suite_runs() {
+    expect_status 0 bench alloc --json
+    jq -se 'length == 9 and all(.ours > 0) and all(.met or (.case | endswith("ordered") | not))' \
+        "$scratch/out" >/dev/null || fail "a row is missing or over its limit"
+}
+
 scale_suite_runs() {
     expect_status 0 bench scale --json
     jq -se 'map(.where) == ["shm", "simulator, RC", "simulator, DC"] and all(.nodes == 8) and

@@ -51,9 +51,14 @@ def ycsb:
     | aim(.peer | endswith(" records");
           {target: "Round trips, beside a tenth of the records", at_least: 0.99, at_most: 1.01});
 
+def alloc:
+    aim(.unit == "instructions"; {target: "Instructions, beside their limit", at_most: 1})
+    | aim(.unit == "round trips"; {target: "Round trips, beside their limit", at_most: 1});
+
 if $suite == "shm" then shm
 elif $suite == "mlx5" then mlx5
 elif $suite == "rxe" then rxe
+elif $suite == "alloc" then alloc
 elif $suite == "ycsb" then ycsb
 else . end
 | .[] | with_ratio
