@@ -361,6 +361,20 @@ static void a_stopped_writer_that_is_not_revoked_keeps_its_lock(void **state)
     assert_ok(enter(&s.me, RDMX_SHARED, PATIENCE_US));
 }
 
+static void a_wait_behind_a_living_holder_spares_a_stopped_bystander(void **state)
+{
+    struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
+    struct caller holder = new_caller(new_latecomer(&s.job));
+
+    (void)state;
+    if (device_of(s.job.compute).link == RDMX_LINK_LAYER_SHM)
+        skip();
+    assert_ok(enter(&holder, RDMX_EXCLUSIVE, 0));
+    stop_process(s.job.pid);
+    assert_fails(enter(&s.me, RDMX_SHARED, 3 * SILENCE_US), -ETIMEDOUT);
+    assert_ok(wake_victim(&s));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -377,6 +391,7 @@ int main(int argc, char **argv)
         ONE_WAY(a_second_repair_that_comes_late_does_nothing, blocking),
         ONE_WAY(a_stopped_writer_is_revoked_and_releases_no_more, pipelined),
         ONE_WAY(a_stopped_writer_that_is_not_revoked_keeps_its_lock, blocking),
+        ONE_WAY(a_wait_behind_a_living_holder_spares_a_stopped_bystander, blocking),
     };
 
     return run_job_tests(tests, argc, argv);
