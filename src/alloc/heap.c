@@ -128,6 +128,10 @@ static void restock(struct heap *heap, struct page *page, const struct deed *fir
 {
     uint64_t most = heap->frees_too ? MAX_CACHED_BYTES / 2 : MAX_CACHED_BYTES;
 
+    if (heap->frugal) {
+        heap->frugal--;
+        return;
+    }
     heap->ahead = min_u64(heap->ahead ? 4 * heap->ahead : FIRST_AHEAD_BYTES, heap->most_ahead);
     heap->frees_too = false;
     most =

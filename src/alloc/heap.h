@@ -20,6 +20,7 @@ struct heap {
     struct stock stock;
     uint64_t most_ahead; /* of stock; zero where nothing is cached */
     uint64_t ahead;      /* the size of the next stock, which grows to that */
+    uint32_t frugal;     /* claims that are to take no stock, since others are short */
     bool frees_too;      /* it has freed since its last claim */
 
     /* Which frees are checked at once: see is_doubtful(). */

@@ -10,6 +10,7 @@
 
 #define QUESTION_BYTES 14
 #define FENCE_EVERY_US 50000
+#define FRUGAL_CLAIMS  16
 
 struct registry {
     struct rdmx_cluster *cluster;
@@ -61,6 +62,9 @@ static int open_helper(struct registry *registry, struct visitor **helper)
 static void empty_cache(struct registry *registry, struct heap *heap, struct visitor **helper)
 {
     heap->ahead = 0;
+    heap->frugal = FRUGAL_CLAIMS;
+    if (!cached_bytes(heap))
+        return;
     if (open_helper(registry, helper) < 0 || rdmxi_table_select(*helper, &heap->table) < 0 ||
         rdmxi_heap_flush(heap, *helper) < 0)
         rdmxi_log(LOG_LEVEL_WARN, "cannot give back a worker's cache: %s", rdmx_last_error());
@@ -92,7 +96,7 @@ static void *answer_thread(void *arg)
 
         struct heap *heap = find_heap(each, index);
 
-        if (heap && cached_bytes(heap))
+        if (heap)
             empty_cache(registry, heap, &helper);
         allocator_leave(each, 0);
     }

@@ -9,8 +9,12 @@
 #define GRACE_COUNT 4096
 #define GRACE_SHARE 64 /* of the space, if that is less than the worker's chunk_bytes */
 
-/* A space that others keep changing is taken to be full after this many searches. */
-#define MAX_ROUNDS 16
+/*
+ * A space that others keep changing is taken to be full after this many searches. It takes more
+ * while enough is retired, since others may merely have been quicker each time.
+ */
+#define MAX_ROUNDS         32
+#define MAX_HOPEFUL_ROUNDS 256
 
 static int begin_grace(struct visitor *visitor, struct heap *heap)
 {
@@ -99,6 +103,7 @@ int rdmxi_reclaim(struct allocator *allocator, struct heap *heap, struct want *w
     struct visitor *visitor = allocator->visitor;
     struct table *table = &heap->table;
     uint64_t deadline_us = rdmxi_deadline_us(visitor->worker->opts.timeout_us), digest = 0;
+    unsigned hopeless_rounds = 0;
     bool all_answered = true;
     struct census census;
 
@@ -111,8 +116,11 @@ int rdmxi_reclaim(struct allocator *allocator, struct heap *heap, struct want *w
         uint64_t total = table->end - table->start;
         bool needs_grace = census.retired_bytes && census.used_bytes + want->len <= total;
         bool calm = round && census.digest == digest && !table->overdue;
+        bool hopeful = needs_grace && census.retired_bytes >= want->len;
 
-        if (want->len > total || round == MAX_ROUNDS || ((calm || !all_answered) && !needs_grace))
+        hopeless_rounds += !hopeful;
+        if (want->len > total || hopeless_rounds > MAX_ROUNDS || round == MAX_HOPEFUL_ROUNDS ||
+            ((calm || !all_answered) && !needs_grace))
             return refuse(table, &census, want, all_answered);
         digest = census.digest;
         if (all_answered)

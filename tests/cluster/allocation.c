@@ -507,6 +507,31 @@ static void workers_that_allocate_side_by_side_get_the_whole_node(void **state)
     }
 }
 
+static void *churn_last_room(void *arg)
+{
+    struct churner *c = arg;
+    struct rdmx_worker *worker = NULL;
+    struct rdmx_gaddr addr;
+
+    c->rc = rdmx_worker_open(c->cluster, NULL, &worker);
+    for (int i = 0; c->rc == 0 && i < 40; i++) {
+        c->rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, 1000, 0, &addr);
+        if (c->rc == 0)
+            c->rc = (i % 4 ? rdmx_worker_retire : rdmx_worker_free)(worker, addr, 1000);
+    }
+    rdmx_worker_close(worker);
+    return NULL;
+}
+
+static void a_node_with_one_block_for_each_worker_refuses_none(void **state)
+{
+    struct job job = new_job(1, 2);
+
+    (void)state;
+    allocate(plain_worker(job.compute[0]), USABLE_BYTES - THREADS * UINT64_C(1000));
+    run_churners(&job, churn_last_room, (struct rdmx_gaddr){0});
+}
+
 #define RECORD_BYTES 4096
 
 /* Read the current record twice with a pause between, then replace it and retire it. */
@@ -579,6 +604,7 @@ int main(int argc, char **argv)
         JOB_TEST(contending_workers_never_hold_the_same_byte),
         JOB_TEST(workers_that_merge_at_once_lose_nothing),
         JOB_TEST(workers_that_allocate_side_by_side_get_the_whole_node),
+        JOB_TEST(a_node_with_one_block_for_each_worker_refuses_none),
         JOB_TEST(a_record_does_not_change_under_its_reader),
     };
 

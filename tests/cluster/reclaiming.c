@@ -84,7 +84,8 @@ static void usage_counts_each_kind_of_byte(void **state)
     assert_int_equal(usage.retired_bytes, 4000);
     assert_in_range(usage.cached_bytes, 1, CACHE_BYTES);
 
-    allocate(worker, 64);
+    for (int i = 0; i < 100; i++)
+        allocate(worker, 64);
     assert_ok(rdmx_worker_settle(worker));
     assert_int_equal(usage_of(other, 0).cached_bytes, 0);
     assert_ok(rdmx_worker_usage(other, 0, RDMX_ON_CHIP, &usage));
