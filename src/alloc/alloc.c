@@ -134,6 +134,13 @@ HOT_INLINE int alloc_in(struct rdmx_worker *worker, struct heap *heap, struct wa
     return rc;
 }
 
+/* Whether another node might not fail with @rc. */
+static bool is_the_nodes_own(const struct rdmx_worker *worker, uint32_t node, int rc)
+{
+    return rc == -ENOSPC || rc == -EHOSTDOWN || rc == -EHOSTUNREACH || rc == -EOPNOTSUPP ||
+           (rc == -ETIMEDOUT && !node_is_open(worker, node));
+}
+
 /* First among the nodes that lately had room, then among all, and only then with recalls. */
 static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, unsigned space,
                                    struct want *want, struct rdmx_gaddr *out)
@@ -157,14 +164,14 @@ static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, u
                 continue;
             }
             rc = alloc_in(worker, heap, want, lap == 2, out);
-            if (rc != -ENOSPC && rc != -EHOSTDOWN && rc != -EOPNOTSUPP)
+            if (!is_the_nodes_own(worker, node, rc))
                 return rc;
             heap->shunned = SHUNNED_TURNS;
             any_full |= rc == -ENOSPC;
         }
     }
-    return fail(any_full ? ENOSPC : -rc, "no memory node has room; of the last tried, %s",
-                rdmx_last_error());
+    return fail(any_full ? ENOSPC : -rc, "no memory node %s; of the last tried, %s",
+                any_full ? "has room" : "is left to allocate on", rdmx_last_error());
 }
 
 int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,

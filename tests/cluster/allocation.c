@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cluster/blocks.h"
+#include "cluster/split.h"
 #include "support/rng.h"
 
 /* Returns how many blocks of 1 KiB node 0 had left. */
@@ -213,11 +214,39 @@ static void a_full_pool_is_an_error_that_harms_nothing(void **state)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 1, 0, &addr));
         assert_int_equal(rdmx_gaddr_node(addr), 1);
     }
-    assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, 1, 0, &addr));
-    assert_int_equal(rdmx_gaddr_node(addr), 1);
     for (int i = 0; i < 2; i++)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_ON_CHIP, CHIP_BYTES, 0, &addr));
     assert_fails(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_ON_CHIP, 8, 0, &addr), -ENOSPC);
+}
+
+static void a_late_node_serves_those_who_ask_for_it(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_gaddr addr;
+
+    (void)state;
+    allocate(worker, USABLE_BYTES);
+    assert_ok(rdmx_cluster_join(new_node(&job.plan, RDMX_MEMORY, ANY_RANK), PATIENCE_US));
+    await_event(job.compute[0], RDMX_MEMORY, 1, RDMX_ALIVE);
+    assert_fails(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 8, 0, &addr), -ENOSPC);
+    assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, 8, 0, &addr));
+    assert_int_equal(rdmx_gaddr_node(addr), 1);
+    assert_int_equal(usage_of(worker, 1).live_bytes, 8);
+    assert_ok(rdmx_worker_free(plain_worker(job.compute[0]), addr, 8));
+    assert_int_equal(take_the_rest(worker, 1), USABLE_BYTES);
+}
+
+static void any_node_passes_over_one_that_has_just_died(void **state)
+{
+    struct split s = new_split(1, PATIENCE_US);
+    struct rdmx_worker *worker = plain_worker(s.compute[0]);
+    struct rdmx_gaddr addr;
+
+    (void)state;
+    peer_kill(s.peer);
+    for (int i = 0; i < 4; i++)
+        assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 100000, 0, &addr));
 }
 
 static void bad_requests_are_refused(void **state)
@@ -593,6 +622,8 @@ int main(int argc, char **argv)
         JOB_TEST(a_free_may_come_inside_a_chain),
         JOB_TEST(an_allocation_fails_only_if_no_free_range_fits),
         JOB_TEST(a_full_pool_is_an_error_that_harms_nothing),
+        JOB_TEST(a_late_node_serves_those_who_ask_for_it),
+        JOB_TEST(any_node_passes_over_one_that_has_just_died),
         JOB_TEST(bad_requests_are_refused),
         JOB_TEST(what_one_worker_frees_another_can_have),
         JOB_TEST(a_large_range_returns_whole_or_in_parts),

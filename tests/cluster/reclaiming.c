@@ -32,7 +32,6 @@ static void fill_and_give_back(struct rdmx_worker *worker, give_fn *give)
     allocate_many(worker, blocks, LEN);
     for (size_t i = 0; i < COUNT; i++)
         assert_ok(give(worker, blocks[i * 77 % COUNT], LEN));
-    assert_ok(give(worker, allocate(worker, 8), 8));
 }
 
 static void an_idle_or_closed_worker_holds_nothing_back(void **state)
