@@ -131,6 +131,13 @@ struct rdmx_cluster_opts {
      * ($RDMX_PORTS); default: the context's alone. It is ignored on shm.
      */
     const char *ports;
+
+    /*
+     * An etcd to meet in, in place of memcached: its members as "host:port[,host:port...]"
+     * ($RDMX_ETCD). Set at most one of the two. Either wins over both variables, and of those
+     * $RDMX_ETCD wins. A library that was built without etcd refuses it with -EOPNOTSUPP.
+     */
+    const char *etcd;
 };
 
 /**

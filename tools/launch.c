@@ -293,7 +293,9 @@ static int reap(struct job *job)
         if (pid == job->memcached.pid) {
             job->memcached.pid = 0;
             describe_end(status, end, sizeof(end));
-            say("memcached %s; the job goes on, but no more nodes can join", end);
+            say("memcached %s; a job that has started goes on, but no node can join it, and it "
+                "cannot outlive a memory node",
+                end);
         }
     }
     return job->roles[ROLE_COMPUTE].unfinished ? RUNNING : job->status;

@@ -39,6 +39,7 @@ static int print_help(void)
          "  RDMX_SETTINGS       an INI file of settings by vendor and part\n"
          "  RDMX_NATIVE_ONLY    1 refuses all emulation\n"
          "  RDMX_MEMCACHED      where a job meets: HOST:PORT or a socket's path\n"
+         "  RDMX_ETCD           or in etcd, which wins if both are set: HOST:PORT[,HOST:PORT...]\n"
          "  RDMX_JOB            the job's name (default)\n"
          "  RDMX_MEMORY_NODES   how many memory nodes start the job (1)\n"
          "  RDMX_COMPUTE_NODES  how many compute nodes do (1)\n"

@@ -12,7 +12,7 @@
 static const char help[] =
     "Usage: rdmx serve [OPTION...]\n"
     "\n"
-    "Serves memory to the job $RDMX_JOB, which meets at $RDMX_MEMCACHED and has\n"
+    "Serves memory to the job $RDMX_JOB, which meets at $RDMX_MEMCACHED or $RDMX_ETCD and has\n"
     "$RDMX_MEMORY_NODES memory nodes and $RDMX_COMPUTE_NODES compute nodes. Ends with the job.\n"
     "\n"
     "  --size SIZE     host memory, such as 512M or 8G (default 256M)\n"

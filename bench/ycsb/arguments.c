@@ -42,7 +42,8 @@ static void print_help(void)
     puts(
         "Usage: rdmx-ycsb -P FILE [OPTION...]\n\n"
         "Load and run a YCSB workload on a store in remote memory, and print YCSB's result lines.\n"
-        "With RDMX_MEMCACHED set, join that job as one compute node; else launch a job here.\n");
+        "With RDMX_MEMCACHED or RDMX_ETCD set, join that job as one compute node; else launch a\n"
+        "job here.\n");
     for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
         printf("  %s %-*s %s\n", flags[i].name, 20 - (int)strlen(flags[i].name),
                flags[i].operand ? flags[i].operand : "", flags[i].help);

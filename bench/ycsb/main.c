@@ -14,7 +14,7 @@ static int complain(int status)
 
 static int run(struct plan *plan, char **argv)
 {
-    const char *memcached = getenv("RDMX_MEMCACHED");
+    const char *memcached = getenv("RDMX_MEMCACHED"), *etcd = getenv("RDMX_ETCD");
     int rc = arguments_parse(argv, &plan->props);
 
     if (rc > 0)
@@ -23,7 +23,7 @@ static int run(struct plan *plan, char **argv)
         return complain(EXIT_USAGE);
     if (plan->dry_run)
         return plan_print(plan) < 0 ? complain(EXIT_FAILURE) : EXIT_SUCCESS;
-    if (memcached && *memcached)
+    if ((memcached && *memcached) || (etcd && *etcd))
         return node_run(plan);
     return report_check(&plan->settings.report) < 0 ? complain(EXIT_USAGE) : launch(plan);
 }

@@ -52,13 +52,13 @@ apt_get() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
 }
 
-# Debian starts memcached on installing it. Jobs start their own, so nobody asked for that one.
-retire_memcached_service() {
+# retire_service NAME: Debian starts a server on installing it. Jobs and tests start their own.
+retire_service() {
     if [[ -d /run/systemd/system ]]; then
-        as_root systemctl disable --now memcached
+        as_root systemctl disable --now "$1"
     else
-        as_root invoke-rc.d memcached stop && as_root update-rc.d memcached disable
-    fi >&2 || say "could not turn off the memcached service; rdmx does not need it"
+        as_root invoke-rc.d "$1" stop && as_root update-rc.d "$1" disable
+    fi >&2 || say "could not turn off the $1 service; rdmx does not need it"
 }
 
 # need_packages GROUP...: installs what is missing of those groups of scripts/packages.
@@ -83,9 +83,8 @@ need_packages() {
     # One unreachable source fails the update, although the others may have all that we need.
     apt_get update || say "apt-get update failed; trying the lists at hand"
     apt_get "${install[@]}" || die 1 "the installation failed. $cure"
-    if [[ " ${missing[*]} " == *" memcached "* ]]; then
-        retire_memcached_service
-    fi
+    [[ " ${missing[*]} " != *" memcached "* ]] || retire_service memcached
+    [[ " ${missing[*]} " != *" etcd-server "* ]] || retire_service etcd
 }
 
 # quietly CMD...: shows CMD's output, on standard error, only if it fails.

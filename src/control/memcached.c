@@ -1,21 +1,10 @@
 #include "control/store.h"
 
 #include <libmemcached/memcached.h>
-#include <netdb.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #include "util/error.h"
-#include "util/fd.h"
-
-#define WITHDRAW_TIMEOUT_MS 300
-
-struct server {
-    char host[248]; /* or a socket's path */
-    uint16_t port;  /* 0 for a socket */
-};
 
 /*
  * Each use has a connection of its own. libmemcached shuns a server for seconds after one failure,
@@ -29,126 +18,17 @@ struct connection {
     uint64_t token;
 };
 
-static bool parse_host_and_port(const char *text, struct server *out)
-{
-    const char *end = text + strcspn(text, ":"), *rest = end;
-    unsigned long port = MEMCACHED_DEFAULT_PORT;
-
-    if (*text == '[') {
-        end = strchr(++text, ']');
-        if (!end)
-            return false;
-        rest = end + 1;
-    }
-    if (*rest) {
-        if (*rest++ != ':' || strspn(rest, "0123456789") != strlen(rest))
-            return false;
-        port = strtoul(rest, NULL, 10);
-    }
-    snprintf(out->host, sizeof(out->host), "%.*s", (int)(end - text), text);
-    out->port = (uint16_t)port;
-    return end > text && port >= 1 && port <= UINT16_MAX;
-}
-
-static int parse_server(const char *text, struct server *out)
-{
-    bool is_path = strchr(text, '/');
-    size_t max = is_path ? sizeof(((struct sockaddr_un *)NULL)->sun_path) : sizeof(out->host);
-
-    *out = (struct server){0};
-    if (strnlen(text, max) == max)
-        return fail(EINVAL, "memcached's address \"%.40s...\" is longer than %zu bytes", text,
-                    max - 1);
-    if (is_path)
-        snprintf(out->host, sizeof(out->host), "%s", text);
-    else if (!parse_host_and_port(text, out))
-        return fail(EINVAL,
-                    "\"%s\" is no address of a memcached; set RDMX_MEMCACHED to host:port, "
-                    "[IPv6 address]:port or a socket's path",
-                    text);
-    return 0;
-}
-
-int rdmxi_store_name(struct job_store *store, const char *address, const char *job)
-{
-    store->kind = "memcached";
-    snprintf(store->address, sizeof(store->address), "%s", address);
-    snprintf(store->key, sizeof(store->key), "rdmx:%s", job);
-    return parse_server(address, &(struct server){0});
-}
-
-static int unreachable(const char *server, const char *cause)
-{
-    return fail(ECONNREFUSED,
-                "cannot reach memcached at %s: %s; start one there, correct RDMX_MEMCACHED, or run "
-                "under `rdmx launch`",
-                server, cause);
-}
-
-/* Neither the server nor its address is to blame for what this host lacks. */
-static int unreachable_for(const char *server, int error)
-{
-    if (!is_shortage(error))
-        return unreachable(server, strerror(error));
-    return fail(error, "cannot connect to memcached at %s: %s%s", server, strerror(error),
-                cure_for(error));
-}
-
-/* Connecting a datagram socket picks the route and sends nothing. */
-static bool route_to(const struct addrinfo *peer, union net_addr *out)
-{
-    socklen_t len = sizeof(*out);
-    int fd = fd_open(socket(peer->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-
-    if (fd < 0)
-        return false;
-
-    bool found =
-        connect(fd, peer->ai_addr, peer->ai_addrlen) == 0 && getsockname(fd, &out->any, &len) == 0;
-
-    rdmxi_fd_close(fd);
-    return found;
-}
-
-int rdmxi_store_local_addr(const struct job_store *store, union net_addr *out)
-{
-    const char *server = store->address;
-    struct addrinfo *found, *peer;
-    struct server parsed;
-    char port[8];
-    int rc = parse_server(server, &parsed);
-
-    *out = (union net_addr){.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
-    if (rc < 0 || parsed.port == 0)
-        return rc;
-
-    snprintf(port, sizeof(port), "%u", parsed.port);
-    rdmxi_fd_guard();
-    rc = getaddrinfo(parsed.host, port, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found);
-    rdmxi_fd_unguard();
-    if (rc != 0)
-        return unreachable(server, gai_strerror(rc));
-    for (peer = found; peer && !route_to(peer, out); peer = peer->ai_next)
-        continue;
-    rc = peer ? 0 : unreachable_for(server, errno);
-    freeaddrinfo(found);
-    if (out->any.sa_family == AF_INET6)
-        out->v6.sin6_port = 0;
-    else
-        out->v4.sin_port = 0;
-    return rc;
-}
-
 static int refused(const struct connection *conn, memcached_return_t status)
 {
     const char *server = conn->store->address;
     int cause = memcached_last_error_errno(conn->client);
 
     if (status == MEMCACHED_TIMEOUT)
-        return unreachable(server, "it does not answer");
+        return rdmxi_store_unreachable(conn->store, server, "it does not answer");
     if (status == MEMCACHED_UNKNOWN_READ_FAILURE || status == MEMCACHED_PROTOCOL_ERROR ||
         status == MEMCACHED_PARTIAL_READ)
-        return unreachable(server, "what answers there is some other service");
+        return rdmxi_store_unreachable(conn->store, server,
+                                       "what answers there is some other service");
     if (status == MEMCACHED_CLIENT_ERROR || status == MEMCACHED_SERVER_ERROR ||
         status == MEMCACHED_E2BIG || status == MEMCACHED_MEMORY_ALLOCATION_FAILURE)
         return fail(ECONNREFUSED, "memcached at %s refuses the job's key: %s", server,
@@ -160,17 +40,15 @@ static int refused(const struct connection *conn, memcached_return_t status)
                     "%s turns connections away; if it is a memcached, raise its --conn-limit above "
                     "the number of nodes, and if not, correct RDMX_MEMCACHED",
                     server);
-    return cause ? unreachable_for(server, cause)
-                 : unreachable(server, memcached_strerror(conn->client, status));
+    return cause ? rdmxi_store_unreachable_for(conn->store, server, cause)
+                 : rdmxi_store_unreachable(conn->store, server,
+                                           memcached_strerror(conn->client, status));
 }
 
 static int connection_open(struct connection *conn, int timeout_ms)
 {
-    struct server server;
-    int rc = parse_server(conn->store->address, &server);
+    const struct store_server *server = conn->store->servers;
 
-    if (rc < 0)
-        return rc;
     conn->client = memcached_create(NULL);
     if (!conn->client)
         return fail_memory();
@@ -178,9 +56,9 @@ static int connection_open(struct connection *conn, int timeout_ms)
     memcached_behavior_set(conn->client, MEMCACHED_BEHAVIOR_CONNECT_TIMEOUT, (uint64_t)timeout_ms);
     memcached_behavior_set(conn->client, MEMCACHED_BEHAVIOR_POLL_TIMEOUT, (uint64_t)timeout_ms);
 
-    memcached_return_t status = server.port
-                                    ? memcached_server_add(conn->client, server.host, server.port)
-                                    : memcached_server_add_unix_socket(conn->client, server.host);
+    memcached_return_t status = server->port
+                                    ? memcached_server_add(conn->client, server->host, server->port)
+                                    : memcached_server_add_unix_socket(conn->client, server->host);
 
     return status == MEMCACHED_SUCCESS ? 0 : refused(conn, status);
 }
@@ -247,38 +125,44 @@ static int replace(struct connection *conn, const struct blob *value, time_t exp
     return conn->value ? 0 : fail_memory();
 }
 
-static int swap(const struct job_store *store, const struct blob *expect, const struct blob *value,
-                time_t expiry_s, int timeout_ms, struct blob **found)
+/* Deleting has no condition, and could take the key from the next run. So that is left to expire.
+ */
+static int swap(struct job_store *store, const struct blob *expect, const struct blob *value,
+                bool removes, int timeout_ms, struct blob **found)
 {
     struct connection conn = {.store = store};
-
-    rdmxi_fd_guard();
-
     int rc = connection_open(&conn, timeout_ms);
 
     if (rc == 0)
         rc = fetch(&conn);
     if (rc == 0 && value && blobs_equal(conn.value, expect))
-        rc = replace(&conn, value, expiry_s);
+        rc = replace(&conn, value, removes ? 1 : 0);
     memcached_free(conn.client);
-    rdmxi_fd_unguard();
-    if (rc < 0)
-        blob_replace(&conn.value, NULL);
     *found = conn.value;
     return rc;
 }
 
-int rdmxi_store_swap(const struct job_store *store, const struct blob *expect,
-                     const struct blob *value, int timeout_ms, struct blob **found)
+int rdmxi_store_in_memcached(struct job_store *store, const char *address)
 {
-    return swap(store, expect, value, 0, timeout_ms, found);
-}
+    struct store_server *server = store->servers;
+    bool is_path = strchr(address, '/');
+    size_t max = is_path ? sizeof(((struct sockaddr_un *)NULL)->sun_path) : sizeof(server->host);
 
-/* Deleting has no condition, and could take the key from the next run. */
-void rdmxi_store_withdraw(const struct job_store *store, const struct blob *view)
-{
-    struct blob *found;
-
-    swap(store, view, &(struct blob){0}, 1, WITHDRAW_TIMEOUT_MS, &found);
-    rdmxi_blob_put(found);
+    store->kind = "memcached";
+    store->cure = "start one there, correct RDMX_MEMCACHED, or run under `rdmx launch`";
+    store->swap = swap;
+    store->count = 1;
+    if (strnlen(address, max) == max)
+        return fail(EINVAL, "memcached's address \"%.40s...\" is longer than %zu bytes", address,
+                    max - 1);
+    snprintf(store->address, sizeof(store->address), "%s", address);
+    server->port = is_path ? 0 : MEMCACHED_DEFAULT_PORT;
+    if (is_path)
+        snprintf(server->host, sizeof(server->host), "%s", address);
+    else if (!rdmxi_store_parse_server(address, server))
+        return fail(EINVAL,
+                    "\"%s\" is no address of a memcached; set RDMX_MEMCACHED to host:port, "
+                    "[IPv6 address]:port or a socket's path",
+                    address);
+    return 0;
 }

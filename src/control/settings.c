@@ -206,16 +206,26 @@ static int resolve_job(struct rdmx_cluster *cluster)
     return 0;
 }
 
-static int resolve_memcached(struct rdmx_cluster *cluster)
+/* A store that the program names wins over both variables, and RDMX_ETCD over RDMX_MEMCACHED. */
+static int resolve_store(struct rdmx_cluster *cluster)
 {
-    const char *server =
-        cluster->opts.memcached ? cluster->opts.memcached : variable("RDMX_MEMCACHED");
+    struct rdmx_cluster_opts *opts = &cluster->opts;
+    struct job_store *store = &cluster->store;
+    const char *memcached = opts->memcached, *etcd = opts->etcd;
 
-    if (!server)
+    if (memcached && etcd)
+        return fail(EINVAL, "a job meets in one store; set only one of memcached and etcd");
+    if (!memcached && !etcd) {
+        memcached = variable("RDMX_MEMCACHED");
+        etcd = variable("RDMX_ETCD");
+    }
+    if (!memcached && !etcd)
         return fail(EINVAL, "no memcached is named to introduce the job's nodes; set "
-                            "RDMX_MEMCACHED to its host:port, or run under `rdmx launch`");
-    cluster->opts.memcached = cluster->store.address;
-    return rdmxi_store_name(&cluster->store, server, cluster->job);
+                            "RDMX_MEMCACHED to its host:port, or RDMX_ETCD to an etcd's, or run "
+                            "under `rdmx launch`");
+    opts->memcached = opts->etcd = NULL; /* the caller's strings need not last */
+    snprintf(store->key, sizeof(store->key), "rdmx:%s", cluster->job);
+    return etcd ? rdmxi_store_in_etcd(store, etcd) : rdmxi_store_in_memcached(store, memcached);
 }
 
 static int resolve_memory(struct rdmx_cluster_opts *opts)
@@ -254,7 +264,7 @@ int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_clust
 
     rc = resolve_job(cluster);
     if (rc >= 0)
-        rc = resolve_memcached(cluster);
+        rc = resolve_store(cluster);
     if (rc >= 0)
         rc = resolve_timeouts(opts);
     if (rc >= 0)

@@ -1,5 +1,5 @@
 # Jobs for any cmocka suite: link rdmx_test_job and include "cluster/job.h".
-add_library(rdmx_test_job STATIC EXCLUDE_FROM_ALL job.c memcached.c split.c)
+add_library(rdmx_test_job STATIC EXCLUDE_FROM_ALL etcd.c job.c memcached.c split.c)
 target_link_libraries(rdmx_test_job PUBLIC rdmx_test_support)
 
 foreach(suite joining collectives operations allocation failures views)
@@ -19,6 +19,10 @@ endforeach()
 target_include_directories(test-cluster-reclaiming PRIVATE ../../src ../../include)
 rdmx_test(cluster.allocation ON sim-unordered COMMAND test-cluster-allocation)
 
+rdmx_test(cluster.views.etcd ON shm COMMAND test-cluster-views etcd LABELS sanitize)
+rdmx_test_program(test-cluster-etcd in_etcd.c LIBS rdmx_inside rdmx_test_job)
+rdmx_test(cluster.etcd ON shm COMMAND test-cluster-etcd LABELS sanitize)
+
 rdmx_test_program(test-cluster-reconnection reconnection.c LIBS rdmx_test_job)
 target_include_directories(test-cluster-reconnection PRIVATE ../../src ../../include)
 rdmx_test(cluster.reconnection ON shm ${simulated} COMMAND test-cluster-reconnection dc LABELS sanitize)
@@ -36,3 +40,6 @@ if(RDMX_TOOLS)
         endforeach()
     endforeach()
 endif()
+
+rdmx_test_program(test-cluster-links links.c hosts.c LIBS rdmx_test_job)
+rdmx_test(cluster.links ON sim-mlx5 COMMAND test-cluster-links)

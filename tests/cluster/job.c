@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 static const struct memcached *server;
+static const struct etcd *etcd;
 
 void check_says(const char *text, struct site site)
 {
@@ -20,14 +21,18 @@ int run_with_memcached(const struct CMUnitTest *tests, size_t count, int argc, c
 {
     static const char *const inherited[] = {"RDMX_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
                                             "PMI_RANK", "SLURM_PROCID"};
+    bool in_etcd = argc > 1 && strcmp(argv[1], "etcd") == 0;
     int status = -1;
 
     for (size_t i = 0; i < COUNT_OF(inherited); i++)
         unsetenv(inherited[i]);
-    setenv("RDMX_TRANSPORT", argc > 1 ? argv[1] : "rc", 1);
+    setenv("RDMX_TRANSPORT", argc > 1 && !in_etcd ? argv[1] : "rc", 1);
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
+    if (in_etcd && !have_etcd())
+        return SKIPPED;
     server = new_memcached(false);
+    etcd = in_etcd ? new_etcd(1) : NULL;
 
     pid_t pid = fork();
 
@@ -55,6 +60,8 @@ struct plan new_plan(uint32_t memory_nodes, uint32_t compute_nodes)
                         .failure_timeout_us = PATIENCE_US};
 
     memcpy(plan.memcached, server->address, sizeof(plan.memcached));
+    if (etcd)
+        memcpy(plan.etcd, etcd->address, sizeof(plan.etcd));
     snprintf(plan.name, sizeof(plan.name), "test-%u", jobs++);
     return plan;
 }
@@ -63,7 +70,8 @@ struct rdmx_cluster_opts node_opts(const struct plan *plan, unsigned roles, int 
 {
     return (struct rdmx_cluster_opts){
         .size = sizeof(struct rdmx_cluster_opts),
-        .memcached = plan->memcached,
+        .memcached = *plan->etcd ? NULL : plan->memcached,
+        .etcd = *plan->etcd ? plan->etcd : NULL,
         .job = plan->name,
         .memory_bytes = roles & RDMX_MEMORY ? NODE_BYTES : 0,
         .on_chip_bytes = roles & RDMX_MEMORY ? CHIP_BYTES : 0,

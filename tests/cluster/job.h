@@ -9,6 +9,7 @@
 
 #include <rdmx/rdmx_cluster.h>
 
+#include "cluster/etcd.h"
 #include "cluster/memcached.h"
 #include "support/peer.h"
 
@@ -17,11 +18,13 @@
 #define TURN_US    2000 /* a node's turn at a call that needs the others */
 #define ANY_RANK   (-1)
 #define MAX_NODES  8
+#define SKIPPED    77 /* the exit status of a suite that cannot run here */
 
 #define assert_says(text) check_says((text), HERE)
 void check_says(const char *text, struct site site);
 
-/* A test's main(): a group with a memcached for all. An argument sets RDMX_TRANSPORT. */
+/* A test's main(): a group with a memcached for all. An argument sets RDMX_TRANSPORT, or is "etcd".
+ */
 #define run_job_tests(tests, argc, argv) run_with_memcached(tests, COUNT_OF(tests), argc, argv)
 int run_with_memcached(const struct CMUnitTest *tests, size_t count, int argc, char **argv);
 #define JOB_TEST(test) cmocka_unit_test_teardown(test, release_all)
@@ -29,6 +32,7 @@ int run_with_memcached(const struct CMUnitTest *tests, size_t count, int argc, c
 /* What a job's nodes agree on. It holds no pointers, so it can be sent to a peer. */
 struct plan {
     char memcached[64];
+    char etcd[80]; /* in place of that, unless it is empty */
     char name[32];
     uint32_t memory_nodes;
     uint32_t compute_nodes;

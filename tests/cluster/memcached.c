@@ -25,14 +25,14 @@ static void stop(void *thing)
 }
 
 /* Its user stays ours, since a change would cancel the signal that ends it with us. */
-__attribute__((noreturn)) static void run(const struct memcached *server, bool tcp,
+__attribute__((noreturn)) static void run(const struct memcached *server, const char *host,
                                           const char *user)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     unsetenv("LD_PRELOAD");
-    if (tcp) {
+    if (host) {
         setenv("MEMCACHED_PORT_FILENAME", server->path, 1);
-        execlp("memcached", "memcached", "-u", user, "-t1", "-U0", "-l127.0.0.1", "-p-1", NULL);
+        execlp("memcached", "memcached", "-u", user, "-t1", "-U0", "-l", host, "-p-1", NULL);
     } else {
         execlp("memcached", "memcached", "-u", user, "-t1", "-U0", "-s", server->path, NULL);
     }
@@ -62,7 +62,7 @@ static bool socket_is_ready(struct memcached *server)
 }
 
 /* The file appears whole, once the server listens. */
-static bool port_is_ready(struct memcached *server)
+static bool port_is_ready(struct memcached *server, const char *host)
 {
     FILE *file = fopen(server->path, "re");
     char port[8];
@@ -71,11 +71,11 @@ static bool port_is_ready(struct memcached *server)
         return false;
     assert_int_equal(fscanf(file, "TCP INET: %7s", port), 1);
     fclose(file);
-    snprintf(server->address, sizeof(server->address), "127.0.0.1:%s", port);
+    snprintf(server->address, sizeof(server->address), "%s:%s", host, port);
     return true;
 }
 
-struct memcached *new_memcached(bool tcp)
+struct memcached *new_memcached_at(const char *host)
 {
     struct memcached *server = own(calloc(1, sizeof(*server)), stop);
     const struct passwd *user = getpwuid(geteuid());
@@ -87,8 +87,8 @@ struct memcached *new_memcached(bool tcp)
     server->pid = fork();
     assert_return_code(server->pid, errno);
     if (server->pid == 0)
-        run(server, tcp, user ? user->pw_name : "root");
-    while (!(tcp ? port_is_ready(server) : socket_is_ready(server))) {
+        run(server, host, user ? user->pw_name : "root");
+    while (!(host ? port_is_ready(server, host) : socket_is_ready(server))) {
         if (waitpid(server->pid, NULL, WNOHANG) > 0) {
             server->pid = 0;
             fail_at(HERE, "memcached did not start");
@@ -97,6 +97,11 @@ struct memcached *new_memcached(bool tcp)
         usleep(2000);
     }
     return server;
+}
+
+struct memcached *new_memcached(bool tcp)
+{
+    return new_memcached_at(tcp ? "127.0.0.1" : NULL);
 }
 
 size_t memcached_ask(const struct memcached *server, const char *request, char *answer, size_t max)

@@ -16,6 +16,9 @@ struct memcached {
 /* On a socket, or else on a free port of the loopback address. */
 struct memcached *new_memcached(bool tcp);
 
+/* On a free port of @host, or for NULL on a socket. */
+struct memcached *new_memcached_at(const char *host);
+
 /* Send @request to a server on a socket, and return the length of its one answer. */
 size_t memcached_ask(const struct memcached *server, const char *request, char *answer, size_t max);
 

@@ -172,44 +172,68 @@ static void links_that_are_reset_heal_and_release_nothing(void **state)
         assert_int_equal(members[i].state, RDMX_ALIVE);
 }
 
-static struct split split_with_own_store(struct memcached **server, int apart)
+/* Of the kind that the suite runs on. */
+struct own_store {
+    struct memcached *memcached;
+    struct etcd *etcd;
+    const char *address;
+    pid_t pid;
+};
+
+static struct split split_with_own_store(struct own_store *store, int apart)
 {
     struct plan plan = new_plan(2, 2);
 
-    *server = new_memcached(false);
-    memcpy(plan.memcached, (*server)->address, sizeof(plan.memcached));
+    if (*plan.etcd) {
+        struct etcd *etcd = new_etcd(1);
+
+        *store = (struct own_store){NULL, etcd, etcd->address, etcd->members[0].pid};
+        memcpy(plan.etcd, etcd->address, sizeof(plan.etcd));
+    } else {
+        struct memcached *server = new_memcached(false);
+
+        *store = (struct own_store){server, NULL, server->address, server->pid};
+        memcpy(plan.memcached, server->address, sizeof(plan.memcached));
+    }
     return new_split_of(plan, apart);
+}
+
+static void flush(const struct own_store *store)
+{
+    if (store->etcd)
+        assert_non_null(etcd_ask(store->etcd, 0, "kv/deleterange", ALL_KEYS));
+    else
+        memcached_ask(store->memcached, "flush_all\r\n", (char[16]){0}, 16);
 }
 
 static void a_flushed_store_is_given_its_key_again(void **state)
 {
-    struct memcached *server;
-    struct split s = split_with_own_store(&server, 0);
-    char answer[16];
+    struct own_store store;
+    struct split s = split_with_own_store(&store, 0);
 
     (void)state;
-    memcached_ask(server, "flush_all\r\n", answer, sizeof(answer));
+    flush(&store);
     expect_whole(&s, 0);
-    memcached_ask(server, "flush_all\r\n", answer, sizeof(answer));
+    flush(&store);
     peer_kill(s.peer);
     expect_whole(&s, 1);
 }
 
 static void a_stopped_store_stops_only_changes_of_view(void **state)
 {
-    struct memcached *server;
-    struct split s = split_with_own_store(&server, 0);
+    struct own_store store;
+    struct split s = split_with_own_store(&store, 0);
 
     (void)state;
-    stop_process(server->pid);
+    stop_process(store.pid);
     pass_barrier(s.compute);
     peer_kill(s.peer);
     await_event(s.compute[0], RDMX_MEMORY, 0, RDMX_DEAD);
     assert_fails(rdmx_cluster_swap(s.compute[0], "x", "", 0, 0, QUIET_US), -ETIMEDOUT);
     assert_says("memory node 0");
-    assert_says(server->address);
+    assert_says(store.address);
     assert_ok(add_one(plain_worker(s.compute[0]), 1));
-    kill(server->pid, SIGCONT);
+    kill(store.pid, SIGCONT);
     pass_barrier(s.compute);
 }
 

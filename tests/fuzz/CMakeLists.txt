@@ -29,6 +29,11 @@ fuzz_target(settings 5000 rdmx_inside)
 fuzz_target(shm_calls 2000 rdmx_inside)
 fuzz_target(messages 100 rdmx_inside)
 
+if(RDMX_ETCD AND ETCD_CLIENT_FOUND)
+    fuzz_target(etcd 3000 rdmx_inside)
+    target_include_directories(fuzz-etcd SYSTEM PRIVATE ${ETCD_CLIENT_INCLUDE_DIRS})
+endif()
+
 if(TARGET ycsb)
     fuzz_target(properties 1500 ycsb)
     fuzz_target(traces 3000 ycsb)

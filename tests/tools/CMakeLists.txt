@@ -46,6 +46,10 @@ rdmx_test_program(mortal mortal.c LIBS rdmx)
 rdmx_build_if_labelled(mortal shm)
 tool_tests(serve ON shm ARGS $<TARGET_FILE:mortal> TESTS death_is_seen_despite_a_child_and_blamed_once)
 
+rdmx_test_program(survivor survivor.c LIBS rdmx)
+rdmx_build_if_labelled(survivor shm)
+tool_tests(serve ON shm ARGS $<TARGET_FILE:survivor> TESTS job_moves_to_an_added_memory_node)
+
 tool_tests(report ON host TESTS
     commands_have_help_and_refuse_bad_usage
     closed_output_fails_alone

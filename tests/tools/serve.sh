@@ -81,6 +81,19 @@ launch_adds_a_memory_node() {
     ! grep RDMX_RANK "$scratch/out" || fail "the added node was given a rank"
 }
 
+# A host that is too slow for the schedule gets a slower one.
+job_moves_to_an_added_memory_node() {
+    local ms order
+    for ms in 400 2000 10000; do
+        RDMX_TIMEOUT=20 rdmx launch --size 1M --keep-going --add "memory@${ms}ms" \
+            --kill "memory:0@$((2 * ms))ms" -- "$counter" >"$scratch/out" 2>"$scratch/err" &&
+            echo succeeded >>"$scratch/out"
+        order=$(grep -oE 'joined|added|grown|killed' "$scratch/err" | head -4 | xargs)
+        [[ $order != 'joined added grown killed' ]] || break
+    done
+    expect_text out 'node 1 serves and coordinates' succeeded
+}
+
 launch_names_a_failed_memory_node() {
     expect_status 1 rdmx launch --size 1M --on-chip 1T -- sleep 300
     expect_line err '^rdmx serve: .*on-chip'
