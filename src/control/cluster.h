@@ -200,8 +200,8 @@ void rdmxi_control_stop(struct rdmx_cluster *cluster);
 void rdmxi_control_flush(struct rdmx_cluster *cluster);
 void rdmxi_control_wake(struct rdmx_cluster *cluster);
 
-/* pulse.c. Without the lock. Returns the descriptor that must stay open, and fills in @at. */
-int rdmxi_pulse_open(struct whereabouts *at);
+/* pulse.c. Without the lock. Returns the descriptor that must stay open. */
+int rdmxi_pulse_open(struct rdmx_cluster *cluster);
 
 /* errand.c */
 /* Give the machine the store's answer, if that has come. */
@@ -221,9 +221,6 @@ int rdmxi_request(struct rdmx_cluster *cluster, enum message_type type, struct b
 int rdmxi_explain_wait(struct rdmx_cluster *cluster, uint32_t call);
 /* The failure of whatever needs a coordinator, once none can be had; else 0. */
 int rdmxi_check_coordinated(const struct rdmx_cluster *cluster);
-
-/* names.c. Without the lock: check that the job has had a memory node numbered @node. */
-int rdmxi_check_known(struct rdmx_cluster *cluster, uint32_t node, uint64_t deadline_us);
 
 /* server.c, on a compute node. */
 /* Returns 0, -EKEYREVOKED, -EHOSTDOWN or -ETIMEDOUT. */

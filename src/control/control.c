@@ -228,7 +228,7 @@ static int open_machine(struct rdmx_cluster *cluster)
     int rc = random_bytes(opts.token, sizeof(opts.token));
 
     if (rc == 0)
-        rc = rdmxi_pulse_open(&cluster->self.at);
+        rc = rdmxi_pulse_open(cluster);
     if (rc < 0)
         return rc;
     cluster->pulse_fd = rc;

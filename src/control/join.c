@@ -15,11 +15,12 @@ static int not_admitted(const struct rdmx_cluster *cluster)
     for (uint32_t rank = 0; rank < cluster->opts.memory_nodes; rank++)
         rdmxi_ranks_add(&all, rank);
     if (!posted)
-        return fail(ETIMEDOUT,
-                    "job \"%s\" is missing %s: none has announced itself to %s at %s; start "
-                    "`rdmx serve` with the same RDMX_JOB",
-                    cluster->job, RANKS_TEXT(&all, RDMX_MEMORY), cluster->store.kind,
-                    cluster->store.address);
+        return fail(
+            ETIMEDOUT,
+            "job \"%s\" is missing %s: none has announced itself to %s at %s, or stayed; start "
+            "`rdmx serve` with the same RDMX_JOB",
+            cluster->job, RANKS_TEXT(&all, RDMX_MEMORY), cluster->store.kind,
+            cluster->store.address);
     if (m->search.doors[0] && m->search.doors[0]->is_answered)
         return fail(ETIMEDOUT,
                     "job \"%s\" has yet to find this process a place: the job has not started and "
@@ -54,6 +55,12 @@ static int timed_out(struct rdmx_cluster *cluster)
 
     int rc = m->me ? rdmxi_explain_wait(cluster, 0) : not_admitted(cluster);
 
+    if (cluster->self.member.compute_rank >= (int32_t)cluster->opts.compute_nodes)
+        rc = rdmxi_blame_rank(cluster, fail(-rc,
+                                            "%s; this process has rank %d, and the job starts "
+                                            "only with those below %u",
+                                            rdmx_last_error(), cluster->self.member.compute_rank,
+                                            cluster->opts.compute_nodes));
     if (*m->search.foreign)
         return fail(-rc,
                     "a node of job \"%s\" runs rdmx %s, and this one %s, which cannot work "

@@ -22,16 +22,19 @@ static socklen_t name_of(uint64_t nonce, struct sockaddr_un *name)
                                "rdmx-pulse-%016" PRIx64, nonce);
 }
 
-static uint64_t this_host(void)
+/* Machines that were restored from one snapshot differ only in their address, and share no shm. */
+static uint64_t this_host(const struct rdmx_cluster *cluster)
 {
     char line[64];
     const char *boot =
         rdmxi_read_line("/proc/sys/kernel/random", "boot_id", "", line, sizeof(line));
+    union net_addr addr = {0};
     struct stat network;
 
-    if (!boot || stat("/proc/thread-self/ns/net", &network) < 0)
+    if (!boot || stat("/proc/thread-self/ns/net", &network) < 0 ||
+        (!cluster->self.maps_memory && rdmxi_store_local_addr(&cluster->store, &addr) < 0))
         return 0;
-    return XXH64(boot, strlen(boot), network.st_ino);
+    return XXH64(boot, strlen(boot), XXH64(&addr, net_addr_len(&addr), network.st_ino));
 }
 
 static int open_socket(void)
@@ -39,8 +42,9 @@ static int open_socket(void)
     return fd_open(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
 
-int rdmxi_pulse_open(struct whereabouts *at)
+int rdmxi_pulse_open(struct rdmx_cluster *cluster)
 {
+    struct whereabouts *at = &cluster->self.at;
     struct sockaddr_un name;
     int rc = random_bytes(&at->nonce, sizeof(at->nonce));
 
@@ -55,7 +59,7 @@ int rdmxi_pulse_open(struct whereabouts *at)
         rdmxi_fd_close(fd);
         return rc;
     }
-    at->host = this_host();
+    at->host = this_host(cluster);
     return fd;
 }
 

@@ -168,6 +168,13 @@ void *rdmxi_respond(struct rdmx_cluster *cluster, enum topic topic, struct respo
     return respondent.arg;
 }
 
+/* What a closing respondent has posted may yet land, so its silence must last until our fence. */
+static bool withhold(void *arg, struct iovec question, struct iovec *answer)
+{
+    (void)arg, (void)question, (void)answer;
+    return false;
+}
+
 void rdmxi_respondents_close(struct rdmx_cluster *cluster)
 {
     for (unsigned topic = 0; topic < TOPICS; topic++) {
@@ -175,7 +182,7 @@ void rdmxi_respondents_close(struct rdmx_cluster *cluster)
 
         struct respondent respondent = cluster->answering[topic].respondent;
 
-        cluster->answering[topic].respondent = (struct respondent){0};
+        cluster->answering[topic].respondent.answer = respondent.answer ? withhold : NULL;
         cluster_unlock(cluster, 0);
         if (respondent.close)
             respondent.close(respondent.arg);

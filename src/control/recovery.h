@@ -1,6 +1,6 @@
 /*
  * What the allocator and the locks need of the job to take over from a lost process. Any thread may
- * call these, without the cluster's lock, and only rdmxi_survey_wait() blocks.
+ * call these, without the cluster's lock, and only those with a timeout block.
  */
 #ifndef RDMX_CONTROL_RECOVERY_H
 #define RDMX_CONTROL_RECOVERY_H
@@ -8,6 +8,9 @@
 #include <stdbool.h>
 
 #include "rdmx_cluster.h"
+
+/* Check that the job has had a memory node numbered @node. It asks, if it has not heard of one. */
+int rdmxi_check_known(struct rdmx_cluster *cluster, uint32_t node, uint64_t deadline_us);
 
 /* ---- Fences ---- */
 

@@ -235,6 +235,18 @@ static void a_join_that_times_out_says_who_is_missing(void **state)
     assert_says("missing memory nodes 0, 2 and compute nodes 0-1, 3-5;");
 }
 
+static void a_rank_that_cannot_found_the_job_is_blamed(void **state)
+{
+    struct plan plan = new_plan(1, 1);
+    struct rdmx_cluster *stray = new_node(&plan, RDMX_COMPUTE, 1);
+
+    (void)state;
+    arrive(new_node(&plan, RDMX_MEMORY, 0));
+    arrive(stray);
+    assert_fails(rdmx_cluster_join(stray, TURN_US), -ETIMEDOUT);
+    assert_says("this process has rank 1");
+}
+
 static void a_founder_that_goes_before_the_start_can_be_replaced(void **state)
 {
     struct plan plan = new_plan(2, 1);
@@ -584,6 +596,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_join_that_times_out_says_who_is_missing),
         JOB_TEST(another_service_on_the_port_is_named),
         JOB_TEST(a_job_of_mixed_releases_is_refused_by_their_names),
+        JOB_TEST(a_rank_that_cannot_found_the_job_is_blamed),
         JOB_TEST(a_founder_that_goes_before_the_start_can_be_replaced),
         JOB_TEST(a_node_that_gives_up_before_the_start_frees_its_rank),
         JOB_TEST(those_who_do_not_fit_the_job_are_told_why),
