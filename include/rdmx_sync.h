@@ -11,8 +11,9 @@
  * so with RDMX_WAIT a small one may lie anywhere. Any operation may also fail as the worker's do,
  * or with -EALREADY (the task is busy).
  *
- * A release always gives up the lock, even if it fails. An acquire that fails leaves the caller
- * with no lock. What either left undone, a thread of the library's puts right with no further call.
+ * An acquire that fails leaves the caller with no lock. After a release that fails,
+ * rdmx_task_kept_lock() says whether it has one. What either left undone is put right with no
+ * further call.
  */
 #ifndef RDMX_SYNC_H
 #define RDMX_SYNC_H
@@ -31,8 +32,7 @@ struct rdmx_locks;
 
 enum rdmx_task_status {
     RDMX_TASK_DONE,
-    /** Done: the lock is held, but a writer before it did not finish, and may have written by half.
-     */
+    /** Done: the lock is held, but a writer before it was lost, and may have written by half. */
     RDMX_TASK_RECOVERED,
     /** Requests are queued: submit, and advance the task with each completion that has its tag. */
     RDMX_TASK_POSTED,
@@ -63,6 +63,13 @@ void rdmx_task_close(struct rdmx_task *task);
  */
 int rdmx_task_advance(struct rdmx_task *task, const struct rdmx_completion *done);
 
+/**
+ * After a release on @task has failed, returns 1 if the lock is as it was: the call was refused,
+ * or one of its writes had a bad buffer or key. A holder then releases again. Returns 0 if the lock
+ * is not the caller's; unless the release ran, it passes on as RDMX_TASK_RECOVERED.
+ */
+int rdmx_task_kept_lock(const struct rdmx_task *task);
+
 /* ---- Lock tables ---- */
 
 enum rdmx_locks_flags {
@@ -88,7 +95,10 @@ struct rdmx_locks_opts {
 int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32_t count,
                     const struct rdmx_locks_opts *opts, struct rdmx_locks **out);
 
-/** Close @locks, once no task is using it. It first waits for what failed to be put right. */
+/**
+ * Close @locks, once no task is using it. Locks that are still held pass on as RDMX_TASK_RECOVERED.
+ * For that, and for what failed before, it waits for the table's node, up to the job's timeout.
+ */
 void rdmx_locks_close(struct rdmx_locks *locks);
 
 /**
@@ -104,8 +114,8 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
  * Do @count writes on the lock's node, in order, and release lock @index, with one doorbell. Any
  * task of the process may release, once the holder's own operations on the data have completed.
  * @writes and their buffers last until the task ends; RDMX_INLINE applies to them.
- * Returns an enum rdmx_task_status, or -EPERM (the process does not hold the lock). After any error
- * the lock is no longer the caller's, and unless the release ran, passes on as RDMX_TASK_RECOVERED.
+ * Returns an enum rdmx_task_status, or -EPERM (the process does not hold the lock). After any
+ * error, see rdmx_task_kept_lock().
  */
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags);
@@ -122,12 +132,13 @@ enum rdmx_rwlock_mode {
  * does. Callers are served in order of arrival, and readers in a row share. The line has room for
  * 65,535 readers and 4,095 writers, and further callers wait for a place. Those that are dead, gone
  * or silent are fenced and passed. After such a writer, each holder gets RDMX_TASK_RECOVERED until
- * another writer has released the lock. Free the word only after taking and releasing it as a
- * writer.
+ * another writer has released the lock. A place that was given up stays in line until its turn, so
+ * where there may be one, take and release the lock as a writer before freeing its word.
  *
  * Returns an enum rdmx_task_status, -EBUSY (taken, and @timeout_us is zero), -EOVERFLOW (65,535
- * readers hold it) or -ETIMEDOUT. After that last error alone the task keeps its place in line, and
- * holds up all behind it: the same call waits on, and closing the task gives the place up.
+ * readers hold it) or -ETIMEDOUT. After that last error the task keeps its place in line, and
+ * holds up all behind it: the same call waits on. Closing the task gives the place up, as does a
+ * failure while waiting.
  */
 int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags);

@@ -144,12 +144,16 @@ int rdmxi_keeper_of(struct rdmx_cluster *cluster, struct keeper **out)
 {
     struct rdmx_cluster_info info = {.size = sizeof(info)};
     struct rdmx_ctx_info device = {.size = sizeof(device)};
-    struct keeper *offer = calloc(1, sizeof(*offer));
     pthread_condattr_t monotonic;
+    int rc = rdmx_cluster_query(cluster, &info);
+
+    if (rc < 0)
+        return rc;
+
+    struct keeper *offer = calloc(1, sizeof(*offer));
 
     if (!offer)
         return fail_memory();
-    rdmx_cluster_query(cluster, &info);
     rdmx_ctx_query(info.ctx, &device);
     offer->cluster = cluster;
     offer->fork_depth = rdmxi_fork_depth();

@@ -45,8 +45,8 @@ bool rdmxi_account_is_ahead(const struct account *account, uint64_t word, uint64
     uint64_t turn = turn_of(word, ticket, mode);
     const struct ticket *other;
 
-    if (account->drawing || account->leaving || account->doubts || account->owed ||
-        account->held[1] || (account->held[0] && mode == RDMX_EXCLUSIVE))
+    if (account->drawing || account->leaving || account->doubts || account->held[1] ||
+        (account->held[0] && mode == RDMX_EXCLUSIVE))
         return true;
     TAILQ_FOREACH(other, &account->tickets, link)
         if (turn_of(word, other->drawn, other->mode) < turn)

@@ -54,9 +54,8 @@ struct account {
     struct account *next;
     struct bucket *bucket;
 
-    /* For the keeper. While any of these three is set, they count as one user. */
+    /* For the keeper. While either of these is set, they count as one user. */
     uint32_t doubts;   /* requests that failed, and that the network may still hold */
-    uint64_t owed;     /* to be added to the word */
     uint64_t deserted; /* the word, as seen while nobody living had a ticket */
 
     TAILQ_HEAD(ticket_list, ticket) tickets; /* that wait; each is a user */
@@ -110,10 +109,10 @@ HOT_INLINE void account_set_crowded(struct account *account, bool crowded)
     }
 }
 
-/* Call it before setting doubts, owed or deserted, and add the chore once unlatched. */
+/* Call it before setting doubts or deserted, and add the chore once unlatched. */
 static inline void account_entrust(struct account *account)
 {
-    account->users += !(account->doubts || account->owed || account->deserted);
+    account->users += !(account->doubts || account->deserted);
 }
 
 /* Whether this process has, or may have, something ahead of @ticket, which @word does not admit. */

@@ -38,6 +38,16 @@ HOT_INLINE struct rdmx_gcas swap_at(const struct rdmx_locks *locks, uint32_t ind
     };
 }
 
+static bool is_owned(const struct rdmx_locks *locks, uint32_t index)
+{
+    return atomic_load_explicit(&locks->local[index].owned, memory_order_relaxed);
+}
+
+static void set_owned(struct rdmx_locks *locks, uint32_t index, bool owned)
+{
+    atomic_store_explicit(&locks->local[index].owned, owned, memory_order_relaxed);
+}
+
 /* ---- The keeper's chore ---- */
 
 static bool is_forsaken(const struct rdmx_locks *locks, uint32_t index)
@@ -185,6 +195,10 @@ void rdmx_locks_close(struct rdmx_locks *locks)
     if (!locks)
         return;
     if (!keeper_is_inherited(locks->keeper)) {
+        /* Nobody could release these any more. */
+        for (uint32_t index = 0; index < locks->count; index++)
+            if (is_owned(locks, index))
+                forsake(locks, index);
         rdmxi_keeper_await(locks->keeper, &locks->chore);
         locks->keeper->patient_tables -= !!(locks->opts.flags & RDMX_LOCKS_NO_REVOKE);
         for (size_t i = 0; i < LINE_STRIPES; i++)
@@ -227,11 +241,6 @@ static int leave_to_keeper(struct rdmx_task *task, int rc)
     rdmxi_worker_hang_up(task->worker, rdmx_gaddr_node(task->locks->words.start));
     forsake(task->locks, task->index);
     return rc;
-}
-
-static void set_owned(struct rdmx_locks *locks, uint32_t index, bool owned)
-{
-    atomic_store_explicit(&locks->local[index].owned, owned, memory_order_relaxed);
 }
 
 /* ---- Releasing ---- */
@@ -291,26 +300,30 @@ static int write_then_hand_over(struct rdmx_task *task)
 
 static int release_failed(struct rdmx_task *task, int rc)
 {
-    return leave_to_keeper(task, rdmxi_release_failed(rc));
+    if (!rdmxi_release_keeps(task, rc))
+        return leave_to_keeper(task, rdmxi_release_failed(rc));
+    set_owned(task->locks, task->index, true);
+    return rc;
 }
 
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags)
 {
-    int rc = check_lock(locks, index);
+    if (!task)
+        return fail_null();
 
-    if (rc < 0)
-        return rc;
-    rc = rdmxi_task_begin_writes(task, writes, count, flags);
+    int rc = rdmxi_task_begin_writes(task, writes, count, flags);
+
+    if (rc == 0)
+        rc = check_lock(locks, index);
     if (rc == 0)
         rc = check_same_node(writes, count, locks->words.start);
-    if (!atomic_load_explicit(&locks->local[index].owned, memory_order_relaxed))
-        return rc < 0 ? rc : fail(EPERM, "lock %u is not held by this process", index);
+    task->kept_lock = rc < 0;
+    if (rc < 0)
+        return rc;
+    if (!is_owned(locks, index))
+        return fail(EPERM, "lock %u is not held by this process", index);
     set_owned(locks, index, false);
-    if (rc < 0) {
-        forsake(locks, index);
-        return rdmxi_release_failed(rc);
-    }
     task->locks = locks;
     task->index = index;
 

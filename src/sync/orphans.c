@@ -37,7 +37,7 @@ void rdmxi_account_doubt(struct account *account, struct rdmx_worker *worker, ui
 /* Under the latch, after clearing one of the things that account_entrust() speaks of. */
 static void relieve(struct account *account)
 {
-    account->users -= !(account->doubts || account->owed || account->deserted);
+    account->users -= !(account->doubts || account->deserted);
 }
 
 /* Whether those requests ran does not matter. If one left a ticket behind, that is now lost. */
@@ -152,12 +152,8 @@ static int serve(struct account *account, struct rdmx_worker *worker, const stru
         return rc;
     latch(account->bucket);
 
-    uint64_t add = account->owed + (last ? take_turns(account, last, word, &first) : 0);
+    uint64_t add = take_turns(account, last, word, &first);
 
-    if (account->owed) {
-        account->owed = 0;
-        relieve(account);
-    }
     account->leaving += add != 0;
     unlatch(account->bucket);
 
@@ -187,8 +183,7 @@ int rdmxi_account_mend(struct chore *chore, struct rdmx_worker *worker)
 
         const struct ticket *last = last_orphan(account);
         uint32_t doubts = account->doubts;
-        bool is_deserted = account->deserted,
-             has_work = doubts || is_deserted || account->owed || last;
+        bool is_deserted = account->deserted, has_work = doubts || is_deserted || last;
 
         account->users += has_work;
         unlatch(account->bucket);

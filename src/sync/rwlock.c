@@ -381,7 +381,7 @@ int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
     if (resumes) {
         task->has_ticket = true;
         task->abandon = leave_line;
-        return rc < 0 ? leave_line(task, rc) : rdmxi_task_run(task, look);
+        return rc < 0 ? rc : rdmxi_task_run(task, look);
     }
     if (rc < 0)
         return rc;
@@ -392,31 +392,22 @@ int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
 
 /* ---- Leaving ---- */
 
-/* Have the keeper leave for a holder that sent no departure. A writer then did not finish. */
-static int forsake(struct account *account, uint64_t departure, int rc)
-{
-    latch(account->bucket);
-    account_entrust(account);
-    account->owed += departure & WRITERS << LEFT ? departure ^ DIRTY : departure;
-    account->leaving--;
-    account->users--;
-    unlatch(account->bucket);
-    rdmxi_keeper_add(account->bucket->keeper, &account->chore);
-    return rdmxi_release_failed(rc);
-}
-
+/* A departure that never ran leaves a lost ticket, which those behind it pass. */
 static int departure_failed(struct rdmx_task *task, int rc)
 {
     struct account *account = task->account;
+    bool may_land = task->in_doubt && !has_result(task);
 
-    if (!task->in_doubt)
-        return forsake(account, task->departure, rc);
-    if (has_result(task)) {
+    if ((may_land || !task->in_doubt) && rdmxi_release_keeps(task, rc)) {
+        latch(account->bucket);
+        account->held[task->ticket.mode - RDMX_SHARED]++;
+        unlatch(account->bucket);
         close_account(task, &account->leaving);
-    } else {
-        rdmxi_account_doubt(account, task->worker, &account->leaving);
-        close_account(task, NULL);
+        return rc;
     }
+    if (may_land)
+        rdmxi_account_doubt(account, task->worker, &account->leaving);
+    close_account(task, may_land ? NULL : &account->leaving);
     return rdmxi_release_failed(rc);
 }
 
@@ -445,53 +436,50 @@ static int depart(struct rdmx_task *task)
 }
 
 /*
- * Turn one of the process's holds into a @departure. Returns NULL if it has none. Adding to DIRTY
- * flips it, and nobody else touches it while a writer holds the lock.
+ * Turn one of the process's holds, if it has any, into the task's departure. Adding to DIRTY flips
+ * it, and nobody else touches it while a writer holds the lock.
  */
-static struct account *let_go(struct bucket *ledger, struct rdmx_gaddr word, unsigned mode,
-                              uint64_t *departure)
+static bool let_go(struct rdmx_task *task)
 {
-    struct bucket *bucket = bucket_of(ledger, word);
+    struct bucket *bucket = bucket_of(task->ledger, task->word);
+    unsigned mode = task->ticket.mode;
 
     latch(bucket);
 
-    struct account *account = account_find(bucket, word);
+    struct account *account = task->account = account_find(bucket, task->word);
+    bool holds = account && account->held[mode - RDMX_SHARED];
 
-    if (likely(account && account->held[mode - RDMX_SHARED])) {
+    if (likely(holds)) {
         account->held[mode - RDMX_SHARED]--;
         account->leaving++;
         account->users++;
-        *departure = one_of(mode) << LEFT | (mode == RDMX_EXCLUSIVE && account->dirty ? DIRTY : 0);
-    } else {
-        account = NULL;
+        task->departure =
+            one_of(mode) << LEFT | (mode == RDMX_EXCLUSIVE && account->dirty ? DIRTY : 0);
     }
     unlatch(bucket);
-    return account;
+    return holds;
 }
 
 int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *writes, size_t count, unsigned flags)
 {
-    int rc = task ? check_lock(word, mode) : fail_null();
+    if (!task)
+        return fail_null();
 
-    if (rc < 0)
-        return rc;
+    int rc = rdmxi_task_begin_writes(task, writes, count, flags);
 
-    uint64_t departure = 0;
-    struct account *account = let_go(task->ledger, word, mode, &departure);
-
-    rc = rdmxi_task_begin_writes(task, writes, count, flags);
+    if (rc == 0)
+        rc = check_lock(word, mode);
     if (rc == 0)
         rc = check_same_node(writes, count, word);
-    if (unlikely(rc < 0))
-        return account ? forsake(account, departure, rc) : rc;
-    if (unlikely(!account))
-        return fail(EPERM, "this process does not hold the reader-writer lock as %s",
-                    mode_name(mode));
-    task->account = account;
+    task->kept_lock = rc < 0;
+    if (rc < 0)
+        return rc;
     task->word = word;
     task->ticket.mode = mode;
-    task->departure = departure;
+    if (unlikely(!let_go(task)))
+        return fail(EPERM, "this process does not hold the reader-writer lock as %s",
+                    mode_name(mode));
     task->abandon = departure_failed;
     return rdmxi_task_run(task, depart);
 }

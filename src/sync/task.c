@@ -80,6 +80,8 @@ HOT_INLINE int begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint
 {
     if (!task)
         return fail(EINVAL, "the task is NULL");
+    if (unlikely(keeper_is_inherited(task->keeper)))
+        return fail_inherited("task");
     if (flags & ~RDMX_WAIT)
         return fail(EINVAL, "flags %#x do not apply to this operation", flags & ~RDMX_WAIT);
     if (task->step)
@@ -172,6 +174,20 @@ static bool is_refusal(int rc)
 {
     return rc == -EINVAL || rc == -ERANGE || rc == -EXDEV || rc == -E2BIG || rc == -EMSGSIZE ||
            rc == -EAGAIN || rc == -EOPNOTSUPP;
+}
+
+/* A write that the device faults stops the QP before the atomic behind it. */
+bool rdmxi_release_keeps(struct rdmx_task *task, int rc)
+{
+    bool is_fault = rc == -EFAULT || rc == -EACCES;
+
+    task->kept_lock = is_fault ? task->write_count || !task->in_doubt : is_refusal(rc);
+    return task->kept_lock;
+}
+
+int rdmx_task_kept_lock(const struct rdmx_task *task)
+{
+    return task && task->kept_lock;
 }
 
 int rdmxi_task_post_failed(struct rdmx_task *task, int rc)

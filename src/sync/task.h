@@ -32,6 +32,7 @@ struct rdmx_task {
     /* Whatever else fails, a post's last request completes, and is its only one of this kind. */
     uint8_t last_op; /* zero if nothing is posted */
     bool in_doubt;   /* the operation ends with requests that may or may not have run */
+    bool kept_lock;  /* see rdmx_task_kept_lock() */
     struct rdmx_completion culprit;
 
     uint64_t timeout_us;
@@ -92,6 +93,9 @@ bool rdmxi_task_expired(struct rdmx_task *task);
 
 /* Whether it has waited a second longer still, which is all that it gives to a recovery. */
 bool rdmxi_task_overdue(struct rdmx_task *task);
+
+/* Whether a release that ends with @rc cannot have let go of its lock. It sets kept_lock. */
+bool rdmxi_release_keeps(struct rdmx_task *task, int rc);
 
 /* Say in the sentence for @rc that the lock is gone too. */
 int rdmxi_release_failed(int rc);

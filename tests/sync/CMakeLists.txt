@@ -5,7 +5,7 @@ foreach(suite locks rwlock validate leftovers recovery kills)
     rdmx_test_program(test-sync-${suite} ${suite}.c LIBS rdmx_test_sync)
     rdmx_test(sync.${suite} ON ${everywhere} COMMAND test-sync-${suite} LABELS sanitize)
 endforeach()
-foreach(suite rwlock leftovers)
+foreach(suite rwlock leftovers recovery)
     target_include_directories(test-sync-${suite} PRIVATE ../../src ../../include)
 endforeach()
 

@@ -1,5 +1,7 @@
-/* What a task leaves behind when it fails or closes is put right, though its thread does no more.
- */
+/* What a task leaves behind when it fails or closes is put right with no further call. */
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "core.h"
 #include "sync/caller.h"
 
@@ -160,6 +162,7 @@ static void fail_to_release(const struct scene *s, const struct caller *me, unsi
     assert_ok(rdmx_worker_submit(me->worker));
     assert_int_equal(next_completion(me->worker).tag, 9);
     assert_fails(finish(me, RDMX_TASK_POSTED), -ECANCELED);
+    assert_false(rdmx_task_kept_lock(me->task));
 }
 
 static void a_release_is_flushed(void **state)
@@ -203,13 +206,13 @@ static void a_failed_release_cannot_land_under_the_next_holder(void **state)
     }
 }
 
-static void a_release_that_is_refused_gives_up_the_lock_all_the_same(void **state)
+static void a_release_that_is_refused_keeps_the_lock(void **state)
 {
     struct scene s = new_scene();
 
     (void)state;
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
-        struct caller me = new_caller(s.job.compute[0]);
+        struct caller me = new_holder(&s, kind);
         const struct {
             struct rdmx_gxfer write;
             unsigned flags;
@@ -224,23 +227,86 @@ static void a_release_that_is_refused_gives_up_the_lock_all_the_same(void **stat
         };
 
         for (size_t i = 0; i < COUNT_OF(faults); i++) {
-            assert_ok(start_taking(&s, &me, kind, RDMX_WAIT));
             assert_fails(start_releasing(&s, &me, kind, &faults[i].write, way | faults[i].flags),
                          faults[i].error);
-            assert_says("the lock is given up");
-            assert_fails(start_releasing(&s, &me, kind, &me.record, way), -EPERM);
-            assert_int_equal(follow(&s, kind), status_after_unfinished(kind));
+            assert_true(rdmx_task_kept_lock(me.task));
         }
+        assert_fails(kind == TABLE ? lock(&s.stranger, s.their_locks, 0, 0)
+                                   : enter(&s.stranger, RDMX_EXCLUSIVE, 0),
+                     -EBUSY);
+        assert_ok(finish(&me, start_releasing(&s, &me, kind, &me.record, way)));
+        assert_fails(start_releasing(&s, &me, kind, &me.record, way), -EPERM);
+        assert_false(rdmx_task_kept_lock(me.task));
+        assert_int_equal(follow(&s, kind), RDMX_TASK_DONE);
     }
 }
 
-static void a_table_closes_only_once_its_words_are_put_right(void **state)
+static void a_release_that_has_to_poll_first_loses_no_write(void **state)
 {
     struct scene s = new_scene();
-    struct caller me = new_holder(&s, TABLE);
+    void *bad = read_only_buffer(s.job.compute[0]);
 
     (void)state;
-    assert_fails(start_releasing(&s, &me, TABLE, NULL, 0), -EINVAL);
+    for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
+        struct caller me = new_holder(&s, kind);
+
+        fill(me.data, 7 + kind);
+        assert_ok(rdmx_worker_read(me.worker, bad, record_at(0), 8, 9, RDMX_SIGNAL));
+        assert_fails(rdmx_worker_drain(me.worker), -EFAULT);
+        assert_fails(start_releasing(&s, &me, kind, &me.record, RDMX_WAIT), -EAGAIN);
+        assert_true(rdmx_task_kept_lock(me.task));
+        assert_int_equal(next_completion(me.worker).tag, 9);
+        assert_ok(start_releasing(&s, &me, kind, &me.record, RDMX_WAIT));
+        assert_int_equal(follow(&s, kind), RDMX_TASK_DONE);
+        assert_int_equal(s.stranger.data[0], 7 + kind);
+    }
+}
+
+static void a_task_closes_while_its_release_waits_for_room(void **state)
+{
+    struct scene s = new_scene();
+
+    (void)state;
+    for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
+        struct caller me =
+            caller_on(new_worker(s.job.compute[0], (struct rdmx_worker_opts){.depth = 4}), 0);
+
+        assert_ok(start_taking(&s, &me, kind, RDMX_WAIT));
+        while (rdmx_worker_room(me.worker, 0) > 0)
+            assert_ok(rdmx_worker_write(me.worker, record_at(1), me.data, 8, 9, 0));
+        assert_returns(start_releasing(&s, &me, kind, &me.record, 0), RDMX_TASK_PAUSED);
+        release(me.task);
+        assert_int_equal(follow(&s, kind), status_after_unfinished(kind));
+    }
+}
+
+static void a_child_of_a_fork_leaves_its_parents_locks_alone(void **state)
+{
+    struct scene s = new_scene();
+    int status;
+
+    (void)state;
+    for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
+        struct caller me = new_holder(&s, kind);
+        struct rdmx_task *task;
+        pid_t pid = fork();
+
+        if (pid == 0)
+            _exit(rdmx_task_open(me.worker, me.data, 1, &task) != -EBADF ||
+                  start_releasing(&s, &me, kind, &me.record, RDMX_WAIT) != -EBADF ||
+                  start_taking(&s, &me, kind, RDMX_WAIT) != -EBADF);
+        assert_int_equal(waitpid(pid, &status, 0), pid);
+        assert_int_equal(status, 0);
+        assert_ok(start_releasing(&s, &me, kind, &me.record, RDMX_WAIT));
+    }
+}
+
+static void a_table_that_closes_passes_on_the_locks_that_it_holds(void **state)
+{
+    struct scene s = new_scene();
+
+    (void)state;
+    new_holder(&s, TABLE);
     release(s.locks);
     assert_returns(lock(&s.stranger, s.their_locks, 0, 0), RDMX_TASK_RECOVERED);
 }
@@ -252,7 +318,7 @@ static void a_writer_that_does_not_finish_a_repair_passes_the_news_on(void **sta
 
     (void)state;
     for (int i = 0; i < 2; i++) {
-        assert_fails(start_releasing(&s, &me, RDMX_EXCLUSIVE, NULL, 0), -EINVAL);
+        fail_to_release(&s, &me, RDMX_EXCLUSIVE);
         assert_returns(enter(&me, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);
     }
 }
@@ -267,8 +333,11 @@ int main(int argc, char **argv)
         BOTH_WAYS(the_read_of_an_acquire_fails),
         ONE_WAY(a_release_is_flushed, pipelined),
         ONE_WAY(a_failed_release_cannot_land_under_the_next_holder, pipelined),
-        BOTH_WAYS(a_release_that_is_refused_gives_up_the_lock_all_the_same),
-        ONE_WAY(a_table_closes_only_once_its_words_are_put_right, blocking),
+        BOTH_WAYS(a_release_that_is_refused_keeps_the_lock),
+        ONE_WAY(a_release_that_has_to_poll_first_loses_no_write, blocking),
+        ONE_WAY(a_task_closes_while_its_release_waits_for_room, pipelined),
+        ONE_WAY(a_child_of_a_fork_leaves_its_parents_locks_alone, blocking),
+        ONE_WAY(a_table_that_closes_passes_on_the_locks_that_it_holds, blocking),
         ONE_WAY(a_writer_that_does_not_finish_a_repair_passes_the_news_on, blocking),
     };
 

@@ -209,10 +209,8 @@ static void a_full_queue_pauses_a_task(void **state)
 
     /* No room would ever do for these. */
     assert_ok(lock(&me, locks, 0, 0));
-    for (size_t count = 5; count > 3; count--) {
+    for (size_t count = 5; count > 3; count--)
         assert_fails(rdmx_locks_release(me.task, locks, 0, writes, count, 0), -E2BIG);
-        assert_returns(lock(&me, locks, 0, PATIENCE_US), RDMX_TASK_RECOVERED);
-    }
     assert_ok(finish(&me, rdmx_locks_release(me.task, locks, 0, writes, 3, 0)));
 }
 
@@ -356,7 +354,7 @@ static void a_buffer_in_the_tasks_scratch_is_refused(void **state)
     assert_says("rdmx_task_open");
     assert_ok(lock(&me, locks, 0, 0));
     assert_fails(rdmx_locks_release(me.task, locks, 0, &clash, 1, way), -EINVAL);
-    assert_says("rdmx_task_open");
+    assert_ok(unlock(&me, locks, 0));
 }
 
 static void bad_calls_are_refused_and_change_nothing(void **state)

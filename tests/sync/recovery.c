@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "sync/caller.h"
+#include "sync/rwword.h"
 
 #define SILENCE_US 500000 /* a failure timeout that a test can wait out */
 #define SURVEYS_US 50000  /* in which a waiter asks who is ahead of it */
@@ -106,27 +107,20 @@ static void the_locks_of_a_killed_holder_are_recovered_once_each(void **state)
     assert_returns(lock(&s.me, s.locks, 1, 0), RDMX_TASK_RECOVERED);
 }
 
-static void the_briefest_wait_recovers_from_a_holder_that_left(void **state)
+/* A table remembers who is fenced, so each timeout gets a new one. */
+static void the_briefest_wait_recovers_a_lock(void **state)
 {
-    struct job job = new_job(2, 2);
-    struct caller me = new_caller(job.compute[0]), other = new_caller(job.compute[1]);
-    struct rdmx_locks *theirs = new_locks(job.compute[1], CHIP, (struct rdmx_locks_opts){0});
+    struct scene s = new_scene(PATIENCE_US, (struct rdmx_locks_opts){0});
     int rc;
 
     (void)state;
-    assert_ok(lock(&other, theirs, 0, 0));
-    assert_ok(lock(&other, theirs, 1, 0));
-    release(other.task);
-    release(other.worker);
-    release(theirs);
-    release(job.compute[1]);
+    peer_kill(s.job.peer);
     for (uint32_t timeout_us = 0; timeout_us < 2; timeout_us++) {
-        struct rdmx_locks *locks = new_locks(job.compute[0], CHIP, (struct rdmx_locks_opts){0});
-
-        for (uint64_t since = clock_us(); (rc = lock(&me, locks, timeout_us, timeout_us)) < 0;)
+        for (uint64_t since = clock_us(); (rc = lock(&s.me, s.locks, timeout_us, timeout_us)) < 0;)
             keep_waiting(since);
         assert_int_equal(rc, RDMX_TASK_RECOVERED);
-        release(locks);
+        release(s.locks);
+        s.locks = new_locks(s.job.compute, CHIP, (struct rdmx_locks_opts){0});
     }
 }
 
@@ -319,6 +313,46 @@ static void a_second_repair_that_comes_late_does_nothing(void **state)
     assert_returns(enter(&writer, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);
 }
 
+static void begin_repair(void *state, void *arg)
+{
+    (void)arg;
+    stop_short_of_repair(&((struct victim *)state)->caller);
+}
+
+static void finish_repair(void *state, void *arg)
+{
+    *(int *)arg = finish(&((struct victim *)state)->caller, RDMX_TASK_POSTED);
+}
+
+/* On shm nobody may pass it, so it goes on where it stopped. */
+static void a_process_stops_in_the_middle_of_a_repair(void **state)
+{
+    struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
+    bool on_shm = device_of(s.job.compute).link == RDMX_LINK_LAYER_SHM;
+    int rc = 0;
+
+    (void)state;
+    set_word(s.job.memory, WRITER);
+    peer_call(s.job.peer, begin_repair, NULL, 0);
+    stop_process(s.job.pid);
+    assert_returns(enter(&s.me, RDMX_EXCLUSIVE, on_shm ? 2 * SILENCE_US : PATIENCE_US),
+                   on_shm ? -ETIMEDOUT : RDMX_TASK_RECOVERED);
+
+    uint64_t word = word_in(s.job.memory, WORD);
+
+    assert_return_code(kill(s.job.pid, SIGCONT), errno);
+    peer_call(s.job.peer, finish_repair, &rc, sizeof(rc));
+    if (!on_shm) {
+        assert_true(rc < 0);
+        assert_int_equal(word_in(s.job.memory, WORD), word);
+        return;
+    }
+    assert_int_equal(rc, RDMX_TASK_RECOVERED);
+    assert_fails(enter(&s.me, RDMX_EXCLUSIVE, SURVEYS_US), -ETIMEDOUT);
+    peer_kill(s.job.peer);
+    assert_returns(enter(&s.me, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);
+}
+
 static void leave_word(void *state, void *arg)
 {
     *(int *)arg = leave(&((struct victim *)state)->caller, RDMX_EXCLUSIVE);
@@ -379,7 +413,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         BOTH_WAYS(the_locks_of_a_killed_holder_are_recovered_once_each),
-        ONE_WAY(the_briefest_wait_recovers_from_a_holder_that_left, blocking),
+        ONE_WAY(the_briefest_wait_recovers_a_lock, blocking),
         ONE_WAY(a_stopped_holder_is_revoked_and_writes_no_more, pipelined),
         ONE_WAY(a_stopped_holder_that_is_not_revoked_keeps_its_lock, blocking),
         ONE_WAY(a_stopped_holder_that_serves_memory_loses_its_locks_elsewhere, pipelined),
@@ -389,6 +423,7 @@ int main(int argc, char **argv)
         ONE_WAY(a_killed_waiter_holds_up_nobody, pipelined),
         ONE_WAY(a_ticket_whose_completion_is_unpolled_is_not_passed, blocking),
         ONE_WAY(a_second_repair_that_comes_late_does_nothing, blocking),
+        ONE_WAY(a_process_stops_in_the_middle_of_a_repair, blocking),
         ONE_WAY(a_stopped_writer_is_revoked_and_releases_no_more, pipelined),
         ONE_WAY(a_stopped_writer_that_is_not_revoked_keeps_its_lock, blocking),
         ONE_WAY(a_wait_behind_a_living_holder_spares_a_stopped_bystander, blocking),

@@ -233,6 +233,8 @@ static void bad_calls_are_refused_and_draw_no_ticket(void **state)
     assert_fails(enter(&waiter, RDMX_SHARED, BRIEF_US), -ETIMEDOUT);
     assert_fails(enter(&waiter, RDMX_EXCLUSIVE, BRIEF_US), -EALREADY);
     assert_says("place in line");
+    assert_fails(begin(&waiter, RDMX_SHARED, 1, way | RDMX_SIGNAL), -EINVAL);
+    assert_fails(leave(&waiter, RDMX_EXCLUSIVE), -EALREADY);
     assert_ok(leave(&me, RDMX_EXCLUSIVE));
     assert_ok(enter(&waiter, RDMX_SHARED, PATIENCE_US));
 }

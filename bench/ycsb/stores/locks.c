@@ -173,5 +173,7 @@ int lock_release(struct rdmx_ycsb_fiber *fiber, struct lock *lock, int rc)
     released =
         fiber->finish(fiber, rdmx_locks_release(fiber->task, lock->table, lock->index, lock->writes,
                                                 rc < 0 ? 0 : lock->write_count, 0));
+    if (released < 0 && rdmx_task_kept_lock(fiber->task))
+        fiber->finish(fiber, rdmx_locks_release(fiber->task, lock->table, lock->index, NULL, 0, 0));
     return released < 0 ? released : rc;
 }
