@@ -15,6 +15,7 @@ int read_word(struct pair *p, struct rdmx_remote word)
 int main(void)
 {
     setenv("RDMX_DEVICE", "shm", 1);
-    return run_memory_tests() + run_owner_tests() + run_stranger_tests() + run_descriptor_tests() !=
+    return run_memory_tests() + run_owner_tests() + run_sender_tests() + run_stranger_tests() +
+               run_descriptor_tests() !=
            0;
 }

@@ -9,6 +9,7 @@
 int run_descriptor_tests(void);
 int run_memory_tests(void);
 int run_owner_tests(void);
+int run_sender_tests(void);
 int run_stranger_tests(void);
 
 /* A blocking write or read of a word of the target's, through the initiator's first. */

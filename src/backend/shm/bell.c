@@ -7,17 +7,35 @@
 /* The kernel queues few datagrams; the bound is for a stranger who keeps sending them. */
 #define MAX_RINGS 1024
 
+#define MAX_NAMES 8
+
 int rdmxi_shm_bell_open(uint64_t *bell)
 {
-    int rc = random_bytes(bell, sizeof(*bell));
+    int rc = -EADDRINUSE;
 
-    if (rc < 0)
-        return rc;
-    *bell |= 1; /* zero stands for none */
+    for (int i = 0; i < MAX_NAMES && rc == -EADDRINUSE; i++) {
+        uint32_t id; /* so that it fits into a claim */
 
-    struct socket_name name = rdmxi_shm_name(bell, sizeof(*bell));
+        if ((rc = random_bytes(&id, sizeof(id))) < 0)
+            return rc;
+        *bell = id | 1; /* zero stands for none */
 
-    return rdmxi_shm_socket(SOCK_DGRAM, &name);
+        struct socket_name name = rdmxi_shm_name(bell, sizeof(*bell));
+
+        rc = rdmxi_shm_socket(SOCK_DGRAM, &name);
+    }
+    return rc;
+}
+
+bool rdmxi_shm_bell_is_gone(uint64_t bell)
+{
+    struct socket_name name = rdmxi_shm_name(&bell, sizeof(bell));
+    int fd = rdmxi_shm_socket(SOCK_DGRAM, NULL);
+    bool gone = fd >= 0 && connect(fd, (const struct sockaddr *)&name.addr, name.len) < 0 &&
+                errno == ECONNREFUSED;
+
+    rdmxi_fd_close(fd);
+    return gone;
 }
 
 static bool ring_from(int fd, const struct socket_name *name)

@@ -1,11 +1,16 @@
 /* The receiver's side of an inbox: offer receives, and report what arrives in them. */
+#include <linux/membarrier.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 
 #include "backend/shm/fast.h"
 #include "backend/shm/shm.h"
 
 /* Looking ahead reads the line that senders contend for, so an idle queue does it seldom. */
 #define LOOK_AHEAD_POLLS 256
+
+/* Asking whether a sender has died takes system calls. */
+#define INQUEST_US 10000
 
 #define NONE UINT32_MAX
 
@@ -73,7 +78,8 @@ HOT_INLINE void offer_slot(struct inbox *inbox, uint32_t slot)
         }
         offer.room += pieces[i].len;
     }
-    *awaited_at(inbox, inbox->count++) = (struct awaited){number + 1, slot};
+    *awaited_at(inbox, inbox->count++) =
+        (struct awaited){.stamp = number + 1, .slot = (uint16_t)slot};
     memcpy(&bits, &offer, sizeof(bits));
 
     /* Pairs with the acquire in offer_read(). */
@@ -124,14 +130,57 @@ static COLD uint32_t arrived_past_gap(const struct inbox *inbox)
     return found;
 }
 
+/* How many of the awaited have a sender. */
+static uint32_t count_claimed(const struct inbox *inbox)
+{
+    uint32_t unclaimed = inbox->offered - (uint32_t)atomic_load(&inbox->view.head->claim);
+
+    return inbox->count - min_u32(unclaimed, inbox->count);
+}
+
+/* Learn who claimed @awaited, before later claims take the place of that one. */
+static COLD void note_sender(const struct inbox *inbox, struct awaited *awaited)
+{
+    if (awaited->sender)
+        return;
+
+    uint64_t claim = atomic_load(&inbox->view.head->claim);
+
+    if ((uint32_t)claim != awaited->stamp && inbox->view.place.shared)
+        claim = atomic_load(&inbox->view.claims[awaited->stamp & inbox->view.mask]);
+    if ((uint32_t)claim == awaited->stamp)
+        awaited->sender = (uint32_t)(claim >> 32);
+}
+
+/* Take back those of the first @count receives whose senders died in the middle of a message. */
+static COLD void hold_inquest(struct inbox *inbox, uint32_t count)
+{
+    uint64_t now_us = rdmxi_now_us();
+
+    if (now_us < inbox->next_inquest_us)
+        return;
+    inbox->next_inquest_us = now_us + INQUEST_US;
+    for (uint32_t i = 0; i < count; i++) {
+        struct awaited *awaited = awaited_at(inbox, i);
+        struct cell *cell = &inbox->view.cells[awaited->slot];
+
+        if (has_arrived(inbox, i))
+            continue;
+        note_sender(inbox, awaited);
+        if (awaited->sender && rdmxi_shm_bell_is_gone(awaited->sender) && !has_arrived(inbox, i)) {
+            cell->arrival = ARRIVED_NOTHING;
+            atomic_store(&cell->stamp, awaited->stamp);
+        }
+    }
+}
+
 void rdmxi_shm_inbox_look_ahead(struct inbox *inbox)
 {
     if (!inbox->view.place.shared || inbox->closed)
         return;
-
-    uint32_t unclaimed = inbox->offered - atomic_load(&inbox->view.head->claimed);
-
-    inbox->claimed = inbox->count - min_u32(unclaimed, inbox->count);
+    inbox->claimed = count_claimed(inbox);
+    if (inbox->claimed > 0 && !has_arrived(inbox, 0))
+        hold_inquest(inbox, inbox->claimed);
 }
 
 /* Returns the slot of a receive to which something has come, no longer awaited; or NONE. */
@@ -150,8 +199,10 @@ HOT_INLINE uint32_t take_arrival(struct inbox *inbox)
 
     if (index < inbox->claimed)
         inbox->claimed--;
-    for (; index > 0; index--)
+    for (; index > 0; index--) {
+        note_sender(inbox, awaited_at(inbox, index - 1));
         *awaited_at(inbox, index) = *awaited_at(inbox, index - 1);
+    }
     inbox->first++;
     inbox->count--;
     return slot;
@@ -270,6 +321,35 @@ int rdmxi_shm_inbox_reap(struct inbox *inbox, int max)
         }
     }
     return taken;
+}
+
+/* Pairs with order_for_stop() in every sender, which thus needs no barrier of its own. */
+static void interrupt_senders(void)
+{
+    syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
+}
+
+void rdmxi_shm_inbox_settle(struct inbox *inbox, struct qp_record *record, struct waiter *waiter)
+{
+    bool gave_up = false;
+
+    if (inbox->closed || inbox->count == 0)
+        return;
+    if (!inbox->view.place.shared) /* there, the claim is a barrier */
+        interrupt_senders();
+    for (uint32_t i = 0, count = count_claimed(inbox); i < count; i++) {
+        struct awaited *awaited = awaited_at(inbox, i);
+
+        while (!has_arrived(inbox, i) && !awaited->is_late) {
+            hold_inquest(inbox, count);
+            awaited->is_late = !rdmxi_waiter_pause(waiter);
+        }
+        gave_up |= !has_arrived(inbox, i);
+    }
+    if (gave_up) {
+        atomic_fetch_add(&record->give_ups, 1);
+        interrupt_senders();
+    }
 }
 
 void rdmxi_shm_inbox_seal(struct inbox *inbox)

@@ -16,7 +16,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the pulse's low half");
 
 /* Changes with anything in this file or in channel.h. */
-#define SHM_VERSION 1
+#define SHM_VERSION 2
 
 #define SHM_MAX_DEPTH   16384
 #define SHM_MAX_SGE     16
@@ -76,6 +76,7 @@ struct qp_record {
 
     alignas(CACHE_LINE) atomic_uint armed; /* the next arrival rings the bell */
     atomic_int writers;                    /* senders that are filling a receive buffer */
+    atomic_uint give_ups;                  /* stops that did not wait for a sender to finish */
     atomic_uint fatal;                     /* an event waits to be polled */
 };
 
@@ -91,8 +92,9 @@ struct directory {
      * counts the records that were withdrawn.
      */
     uint64_t pulse;
-    uint64_t bell;   /* of the context's events */
-    uint32_t robust; /* zero where the kernel has no robust futexes */
+    uint64_t bell;     /* of the context's events */
+    uint32_t robust;   /* zero where the kernel has no robust futexes */
+    uint32_t barriers; /* its process sends and takes those of membarrier() */
     atomic_uint region_count;
     atomic_uint qp_count;
 
@@ -171,8 +173,8 @@ struct inbox_place {
 };
 
 struct inbox_head {
-    atomic_uint claimed;
-    atomic_uint limit; /* see rdmx_srq_arm(); zero if not armed */
+    _Atomic uint64_t claim; /* the latest: its offer's number plus one, below its sender's bell */
+    atomic_uint limit;      /* see rdmx_srq_arm(); zero if not armed */
     atomic_uint limit_reached;
 };
 
@@ -217,6 +219,7 @@ struct cell {
 struct inbox_view {
     struct inbox_head *head;
     _Atomic uint64_t *offers;
+    _Atomic uint64_t *claims; /* by stamp: those that another has followed, if it is shared */
     struct cell *cells;
     struct piece *pieces; /* max_sge for each slot; an empty one ends a shorter list */
     uint32_t mask;
@@ -229,11 +232,15 @@ static inline uint32_t inbox_offers(struct inbox_place place)
     return max_u32(2 * pow2_at_least(place.depth), sizeof(struct cell) / sizeof(struct offer));
 }
 
+static inline size_t inbox_ring_words(struct inbox_place place)
+{
+    return (size_t)inbox_offers(place) * (place.shared ? 2 : 1);
+}
+
 static inline uint32_t inbox_pages(struct inbox_place place)
 {
     size_t slot = sizeof(struct cell) + place.max_sge * sizeof(struct piece);
-    size_t bytes =
-        sizeof(struct cell) + inbox_offers(place) * sizeof(struct offer) + place.depth * slot;
+    size_t bytes = sizeof(struct cell) + inbox_ring_words(place) * 8 + place.depth * slot;
 
     return (uint32_t)(align_up(bytes, HEAP_PAGE) / HEAP_PAGE);
 }
@@ -251,7 +258,8 @@ static inline bool inbox_view_init(struct inbox_view *view, struct directory *di
     view->mask = inbox_offers(place) - 1;
     view->head = (void *)start;
     view->offers = (void *)(start + sizeof(struct cell));
-    view->cells = (void *)(view->offers + inbox_offers(place));
+    view->claims = view->offers + inbox_offers(place);
+    view->cells = (void *)(view->offers + inbox_ring_words(place));
     view->pieces = (void *)(view->cells + place.depth);
     return true;
 }

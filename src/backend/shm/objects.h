@@ -42,6 +42,7 @@ struct route {
     struct qp_record *record;
     uint64_t bell;
     uint32_t number;
+    bool fenced;      /* the peer cannot put a barrier into our sends, so they have their own */
     uint64_t checked; /* the pulse under which the windows and the inbox were found */
     struct space *space;
 };
@@ -51,14 +52,17 @@ struct inbox {
     struct inbox_view view; /* head is NULL until it is first needed */
     struct awaited {
         uint32_t stamp;
-        uint32_t slot;
-    } * awaited; /* a ring of the receives not yet reported, oldest first */
+        uint32_t sender; /* the bell of its claimant's context, once we have needed it */
+        uint16_t slot;
+        bool is_late; /* a stop has already waited for it in vain */
+    } * awaited;      /* a ring of the receives not yet reported, oldest first */
     uint32_t first;
     uint32_t count;
     uint32_t offered;
     uint32_t claimed; /* how many of the awaited are known to have a sender */
     uint32_t idle_polls;
     bool closed;
+    uint64_t next_inquest_us;
 
     const struct local_region *locals;
     struct shm_qp *owner; /* NULL for an SRQ */
@@ -101,6 +105,7 @@ struct shm_qp {
     uint64_t stalled_seq;
     uint64_t give_up_us;
 
+    uint64_t signature; /* the high half of its claims */
     struct qp_record *record;
     struct inbox own;
     struct watch *watch;

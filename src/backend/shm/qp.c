@@ -81,6 +81,7 @@ int rdmxi_shm_qp_open(struct rdmx_qp *base)
         return rc;
     base->path = PATH_SHM;
     qp->locals = ctx->locals;
+    qp->signature = ctx->space->dir->bell << 32;
     qp->record = &ctx->space->dir->qps[table_index(base->self.number)];
     rdmxi_shm_route_init(&qp->route);
     atomic_store(&qp->record->inbox, 0);
@@ -153,6 +154,8 @@ static void stop_serving(struct shm_qp *qp)
         if (!rdmxi_waiter_pause(&waiter))
             atomic_store(&qp->record->writers, 0);
 
+    if (qp->watch)
+        rdmxi_shm_inbox_settle(qp->watch->inbox, qp->record, &waiter);
     rdmxi_shm_inbox_seal(&qp->own);
     rdmxi_shm_unstall(qp);
     rdmxi_shm_routes_drop(qp);

@@ -131,6 +131,7 @@ static int refresh(struct shm_qp *qp, struct route *route, const struct endpoint
     route->number = peer->number;
     route->deny = terms.deny & RDMX_REMOTE_ALL;
     route->bell = terms.bell;
+    route->fenced = !dir->barriers || !shm_ctx(qp->base.ctx)->space->dir->barriers;
     if (dir->robust || route->space->ours)
         route->fresh = pulse;
     return 0;

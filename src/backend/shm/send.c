@@ -7,6 +7,7 @@ struct claim {
     uint32_t stamp;
     uint32_t slot;
     uint32_t room;
+    uint32_t give_ups; /* the peer QP's, while it still served */
 };
 
 /* A QP has no inbox until its first receive. */
@@ -46,21 +47,24 @@ static void check_limit(struct shm_qp *qp, const struct route *route, uint32_t n
     rdmxi_shm_bell_ring(qp->base.ctx, route->space->dir->bell);
 }
 
+/* A claim is signed, and whoever follows it files it first, so a death at any point is traced. */
 static bool claim_shared(struct shm_qp *qp, const struct route *route, uint32_t *number,
                          struct offer *offer)
 {
-    struct inbox_head *head = route->inbox.head;
+    const struct inbox_view *inbox = &route->inbox;
+    struct inbox_head *head = inbox->head;
 
-    for (;;) {
-        uint32_t tried = *number;
-
-        if (!offer_read(&route->inbox, tried, offer)) {
-            *number = atomic_load(&head->claimed);
-            if (*number == tried)
+    for (uint64_t latest = atomic_load(&head->claim);;) {
+        *number = (uint32_t)latest;
+        if (!offer_read(inbox, *number, offer)) {
+            latest = atomic_load(&head->claim);
+            if ((uint32_t)latest == *number)
                 return false;
-        } else if (atomic_compare_exchange_weak(&head->claimed, number, tried + 1)) {
-            break;
+            continue;
         }
+        atomic_store_explicit(&inbox->claims[*number & inbox->mask], latest, memory_order_relaxed);
+        if (atomic_compare_exchange_weak(&head->claim, &latest, qp->signature | (*number + 1)))
+            break;
     }
 
     uint32_t limit = atomic_load_explicit(&head->limit, memory_order_relaxed);
@@ -70,40 +74,24 @@ static bool claim_shared(struct shm_qp *qp, const struct route *route, uint32_t 
     return true;
 }
 
-HOT_INLINE int claim_receive(struct shm_qp *qp, struct route *route, struct claim *claim)
-{
-    const struct inbox_view *inbox = &route->inbox;
-    struct offer offer;
-
-    if (unlikely(!inbox->head)) {
-        int rc = find_inbox(route);
-
-        if (rc != 0)
-            return rc;
-    }
-
-    uint32_t number = atomic_load_explicit(&inbox->head->claimed, memory_order_relaxed);
-
-    if (inbox->place.shared) {
-        if (!claim_shared(qp, route, &number, &offer))
-            return NOT_READY;
-    } else {
-        if (unlikely(!offer_read(inbox, number, &offer)))
-            return NOT_READY;
-        atomic_store_explicit(&inbox->head->claimed, number + 1, memory_order_relaxed);
-    }
-    *claim = (struct claim){number + 1, offer.slot, offer.room};
-    return likely(offer.slot < inbox->place.depth) ? 0 : -EREMOTEIO;
-}
-
 void rdmxi_shm_wake(struct shm_qp *qp, const struct route *route)
 {
     if (atomic_load(&route->record->armed) && atomic_exchange(&route->record->armed, 0))
         rdmxi_shm_bell_ring(qp->base.ctx, route->bell);
 }
 
-HOT_INLINE void announce(struct shm_qp *qp, const struct route *route, const struct request *req,
-                         const struct claim *claim, enum arrival arrival)
+/* Keep a store before a load, as far as an owner that stops its QP can tell. */
+HOT_INLINE void order_for_stop(const struct route *route)
+{
+    if (unlikely(route->fenced))
+        fence(memory_order_seq_cst);
+    /* Pairs with interrupt_senders(). */
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* Returns 0, or -EHOSTUNREACH if we took so long that the owner may no longer look. */
+HOT_INLINE int announce(struct shm_qp *qp, const struct route *route, const struct request *req,
+                        const struct claim *claim, enum arrival arrival)
 {
     struct cell *cell = &route->inbox.cells[claim->slot];
     bool has_imm = op_has_imm(req->op);
@@ -118,12 +106,49 @@ HOT_INLINE void announce(struct shm_qp *qp, const struct route *route, const str
     /* Pairs with the load in has_arrived(). */
     if (!route->bell) {
         atomic_store_explicit(&cell->stamp, claim->stamp, memory_order_release);
-        return;
+        order_for_stop(route);
+    } else {
+        /* The receiver arms and then looks, and we store and then look: one sees the other. */
+        atomic_store(&cell->stamp, claim->stamp);
+        rdmxi_shm_wake(qp, route);
     }
+    return likely(atomic_load(&route->record->give_ups) == claim->give_ups) ? 0 : -EHOSTUNREACH;
+}
 
-    /* The receiver arms and then looks, and we store and then look: one of us sees the other. */
-    atomic_store(&cell->stamp, claim->stamp);
-    rdmxi_shm_wake(qp, route);
+HOT_INLINE int claim_receive(struct shm_qp *qp, struct route *route, const struct request *req,
+                             struct claim *claim)
+{
+    const struct inbox_view *inbox = &route->inbox;
+    struct offer offer;
+    uint32_t number;
+
+    if (unlikely(!inbox->head)) {
+        int rc = find_inbox(route);
+
+        if (rc != 0)
+            return rc;
+    }
+    if (inbox->place.shared) {
+        if (!claim_shared(qp, route, &number, &offer))
+            return NOT_READY;
+    } else {
+        number = (uint32_t)atomic_load_explicit(&inbox->head->claim, memory_order_relaxed);
+        if (unlikely(!offer_read(inbox, number, &offer)))
+            return NOT_READY;
+        atomic_store_explicit(&inbox->head->claim, qp->signature | (number + 1),
+                              memory_order_relaxed);
+        order_for_stop(route);
+    }
+    *claim =
+        (struct claim){number + 1, offer.slot, offer.room, atomic_load(&route->record->give_ups)};
+    if (unlikely(offer.slot >= inbox->place.depth))
+        return -EREMOTEIO;
+
+    /* An owner stops its QP and then looks for claims: it waits for ours, or we see the stop. */
+    if (likely(qp_stands(route->record, route->number, QP_SERVING)))
+        return 0;
+    announce(qp, route, req, claim, ARRIVED_NOTHING);
+    return -EHOSTUNREACH;
 }
 
 static uint32_t header_bytes(const struct shm_qp *qp)
@@ -142,10 +167,8 @@ static COLD int refuse(struct shm_qp *qp, const struct route *route, const struc
     bool bad = claim->room == OFFER_BAD;
 
     /* An empty message touches no buffer, so it cannot find one wrong. */
-    if (bad && req->len + header_bytes(qp) == 0) {
-        announce(qp, route, req, claim, ARRIVED_IN_CELL);
-        return 0;
-    }
+    if (bad && req->len + header_bytes(qp) == 0)
+        return announce(qp, route, req, claim, ARRIVED_IN_CELL);
     announce(qp, route, req, claim, bad ? ARRIVED_BAD_BUFFER : ARRIVED_TOO_LONG);
     return bad ? -EREMOTEIO : -EPROTO;
 }
@@ -195,7 +218,7 @@ static int fill_buffer(struct shm_qp *qp, struct route *route, const struct requ
 static int deliver(struct shm_qp *qp, struct route *route, const struct request *req)
 {
     struct claim claim;
-    int rc = claim_receive(qp, route, &claim);
+    int rc = claim_receive(qp, route, req, &claim);
 
     if (rc != 0)
         return rc;
@@ -206,7 +229,9 @@ static int deliver(struct shm_qp *qp, struct route *route, const struct request 
         claim.room = OFFER_BAD; /* its region has closed since it was posted */
         return refuse(qp, route, req, &claim);
     }
-    announce(qp, route, req, &claim, rc == 0 ? ARRIVED_IN_BUFFER : ARRIVED_NOTHING);
+    if (rc == 0)
+        return announce(qp, route, req, &claim, ARRIVED_IN_BUFFER);
+    announce(qp, route, req, &claim, ARRIVED_NOTHING);
     return rc;
 }
 
@@ -230,7 +255,7 @@ int rdmxi_shm_send(struct shm_qp *qp, struct route *route, const struct request 
     if (req->len > CELL_DATA)
         return send_to_buffer(qp, route, req);
 
-    int rc = claim_receive(qp, route, &claim);
+    int rc = claim_receive(qp, route, req, &claim);
 
     if (unlikely(rc != 0))
         return rc;
@@ -245,19 +270,20 @@ int rdmxi_shm_send(struct shm_qp *qp, struct route *route, const struct request 
     } else {
         copy_small(data, req->local.addr, req->len);
     }
-    announce(qp, route, req, &claim, ARRIVED_IN_CELL);
-    return 0;
+    return announce(qp, route, req, &claim, ARRIVED_IN_CELL);
 }
 
 int rdmxi_shm_write_imm(struct shm_qp *qp, struct route *route, const struct request *req,
                         void *target)
 {
     struct claim claim;
-    int rc = claim_receive(qp, route, &claim);
+    int rc = claim_receive(qp, route, req, &claim);
 
     if (rc != 0)
         return rc;
     rc = rdmxi_shm_move_all(qp, route, req, target);
-    announce(qp, route, req, &claim, rc == 0 ? ARRIVED_WRITE : ARRIVED_NOTHING);
+    if (rc == 0)
+        return announce(qp, route, req, &claim, ARRIVED_WRITE);
+    announce(qp, route, req, &claim, ARRIVED_NOTHING);
     return rc;
 }

@@ -3,6 +3,7 @@
  * it serves them the memory that they cannot map. Otherwise it sleeps.
  */
 #include <fcntl.h>
+#include <linux/membarrier.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -244,6 +245,9 @@ int rdmxi_shm_service_start(struct space *space, struct service **out)
 
     if (!service)
         return fail_memory();
+    /* Before the thread starts, since this is quick only in a process that has no other. */
+    space->dir->barriers =
+        syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) == 0;
     sem_init(&service->started, 0, 0);
     service->space = space;
     service->robust.list_op_pending = NULL;

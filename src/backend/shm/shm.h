@@ -9,6 +9,7 @@
 #include "backend/shm/objects.h"
 #include "util/error.h"
 #include "util/fd.h"
+#include "util/wait.h"
 
 #define SHM_ON_CHIP_BYTES (UINT64_C(256) << 10)
 
@@ -136,6 +137,9 @@ int rdmxi_shm_bell_open(uint64_t *bell);
 void rdmxi_shm_bell_ring(struct rdmx_ctx *ctx, uint64_t bell);
 void rdmxi_shm_bell_clear(int fd);
 
+/* Whether it is certain that @bell has closed, or its process has died. */
+bool rdmxi_shm_bell_is_gone(uint64_t bell);
+
 /* ---- region.c ---- */
 
 struct shm_mr {
@@ -248,6 +252,9 @@ int rdmxi_shm_inbox_reap(struct inbox *inbox, int max);
 
 /* Have the next reap find messages that lie behind one whose sender is slow, or gone. */
 void rdmxi_shm_inbox_look_ahead(struct inbox *inbox);
+
+/* After @record has stopped serving: let the messages that have begun arrive, or have them fail. */
+void rdmxi_shm_inbox_settle(struct inbox *inbox, struct qp_record *record, struct waiter *waiter);
 
 /* Forget the receives to which nothing has come. */
 void rdmxi_shm_inbox_seal(struct inbox *inbox);
