@@ -158,6 +158,26 @@ static int pin(struct rdmx_cache *cache, struct region *region, unsigned access)
     }
 }
 
+static void invalidate(struct rdmx_cache *cache, uintptr_t start, uintptr_t end)
+{
+    for (size_t i = 0; start < end && i < ARRAY_LEN(cache->by_access); i++) {
+        struct range *found;
+
+        while ((found = rdmxi_ranges_overlapping(&cache->by_access[i], start, end))) {
+            cache->counters.invalidations++;
+            withdraw(cache, container_of(found, struct region, range));
+        }
+    }
+}
+
+static void hear_news(struct rdmx_cache *cache)
+{
+    uintptr_t start, end;
+
+    while (cache->listens && rdmxi_unmaps_next(&cache->listener, &start, &end))
+        invalidate(cache, start, end);
+}
+
 /* Whether we will learn when these pages go. Finding out is slow too. */
 static bool can_keep(struct rdmx_cache *cache, uintptr_t start, uintptr_t end)
 {
@@ -168,6 +188,7 @@ static bool can_keep(struct rdmx_cache *cache, uintptr_t start, uintptr_t end)
     bool watched = rdmxi_unmaps_watch(start, end);
 
     pthread_mutex_lock(&cache->lock);
+    hear_news(cache);
     return watched;
 }
 
@@ -220,26 +241,6 @@ static struct region *find(const struct rdmx_cache *cache, uintptr_t start, uint
     return found ? container_of(found, struct region, range) : NULL;
 }
 
-static void invalidate(struct rdmx_cache *cache, uintptr_t start, uintptr_t end)
-{
-    for (size_t i = 0; start < end && i < ARRAY_LEN(cache->by_access); i++) {
-        struct range *found;
-
-        while ((found = rdmxi_ranges_overlapping(&cache->by_access[i], start, end))) {
-            cache->counters.invalidations++;
-            withdraw(cache, container_of(found, struct region, range));
-        }
-    }
-}
-
-static void hear_news(struct rdmx_cache *cache)
-{
-    uintptr_t start, end;
-
-    while (cache->listens && rdmxi_unmaps_next(&cache->listener, &start, &end))
-        invalidate(cache, start, end);
-}
-
 /* ---- The calls ---- */
 
 /* So that freed memory is unpinned, and its keys end, even if the cache is not used again. */
@@ -252,10 +253,11 @@ static void wake(struct unmaps_listener *listener)
     pthread_mutex_unlock(&cache->lock);
 }
 
-/* Take the lock. Returns whether every region that can be found is sure to be fresh. */
-static bool lock_up_to_date(struct rdmx_cache *cache)
+/* Take the lock. Returns whether a region that is found for these bytes is sure to be fresh. */
+static bool lock_up_to_date(struct rdmx_cache *cache, uintptr_t start, size_t len)
 {
-    bool settled = !cache->listens || rdmxi_unmaps_settle();
+    bool settled = !cache->listens || rdmxi_unmaps_settle(start & ~(cache->page_bytes - 1),
+                                                          align_up(start + len, cache->page_bytes));
 
     pthread_mutex_lock(&cache->lock);
     hear_news(cache);
@@ -353,7 +355,8 @@ int rdmx_cache_get(struct rdmx_cache *cache, const void *data, size_t len, unsig
     if (is_inherited(cache))
         return fail_inherited("cache");
 
-    struct region *region = lock_up_to_date(cache) ? find(cache, start, start + len, access) : NULL;
+    struct region *region =
+        lock_up_to_date(cache, start, len) ? find(cache, start, start + len, access) : NULL;
 
     if (region) {
         cache->counters.hits++;
@@ -412,7 +415,7 @@ int rdmx_cache_query(struct rdmx_cache *cache, struct rdmx_cache_info *info)
         return fail_null();
     if (is_inherited(cache))
         return fail_inherited("cache");
-    lock_up_to_date(cache);
+    lock_up_to_date(cache, (uintptr_t)cache, 1); /* any bytes will do */
 
     struct rdmx_cache_info now = cache->counters;
 

@@ -1,7 +1,8 @@
 /*
  * The kernel holds a thread that unmaps watched memory until the event has been read. That thread
- * may be inside free(), with any lock taken. So the reader takes no lock and allocates nothing: it
- * only copies events into a log. A second thread, the herald, has the listeners act on them.
+ * may be inside free(), with any lock taken. So the reader allocates nothing and waits for nobody
+ * who does: it only copies events into a log. A second thread, the herald, has the listeners act on
+ * them.
  */
 #include "cache/unmaps.h"
 
@@ -35,6 +36,7 @@ static struct unmaps {
     pthread_mutex_t life; /* over starting and stopping */
     pthread_mutex_t lock; /* over the list, which changes only under both */
     LIST_HEAD(, unmaps_listener) listeners;
+    pthread_mutex_t logging;
     int fd;
     int stop_fd;
     pthread_t reader;
@@ -52,6 +54,7 @@ static void reset(void)
 {
     pthread_mutex_init(&unmaps.life, NULL);
     pthread_mutex_init(&unmaps.lock, NULL);
+    pthread_mutex_init(&unmaps.logging, NULL);
     LIST_INIT(&unmaps.listeners);
     unmaps.reads = 0;
 }
@@ -63,15 +66,59 @@ static void prepare(void)
     pthread_atfork(NULL, NULL, reset);
 }
 
+static void log_range(uintptr_t start, uintptr_t end)
+{
+    pthread_mutex_lock(&unmaps.logging);
+    unmaps.log[unmaps.logged % LOG_ENTRIES].start = start;
+    unmaps.log[unmaps.logged % LOG_ENTRIES].end = end;
+    unmaps.logged++;
+    pthread_mutex_unlock(&unmaps.logging);
+}
+
 static void log_event(const struct uffd_msg *event)
 {
-    bool moved = event->event == UFFD_EVENT_REMAP;
-    size_t at = unmaps.logged % LOG_ENTRIES;
+    if (event->event == UFFD_EVENT_REMAP)
+        log_range(event->arg.remap.from, event->arg.remap.from + event->arg.remap.len);
+    else
+        log_range(event->arg.remove.start, event->arg.remove.end);
+}
 
-    unmaps.log[at].start = moved ? event->arg.remap.from : event->arg.remove.start;
-    unmaps.log[at].end =
-        moved ? event->arg.remap.from + event->arg.remap.len : event->arg.remove.end;
-    unmaps.logged++;
+/*
+ * Ask about whole pages, with a request that does nothing to private memory. Returns EAGAIN from
+ * before a change to any watched memory until its event is read, ENOENT unless one watched mapping
+ * covers the pages, and otherwise some other refusal.
+ */
+static int probe(uintptr_t start, uintptr_t end)
+{
+    struct uffdio_continue request = {.range = {start, end - start}};
+
+    return ioctl(unmaps.fd, UFFDIO_CONTINUE, &request) < 0 ? errno : 0;
+}
+
+/* The same for pages that may lie in several mappings. */
+static int probe_all(uintptr_t start, uintptr_t end)
+{
+    uintptr_t page = (uintptr_t)getpagesize();
+
+    for (uintptr_t step = end - start;;) {
+        int answer = probe(start, start + step);
+
+        if (answer == ENOENT && step > page) {
+            step = align_up(step / 2, page);
+            continue;
+        }
+        if (answer == ENOENT || answer == EAGAIN || (start += step) == end)
+            return answer;
+        step = min_u64(2 * step, end - start);
+    }
+}
+
+/* Before Linux 5.13 the request is unknown. */
+static bool can_probe(void)
+{
+    uintptr_t page = (uintptr_t)getpagesize(), code = (uintptr_t)probe & ~(page - 1);
+
+    return probe(code, code + page) == ENOENT;
 }
 
 static void *run_reader(void *unused)
@@ -116,7 +163,7 @@ static int open_descriptors(void)
     unmaps.stop_fd = -1;
     unmaps.fd =
         fd_open((int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
-    if (unmaps.fd >= 0 && ioctl(unmaps.fd, UFFDIO_API, &api) == 0)
+    if (unmaps.fd >= 0 && ioctl(unmaps.fd, UFFDIO_API, &api) == 0 && can_probe())
         unmaps.stop_fd = fd_open(eventfd(0, EFD_CLOEXEC));
     if (unmaps.stop_fd >= 0)
         return 0;
@@ -201,6 +248,18 @@ bool rdmxi_unmaps_watch(uintptr_t start, uintptr_t end)
     if (!rdmxi_mappings_describe(start, end, &mapped) || !mapped.anonymous)
         return false;
 
+    /* What lay here before may have gone without an event, and must not look watched again. */
+    struct waiter waiter = {.timeout_us = PAUSE_US};
+    int answer;
+
+    while ((answer = probe_all(mapped.start, mapped.end)) == EAGAIN)
+        if (!rdmxi_waiter_pause(&waiter))
+            return false;
+    if (answer == ENOENT) {
+        log_range(mapped.start, mapped.end);
+        sem_post(&unmaps.news);
+    }
+
     struct uffdio_register request = {
         .range = {mapped.start, mapped.end - mapped.start},
         .mode = UFFDIO_REGISTER_MODE_WP,
@@ -211,21 +270,14 @@ bool rdmxi_unmaps_watch(uintptr_t start, uintptr_t end)
 
 /*
  * An event is sent only after its addresses are free, when another thread may already have mapped
- * them anew. From before the change until the event is read, the kernel answers this request with
- * EAGAIN; at other times it refuses the empty range.
+ * them anew. And shmat() with SHM_REMAP sends none, but leaves a mapping that is not watched.
  */
-static bool is_changing(void)
+bool rdmxi_unmaps_settle(uintptr_t start, uintptr_t end)
 {
-    struct uffdio_writeprotect nothing = {0};
-
-    return ioctl(unmaps.fd, UFFDIO_WRITEPROTECT, &nothing) < 0 && errno != EINVAL;
-}
-
-bool rdmxi_unmaps_settle(void)
-{
+    int answer;
     struct waiter for_pause = {.timeout_us = PAUSE_US}, for_reader = {.timeout_us = READER_US};
 
-    while (is_changing())
+    while ((answer = probe_all(start, end)) == EAGAIN)
         if (!rdmxi_waiter_pause(&for_pause))
             return false;
 
@@ -233,7 +285,7 @@ bool rdmxi_unmaps_settle(void)
     for (uint64_t reads = unmaps.reads; reads % 2 && reads == unmaps.reads;)
         if (!rdmxi_waiter_pause(&for_reader))
             return false;
-    return true;
+    return answer != ENOENT;
 }
 
 bool rdmxi_unmaps_next(struct unmaps_listener *listener, uintptr_t *start, uintptr_t *end)

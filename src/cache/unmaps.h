@@ -21,11 +21,11 @@ int rdmxi_unmaps_listen(struct unmaps_listener *listener);
 /* Waits for a running wake(). */
 void rdmxi_unmaps_leave(struct unmaps_listener *listener);
 
-/* The rest is for listeners. Whether there will be news of every change to these pages. */
+/* The rest is for listeners. Whether there will be news of these pages. There may be some now. */
 bool rdmxi_unmaps_watch(uintptr_t start, uintptr_t end);
 
-/* Whether rdmxi_unmaps_next() now knows every change that the caller can have seen. */
-bool rdmxi_unmaps_settle(void);
+/* Whether rdmxi_unmaps_next() now knows every change to these pages that the caller has seen. */
+bool rdmxi_unmaps_settle(uintptr_t start, uintptr_t end);
 
 /* The next range that has changed: all memory, for one who fell behind. One caller at a time. */
 bool rdmxi_unmaps_next(struct unmaps_listener *listener, uintptr_t *start, uintptr_t *end);

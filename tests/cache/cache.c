@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -445,6 +446,46 @@ static void every_way_to_replace_a_page_ends_its_region_and_no_other(void **stat
     }
 }
 
+static void attach_over(uint8_t *at)
+{
+    int id = shmget(IPC_PRIVATE, PAGE, 0600);
+
+    if (id < 0)
+        skip();
+
+    void *attached = shmat(id, at, SHM_REMAP);
+
+    shmctl(id, IPC_RMID, NULL);
+    assert_ptr_equal(attached, at);
+}
+
+static void a_segment_that_is_attached_over_a_buffer_is_noticed_with_no_event(void **state)
+{
+    struct rig rig = watching_rig();
+
+    (void)state;
+    use(&rig, rig.area, 8 * PAGE, 0);
+    attach_over(page(&rig, 5));
+    assert_false(use(&rig, rig.area, 8 * PAGE, 0));
+    assert_int_equal(sent(&rig, page(&rig, 5)), 0);
+
+    /* Nor is the old region served once its addresses are watched again, for another's sake. */
+    assert_ok(shmdt(page(&rig, 5)));
+    map_pages(page(&rig, 5), PAGE, 'n');
+    use(&rig, page(&rig, 5), 8, RDMX_REMOTE_READ);
+    assert_false(use(&rig, rig.area, 8 * PAGE, 0));
+}
+
+static void a_buffer_in_several_mappings_hits(void **state)
+{
+    struct rig rig = watching_rig();
+
+    (void)state;
+    assert_ok(madvise(page(&rig, 3), 2 * PAGE, MADV_DONTDUMP));
+    assert_false(use(&rig, rig.area, 11 * PAGE, 0));
+    assert_true(use(&rig, rig.area, 11 * PAGE, 0));
+}
+
 static void a_shrinking_heap_ends_its_regions(void **state)
 {
     struct rig rig = watching_rig();
@@ -660,6 +701,8 @@ int main(void)
         TEST(misuse_is_refused),
         TEST(threads_share_a_small_cache),
         TEST(every_way_to_replace_a_page_ends_its_region_and_no_other),
+        TEST(a_segment_that_is_attached_over_a_buffer_is_noticed_with_no_event),
+        TEST(a_buffer_in_several_mappings_hits),
         TEST(a_shrinking_heap_ends_its_regions),
         TEST(a_watched_mapping_can_still_be_moved_whole),
         TEST(a_key_ends_with_its_memory_though_the_cache_is_not_used_again),
