@@ -89,7 +89,7 @@ inline bool rdmaFaaBoundRead(ibv_qp *qp, const RdmaOpRegion &faab_ror, const Rdm
                     wr_id);
 }
 
-/** The write runs even if the CAS loses, and with no fence it may land first. */
+/** The write runs even if the CAS loses. A fence holds it back until the CAS has ended. */
 inline bool rdmaCasMaskWrite(ibv_qp *qp, const RdmaOpRegion &cas_ror, uint64_t equal, uint64_t swap,
                              uint64_t mask, const RdmaOpRegion &write_ror, bool isSignaled,
                              uint64_t wr_id = 0)

@@ -4,7 +4,7 @@
  * A dialect first defines RdmaOpRegion and, in rdmx_compat, the defaults that are used below.
  *
  * An @imm of -1 means none; any other arrives as it is, with no byte swap. A chain or a batch
- * signals only its last request, and has no fence unless it says so.
+ * signals only its last request. A chain runs in order, with a fence where that takes one.
  */
 #ifndef RDMX_COMPAT_COMMON_H
 #define RDMX_COMPAT_COMMON_H
@@ -148,7 +148,7 @@ inline bool rdmaWriteBatch(ibv_qp *qp, RdmaOpRegion *ror, int k, bool isSignaled
     return post(__func__, qp, {ror, k, region_at<Verb::write>}, isSignaled, wrID);
 }
 
-/** The read runs even if the CAS loses. Only Sherman's dialect fences it. */
+/** The read runs even if the CAS loses. Sherman's dialect fences it on any device. */
 inline bool rdmaCasRead(ibv_qp *qp, const RdmaOpRegion &cas_ror, const RdmaOpRegion &read_ror,
                         uint64_t compare, uint64_t swap, bool isSignaled, uint64_t wrID = 0)
 {

@@ -36,7 +36,7 @@ constexpr bool fenced_cas_read = false;
 #include "read_batch.h"
 #include "sherman_calls.h"
 
-/** With no fence, the CAS may take effect before the read has ended. */
+/** A fence holds the CAS back until the read has ended. */
 inline bool rdmaReadCas(ibv_qp *qp, const RdmaOpRegion &read_ror, const RdmaOpRegion &cas_ror,
                         uint64_t compare, uint64_t swap, bool isSignaled, uint64_t wrID = 0)
 {
@@ -45,7 +45,7 @@ inline bool rdmaReadCas(ibv_qp *qp, const RdmaOpRegion &read_ror, const RdmaOpRe
                     wrID);
 }
 
-/** The write runs even if the CAS loses, and with no fence it may land first. */
+/** The write runs even if the CAS loses. A fence holds it back until the CAS has ended. */
 inline bool rdmaCasWrite(ibv_qp *qp, const RdmaOpRegion &cas_ror, const RdmaOpRegion &write_ror,
                          uint64_t compare, uint64_t swap, bool isSignaled, uint64_t wrID = 0)
 {

@@ -73,6 +73,7 @@ struct Qp {
     Handle<rdmx_srq, rdmx_srq_close> srq;
     Handle<rdmx_qp, rdmx_qp_close> handle;
     ibv_exp_dct dct;
+    uint32_t max_inline;
 };
 
 /* Print one line to standard error. They return false, for the caller to return. */

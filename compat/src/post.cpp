@@ -167,7 +167,7 @@ class Poster
             }
 
             /* The library drops all of a chain when it refuses a part. */
-            const int rc = queue(qp, request, wr_id_, flags_of(request, i, end));
+            const int rc = queue(qp, request, wr_id_, flags_of(record, request, i, end));
 
             if (rc == -EAGAIN || rc == -E2BIG)
                 return shorten(rdmx_qp_room(qp), end - posted_);
@@ -184,14 +184,28 @@ class Poster
     }
 
   private:
-    unsigned flags_of(const Request &request, int index, int end) const
+    /* The library orders a chain, but not across doorbells. A batch of reads has no order. */
+    unsigned fence_of(const Request &request, int index) const
     {
-        unsigned flags = 0;
-
         if (request.fenced)
-            flags |= RDMX_FENCE;
-        else if (index > posted_)
-            flags |= RDMX_NO_FENCE;
+            return RDMX_FENCE;
+        if (index == 0)
+            return 0;
+
+        const Verb before = chain_.at(chain_.items, index - 1).verb;
+
+        if (before == Verb::read && request.verb == Verb::read)
+            return index > posted_ ? RDMX_NO_FENCE : 0;
+        return index == posted_ && before != Verb::write ? RDMX_FENCE : 0;
+    }
+
+    unsigned flags_of(const Qp &record, const Request &request, int index, int end) const
+    {
+        unsigned flags = fence_of(request, index);
+
+        /* Behind an atomic, the library would not copy it unasked. */
+        if (index > 0 && request.verb == Verb::write && request.place.size <= record.max_inline)
+            flags |= RDMX_INLINE;
         if (index + 1 < end)
             flags |= RDMX_LINK;
         if (index + 1 == chain_.count && signal_)

@@ -91,22 +91,20 @@ std::unique_ptr<Qp> prepare(const char *call, RdmaContext *context, ibv_cq *cq, 
     return qp;
 }
 
-void warn_of_less_inline(const char *call, const Context &context, rdmx_qp *handle)
+void warn_of_less_inline(const char *call, const Qp &qp)
 {
     static std::once_flag first;
-    rdmx_qp_info info = {};
 
-    info.size = sizeof(info);
-    rdmx_qp_query(handle, &info);
     std::call_once(first, [&] {
         report(call, "%s refuses that maxInlineData, so only up to %u bytes are sent inline",
-               context.info.device, info.max_inline);
+               qp.context->info.device, qp.max_inline);
     });
 }
 
 bool open_handle(const char *call, Qp &qp, rdmx_qp_opts opts)
 {
     rdmx_qp *handle = nullptr;
+    rdmx_qp_info info = {};
 
     opts.size = sizeof(opts);
     opts.recv_cq = qp.recv_cq->handle.get();
@@ -118,14 +116,20 @@ bool open_handle(const char *call, Qp &qp, rdmx_qp_opts opts)
 
     /* An inline size in the source is true of its author's NIC, so one that is not here gives way.
      */
-    if (rc == -EINVAL && opts.max_inline) {
+    const bool lowered = rc == -EINVAL && opts.max_inline;
+
+    if (lowered) {
         opts.max_inline = 0;
         rc = rdmx_qp_open(qp.cq->handle.get(), &opts, &handle);
-        if (rc == 0)
-            warn_of_less_inline(call, *qp.context, handle);
     }
     qp.handle.reset(handle);
-    return check(call, rc);
+    info.size = sizeof(info);
+    if (!check(call, rc) || !check(call, rdmx_qp_query(handle, &info)))
+        return false;
+    qp.max_inline = info.max_inline;
+    if (lowered)
+        warn_of_less_inline(call, qp);
+    return true;
 }
 
 bool start_dct(const char *call, Qp &qp, uint32_t depth)

@@ -6,19 +6,22 @@ enable_language(CXX)
 # The oldest standard that a project of the family builds with.
 set(CMAKE_CXX_STANDARD 11)
 
+# One for each chain of the tests whose second request could pass its first.
+set(sherman_fences 2)
+set(smart_fences 107)
+set(chime_fences 103)
+set(deft_fences 2)
+
 # Each dialect has a program, as their declarations clash. All of them run the shared tests.
 foreach(dialect sherman smart chime deft)
     rdmx_test_program(test-compat-${dialect} ${dialect}.cpp shared.cpp fixture.cpp
         LIBS rdmx::${dialect})
     rdmx_test(compat-${dialect} ON rxe sim-verbs sim-unordered-verbs COMMAND test-compat-${dialect})
 
-    set(fences 0)
-    if(dialect STREQUAL "sherman")
-        set(fences 2) # one for each rdmaCasRead()
-    endif()
     rdmx_build_if_labelled(test-compat-${dialect} host)
     rdmx_test(compat-${dialect}-strict ON host
-        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/strict.sh $<TARGET_FILE:test-compat-${dialect}> ${fences})
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/strict.sh $<TARGET_FILE:test-compat-${dialect}>
+            ${${dialect}_fences})
 endforeach()
 
 # What does not depend on the dialect is tested once.
