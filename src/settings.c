@@ -10,6 +10,7 @@
 
 #include "backend/backend.h"
 #include "util/error.h"
+#include "util/fd.h"
 
 struct setting {
     const char *key; /* in the file, and in struct rdmx_ctx_opts */
@@ -324,7 +325,7 @@ int rdmxi_settings_from_file(struct rdmx_ctx_opts *opts, uint32_t vendor_id, uin
 
     if (!opts->settings)
         return 0;
-    file.stream = fopen(opts->settings, "re");
+    file.stream = rdmxi_fd_read_file(opts->settings);
     if (file.stream)
         malformed_line = ini_parse_stream(read_line, &file, on_key, &file);
 

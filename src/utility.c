@@ -207,6 +207,8 @@ int rdmx_ctx_query(const struct rdmx_ctx *ctx, struct rdmx_ctx_info *info)
 
     struct rdmx_ctx_info ours = ctx->info;
 
+    if (ctx->backend->ctx_refresh)
+        ctx->backend->ctx_refresh(ctx, &ours);
     ours.device = ctx->device;
     ours.backend = ctx->backend->name;
     ours.reason = ctx->reason;

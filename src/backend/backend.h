@@ -20,6 +20,8 @@ struct backend {
 
     /* Called after the last of its objects has closed. Frees @ctx. */
     void (*ctx_close)(struct rdmx_ctx *ctx);
+    /* Optional: bring what can change in @info up to date. */
+    void (*ctx_refresh)(const struct rdmx_ctx *ctx, struct rdmx_ctx_info *info);
     int (*event_fd)(struct rdmx_ctx *ctx);
     int (*poll_event)(struct rdmx_ctx *ctx, struct rdmx_event *out);
 

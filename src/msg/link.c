@@ -37,9 +37,13 @@ static int route_greeter(struct peer *peer)
 {
     const struct link *link = &peer->link;
     struct port *port = &peer->msg->ports[link->port];
+    struct greeter_route *route = &peer->routes[link->port];
+    struct rdmx_ctx_info info = {.size = sizeof(info)};
     struct rdmx_ah *ah;
 
-    if (peer->routes[link->port] == link->their_port + 1)
+    rdmx_ctx_query(port->ctx, &info);
+    if (route->is_set && route->their_port == link->their_port &&
+        route->gid_index == info.gid_index)
         return 0;
 
     int rc = rdmx_ah_open(port->ctx, &address_of(peer)->greeters[link->their_port], &ah);
@@ -49,7 +53,7 @@ static int route_greeter(struct peer *peer)
     rc = rdmx_qp_set_peer(port->greeter, peer->rank, ah);
     rdmx_ah_close(ah);
     if (rc == 0)
-        peer->routes[link->port] = (uint8_t)(link->their_port + 1);
+        *route = (struct greeter_route){true, link->their_port, (int16_t)info.gid_index};
     return rc;
 }
 

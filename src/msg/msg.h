@@ -189,6 +189,13 @@ struct link {
     struct arrival early[WINDOW];
 };
 
+/* Where a port's greeter sends for one rank. */
+struct greeter_route {
+    bool is_set;
+    uint8_t their_port;
+    int16_t gid_index; /* ours, which may move when the link flaps */
+};
+
 struct peer {
     struct rdmx_msg *msg;
     uint32_t rank;
@@ -240,9 +247,9 @@ struct peer {
     uint16_t generation; /* of the link, to know the completions of its forerunners */
     uint32_t epoch;
     uint32_t attempts;
-    uint8_t routes[MAX_PORTS]; /* one more than the port of theirs that each greeter leads to */
-    uint64_t trouble_us;       /* since when we have tried to connect; 0 if we have succeeded */
-    uint64_t attempt_us;       /* when to try other ports */
+    struct greeter_route routes[MAX_PORTS];
+    uint64_t trouble_us; /* since when we have tried to connect; 0 if we have succeeded */
+    uint64_t attempt_us; /* when to try other ports */
     uint64_t greet_us;
     uint64_t greet_pause_us;
     struct link link;

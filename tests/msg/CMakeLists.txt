@@ -18,6 +18,8 @@ if(RDMX_TOOLS)
     rdmx_build_if_labelled(test-msg-failover host)
     rdmx_test(msg.failover ON host
         COMMAND rdmx_command sim --devices 3 --ports 2 -- $<TARGET_FILE:test-msg-failover>)
+    rdmx_test(msg.moving-gids ON host COMMAND rdmx_command sim --devices 2 --ports 2 --moving-gids --
+        $<TARGET_FILE:test-msg-failover> "a_lone_port_*")
     rdmx_test(msg.load-strict ON host COMMAND ${CMAKE_COMMAND} -E env RDMX_DEVICE=mlx5_0
         rdmx sim --strict 7 -- $<TARGET_FILE:test-msg-load> "mixed_*")
     rdmx_build_if_labelled(test-msg-load host)

@@ -127,23 +127,25 @@ static bool is_our_gid(const struct verbs_ctx *ctx, uint32_t index)
 }
 
 /* An IP address that is removed and added, as when its link flaps, may come back at any index. */
-static int current_gid_index(struct verbs_ctx *ctx)
+static int current_gid_index(const struct verbs_ctx *ctx)
 {
     uint8_t last = ctx->gid_index;
 
     if (ctx->core.self.link != RDMX_LINK_LAYER_ROCE || is_our_gid(ctx, last))
         return last;
-    for (int i = 0; i < ctx->gid_count; i++) {
-        if (is_our_gid(ctx, (uint32_t)i)) {
-            ctx->gid_index = (uint8_t)i;
-            __atomic_store_n(&ctx->core.info.gid_index, i, __ATOMIC_RELAXED);
+    for (int i = 0; i < ctx->gid_count; i++)
+        if (is_our_gid(ctx, (uint32_t)i))
             return i;
-        }
-    }
-    return fail(EHOSTUNREACH,
-                "%s:%u no longer has the address %s; bring its interface up with that address, or "
-                "start again to use another",
-                ctx->core.device, ctx->port, GID_TEXT(ctx->core.self.gid));
+    return -1;
+}
+
+void rdmxi_verbs_refresh(const struct rdmx_ctx *handle, struct rdmx_ctx_info *info)
+{
+    const struct verbs_ctx *ctx = container_of(handle, const struct verbs_ctx, core);
+    int index = current_gid_index(ctx);
+
+    if (ctx->global)
+        info->gid_index = index < 0 ? ctx->gid_index : index;
 }
 
 /* Zero for an entry that is empty or unreadable. */
@@ -265,7 +267,11 @@ int rdmxi_verbs_route(struct verbs_ctx *ctx, const struct endpoint *peer, struct
     int index = current_gid_index(ctx);
 
     if (index < 0)
-        return index;
+        return fail(EHOSTUNREACH,
+                    "%s:%u no longer has the address %s; bring its interface up with that address, "
+                    "or start again to use another",
+                    core->device, ctx->port, GID_TEXT(ours));
+    ctx->gid_index = (uint8_t)index;
     if (core->self.link == RDMX_LINK_LAYER_ROCE && gid_is_ipv4(peer->gid) != gid_is_ipv4(ours))
         return fail(ENETUNREACH,
                     "the peer's GID, %s, and ours at index %d, %s, are of different IP versions; "
