@@ -58,6 +58,15 @@ void usage_error(const char *format, ...)
     exit(STATUS_USAGE);
 }
 
+int flush_output(int status)
+{
+    if (fflush(stdout) != 0)
+        return fail("cannot write the output: %s", strerror(errno));
+    if (ferror(stdout)) /* errno has long been overwritten */
+        return fail("a part of the output could not be written");
+    return status;
+}
+
 int next_option(int argc, char **argv, const struct option *options, const char *help)
 {
     const char *word = argv[optind];
@@ -69,7 +78,7 @@ int next_option(int argc, char **argv, const struct option *options, const char 
         usage_error("%s needs a value", word);
     if (option == 'h') {
         fputs(help, stdout);
-        exit(0);
+        exit(flush_output(0));
     }
     return option;
 }

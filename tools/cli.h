@@ -30,6 +30,9 @@ PRINTF_LIKE(1) void say(const char *format, ...);
 PRINTF_LIKE(1) int fail(const char *format, ...);
 PRINTF_LIKE(1) _Noreturn void usage_error(const char *format, ...);
 
+/* Returns @status, or fails if some of standard output could not be written. */
+int flush_output(int status);
+
 /* getopt_long() that stops at the first operand, and exits on a bad option or on 'h'. */
 int next_option(int argc, char **argv, const struct option *options, const char *help);
 void refuse_operands(int argc, char **argv);

@@ -4,7 +4,8 @@
  *
  * It takes two processes, so that either can clean up after a SIGKILL of the other. The one that
  * the user started only passes signals on. Its child, the supervisor, is the parent of memcached
- * and the nodes, and has its own process group to survive a SIGKILL of the user's.
+ * and the nodes, and has its own process group to survive a SIGKILL of the user's. Both adopt
+ * orphans, so what the nodes started falls to whichever is left.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -40,6 +41,7 @@ static const char help[] =
     "  --version              print the version\n"
     "\n"
     "ROLE is memory or compute. TIME counts from the start, as in 2, 1.5s, 300ms or 1m30s.\n"
+    "--kill and --add also take lists with commas.\n"
     "With --memory-nodes 0, each copy of CMD is expected to join in both roles.\n"
     "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES and,\n"
     "unless it was added, RDMX_RANK. Compute node 0 gets the standard input.\n"
@@ -146,7 +148,8 @@ static void parse_arguments(struct job *job, int argc, char **argv)
         else if (option == 'g')
             job->keep_going = true;
         else
-            add_event(job, optarg, option == 'k');
+            for (char *list = optarg; list;)
+                add_event(job, strsep(&list, ","), option == 'k');
     }
     parse_size("--size", job->size, RDMX_HOST_START);
     if (job->on_chip)
@@ -351,6 +354,13 @@ static int watch_job(struct job *job)
     return status;
 }
 
+/* Have the end of @parent end the job. Returns false if that has come already. */
+static bool follow(pid_t parent)
+{
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    return getppid() == parent;
+}
+
 static int supervise(struct job *job, pid_t parent)
 {
     int status = STATUS_FAILED;
@@ -363,9 +373,8 @@ static int supervise(struct job *job, pid_t parent)
     sigprocmask(SIG_BLOCK, &output, NULL);
     setpgid(0, 0);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
 
-    if (getppid() == parent)
+    if (follow(parent))
         status = start_job(job);
     if (status == 0)
         status = watch_job(job);
@@ -376,30 +385,63 @@ static int supervise(struct job *job, pid_t parent)
     return status;
 }
 
-/* Returns the job's status, or dies of the signal that ended it, so that a calling script stops. */
-static int await_supervisor(const struct job *job, pid_t supervisor)
+/* Pass signals on to @child until it ends. Returns its wait status, and the last of them. */
+static int relay(const struct job *job, pid_t child, int *interrupt)
 {
-    int status = 0, interrupt = 0;
-    char end[96];
+    int status = 0;
 
-    while (waitpid(supervisor, &status, WNOHANG) == 0) {
+    while (waitpid(child, &status, WNOHANG) == 0) {
         int number = sigwaitinfo(&job->signals, NULL);
 
         if (number > 0 && number != SIGCHLD) {
-            interrupt = number;
-            kill(supervisor, number);
-            kill(supervisor, SIGCONT);
+            *interrupt = number;
+            kill(child, number);
+            kill(child, SIGCONT);
         }
     }
-    if (WIFSIGNALED(status)) {
+    return status;
+}
+
+/* Returns the job's exit status. */
+static int guard(struct job *job, int *interrupt)
+{
+    pid_t self = getpid();
+    int status = STATUS_FAILED;
+    char end[96];
+
+    if (job->has_memcached && memcached_make_folder(&job->memcached) != 0)
+        return status;
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+    pid_t supervisor = fork();
+
+    if (supervisor == 0)
+        _exit(supervise(job, self));
+    if (supervisor < 0) {
+        say("cannot start a process: %s", strerror(errno));
+    } else {
+        status = relay(job, supervisor, interrupt);
+        if (!WIFSIGNALED(status))
+            return WEXITSTATUS(status);
+        end_children();
         describe_end(status, end, sizeof(end));
         say("the supervisor %s, and its nodes with it", end);
-        memcached_remove_folder(&job->memcached);
+        status = shell_status(status);
     }
-    if (interrupt)
-        raise(interrupt);
-    sigprocmask(SIG_UNBLOCK, &job->signals, NULL);
-    return shell_status(status);
+    memcached_remove_folder(&job->memcached);
+    return status;
+}
+
+/* A shell that ran us by exec may have left us its children, which are not the job's to end. */
+static int guard_apart(struct job *job, int *interrupt)
+{
+    pid_t self = getpid(), child = fork();
+
+    if (child == 0)
+        _exit(follow(self) ? guard(job, interrupt) : STATUS_FAILED);
+    if (child < 0)
+        return fail("cannot start a process: %s", strerror(errno));
+    return shell_status(relay(job, child, interrupt));
 }
 
 static void block_signals(sigset_t *signals)
@@ -428,20 +470,14 @@ int run_launch(int argc, char **argv)
         .has_memcached = !etcd || !*etcd,
         .user_group = getpgrp(),
     };
-    pid_t self = getpid();
+    int status, interrupt = 0;
 
     parse_arguments(&job, argc, argv);
     block_signals(&job.signals);
-    if (job.has_memcached && memcached_make_folder(&job.memcached) != 0)
-        return STATUS_FAILED;
-
-    pid_t supervisor = fork();
-
-    if (supervisor == 0)
-        _exit(supervise(&job, self));
-    if (supervisor > 0)
-        return await_supervisor(&job, supervisor);
-    say("cannot start a process: %s", strerror(errno));
-    memcached_remove_folder(&job.memcached);
-    return STATUS_FAILED;
+    status = has_children() ? guard_apart(&job, &interrupt) : guard(&job, &interrupt);
+    /* Die of the signal that ended the job, so that a calling script stops. */
+    if (interrupt)
+        raise(interrupt);
+    sigprocmask(SIG_UNBLOCK, &job.signals, NULL);
+    return status;
 }

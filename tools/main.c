@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The rdmx command: picks the subcommand. */
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -90,12 +89,5 @@ static void hold_closed_descriptors(void)
 int main(int argc, char **argv)
 {
     hold_closed_descriptors();
-
-    int status = dispatch(argc - 1, argv + 1);
-
-    if (fflush(stdout) != 0)
-        return fail("cannot write the output: %s", strerror(errno));
-    if (ferror(stdout)) /* errno has long been overwritten */
-        return fail("a part of the output could not be written");
-    return status;
+    return flush_output(dispatch(argc - 1, argv + 1));
 }

@@ -104,6 +104,13 @@ int await_signal(const sigset_t *signals, int timeout_ms)
     return number < 0 ? 0 : number;
 }
 
+bool has_children(void)
+{
+    siginfo_t info;
+
+    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 /* Adopted children are known only to the kernel, which waits for nobody else's. */
 static void signal_children(int number)
 {

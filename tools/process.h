@@ -22,6 +22,8 @@ void kill_tree(pid_t pid);
 /* Returns one of @signals, which the caller blocks, or 0 after @timeout_ms. */
 int await_signal(const sigset_t *signals, int timeout_ms);
 
+bool has_children(void);
+
 /*
  * End and reap every child, by SIGTERM and after a grace by SIGKILL. A subreaper thus ends all its
  * descendants. SIGCHLD must be blocked. Returns false if one outlived even that.

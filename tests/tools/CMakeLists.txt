@@ -19,6 +19,7 @@ tool_tests(launch ON host TESTS
     interrupt_leaves_nothing
     sigkill_leaves_nothing
     sigkill_of_the_supervisor_leaves_nothing
+    inherited_child_is_not_the_jobs
     keep_going_lets_the_others_finish
     killed_node_is_no_failure
     added_node_has_no_rank_and_can_be_killed

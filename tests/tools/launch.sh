@@ -99,11 +99,23 @@ sigkill_leaves_nothing() {
 }
 
 sigkill_of_the_supervisor_leaves_nothing() {
-    start_job ''
+    start_job
     kill -KILL "$(<up.0)"
     expect_job_status 137
     expect_line err 'the supervisor was killed'
-    await nothing_is_left
+    expect_nothing_left
+}
+
+inherited_child_is_not_the_jobs() {
+    launch=(bash -c 'sleep 300 & echo $! >bystander; exec "$@"' - "${launch[@]}")
+    sigkill_of_the_supervisor_leaves_nothing
+    kill "$(<bystander)" || fail "the launcher ended a process that it had not started"
+    rm up.*
+    start_job
+    kill -TERM "$job"
+    expect_job_status 143
+    expect_nothing_left
+    kill "$(<bystander)"
 }
 
 keep_going_lets_the_others_finish() {

@@ -29,6 +29,7 @@ commands_have_help_and_refuse_bad_usage() {
 closed_output_fails_alone() {
     RDMX_DEVICE=shm expect_status 1 sh -c 'exec rdmx selftest >&-'
     expect_text err 'rdmx selftest: cannot write the output: Bad file descriptor'
+    expect_status 1 sh -c 'exec rdmx serve --help >&-'
     expect_status 0 sh -c 'exec rdmx launch --memory-nodes 0 -- test ! -e /proc/self/fd/1 <&- >&-'
 }
 
