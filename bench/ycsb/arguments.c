@@ -24,6 +24,9 @@ static const struct flag flags[] = {
     {"--memory-nodes", "M", "memorynodes", NULL, "memory nodes in the job (1)"},
     {"--compute-nodes", "N", "computenodes", NULL, "compute nodes in the job (1)"},
     {"--size", "BYTES", "memorysize", NULL, "of each memory node launched, as in 8G (to fit)"},
+    {"--keep-going", NULL, "keepgoing", "true", "if a launched node fails, let the others report"},
+    {"--kill", "ROLE:RANK@TIME", "kill", NULL, "kill a launched node, as in compute:1@2s"},
+    {"--add", "ROLE@TIME", "add", NULL, "launch one more node, as in memory@2s"},
     {"--cpus", "LIST", "cpus", NULL, "pin the job's threads to these CPUs in turn, as in 0-3,8"},
     {"-target", "N", "target", NULL, "operations a second for the whole job (no limit)"},
     {"-load", NULL, "dotransactions", "false", "only load the records, and report on that"},
@@ -43,7 +46,7 @@ static void print_help(void)
         "Usage: rdmx-ycsb -P FILE [OPTION...]\n\n"
         "Load and run a YCSB workload on a store in remote memory, and print YCSB's result lines.\n"
         "With RDMX_MEMCACHED or RDMX_ETCD set, join that job as one compute node; else launch a\n"
-        "job here.\n");
+        "job here. --kill and --add may be repeated.\n");
     for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
         printf("  %s %-*s %s\n", flags[i].name, 20 - (int)strlen(flags[i].name),
                flags[i].operand ? flags[i].operand : "", flags[i].help);
@@ -76,6 +79,8 @@ static int apply(struct properties *props, const struct flag *flag, const char *
         return fail(-EINVAL, "%s needs %s; see --help", flag->name, flag->operand);
     if (!flag->operand && operand)
         return fail(-EINVAL, "%s takes no value; see --help", flag->name);
+    if (flag->operand && strchr(flag->operand, '@'))
+        return properties_append(props, flag->name, flag->key, operand);
     if (flag->key)
         return properties_set(props, flag->name, flag->key, operand ? operand : flag->value);
     if (strcmp(flag->name, "-P") == 0)

@@ -54,6 +54,13 @@ void notice(const char *format, ...)
     fprintf(stderr, "rdmx-ycsb: %s\n", line);
 }
 
+int flush_output(const char *what)
+{
+    if (fflush(stdout) == EOF || ferror(stdout))
+        return fail(-EIO, "cannot write %s: %s", what, strerror(errno));
+    return 0;
+}
+
 void *allocate(size_t count, size_t size)
 {
     size_t bytes = 0;

@@ -32,6 +32,9 @@ void failure_clear(void);
 /* One line on standard error, after the program's name. */
 PRINTF(1) void notice(const char *format, ...);
 
+/* Fail if some of standard output, which holds @what, could not be written. */
+int flush_output(const char *what);
+
 /* Zeroed memory on cache lines of its own, for free(); NULL with the failure noted. */
 void *allocate(size_t count, size_t size);
 

@@ -9,11 +9,12 @@
 #include <unistd.h>
 
 #include "node.h"
+#include "report.h"
 #include "sizing.h"
 
 struct command {
     size_t count;
-    char *words[2 * MAX_PROPERTIES + 16];
+    char *words[2 * MAX_PROPERTIES + 20];
     bool incomplete;
 };
 
@@ -55,6 +56,12 @@ static void build(struct command *command, const struct plan *plan, char *self, 
         add(command, "--size=%s", s->size);
     else
         add(command, "--size=%" PRIu64, node_bytes);
+    if (s->launch.keep_going)
+        add(command, "--keep-going");
+    if (s->launch.kills)
+        add(command, "--kill=%s", s->launch.kills);
+    if (s->launch.adds)
+        add(command, "--add=%s", s->launch.adds);
     add(command, "--");
     add(command, "%s", self);
     for (size_t i = 0; i < plan->props.count; i++) {
@@ -81,8 +88,9 @@ int launch(struct plan *plan)
         notice("cannot find this program in /proc: %s", strerror(errno));
         return EXIT_FAILURE;
     }
+    report_clear(&plan->settings.report);
     build(&command, plan, self, node_bytes);
-    if (command.incomplete) {
+    if (command.incomplete || setenv(LAUNCHED_VARIABLE, "1", 1) < 0) {
         notice("out of memory");
     } else {
         execv(command.words[0], command.words);

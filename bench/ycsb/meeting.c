@@ -10,6 +10,79 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#define BEGUN          "rdmx-ycsb/begun"
+#define REJOIN_NS      (200 * NS_PER_MS)
+#define REPORT_WAIT_NS (5 * NS_PER_S)
+
+/* Returns 0, 1 if the job's run had begun without this node, or a negative errno. */
+static int join_once(struct rdmx_ycsb_job *job, struct rdmx_cluster_info *info)
+{
+    struct rdmx_cluster_opts opts = {
+        .size = sizeof(opts),
+        .memory_nodes = job->memory_nodes,
+        .compute_nodes = job->compute_nodes,
+    };
+    uint64_t version = 0;
+    char value;
+    int rc = rdmx_cluster_open(&opts, &job->cluster);
+
+    if (rc == 0)
+        rc = rdmx_cluster_join(job->cluster, RDMX_JOB_TIMEOUT);
+    if (rc == 0)
+        rc = rdmx_cluster_get(job->cluster, BEGUN, &value, 1, &version, RDMX_JOB_TIMEOUT);
+    if (rc < 0)
+        return fail_library(rc);
+    rdmx_cluster_query(job->cluster, info);
+    job->rank = (uint32_t)info->compute_rank;
+    return version > 0 || job->rank >= job->compute_nodes;
+}
+
+/* A run is over, or soon will be, once one of its compute nodes has gone. */
+static bool is_ending(const struct rdmx_ycsb_job *job, uint32_t own_id)
+{
+    struct rdmx_member member;
+
+    for (uint32_t id = 1; id < own_id; id++) {
+        if (rdmx_cluster_member(job->cluster, id, &member) == 0 &&
+            (uint32_t)member.compute_rank < job->compute_nodes &&
+            (member.state == RDMX_DEAD || member.state == RDMX_LEFT))
+            return true;
+    }
+    return false;
+}
+
+int meeting_join(struct rdmx_ycsb_job *job)
+{
+    struct rdmx_cluster_info info = {.size = sizeof(info)};
+    uint64_t since_ns = 0;
+    int rc;
+
+    while ((rc = join_once(job, &info)) > 0) {
+        if (!is_ending(job, info.id) ||
+            (since_ns && (now_ns() - since_ns) / NS_PER_US > info.timeout_us))
+            return fail(-EBUSY,
+                        "the job \"%s\" already has its %u compute nodes; set RDMX_JOB to a name "
+                        "of your own",
+                        info.job, job->compute_nodes);
+        if (!since_ns) {
+            notice("the job \"%s\" is an earlier run's; waiting for memory nodes to start it anew",
+                   info.job);
+            since_ns = now_ns();
+        }
+        rdmx_cluster_close(job->cluster);
+        job->cluster = NULL;
+        sleep_ns(REJOIN_NS);
+    }
+    return rc;
+}
+
+int meeting_begin(const struct rdmx_ycsb_job *job)
+{
+    return job->rank != 0
+               ? 0
+               : fail_library(rdmx_cluster_swap(job->cluster, BEGUN, "", 1, 0, RDMX_JOB_TIMEOUT));
+}
+
 static bool all_alive(const struct rdmx_ycsb_job *job, unsigned role, uint32_t count)
 {
     struct rdmx_member member;
@@ -191,11 +264,30 @@ int meeting_check(const struct rdmx_ycsb_job *job)
         bool memory = member.memory_rank >= 0;
         int32_t rank = memory ? member.memory_rank : member.compute_rank;
 
-        if (member.state != RDMX_DEAD || (!memory && (uint32_t)rank >= job->compute_nodes))
+        /* A node that came late holds nothing of the run's. */
+        if (member.state != RDMX_DEAD ||
+            (uint32_t)rank >= (memory ? job->memory_nodes : job->compute_nodes))
             continue;
         failure_clear();
         return fail(-EHOSTDOWN, "%s node %d, process %u on %s, has died",
                     memory ? "memory" : "compute", rank, member.pid, member.host);
     }
     return 0;
+}
+
+bool meeting_is_first_left(const struct rdmx_ycsb_job *job)
+{
+    uint64_t deadline_ns = now_ns() + REPORT_WAIT_NS;
+    struct rdmx_member member;
+
+    for (uint32_t rank = 0; rank < job->rank;) {
+        if (rdmx_cluster_node(job->cluster, RDMX_COMPUTE, rank, &member) < 0 ||
+            member.state == RDMX_LEFT || now_ns() > deadline_ns)
+            return false;
+        if (member.state == RDMX_ALIVE)
+            sleep_ns(10 * NS_PER_MS);
+        else
+            rank++;
+    }
+    return true;
 }

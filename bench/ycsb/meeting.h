@@ -6,6 +6,12 @@
 #include "plan.h"
 #include "results.h"
 
+/* Open job->cluster and learn job->rank. An earlier run of the same name is waited out. */
+int meeting_join(struct rdmx_ycsb_job *job);
+
+/* Once all have met: let any node that comes from now on know that it is late. */
+int meeting_begin(const struct rdmx_ycsb_job *job);
+
 /*
  * A barrier that spreads failure. Returns 0 if @rc was 0 everywhere; else -ECANCELED, with the
  * cause of the first node that failed noted on all; or why the nodes could not meet.
@@ -23,5 +29,11 @@ int meeting_merge_platform(const struct rdmx_ycsb_job *job, struct platform *pla
 
 /* Without waiting: fail if a node has died since the last call. That replaces any noted cause. */
 int meeting_check(const struct rdmx_ycsb_job *job);
+
+/*
+ * Once the nodes cannot meet: whether it falls to this one to report, as the first that is left.
+ * The others wait a while for that, since a launcher ends the job when one of them exits.
+ */
+bool meeting_is_first_left(const struct rdmx_ycsb_job *job);
 
 #endif

@@ -176,11 +176,11 @@ static int run_phase(struct node *node, enum phase phase)
 
     for (uint32_t i = 0; i < node->job->threads; i++)
         client_collect(node->threads[i].client, results);
+    node->report.phases[phase] = results;
     if (meeting_merge(node->job, results) == 0)
-        node->report.phases[phase] = results;
-    else if (rc == 0)
-        rc = -EIO;
-    return meeting_agree(node->job, rc < 0 ? rc : exchanged);
+        return meeting_agree(node->job, rc < 0 ? rc : exchanged);
+    node->report.partial = node->job->compute_nodes > 1 ? results : NULL;
+    return -EIO;
 }
 
 static int open_shared(struct node *node)
@@ -268,6 +268,8 @@ static int set_up(struct node *node)
     int rc = meeting_agree(job, meeting_compare(node->plan));
 
     if (rc == 0)
+        rc = meeting_agree(job, meeting_begin(job));
+    if (rc == 0)
         rc = meeting_agree(job, fit_to_job(node));
     if (rc == 0)
         rc = meeting_agree(job, open_private(node));
@@ -285,6 +287,8 @@ static int judge_trace(const struct plan *plan, const struct results *results)
 {
     uint64_t missed = results_count(results, STATUS_NOT_FOUND);
     uint64_t found = results->totals[TOTAL_SCANNED];
+    const struct trace *load = &plan->traces[PHASE_LOAD];
+    const struct trace *run = &plan->traces[PHASE_RUN];
 
     for (enum op op = OP_READ; op < OP_VERIFY; op++)
         found += op == OP_READ || op == OP_UPDATE || op == OP_DELETE
@@ -296,6 +300,13 @@ static int judge_trace(const struct plan *plan, const struct results *results)
     if (missed > found && plan_operations(plan, PHASE_LOAD) == 0)
         return fail(-ENOENT, "nothing was loaded, and the run trace missed most of its keys; add "
                              "--load-trace, or the recordcount that it was made with");
+    /* With no insert or delete to race with, a key that is missed was never loaded. */
+    if (missed && load->slices && load->slices < run->slices && !run->counts[OP_INSERT] &&
+        !run->counts[OP_DELETE])
+        return fail(-ENOENT,
+                    "the run trace missed %" PRIu64 " keys, and has more slices than the load "
+                    "trace; copy %s%" PRIu64 " and any after it",
+                    missed, load->path, load->slices);
     return 0;
 }
 
@@ -309,6 +320,23 @@ static int judge(const struct plan *plan, const struct results *results)
                     "the store gave %" PRIu64 " wrong results and lost a key %" PRIu64 " times",
                     wrong, missing);
     return plan->traces[PHASE_RUN].path ? judge_trace(plan, results) : 0;
+}
+
+/* The nodes can no longer meet, so the figures of the phase in which that happened are one's own.
+ */
+static int report_alone(struct node *node, int rc)
+{
+    char sentence[2 * FAILURE_BYTES];
+
+    meeting_check(node->job);
+    if (!meeting_is_first_left(node->job))
+        return rc;
+    snprintf(sentence, sizeof(sentence), "%s; the last figures are those of compute node %u alone",
+             failure(), node->job->rank);
+    node->report.failure = node->report.partial ? sentence : failure();
+    report_write(&node->report);
+    node->report.failure = NULL;
+    return rc;
 }
 
 static int benchmark(struct node *node)
@@ -326,8 +354,8 @@ static int benchmark(struct node *node)
                    (double)load->runtime_ns / NS_PER_S);
         rc = run_phase(node, PHASE_RUN);
     }
-    if (!node->report.phases[last])
-        return rc;
+    if (rc < 0 && rc != -ECANCELED)
+        return report_alone(node, rc);
     if (node->job->rank == 0) {
         if (rc == 0)
             rc = judge(node->plan, &node->results[last]);
@@ -340,26 +368,12 @@ static int benchmark(struct node *node)
 
 static int join(struct node *node)
 {
-    struct rdmx_ycsb_job *job = node->job;
-    struct rdmx_cluster_opts opts = {
-        .size = sizeof(opts),
-        .memory_nodes = job->memory_nodes,
-        .compute_nodes = job->compute_nodes,
-    };
     struct rdmx_cluster_info info = {.size = sizeof(info)};
-    int rc = rdmx_cluster_open(&opts, &job->cluster);
+    int rc = meeting_join(node->job);
 
-    if (rc == 0)
-        rc = rdmx_cluster_join(job->cluster, RDMX_JOB_TIMEOUT);
     if (rc < 0)
-        return fail_library(rc);
-    rdmx_cluster_query(job->cluster, &info);
-    job->rank = (uint32_t)info.compute_rank;
-    if (job->rank >= job->compute_nodes)
-        return fail(-EBUSY,
-                    "the job \"%s\" already has its %u compute nodes; set RDMX_JOB to a "
-                    "name of your own",
-                    info.job, job->compute_nodes);
+        return rc;
+    rdmx_cluster_query(node->job->cluster, &info);
     node->report.plan = node->plan;
     node->device.size = sizeof(node->device);
     return fail_library(rdmx_ctx_query(info.ctx, &node->device));

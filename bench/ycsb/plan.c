@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "sizing.h"
 #include "values.h"
@@ -49,6 +48,19 @@ static int survey_traces(struct plan *plan)
     return rc;
 }
 
+/* No file says that it is the last. But traces that were made together are cut alike. */
+static void compare_slices(const struct plan *plan)
+{
+    const struct trace *load = &plan->traces[PHASE_LOAD];
+    const struct trace *run = &plan->traces[PHASE_RUN];
+    const struct trace *fewer = load->slices < run->slices ? load : run;
+
+    if (fewer->slices && load->slices != run->slices && !plan->settings.launch.done)
+        notice("warning: the load trace has %" PRIu64 " slices and the run trace %" PRIu64
+               "; is %s%" PRIu64 " missing?",
+               load->slices, run->slices, fewer->path, fewer->slices);
+}
+
 static int check_fit(struct plan *plan)
 {
     const struct store *store = &plan->store;
@@ -57,7 +69,8 @@ static int check_fit(struct plan *plan)
         return property_fail(&plan->props, "operationcount", "--dry-run needs a count");
     if (plan->dry_run)
         return 0;
-    if (plan_operations(plan, PHASE_LOAD) == 0 && plan->traces[PHASE_RUN].first_op != OP_INSERT)
+    if (plan->settings.run_trace && plan_operations(plan, PHASE_LOAD) == 0 &&
+        plan->traces[PHASE_RUN].first_op != OP_INSERT)
         return fail(-EINVAL,
                     "nothing is loaded, so the trace %s would look for its keys in an empty store; "
                     "add --load-trace, or the recordcount that it was made with",
@@ -102,6 +115,7 @@ int plan_prepare(struct plan *plan)
     if (rc < 0)
         return rc;
     settings_warn_unused(&plan->props);
+    compare_slices(plan);
     return check_fit(plan);
 }
 
@@ -175,7 +189,5 @@ int plan_print(struct plan *plan)
         print_operations(&source, table ? table : "usertable");
         free(workload);
     }
-    if (rc == 0 && (fflush(stdout) == EOF || ferror(stdout)))
-        return fail(-EIO, "cannot write the operations: %s", strerror(errno));
-    return rc;
+    return rc < 0 ? rc : flush_output("the operations");
 }

@@ -85,6 +85,22 @@ int properties_set(struct properties *props, const char *option, const char *key
     return put(props, option, key, value, true);
 }
 
+int properties_append(struct properties *props, const char *option, const char *key,
+                      const char *value)
+{
+    const struct property *item = find(props, key);
+    char *list;
+    int rc;
+
+    if (!item || !item->argument)
+        return properties_set(props, option, key, value);
+    if (asprintf(&list, "%s,%s", item->value, value) < 0)
+        return fail(-ENOMEM, "out of memory");
+    rc = properties_set(props, option, key, list);
+    free(list);
+    return rc;
+}
+
 int properties_assign(struct properties *props, const char *option, const char *assignment)
 {
     const char *equals = strchr(assignment, '=');

@@ -29,7 +29,10 @@ struct properties {
 int properties_load(struct properties *props, const char *path);
 int properties_set(struct properties *props, const char *option, const char *key,
                    const char *value);
-/* The same from "key=value". */
+/* The same, but after a comma if the command line has set @key before. */
+int properties_append(struct properties *props, const char *option, const char *key,
+                      const char *value);
+/* Set a property from "key=value". */
 int properties_assign(struct properties *props, const char *option, const char *assignment);
 void properties_free(struct properties *props);
 

@@ -139,7 +139,12 @@ static void put_job(struct lister *lister, const struct report *report, enum pha
     put_count(lister, "ComputeNodes", job->compute_nodes);
     put_count(lister, "ThreadsPerNode", job->threads);
     put_count(lister, "Depth", job->depth);
-    put_records(lister, report, phase);
+    if (report->phases[phase])
+        put_records(lister, report, phase);
+    if (plan->traces[phase].slices)
+        put_count(lister, "TraceSlices", plan->traces[phase].slices);
+    if (report->partial && report->partial == report->phases[phase])
+        put_count(lister, "OnlyComputeNode", job->rank);
     if (report->failure)
         put(lister, "Outcome", "failed", false);
 }
@@ -175,6 +180,10 @@ void report_metrics(const struct report *report, enum phase phase,
     const struct results *results = report->phases[phase];
     struct lister lister = {.emit = emit, .arg = arg};
 
+    if (!results) {
+        put_job(&lister, report, phase);
+        return;
+    }
     section(&lister, "OVERALL", "");
     put_count(&lister, "RunTime(ms)", round_up(results->runtime_ns, NS_PER_MS) / NS_PER_MS);
     put_ratio(&lister, "Throughput(ops/sec)", (double)results->totals[TOTAL_OPERATIONS] * NS_PER_S,
@@ -247,6 +256,20 @@ int report_check(const struct report_settings *settings)
             return -EINVAL;
     }
     return 0;
+}
+
+void report_clear(const struct report_settings *settings)
+{
+    const char *paths[] = {settings->text_path, settings->json_path, settings->html_path};
+    struct stat file;
+
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        if (!paths[i] || is_stdout(paths[i]) || stat(paths[i], &file) < 0 ||
+            !S_ISREG(file.st_mode) || access(paths[i], W_OK) < 0)
+            continue;
+        if (truncate(paths[i], 0) < 0)
+            notice("warning: cannot empty %s: %s", paths[i], strerror(errno));
+    }
 }
 
 static bool write_file(const struct report *report, const char *path,

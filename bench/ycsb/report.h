@@ -16,6 +16,7 @@ struct report {
     const struct plan *plan;
     const struct results *phases[PHASES]; /* NULL for one that was not run */
     const char *failure;                  /* NULL if all went well */
+    const struct results *partial;        /* a phase that lacks the other nodes' share */
     uint64_t distinct_keys;               /* of the load trace, if there is one */
     struct platform platform;
 };
@@ -34,6 +35,9 @@ void report_metrics(const struct report *report, enum phase phase,
 
 /* Before the run: fail if a file that @settings ask for could not be written. */
 int report_check(const struct report_settings *settings);
+
+/* Empty those that exist, so that an earlier run's results cannot pass for this one's. */
+void report_clear(const struct report_settings *settings);
 
 /* Write all that the settings ask for. */
 int report_write(const struct report *report);

@@ -72,12 +72,10 @@ static double microseconds(uint64_t ns)
     return (double)max_u64(ns, 1) / NS_PER_US;
 }
 
-static void put_heading(FILE *out, const struct report *report, const struct results *results)
+static void put_heading(FILE *out, const struct report *report)
 {
     const struct rdmx_ycsb_job *job = &report->plan->store.job;
     const char *label = report->plan->settings.report.label;
-    uint64_t operations = results->totals[TOTAL_OPERATIONS];
-    double seconds = (double)max_u64(results->runtime_ns, 1) / NS_PER_S;
 
     label = label ? label : "rdmx-ycsb";
     fputs("<!DOCTYPE html>\n<html lang='en'><meta charset='utf-8'>\n"
@@ -88,7 +86,7 @@ static void put_heading(FILE *out, const struct report *report, const struct res
     put_text(out, label);
     fputs("</h1>\n<p>Store <b>", out);
     put_text(out, report->plan->store.ops.name);
-    fputs("</b> on <b>", out);
+    fputs(*report->platform.devices ? "</b> on <b>" : "", out);
     put_text(out, report->platform.devices);
     fputs(report->platform.simulated ? " of the simulator" : "", out);
     fprintf(out, "</b>; nodes: %u memory, %u compute; threads per node: %u; depth: %u</p>\n",
@@ -98,6 +96,13 @@ static void put_heading(FILE *out, const struct report *report, const struct res
         put_text(out, report->failure);
         fputs("</p>\n", out);
     }
+}
+
+static void put_rate(FILE *out, const struct results *results)
+{
+    uint64_t operations = results->totals[TOTAL_OPERATIONS];
+    double seconds = (double)max_u64(results->runtime_ns, 1) / NS_PER_S;
+
     fputs("<p class='rate'><b>", out);
     put_count(out, (uint64_t)((double)operations / seconds + 0.5));
     fputs("</b> operations a second</p>\n<p>", out);
@@ -269,13 +274,18 @@ void report_html(const struct report *report, FILE *out)
     enum phase last = plan_last_phase(report->plan);
     const struct results *results = report->phases[last];
 
-    put_heading(out, report, results);
-    put_latency_table(out, results, &report->plan->settings.report);
+    put_heading(out, report);
+    if (results) {
+        put_rate(out, results);
+        put_latency_table(out, results, &report->plan->settings.report);
+    }
     fputs("<div class='grid'>\n", out);
-    put_throughput(out, results, "Throughput over time");
-    put_distributions(out, results);
-    put_percentiles(out, results);
-    if (last != PHASE_LOAD)
+    if (results) {
+        put_throughput(out, results, "Throughput over time");
+        put_distributions(out, results);
+        put_percentiles(out, results);
+    }
+    if (last != PHASE_LOAD && report->phases[PHASE_LOAD])
         put_throughput(out, report->phases[PHASE_LOAD], "Throughput while loading");
     fputs("</div>\n<h2>Settings and all results</h2>\n"
           "<div class='columns'><table><caption>Properties</caption>\n",

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -63,7 +64,8 @@ static bool read_counts(struct properties *props, struct settings *s)
         property_u64(props, "target", 0, NS_PER_S, &s->target) ||
         property_u64(props, "seed", 0, UINT64_MAX, &s->seed))
         return true;
-    if (!s->record_count && !s->load_trace && !s->run_trace)
+    if (!s->record_count && !s->load_trace && !s->run_trace &&
+        !(s->transactions && s->shares[OP_INSERT] == 1))
         return property_fail(props, "recordcount",
                              "there must be records to load; give a workload with -P FILE, or "
                              "-p recordcount=N");
@@ -128,14 +130,20 @@ static bool read_keys(struct properties *props, struct key_settings *keys)
            property_real(props, "exponential.frac", 1e-9, 100, &keys->exponential_fraction);
 }
 
-static bool read_scans(struct properties *props, struct lengths *scan)
+static bool read_scans(struct properties *props, struct settings *s)
 {
     static const char *const choices[] = {"uniform", "zipfian", NULL};
+    struct lengths *scan = &s->scan;
 
+    if (property_choice(props, "scanlengthdistribution", choices, &scan->choice))
+        return true;
+    /* Files that never scan often say 0. */
+    if (s->shares[OP_SCAN] == 0)
+        return property_u64(props, "maxscanlength", 0, INT64_MAX, &(uint64_t){0}) ||
+               property_u64(props, "minscanlength", 0, INT64_MAX, &(uint64_t){0});
     return property_u64(props, "maxscanlength", 1, MAX_SCAN, &scan->max) ||
            property_u64(props, "minscanlength", 1, MAX_SCAN, &scan->min) ||
-           exceeds(props, "minscanlength", scan->min, scan->max, "maxscanlength") ||
-           property_choice(props, "scanlengthdistribution", choices, &scan->choice);
+           exceeds(props, "minscanlength", scan->min, scan->max, "maxscanlength");
 }
 
 static int add_length_bucket(struct lines *lines, void *arg)
@@ -258,6 +266,36 @@ static bool read_job(struct properties *props, struct settings *s)
            property_u64(props, "depth", 1, MAX_DEPTH, &s->depth);
 }
 
+static const char *read_list(struct properties *props, const char *key)
+{
+    const char *list = property_text(props, key);
+
+    return list && *list ? list : NULL;
+}
+
+static bool kills_every_compute_node(const struct settings *s)
+{
+    char event[32];
+
+    for (uint64_t rank = 0; rank < s->compute_nodes; rank++) {
+        snprintf(event, sizeof(event), "compute:%" PRIu64 "@", rank);
+        if (!s->launch.kills || !strcasestr(s->launch.kills, event))
+            return false;
+    }
+    return true;
+}
+
+static bool read_launch(struct properties *props, struct settings *s)
+{
+    s->launch.kills = read_list(props, "kill");
+    s->launch.adds = read_list(props, "add");
+    if (kills_every_compute_node(s))
+        return property_fail(props, "kill",
+                             "no compute node would be left to report; raise --compute-nodes");
+    s->launch.done = getenv(LAUNCHED_VARIABLE);
+    return property_bool(props, "keepgoing", &s->launch.keep_going);
+}
+
 static bool parse_percentiles(const char *text, struct report_settings *report)
 {
     char *end;
@@ -330,8 +368,8 @@ int settings_read(struct properties *props, struct settings *s)
         .depth = 1,
     };
     if (read_class(props) || read_traces(props, s) || read_mix(props, s) ||
-        read_keys(props, &s->keys) || read_scans(props, &s->scan) ||
-        read_record(props, &s->record) || read_job(props, s) || read_report(props, &s->report) ||
+        read_keys(props, &s->keys) || read_scans(props, s) || read_record(props, &s->record) ||
+        read_job(props, s) || read_launch(props, s) || read_report(props, &s->report) ||
         read_counts(props, s))
         return -EINVAL;
     return 0;

@@ -88,6 +88,16 @@ struct report_settings {
     double percentiles[MAX_PERCENTILES];
 };
 
+#define LAUNCHED_VARIABLE "RDMX_YCSB_LAUNCHED"
+
+/* What rdmx launch is to do to the job. */
+struct launch_settings {
+    const char *kills; /* with commas between, as is the next; NULL if there are none */
+    const char *adds;
+    bool keep_going;
+    bool done; /* this is one of the copies that it started */
+};
+
 struct settings {
     uint64_t record_count;
     uint64_t insert_start;
@@ -116,6 +126,7 @@ struct settings {
     size_t cpu_count;
     uint16_t cpus[MAX_CPUS];
 
+    struct launch_settings launch;
     struct report_settings report;
 };
 

@@ -14,7 +14,7 @@
 #include "slices.h"
 
 enum {
-    MAX_WORDS = 5, /* that count, in: SCAN usertable user1 10 [ fields ] */
+    MAX_WORDS = 12, /* that count, up to the list of fields */
     HEAD_BYTES = 256,
     TRACE_LINE_BYTES = 2 * MAX_RECORD_BYTES, /* the basic client prints a whole record */
 };
@@ -128,17 +128,33 @@ static bool is_table(struct reader *reader, const char *first, const char *secon
     return reader->table == number;
 }
 
+/* Where YCSB's own key stands @fields_at words before a list of fields, whatever names the table.
+ */
+static char **after_any_table(char **words, size_t count, size_t fields_at)
+{
+    for (size_t i = 2; i + fields_at < min_u64(count, MAX_WORDS) && words[i][0] != '['; i++) {
+        if (strncmp(words[i], "user", 4) == 0 && parse_number_key(words[i], &(uint64_t){0}))
+            return words[i + fields_at][0] == '[' ? words + i : NULL;
+    }
+    return NULL;
+}
+
 /* The words of a request from its key on, or NULL if the line has another shape. */
 static char **operands(struct reader *reader, char **words, size_t count, struct request *request)
 {
-    size_t before = before_fields(words, count, reader->found.string_keys);
+    size_t before;
     size_t wanted;
+    char **key;
 
     while (request->op < OP_VERIFY && strcasecmp(words[0], op_name(request->op)) != 0)
         request->op++;
     if (request->op == OP_VERIFY)
         return NULL;
     wanted = 2U + (request->op == OP_SCAN);
+    key = after_any_table(words, count, wanted - 1);
+    if (key)
+        return key;
+    before = before_fields(words, count, reader->found.string_keys);
     if (before == wanted)
         return words + 1;
     return before == wanted + 1 && (before < count || is_table(reader, words[1], words[2]))
@@ -202,6 +218,7 @@ static int read_file(const char *path, void *arg)
 
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return fail(-EINVAL, "%s must be a regular file, as a trace is read more than once", path);
+    reader->found.slices += path != reader->found.path;
     rc = lines_read(path, TRACE_LINE_BYTES, add_line, reader);
     if (rc == 0 && reader->found.total == before)
         return fail(-EINVAL, "%s holds no operations; write it or copy it again", path);

@@ -13,6 +13,7 @@ struct trace {
     bool string_keys;
     bool inserts_only;
 
+    uint64_t slices; /* how many numbered files it has, if it is not one file */
     uint64_t total;
     uint64_t counts[OP_VERIFY];
     uint32_t longest_scan;

@@ -66,5 +66,11 @@ ycsb_runs(ON shm TESTS
     nodes_must_agree_on_the_workload
     a_stopped_coordinator_ends_the_run
     a_dead_node_ends_the_run
+    a_survivor_reports_a_loss
+    experiments_reach_the_launcher
+    no_older_report_outlives_a_failure
+    a_job_that_is_ending_is_waited_out
+    a_missing_last_slice_is_noticed
+    inserts_need_nothing_loaded
     wrong_values_are_caught
     a_wait_for_nothing_times_out)

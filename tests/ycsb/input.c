@@ -132,7 +132,7 @@ static void a_bad_value_names_its_file_line_and_key(void **state)
         "insertorder=hash",
         "insertcount=11",
         "insertstart=10",
-        "minscanlength=1001",
+        "maxscanlength=many",
         "hdrhistogram.percentiles=50,,99",
         "hdrhistogram.percentiles=101",
         "workload=site.ycsb.workloads.TimeSeriesWorkload",
@@ -175,6 +175,11 @@ static void bad_usage_says_what_to_do(void **state)
     assert_refused(PLAN("-P", file_of("\xff\xfek\0=", 5)), "ends within a UTF-16 character");
     assert_refused(PLAN(SIZED, "-p", "insertstart=4", "-p", "insertcount=7"),
                    "7 is more than recordcount less insertstart, which is 6");
+    assert_refused(PLAN(SIZED, "-p", "scanproportion=1", "-p", "minscanlength=1001"),
+                   "1001 is more than maxscanlength");
+    assert_refused(PLAN(SIZED, "--compute-nodes=2", "--kill=compute:1@2", "--kill=compute:0@1"),
+                   "no compute node would be left");
+    assert_refused(PLAN("--run-trace", file("READ t user1 READ t user2 [ ]\n")), ":1: expected");
     assert_refused(PLAN(SIZED, "-p", "hash.lockmemory=nic"), "expected onchip or host");
 }
 
@@ -204,6 +209,7 @@ static void other_clients_files_are_read(void **state)
         "fieldcount=0",
         "fieldlength=0",
         "measurement.interval=10",
+        "maxscanlength=0",
     };
 
     (void)state;
@@ -284,6 +290,9 @@ static void every_spelling_of_a_trace_is_read(void **state)
         "SCAN usertable user12 7 < all fields >\n",
         "SCAN usertable user12 7 [ <all fields>]\n",
         "SCAN t 12 7\n",
+        "SCAN my old table user12 7 [ <all fields>]\n",
+        "SCAN db[0] user12 7 [ a user3 4 [ ]\n",
+        "SCAN t=1 user12 7 [ ]\n",
         "SCAN 2024 user12 7\n",
         "SCAN 2024 12 7 [ ]\n",
         "SCAN  my_table\tuser12   7[field0 field1]\n",

@@ -297,6 +297,7 @@ bad_input_is_told_once_and_starts_nothing() {
     ycsb 2 c --size lots
     expect_status 0 rdmx-ycsb --help
     expect_line out '^  --depth D'
+    expect_status 1 sh -c 'exec rdmx-ycsb --help >&-'
 }
 
 nodes_must_agree_on_the_workload() {
@@ -329,6 +330,109 @@ END
 }
 
 # Its memory stays in reach, so the run goes on, and then nobody gathers the results.
+# expect_report FILTER: of report.json.
+expect_report() {
+    jq -e "$1" report.json >/dev/null || fail "not true: $1, of $(cat report.json)"
+}
+
+# lose_node INDEX: kills that child of the launcher in a run. The last two are the compute nodes.
+lose_node() {
+    local job supervisor nodes status=0
+    rm -f "$scratch/err"
+    rdmx-ycsb -p recordcount=10 -p maxexecutiontime=200 -target 100 -s --compute-nodes 2 \
+        --keep-going --json report.json --html report.html >"$scratch/out" 2>"$scratch/err" &
+    job=$!
+    await grep -qs 'run: ' "$scratch/err"
+    read -r supervisor <"/proc/$job/task/$job/children" || true
+    read -ra nodes <"/proc/$supervisor/task/$supervisor/children" || true
+    kill -KILL "${nodes[$1]}"
+    wait "$job" || status=$?
+    expect "$status == 137"
+    expect_line out '^\[JOB\], Outcome, failed$'
+    expect "$(grep -c RunTime "$scratch/out") == 1"
+    expect_report '.load.metrics.INSERT.Operations == 10 and .run.metrics.READ.Operations > 0'
+}
+
+a_survivor_reports_a_loss() {
+    lose_node -2
+    expect_report '.run.metrics.JOB.OnlyComputeNode == 1 and .load.metrics.JOB.OnlyComputeNode == null
+        and (.failure | test("^compute node 0, .* has died; .* compute node 1 alone$"))'
+    lose_node -3
+    expect_report '.failure | test("^memory node 0, .* has died")'
+    expect_line work/report.html 'This run failed:</b> memory node 0'
+}
+
+experiments_reach_the_launcher() {
+    ycsb 0 c -p maxexecutiontime=1 -target 100 --add compute@0 --add compute@1ms --add memory@1h \
+        --kill memory:1@2h --json report.json
+    expect "$(grep -c 'the added compute node ends' "$scratch/err") == 2"
+    expect_line err 'the job ended before --kill memory:1@2h'
+    expect_report '.failure == null and .properties.add == "compute@0,compute@1ms,memory@1h"'
+    RDMX_MEMCACHED=$PWD/none ycsb 2 c --kill memory:0@1
+    expect_line err 'act on a job that is launched here'
+}
+
+no_older_report_outlives_a_failure() {
+    local reports=(--json report.json --html report.html -p exportfile=lines)
+    ycsb 0 c "${reports[@]}"
+    ycsb 1 c "${reports[@]}" --size 512K
+    expect_report '(.failure | test("is full")) and .run == null and .load.metrics.JOB.Records < 1000'
+    expect_line work/report.html 'This run failed'
+    expect_line work/lines 'Outcome, failed'
+    ! grep -E 'Throughput.ops|operations a second</p>' lines report.html || fail "a rate is given"
+    ycsb 1 c "${reports[@]}" --size 8K
+    expect_report '(.failure | test("is full")) and .load == null'
+    RDMX_DEVICE=none ycsb 1 c "${reports[@]}"
+    [[ ! -s report.json && ! -s report.html && ! -s lines ]] || fail "an older report is left"
+}
+
+# The first job is left waiting for a successor to its killed node.
+a_job_that_is_ending_is_waited_out() {
+    cat >node <<'END'
+#!/bin/bash
+set -e
+rdmx serve --keep --quiet --size 4M &
+rdmx-ycsb -p recordcount=10 -p maxexecutiontime=200 -target 10 -s 2>log &
+until grep -qs 'run: ' log || ((SECONDS > 100)); do sleep 0.1; done
+env -u RDMX_RANK rdmx-ycsb -p recordcount=10 -p operationcount=5 2>busy && exit 1
+kill -KILL $!
+wait $! || true
+rdmx-ycsb -p recordcount=10 -p operationcount=7 -p readproportion=1 -p updateproportion=0
+END
+    expect_status 0 rdmx launch --memory-nodes 0 -- bash node
+    expect_line work/busy 'already has its 1 compute nodes'
+    expect_line err "is an earlier run's"
+    expect "$(metric READ Return=OK) == 7"
+}
+
+a_missing_last_slice_is_noticed() {
+    local slice traces=(--load-trace load --run-trace run)
+    for slice in 0 1 2; do
+        echo "INSERT $slice" >"load$slice"
+        echo "READ $slice" >"run$slice"
+    done
+    ycsb 0 c "${traces[@]}"
+    expect_clean 3
+    expect "$(metric JOB TraceSlices) == 3"
+    mv run2 aside
+    ycsb 0 c "${traces[@]}" --compute-nodes 2
+    expect "$(grep -c 'warning: .* is run2 missing' "$scratch/err") == 1"
+    mv aside run2
+    rm load2
+    ycsb 1 c "${traces[@]}"
+    expect_line err 'missed 1 keys, .* copy load2'
+}
+
+inserts_need_nothing_loaded() {
+    local store
+    for store in hash btree; do
+        ycsb 0 c --store "$store" -p recordcount=0 -p readproportion=0 -p insertproportion=1 \
+            -p requestdistribution=latest --compute-nodes 2 --html report.html
+        expect_clean 1000
+    done
+    ycsb 2 d -p recordcount=0
+}
+
 a_stopped_coordinator_ends_the_run() {
     cat >node <<'END'
 #!/bin/bash
