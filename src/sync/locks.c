@@ -104,7 +104,7 @@ static uint64_t table_bytes(uint32_t count, const struct rdmx_locks_opts *opts)
 }
 
 static int check_table(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32_t count,
-                       const struct rdmx_locks_opts *opts)
+                       const struct rdmx_locks_opts *opts, uint64_t deadline_us)
 {
     struct rdmx_member node;
 
@@ -116,8 +116,15 @@ static int check_table(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uin
         return fail(EINVAL, "rdmx_locks_open: a reserved field is set");
     if (count == 0 || base.raw % 8 != 0)
         return fail(EINVAL, "a lock table has at least one word, at an address aligned to 8 bytes");
-    if (!base.raw || rdmx_cluster_node(cluster, RDMX_MEMORY, rdmx_gaddr_node(base), &node) < 0)
-        return fail(ERANGE, "the lock table's address is null, or on no node of this job");
+    if (!base.raw)
+        return fail(ERANGE, "the lock table's address is null");
+
+    int rc = rdmxi_check_known(cluster, rdmx_gaddr_node(base), deadline_us);
+
+    if (rc == 0)
+        rc = rdmx_cluster_node(cluster, RDMX_MEMORY, rdmx_gaddr_node(base), &node);
+    if (rc < 0)
+        return rc;
 
     uint64_t bytes = table_bytes(count, opts);
     uint64_t space =
@@ -153,7 +160,7 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
     if (chosen.word_bits == 16 && info.id == UINT16_MAX)
         return fail(EOVERFLOW, "a 16-bit lock word cannot name the job's 65,535th process; use "
                                "64-bit words throughout the job");
-    rc = check_table(cluster, base, count, &chosen);
+    rc = check_table(cluster, base, count, &chosen, rdmxi_deadline_us(info.timeout_us));
     if (rc == 0)
         rc = rdmxi_keeper_of(cluster, &keeper);
     if (rc < 0)

@@ -325,6 +325,20 @@ static void bad_tables_are_refused(void **state)
     rdmx_locks_close(NULL);
 }
 
+/* It does not wait for the news of that node. */
+static void a_table_may_lie_on_a_node_that_has_just_joined(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct caller me = new_caller(job.compute[0]);
+    struct rdmx_cluster *late = new_node(&job.plan, RDMX_MEMORY, ANY_RANK);
+
+    (void)state;
+    assert_ok(rdmx_cluster_join(late, PATIENCE_US));
+    me.record.remote = host_at(1, 64);
+    assert_ok(lock(&me, new_locks(job.compute[0], host_at(1, 0), DEFAULTS), 0, 0));
+    assert_int_equal(word_in(late, host_at(1, 0)), cluster_info(job.compute[0]).id);
+}
+
 static void a_process_has_one_view_of_a_word(void **state)
 {
     struct job job = new_job(1, 2);
@@ -405,6 +419,7 @@ int main(int argc, char **argv)
         ONE_WAY(only_a_lock_that_is_held_can_be_released, blocking),
         ONE_WAY(a_word_that_something_else_wrote_is_named, pipelined),
         ONE_WAY(bad_tables_are_refused, blocking),
+        ONE_WAY(a_table_may_lie_on_a_node_that_has_just_joined, blocking),
         ONE_WAY(a_process_has_one_view_of_a_word, blocking),
         BOTH_WAYS(a_buffer_in_the_tasks_scratch_is_refused),
         BOTH_WAYS(bad_calls_are_refused_and_change_nothing),
