@@ -48,7 +48,7 @@ void age_receives(struct rdmx_qp *qp)
 
         inbox->first |= LAST_LAP;
         inbox->offered |= LAST_LAP;
-        inbox->view.head->claimed |= LAST_LAP;
+        inbox->view.head->claim |= LAST_LAP;
     } else if (runs_on(qp, "mlx5") && srq) {
         to_mlx5_srq(srq)->rq.posted |= LAST_LAP;
     } else if (runs_on(qp, "mlx5")) {
