@@ -152,6 +152,8 @@ int rdmxi_serve_me(struct rdmx_cluster *cluster, uint32_t node, uint64_t worker,
     rdmxi_sheet_bytes(&out, addr, dc ? 0 : sizeof(*addr));
     rdmxi_call_start(m, &call, holder->peer.member.id, dc ? MSG_TARGET : MSG_CONNECT,
                      rdmxi_sheet_end(&out));
+    if (!holder->out)
+        rdmxi_control_wake(cluster);
     /* The worker has other nodes to see to, and asks again when a silent one is next used. */
     while (!call.done && (rc = rdmxi_check_reachable(cluster, node)) == 0)
         if (!rdmxi_sleep(cluster, deadline_us)) {

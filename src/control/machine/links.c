@@ -269,8 +269,7 @@ static bool wants_link(const struct machine *m, const struct contact *node)
     if (!node->stamp || state_is_gone(node->peer.member.state))
         return false;
     /* A new coordinator calls on those who have yet to hear of it. */
-    return (m->ledger.started && m->me->peer.member.compute_rank >= 0) ||
-           (m->leading && m->view->started && !node->in);
+    return m->links_to_all || (m->leading && m->view->started && !node->in);
 }
 
 static void mind_contact(struct machine *m, struct contact *contact)
@@ -296,8 +295,20 @@ static void mind_contact(struct machine *m, struct contact *contact)
         dial(m, contact);
 }
 
-void rdmxi_links_step(struct machine *m)
+/* These links cost more than all the rest of a start, so they wait for a use or the next tick. */
+static bool needs_all_links(const struct machine *m, bool is_tick)
 {
+    if (!m->ledger.started || m->me->peer.member.compute_rank < 0)
+        return false;
+    for (const struct call *call = m->calls; call; call = call->next)
+        if (call->callee)
+            return true;
+    return is_tick || m->coordinator->lost;
+}
+
+void rdmxi_links_step(struct machine *m, bool is_tick)
+{
+    m->links_to_all = m->links_to_all || needs_all_links(m, is_tick);
     for_each_contact(contact, m)
         mind_contact(m, contact);
     for_each_link(link, m)

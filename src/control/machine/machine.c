@@ -70,7 +70,7 @@ static void forget_job(struct machine *m)
         m->contacts[id] = NULL;
     }
     m->present = m->me = m->coordinator = m->hint = NULL;
-    m->leading = false;
+    m->leading = m->links_to_all = false;
     m->horizon = m->rumour = m->deserted_at = 0;
     free(m->view);
     m->view = NULL;
@@ -349,7 +349,7 @@ uint64_t rdmxi_machine_step(struct machine *m)
         if (m->me && !m->ledger.index && !m->leading &&
             (!m->coordinator->out || rdmxi_is_out_of_touch(m, m->coordinator)))
             rdmxi_start_over(m);
-        rdmxi_links_step(m);
+        rdmxi_links_step(m, is_tick);
         if (m->me)
             step_member(m, is_tick);
         else

@@ -200,6 +200,7 @@ struct machine {
     struct contact *present;
     struct contact *me; /* NULL until admitted */
     struct link *links;
+    bool links_to_all; /* as a compute node, to every memory node */
     uint32_t dials;
     struct call *calls;
     uint32_t last_call;

@@ -45,7 +45,7 @@ void rdmxi_link_add(struct machine *m, struct link *link);
 void rdmxi_link_bind(struct machine *m, struct link *link, struct contact *contact);
 void rdmxi_link_drop(struct machine *m, struct link *link);
 void rdmxi_links_sweep(struct machine *m);
-void rdmxi_links_step(struct machine *m);
+void rdmxi_links_step(struct machine *m, bool is_tick);
 bool rdmxi_knows_token(const struct machine *m, struct reader *in);
 bool rdmxi_take_hello(struct machine *m, struct link *session, struct reader *in);
 bool rdmxi_take_beat(struct machine *m, struct link *link, struct reader *in);
