@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include "util/error.h"
+#include "util/fd.h"
 
 /*
  * Each use has a connection of its own. libmemcached shuns a server for seconds after one failure,
@@ -18,11 +19,27 @@ struct connection {
     uint64_t token;
 };
 
+/* Of a socket in the file system, the library does not say why it could not connect. */
+static int probe_path(const char *path)
+{
+    struct sockaddr_un addr = {.sun_family = AF_UNIX};
+    int fd = fd_open(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+
+    memcpy(addr.sun_path, path, strlen(path));
+
+    int error = fd < 0 || connect(fd, (struct sockaddr *)&addr, sizeof(addr)) < 0 ? errno : 0;
+
+    rdmxi_fd_close(fd);
+    return error == EAGAIN ? 0 : error;
+}
+
 static int refused(const struct connection *conn, memcached_return_t status)
 {
     const char *server = conn->store->address;
     int cause = memcached_last_error_errno(conn->client);
 
+    if (status == MEMCACHED_CONNECTION_FAILURE && !cause && !conn->store->servers->port)
+        cause = probe_path(server);
     if (status == MEMCACHED_TIMEOUT)
         return rdmxi_store_unreachable(conn->store, server, "it does not answer");
     if (status == MEMCACHED_UNKNOWN_READ_FAILURE || status == MEMCACHED_PROTOCOL_ERROR ||

@@ -1,8 +1,10 @@
 /* Settings, memcached, ranks, and who is let into a job. */
 #include <arpa/inet.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cluster/job.h"
@@ -206,6 +208,19 @@ static void another_service_on_the_port_is_named(void **state)
         assert_says(plan.memcached);
         assert_says("some other service");
     }
+}
+
+static void a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one(void **state)
+{
+    struct memcached *server = new_memcached(false);
+    struct plan plan = new_plan(1, 1);
+
+    (void)state;
+    memcpy(plan.memcached, server->address, sizeof(plan.memcached));
+    kill(server->pid, SIGKILL);
+    waitid(P_PID, (id_t)server->pid, &(siginfo_t){0}, WEXITED | WNOWAIT);
+    assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, 0), QUIET_US), -ECONNREFUSED);
+    assert_says("Connection refused; start one there");
 }
 
 static void two_jobs_share_a_server(void **state)
@@ -592,6 +607,7 @@ int main(int argc, char **argv)
         JOB_TEST(the_key_of_a_crashed_run_misleads_nobody),
         JOB_TEST(the_key_of_a_coordinator_that_does_not_answer_is_taken_over),
         JOB_TEST(a_key_that_holds_rubbish_is_replaced),
+        JOB_TEST(a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one),
         JOB_TEST(two_jobs_share_a_server),
         JOB_TEST(a_join_that_times_out_says_who_is_missing),
         JOB_TEST(another_service_on_the_port_is_named),
