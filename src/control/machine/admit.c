@@ -1,7 +1,7 @@
 /* The coordinator's admission of processes: their ids, their ranks, and the start of the job. */
 #include "control/machine/parts.h"
 
-#define APPLICATION_HEAD_BYTES (TOKEN_BYTES + 4)
+#define APPLICATION_HEAD_BYTES (TOKEN_BYTES + 12)
 
 static uint32_t founders(const struct machine *m, unsigned role)
 {
@@ -24,14 +24,23 @@ static bool is_in_doubt(const struct contact *holder)
 }
 
 /* In a running job, a founder that has left is done, and nobody stands in for it unasked. */
-static bool is_vacant(const struct machine *m, unsigned role, uint32_t rank)
+static bool is_done(const struct machine *m, unsigned role, uint32_t rank)
 {
     const struct contact *holder = holder_of(m, role, rank);
 
-    if (holder && m->ledger.started && rank < founders(m, role) &&
-        (holder->peer.retired || holder->peer.member.state == RDMX_LEFT))
+    return holder && m->ledger.started && rank < founders(m, role) &&
+           (holder->peer.retired || holder->peer.doom == RDMX_LEFT || holder->verdict == RDMX_LEFT);
+}
+
+/* Where nodes have both roles, the first to finish may be back to found the job's next run. */
+static bool is_for_next_run(const struct machine *m, const struct rdmx_member *applicant)
+{
+    if (applicant->memory_rank == RANK_NONE || applicant->compute_rank == RANK_NONE)
         return false;
-    return !is_held(m, role, rank);
+    for (uint32_t rank = 0; rank < m->opts.compute_nodes; rank++)
+        if (is_done(m, RDMX_COMPUTE, rank))
+            return true;
+    return false;
 }
 
 static int check_not_held(const struct machine *m, unsigned role, uint32_t rank)
@@ -63,7 +72,7 @@ static int assign_rank(const struct machine *m, unsigned role, int32_t *rank)
             return rc;
     }
     for (uint32_t next = is_late ? m->ledger.ranks[holders_of(role)] : 0; next < limit; next++) {
-        if (is_vacant(m, role, next)) {
+        if (!is_held(m, role, next) && !is_done(m, role, next)) {
             *rank = (int32_t)next;
             return 0;
         }
@@ -86,7 +95,7 @@ int rdmxi_place(const struct machine *m, struct peer *peer)
         return fail(EADDRINUSE, "job \"%s\" has had %d processes, which is the limit", m->opts.job,
                     MAX_MEMBER_ID);
 
-    int rc = assign_rank(m, RDMX_MEMORY, &member->memory_rank);
+    int rc = is_for_next_run(m, member) ? WAITS : assign_rank(m, RDMX_MEMORY, &member->memory_rank);
 
     if (rc == 0)
         rc = assign_rank(m, RDMX_COMPUTE, &member->compute_rank);
@@ -103,25 +112,37 @@ static bool get_applicant(const struct message *application, struct peer *peer)
            peer->member.state == RDMX_ALIVE && peer->member.memory_rank < RDMX_MAX_NODES;
 }
 
-/* One that applies again, since it missed the answer, keeps its place. */
-static bool welcome(struct machine *m, struct petition *request, uint64_t nonce)
+/* One that applies again keeps its place, unless it has said goodbye, which some node may hear. */
+static struct contact *find_applicant(struct machine *m, const struct peer *applicant)
 {
     for_each_contact(member, m) {
-        struct link *session = request->session;
-        struct sheet out = {0};
-
-        if (!member->stamp || member->peer.at.nonce != nonce || has_ended(member) ||
+        if (!member->stamp || member->peer.at.nonce != applicant->at.nonce || has_ended(member) ||
             state_is_gone(member->peer.member.state) || member == m->me)
             continue;
-        rdmxi_put_peer(&out, &member->peer);
-        rdmxi_put_view(&out, m->view);
-        rdmxi_answer(m, request, 0, rdmxi_sheet_end(&out));
-        rdmxi_link_bind(m, session, member);
-        rdmxi_machine_heard(m, session);
-        session->told = m->view->number;
-        return true;
+        if (member->peer.attempt == applicant->attempt)
+            return member;
+        if (member->peer.attempt < applicant->attempt)
+            rdmxi_note_end(m, member, RDMX_LEFT);
     }
-    return false;
+    return NULL;
+}
+
+/* Returns whether it is a member. That needs no batch, since a batch may be waiting for it. */
+static bool welcome(struct machine *m, struct petition *request, const struct peer *applicant)
+{
+    struct contact *member = find_applicant(m, applicant);
+    struct link *session = request->session;
+    struct sheet out = {0};
+
+    if (!member)
+        return false;
+    rdmxi_put_peer(&out, &member->peer);
+    rdmxi_put_view(&out, m->view);
+    rdmxi_answer(m, request, 0, rdmxi_sheet_end(&out));
+    rdmxi_link_bind(m, session, member);
+    rdmxi_machine_heard(m, session);
+    session->told = m->view->number;
+    return true;
 }
 
 bool rdmxi_admit(struct machine *m, struct petition *request, struct sheet *batch, bool has_room)
@@ -132,7 +153,7 @@ bool rdmxi_admit(struct machine *m, struct petition *request, struct sheet *batc
     get_applicant(&request->message, &peer);
     if (m->ending)
         rc = fail(ESTALE, "that job has ended");
-    else if (welcome(m, request, peer.at.nonce) || !has_room)
+    else if (welcome(m, request, &peer) || !has_room)
         return false;
     else
         rc = rdmxi_place(m, &peer);
@@ -155,6 +176,7 @@ bool rdmxi_take_application(struct machine *m, struct link *session, const struc
     uint32_t memory_nodes = (uint32_t)get_uint(&in, 2), compute_nodes = (uint32_t)get_uint(&in, 2);
 
     session->trusted = true;
+    rdmxi_take_absence(m, peer.at.nonce, get_uint(&in, 8));
     if (m->ending || (!m->ledger.index && !m->leading))
         rc = fail(ESTALE, "that job has ended");
     else if (memory_nodes != m->opts.memory_nodes || compute_nodes != m->opts.compute_nodes)
@@ -165,6 +187,8 @@ bool rdmxi_take_application(struct machine *m, struct link *session, const struc
                   compute_nodes);
     else if (!m->leading)
         rc = fail(EAGAIN, "another node coordinates that job");
+    else if (welcome(m, &(struct petition){.session = session, .message = *message}, &peer))
+        return true;
     else
         return peer.member.memory_rank < (int32_t)memory_nodes &&
                rdmxi_take_request(m, session, message);

@@ -38,7 +38,7 @@ static int explain_batch(const struct machine *m)
     for (uint32_t i = 0; i < m->view->count; i++) {
         const struct contact *keeper = contact_of(m, m->view->keepers[i].id);
 
-        if (!keeper->holds_batch && !keeper->harmless)
+        if (!keeper->holds_batch)
             return fail(
                 ETIMEDOUT, "the job is waiting for a memory node: %s%s%s", MEMBER_TEXT(keeper),
                 m->store.status < 0 ? "; to go on without it, it needs its store, but " : "",
@@ -80,7 +80,7 @@ static bool take_witness(struct machine *m, struct reader *in)
     if (!read_whole(in) || (verdict != RDMX_DEAD && verdict != RDMX_LEFT))
         return false;
     if (member && member != m->me && !member->verdict)
-        member->verdict = (uint8_t)verdict;
+        rdmxi_note_end(m, member, (uint8_t)verdict);
     return true;
 }
 
@@ -277,7 +277,7 @@ static void consider_all(struct machine *m, struct sheet *batch)
             consider_member(m, member, batch);
 }
 
-/* A batch of an earlier view may have counted, so it is made good as a part of this one. */
+/* The batch that we hold may have counted, so it is made good as a part of this one. */
 static void enter_view(const struct machine *m, struct sheet *batch)
 {
     const struct view *view = m->view;
@@ -293,18 +293,32 @@ static void enter_view(const struct machine *m, struct sheet *batch)
         rdmxi_sheet_uint(batch, view->keepers[i].id, 2);
 }
 
-/* Returns whether there is a new batch. */
-static bool prepare(struct machine *m)
+/*
+ * A keeper that ended harmlessly is excused only from a batch that is made after that. The others
+ * may have held this one and then gone on with it, and without us.
+ */
+static bool awaits_the_ended(const struct machine *m)
+{
+    for (uint32_t i = 0; i < m->view->count; i++) {
+        const struct contact *keeper = contact_of(m, m->view->keepers[i].id);
+
+        if (keeper->harmless && !keeper->holds_batch)
+            return true;
+    }
+    return false;
+}
+
+static void prepare(struct machine *m)
 {
     struct batch_head last = {.index = m->ledger.index};
     struct sheet out = {0};
 
     if (m->prepared)
         last = rdmxi_head_of(m->prepared);
-    if (last.view == m->view->number)
-        return false;
+    if (last.view == m->view->number && !awaits_the_ended(m))
+        return;
     rdmxi_put_head(&out, (struct batch_head){m->view->number, m->ledger.index, last.index + 1});
-    if (m->ledger.slots[SLOT_VIEW].number != m->view->number)
+    if (m->prepared || m->ledger.slots[SLOT_VIEW].number != m->view->number)
         enter_view(m, &out);
     else
         consider_all(m, &out);
@@ -321,15 +335,14 @@ static bool prepare(struct machine *m)
         memset(m->surveys, 0, sizeof(m->surveys));
     if (!batch || (is_idle && !ending)) {
         rdmxi_blob_put(batch);
-        return false;
+        return;
     }
     blob_replace(&m->prepared, batch);
     for_each_contact(contact, m) {
-        contact->holds_batch = contact == m->me;
+        contact->holds_batch = contact == m->me || contact->harmless;
         if (contact->in)
             contact->in->offered = false;
     }
-    return true;
 }
 
 /* ---- Seeing it through ---- */
@@ -340,16 +353,21 @@ static bool listens(const struct machine *m, const struct link *link)
     return link->follows && link->contact != m->me && m->view->started;
 }
 
+static void tell_view(struct machine *m, struct link *link)
+{
+    if (link->told != m->view->number)
+        rdmxi_send(m, link, MSG_VIEW, rdmxi_view_blob(m->view));
+    link->told = m->view->number;
+}
+
 static void bring_up_to_date(struct machine *m)
 {
     struct message changes = {.type = MSG_CHANGES};
     uint64_t since = 0;
 
     for_each_link(link, m) {
-        if (link->contact && link->told != m->view->number) {
-            link->told = m->view->number;
-            rdmxi_send(m, link, MSG_VIEW, rdmxi_view_blob(m->view));
-        }
+        if (link->contact)
+            tell_view(m, link);
         if (!listens(m, link) || link->has >= m->ledger.index)
             continue;
         if (!changes.body || since != link->has)
@@ -361,7 +379,7 @@ static void bring_up_to_date(struct machine *m)
     rdmxi_blob_put(changes.body);
 }
 
-/* Returns whether every keeper holds it. One that ended harmlessly decides no other. */
+/* Returns whether every keeper holds it. */
 static bool offer(struct machine *m)
 {
     bool all = true;
@@ -370,7 +388,7 @@ static bool offer(struct machine *m)
         const struct contact *keeper = contact_of(m, m->view->keepers[i].id);
         struct link *session = keeper->in;
 
-        if (keeper->holds_batch || keeper->harmless)
+        if (keeper->holds_batch)
             continue;
         all = false;
         if (session && session->follows && !session->offered) {
@@ -401,6 +419,20 @@ static bool commit(struct machine *m)
     return applied;
 }
 
+/* One without the ledger looks for the job again. Others may not have heard who coordinates. */
+static void turn_away(struct machine *m)
+{
+    for_each_request(request, m)
+        if (request->message.type == MSG_APPLY)
+            rdmxi_answer(m, request, fail(EAGAIN, "another node coordinates that job"), NULL);
+    for_each_link(link, m) {
+        if (link->follows && !link->has && link->contact != m->me)
+            rdmxi_link_drop(m, link);
+        else if (link->follows && m->coordinator != m->me)
+            tell_view(m, link);
+    }
+}
+
 /* Replies follow the changes that they speak of, on the same session. */
 void rdmxi_coordinate(struct machine *m)
 {
@@ -411,9 +443,7 @@ void rdmxi_coordinate(struct machine *m)
         while (m->prepared && rdmxi_head_of(m->prepared).view == m->view->number && offer(m) &&
                commit(m));
     } else {
-        for_each_request(request, m)
-            if (request->message.type == MSG_APPLY)
-                rdmxi_answer(m, request, fail(EAGAIN, "another node coordinates that job"), NULL);
+        turn_away(m);
     }
     sweep_requests(m);
 }

@@ -11,7 +11,7 @@ static bool keep(struct machine *m, struct link *link, struct blob *batch)
     /* This refusal is what stops a coordinator that has been replaced. */
     if (link->contact != m->coordinator || head.view != m->view->number)
         return true;
-    if (head.base > m->ledger.index)
+    if (head.base > m->ledger.index || head.index <= m->ledger.index)
         return false;
     blob_replace(&m->prepared, blob_get(batch));
     rdmxi_sheet_uint(&out, head.view, 8);

@@ -7,6 +7,7 @@
 #define SLOW_BEAT_TICKS 4 /* on a link to any node but the coordinator */
 #define HEALING_TICKS   2 /* for a link that was cut to be dialled again */
 #define FIRST_RETRY_US  1000
+#define PROBE_US        1000000  /* between beats that get no answer */
 #define STRANGER_US     10000000 /* for a session to show the token */
 
 void rdmxi_send(struct machine *m, struct link *link, enum message_type type, struct blob *body)
@@ -144,6 +145,11 @@ static void pronounce(struct machine *m, struct contact *contact, uint8_t verdic
     rdmxi_shell_fence(m, contact);
 }
 
+void rdmxi_note_end(struct machine *m, struct contact *contact, uint8_t verdict)
+{
+    pronounce(m, contact, verdict, rdmxi_shell_now(m) < contact->lease_ends);
+}
+
 uint64_t rdmxi_horizon(const struct machine *m)
 {
     return m->view && m->view->number > m->horizon ? m->view->number : m->horizon;
@@ -196,7 +202,7 @@ bool rdmxi_take_beat(struct machine *m, struct link *link, struct reader *in)
     return read_whole(in);
 }
 
-/* One beat is under way at a time, so that those to a stopped peer do not pile up. */
+/* Beats to a stopped peer must not pile up, but only sending shows a link that it has forgotten. */
 static void mind_link(struct machine *m, struct link *link)
 {
     uint64_t ticks = !link->contact || link->contact == m->coordinator ? 1 : SLOW_BEAT_TICKS;
@@ -204,7 +210,7 @@ static void mind_link(struct machine *m, struct link *link)
     if (link->is_session) {
         if (!link->trusted && has_passed(m, link->heard_at, STRANGER_US))
             rdmxi_link_drop(m, link);
-    } else if (!link->awaits_beat && is_due(m, link->beat_at + ticks * m->tick_us)) {
+    } else if (is_due(m, link->beat_at + (link->awaits_beat ? PROBE_US : ticks * m->tick_us))) {
         link->awaits_beat = true;
         link->beat_at = m->clock;
         beat(m, link);
@@ -290,7 +296,7 @@ static void mind_contact(struct machine *m, struct contact *contact)
     is_due(m, contact->retry_at);
     if ((contact->lost || is_missed) && is_neighbour(m, contact) &&
         rdmxi_shell_has_ended(m, contact->peer.at.nonce))
-        pronounce(m, contact, RDMX_DEAD, rdmxi_shell_now(m) < contact->lease_ends);
+        rdmxi_note_end(m, contact, RDMX_DEAD);
     else if (wanted && !contact->out)
         dial(m, contact);
 }
@@ -298,7 +304,7 @@ static void mind_contact(struct machine *m, struct contact *contact)
 /* These links cost more than all the rest of a start, so they wait for a use or the next tick. */
 static bool needs_all_links(const struct machine *m, bool is_tick)
 {
-    if (!m->ledger.started || m->me->peer.member.compute_rank < 0)
+    if (!m->me || !m->view->started || m->me->peer.member.compute_rank < 0)
         return false;
     for (const struct call *call = m->calls; call; call = call->next)
         if (call->callee)

@@ -106,12 +106,17 @@ void rdmxi_start_over(struct machine *m)
     rdmxi_machine_join(m);
 }
 
+/* A follower hears it on its session alone, where it cannot overtake our last batch. */
 void rdmxi_machine_leave(struct machine *m)
 {
     m->leaving = true;
     m->search.active = false;
-    for_each_link(link, m)
-        rdmxi_send(m, link, MSG_GOODBYE, rdmxi_blob_of(rdmxi_horizon(m), 8));
+    for_each_link(link, m) {
+        const struct link *session = link->contact ? link->contact->in : NULL;
+
+        if (!m->leading || link->is_session || !session || !session->follows)
+            rdmxi_send(m, link, MSG_GOODBYE, rdmxi_blob_of(rdmxi_horizon(m), 8));
+    }
 }
 
 /* A process that was itself stopped does not wake up to accuse its peers. */
@@ -324,6 +329,16 @@ static void await_farewells(struct machine *m)
     }
 }
 
+/* Until it has the ledger, a process can only ask again, and keeps its place if it can. */
+static bool is_stranded(const struct machine *m)
+{
+    if (m->ledger.started || m->leading)
+        return false;
+    if (m->ledger.index)
+        return !has_memory_left(m);
+    return !m->coordinator->out || rdmxi_is_out_of_touch(m, m->coordinator);
+}
+
 static void step_member(struct machine *m, bool is_tick)
 {
     rdmxi_show(m);
@@ -345,9 +360,7 @@ uint64_t rdmxi_machine_step(struct machine *m)
     if (m->leaving) {
         await_farewells(m);
     } else {
-        /* Until it has the ledger, a process can only ask again, and keeps its place if it can. */
-        if (m->me && !m->ledger.index && !m->leading &&
-            (!m->coordinator->out || rdmxi_is_out_of_touch(m, m->coordinator)))
+        if (m->me && is_stranded(m))
             rdmxi_start_over(m);
         rdmxi_links_step(m, is_tick);
         if (m->me)

@@ -50,6 +50,8 @@ bool rdmxi_knows_token(const struct machine *m, struct reader *in);
 bool rdmxi_take_hello(struct machine *m, struct link *session, struct reader *in);
 bool rdmxi_take_beat(struct machine *m, struct link *link, struct reader *in);
 bool rdmxi_take_goodbye(struct machine *m, struct link *link, struct reader *in);
+/* We have proof that @contact has ended by now. */
+void rdmxi_note_end(struct machine *m, struct contact *contact, uint8_t verdict);
 uint64_t rdmxi_horizon(const struct machine *m);
 /* Whether the session of @member has been quiet for the failure timeout. */
 bool rdmxi_is_unheard(const struct machine *m, const struct contact *member);
@@ -79,7 +81,9 @@ void rdmxi_views_step(struct machine *m);
 void rdmxi_views_stored(struct machine *m, struct view *found);
 bool rdmxi_take_view(struct machine *m, const struct link *link, struct reader *in);
 bool rdmxi_take_confirm(struct machine *m, struct link *session, struct reader *in);
-bool rdmxi_take_confirmed(struct machine *m, const struct link *link, struct reader *in);
+bool rdmxi_take_confirmed(struct machine *m, struct link *link, struct reader *in);
+/* The process named @applicant is in no job, and has read the placeholder that has @nonce. */
+void rdmxi_take_absence(struct machine *m, uint64_t applicant, uint64_t nonce);
 
 /* ledger.c. A batch is this head and then items, each of which replaces its namesake. */
 

@@ -33,15 +33,16 @@ static uint32_t muster(struct machine *m, enum slot slot)
     for_each_request(request, m) {
         struct contact *member = request->session->contact;
         struct reader in = blob_reader(request->message.body);
+        uint64_t round = get_uint(&in, ROUND_BYTES), latest = m->ledger.slots[slot].number;
 
         if (!belongs_to(request, slot))
             continue;
         if (count == 0)
             for_each_contact(contact, m)
                 contact->entered = false;
-        if (get_uint(&in, ROUND_BYTES) <= m->ledger.slots[slot].number) {
+        if (round <= latest) {
             rdmxi_answer(m, request, 0, NULL);
-        } else if (!takes_part(m, member, slot) || member->entered) {
+        } else if (round != latest + 1 || !takes_part(m, member, slot) || member->entered) {
             rdmxi_answer(m, request,
                          fail(EPERM, "this process is no longer a compute node of the job"), NULL);
         } else {

@@ -47,8 +47,10 @@ static void leave_doors(struct machine *m, bool for_good)
     for (unsigned i = 0; i < MAX_DOORS; i++) {
         struct link *door = m->search.doors[i];
 
-        if (door && for_good)
+        if (door && for_good) {
             rdmxi_send(m, door, MSG_GOODBYE, rdmxi_blob_of(0, 8));
+            m->opts.self.attempt++;
+        }
         if (door)
             rdmxi_link_drop(m, door);
     }
@@ -89,6 +91,7 @@ static void knock(struct machine *m)
     rdmxi_sheet_bytes(&out, view->token, TOKEN_BYTES);
     rdmxi_sheet_uint(&out, m->opts.memory_nodes, 2);
     rdmxi_sheet_uint(&out, m->opts.compute_nodes, 2);
+    rdmxi_sheet_uint(&out, view->nonce, 8);
     rdmxi_put_peer(&out, &m->opts.self);
 
     struct message application = {.type = MSG_APPLY, .body = rdmxi_sheet_end(&out)};
@@ -173,7 +176,8 @@ static bool is_stale(struct machine *m)
     struct search *search = &m->search;
 
     for (unsigned i = 0; i < MAX_DOORS; i++)
-        if (search->doors[i] && search->doors[i]->heard_at > search->hope_at)
+        if (search->doors[i] && search->doors[i]->is_answered &&
+            search->doors[i]->heard_at > search->hope_at)
             search->hope_at = search->doors[i]->heard_at;
     return !search->posted || (search->hopeless && !is_knocking(search)) ||
            has_passed(m, search->hope_at, m->patience_us + 3 * m->tick_us);

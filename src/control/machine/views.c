@@ -69,11 +69,15 @@ static void learn(struct machine *m, struct view *later)
 bool rdmxi_take_view(struct machine *m, const struct link *link, struct reader *in)
 {
     struct view *view = rdmxi_get_view(*in);
-    bool sound = view && is_ours(m, view) && view->coordinator == id_of(link->contact);
+    bool sound = view && is_ours(m, view), is_news = sound && view->number > m->view->number;
 
-    if (sound && view->number > m->view->number && link->contact != m->me)
+    if (is_news && view->coordinator == id_of(link->contact) && link->contact != m->me)
         return rdmxi_adopt(m, view);
-    free(view);
+    /* From any other it is only a hint: a keeper that adopted it could undo a confirmation. */
+    if (is_news && view->number >= m->horizon && !has_say_in(m, view))
+        learn(m, view);
+    else
+        free(view);
     return sound;
 }
 
@@ -205,8 +209,8 @@ static void propose(struct machine *m)
 /* ---- Restoring ---- */
 
 /*
- * An answer that was due before the store forgot could make us coordinate a view that the restorer
- * never hears of.
+ * We give up all that the store has told us, or is about to, until it answers anew. Otherwise we
+ * could coordinate a view that the restorer never hears of, or count batches beside the restorer.
  */
 bool rdmxi_take_confirm(struct machine *m, struct link *session, struct reader *in)
 {
@@ -214,13 +218,15 @@ bool rdmxi_take_confirm(struct machine *m, struct link *session, struct reader *
 
     rdmxi_sheet_uint(&out, get_uint(in, 8), 8);
     m->era = max_u32(m->era, (uint32_t)get_uint(in, 4));
+    m->leading = false;
     m->store.voided = true;
+    m->store.found = m->store.found == FOUND_MINE ? FOUND_NOTHING : m->store.found;
     rdmxi_put_view(&out, m->view);
     rdmxi_send(m, session, MSG_ATTESTED, rdmxi_sheet_end(&out));
     return read_whole(in);
 }
 
-bool rdmxi_take_confirmed(struct machine *m, const struct link *link, struct reader *in)
+bool rdmxi_take_confirmed(struct machine *m, struct link *link, struct reader *in)
 {
     uint64_t nonce = get_uint(in, 8);
     struct view *theirs = rdmxi_get_view(*in);
@@ -230,11 +236,20 @@ bool rdmxi_take_confirmed(struct machine *m, const struct link *link, struct rea
         m->leading = false;
         learn(m, theirs);
     } else {
+        link->asked = number > m->view->number ? 0 : link->asked;
         free(theirs);
     }
     if (number && number <= m->view->number)
         link->contact->confirmed = nonce;
     return number;
+}
+
+/* A keeper that never got the ledger, and is looking for the job again, has decided nothing. */
+void rdmxi_take_absence(struct machine *m, uint64_t applicant, uint64_t nonce)
+{
+    for (uint32_t i = 0; nonce == m->nonce && i < m->view->count; i++)
+        if (m->view->keepers[i].at.nonce == applicant)
+            contact_of(m, m->view->keepers[i].id)->confirmed = nonce;
 }
 
 /* One that has ended cannot say whether it went on without us, unless its lease does. */
@@ -280,8 +295,10 @@ static void hold_place(struct machine *m)
     m->store.found = FOUND_NOTHING;
     m->nonce_era = 0;
     m->view->nonce = ++m->nonce;
+    m->view->coordinator = id_of(m->me); /* for applicants to knock at */
     rdmxi_ask_store(m, m->store.value, m->view);
     m->view->nonce = 0;
+    m->view->coordinator = id_of(m->coordinator);
 }
 
 /* ---- When ---- */
@@ -314,11 +331,12 @@ static bool needs_placeholder(const struct machine *m)
            (store->found == FOUND_MINE && m->nonce_era <= m->view->number >> ERA_SHIFT);
 }
 
-static void act(struct machine *m)
+static void act(struct machine *m, bool our_turn)
 {
     enum finding found = m->store.found;
 
-    if (found == FOUND_VIEW && (m->leading || m->coordinator != m->me) && wants_change(m))
+    if (found == FOUND_VIEW && our_turn && (m->leading || m->coordinator != m->me) &&
+        wants_change(m))
         propose(m);
     else if (needs_placeholder(m))
         hold_place(m);
@@ -334,14 +352,17 @@ void rdmxi_views_step(struct machine *m)
         return;
 
     bool our_turn = is_our_turn(m);
+    /* A view that has had no batch may have been lost before its coordinator heard of it. */
+    bool minds_key = our_turn || (m->view->started && m->ledger.index &&
+                                  m->ledger.slots[SLOT_VIEW].number != m->view->number);
 
     /* After a failure we cannot know what the store holds. */
-    if (our_turn && has_say_in(m, m->view) && store->status == 0 && !store->voided)
-        act(m);
-    if (!store->busy && (our_turn || may_be_behind(m)) &&
+    if (minds_key && has_say_in(m, m->view) && store->status == 0 && !store->voided)
+        act(m, our_turn);
+    if (!store->busy && (minds_key || may_be_behind(m)) &&
         (store->voided || is_due(m, store->poll_at)))
         rdmxi_ask_store(m, NULL, NULL);
-    if (!our_turn && store->found == FOUND_MINE)
+    if (!minds_key && store->found == FOUND_MINE)
         store->found = FOUND_NOTHING;
 }
 

@@ -24,7 +24,7 @@ enum message_type {
     MSG_GOODBYE,   /* u64 horizon */
 
     /* The first message to a memory node. */
-    MSG_APPLY, /* token, u16 memory nodes, u16 compute nodes, peer -> peer, placed; view */
+    MSG_APPLY, /* token, u16 memory and compute nodes, u64 the key's nonce, peer -> peer, view */
     MSG_HELLO, /* token, u16 callee, u16 caller, u32 how often that has dialled */
 
     /* To any memory node. */
@@ -35,7 +35,7 @@ enum message_type {
     MSG_ATTESTED,   /* the answer to that: u64 nonce, view */
 
     /* From the coordinator. */
-    MSG_VIEW,    /* view */
+    MSG_VIEW,    /* view; also from a node that is mistaken for the coordinator */
     MSG_PREPARE, /* a batch, to be kept */
     MSG_COMMIT,  /* u64 the index of the batch that was kept */
     MSG_CHANGES, /* a batch, to be applied */
@@ -84,6 +84,7 @@ struct peer {
     struct rdmx_member member;
     struct whereabouts at;
     struct rdmx_mr_addr regions[SPACES];
+    uint32_t attempt; /* how often it had said goodbye before it applied */
     uint8_t doom;     /* the state that it is to have once it is fenced; or 0 */
     bool maps_memory; /* so that nothing but its end can fence it */
     bool retired;     /* it has both roles, and has ended its part as a compute node */
