@@ -17,3 +17,7 @@ endif()
 rdmx_test(membership.schedules ON host COMMAND test-membership-schedules ${schedules}
     LABELS sanitize portable)
 rdmx_test(membership.joins ON host COMMAND test-membership-joins)
+
+foreach(part holds needs)
+    rdmx_test(membership.model.${part} ON host COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/spin.sh ${part})
+endforeach()
