@@ -25,6 +25,8 @@ target_include_directories(rdmx_inside INTERFACE
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${XXHASH_INCLUDE_DIRS})
 
 fuzz_target(addresses 10000 rdmx_inside)
+fuzz_target(records 30000 rdmx_test_world)
+fuzz_target(control 3000 rdmx_test_world)
 fuzz_target(settings 5000 rdmx_inside)
 fuzz_target(shm_calls 2000 rdmx_inside)
 fuzz_target(messages 100 rdmx_inside)
