@@ -62,11 +62,12 @@ static int explain(struct machine *m, const struct link *session, uint32_t call)
     return fail(ETIMEDOUT, "the job's coordinator needs more time");
 }
 
+/* This counts even while we have stopped for a confirmation, since nobody is asked twice. */
 static bool take_prepared(struct machine *m, const struct link *session, struct reader *in)
 {
     uint64_t view = get_uint(in, 8), index = get_uint(in, 8);
 
-    if (m->leading && m->prepared && rdmxi_head_of(m->prepared).view == view &&
+    if (m->prepared && rdmxi_head_of(m->prepared).view == view &&
         rdmxi_head_of(m->prepared).index == index)
         session->contact->holds_batch = true;
     return read_whole(in);

@@ -38,7 +38,7 @@ bool rdmxi_take_batch(struct machine *m, struct link *link, const struct message
                                        : rdmxi_apply(m, message->body);
 }
 
-/* The coordinator has mostly seen as much by itself, so a witness waits for the next tick. */
+/* The coordinator has mostly seen as much by itself, so a witness goes with the next beat. */
 static void bear_witness(struct machine *m)
 {
     for_each_contact(contact, m) {
@@ -48,7 +48,7 @@ static void bear_witness(struct machine *m)
     }
 }
 
-void rdmxi_follow_step(struct machine *m, bool is_tick)
+void rdmxi_follow_step(struct machine *m)
 {
     struct link *link = m->coordinator->out;
 
@@ -59,6 +59,6 @@ void rdmxi_follow_step(struct machine *m, bool is_tick)
             call->link = call->callee ? call->link : NULL;
     }
     m->followed = link;
-    if (link && is_tick && !link->awaits_beat)
+    if (link && link->beat_at == m->clock)
         bear_witness(m);
 }

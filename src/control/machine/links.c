@@ -304,7 +304,7 @@ static void mind_contact(struct machine *m, struct contact *contact)
 /* These links cost more than all the rest of a start, so they wait for a use or the next tick. */
 static bool needs_all_links(const struct machine *m, bool is_tick)
 {
-    if (!m->me || !m->view->started || m->me->peer.member.compute_rank < 0)
+    if (!m->ledger.started || m->me->peer.member.compute_rank < 0)
         return false;
     for (const struct call *call = m->calls; call; call = call->next)
         if (call->callee)

@@ -329,13 +329,14 @@ static void await_farewells(struct machine *m)
     }
 }
 
-/* Until it has the ledger, a process can only ask again, and keeps its place if it can. */
+/*
+ * Until it has seen the start, a process can only ask again, and keeps its place if it can. A
+ * memory node that has a ledger stays, since it may hold the batch of the start.
+ */
 static bool is_stranded(const struct machine *m)
 {
-    if (m->ledger.started || m->leading)
+    if (m->ledger.started || m->leading || (m->ledger.index && is_memory_node(m->me)))
         return false;
-    if (m->ledger.index)
-        return !has_memory_left(m);
     return !m->coordinator->out || rdmxi_is_out_of_touch(m, m->coordinator);
 }
 
@@ -344,7 +345,7 @@ static void step_member(struct machine *m, bool is_tick)
     rdmxi_show(m);
     rdmxi_coordinate(m);
     rdmxi_views_step(m);
-    rdmxi_follow_step(m, is_tick);
+    rdmxi_follow_step(m);
     dismiss_gone(m);
     /* The coordinator decides, so that no node starts on the next job while it admits to this. */
     if (is_tick && is_memory_node(m->me) && !m->ending)

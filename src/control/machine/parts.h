@@ -108,7 +108,7 @@ void rdmxi_ledger_clear(struct machine *m);
 
 /* follow.c */
 
-void rdmxi_follow_step(struct machine *m, bool is_tick);
+void rdmxi_follow_step(struct machine *m);
 bool rdmxi_take_batch(struct machine *m, struct link *link, const struct message *message);
 
 /* coordinate.c. Considering a request gives a status to reply with, or this. */
