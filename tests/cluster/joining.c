@@ -1,10 +1,8 @@
 /* Settings, memcached, ranks, and who is let into a job. */
 #include <arpa/inet.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cluster/job.h"
@@ -216,9 +214,8 @@ static void a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one(v
     struct plan plan = new_plan(1, 1);
 
     (void)state;
-    memcpy(plan.memcached, server->address, sizeof(plan.memcached));
-    kill(server->pid, SIGKILL);
-    waitid(P_PID, (id_t)server->pid, &(siginfo_t){0}, WEXITED | WNOWAIT);
+    use_memcached(&plan, server);
+    memcached_kill(server);
     assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, 0), QUIET_US), -ECONNREFUSED);
     assert_says("Connection refused; start one there");
 }

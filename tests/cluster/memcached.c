@@ -15,10 +15,7 @@ static void stop(void *thing)
 {
     struct memcached *server = thing;
 
-    if (server->pid > 0) {
-        kill(server->pid, SIGKILL);
-        waitpid(server->pid, NULL, 0);
-    }
+    memcached_kill(server);
     unlink(server->path);
     rmdir(server->folder);
     free(server);
@@ -75,15 +72,11 @@ static bool port_is_ready(struct memcached *server, const char *host)
     return true;
 }
 
-struct memcached *new_memcached_at(const char *host)
+static void start(struct memcached *server, const char *host)
 {
-    struct memcached *server = own(calloc(1, sizeof(*server)), stop);
     const struct passwd *user = getpwuid(geteuid());
     uint64_t since = clock_us();
 
-    snprintf(server->folder, sizeof(server->folder), "/tmp/rdmx-test.XXXXXX");
-    assert_non_null(mkdtemp(server->folder));
-    snprintf(server->path, sizeof(server->path), "%s/memcached", server->folder);
     server->pid = fork();
     assert_return_code(server->pid, errno);
     if (server->pid == 0)
@@ -96,7 +89,32 @@ struct memcached *new_memcached_at(const char *host)
         keep_waiting(since);
         usleep(2000);
     }
+}
+
+struct memcached *new_memcached_at(const char *host)
+{
+    struct memcached *server = own(calloc(1, sizeof(*server)), stop);
+
+    snprintf(server->folder, sizeof(server->folder), "/tmp/rdmx-test.XXXXXX");
+    assert_non_null(mkdtemp(server->folder));
+    snprintf(server->path, sizeof(server->path), "%s/memcached", server->folder);
+    start(server, host);
     return server;
+}
+
+void memcached_kill(struct memcached *server)
+{
+    if (server->pid > 0) {
+        kill(server->pid, SIGKILL);
+        waitpid(server->pid, NULL, 0);
+    }
+    server->pid = 0;
+}
+
+void memcached_restart(struct memcached *server)
+{
+    memcached_kill(server);
+    start(server, NULL);
 }
 
 struct memcached *new_memcached(bool tcp)

@@ -19,6 +19,12 @@ struct memcached *new_memcached(bool tcp);
 /* On a free port of @host, or for NULL on a socket. */
 struct memcached *new_memcached_at(const char *host);
 
+/* Its socket stays behind. */
+void memcached_kill(struct memcached *server);
+
+/* Replace a server on a socket with an empty one. */
+void memcached_restart(struct memcached *server);
+
 /* Send @request to a server on a socket, and return the length of its one answer. */
 size_t memcached_ask(const struct memcached *server, const char *request, char *answer, size_t max);
 

@@ -180,9 +180,9 @@ struct own_store {
     pid_t pid;
 };
 
-static struct split split_with_own_store(struct own_store *store, int apart)
+static struct plan plan_with_own_store(struct own_store *store, uint32_t nodes)
 {
-    struct plan plan = new_plan(2, 2);
+    struct plan plan = new_plan(nodes, nodes);
 
     if (*plan.etcd) {
         struct etcd *etcd = new_etcd(1);
@@ -195,7 +195,7 @@ static struct split split_with_own_store(struct own_store *store, int apart)
         *store = (struct own_store){server, NULL, server->address, server->pid};
         memcpy(plan.memcached, server->address, sizeof(plan.memcached));
     }
-    return new_split_of(plan, apart);
+    return plan;
 }
 
 static void flush(const struct own_store *store)
@@ -209,7 +209,7 @@ static void flush(const struct own_store *store)
 static void a_flushed_store_is_given_its_key_again(void **state)
 {
     struct own_store store;
-    struct split s = split_with_own_store(&store, 0);
+    struct split s = new_split_of(plan_with_own_store(&store, 2), 0);
 
     (void)state;
     flush(&store);
@@ -219,10 +219,29 @@ static void a_flushed_store_is_given_its_key_again(void **state)
     expect_whole(&s, 1);
 }
 
+static void a_founder_that_waits_is_found_though_the_store_forgets_it(void **state)
+{
+    struct own_store store;
+    struct plan plan = plan_with_own_store(&store, 1);
+    struct rdmx_cluster *memory = new_node(&plan, RDMX_MEMORY, 0);
+    struct rdmx_cluster *compute = new_node(&plan, RDMX_COMPUTE, 0);
+
+    (void)state;
+    arrive(memory);
+    if (store.memcached)
+        memcached_restart(store.memcached);
+    else
+        flush(&store);
+    assert_ok(rdmx_cluster_join(compute, RDMX_JOB_TIMEOUT));
+    assert_ok(rdmx_cluster_join(memory, RDMX_JOB_TIMEOUT));
+    assert_ok(add_one(plain_worker(compute), 0));
+    assert_int_equal(word_in(memory, host_at(0, 0)), 1);
+}
+
 static void a_stopped_store_stops_only_changes_of_view(void **state)
 {
     struct own_store store;
-    struct split s = split_with_own_store(&store, 0);
+    struct split s = new_split_of(plan_with_own_store(&store, 2), 0);
 
     (void)state;
     stop_process(store.pid);
@@ -393,6 +412,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_memory_node_that_returns_has_a_new_number_and_serves_open_workers),
         JOB_TEST(links_that_are_reset_heal_and_release_nothing),
         JOB_TEST(a_flushed_store_is_given_its_key_again),
+        JOB_TEST(a_founder_that_waits_is_found_though_the_store_forgets_it),
         JOB_TEST(a_stopped_store_stops_only_changes_of_view),
         JOB_TEST(a_meeting_waits_for_the_living_alone),
         JOB_TEST(a_meeting_revokes_a_silent_process_where_it_can),
