@@ -7,6 +7,7 @@
 #include <malloc.h>
 #include <netinet/in.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,7 @@
 
 #include <rdmx/rdma.h>
 
-static atomic_uint open_qps;
+static atomic_uint open_qps, messages;
 
 __typeof__(rdmx_qp_open) __real_rdmx_qp_open, __wrap_rdmx_qp_open;
 __typeof__(rdmx_qp_close) __real_rdmx_qp_close, __wrap_rdmx_qp_close;
@@ -32,6 +33,25 @@ void __wrap_rdmx_qp_close(struct rdmx_qp *qp)
 {
     open_qps -= qp != NULL;
     __real_rdmx_qp_close(qp);
+}
+
+void __real_rdmxi_channel_queue(void *channel, const void *message);
+bool __real_rdmxi_channel_receive(void *channel, void *out);
+__typeof__(__real_rdmxi_channel_queue) __wrap_rdmxi_channel_queue;
+__typeof__(__real_rdmxi_channel_receive) __wrap_rdmxi_channel_receive;
+
+void __wrap_rdmxi_channel_queue(void *channel, const void *message)
+{
+    messages++;
+    __real_rdmxi_channel_queue(channel, message);
+}
+
+bool __wrap_rdmxi_channel_receive(void *channel, void *out)
+{
+    bool received = __real_rdmxi_channel_receive(channel, out);
+
+    messages += received;
+    return received;
 }
 
 /* The number after @label in @text, or 0. */
@@ -70,7 +90,6 @@ static void read_descriptors(struct census *census)
             continue;
         getsockopt(fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof(tcp)});
         census->of[DESCRIPTORS]++;
-        census->of[SEGMENTS] += tcp.tcpi_data_segs_out;
         census->of[SENT_BYTES] += tcp.tcpi_bytes_sent;
     }
     closedir(folder);
@@ -79,7 +98,9 @@ static void read_descriptors(struct census *census)
 struct census take_census(void)
 {
     struct mallinfo2 heap = mallinfo2();
-    struct census census = {.of = {[QPS] = open_qps, [HEAP_BYTES] = heap.uordblks + heap.hblkhd}};
+    struct census census = {
+        .of = {
+            [QPS] = open_qps, [MESSAGES] = messages, [HEAP_BYTES] = heap.uordblks + heap.hblkhd}};
 
     read_status(&census);
     read_descriptors(&census);

@@ -11,8 +11,8 @@ enum item {
     THREADS,
     HEAP_BYTES,     /* allocated, whether touched or not, so with all that a NIC would pin */
     RESIDENT_BYTES, /* private memory only */
-    SEGMENTS,       /* that carried data from the TCP connections that are still open */
-    SENT_BYTES,     /* likewise */
+    MESSAGES,       /* sent and received on control links, counted by --wrap too */
+    SENT_BYTES,     /* on the TCP connections that are still open */
     ITEMS,
 };
 

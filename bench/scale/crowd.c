@@ -40,7 +40,7 @@ static bool complain(const char *what, int error)
     return false;
 }
 
-static uint64_t microseconds(clockid_t clock)
+uint64_t microseconds(clockid_t clock)
 {
     struct timespec now;
 
@@ -57,7 +57,7 @@ static void close_once(int *fd)
 
 static enum part part_of(const struct layout *layout, uint32_t index)
 {
-    return index == 0 ? LEADER : index < layout->memory_nodes ? MEMORY_NODE : COMPUTE_NODE;
+    return index == 0 ? COORDINATOR : index < layout->memory_nodes ? MEMORY_NODE : COMPUTE_NODE;
 }
 
 /* Control threads work between steps too, so all time since the last report is the next step's. */

@@ -3,10 +3,12 @@
 #ifndef BENCH_SCALE_CROWD_H
 #define BENCH_SCALE_CROWD_H
 
+#include <time.h>
+
 #include "node.h"
 
 enum part {
-    LEADER,
+    COORDINATOR,
     MEMORY_NODE, /* any other */
     COMPUTE_NODE,
     PARTS,
@@ -19,6 +21,8 @@ struct costs {
     uint64_t cpu_us[PARTS];
     struct census census[PARTS];
 };
+
+uint64_t microseconds(clockid_t clock);
 
 /* Run a whole job. Returns false if it failed, having said why. No process outlives the call. */
 bool run_crowd(const struct layout *layout, struct costs costs[STEPS]);

@@ -23,10 +23,10 @@ static const struct column {
     {"Join, ms", {"join_ms"}},
     {"Connect, ms", {"connect_ms"}},
     {"Requests", {"requests"}},
-    {"Requests, leader late", {"late_requests"}},
-    {"Leader's CPU, ms", {"leader_cpu_ms"}},
-    {"Leader's segments", {"leader_segments"}},
-    {"Leader's KiB", {"leader_sent_kib"}},
+    {"Requests, coordinator late", {"late_requests"}},
+    {"Coordinator's CPU, ms", {"coordinator_cpu_ms"}},
+    {"Coordinator's messages", {"coordinator_messages"}},
+    {"Coordinator's KiB", {"coordinator_sent_kib"}},
     {"QPs", {"compute_qps", "memory_qps"}},
     {"Descriptors", {"compute_descriptors", "memory_descriptors"}},
     {"Threads", {"compute_threads", "memory_threads"}},
@@ -79,7 +79,7 @@ static struct row measure(const struct options *options, struct layout layout)
     run(&layout, late);
 
     const struct costs *median = runs[repeats / 2];
-    const uint64_t *leader = median[JOINED].census[LEADER].of;
+    const uint64_t *coordinator = median[JOINED].census[COORDINATOR].of;
     const uint64_t *compute = median[WORKED].census[COMPUTE_NODE].of;
     const uint64_t *memory = median[WORKED].census[MEMORY_NODE].of;
     double rest_s = (double)late[REST].elapsed_us / 1e6;
@@ -88,11 +88,11 @@ static struct row measure(const struct options *options, struct layout layout)
         {layout.memory_nodes + layout.compute_nodes},
         {(double)median[JOIN].elapsed_us / 1000},
         {(double)median[CONNECT].elapsed_us / 1000},
-        {(double)(median[LEAD].requests + median[JOIN].requests)},
+        {(double)(median[FOUND].requests + median[JOIN].requests)},
         {(double)late[JOIN].requests},
-        {(double)median[JOIN].cpu_us[LEADER] / 1000},
-        {(double)leader[SEGMENTS]},
-        {(double)leader[SENT_BYTES] / 1024},
+        {(double)median[JOIN].cpu_us[COORDINATOR] / 1000},
+        {(double)coordinator[MESSAGES]},
+        {(double)coordinator[SENT_BYTES] / 1024},
         {(double)compute[QPS], (double)memory[QPS]},
         {(double)compute[DESCRIPTORS], (double)memory[DESCRIPTORS]},
         {(double)compute[THREADS], (double)memory[THREADS]},

@@ -35,7 +35,7 @@ static void open_cluster(struct node *node)
 }
 
 /* The shortest join is enough for that, and can only time out while all others wait. */
-static void lead(const struct node *node)
+static void found(const struct node *node)
 {
     if (node->index == 0 && !node->layout->late_ms) {
         int rc = rdmx_cluster_join(node->cluster, 1);
@@ -88,18 +88,18 @@ void take_step(struct node *node, enum step step)
     case OPEN:
         open_cluster(node);
         break;
-    case LEAD:
-        lead(node);
+    case FOUND:
+        found(node);
         break;
     case JOIN:
         join(node);
         break;
     case CONNECT:
-        if (!serves(node))
+        if (!serves(node) && !node->layout->has_no_workers)
             CHECK(rdmx_worker_open(node->cluster, NULL, &node->worker));
         break;
     case WORK:
-        if (!serves(node))
+        if (node->worker)
             work(node);
         break;
     case REST:

@@ -9,20 +9,21 @@
 
 #include "census.h"
 
-/* Process 0 is the leader; the other memory nodes follow, and then the compute nodes. */
+/* Process 0 is the coordinator; the other memory nodes follow, and then the compute nodes. */
 struct layout {
     const char *memcached; /* a socket's path */
     uint32_t memory_nodes;
     uint32_t compute_nodes;
     uint32_t transport; /* enum rdmx_transport */
-    uint32_t late_ms;   /* if set, the leader and all memory nodes start so much after the rest */
+    uint32_t late_ms;   /* if set, all memory nodes start so much after the rest */
     uint32_t rest_ms;
     uint64_t failure_timeout_us;
+    bool has_no_workers;
 };
 
 enum step {
-    OPEN, /* its context and memory */
-    LEAD, /* the leader alone announces itself, unless it is to be late */
+    OPEN,  /* its context and memory */
+    FOUND, /* the coordinator alone announces itself, unless it is to be late */
     JOIN,
     JOINED,  /* a census */
     CONNECT, /* a compute node opens one worker */

@@ -55,7 +55,7 @@ static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state)
     (void)state;
     run_64(0, costs);
     /* The coordinator also looks now and then whether its key is still there. */
-    assert_in_range(costs[LEAD].requests, 3, 4 + costs[LEAD].elapsed_us / POLL_US);
+    assert_in_range(costs[FOUND].requests, 3, 4 + costs[FOUND].elapsed_us / POLL_US);
     assert_in_range(costs[JOIN].requests, NODES - 1,
                     NODES + 3 + requests_for_waiting(&costs[JOIN]));
     for (int step = JOINED; step < LEAVE; step++)
@@ -63,16 +63,16 @@ static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state)
 
     for (int part = 0; part < PARTS; part++)
         assert_int_equal(joined[part].of[QPS], 0);
-    check_holdings(&worked[LEADER], NODES - 1, COMPUTE_NODES);
+    check_holdings(&worked[COORDINATOR], NODES - 1, COMPUTE_NODES);
     check_holdings(&worked[MEMORY_NODE], COMPUTE_NODES, COMPUTE_NODES);
     check_holdings(&worked[COMPUTE_NODE], MEMORY_NODES, over_dc() ? 1 : MEMORY_NODES);
 
     /* An arrival is nobody's news until the start. The rest is heartbeats, four a second. */
-    assert_in_range(joined[LEADER].of[SEGMENTS], NODES - 1,
-                    NODES * (12 + 8 * costs[JOIN].elapsed_us / POLL_US));
+    assert_in_range(joined[COORDINATOR].of[MESSAGES], NODES - 1,
+                    NODES * (12 + 16 * costs[JOIN].elapsed_us / POLL_US));
 }
 
-/* Pauses of 16, 32, 64 and 128 ms come first. A memory node may also lose the race to lead. */
+/* Pauses of 16, 32, 64 and 128 ms come first. A memory node may also lose the race to found. */
 static void nodes_that_wait_for_a_coordinator_ask_ever_more_seldom(void **state)
 {
     struct costs costs[STEPS];

@@ -49,7 +49,9 @@ tool_tests(serve ON shm ARGS $<TARGET_FILE:mortal> TESTS death_is_seen_despite_a
 
 rdmx_test_program(survivor survivor.c LIBS rdmx)
 rdmx_build_if_labelled(survivor shm)
-tool_tests(serve ON shm ARGS $<TARGET_FILE:survivor> TESTS job_moves_to_an_added_memory_node)
+tool_tests(serve ON shm ARGS $<TARGET_FILE:survivor> TESTS
+    job_moves_to_an_added_memory_node
+    added_compute_node_takes_the_place_of_a_killed_one)
 
 tool_tests(report ON host TESTS
     commands_have_help_and_refuse_bad_usage
@@ -83,6 +85,7 @@ if(RDMX_BENCHMARKS)
         mlx5_suite_runs
         alloc_suite_runs
         scale_suite_runs
+        views_suite_runs
         profile_names_functions
         wrong_results_fail_the_run
         bad_usage_is_refused)

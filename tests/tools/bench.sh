@@ -102,6 +102,11 @@ scale_suite_runs() {
         .[1].compute_qps > .[2].compute_qps' "$scratch/out" >/dev/null || fail "wrong rows"
 }
 
+views_suite_runs() {
+    expect_status 0 bench views --json --against "$build"
+    jq -se 'length == 6 and all(.value > 0)' "$scratch/out" >/dev/null || fail "wrong rows"
+}
+
 profile_names_functions() {
     mkdir linked
     ln -s "$build/bin" "$build/bench" linked
@@ -123,6 +128,8 @@ bad_usage_is_refused() {
     expect_status 2 bench shm --ucx "$scratch"
     expect_line err 'is no prefix of UCX'
     expect_status 2 bench ycsb --case CAS
+    expect_status 2 bench views --against "$scratch"
+    expect_line err 'is no build with bench-scale'
 }
 
 "$1"

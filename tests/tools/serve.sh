@@ -81,17 +81,27 @@ launch_adds_a_memory_node() {
     ! grep RDMX_RANK "$scratch/out" || fail "the added node was given a rank"
 }
 
-# A host that is too slow for the schedule gets a slower one.
-job_moves_to_an_added_memory_node() {
-    local ms order
+# replace ROLE ORDER FIRST SECOND [OPTION...]: the launcher does FIRST and then SECOND, and the words of
+# ORDER appear in that order. A host that is too slow for the schedule gets a slower one.
+replace() {
+    local ms words
     for ms in 400 2000 10000; do
-        RDMX_TIMEOUT=20 rdmx launch --size 1M --keep-going --add "memory@${ms}ms" \
-            --kill "memory:0@$((2 * ms))ms" -- "$counter" >"$scratch/out" 2>"$scratch/err" &&
-            echo succeeded >>"$scratch/out"
-        order=$(grep -oE 'joined|added|grown|killed' "$scratch/err" | head -4 | xargs)
-        [[ $order != 'joined added grown killed' ]] || break
+        RDMX_TIMEOUT=20 rdmx launch --size 1M "${@:5}" "$3@${ms}ms" "$4@$((2 * ms))ms" -- \
+            "$counter" "$1" >"$scratch/out" 2>"$scratch/err" && echo succeeded >>"$scratch/out"
+        words=$(grep -oE "${2// /|}" "$scratch/err" | xargs)
+        [[ $words != "$2"* ]] || break
     done
+}
+
+job_moves_to_an_added_memory_node() {
+    replace memory 'joined added grown killed' --add=memory --kill=memory:0 --keep-going
     expect_text out 'node 1 serves and coordinates' succeeded
+}
+
+added_compute_node_takes_the_place_of_a_killed_one() {
+    replace compute 'joined killed added' --kill=compute:1 --add=compute --compute-nodes 2
+    sort -o "$scratch/out" "$scratch/out"
+    expect_text out 'rank '{0,1}' counts 3' succeeded
 }
 
 launch_names_a_failed_memory_node() {
