@@ -7,17 +7,9 @@ add_library(rdmx_deps INTERFACE)
 target_link_libraries(rdmx_deps INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(rdmx_objects OBJECT
-    address.c
     batch.c
-    completion.c
-    cq_members.c
-    emulate.c
-    header_fns.c
     operation.c
-    queue.c
-    region.c
     resource.c
-    room.c
     state_trans.c
     utility.c
     util/error.c
@@ -35,7 +27,7 @@ if(CMAKE_INTERPROCEDURAL_OPTIMIZATION)
     target_compile_definitions(rdmx_objects PRIVATE RDMX_LTO)
 endif()
 target_compile_options(rdmx_objects PRIVATE -fno-semantic-interposition -fno-plt)
-# The short cuts are runs of stores behind branches that are never taken. Packing the stores,
+# The sinks are runs of stores behind branches that are never taken. Packing the stores,
 # hoisting their loads and merging the branches all make them longer.
 target_compile_options(rdmx_objects PRIVATE -fno-tree-slp-vectorize
     "$<$<C_COMPILER_ID:GNU>:-fno-code-hoisting;--param=logical-op-non-short-circuit=0>")
@@ -45,7 +37,7 @@ set_target_properties(rdmx_objects PROPERTIES
     C_VISIBILITY_PRESET hidden)
 rdmx_strict(rdmx_objects)
 
-foreach(dir backend/shm backend/verbs backend/mlx5 cache control worker alloc sync msg)
+foreach(dir core backend/shm backend/verbs backend/mlx5 cache control worker alloc sync msg)
     add_subdirectory(${dir})
 endforeach()
 

@@ -1,33 +1,33 @@
 /* Single operations, receives, submitting and polling. */
-#include "completion.h"
-#include "fastpath.h"
+#include "backend/sinks.h"
+#include "core/completion.h"
+#include "core/explain.h"
 #include "util/error.h"
 #include "util/wait.h"
-#include "utility.h"
 
-HOT_INLINE int do_read(enum way way, struct rdmx_qp *qp, struct rdmx_local dst,
+HOT_INLINE int do_read(enum sink sink, struct rdmx_qp *qp, struct rdmx_local dst,
                        struct rdmx_remote src, size_t len, uint64_t tag, unsigned flags)
 {
     struct draft draft;
 
     draft_transfer(&draft, RDMX_OP_READ, dst, src, len, tag);
-    return take_way(way, qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_OPERATION(rdmx_qp_read, do_read, (struct rdmx_local dst, struct rdmx_remote src, size_t len),
-                 dst, src, len)
+DEFINE_QP_CALL(rdmx_qp_read, do_read, 0,
+               (struct rdmx_local dst, struct rdmx_remote src, size_t len), dst, src, len)
 
-HOT_INLINE int do_write(enum way way, struct rdmx_qp *qp, struct rdmx_remote dst,
+HOT_INLINE int do_write(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote dst,
                         struct rdmx_local src, size_t len, uint64_t tag, unsigned flags)
 {
     struct draft draft;
 
     draft_transfer(&draft, RDMX_OP_WRITE, src, dst, len, tag);
-    return take_way(way, qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_OPERATION(rdmx_qp_write, do_write,
-                 (struct rdmx_remote dst, struct rdmx_local src, size_t len), dst, src, len)
+DEFINE_QP_CALL(rdmx_qp_write, do_write, RDMX_INLINE,
+               (struct rdmx_remote dst, struct rdmx_local src, size_t len), dst, src, len)
 
 int rdmx_qp_write_imm(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
                       uint32_t imm, uint64_t tag, unsigned flags)
@@ -39,7 +39,7 @@ int rdmx_qp_write_imm(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_lo
     return rdmxi_queue(qp, &draft, flags);
 }
 
-HOT_INLINE int do_cas(enum way way, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t expect,
+HOT_INLINE int do_cas(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t expect,
                       uint64_t desired, struct rdmx_local old, uint64_t tag, unsigned flags)
 {
     struct draft draft;
@@ -47,62 +47,61 @@ HOT_INLINE int do_cas(enum way way, struct rdmx_qp *qp, struct rdmx_remote word,
     draft_transfer(&draft, RDMX_OP_CAS, old, word, 8, tag);
     draft.req.expect = expect;
     draft.req.desired = desired;
-    return take_way(way, qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_OPERATION(rdmx_qp_cas, do_cas,
-                 (struct rdmx_remote word, uint64_t expect, uint64_t desired,
-                  struct rdmx_local old),
-                 word, expect, desired, old)
+DEFINE_QP_CALL(rdmx_qp_cas, do_cas, 0,
+               (struct rdmx_remote word, uint64_t expect, uint64_t desired, struct rdmx_local old),
+               word, expect, desired, old)
 
-HOT_INLINE int do_faa(enum way way, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t add,
+HOT_INLINE int do_faa(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t add,
                       struct rdmx_local old, uint64_t tag, unsigned flags)
 {
     struct draft draft;
 
     draft_transfer(&draft, RDMX_OP_FAA, old, word, 8, tag);
     draft.req.add = add;
-    return take_way(way, qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_OPERATION(rdmx_qp_faa, do_faa,
-                 (struct rdmx_remote word, uint64_t add, struct rdmx_local old), word, add, old)
+DEFINE_QP_CALL(rdmx_qp_faa, do_faa, 0,
+               (struct rdmx_remote word, uint64_t add, struct rdmx_local old), word, add, old)
 
-HOT_INLINE int do_masked_cas(enum way way, struct rdmx_qp *qp, const struct rdmx_cas *cas,
+HOT_INLINE int do_masked_cas(enum sink sink, struct rdmx_qp *qp, const struct rdmx_cas *cas,
                              uint64_t tag, unsigned flags)
 {
     struct draft draft;
 
     if (unlikely(!cas))
-        return refuse_null(way, qp);
+        return refuse_null(sink, qp);
     if (!cas_is_masked(cas))
-        return do_cas(way, qp, cas->word, cas->expect, cas->desired, cas->old, tag, flags);
+        return do_cas(sink, qp, cas->word, cas->expect, cas->desired, cas->old, tag, flags);
     draft_cas(&draft, RDMX_OP_MASKED_CAS, cas, tag);
-    return take_way(way, qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_OPERATION(rdmx_qp_masked_cas, do_masked_cas, (const struct rdmx_cas *cas), cas)
+DEFINE_QP_CALL(rdmx_qp_masked_cas, do_masked_cas, 0, (const struct rdmx_cas *cas), cas)
 
-HOT_INLINE int do_masked_faa(enum way way, struct rdmx_qp *qp, const struct rdmx_faa *faa,
+HOT_INLINE int do_masked_faa(enum sink sink, struct rdmx_qp *qp, const struct rdmx_faa *faa,
                              uint64_t tag, unsigned flags)
 {
     struct draft draft;
 
     if (unlikely(!faa))
-        return refuse_null(way, qp);
+        return refuse_null(sink, qp);
     if (!faa->boundary)
-        return do_faa(way, qp, faa->word, faa->add, faa->old, tag, flags);
+        return do_faa(sink, qp, faa->word, faa->add, faa->old, tag, flags);
     draft_faa(&draft, RDMX_OP_MASKED_FAA, faa, tag);
-    return take_way(way, qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_OPERATION(rdmx_qp_masked_faa, do_masked_faa, (const struct rdmx_faa *faa), faa)
+DEFINE_QP_CALL(rdmx_qp_masked_faa, do_masked_faa, 0, (const struct rdmx_faa *faa), faa)
 
 int rdmx_qp_wide_cas(struct rdmx_qp *qp, const struct rdmx_wide_cas *cas, uint64_t tag,
                      unsigned flags)
 {
     if (!cas)
-        return refuse_null(WAY_GENERAL, qp);
+        return refuse_null(SINK_ANY, qp);
 
     struct rdmx_wide_cas operands = *cas;
     struct draft draft;
@@ -120,7 +119,7 @@ int rdmx_qp_wide_faa(struct rdmx_qp *qp, const struct rdmx_wide_faa *faa, uint64
                      unsigned flags)
 {
     if (!faa)
-        return refuse_null(WAY_GENERAL, qp);
+        return refuse_null(SINK_ANY, qp);
 
     struct draft draft;
 
@@ -319,7 +318,7 @@ static NOINLINE int submit_any(struct rdmx_qp *qp)
 
 static NOINLINE int submit_stored(struct rdmx_qp *qp)
 {
-    if (unlikely(qp->lane != PATH_STORED || qp->stepwise || qp->head == qp->sent ||
+    if (unlikely(qp->sink != SINK_SLOT || qp->stepwise || qp->head == qp->sent ||
                  qp->head - qp->signalled >= qp->signal_every))
         return submit_any(qp);
     qp_ring(qp, qp->head);
@@ -409,9 +408,9 @@ HOT_API int rdmx_qp_submit(struct rdmx_qp *qp)
 {
     if (unlikely(!qp))
         return submit_any(qp);
-    if (unlikely(qp->lane != PATH_MLX5)) {
+    if (unlikely(!sink_is_run(qp->sink))) {
         forget_loads();
-        return qp->lane == PATH_SHM ? submit_shm(qp) : submit_stored(qp);
+        return qp->sink == SINK_NOW ? submit_shm(qp) : submit_stored(qp);
     }
     return likely(qp->head == qp->signalled) ? ring_mlx5(qp) : submit_unsignalled(qp);
 }
@@ -427,7 +426,7 @@ static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_complet
     int taken = 0;
 
     while (taken < max) {
-        if (cq_is_direct(cq) && mlx5_poll_one(cq, &out[taken]))
+        if (poll_in_line(cq, &out[taken]))
             taken++;
         else if (mlx5_cq_is_empty(cq))
             break;

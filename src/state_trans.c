@@ -1,32 +1,13 @@
 /* The QP state machine: RESET, INIT, RTR, RTS, and back from ERR. */
-#include "completion.h"
-#include "queue.h"
-#include "resource.h"
+#include "core/completion.h"
+#include "core/explain.h"
+#include "core/objects.h"
+#include "core/queue.h"
 #include "util/error.h"
-#include "util/random.h"
-#include "utility.h"
 
 static bool is_connected_type(const struct rdmx_qp *qp)
 {
     return qp->type == RDMX_QP_RC || qp->type == RDMX_QP_UC;
-}
-
-/* A new one after each reset, so that packets of the former connection are not taken for ours. */
-int rdmxi_qp_choose_psn(struct rdmx_qp *qp)
-{
-    int rc = qp->psn_given ? 0 : random_bytes(&qp->opts.psn, sizeof(qp->opts.psn));
-
-    qp->opts.psn &= MAX_PSN;
-    qp->self.psn = qp->opts.psn;
-    return rc;
-}
-
-void rdmxi_qp_entered(struct rdmx_qp *qp, enum rdmx_qp_state state)
-{
-    qp->state = (uint8_t)state;
-    if (state == RDMX_QP_ERR)
-        qp->culprit.status = -ECANCELED;
-    qp_update_lane(qp);
 }
 
 static int step(struct rdmx_qp *qp, enum rdmx_qp_state to)
@@ -51,18 +32,6 @@ static int check_step(const struct rdmx_qp *qp, enum rdmx_qp_state to)
         return fail(EINVAL, "a QP goes to %s from %s, and this one is in %s", rdmxi_state_name(to),
                     rdmxi_state_name(to - 1), rdmxi_state_name(state));
     return 0;
-}
-
-int rdmxi_peer_unpack(const struct rdmx_ctx *ctx, const struct rdmx_qp_addr *addr,
-                      struct endpoint *out)
-{
-    int rc = rdmxi_endpoint_unpack(addr, out);
-
-    if (rc == 0 && out->link != ctx->self.link)
-        return fail(ENETUNREACH,
-                    "the peer is on %s and this end is on %s; choose alike with RDMX_DEVICE",
-                    rdmxi_link_name(out->link), rdmxi_link_name(ctx->self.link));
-    return rc;
 }
 
 /* What @qp and the peer at @addr agree on. */

@@ -43,4 +43,5 @@ endfunction()
 
 counting_program(bench-count rdmx shared)
 counting_program(bench-count-lto rdmx_lto LTO)
+target_compile_definitions(bench-count-lto PRIVATE RDMX_LTO)
 set_target_properties(rdmx_lto bench-count-lto PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)

@@ -75,6 +75,7 @@ struct link {
     pid_t target;
     atomic_bool *busy;   /* shared: the client is at work */
     size_t memory_bytes; /* at each end */
+    void *mirror;        /* in a target that is two nodes, the second's memory: only ever read */
 };
 
 struct route {
@@ -106,7 +107,8 @@ struct client {
     struct link link;
 };
 
-extern const struct route route_blocking, route_polled, route_worker, route_memcpy;
+extern const struct route route_blocking, route_polled, route_polled_verbs, route_memcpy;
+extern const struct route routes_worker[6];
 extern const struct route routes_ucx[3], routes_libfabric[2], routes_verbs[6], routes_raw_wqe[2];
 
 /* ---- clients.c ---- */

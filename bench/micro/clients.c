@@ -128,6 +128,8 @@ void target_serve(struct link *link, void *memory, struct progress progress)
             link_receive(link, memory, len);
         else
             link_send(link, memory, len);
+        if (command == STORE && link->mirror)
+            memcpy(link->mirror, memory, len);
     }
 }
 

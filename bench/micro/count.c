@@ -30,9 +30,13 @@ static const struct task tasks[] = {
 
 /* The first is not measured: see await_device(). */
 static const struct route *const routes[] = {
-    &route_blocking,  &route_polled,      &route_worker,      &routes_verbs[0],
-    &routes_verbs[1], &routes_verbs[2],   &routes_verbs[3],   &routes_verbs[4],
-    &routes_verbs[5], &routes_raw_wqe[0], &routes_raw_wqe[1],
+    &route_blocking,   &route_polled,       &routes_worker[0],
+#ifndef RDMX_LTO
+    &routes_worker[1], &routes_worker[2],   &routes_worker[3],  &routes_worker[4],
+    &routes_worker[5], &route_polled_verbs,
+#endif
+    &routes_verbs[0],  &routes_verbs[1],    &routes_verbs[2],   &routes_verbs[3],
+    &routes_verbs[4],  &routes_verbs[5],    &routes_raw_wqe[0], &routes_raw_wqe[1],
 };
 
 struct counter {

@@ -11,7 +11,7 @@
 
 #include "cache/ranges.h"
 #include "cache/unmaps.h"
-#include "hold.h"
+#include "core/hold.h"
 #include "util/fd.h"
 #include "util/opts.h"
 

@@ -1,6 +1,6 @@
 /* Opening and closing a cluster, and the memory that it holds. */
 #include "control/cluster.h"
-#include "hold.h"
+#include "core/hold.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,6 +1,5 @@
 target_sources(rdmx_objects PRIVATE
     completions.c
-    direct.c
     failover.c
     gaddr.c
     operations.c

@@ -1,6 +1,7 @@
 /* Submitting a worker's queues, and polling and draining them. */
 #include <stdlib.h>
 
+#include "backend/sinks.h"
 #include "worker/worker.h"
 
 #define GATHER_BATCH 32
@@ -74,7 +75,8 @@ HOT_INLINE int glance(struct rdmx_worker *worker, struct rdmx_completion *done, 
     return count;
 }
 
-int rdmxi_hold_reserve(struct rdmx_worker *worker, uint32_t count)
+/* Make room to hold @count more completions. */
+static int hold_reserve(struct rdmx_worker *worker, uint32_t count)
 {
     if (worker->held_first) {
         memmove(worker->held, worker->held + worker->held_first,
@@ -94,16 +96,10 @@ int rdmxi_hold_reserve(struct rdmx_worker *worker, uint32_t count)
     return 0;
 }
 
-void rdmxi_hold(struct rdmx_worker *worker, struct rdmx_completion *done)
-{
-    if (sift(worker, done, 1))
-        worker->held[worker->held_first + worker->held_count++] = *done;
-}
-
 int rdmxi_gather(struct rdmx_worker *worker)
 {
     for (;;) {
-        int rc = rdmxi_hold_reserve(worker, GATHER_BATCH);
+        int rc = hold_reserve(worker, GATHER_BATCH);
 
         if (rc < 0)
             return rc;
@@ -145,11 +141,19 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
     return taken ? taken : rc;
 }
 
-int rdmxi_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+static NOINLINE int poll_cq(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
     if (unlikely(!worker || sifts_completions(worker)))
         return poll_any(worker, max, out);
     return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
+}
+
+HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+{
+    if (likely(worker) && likely(out) && max == 1 && likely(!sifts_completions(worker)) &&
+        poll_in_line(worker->cq, out))
+        return 1;
+    return poll_cq(worker, max, out);
 }
 
 static NOINLINE int wait_any(struct rdmx_worker *worker, int max, uint64_t timeout_us,
@@ -184,7 +188,7 @@ static int drain_lane(struct rdmx_worker *worker, struct lane *lane,
     if (rdmx_qp_in_flight(lane->qp) == 0)
         return 0;
 
-    int rc = rdmx_qp_read(lane->qp, sink_of(worker, route), route->remote, 1, 0, RDMX_WAIT);
+    int rc = rdmx_qp_read(lane->qp, bin_of(worker, route), route->remote, 1, 0, RDMX_WAIT);
 
     if (rc < 0)
         rdmxi_suspect(worker, route->remote.peer);

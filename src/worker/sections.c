@@ -6,7 +6,7 @@ int rdmx_worker_enter(struct rdmx_worker *worker)
     if (unlikely(!worker))
         return fail_null();
 
-    /* Pairs with the increment in rdmxi_flush_start(): we see all that was unlinked before it. */
+    /* Pairs with the increment in answer_survey(): we see all that was unlinked before it. */
     uint64_t epoch = atomic_load_explicit(&worker->cluster->epoch, memory_order_acquire);
     struct generation *young = &worker->generations[worker->young];
     struct generation *old = &worker->generations[!worker->young];
@@ -17,7 +17,7 @@ int rdmx_worker_enter(struct rdmx_worker *worker)
     } else if (young->open++ == 0) {
         young->epoch = epoch;
         if (!old->open) {
-            /* Pairs with rdmxi_flush_continue(): the mark shows before the section's first read. */
+            /* Pairs with sections_have_ended(): the mark shows before the section's first read. */
             atomic_store_explicit(&worker->mark.epoch, epoch, memory_order_relaxed);
             __sync_synchronize();
         }
@@ -32,7 +32,7 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket)
 
     const struct generation *other = &worker->generations[!ticket];
 
-    /* Pairs with the load in rdmxi_flush_continue(), which must not pass the section's reads. */
+    /* Pairs with the load in sections_have_ended(), which must not pass the section's reads. */
     if (--worker->generations[ticket].open == 0)
         atomic_store_explicit(&worker->mark.epoch, other->open ? other->epoch : 0,
                               memory_order_release);

@@ -1,17 +1,15 @@
 /*
- * Batches that span nodes over RC. Each node's share goes to its own QP, whose last operation is
- * signalled under a tag of ours, and the batch ends when all of those have. That holds for an
- * unsignalled batch too, which could otherwise fail once for each node.
+ * Batches that span nodes over RC. Each node's share is a batch of its own QP, signalled under a
+ * tag of ours, and the whole ends when all of those have. That holds for an unsignalled batch too,
+ * which could otherwise fail once for each node.
  */
+#include "core/build.h"
 #include "worker/worker.h"
-
-#define ENDS_SHARE 1 /* the low bit of a span's tag; its index is above that */
 
 struct spread {
     struct rdmx_worker *worker;
-    const struct rdmx_xfer *xfers;
-    size_t count;
     enum rdmx_op op;
+    uint32_t count; /* of worker->sharers */
     unsigned flags;
 };
 
@@ -23,18 +21,18 @@ static void close_span(struct rdmx_worker *worker, struct span *span)
 
 bool rdmxi_span_filter(struct rdmx_worker *worker, struct rdmx_completion *done)
 {
-    uint64_t code = done->tag ^ worker->span_tags;
+    uint64_t index = done->tag ^ worker->span_tags;
 
-    if (code / 2 >= worker->opts.depth)
+    if (index >= worker->opts.depth)
         return true;
 
-    struct span *span = &worker->spans[code / 2];
+    struct span *span = &worker->spans[index];
 
     /* The culprit says most, and any failure more than a success. */
     if (!span->result.status ||
         (span->result.status == -ECANCELED && done->status && done->status != -ECANCELED))
         span->result = *done;
-    if (!(code & ENDS_SHARE) || --span->pending)
+    if (--span->pending)
         return false;
     close_span(worker, span);
     span->result.tag = span->tag;
@@ -51,70 +49,20 @@ void rdmxi_spans_discard(struct rdmx_worker *worker)
             close_span(worker, &worker->spans[i]);
 }
 
-static struct lane *lane_at(const struct spread *batch, size_t i)
+static uint32_t node_of(const struct lane *lane)
 {
-    return &batch->worker->lanes[batch->xfers[i].remote.peer];
+    return lane->share->remote.peer;
 }
 
-/* What a QP would refuse halfway, when other QPs have already taken their share. */
-static int check_batch(const struct spread *batch)
+static int queue_share(const struct lane *lane, enum rdmx_op op, uint64_t tag, unsigned flags)
 {
-    const struct rdmx_worker *worker = batch->worker;
-    unsigned flags = batch->flags;
-    unsigned allowed = (flags & RDMX_WAIT ? RDMX_WAIT : RDMX_SIGNAL) |
-                       (flags & RDMX_FENCE ? RDMX_FENCE : RDMX_NO_FENCE) |
-                       (batch->op == RDMX_OP_WRITE ? RDMX_INLINE : 0);
-    size_t max =
-        flags & RDMX_INLINE ? worker->opts.max_inline : worker->port->device.max_message_bytes;
-
-    if (flags & ~allowed)
-        return fail(EINVAL, "the flags %#x are unknown, clash or do not suit this batch", flags);
-    for (size_t i = 0; i < batch->count; i++) {
-        if (batch->xfers[i].len > max)
-            return fail(EMSGSIZE, "entry %zu has %zu bytes, and the limit%s is %zu", i,
-                        batch->xfers[i].len, flags & RDMX_INLINE ? " inline" : "", max);
-        if (batch->xfers[i].len && !batch->xfers[i].local.addr)
-            return fail(EINVAL, "the local buffer of entry %zu is NULL", i);
-    }
-    return 0;
+    return op == RDMX_OP_READ ? rdmx_qp_read_many(lane->qp, lane->share, lane->shared, tag, flags)
+                              : rdmx_qp_write_many(lane->qp, lane->share, lane->shared, tag, flags);
 }
 
-/* Returns how many nodes have a share. */
-static uint32_t count_shares(const struct spread *batch)
+/* Set worker->next_span to one that is free. */
+static int find_span(struct rdmx_worker *worker)
 {
-    uint32_t nodes = 0;
-
-    for (size_t i = 0; i < batch->count; i++) {
-        lane_at(batch, i)->share = 0;
-        lane_at(batch, i)->begun = false;
-    }
-    for (size_t i = 0; i < batch->count; i++)
-        nodes += lane_at(batch, i)->share++ == 0;
-    return nodes;
-}
-
-static int check_room(const struct spread *batch)
-{
-    struct rdmx_worker *worker = batch->worker;
-    const struct lane *checked = NULL;
-
-    for (size_t i = 0; i < batch->count; i++) {
-        const struct lane *lane = lane_at(batch, i);
-
-        if (lane == checked)
-            continue;
-        checked = lane;
-
-        int room = rdmxi_room(worker, batch->xfers[i].remote.peer);
-
-        if (room < 0)
-            return room;
-        if ((size_t)room < (worker->cq_is_tight ? batch->count : lane->share)) {
-            rdmxi_set_error_literal("a node's queue has no room for its share of the batch; "
-                                    "submit, poll and try again");
-            return -EAGAIN;
-        }
-    }
     /* The caller of unsignalled batches may never poll. */
     if (worker->open_spans == worker->opts.depth && worker->held_count < worker->opts.depth)
         rdmxi_gather(worker);
@@ -122,53 +70,31 @@ static int check_room(const struct spread *batch)
         rdmxi_set_error_literal("as many batches as the worker's depth are unfinished; poll");
         return -EAGAIN;
     }
-    return rdmxi_hold_reserve(worker, (uint32_t)batch->count);
-}
-
-static struct span *open_span(struct rdmx_worker *worker, uint64_t tag, uint32_t nodes,
-                              unsigned flags)
-{
     while (worker->spans[worker->next_span].pending)
         worker->next_span = (worker->next_span + 1) % worker->opts.depth;
-    worker->open_spans++;
-    worker->spans[worker->next_span] =
-        (struct span){.tag = tag, .submit = worker->submits, .pending = nodes, .flags = flags};
-    return &worker->spans[worker->next_span];
+    return 0;
 }
 
-/* A QP can still refuse if it has stopped since its room was checked. That counts as a flush. */
-static void queue_entry(const struct spread *batch, size_t i, uint64_t tag, unsigned flags)
-{
-    const struct rdmx_xfer *xfer = &batch->xfers[i];
-    struct rdmx_qp *qp = lane_at(batch, i)->qp;
-    int rc = batch->op == RDMX_OP_READ
-                 ? rdmx_qp_read(qp, xfer->local, xfer->remote, xfer->len, tag, flags)
-                 : rdmx_qp_write(qp, xfer->remote, xfer->local, xfer->len, tag, flags);
-
-    if (rc < 0)
-        rdmxi_hold(batch->worker, &(struct rdmx_completion){.tag = tag,
-                                                            .len = (uint32_t)xfer->len,
-                                                            .op = (uint8_t)batch->op,
-                                                            .outcome = RDMX_NOT_EXECUTED,
-                                                            .status = -ECANCELED,
-                                                            .peer = xfer->remote.peer,
-                                                            .qp = qp});
-}
-
-static void queue_shares(const struct spread *batch, const struct span *span)
+/* Queue every share under the tag of a free span, or none. */
+static int queue_shares(const struct spread *batch)
 {
     struct rdmx_worker *worker = batch->worker;
-    uint64_t tag = worker->span_tags ^ (uint64_t)(span - worker->spans) * 2;
+    struct lane *const *lanes = worker->sharers;
+    uint32_t taken = 0;
+    int rc = find_span(worker);
 
-    for (size_t i = 0; i < batch->count; i++) {
-        struct lane *lane = lane_at(batch, i);
-        unsigned flags = batch->flags & (lane->begun ? RDMX_INLINE : RDMX_INLINE | RDMX_FENCE);
-        bool ends = --lane->share == 0;
-
-        lane->begun = true;
-        worker->queued |= route_of(worker, batch->xfers[i].remote.peer, RDMX_HOST)->lane_bit;
-        queue_entry(batch, i, ends ? tag ^ ENDS_SHARE : tag, ends ? flags | RDMX_SIGNAL : flags);
+    while (rc == 0 && taken < batch->count) {
+        rc = queue_share(lanes[taken], batch->op, worker->span_tags ^ worker->next_span,
+                         (batch->flags & ~RDMX_WAIT) | RDMX_SIGNAL);
+        taken += rc == 0;
     }
+    if (rc == -ENOTCONN) {
+        rdmxi_suspect(worker, node_of(lanes[taken]));
+        rc = rdmxi_poll_first();
+    }
+    while (rc < 0 && taken--)
+        rdmxi_queue_rewind(lanes[taken]->qp, lanes[taken]->qp->head - lanes[taken]->shared);
+    return rc;
 }
 
 /* Stopping the QPs takes the buffers back, and ends the span. */
@@ -183,10 +109,10 @@ static int await_span(const struct spread *batch, const struct span *span)
             rc = -ETIMEDOUT;
     if (rc == 0)
         return rdmx_completion_check(&span->result);
-    for (size_t i = 0; i < batch->count; i++)
-        rdmx_qp_stop(lane_at(batch, i)->qp);
-    for (size_t i = 0; i < batch->count; i++)
-        rdmxi_suspect(worker, batch->xfers[i].remote.peer);
+    for (uint32_t i = 0; i < batch->count; i++) {
+        rdmx_qp_stop(worker->sharers[i]->qp);
+        rdmxi_suspect(worker, node_of(worker->sharers[i]));
+    }
     rdmxi_gather(worker);
     if (rc == -ETIMEDOUT)
         return fail(ETIMEDOUT, "memory node %u did not finish its share of a batch in time",
@@ -194,7 +120,7 @@ static int await_span(const struct spread *batch, const struct span *span)
     return rc;
 }
 
-/* Send what is still queued, and wait for as much to end as is in the way. */
+/* Send what is still queued, and queue the shares once as much has ended as was in the way. */
 static int await_room(const struct spread *batch)
 {
     struct rdmx_worker *worker = batch->worker;
@@ -204,30 +130,34 @@ static int await_room(const struct spread *batch)
     rdmx_qp_submit(worker->last->qp);
     do {
         rc = rdmxi_gather(worker);
+        for (uint32_t i = 0; rc == 0 && i < batch->count; i++)
+            rc = rdmxi_reach(worker, node_of(worker->sharers[i]));
         if (rc == 0)
-            rc = check_room(batch);
+            rc = queue_shares(batch);
     } while (rc == -EAGAIN && !rdmxi_unpolled_failure(worker) && rdmxi_waiter_pause(&waiter));
     return rc;
 }
 
-int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, size_t count, uint64_t tag,
+int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, uint32_t count, uint64_t tag,
                  unsigned flags)
 {
-    const struct spread batch = {worker, worker->xfers, count, op, flags};
-    uint32_t nodes = count_shares(&batch);
-    bool blocking = flags & RDMX_WAIT;
-    int rc = check_batch(&batch);
+    if (count == 1)
+        return queue_share(worker->sharers[0], op, tag, flags);
 
-    if (rc < 0)
-        return rc;
-    rc = check_room(&batch);
-    if (rc == -EAGAIN && blocking)
+    const struct spread batch = {worker, op, count, flags};
+    enum refusal why = check_flags(flags);
+    int rc = why ? rdmxi_explain_flags(flags, why) : queue_shares(&batch);
+
+    if (rc == -EAGAIN && flags & RDMX_WAIT)
         rc = await_room(&batch);
     if (rc < 0)
         return rc;
 
-    const struct span *span = open_span(worker, tag, nodes, flags);
+    struct span *span = &worker->spans[worker->next_span];
 
-    queue_shares(&batch, span);
-    return blocking ? await_span(&batch, span) : 0;
+    *span = (struct span){.tag = tag, .submit = worker->submits, .pending = count, .flags = flags};
+    worker->open_spans++;
+    for (uint32_t i = 0; i < count; i++)
+        worker->queued |= route_of(worker, node_of(worker->sharers[i]), RDMX_HOST)->lane_bit;
+    return flags & RDMX_WAIT ? await_span(&batch, span) : 0;
 }

@@ -4,7 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "blame.h"
+#include "core/blame.h"
+#include "core/queue.h"
 #include "util/opts.h"
 #include "util/random.h"
 #include "worker/mending.h"
@@ -13,8 +14,8 @@
 #define DEFAULT_CHUNK_BYTES   (UINT64_C(1) << 20)
 #define DEFAULT_TIMEOUT_US    10000000
 #define DEFAULT_DEPTH         128
-#define SINK_BYTES            16
-#define MAX_LATE_NODES        256 /* in a worker's life: their sinks are registered at its start */
+#define BIN_BYTES             16
+#define MAX_LATE_NODES        256 /* in a worker's life: their bins are registered at its start */
 
 static int add_node(struct rdmx_worker *worker);
 
@@ -191,10 +192,14 @@ int rdmxi_reach(struct rdmx_worker *worker, uint32_t node)
         rc = reset_lane(worker, lane);
     if (rc == 0)
         rc = connect_lane(worker, node);
-    for (unsigned space = 0; rc == 0 && space < SPACES; space++)
+    if (rc < 0)
+        return rc;
+    for (unsigned space = 0; space < SPACES; space++)
         route_of(worker, node, space)->limit =
             route_of(worker, node, space)->size - space_start(space) + 1;
-    return rc;
+    worker->plain_sink = qp_best_sink(lane->qp);
+    set_linked(worker, worker->linked);
+    return 0;
 }
 
 static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_info *device)
@@ -219,8 +224,10 @@ static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_inf
 
 static void close_lanes(struct lane *lanes, uint32_t count, struct rdmx_cq *cq)
 {
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
         rdmx_qp_close(lanes[i].qp);
+        free(lanes[i].share);
+    }
     rdmx_cq_close(cq);
     free(lanes);
 }
@@ -239,11 +246,16 @@ static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t in
         .max_inline = opts->max_inline,
         .peer = index,
     };
-    int rc = rdmx_qp_open(cq, &qp_opts, &lane->qp);
+    struct rdmx_xfer *share = calloc(opts->depth, sizeof(*share));
+    int rc = share ? rdmx_qp_open(cq, &qp_opts, &lane->qp) : fail_memory();
 
-    if (rc == 0)
-        rdmxi_qp_blame_nodes(lane->qp, check_node, worker);
-    return rc;
+    if (rc < 0) {
+        free(share);
+        return rc;
+    }
+    lane->share = share;
+    rdmxi_qp_blame_nodes(lane->qp, check_node, worker);
+    return 0;
 }
 
 int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
@@ -280,9 +292,7 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
     worker->lane_count = count;
     opts->max_sge = info.max_sge;
     opts->max_inline = info.max_inline;
-    worker->most_direct_routes = rdmxi_can_go_direct(lanes[0].qp) ? count * SPACES : 0;
     set_linked(worker, false);
-    worker->cq_is_tight = (uint64_t)count * info.cq_entries > cq_opts.depth;
     return 0;
 }
 
@@ -295,10 +305,10 @@ static int open_tables(struct rdmx_worker *worker)
     worker->routes = aligned_alloc(CACHE_LINE, route_bytes);
     worker->peer_is_set = calloc(nodes, sizeof(*worker->peer_is_set));
     worker->spans = calloc(depth, sizeof(*worker->spans));
-    worker->xfers = calloc(depth, sizeof(*worker->xfers));
+    worker->sharers = calloc(depth, sizeof(struct lane *));
     worker->sges = calloc(worker->opts.max_sge + 1, sizeof(*worker->sges));
     worker->copies = calloc(max_u32(depth, worker->opts.max_sge) + 1, sizeof(*worker->copies));
-    if (!worker->routes || !worker->peer_is_set || !worker->spans || !worker->xfers ||
+    if (!worker->routes || !worker->peer_is_set || !worker->spans || !worker->sharers ||
         !worker->sges || !worker->copies)
         return fail_memory();
     memset(worker->routes, 0, route_bytes);
@@ -310,7 +320,7 @@ static int open_buffers(struct rdmx_worker *worker)
 {
     size_t scratch = align_up(worker->opts.scratch_bytes, CACHE_LINE);
     size_t ours =
-        RDMX_BOUNCE_BYTES + (size_t)(worker_uses_dc(worker) ? 1 : worker->most_nodes) * SINK_BYTES;
+        RDMX_BOUNCE_BYTES + (size_t)(worker_uses_dc(worker) ? 1 : worker->most_nodes) * BIN_BYTES;
     int rc = rdmx_mr_alloc(worker->port->ctx, scratch + ours, 0, &worker->mr);
 
     if (rc < 0)
@@ -339,7 +349,7 @@ static int lay_route(struct rdmx_worker *worker, const struct peer *peer, unsign
     route->remote.peer = node;
     route->qp = worker->lanes[lane].qp;
     route->lane_bit = UINT64_C(1) << lane % 64;
-    route->sink = worker->bounce + RDMX_BOUNCE_BYTES + lane * SINK_BYTES;
+    route->bin = worker->bounce + RDMX_BOUNCE_BYTES + lane * BIN_BYTES;
     return rc;
 }
 
@@ -368,14 +378,12 @@ static int add_node(struct rdmx_worker *worker)
     if (!worker_uses_dc(worker) && worker->lane_count == node) {
         rc = open_lane(worker, worker->cq, node, &worker->lanes[node]);
         worker->lane_count += rc == 0;
-        worker->cq_is_tight = true;
     }
     if (rc == 0)
         rc = lay_routes(worker, node);
     if (rc < 0)
         return rc;
     worker->route_count += SPACES;
-    worker->most_direct_routes += worker->most_direct_routes ? SPACES : 0;
     set_linked(worker, worker->linked);
     return 0;
 }
@@ -416,10 +424,11 @@ static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
 
 void rdmxi_worker_hang_up(struct rdmx_worker *worker, uint32_t node)
 {
-    const struct lane *lane = lane_of(worker, node);
     struct rdmx_qp_info info = {.size = sizeof(info)};
 
-    if (rdmx_qp_query(lane->qp, &info) == 0 && info.state == RDMX_QP_RTS &&
+    if (node >= nodes_of(worker))
+        return;
+    if (rdmx_qp_query(lane_of(worker, node)->qp, &info) == 0 && info.state == RDMX_QP_RTS &&
         (!worker_uses_dc(worker) || worker->peer_is_set[node]))
         return;
     cluster_lock(worker->cluster);
@@ -466,7 +475,7 @@ static void destroy(struct rdmx_worker *worker)
     free(worker->held);
     free(worker->copies);
     free(worker->sges);
-    free(worker->xfers);
+    free(worker->sharers);
     free(worker->spans);
     free(worker->peer_is_set);
     free(worker->routes);
@@ -545,18 +554,6 @@ struct rdmx_ctx *rdmx_worker_ctx(const struct rdmx_worker *worker)
     return worker ? worker->port->ctx : NULL;
 }
 
-int rdmxi_room(struct rdmx_worker *worker, uint32_t node)
-{
-    int rc = rdmxi_reach(worker, node);
-
-    if (rc == 0)
-        rc = rdmx_qp_room(lane_of(worker, node)->qp);
-    if (rc != -ENOTCONN)
-        return rc;
-    rdmxi_suspect(worker, node);
-    return rdmxi_poll_first();
-}
-
 int rdmx_worker_room(struct rdmx_worker *worker, uint32_t node)
 {
     if (!worker)
@@ -566,7 +563,14 @@ int rdmx_worker_room(struct rdmx_worker *worker, uint32_t node)
 
     if (rc == 0)
         rc = mind_port(worker);
-    return rc < 0 ? rc : rdmxi_room(worker, node);
+    if (rc == 0)
+        rc = rdmxi_reach(worker, node);
+    if (rc == 0)
+        rc = rdmx_qp_room(lane_of(worker, node)->qp);
+    if (rc != -ENOTCONN)
+        return rc;
+    rdmxi_suspect(worker, node);
+    return rdmxi_poll_first();
 }
 
 int rdmx_worker_counters(const struct rdmx_worker *worker, struct rdmx_counters *counters)

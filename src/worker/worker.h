@@ -3,6 +3,7 @@
 #define RDMX_CLUSTER_WORKER_H
 
 #include "control/cluster.h"
+#include "core/sink.h"
 
 /*
  * The way to one space of one node, indexed by an address's bits above the offset. A route is shut
@@ -16,18 +17,18 @@ struct space_route {
     struct rdmx_qp *qp;
     uint64_t lane_bit;
     uint64_t size; /* where the space ends */
-    void *sink;    /* for results that nobody wants; an emulation reads it, so QPs cannot share */
+    void *bin;     /* for results that nobody wants; an emulation reads it, so QPs cannot share */
 };
 
 /* A QP: over RC one for each node, over DC one for all. */
 struct lane {
     struct rdmx_qp *qp;
-    uint32_t share; /* of the batch that is being spread */
-    bool begun;     /* likewise */
+    struct rdmx_xfer *share; /* of the batch that is being translated; room for the depth */
+    uint32_t shared;         /* how many, and zero between calls */
     bool connected;
 };
 
-/* A batch spread over several QPs, which completes when the last operation on each has. */
+/* A batch spread over several QPs, which completes when each one's share has. */
 struct span {
     struct rdmx_completion result;
     uint64_t tag;
@@ -46,14 +47,15 @@ struct copy_out {
 struct rdmx_worker {
     struct space_route *routes;
     uint64_t route_count;
-    uint64_t direct_routes; /* how many of them direct.c may use now */
     struct local_window scratch;
     struct local_window recent;     /* the added region that was last used */
     const struct space_route *last; /* of the latest operation */
     uint64_t queued;                /* a bit for each lane, modulo 64, that may have queued work */
-    uint64_t submits; /* but for those of a single lane, in which no span has a part */
-    bool linked;      /* the latest operation left a chain open */
-    bool bit_is_lane; /* a lone bit in queued names one lane, and no chain is open */
+    uint64_t submits;   /* but for those of a single lane, in which no span has a part */
+    bool linked;        /* the latest operation left a chain open */
+    bool bit_is_lane;   /* a lone bit in queued names one lane, and no chain is open */
+    uint8_t sink;       /* enum sink: the one that a call tries first */
+    uint8_t plain_sink; /* the same while no chain is open: that of the latest QP to connect */
     uint32_t lane_count;
     struct lane *lanes;
     struct rdmx_cq *cq;
@@ -77,14 +79,12 @@ struct rdmx_worker {
     bool doubts_port;            /* something has failed since the port was last seen to be up */
     struct rdmx_mr *alias;       /* of mr, once the worker has left its first port */
     struct rdmx_counters bygone; /* of the QPs on its former ports */
-    bool cq_is_tight;
     bool in_background;          /* it holds no reference to the cluster */
-    uint32_t most_direct_routes; /* all on mlx5 over RC, and else none */
     bool *peer_is_set;
-    struct rdmx_mr *mr; /* the scratch, the bounce buffer and the sinks */
+    struct rdmx_mr *mr; /* the scratch, the bounce buffer and the bins */
     char *bounce;
     struct copy_out *copies;
-    struct rdmx_xfer *xfers;
+    struct lane **sharers; /* the lanes that have a share */
     struct rdmx_sge *sges;
 
     struct allocator *allocator; /* made on first use, by the layer above */
@@ -163,17 +163,16 @@ HOT_INLINE bool key_at_hand(const struct rdmx_worker *worker, const void *data, 
     return true;
 }
 
-HOT_INLINE struct rdmx_local sink_of(const struct rdmx_worker *worker,
-                                     const struct space_route *route)
+HOT_INLINE struct rdmx_local bin_of(const struct rdmx_worker *worker,
+                                    const struct space_route *route)
 {
-    return (struct rdmx_local){route->sink, worker->scratch.key, 0};
+    return (struct rdmx_local){route->bin, worker->scratch.key, 0};
 }
 
-/* An open chain confines the next operation to its node, which direct.c does not check. */
 static inline void set_linked(struct rdmx_worker *worker, bool linked)
 {
     worker->linked = linked;
-    worker->direct_routes = linked ? 0 : worker->most_direct_routes;
+    worker->sink = linked ? sink_in_chain(worker->plain_sink) : worker->plain_sink;
     worker->bit_is_lane = worker->lane_count <= 64 && !linked;
 }
 
@@ -191,8 +190,6 @@ int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64
 int rdmxi_check_node(struct rdmx_worker *worker, uint32_t node);
 /* Open the routes to @node if they are shut, connecting again if need be. */
 int rdmxi_reach(struct rdmx_worker *worker, uint32_t node);
-/* rdmx_worker_room() for a node that exists, on the present port. */
-int rdmxi_room(struct rdmx_worker *worker, uint32_t node);
 /* The refusal while there are failures to poll. */
 int rdmxi_poll_first(void);
 /* Replace the worker's CQ and lanes by unconnected ones on @port. A failure changes nothing. */
@@ -216,45 +213,10 @@ static inline int mind_port(struct rdmx_worker *worker)
     return unlikely(worker->doubts_port) && !worker->linked ? rdmxi_fail_over(worker) : 0;
 }
 
-/* direct.c */
-
-bool rdmxi_can_go_direct(const struct rdmx_qp *qp);
-
-/* operations.c: the public calls in full, for when direct.c declines. */
-
-int rdmxi_worker_read(struct rdmx_worker *worker, void *dst, struct rdmx_gaddr src, size_t len,
-                      uint64_t tag, unsigned flags);
-int rdmxi_worker_write(struct rdmx_worker *worker, struct rdmx_gaddr dst, const void *src,
-                       size_t len, uint64_t tag, unsigned flags);
-int rdmxi_worker_cas(struct rdmx_worker *worker, struct rdmx_gaddr word, uint64_t expect,
-                     uint64_t desired, uint64_t *old, uint64_t tag, unsigned flags);
-int rdmxi_worker_faa(struct rdmx_worker *worker, struct rdmx_gaddr word, uint64_t add,
-                     uint64_t *old, uint64_t tag, unsigned flags);
-int rdmxi_worker_masked_cas(struct rdmx_worker *worker, const struct rdmx_gcas *cas, uint64_t tag,
-                            unsigned flags);
-int rdmxi_worker_masked_faa(struct rdmx_worker *worker, const struct rdmx_gfaa *faa, uint64_t tag,
-                            unsigned flags);
-int rdmxi_worker_cas_read(struct rdmx_worker *worker, const struct rdmx_gcas *cas,
-                          const struct rdmx_gxfer *read, uint64_t tag, unsigned flags);
-int rdmxi_worker_write_cas(struct rdmx_worker *worker, const struct rdmx_gxfer *write,
-                           const struct rdmx_gcas *cas, uint64_t tag, unsigned flags);
-int rdmxi_worker_write_faa(struct rdmx_worker *worker, const struct rdmx_gxfer *write,
-                           const struct rdmx_gfaa *faa, uint64_t tag, unsigned flags);
-int rdmxi_worker_read_many(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count,
-                           uint64_t tag, unsigned flags);
-int rdmxi_worker_write_many(struct rdmx_worker *worker, const struct rdmx_gxfer *writes,
-                            size_t count, uint64_t tag, unsigned flags);
-
 /* completions.c */
 
 /* Submit for a blocking call, which itself sends what is queued on the latest route's QP. */
 void rdmxi_submit_others(struct rdmx_worker *worker);
-/* rdmx_worker_poll() in full. */
-int rdmxi_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out);
-/* Make room to hold @count more completions. */
-int rdmxi_hold_reserve(struct rdmx_worker *worker, uint32_t count);
-/* Hold @done, for which there is room, unless a span takes it. */
-void rdmxi_hold(struct rdmx_worker *worker, struct rdmx_completion *done);
 /* Hold all that the CQ has. */
 int rdmxi_gather(struct rdmx_worker *worker);
 /* The first failure that the user has yet to poll, or NULL. */
@@ -262,8 +224,8 @@ const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *w
 
 /* spans.c */
 
-/* Queue the first @count of worker->xfers, which lie on several nodes, over RC. */
-int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, size_t count, uint64_t tag,
+/* Queue a batch of @op, whose shares the first @count of worker->sharers hold. */
+int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, uint32_t count, uint64_t tag,
                  unsigned flags);
 /* Returns whether @done, perhaps replaced by its batch's completion, is for the user. */
 bool rdmxi_span_filter(struct rdmx_worker *worker, struct rdmx_completion *done);

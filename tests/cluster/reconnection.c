@@ -1,6 +1,6 @@
 /* What becomes of a worker's old requests when it connects again over DC. */
 #include "cluster/job.h"
-#include "core.h"
+#include "core/core.h"
 
 #define NODES 2
 

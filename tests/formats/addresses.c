@@ -1,7 +1,7 @@
 /* Packed addresses of QPs and regions. */
 #include <endian.h>
 
-#include "backend/backend.h"
+#include "core/backend.h"
 #include "util/hash.h"
 
 #include "formats/recorded.h"

@@ -1,5 +1,5 @@
 /* Packed addresses of QPs and regions, with their checksums mended, and what is done with them. */
-#include "backend/backend.h"
+#include "core/backend.h"
 #include "fuzz/fuzz.h"
 #include "util/bytes.h"
 #include "util/hash.h"

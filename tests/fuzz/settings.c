@@ -1,6 +1,6 @@
 /* The settings file. */
-#include "settings.h"
-#include "backend/backend.h"
+#include "core/settings.h"
+#include "core/backend.h"
 #include "fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)

@@ -36,7 +36,7 @@ void age_sends(struct rdmx_qp *qp, uint32_t margin)
     age(&qp->tally.signals, margin);
     age(&qp->tally.fences, margin);
     if (runs_on(qp, "mlx5"))
-        qp->block |= LAST_LAP;
+        to_mlx5_qp(qp)->sq.block |= LAST_LAP;
 }
 
 void age_receives(struct rdmx_qp *qp)

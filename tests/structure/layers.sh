@@ -2,12 +2,13 @@
 # Each layer of docs/architecture.md includes only its own headers and those of the layers below.
 # That covers its calls too, since a function with no prototype in sight does not compile.
 set -euo pipefail
+shopt -s extglob
 cd "$(dirname "$0")/../.."
 
 # The headers of include/ and src/ that FILE may include, as an extended regular expression.
 allowed() {
     local base='rdma.h|util/.*'
-    local core='blame.h|core.h|completion.h|hold.h|resource.h|settings.h|utility.h|backend/backend.h'
+    local core='core/.*'
 
     case $1 in
     include/rdma.h | sim/*) ;;
@@ -15,19 +16,19 @@ allowed() {
     include/rdmx_sync.h) echo 'rdmx_cluster.h' ;;
     include/*) echo 'rdma.h' ;;
     src/util/*) echo "$base" ;;
+    src/core/*) echo "$base|$core" ;;
     src/backend/shm/*) echo "$base|$core|backend/shm/.*" ;;
     src/backend/verbs/*) echo "$base|$core|rdmx_verbs.h|backend/(verbs/.*|mlx5/wqe.h)" ;;
     src/backend/mlx5/*) echo "$base|$core|backend/(mlx5/.*|verbs/verbs.h)" ;;
-    src/backend/backend.h) echo "$base|$core" ;;
-    src/cache/*) echo "$base|hold.h|rdmx_cache.h|cache/.*" ;;
+    src/backend/sinks.h) echo "$base|$core|backend/(mlx5/ring|shm/fast).h" ;;
+    src/cache/*) echo "$base|core/hold.h|rdmx_cache.h|cache/.*" ;;
     src/msg/*) echo "$base|rdmx_(cache|msg).h|cache/cache.h|msg/.*" ;;
-    src/control/*) echo "$base|hold.h|rdmx_cluster.h|control/.*" ;;
-    src/worker/direct.c) echo "worker/worker.h|run.h" ;;
-    src/worker/*) echo "$base|blame.h|rdmx_cluster.h|(control|worker)/.*" ;;
+    src/control/*) echo "$base|core/hold.h|rdmx_cluster.h|control/.*" ;;
+    src/worker/*) echo "$base|$core|backend/sinks.h|rdmx_cluster.h|(control|worker)/.*" ;;
     src/alloc/*) echo "$base|rdmx_cluster.h|(control|worker|alloc)/.*" ;;
     src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/mending.h|sync/.*" ;;
-    src/*/*) ;;
-    src/*) echo "$base|$core|fastpath.h|queue.h|backend/(mlx5/ring|shm/fast).h" ;;
+    src/@(resource|state_trans|operation|batch|utility).c) echo "$base|$core|backend/sinks.h" ;;
+    src/*) ;;
     tools/*) echo 'rdma.h|rdmx_.*|util/(procfs|launchers).h' ;;
     *) echo 'rdma.h|rdmx_.*' ;;
     esac

@@ -2,7 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core.h"
+#include "core/core.h"
 #include "sync/caller.h"
 
 /* The kinds of lock: a table's, and the two modes of a reader-writer lock. */

@@ -1,10 +1,10 @@
 /* Options, variables and the settings file: which wins, and what a mistake is told. */
 #include <string.h>
 
+#include "core/settings.h"
 #include "scratch.h"
-#include "settings.h"
 
-#include "backend/backend.h"
+#include "core/backend.h"
 
 #define VENDOR 0x02c9
 #define PART   4119

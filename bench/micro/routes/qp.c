@@ -83,9 +83,15 @@ ALWAYS_INLINE unsigned reap(struct client *client, unsigned max)
 DEFINE_STEPS(blocking, post_and_wait, reap_nothing);
 DEFINE_STEPS(polled, post, reap);
 
+enum {
+    ON_VERBS = 1, /* whichever back end is the default */
+};
+
 /* Returns the end's memory. */
-static void *open_end(struct end *end, struct link *link)
+static void *open_end(struct end *end, const struct route *route, struct link *link)
 {
+    const struct rdmx_ctx_opts ctx_opts = {.size = sizeof(ctx_opts),
+                                           .backend = route->variant == ON_VERBS ? "verbs" : NULL};
     const struct rdmx_cq_opts cq_opts = {.size = sizeof(cq_opts), .depth = 8 * QUEUE_DEPTH};
     const struct rdmx_qp_opts qp_opts = {.size = sizeof(qp_opts), .depth = QUEUE_DEPTH};
     struct {
@@ -93,7 +99,7 @@ static void *open_end(struct end *end, struct link *link)
         struct rdmx_mr_addr mr;
     } ours, theirs;
 
-    must(rdmx_ctx_open(NULL, &end->ctx));
+    must(rdmx_ctx_open(&ctx_opts, &end->ctx));
     must(rdmx_cq_open(end->ctx, &cq_opts, &end->cq));
     must(rdmx_qp_open(end->cq, &qp_opts, &end->qp));
     must(rdmx_mr_alloc(end->ctx, link->memory_bytes, RDMX_REMOTE_ALL, &end->mr));
@@ -118,14 +124,13 @@ static void serve(const struct route *route, struct link *link)
 {
     struct end end;
 
-    (void)route;
-    target_serve(link, open_end(&end, link), (struct progress){0});
+    target_serve(link, open_end(&end, route, link), (struct progress){0});
     close_end(&end);
 }
 
 static void open_client(struct client *client)
 {
-    client->local = open_end(&((struct qp_client *)client)->end, &client->link);
+    client->local = open_end(&((struct qp_client *)client)->end, client->route, &client->link);
 }
 
 static void close_client(struct client *client)
@@ -150,11 +155,13 @@ static bool prepare(struct client *client, const struct task *task)
     return true;
 }
 
-#define ROUTE(how)                                                                                 \
+#define ROUTE(how, title, which)                                                                   \
     {                                                                                              \
-        .library = "rdmx", .name = #how, .may_be_large = true,                                     \
+        .library = "rdmx", .name = (title), .variant = (which), .may_be_large = true,              \
         .client_size = sizeof(struct qp_client), .steps = (how), .serve = serve,                   \
         .open = open_client, .close = close_client, .prepare = prepare,                            \
     }
 
-const struct route route_blocking = ROUTE(blocking), route_polled = ROUTE(polled);
+const struct route route_blocking = ROUTE(blocking, "blocking", 0);
+const struct route route_polled = ROUTE(polled, "polled", 0);
+const struct route route_polled_verbs = ROUTE(polled, "verbs back end", ON_VERBS);

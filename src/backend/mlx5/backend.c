@@ -108,7 +108,7 @@ static struct mlx5_bell *choose_bell(struct mlx5_qp *qp, const struct mlx5dv_qp 
     return own;
 }
 
-static void prefill_controls(struct mlx5_sq *sq)
+static void prefill_controls(struct mlx5_sq *sq, bool addressed)
 {
     struct request req = {.len = 1};
 
@@ -116,7 +116,7 @@ static void prefill_controls(struct mlx5_sq *sq)
         for (int signalled = 0; signalled < 2; signalled++) {
             req.flags = signalled ? RDMX_SIGNAL : 0;
             wqe_put_control(sq->controls[req.op][signalled], &req, sq->qpn,
-                            wqe_segments(&req, false, false));
+                            wqe_segments(&req, addressed, false));
         }
     }
 }
@@ -134,9 +134,9 @@ static int find_rings(struct mlx5_qp *qp)
     qp->sq.record = &dv.dbrec[MLX5_SND_DBR];
     qp->sq.bell = choose_bell(qp, &dv);
     qp->sq.qpn = wqe_qpn(core->self.number);
-    prefill_controls(&qp->sq);
+    prefill_controls(&qp->sq, qp_is_addressed(core));
     qp->sq.last_block = sq_block(&qp->sq, qp->sq.mask);
-    qp->sq.fast_end = dv.sq.wqe_cnt - min_u32(dv.sq.wqe_cnt, MLX5_FAST_BLOCKS - 1);
+    qp->sq.fast_end = dv.sq.wqe_cnt - min_u32(dv.sq.wqe_cnt, MLX5_RUN_BLOCKS - 1);
     qp->sq.line_inline = min_u32(core->opts.max_inline, CACHE_LINE);
     qp->sq.lone =
         qp->sq.bell->half_bytes >= MLX5_BLUEFLAME_SEGMENTS * MLX5_SEGMENT_BYTES ? 1 : UINT64_MAX;
@@ -191,13 +191,8 @@ static int qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     if (rc < 0)
         return rc;
     if (to == RDMX_QP_INIT) { /* libmlx5 zeroed the records on the way through RESET */
-        handle->block = 0;
+        qp->sq.block = 0;
         qp->rq.head = qp->rq.tail = 0;
-    } else if (to == RDMX_QP_RTS && handle->type == RDMX_QP_RC &&
-               (handle->caps & (CAP_MASKED | CAP_UNORDERED)) == CAP_MASKED) {
-        handle->path = PATH_MLX5;
-    } else if (to == RDMX_QP_ERR) {
-        handle->path = PATH_STORED; /* what is still queued will only be flushed */
     }
     return 0;
 }
@@ -228,6 +223,9 @@ static void fill_table(void)
     table->qp_modify = qp_modify;
     table->qp_recv = rdmxi_mlx5_qp_recv;
     table->qp_post = rdmxi_mlx5_post;
+    table->qp_stage = rdmxi_mlx5_stage;
+    table->qp_unstage = rdmxi_mlx5_unstage;
+    table->qp_signal_last = rdmxi_mlx5_signal_last;
 }
 
 int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)

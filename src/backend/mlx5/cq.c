@@ -74,7 +74,7 @@ static void report_receive(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe, uns
 
 static struct rdmx_qp *find_qp(struct mlx5_cq *cq, uint64_t tail)
 {
-    uint32_t number = __builtin_bswap32((uint32_t)tail) & MLX5_QPN_MASK;
+    uint32_t number = tail_qp_number(tail);
     struct rdmx_qp **recent = &cq->recent[number % MLX5_RECENT_QPS];
 
     if (unlikely(!*recent || (*recent)->self.number != number))
@@ -95,7 +95,7 @@ bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle)
 
     struct rdmx_qp *qp = find_qp(cq, tail);
 
-    if (!qp || qp->lane != PATH_MLX5)
+    if (!qp || !sink_is_ring(qp->plain_sink))
         return false;
     cq->expected_qp = qp;
     cq->expected = tail & CQE_TAIL_MASK;

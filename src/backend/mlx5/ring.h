@@ -1,6 +1,6 @@
 /*
  * The mlx5 back end: the verbs back end's objects, with their rings written and read by us.
- * What is inline here is what the core's fast paths use; the rest is in send.c, recv.c and cq.c.
+ * What is inline here serves backend/sinks.h; the rest is in send.c, recv.c and cq.c.
  */
 #ifndef RDMX_MLX5_RING_H
 #define RDMX_MLX5_RING_H
@@ -10,7 +10,7 @@
 #include "backend/mlx5/barrier.h"
 #include "backend/mlx5/wqe.h"
 #include "backend/verbs/verbs.h"
-#include "completion.h"
+#include "core/completion.h"
 
 /* A doorbell register has two halves, which BlueFlame writes use in turn. */
 struct mlx5_bell {
@@ -19,7 +19,8 @@ struct mlx5_bell {
 };
 
 struct mlx5_sq {
-    char *last; /* the latest WQE written */
+    uint64_t block; /* the next; the device sees 16 bits of it */
+    char *last;     /* the latest WQE written */
     __be32 *record;
     struct mlx5_bell *bell;
     uint64_t lone;        /* 1 if a submit of one request can use BlueFlame, else never a count */
@@ -28,16 +29,15 @@ struct mlx5_sq {
     /* During a run: where element zero of each array would be, if it never wrapped. */
     uintptr_t run_buf;
     uintptr_t run_done_at;
-    uintptr_t run_slots;
 
     char *buf;
     char *last_block;
     uint64_t *done_at; /* for each block that starts a signalled WQE, qp->done after it */
     uint32_t mask;
-    uint32_t fast_end; /* from here to the ring's end, a short cut's WQEs might wrap */
+    uint32_t fast_end; /* from here to the ring's end, a run's WQEs might wrap */
     __be32 qpn;        /* from wqe_qpn() */
 
-    /* The short cuts' control segments but for the index, by op and by whether it is signalled. */
+    /* The sinks' control segments but for the index, by op and by whether it is signalled. */
     _Alignas(16) __be64 controls[RDMX_OP_MASKED_FAA + 1][2][2];
 };
 
@@ -72,7 +72,7 @@ struct mlx5_cq {
     const char *stop; /* where to tell the device how far we have read */
     uint64_t stride;
     uint64_t expected; /* the CQE_TAIL_MASK bits of a success of expected_qp on this lap */
-    struct rdmx_qp *expected_qp; /* one with a lane */
+    struct rdmx_qp *expected_qp; /* one whose sink has a ring */
     struct mlx5_bell bell;
 
     const char *start;
@@ -93,9 +93,8 @@ struct mlx5_cq {
 #define to_mlx5_srq(handle) container_of(handle, struct mlx5_srq, verbs.core)
 #define to_mlx5_cq(handle)  container_of(handle, struct mlx5_cq, verbs.core)
 
-/* The short cuts write at most a write of this many inline bytes, and a masked CAS. */
-#define MLX5_FAST_INLINE 220
-#define MLX5_FAST_BLOCKS 6
+/* The most that a call of one or two requests writes in a run: a DC write and a masked CAS. */
+#define MLX5_RUN_BLOCKS 5
 
 /* Half of a ConnectX's register. */
 #define MLX5_BLUEFLAME_SEGMENTS 16
@@ -105,11 +104,12 @@ struct mlx5_cq {
 /* The QP's number, the opcode and the owner, in a CQE's last 8 bytes read little-endian. */
 #define CQE_TAIL_MASK UINT64_C(0xff000000ffffff00)
 
-/* Write request @seq, which is whole in its slot, at the head of the ring. */
-void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq);
+void rdmxi_mlx5_stage(struct rdmx_qp *qp, uint64_t seq);
+void rdmxi_mlx5_unstage(struct rdmx_qp *qp, uint64_t seq);
+void rdmxi_mlx5_signal_last(struct rdmx_qp *qp);
 
-/* Take the queued requests from @seq on out of the ring. */
-void rdmxi_mlx5_rewind(struct rdmx_qp *qp, uint64_t seq);
+/* Start a run, if there is room for one, on a QP whose sink has a ring. */
+void rdmxi_mlx5_start_run(struct rdmx_qp *qp);
 
 /* The request whose WQE starts at block @counter, or qp->sent if none in flight does. */
 COLD uint64_t rdmxi_mlx5_request_at(const struct rdmx_qp *qp, uint16_t counter);
@@ -137,100 +137,97 @@ HOT_INLINE char *sq_block(const struct mlx5_sq *sq, uint64_t index)
     return sq->buf + (index & sq->mask) * MLX5_BLOCK_BYTES;
 }
 
+HOT_INLINE bool sq_would_wrap(const struct mlx5_sq *sq, uint64_t block, size_t blocks)
+{
+    return (block & sq->mask) + blocks - 1 > sq->mask;
+}
+
 /* The length of a WQE in the ring, from the low byte of its control segment's second word. */
 HOT_INLINE size_t sq_wqe_blocks(const char *wqe)
 {
     return wqe_blocks((uint8_t)wqe[7]);
 }
 
-/* Whether a short cut's WQEs from @block on cannot wrap. One that may is for rdmxi_mlx5_write(). */
-HOT_INLINE bool mlx5_ring_fits(const struct rdmx_qp *qp, uint64_t block)
+/* A run is measured in blocks. As a request takes at least one, it holds whichever sink is used. */
+HOT_INLINE bool mlx5_in_run(const struct rdmx_qp *qp)
 {
-    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-
-    return (block & sq->mask) < sq->fast_end;
+    return to_mlx5_qp(qp)->sq.block < qp->run_end;
 }
 
-/* Start a run on a QP that has its lane and some room. It ends one short, so that a pair fits. */
-HOT_INLINE void mlx5_start_run(struct rdmx_qp *qp)
+/* The longest write that a run takes. */
+HOT_INLINE uint64_t mlx5_run_inline(const struct rdmx_qp *qp)
 {
-    struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-    uint64_t ring_lap = qp->block & ~(uint64_t)sq->mask, slot_lap = qp->head & ~(uint64_t)qp->mask;
-    uint64_t requests = min_u64(qp->limit, slot_lap + qp->mask + 1) - qp->head;
-
-    qp->run_end = min_u64(qp->block + requests - 1, ring_lap + sq->fast_end);
-    sq->run_buf = (uintptr_t)sq->buf - ring_lap * MLX5_BLOCK_BYTES;
-    sq->run_done_at = (uintptr_t)sq->done_at - ring_lap * sizeof(*sq->done_at);
-    sq->run_slots = (uintptr_t)qp->slots - slot_lap * sizeof(*qp->slots);
+    return to_mlx5_qp(qp)->sq.line_inline;
 }
 
-HOT_INLINE struct request *mlx5_run_slot(const struct rdmx_qp *qp, uint64_t seq)
+/* Whether the present run has room for a batch of @count reads or writes. */
+HOT_INLINE bool mlx5_run_holds(const struct rdmx_qp *qp, unsigned op, bool addressed, size_t count)
 {
-    return (struct request *)(to_mlx5_qp(qp)->sq.run_slots + seq * sizeof(struct request));
+    size_t most_blocks = 1 + addressed + op_has_payload(op);
+
+    return count - 1 <= (qp->run_end - to_mlx5_qp(qp)->sq.block) / most_blocks;
 }
 
-/* WQEs of an RC QP that are written beyond the head of its ring. */
+/* The WQEs of a call, which are written beyond the head of the ring. */
 struct mlx5_cursor {
-    bool in_run;
     uint64_t block;
     char *next; /* only in a run */
     uint64_t last_block;
     char *last;
 };
 
-HOT_INLINE struct mlx5_cursor mlx5_cursor_start(const struct rdmx_qp *qp, bool in_run)
-{
-    return (struct mlx5_cursor){
-        .in_run = in_run,
-        .block = qp->block,
-        .next = (char *)(to_mlx5_qp(qp)->sq.run_buf + qp->block * MLX5_BLOCK_BYTES),
-    };
-}
-
-HOT_INLINE void mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
-                                const struct request *req, bool inlined)
+HOT_INLINE void mlx5_cursor_start(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-    char *wqe = cursor->in_run ? cursor->next : sq_block(sq, cursor->block);
 
-    memcpy(wqe, sq->controls[req->op][!!(req->flags & RDMX_SIGNAL)], MLX5_SEGMENT_BYTES);
+    cursor->block = sq->block;
+    cursor->next = (char *)(sq->run_buf + sq->block * MLX5_BLOCK_BYTES);
+}
+
+/* @ah is for DC, else NULL. False for a WQE that would wrap, which is for rdmxi_mlx5_stage(). */
+HOT_INLINE bool mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor, bool in_run,
+                                const struct request *req, const struct rdmx_ah *ah, bool inlined)
+{
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    char *wqe = in_run ? cursor->next : sq_block(sq, cursor->block);
+    size_t blocks = (wqe_bytes(req, ah, inlined) + MLX5_BLOCK_BYTES - 1) / MLX5_BLOCK_BYTES;
+
+    if (!in_run && blocks > 1 && unlikely(sq_would_wrap(sq, cursor->block, blocks)))
+        return false;
+    memcpy(wqe, sq->controls[req->op][in_run && req->flags & RDMX_SIGNAL], MLX5_SEGMENT_BYTES);
     wqe_set_index(wqe, cursor->block);
+    if (!in_run)
+        wqe_set_flags(wqe, req->flags);
     if (inlined)
-        wqe_set_segments(wqe, wqe_segments(req, false, true));
-    wqe_put_body(wqe, req, NULL, inlined);
-
-    size_t blocks = (wqe_bytes(req, false, inlined) + MLX5_BLOCK_BYTES - 1) / MLX5_BLOCK_BYTES;
+        wqe_set_segments(wqe, wqe_segments(req, ah, true));
+    wqe_put_body(wqe, req, ah ? &to_verbs_ah(ah)->av : NULL, inlined);
 
     cursor->last = wqe;
     cursor->last_block = cursor->block;
     cursor->next = wqe + blocks * MLX5_BLOCK_BYTES;
     cursor->block += blocks;
+    return true;
 }
 
-HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor *cursor)
+HOT_INLINE void mlx5_cursor_signal(const struct mlx5_cursor *cursor)
 {
-    qp->block = cursor->block;
-    to_mlx5_qp(qp)->sq.last = cursor->last;
+    ((struct mlx5_wqe_ctrl_seg *)(void *)cursor->last)->fm_ce_se |= MLX5_WQE_CTRL_CQ_UPDATE;
 }
 
-/* The cursor's last WQE is signalled, and its request is the last in the queue. */
-HOT_INLINE void mlx5_cursor_await(struct rdmx_qp *qp, const struct mlx5_cursor *cursor)
+/* The cursor's requests are now the last in the queue. */
+HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor *cursor,
+                                   bool in_run, bool signalled)
 {
-    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    if (cursor->in_run)
+    if (signalled && in_run)
         *(uint64_t *)(sq->run_done_at + cursor->last_block * sizeof(qp->head)) = qp->head;
-    else
+    else if (signalled)
         sq->done_at[cursor->last_block & sq->mask] = qp->head;
-}
-
-/* Signal the latest WQE, as its request now is. */
-HOT_INLINE void mlx5_signal_last(struct rdmx_qp *qp)
-{
-    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-
-    wqe_set_flags(sq->last, qp_slot(qp, qp->head - 1)->flags);
-    sq->done_at[(sq->last - sq->buf) / MLX5_BLOCK_BYTES] = qp->head;
+    sq->block = cursor->block;
+    sq->last = cursor->last;
+    if (!in_run && unlikely(!mlx5_in_run(qp)))
+        rdmxi_mlx5_start_run(qp);
 }
 
 /* Hand the device the ring up to block @end. The doorbell follows. */
@@ -292,7 +289,7 @@ HOT_INLINE void mlx5_ring_one(struct rdmx_qp *qp)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    sq_publish(sq, qp->block);
+    sq_publish(sq, sq->block);
     bell_ring_lone(sq, sq->last);
 }
 
@@ -300,7 +297,7 @@ HOT_INLINE void mlx5_ring_all(struct rdmx_qp *qp)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    sq_publish(sq, qp->block);
+    sq_publish(sq, sq->block);
     bell_ring(sq->bell, sq->last);
 }
 
@@ -330,7 +327,7 @@ HOT_INLINE uint64_t cqe_done(const char *cqe, const struct rdmx_qp *qp)
     return sq->done_at[load_be32(cqe + offsetof(struct mlx5_cqe64, wqe_counter) - 2) & sq->mask];
 }
 
-/* For when @qp leaves its lane or closes. */
+/* For when @qp loses its sink or closes. */
 HOT_INLINE void mlx5_expect_nothing(struct rdmx_cq *cq)
 {
     cq->direct_end = NULL;
@@ -346,13 +343,35 @@ HOT_INLINE bool cq_is_direct(const struct rdmx_cq *cq)
     return (uintptr_t)cq->cqe < (uintptr_t)cq->direct_end;
 }
 
-/* The common CQE of a direct CQ: a success that the user signalled, on the same QP as before. */
+HOT_INLINE uint32_t tail_qp_number(uint64_t tail)
+{
+    return __builtin_bswap32((uint32_t)tail) & MLX5_QPN_MASK;
+}
+
+/* Expect the QP of @tail from now on, if that differs in nothing else and needs no search. */
+HOT_INLINE bool expect_another_qp(struct mlx5_cq *cq, uint64_t tail)
+{
+    if ((tail ^ cq->expected) >> 56)
+        return false;
+
+    uint32_t number = tail_qp_number(tail);
+    struct rdmx_qp *qp = cq->recent[number % MLX5_RECENT_QPS];
+
+    if (!qp || qp->self.number != number || !sink_is_ring(qp->plain_sink))
+        return false;
+    cq->expected = tail;
+    cq->expected_qp = qp;
+    return true;
+}
+
+/* The common CQE of a direct CQ: a success that the user signalled. */
 HOT_INLINE bool mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *out)
 {
     struct mlx5_cq *cq = to_mlx5_cq(handle);
     const char *cqe = handle->cqe;
+    uint64_t tail = cq_tail(cq) & CQE_TAIL_MASK;
 
-    if ((cq_tail(cq) & CQE_TAIL_MASK) != cq->expected)
+    if (unlikely(tail != cq->expected) && !expect_another_qp(cq, tail))
         return false;
     /* Pairs with the device's write order: a READ's data, then its CQE. */
     from_device_barrier();
@@ -361,11 +380,16 @@ HOT_INLINE bool mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *ou
     uint64_t done = cqe_done(cqe, qp);
     const struct request *req = qp_slot(qp, done - 1);
 
-    if (unlikely(req->flags & (REQ_HIDDEN | REQ_GATHER)))
+    if (likely(!(req->flags & (REQ_HIDDEN | REQ_GATHER | REQ_ADDRESSED)))) {
+        completion_fill(out, qp, req);
+    } else if (req->flags & (REQ_HIDDEN | REQ_GATHER)) {
         return false;
+    } else {
+        completion_fill(out, qp, req);
+        out->peer = req->remote.peer;
+    }
     handle->cqe = cqe + cq->stride;
     qp->done = done;
-    completion_fill(out, qp, req);
     return true;
 }
 

@@ -1,11 +1,11 @@
 /*
- * The send ring. An RC QP's requests are written as they are queued, beyond the doorbell record,
- * where the device does not look. Those of other QPs, and of any whose submits may go in steps, are
- * written when they are posted.
+ * The send ring. The requests of RC and DC QPs are written as they are queued, beyond the doorbell
+ * record, where the device does not look. Those of other QPs, and of any whose submits may go in
+ * steps, are written when they are posted.
  */
 #include "backend/mlx5/ring.h"
 
-void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq)
+void rdmxi_mlx5_stage(struct rdmx_qp *qp, uint64_t seq)
 {
     struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
     const struct request *req = qp_slot(qp, seq);
@@ -13,18 +13,15 @@ void rdmxi_mlx5_write(struct rdmx_qp *qp, uint64_t seq)
         qp_is_addressed(qp) ? &to_verbs_ah(qp->peers[req->remote.peer])->av : NULL;
     bool inlined = req->len != 0 && goes_inline(qp, req);
     size_t blocks = wqe_blocks(wqe_segments(req, av, inlined));
-    bool wraps = (qp->block & sq->mask) + blocks - 1 > sq->mask;
+    bool wraps = sq_would_wrap(sq, sq->block, blocks);
     _Alignas(16) char flat[MLX5_MAX_WQE_BYTES];
 
-    /* Its completion needs the general route. */
-    if (op_is_wide(req->op))
-        mlx5_expect_nothing(qp->cq);
-    sq->last = sq_block(sq, qp->block);
-    sq->done_at[qp->block & sq->mask] = seq + 1;
-    wqe_encode(wraps ? flat : sq->last, req, sq->qpn, qp->block, av, inlined);
+    sq->last = sq_block(sq, sq->block);
+    sq->done_at[sq->block & sq->mask] = seq + 1;
+    wqe_encode(wraps ? flat : sq->last, req, sq->qpn, sq->block, av, inlined);
     for (size_t i = 0; wraps && i < blocks; i++)
-        memcpy(sq_block(sq, qp->block + i), flat + i * MLX5_BLOCK_BYTES, MLX5_BLOCK_BYTES);
-    qp->block += blocks;
+        memcpy(sq_block(sq, sq->block + i), flat + i * MLX5_BLOCK_BYTES, MLX5_BLOCK_BYTES);
+    sq->block += blocks;
 }
 
 /* An unsignalled WQE leaves no note, so count those from it to the last that was sent. */
@@ -44,25 +41,47 @@ void rdmxi_mlx5_post(struct rdmx_qp *qp, uint64_t first)
     struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
     uint64_t count = qp->sent - first;
 
-    if (qp->path != PATH_MLX5)
-        for (uint64_t seq = first; seq < qp->sent; seq++)
-            rdmxi_mlx5_write(qp, seq);
+    for (uint64_t seq = first > qp->staged_end ? first : qp->staged_end; seq < qp->sent; seq++)
+        rdmxi_mlx5_stage(qp, seq);
 
-    sq_publish(sq, qp->block);
+    sq_publish(sq, sq->block);
     if (count == sq->lone)
         bell_ring_lone(sq, sq->last);
     else
         bell_ring(sq->bell, sq->last);
 }
 
-void rdmxi_mlx5_rewind(struct rdmx_qp *qp, uint64_t seq)
+void rdmxi_mlx5_unstage(struct rdmx_qp *qp, uint64_t seq)
 {
     struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
     /* The doorbell record has 16 bits of the block at which the queued requests start. */
-    qp->block -= (uint16_t)(qp->block - be32toh(*sq->record));
+    sq->block -= (uint16_t)(sq->block - be32toh(*sq->record));
     for (uint64_t kept = qp->sent; kept != seq; kept++) {
-        sq->last = sq_block(sq, qp->block);
-        qp->block += sq_wqe_blocks(sq->last);
+        sq->last = sq_block(sq, sq->block);
+        sq->block += sq_wqe_blocks(sq->last);
     }
+}
+
+void rdmxi_mlx5_signal_last(struct rdmx_qp *qp)
+{
+    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+
+    wqe_set_flags(sq->last, qp_slot(qp, qp->head - 1)->flags);
+    sq->done_at[(sq->last - sq->buf) / MLX5_BLOCK_BYTES] = qp->head;
+}
+
+/* A run ends one request short, so that a pair fits wherever one does. */
+void rdmxi_mlx5_start_run(struct rdmx_qp *qp)
+{
+    struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    uint64_t ring_lap = sq->block & ~(uint64_t)sq->mask, slot_lap = qp->head & ~(uint64_t)qp->mask;
+    uint64_t requests = min_u64(qp->limit, slot_lap + qp->mask + 1) - qp->head;
+
+    if (!requests)
+        return;
+    qp->run_end = min_u64(sq->block + requests - 1, ring_lap + sq->fast_end);
+    qp->run_slots = (uintptr_t)qp->slots - slot_lap * sizeof(*qp->slots);
+    sq->run_buf = (uintptr_t)sq->buf - ring_lap * MLX5_BLOCK_BYTES;
+    sq->run_done_at = (uintptr_t)sq->done_at - ring_lap * sizeof(*sq->done_at);
 }

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "backend/mlx5/store.h"
-#include "core.h"
+#include "core/core.h"
 
 #define MLX5_SEGMENT_BYTES 16
 #define MLX5_BLOCK_BYTES   64
@@ -178,7 +178,7 @@ HOT_INLINE size_t wqe_blocks(size_t segments)
 
 HOT_INLINE void wqe_set_flags(void *wqe, unsigned flags)
 {
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses track of the constant way */
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses track of the constant sink */
     ((struct mlx5_wqe_ctrl_seg *)wqe)->fm_ce_se = (uint8_t)(flags & (RDMX_SIGNAL | RDMX_FENCE));
 }
 

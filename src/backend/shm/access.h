@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "backend/shm/layout.h"
-#include "core.h"
+#include "core/core.h"
 #include "util/masked.h"
 
 #if defined(__SANITIZE_THREAD__)

@@ -64,6 +64,7 @@ static int poll_event(struct rdmx_ctx *base, struct rdmx_event *out)
 
 static const struct backend shm_backend = {
     .name = "shm",
+    .runs_at_once = true,
     .mr_bytes = sizeof(struct shm_mr),
     .cq_bytes = sizeof(struct shm_cq),
     .srq_bytes = sizeof(struct shm_srq),

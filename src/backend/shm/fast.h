@@ -89,19 +89,28 @@ HOT_INLINE void shm_apply_as(unsigned op, const struct request *req, void *targe
         *(loose_word_t *)local = remote_atomic(op, req, target);
 }
 
+/* A request that can no longer fail. Its target stays mapped until the QP next goes to qp_post().
+ */
+struct shm_step {
+    struct request req;
+    void *target;
+};
+
 /*
  * Make every check of a READ, a WRITE or an 8-byte atomic that is neither empty nor gathered, and
- * find its @target. False, with no effect, on a miss or any fault: qp_post() deals with both.
+ * find its target. False, with no effect, on a miss or any fault: qp_post() deals with both.
  */
-HOT_INLINE bool shm_prepare(struct rdmx_qp *qp, const struct request *req, void **target)
+HOT_INLINE bool shm_prepare(struct rdmx_qp *qp, const struct request *req, struct shm_step *step)
 {
-    return shm_prepare_as(req->op, qp, req, target);
+    step->req.op = req->op;
+    step->req.len = req->len;
+    request_copy_operands(&step->req, req);
+    return shm_prepare_as(req->op, qp, req, &step->target);
 }
 
-/* Carry out a prepared request. Its target stays mapped until the QP next goes to the back end. */
-HOT_INLINE void shm_apply(const struct request *req, void *target)
+HOT_INLINE void shm_apply(unsigned op, const struct shm_step *step)
 {
-    shm_apply_as(req->op, req, target);
+    shm_apply_as(op, &step->req, step->target);
 }
 
 /* shm_prepare() for a stored request, which may be empty or gathered. */

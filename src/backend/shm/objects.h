@@ -3,7 +3,7 @@
 #define RDMX_SHM_OBJECTS_H
 
 #include "backend/shm/layout.h"
-#include "core.h"
+#include "core/core.h"
 
 /* One of the context's regions, as a local buffer. */
 struct local_region {

@@ -79,7 +79,6 @@ int rdmxi_shm_qp_open(struct rdmx_qp *base)
 
     if (rc < 0)
         return rc;
-    base->path = PATH_SHM;
     qp->locals = ctx->locals;
     qp->signature = ctx->space->dir->bell << 32;
     qp->record = &ctx->space->dir->qps[table_index(base->self.number)];

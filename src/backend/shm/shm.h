@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "backend/backend.h"
 #include "backend/shm/objects.h"
+#include "core/backend.h"
 #include "util/error.h"
 #include "util/fd.h"
 #include "util/wait.h"

@@ -4,7 +4,6 @@ target_include_directories(rdmx_deps INTERFACE ${NUMA_INCLUDE_DIRS} ${INIH_INCLU
 target_link_libraries(rdmx_deps INTERFACE ${NUMA_LINK_LIBRARIES} ${INIH_LINK_LIBRARIES})
 
 target_sources(rdmx_objects PRIVATE
-    ../../settings.c
     completion.c
     connectx.c
     context.c

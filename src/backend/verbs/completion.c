@@ -1,5 +1,5 @@
 /* From the completions of verbs to ours, and back. */
-#include "completion.h"
+#include "core/completion.h"
 #include "backend/verbs/internal.h"
 
 #define REAP_BATCH 32
@@ -202,7 +202,7 @@ HOT_INLINE bool complete_plain(struct rdmx_qp *qp, const struct ibv_wc *wc,
                                struct rdmx_completion *out)
 {
     if (unlikely(!qp) || unlikely(qp->self.number != wc->qp_num) || unlikely(wc->status) ||
-        unlikely(qp->lane != PATH_STORED) || unlikely(to_verbs_qp(qp)->guarded))
+        unlikely(qp->plain_sink != SINK_SLOT) || unlikely(to_verbs_qp(qp)->guarded))
         return false;
 
     uint64_t seq = request_seq(qp, wc->wr_id, WR_ID_NUMBER);

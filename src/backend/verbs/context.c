@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "backend/verbs/internal.h"
-#include "settings.h"
+#include "core/settings.h"
 #include "util/fd.h"
 #include "util/opts.h"
 

@@ -4,7 +4,7 @@
  * success and stores no result. So the result's place gets a mark, which a true answer replaces.
  */
 #include "backend/verbs/internal.h"
-#include "completion.h"
+#include "core/completion.h"
 #include "util/random.h"
 
 /* Packets that stay on their port are neither lost nor reordered. */

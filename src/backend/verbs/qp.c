@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "backend/verbs/internal.h"
-#include "resource.h"
-#include "utility.h"
+#include "core/explain.h"
+#include "core/objects.h"
 
 static struct verbs_ctx *ctx_of(const struct verbs_qp *qp)
 {

@@ -6,7 +6,7 @@
 #include <infiniband/verbs.h>
 #include <pthread.h>
 
-#include "backend/backend.h"
+#include "core/backend.h"
 
 /*
  * The symbols that we load, each with the version that our headers declare. Header inlines that

@@ -4,7 +4,8 @@
  * the padding a meaning without a new version; it raises the version only for what we would
  * misread.
  */
-#include "backend/backend.h"
+#include "core/explain.h"
+#include "core/objects.h"
 #include "util/bytes.h"
 #include "util/error.h"
 #include "util/hash.h"
@@ -102,6 +103,18 @@ int rdmxi_endpoint_unpack(const struct rdmx_qp_addr *addr, struct endpoint *out)
         out->mtu_bytes & (out->mtu_bytes - 1) || out->psn > MAX_PSN)
         return fail(EBADMSG, "the peer's QP address has a field out of range");
     return 0;
+}
+
+int rdmxi_peer_unpack(const struct rdmx_ctx *ctx, const struct rdmx_qp_addr *addr,
+                      struct endpoint *out)
+{
+    int rc = rdmxi_endpoint_unpack(addr, out);
+
+    if (rc == 0 && out->link != ctx->self.link)
+        return fail(ENETUNREACH,
+                    "the peer is on %s and this end is on %s; choose alike with RDMX_DEVICE",
+                    rdmxi_link_name(out->link), rdmxi_link_name(ctx->self.link));
+    return rc;
 }
 
 int rdmx_qp_pack(const struct rdmx_qp *qp, struct rdmx_qp_addr *out)

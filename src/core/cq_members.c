@@ -1,8 +1,8 @@
 /* The QPs that complete to a CQ: their list, and what they may ask of it together. */
 #include <stdlib.h>
 
-#include "completion.h"
-#include "resource.h"
+#include "core/completion.h"
+#include "core/objects.h"
 #include "util/error.h"
 
 /* The list has room for one more. */

@@ -1,9 +1,9 @@
-#include "completion.h"
+#include "core/completion.h"
 
 #include <endian.h>
 #include <stdlib.h>
 
-#include "queue.h"
+#include "core/queue.h"
 #include "util/error.h"
 #include "util/wait.h"
 
@@ -78,7 +78,7 @@ HOT_INLINE void describe(struct rdmx_completion *done, struct rdmx_qp *qp,
                          const struct request *req)
 {
     completion_build(done, qp, req);
-    if (qp_is_addressed(qp))
+    if (req->flags & REQ_ADDRESSED)
         done->peer = req->remote.peer;
 }
 
@@ -97,7 +97,7 @@ static COLD void fix_wide_replies(struct rdmx_qp *qp, uint64_t end)
         memcpy(req->local.addr, halves, sizeof(halves));
     }
     qp->fixups = end < qp->fixups_end;
-    qp_update_lane(qp);
+    qp_update_sink(qp);
 }
 
 void rdmxi_request_done(struct rdmx_qp *qp, uint64_t seq)
@@ -127,7 +127,7 @@ static void mark_failed(struct rdmx_qp *qp, const struct rdmx_completion *culpri
         return;
     qp->culprit = *culprit;
     qp_forget_room(qp);
-    qp_update_lane(qp);
+    qp_update_sink(qp);
     qp->cq->faulted = true;
     qp->opts.recv_cq->faulted = true;
 }
@@ -198,13 +198,14 @@ void rdmxi_qp_flush(struct rdmx_qp *qp, enum rdmx_outcome outcome)
         fail_oldest(qp, -ECANCELED, outcome, NULL);
 }
 
-/* Only the last packet of a write with immediate needs a receive. */
-static bool lands_without_receive(const struct rdmx_qp *qp, const struct request *req)
+/*
+ * Whether packets of @req may have landed before one was refused: its region can close
+ * midway, and only the last packet of a write with immediate needs a receive.
+ */
+static bool may_be_torn(const struct rdmx_qp *qp, const struct request *req)
 {
-    const struct endpoint *peer =
-        qp_is_addressed(qp) ? &qp->peers[req->remote.peer]->peer : &qp->peer;
-
-    return req->op == RDMX_OP_WRITE_IMM && req->len > min_u32(qp->self.mtu_bytes, peer->mtu_bytes);
+    return op_has_payload(req->op) && !op_is_send(req->op) &&
+           req->len > qp_mtu_to(qp, req->remote.peer);
 }
 
 void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
@@ -218,7 +219,7 @@ void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
         return;
     rdmxi_request_done(qp, seq - 1);
 
-    bool torn = status == -ENOBUFS && lands_without_receive(qp, qp_slot(qp, seq));
+    bool torn = may_be_torn(qp, qp_slot(qp, seq));
     struct rdmx_completion culprit = fail_oldest(qp, status, torn ? RDMX_UNKNOWN : outcome, detail);
 
     mark_failed(qp, &culprit);
@@ -288,6 +289,7 @@ int rdmxi_qp_halt(struct rdmx_qp *qp)
 
     /* What ended before the stop is reported as what it was, and may name the real culprit. */
     qp->state = RDMX_QP_ERR;
+    qp->staged_end = 0; /* what is still queued will only be flushed */
     reap_all(qp->cq);
     if (qp->opts.recv_cq != qp->cq)
         reap_all(qp->opts.recv_cq);

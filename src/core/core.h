@@ -1,6 +1,6 @@
 /*
  * The objects behind the handles of rdma.h. A back end embeds each as the first member of its own.
- * The core owns every field here unless its comment says otherwise; backend/backend.h is the
+ * The core owns every field here unless its comment says otherwise; core/backend.h is the
  * contract between the two.
  */
 #ifndef RDMX_CORE_H
@@ -9,7 +9,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "blame.h"
+#include "core/blame.h"
+#include "core/sink.h"
 #include "rdma.h"
 #include "util/compiler.h"
 
@@ -33,6 +34,7 @@ HOT_INLINE uint8_t caps_shared(unsigned own, unsigned peer)
 }
 
 #define MAX_PSN 0xffffff
+#define MAX_SGE 32 /* the longest scatter or gather list on any device */
 
 /* A struct rdmx_qp_addr, unpacked. */
 struct endpoint {
@@ -92,6 +94,7 @@ struct rdmx_ah {
 
 /* Beside enum rdmx_op_flags. On a request, RDMX_SIGNAL and RDMX_FENCE say what goes on the wire. */
 enum request_flags {
+    REQ_ADDRESSED = 1 << 6, /* it names its peer, and so must its completion */
     REQ_HIDDEN = 1 << 8,    /* signalled for our own sake: its success does not surface */
     REQ_BLOCKING = 1 << 9,  /* a call is waiting for it: its failure does not surface either */
     REQ_GATHER = 1 << 10,   /* the local side is the list in sges */
@@ -161,9 +164,11 @@ struct rdmx_cq {
     uint32_t first;
     uint32_t count;
     uint32_t mask;
-    bool reads_cqes; /* set by the mlx5 back end, whose CQEs rdmx_cq_poll() can read in line */
-    const char *cqe; /* the next of them */
-    const char *direct_end; /* how far it may read so; NULL while the backlog holds anything */
+
+    /* For a back end whose entries are polled in line. The core only sets direct_end to NULL. */
+    bool reads_cqes;
+    const char *cqe;        /* the next of them */
+    const char *direct_end; /* how far they may be read so; NULL while the backlog holds anything */
 
     const struct backend *backend;
     struct rdmx_ctx *ctx;
@@ -185,13 +190,8 @@ struct rdmx_cq {
     bool lost;            /* the backlog could not grow */
 };
 
-/* How a request reaches the device. */
-enum qp_path {
-    PATH_STORED, /* kept in its slot for the back end's qp_post() */
-    PATH_SHM,    /* the same, but a blocking one may run at once, in line */
-    PATH_MLX5,   /* written to the send ring in line; the slot keeps only what completions need */
-    PATH_NONE,   /* only as a lane: no short cut is open */
-};
+/* As staged_end: every request goes into the device's ring as it is queued. */
+#define STAGES_ALL UINT64_MAX
 
 /*
  * Requests are numbered from zero for the life of the QP, and done <= sent <= head <= limit:
@@ -199,29 +199,28 @@ enum qp_path {
  * A QP that is not in RTS has no such room, so the fast path needs no test of the state. There are
  * more slots than that, so the one before done stays intact.
  *
- * On PATH_MLX5 a run is a stretch of the ring in which one comparison vouches for the lane and the
- * room, and that neither the ring nor the slots wrap. It is measured in blocks: as a request takes
- * at least one, it stays true whichever route the requests take.
+ * A run is a stretch of a ring in which one comparison vouches for the sink and the room, and that
+ * neither the ring nor the slots wrap. The back end starts and measures it, and the core ends it.
  */
 struct rdmx_qp {
     uint64_t head;
     uint64_t limit;
     uint64_t sent;
     uint64_t done;
-    uint64_t block;   /* the mlx5 back end's: the next in its ring; the device sees 16 bits */
-    uint64_t run_end; /* likewise; the core only sets it to zero */
+    uint64_t run_end;    /* zero ends the run */
+    uintptr_t run_slots; /* during it, where slot zero would be if the slots never wrapped */
     struct request *slots;
     uint64_t max_len;
     uint32_t mask;
-    uint8_t path;      /* enum qp_path */
-    uint8_t lane;      /* the same while qp_update_lane() allows short cuts; else PATH_NONE */
-    uint8_t chain;     /* enum chain_state; zero unless a chain is open */
-    uint8_t type;      /* enum rdmx_qp_type */
-    uint8_t state;     /* enum rdmx_qp_state */
-    uint8_t caps;      /* enum endpoint_caps that both ends have; PCIe atomics if the peer has */
-    bool fixups;       /* some request in flight is a wide atomic, whose reply may need swapping */
-    bool stepwise;     /* some queued request is REQ_EMULATED, or for an unordered fabric */
-    uint8_t emulating; /* the op of the one whose slot now holds a plain CAS */
+    uint8_t sink;       /* enum sink: the one that a call tries first */
+    uint8_t plain_sink; /* the same while no chain is open */
+    uint8_t chain;      /* enum chain_state; zero unless a chain is open */
+    uint8_t type;       /* enum rdmx_qp_type */
+    uint8_t state;      /* enum rdmx_qp_state */
+    uint8_t caps;       /* enum endpoint_caps that both ends have; PCIe atomics if the peer has */
+    bool fixups;        /* some request in flight is a wide atomic, whose reply may need swapping */
+    bool stepwise;      /* some queued request is REQ_EMULATED, or for an unordered fabric */
+    uint8_t emulating;  /* the op of the one whose slot now holds a plain CAS */
 
     /* The second 16 bytes of a successful completion. */
     struct origin {
@@ -231,6 +230,7 @@ struct rdmx_qp {
     } origin;
 
     uint64_t chain_start;
+    uint64_t staged_end; /* the queued requests before it are already in the ring */
     uint64_t fixups_end;
     uint64_t unordered_end; /* one past the latest REQ_UNORDERED request that a submit has met */
     uint64_t signalled;     /* one past the latest request with RDMX_SIGNAL */
@@ -307,11 +307,6 @@ HOT_INLINE struct request *qp_slot(const struct rdmx_qp *qp, uint64_t seq)
     return &qp->slots[seq & qp->mask];
 }
 
-HOT_INLINE bool qp_in_run(const struct rdmx_qp *qp)
-{
-    return qp->block < qp->run_end;
-}
-
 /* Have the next request ask for room afresh. */
 HOT_INLINE void qp_forget_room(struct rdmx_qp *qp)
 {
@@ -352,10 +347,31 @@ HOT_INLINE bool goes_inline(const struct rdmx_qp *qp, const struct request *req)
            req->len <= qp->opts.max_inline;
 }
 
+/* Field by field, so that @from can stay in registers: all that carrying it out needs of it. */
+HOT_INLINE void request_copy_operands(struct request *to, const struct request *from)
+{
+    to->local.addr = from->local.addr;
+    if (op_is_atomic(from->op)) {
+        to->expect = from->expect;
+        to->desired = from->desired;
+    }
+    if (from->op == RDMX_OP_MASKED_CAS) {
+        to->compare_mask = from->compare_mask;
+        to->swap_mask = from->swap_mask;
+    }
+}
+
 /* Whether each request names its peer: qp->peers[req->remote.peer], which the core has checked. */
 HOT_INLINE bool qp_is_addressed(const struct rdmx_qp *qp)
 {
     return qp->type == RDMX_QP_UD || qp->type == RDMX_QP_DC_INITIATOR;
+}
+
+/* The most that one packet carries to @peer, which counts only if requests name theirs. */
+HOT_INLINE uint32_t qp_mtu_to(const struct rdmx_qp *qp, uint32_t peer)
+{
+    return min_u32(qp->self.mtu_bytes,
+                   (qp_is_addressed(qp) ? &qp->peers[peer]->peer : &qp->peer)->mtu_bytes);
 }
 
 #endif

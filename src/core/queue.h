@@ -1,19 +1,8 @@
-/*
- * The send queue, by the general route: any operation on any QP, with a sentence for each refusal.
- * fastpath.h has short cuts for the common cases, and falls back on this.
- */
+/* The send queue: drafts for the builder, the room for them, and sending what it has queued. */
 #ifndef RDMX_QUEUE_H
 #define RDMX_QUEUE_H
 
-#include "backend/backend.h"
-
-/* What the open chain has started since its last fence. */
-enum chain_state {
-    CHAIN_OPEN = 1 << 0,
-    CHAIN_READ = 1 << 1,
-    CHAIN_ATOMIC = 1 << 2,
-    CHAIN_FETCHED = 1 << 3, /* it has had either, or a fence, since it began */
-};
+#include "core/backend.h"
 
 /* An operation as the caller gave it. req.len counts only once len has been checked. */
 struct draft {
@@ -21,11 +10,8 @@ struct draft {
     size_t len;
 };
 
-/* Check and queue one operation; with RDMX_WAIT, also send it and wait. */
-int rdmxi_queue(struct rdmx_qp *qp, const struct draft *draft, unsigned flags);
-
-/* Check @flags and make sure of room for @count operations. A failure drops the open chain. */
-int rdmxi_queue_reserve(struct rdmx_qp *qp, size_t count, unsigned flags);
+/* A whole call of one request, by SINK_ANY. */
+int rdmxi_queue(struct rdmx_qp *qp, struct draft *draft, unsigned flags);
 
 /* Drop the open chain, if there is one, and return @rc. */
 COLD int rdmxi_queue_refuse(struct rdmx_qp *qp, int rc);
@@ -33,14 +19,18 @@ COLD int rdmxi_queue_refuse(struct rdmx_qp *qp, int rc);
 /* Drop the queued requests from @seq on. */
 void rdmxi_queue_rewind(struct rdmx_qp *qp, uint64_t seq);
 
+/* The tally of @qp without the queued requests from @seq on. */
+struct tally rdmxi_tally_before(const struct rdmx_qp *qp, uint64_t seq);
+
 /* Send all that is queued. No chain is open. */
 void rdmxi_queue_post(struct rdmx_qp *qp);
 
 /* The same, then wait for the requests from @first on, and return their status. */
 int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first);
 
-/* Whether @op, next in the chain, must wait for what the chain has started. In batch.c. */
-bool rdmxi_chain_needs_fence(unsigned chain, unsigned op, unsigned caps);
+/* Decide anew whether requests go into the ring as they are queued, as its state or a peer changed.
+ */
+void rdmxi_qp_choose_staging(struct rdmx_qp *qp, const struct rdmx_ah *new_peer);
 
 /* Send the queued requests before @seq, and finish that one by a loop of CAS. In emulate.c. */
 void rdmxi_emulate(struct rdmx_qp *qp, uint64_t seq);
@@ -68,12 +58,21 @@ HOT_INLINE bool qp_is_ready(const struct rdmx_qp *qp)
     return qp->state == RDMX_QP_RTS && !qp->culprit.status;
 }
 
-HOT_INLINE void qp_update_lane(struct rdmx_qp *qp)
+/* The sink for the plain requests of a QP in RTS, when nothing is in the way. */
+static inline uint8_t qp_best_sink(const struct rdmx_qp *qp)
 {
-    bool plain = qp->type == RDMX_QP_RC && !qp->chain && !qp->fixups && !(qp->caps & CAP_UNORDERED);
+    if (qp->staged_end == STAGES_ALL)
+        return qp->type == RDMX_QP_RC ? SINK_RC : SINK_DC;
+    if (qp->type != RDMX_QP_RC || qp->caps & CAP_UNORDERED)
+        return SINK_ANY;
+    return qp->backend->runs_at_once ? SINK_NOW : SINK_SLOT;
+}
 
-    qp->lane = plain && qp_is_ready(qp) ? qp->path : PATH_NONE;
-    if (qp->lane == PATH_NONE)
+static inline void qp_update_sink(struct rdmx_qp *qp)
+{
+    qp->plain_sink = qp_is_ready(qp) && !qp->fixups ? qp_best_sink(qp) : SINK_ANY;
+    qp->sink = qp->chain ? sink_in_chain(qp->plain_sink) : qp->plain_sink;
+    if (!sink_is_ring(qp->plain_sink))
         qp->run_end = 0;
 }
 
@@ -131,12 +130,6 @@ HOT_INLINE void draft_faa(struct draft *draft, enum rdmx_op op, const struct rdm
 HOT_INLINE bool cas_is_masked(const struct rdmx_cas *cas)
 {
     return cas->compare_mask | cas->swap_mask;
-}
-
-/* Whether a masked CAS would ignore all of @operand, which means that its @mask was forgotten. */
-HOT_INLINE bool lacks_mask(uint64_t operand, uint64_t mask)
-{
-    return unlikely(!mask) && operand;
 }
 
 #endif

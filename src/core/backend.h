@@ -10,10 +10,11 @@
 
 #include <string.h>
 
-#include "core.h"
+#include "core/core.h"
 
 struct backend {
     const char *name;
+    bool runs_at_once; /* it offers SINK_NOW */
 
     /* The core allocates this much for each object, zeroed and aligned to a cache line. */
     size_t mr_bytes, cq_bytes, srq_bytes, qp_bytes, ah_bytes;
@@ -76,6 +77,15 @@ struct backend {
      * after it was reported, for each turn of an emulated atomic.
      */
     void (*qp_post)(struct rdmx_qp *qp, uint64_t first);
+
+    /*
+     * Optional, for a back end that offers the sinks with a ring. Write request @seq, which is
+     * whole in its slot, at the ring's head; take those from @seq on out again; give the latest the
+     * flags that its slot now has. qp_post() still writes the requests from qp->staged_end on.
+     */
+    void (*qp_stage)(struct rdmx_qp *qp, uint64_t seq);
+    void (*qp_unstage)(struct rdmx_qp *qp, uint64_t seq);
+    void (*qp_signal_last)(struct rdmx_qp *qp);
 };
 
 /* Each allocates its context and fills it in. @opts has the variables merged in. */

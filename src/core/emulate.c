@@ -3,8 +3,8 @@
  * would make of the guess, and if the guess was wrong go on with what the CAS found there.
  * A CAS that loses has changed nothing, so the operation takes effect at most once.
  */
-#include "completion.h"
-#include "queue.h"
+#include "core/completion.h"
+#include "core/queue.h"
 #include "util/masked.h"
 #include "util/wait.h"
 

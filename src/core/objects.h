@@ -1,12 +1,22 @@
 /* What the files that open and close objects share. */
-#ifndef RDMX_RESOURCE_H
-#define RDMX_RESOURCE_H
+#ifndef RDMX_CORE_OBJECTS_H
+#define RDMX_CORE_OBJECTS_H
 
-#include "backend/backend.h"
-#include "hold.h"
+#include "core/backend.h"
+#include "core/hold.h"
 
 /* Zeroed, and aligned so that no two threads' objects share a cache line. */
 void *rdmxi_object_alloc(size_t bytes);
+
+int rdmxi_srq_open(struct rdmx_ctx *ctx, const struct backend *backend, struct rdmx_srq_opts opts,
+                   struct rdmx_srq **out);
+
+/* @support as the user sees it: absent if it is emulated and @ctx refuses that. */
+static inline uint32_t support_shown(const struct rdmx_ctx *ctx, uint32_t support)
+{
+    return support == RDMX_EMULATED && ctx->opts.flags & RDMX_CTX_NATIVE_ONLY ? RDMX_ABSENT
+                                                                              : support;
+}
 
 /* Make @qp known to its CQs, and back. In cq_members.c. */
 int rdmxi_qp_attach(struct rdmx_qp *qp);
@@ -15,7 +25,7 @@ void rdmxi_qp_detach(struct rdmx_qp *qp);
 /* Restore the order of its CQs' lists after @qp got its number. */
 void rdmxi_qp_renumbered(struct rdmx_qp *qp);
 
-/* Draw a new first sequence number, unless the caller chose one. In state_trans.c. */
+/* Draw a new first sequence number, unless the caller chose one. */
 int rdmxi_qp_choose_psn(struct rdmx_qp *qp);
 
 /* Take @qp into the state that its device now has. */

@@ -1,5 +1,5 @@
 /* A context's settings: options in code, then variables, then the settings file, then defaults. */
-#include "settings.h"
+#include "core/settings.h"
 
 #include <ctype.h>
 #include <ini.h>
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "backend/backend.h"
+#include "core/backend.h"
 #include "util/error.h"
 #include "util/fd.h"
 

@@ -5,8 +5,8 @@
  * signal_every requests unsignalled at the end of the queue, and the capacity exceeds the depth by
  * just that many, so a whole submit always fits again once the signalled work has ended.
  */
-#include "completion.h"
-#include "queue.h"
+#include "core/completion.h"
+#include "core/queue.h"
 #include "util/error.h"
 #include "util/wait.h"
 

@@ -2,7 +2,7 @@
 #ifndef RDMX_COMPLETION_H
 #define RDMX_COMPLETION_H
 
-#include "backend/backend.h"
+#include "core/backend.h"
 #include "util/error.h"
 
 int rdmxi_backlog_init(struct rdmx_cq *cq);
@@ -10,7 +10,7 @@ int rdmxi_backlog_init(struct rdmx_cq *cq);
 /* Drop the completions of @qp. Those of its SRQ's receives stay, as their buffers must return. */
 void rdmxi_backlog_forget(struct rdmx_cq *cq, const struct rdmx_qp *qp);
 
-/* rdmx_cq_poll() by the general route, through the backlog. */
+/* rdmx_cq_poll() in full, through the backlog. */
 int rdmxi_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out);
 
 /* Move all that the device has to the backlog, and flush the QPs that it stopped. */
@@ -101,7 +101,7 @@ HOT_INLINE void request_has_entry(struct rdmx_qp *qp, uint64_t seq)
     const struct request *req = qp_slot(qp, seq);
     struct rdmx_cq *cq = qp->cq;
 
-    if (unlikely(qp->lane != PATH_STORED || !is_in_flight(qp, seq) || cq->count > cq->mask)) {
+    if (unlikely(qp->plain_sink != SINK_SLOT || !is_in_flight(qp, seq) || cq->count > cq->mask)) {
         rdmxi_request_done(qp, seq);
         return;
     }

@@ -1,4 +1,4 @@
-/* The settings file. The rest of settings.c serves every back end: see backend/backend.h. */
+/* The settings file. The rest of settings.c serves every back end: see core/backend.h. */
 #ifndef RDMX_SETTINGS_H
 #define RDMX_SETTINGS_H
 

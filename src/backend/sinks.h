@@ -1,0 +1,249 @@
+/*
+ * The builder of core/build.h, joined to the back ends that take requests in line. A public call is
+ * written once, as a body that begins, adds and commits, and DEFINE_CALL() compiles it for each
+ * sink.
+ */
+#ifndef RDMX_BACKEND_SINKS_H
+#define RDMX_BACKEND_SINKS_H
+
+#include "backend/mlx5/ring.h"
+#include "backend/shm/fast.h"
+#include "core/build.h"
+
+/* What a body returns when its sink has done nothing, and the next must be tried. */
+#define DECLINED 1
+
+/* The longest batch that SINK_NOW takes. */
+#define MOST_STEPS 64
+
+struct qp_call {
+    struct build build;
+    int refusal; /* of SINK_ANY */
+    struct mlx5_cursor ring;
+
+    /* SINK_NOW finds every target before it touches any, so that no call is left half done. */
+    struct shm_step lead, last;
+    struct shm_step *steps, *steps_end; /* in their place, for a batch */
+};
+
+/* Whether @sink may be tried on @qp, for a caller that has not chosen it by qp->sink. */
+HOT_INLINE bool sink_suits(enum sink sink, const struct rdmx_qp *qp)
+{
+    if (sink == SINK_SLOT)
+        return likely(qp->sink == SINK_SLOT || qp->sink == SINK_NOW);
+    if (sink == SINK_RING)
+        return likely(sink_is_ring(qp->sink));
+    return sink != SINK_NOW || likely(qp->sink == SINK_NOW); /* a run vouches for itself */
+}
+
+/* Raising the limit takes a call, and so registers, which only SINK_RING and batches can spare. */
+HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t count)
+{
+    bool few = __builtin_constant_p(count) && count <= 2;
+
+    if (sink_is_run(sink))
+        return likely(mlx5_in_run(qp)) && (few || mlx5_run_holds(qp, op, sink == SINK_DC, count));
+    if (sink == SINK_NOW)
+        return likely(qp->head == qp->done) &&
+               (count == 1 || likely(count <= min_u32(MOST_STEPS, qp->opts.depth)));
+    if (likely(count == 1 ? qp->limit != qp->head : qp->limit - qp->head >= count))
+        return true;
+    return (sink == SINK_RING || !few) && rdmxi_qp_raise_limit(qp, count, false);
+}
+
+/* Begin a call of @count requests, the first of which is an @op. */
+HOT_INLINE bool call_begin(enum sink sink, struct qp_call *call, struct rdmx_qp *qp, unsigned op,
+                           size_t count, unsigned flags)
+{
+    call->steps = call->steps_end = NULL;
+    if (sink == SINK_NOW)
+        call->lead = call->last = (struct shm_step){0};
+    if (sink == SINK_ANY)
+        return (call->refusal = rdmxi_build_begin(&call->build, qp, count, flags)) == 0;
+    if (!has_room(sink, qp, op, count) || build_begin(sink, &call->build, qp, count, flags))
+        return false;
+    if (sink_is_ring(sink))
+        mlx5_cursor_start(qp, &call->ring);
+    return true;
+}
+
+/* Make it a batch, with room for MOST_STEPS at @steps. */
+HOT_INLINE void call_is_batch(enum sink sink, struct qp_call *call, struct shm_step *steps)
+{
+    if (sink == SINK_NOW)
+        call->steps = call->steps_end = steps;
+}
+
+/* Add @draft, with the call's flags or those that core/build.h derives from them. */
+HOT_INLINE bool call_add(enum sink sink, struct qp_call *call, struct draft *draft, unsigned flags)
+{
+    struct build *b = &call->build;
+    const struct request *req = &draft->req;
+
+    if (sink == SINK_ANY)
+        return (call->refusal = rdmxi_build_add(b, draft, flags)) == 0;
+
+    /* A run's writes are short and inline, so that the code for the others takes no registers. */
+    bool inlined = sink_is_run(sink) && op_has_payload(req->op);
+
+    if (build_add(sink, b, draft, flags, inlined ? mlx5_run_inline(b->qp) : b->qp->max_len))
+        return false;
+    if (sink == SINK_NOW && call->steps)
+        return shm_prepare(b->qp, req, call->steps_end++);
+    if (sink == SINK_NOW)
+        return flags & REQ_PART ? shm_prepare(b->qp, req, &call->lead)
+                                : shm_prepare(b->qp, req, &call->last);
+    if (sink == SINK_SLOT)
+        return true;
+    if (inlined || (sink == SINK_RING && goes_inline(b->qp, req)))
+        return mlx5_cursor_put(b->qp, &call->ring, sink_is_run(sink), req, b->ah, true);
+    return mlx5_cursor_put(b->qp, &call->ring, sink_is_run(sink), req, b->ah, false);
+}
+
+/* What a body returns when call_begin() or call_add() has failed. */
+HOT_INLINE int call_refusal(enum sink sink, const struct qp_call *call)
+{
+    return sink == SINK_ANY ? call->refusal : DECLINED;
+}
+
+/* Queue the requests; with RDMX_WAIT, also send them and wait. */
+HOT_INLINE int call_commit(enum sink sink, struct qp_call *call)
+{
+    struct build *b = &call->build;
+
+    if (sink == SINK_ANY)
+        return rdmxi_build_commit(b);
+
+    uint64_t first = build_commit(sink, b);
+
+    if (sink == SINK_NOW) {
+        if (b->count == 2)
+            shm_apply(call->lead.req.op, &call->lead);
+        shm_apply(call->last.req.op, &call->last);
+        return 0;
+    }
+    if (sink_is_ring(sink))
+        mlx5_cursor_commit(b->qp, &call->ring, sink_is_run(sink), b->flags & RDMX_SIGNAL);
+
+    int rc = b->flags & RDMX_WAIT ? rdmxi_queue_block(b->qp, first) : 0;
+
+    /* Or the compiler would save the arguments for the next sink. */
+    if (rc > 0)
+        __builtin_unreachable();
+    return rc;
+}
+
+/* The same for a batch of @op. */
+HOT_INLINE int call_commit_batch(enum sink sink, struct qp_call *call, unsigned op)
+{
+    if (sink == SINK_NOW) {
+        build_commit(sink, &call->build);
+        for (const struct shm_step *step = call->steps; step != call->steps_end; step++)
+            shm_apply(op, step);
+        return 0;
+    }
+    build_conclude(&call->build);
+    if (sink_is_ring(sink) && call->build.flags & RDMX_SIGNAL)
+        mlx5_cursor_signal(&call->ring);
+    return call_commit(sink, call);
+}
+
+/* A whole call: @last, behind @lead unless that is NULL. */
+HOT_INLINE int call_chain(enum sink sink, struct rdmx_qp *qp, struct draft *lead,
+                          struct draft *last, unsigned flags)
+{
+    struct qp_call call;
+
+    if (sink == SINK_ANY && !lead)
+        return rdmxi_queue(qp, last, flags);
+    if (!call_begin(sink, &call, qp, last->req.op, lead ? 2 : 1, flags) ||
+        (lead && !call_add(sink, &call, lead, lead_flags(flags, lead->req.op))) ||
+        !call_add(sink, &call, last, lead ? tail_flags(flags, lead->req.op) : flags))
+        return call_refusal(sink, &call);
+    return call_commit(sink, &call);
+}
+
+/* For a body whose argument struct is NULL. */
+HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
+{
+    return sink == SINK_ANY
+               ? rdmxi_queue_refuse(qp, fail(EINVAL, "an operation's argument is NULL or empty"))
+               : DECLINED;
+}
+
+/* The flags that @sink takes, but for a lone RDMX_SIGNAL, in a call that can take @inlined. */
+HOT_INLINE unsigned sink_flags(enum sink sink, unsigned inlined)
+{
+    if (sink == SINK_RING)
+        return KNOWN_FLAGS & ~(RDMX_BIG_ENDIAN | (RDMX_INLINE & ~inlined));
+    return sink_is_run(sink) ? 0 : RDMX_WAIT | (sink == SINK_NOW ? inlined : 0);
+}
+
+/* GCC would give each sink's function arguments of its own, and its callers the work to move them.
+ */
+#ifdef __clang__
+#define APART static NOINLINE
+#else
+#define APART static __attribute__((noipa))
+#endif
+
+/* Where a lone RDMX_SIGNAL is the common case it gets a copy, as constant flags take no register.
+ */
+#define DEFINE_SINK(linkage, sink, suffix, next, type, body, inlined, params, ...)                 \
+    linkage int body##suffix(struct type *self, UNPACK params, uint64_t tag, unsigned flags)       \
+    {                                                                                              \
+        unsigned own = sink_is_run(sink) ? flags & ~(inlined) : flags;                             \
+        unsigned taken = sink_flags(sink, inlined), sure = (sink) == SINK_NOW ? RDMX_WAIT : 0;     \
+        int rc = DECLINED;                                                                         \
+                                                                                                   \
+        if (!(taken & RDMX_SIGNAL) && !sure && likely(own == RDMX_SIGNAL))                         \
+            rc = body(sink, self, __VA_ARGS__, tag, RDMX_SIGNAL);                                  \
+        else if (likely(!(own & ~taken)))                                                          \
+            rc = body(sink, self, __VA_ARGS__, tag, (own & taken) | sure);                         \
+        return likely(rc != DECLINED) ? rc : body##next(self, __VA_ARGS__, tag, flags);            \
+    }
+
+/*
+ * Define the public call @name by its @body. It takes a struct @type, which has a member sink, then
+ * @params, a tag and flags. @inlined is RDMX_INLINE if the call has a write, and else zero. Each
+ * sink is a function of its own, reached by a jump, so that none pays for another's registers;
+ * @rc_linkage says whether that of SINK_RC is too.
+ */
+#define DEFINE_CALL(name, type, rc_linkage, body, inlined, params, ...)                            \
+    APART int body##_any(struct type *self, UNPACK params, uint64_t tag, unsigned flags)           \
+    {                                                                                              \
+        return body(SINK_ANY, self, __VA_ARGS__, tag, flags);                                      \
+    }                                                                                              \
+    DEFINE_SINK(APART, SINK_SLOT, _slot, _any, type, body, inlined, params, __VA_ARGS__)           \
+    DEFINE_SINK(APART, SINK_NOW, _now, _any, type, body, inlined, params, __VA_ARGS__)             \
+    DEFINE_SINK(APART, SINK_RING, _ring, _any, type, body, inlined, params, __VA_ARGS__)           \
+    DEFINE_SINK(APART, SINK_DC, _dc, _ring, type, body, inlined, params, __VA_ARGS__)              \
+    DEFINE_SINK(rc_linkage, SINK_RC, _rc, _ring, type, body, inlined, params, __VA_ARGS__)         \
+                                                                                                   \
+    HOT_API int name(struct type *self, UNPACK params, uint64_t tag, unsigned flags)               \
+    {                                                                                              \
+        if (unlikely(!self))                                                                       \
+            return body##_any(self, __VA_ARGS__, tag, flags);                                      \
+        if (likely(self->sink == SINK_RC))                                                         \
+            return body##_rc(self, __VA_ARGS__, tag, flags);                                       \
+        forget_loads();                                                                            \
+        if (self->sink == SINK_NOW && flags & RDMX_WAIT)                                           \
+            return body##_now(self, __VA_ARGS__, tag, flags);                                      \
+        if (self->sink == SINK_NOW || self->sink == SINK_SLOT)                                     \
+            return body##_slot(self, __VA_ARGS__, tag, flags);                                     \
+        if (self->sink == SINK_DC)                                                                 \
+            return body##_dc(self, __VA_ARGS__, tag, flags);                                       \
+        if (self->sink == SINK_RING)                                                               \
+            return body##_ring(self, __VA_ARGS__, tag, flags);                                     \
+        return body##_any(self, __VA_ARGS__, tag, flags);                                          \
+    }
+
+#define DEFINE_QP_CALL(name, ...) DEFINE_CALL(name, rdmx_qp, HOT_INLINE, __VA_ARGS__)
+
+/* Take the next completion in line, if it is there and is a plain success. */
+HOT_INLINE bool poll_in_line(struct rdmx_cq *cq, struct rdmx_completion *out)
+{
+    return cq_is_direct(cq) && likely(mlx5_poll_one(cq, out));
+}
+
+#endif
