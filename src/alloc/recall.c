@@ -58,15 +58,24 @@ static int open_helper(struct registry *registry, struct visitor **helper)
     return fail_memory();
 }
 
-/* What cannot be given back stays in the cache. */
+/* What cannot be given back stays in the cache, and the table says so. */
 static void empty_cache(struct registry *registry, struct heap *heap, struct visitor **helper)
 {
     heap->ahead = 0;
     heap->frugal = FRUGAL_CLAIMS;
     if (!cached_bytes(heap))
         return;
-    if (open_helper(registry, helper) < 0 || rdmxi_table_select(*helper, &heap->table) < 0 ||
-        rdmxi_heap_flush(heap, *helper) < 0)
+
+    int rc = open_helper(registry, helper);
+
+    if (rc == 0)
+        rc = rdmxi_table_select(*helper, &heap->table);
+    if (rc == 0)
+        rc = rdmxi_heap_flush(heap, *helper);
+    if (rc == 0 && cached_bytes(heap))
+        rc = rdmxi_table_increment(*helper, offsetof(struct table_head, withheld),
+                                   &heap->table.head.withheld);
+    if (rc < 0)
         rdmxi_log(LOG_LEVEL_WARN, "cannot give back a worker's cache: %s", rdmx_last_error());
 }
 

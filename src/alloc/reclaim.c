@@ -11,7 +11,7 @@
 
 /*
  * A space that others keep changing is taken to be full after this many searches. It takes more
- * while enough is retired, since others may merely have been quicker each time.
+ * while enough is retired or behind a lock, since others may merely have been quicker each time.
  */
 #define MAX_ROUNDS         32
 #define MAX_HOPEFUL_ROUNDS 256
@@ -102,7 +102,8 @@ int rdmxi_reclaim(struct allocator *allocator, struct heap *heap, struct want *w
 {
     struct visitor *visitor = allocator->visitor;
     struct table *table = &heap->table;
-    uint64_t deadline_us = rdmxi_deadline_us(visitor->worker->opts.timeout_us), digest = 0;
+    uint64_t deadline_us = rdmxi_deadline_us(visitor->worker->opts.timeout_us);
+    uint64_t digest = 0, withheld = 0;
     unsigned hopeless_rounds = 0;
     bool all_answered = true;
     struct census census;
@@ -115,14 +116,16 @@ int rdmxi_reclaim(struct allocator *allocator, struct heap *heap, struct want *w
 
         uint64_t total = table->end - table->start;
         bool needs_grace = census.retired_bytes && census.used_bytes + want->len <= total;
-        bool calm = round && census.digest == digest && !table->overdue;
-        bool hopeful = needs_grace && census.retired_bytes >= want->len;
+        bool locked_out = round && (table->overdue || table->head.withheld != withheld);
+        bool calm = round && census.digest == digest && !locked_out;
+        bool hopeful = locked_out || (needs_grace && census.retired_bytes >= want->len);
 
         hopeless_rounds += !hopeful;
         if (want->len > total || hopeless_rounds > MAX_ROUNDS || round == MAX_HOPEFUL_ROUNDS ||
             ((calm || !all_answered) && !needs_grace))
             return refuse(table, &census, want, all_answered);
         digest = census.digest;
+        withheld = table->head.withheld;
         if (all_answered)
             all_answered = rdmxi_recall(allocator, table, true, deadline_us) == 0;
 
@@ -140,8 +143,7 @@ int rdmxi_reclaim(struct allocator *allocator, struct heap *heap, struct want *w
     return 0;
 }
 
-/* What was cached is what a recall brings back. Counts that others change meanwhile still add up.
- */
+/* What was cached is what a recall brings back. The counts add up whatever others do meanwhile. */
 int rdmxi_count_usage(struct allocator *allocator, struct table *table, struct rdmx_usage *usage)
 {
     struct visitor *visitor = allocator->visitor;

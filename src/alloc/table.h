@@ -17,6 +17,7 @@ struct table_head {
     uint64_t epoch;    /* advanced before each grace period */
     uint64_t safe;     /* no reader has what was retired in an earlier epoch */
     uint64_t refusals; /* of what was not allocated */
+    uint64_t withheld; /* caches that a recall could not bring back, as their pages were locked */
 };
 
 /* What one worker knows of a table. */

@@ -504,19 +504,24 @@ static void workers_that_merge_at_once_lose_nothing(void **state)
     allocate(plain_worker(job.compute[0]), USABLE_BYTES);
 }
 
-/* Between them the threads ask for all of the node, in blocks of the slot's size. */
+/*
+ * Between them the threads ask for all of the node, in blocks of the slot's size. Those that span
+ * pages spare one, as a thread that stalls with a page locked is passed over, and leaves a gap.
+ */
 static void *take_a_share(void *arg)
 {
     struct churner *c = arg;
     struct rdmx_worker *worker = NULL;
-    uint64_t len = c->slot.raw;
+    uint64_t len = c->slot.raw, blocks = USABLE_BYTES / len - (len > 65536);
     struct rdmx_gaddr addr;
 
     c->rc = rdmx_worker_open(c->cluster, NULL, &worker);
-    for (uint64_t i = c->stream - 1; c->rc == 0 && i < USABLE_BYTES / len; i += THREADS) {
+    for (uint64_t i = c->stream - 1; c->rc == 0 && i < blocks; i += THREADS) {
         c->rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &addr);
         if (c->rc == 0)
             c->wrong += hand_over(addr, len, 0, (uint8_t)c->stream);
+        else
+            print_error("%s\n", rdmx_last_error());
     }
     rdmx_worker_close(worker);
     return NULL;

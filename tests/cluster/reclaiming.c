@@ -318,6 +318,16 @@ static void a_lock_that_a_living_process_abandoned_is_taken_over(void **state)
     allocate(worker, USABLE_BYTES);
 }
 
+static void a_cache_comes_back_although_its_page_was_locked(void **state)
+{
+    struct job job = new_job(1, 2);
+
+    (void)state;
+    allocate(plain_worker(job.compute[1]), 64);
+    plant_lock(job.memory[0], 0, job.compute[1]);
+    allocate(plain_worker(job.compute[0]), USABLE_BYTES - 64);
+}
+
 static void a_locked_page_holds_no_other_back(void **state)
 {
     struct job job = new_job(1, 2);
@@ -343,6 +353,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_kill_before_an_allocation_has_all_its_pages_loses_none),
         JOB_TEST(a_silent_process_is_fenced_for_retired_memory),
         JOB_TEST(a_lock_that_a_living_process_abandoned_is_taken_over),
+        JOB_TEST(a_cache_comes_back_although_its_page_was_locked),
         JOB_TEST(a_locked_page_holds_no_other_back),
     };
 
