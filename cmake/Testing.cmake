@@ -41,6 +41,7 @@ endfunction()
 #   sim-unordered, sim-unordered-verbs
 #              the mlx5 and the verbs back end on the simulator, where WRITEs land out of order
 # The sim-* places are left out of a build without the simulator. SIM gives it further options.
+# A violation fails the test, unless the folder lists its program in the variable breaks_rules.
 # scripts/test runs the host and shm tests again if LABELS has:
 #   sanitize      under ASan with UBSan, and under TSan
 #   unprivileged  in a guest, without privilege and with kernel.yama.ptrace_scope=1
@@ -52,6 +53,9 @@ function(rdmx_test name)
         set(arg_TIMEOUT 300)
     endif()
     list(POP_FRONT arg_COMMAND program)
+    if(program IN_LIST breaks_rules)
+        list(APPEND arg_SIM --allow-violations)
+    endif()
     if(TARGET ${program})
         rdmx_build_if_labelled(${program} "${arg_ON};${arg_LABELS}")
         set(program ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${program}>)

@@ -58,6 +58,7 @@ void port_set_ipv4(struct port *port, bool present)
     if (port->has_ipv4 == present)
         return;
     port->has_ipv4 = present;
+    port->lost_ipv4 |= !present;
     if (present)
         port->ipv4_index = (uint8_t)MAX((port->ipv4_index + 2) % GID_TABLE_SIZE, FIRST_IPV4_GID);
     port_announce(port, IBV_EVENT_GID_CHANGE);
@@ -180,16 +181,19 @@ struct path path_of(const struct ib_uverbs_qp_dest *destination)
 int path_check(struct call *call, const struct ib_uverbs_qp_dest *destination)
 {
     const struct port *port = device_port(call->context->device, destination->port_num);
+    unsigned index = destination->sgid_index;
 
     if (!port)
         return refuse(call, EINVAL, "ah_attr.port_num is %u, and the device has no such port",
                       destination->port_num);
     if (is_roce(port) && !destination->is_global)
         return refuse(call, EINVAL, "RoCE needs ah_attr.is_global and a GID");
-    if (destination->is_global && !has_gid(port, destination->sgid_index))
-        return refuse(call, destination->sgid_index < GID_TABLE_SIZE ? ENODATA : EINVAL,
-                      "the port has no GID at index %u", destination->sgid_index);
-    return 0;
+    if (!destination->is_global || has_gid(port, index))
+        return 0;
+    if (index < GID_TABLE_SIZE && port->lost_ipv4)
+        return decline(call, ENODATA, "the port has no GID at index %u any more", index);
+    return refuse(call, index < GID_TABLE_SIZE ? ENODATA : EINVAL,
+                  "the port has no GID at index %u", index);
 }
 
 static void ipv4_header(const uint8_t *source, const struct path *path, uint32_t length,
@@ -263,7 +267,7 @@ int create_ah(struct call *call)
     path = path_of(&destination);
     port = port_with_gid(call->context->sim, &path);
     if (!port)
-        return refuse(call, ETIMEDOUT, "no port has this GID, in the family of the source GID");
+        return decline(call, ETIMEDOUT, "no port has this GID, in the family of the source GID");
     ah = object_create(call->context, KIND_AH, sizeof(*ah));
     if (!ah)
         return ENOMEM;

@@ -138,9 +138,17 @@ static const char *plan_kill(struct process *process, const char *count)
     return NULL;
 }
 
+static const char *expect_violations(struct process *process, const char *count)
+{
+    return parse_number(count, &process->expected_violations)
+               ? NULL
+               : "the count of violations must be a whole number";
+}
+
 static const char *obey(const struct client *client, char **words, size_t count, FILE *reply)
 {
     bool kills = count == 3 && strcmp(words[0], "kill") == 0;
+    bool expects = count == 3 && strcmp(words[0], "expect") == 0;
     struct process *process;
 
     for (size_t i = 0; count == 3 && i < COUNT_OF(port_requests); i++) {
@@ -153,15 +161,17 @@ static const char *obey(const struct client *client, char **words, size_t count,
     }
     if (count == 2 && strcmp(words[0], "fatal") == 0)
         return break_device(client->sim, words[1]);
-    if (!kills && (count != 2 || strcmp(words[0], "counters") != 0))
+    if (!kills && !expects && (count != 2 || strcmp(words[0], "counters") != 0))
         return "the requests are 'port DEVICE:PORT down|up', 'gid DEVICE:PORT remove|add', "
-               "'lid DEVICE:PORT LID', 'pkey DEVICE:PORT KEY', 'fatal DEVICE', 'kill PID N' and "
-               "'counters PID'";
+               "'lid DEVICE:PORT LID', 'pkey DEVICE:PORT KEY', 'fatal DEVICE', 'kill PID N', "
+               "'expect PID N' and 'counters PID'";
     process = find_process(client, words[1]);
     if (!process)
         return "no living process with that PID has opened a simulated device";
     if (kills)
         return plan_kill(process, words[2]);
+    if (expects)
+        return expect_violations(process, words[2]);
     report_counters(process, reply);
     return NULL;
 }

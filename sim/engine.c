@@ -212,9 +212,10 @@ static bool is_remote(enum syndrome syndrome)
 
 static void explain(struct qp *qp, const struct wqe *wqe, const struct fault *fault)
 {
-    const char *outcome = is_reliable(qp) ? "ran out of retries" : "was dropped";
+    const char *failure = fault->syndrome < RETRIES_EXCEEDED ? "was refused" : "ran out of retries";
+    const char *outcome = is_reliable(qp) ? failure : "was dropped";
 
-    if (fault->syndrome < RETRIES_EXCEEDED)
+    if (!fault->blameless)
         qp_violation(qp, wqe, "%s", fault->rule);
     else
         remark(owner_of(&qp->object), "%s QP %#" PRIx32 ": a %s %s: %s",

@@ -34,7 +34,9 @@ void call_out(struct call *call, unsigned id, const void *from, size_t size);
 uint32_t call_room(struct call *call, unsigned id, size_t wanted);
 void call_out_handle(struct call *call, unsigned id, const struct object *object);
 void call_out_fd(struct call *call, unsigned id, int fd);
+/* Both say why and return @error. A refusal is a violation, unless for want of room or a model. */
 PRINTF_LIKE(3) int refuse(struct call *call, int error, const char *format, ...);
+PRINTF_LIKE(3) int decline(struct call *call, int error, const char *format, ...);
 void uverbs_serve(void *owner);
 
 /* The generic and the driver's parts of a command that is wrapped in an ioctl. */
@@ -115,6 +117,8 @@ int alloc_dm(struct call *call);
 int free_dm(struct call *call);
 int reg_dm_mr(struct call *call);
 const struct mr *mr_find(const struct sim *sim, uint32_t key);
+/* Whether the key was that of a region which another context has closed. */
+bool mr_was_revoked(const struct context *user, uint32_t key);
 /* Turns a key and an address into memory. Returns what is wrong with them, or NULL. */
 const char *mr_translate(const struct object *pd, struct segment segment, unsigned access,
                          struct span *span);

@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -18,6 +19,21 @@ static void sim_init(struct sim *sim)
         device_init(sim, i);
 }
 
+static int conclude(struct sim *sim)
+{
+    bool written = report_close(sim);
+
+    if (sim->exit_status)
+        return sim->exit_status;
+    if (!sim->violations || sim->options.allow_violations)
+        return written ? EXIT_SUCCESS : EXIT_FAILURE;
+    fprintf(stderr,
+            "rdmx sim: the command succeeded, but with %" PRIu64 " violation%s; if that is on "
+            "purpose, pass --allow-violations\n",
+            sim->violations, sim->violations == 1 ? "" : "s");
+    return EXIT_VIOLATION;
+}
+
 int main(int argc, char **argv)
 {
     static struct sim sim;
@@ -36,7 +52,5 @@ int main(int argc, char **argv)
     command_start(&sim);
     server_run(&sim);
     folder_remove(&sim);
-    if (!report_close(&sim) && !sim.exit_status)
-        return EXIT_FAILURE;
-    return sim.exit_status;
+    return conclude(&sim);
 }

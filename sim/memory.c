@@ -44,6 +44,8 @@ static void release_mr(struct object *object)
     struct mr *mr = (struct mr *)object;
 
     owner_of(object)->locked_bytes -= mr->locked_bytes;
+    object->context->sim->closed_keys[(mr->key >> 8) % MAX_KEYS] =
+        (struct closed_key){mr->key, object->context->serial};
     table_remove(&object->context->sim->keys, mr->key >> 8);
 }
 
@@ -134,6 +136,13 @@ const struct mr *mr_find(const struct sim *sim, uint32_t key)
     return mr && mr->key == key ? mr : NULL;
 }
 
+bool mr_was_revoked(const struct context *user, uint32_t key)
+{
+    const struct closed_key *closed = &user->sim->closed_keys[(key >> 8) % MAX_KEYS];
+
+    return key && closed->key == key && closed->context_serial != user->serial;
+}
+
 const char *mr_translate(const struct object *pd, struct segment segment, unsigned access,
                          struct span *span)
 {
@@ -183,8 +192,14 @@ int alloc_dm(struct call *call)
     call_in(call, MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE, &type, sizeof(type), 0);
     if (type)
         return refuse(call, EOPNOTSUPP, "steering memory is not modelled");
-    if (!length || length > sim->options.on_chip_bytes || log_alignment > 30)
-        return EINVAL;
+    if (!length || log_alignment > 30)
+        return refuse(call, EINVAL, "the length is zero, or the alignment is above 2^30");
+    /* Programs find out what there is by asking for it. */
+    if (length > sim->options.on_chip_bytes)
+        return decline(call, EINVAL,
+                       "%" PRIu64 " bytes are more than the device's %" PRIu64
+                       "; --on-chip gives it more",
+                       length, sim->options.on_chip_bytes);
     length = roundup(length, 1 << CHIP_LOG_UNIT);
     TAILQ_FOREACH(next, &device->chip_allocations, link) {
         if (offset + length <= next->offset)

@@ -82,6 +82,7 @@ struct process {
     uint64_t sent_depth;  /* the longest that ends in a message, which a receive may answer */
     uint64_t locked_bytes;
     uint64_t kill_after; /* requests left before SIGKILL, or zero */
+    uint64_t expected_violations;
     pid_t pid;
     bool dead;
     char name[16];
@@ -93,7 +94,7 @@ struct port {
     uint8_t serial; /* makes its GUID, MAC and IP addresses distinct */
     uint8_t number;
     uint8_t ipv4_index; /* the first of the two GIDs that its IPv4 address has, or last had */
-    bool has_ipv4, up;
+    bool has_ipv4, lost_ipv4, up;
 };
 
 struct device {
@@ -129,6 +130,7 @@ struct context {
     struct device *device;
     struct channel *async;
     struct watch calls, hangup;
+    uint32_t serial;
     bool ready, closed;
 };
 
@@ -176,6 +178,11 @@ struct mr {
     struct span memory;
     uint64_t iova, locked_bytes;
     uint32_t key, access;
+};
+
+/* The last region to have left a slot of the table of keys. */
+struct closed_key {
+    uint32_t key, context_serial;
 };
 
 struct doorbell_page {
@@ -289,6 +296,7 @@ struct qp {
     enum transport transport;
     enum ibv_qp_state state;
     bool signal_all, scatter_receives, scatter_replies, established, busy, flushing;
+    bool cut_short; /* something broke it on its way to RTS */
 };
 
 #define BATCH_SPANS 256
@@ -309,6 +317,7 @@ struct sim {
     LIST_HEAD(, qp) flushing_qps;
     SLIST_HEAD(, cq) unpublished_cqs;
     struct table objects, qps, keys;
+    struct closed_key closed_keys[MAX_KEYS];
     struct batch reads, writes;
     struct watch signals, control;
     FILE *trace, *json;
@@ -316,7 +325,9 @@ struct sim {
     uint64_t backlog_ns; /* under --strict, when the step that is running late was due; or zero */
     uint64_t command_ended_ns;
     size_t page_bytes, staged_bytes;
-    unsigned reports;
+    uint64_t violations; /* without the expected ones */
+    uint64_t remarks;
+    uint32_t contexts_opened;
     uint8_t key_variant;
     int calls_epoll, endings_epoll;
     pid_t command, janitor;

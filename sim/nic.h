@@ -38,6 +38,7 @@ struct fault {
     enum syndrome syndrome;
     enum syndrome receive_syndrome; /* the receive that was offered fails too */
     struct qp *responder;
+    bool blameless; /* the requester could not have known */
     char rule[200];
 };
 

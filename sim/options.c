@@ -29,6 +29,7 @@ static const char help[] =
     "  --doorbell-pages N    pages on each device, of two doorbell registers each (2048)\n"
     "  --memlock SIZE        the most that one process may register (no limit)\n"
     "  --latency US          microseconds added to each round trip (0)\n"
+    "  --allow-violations    keep the exit status of a command that broke a rule\n"
     "  --trace FILE          write a line for each request; - is standard error\n"
     "  --summary             print each process's counters to standard error at the end\n"
     "  --summary-json FILE   write them to FILE, one JSON object a line\n"
@@ -43,9 +44,11 @@ static const char help[] =
     "  pkey DEVICE:PORT KEY       give a port another P_Key, such as 0x8001\n"
     "  fatal DEVICE               break every QP of a device and raise its fatal event\n"
     "  kill PID N                 SIGKILL a process once N more of its requests have executed\n"
+    "  expect PID N               a process's next N violations are on purpose, and do not count\n"
     "  counters PID               print a process's counters so far, as JSON\n"
     "\n"
-    "Exit status: that of CMD, 128 plus the signal if it was killed, 2 for a usage error.\n"
+    "Exit status: that of CMD, 128 plus the signal if it was killed, 2 for a usage error,\n"
+    "3 if CMD succeeded and a rule was broken.\n"
     "\n"
     "Example:\n"
     "  rdmx sim --strict 7 -- rdmx launch --compute-nodes 2 -- ./my-index\n";
@@ -64,6 +67,7 @@ static const struct option names[] = {
     {"doorbell-pages", required_argument, NULL, 'b'},
     {"memlock", required_argument, NULL, 'k'},
     {"latency", required_argument, NULL, 'y'},
+    {"allow-violations", no_argument, NULL, 'v'},
     {"trace", required_argument, NULL, 't'},
     {"summary", no_argument, NULL, 'u'},
     {"summary-json", required_argument, NULL, 'j'},
@@ -170,6 +174,9 @@ static void apply(struct options *options, int letter, const char *name)
     case 'y':
         options->latency_us = number(name, 0, 10000000);
         break;
+    case 'v':
+        options->allow_violations = true;
+        break;
     case 't':
         options->trace_path = optarg;
         break;
@@ -201,13 +208,13 @@ void options_parse(int argc, char **argv, struct options *options)
         .doorbell_pages = 2048,
         .memlock_bytes = UINT64_MAX,
     };
-    while ((letter = getopt_long(argc, argv, "+:h", names, &which)) != -1) {
+    for (int at = 1; (letter = getopt_long(argc, argv, "+:h", names, &which)) != -1; at = optind) {
         if (letter == ':')
-            reject("%s needs a value", argv[optind - 1]);
-        if (letter == '?' && optopt)
-            reject("unknown option -%c", optopt);
+            reject("%s needs a value", argv[at]);
+        if (letter == '?' && optopt && argv[at][1] == '-')
+            reject("%.*s takes no value", (int)strcspn(argv[at], "="), argv[at]);
         if (letter == '?')
-            reject("unknown option %s", argv[optind - 1]);
+            reject("unknown option %s", argv[at]);
         apply(options, letter, names[which].name);
     }
     if (options->moving_gids && !options->roce)

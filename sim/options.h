@@ -6,7 +6,9 @@
 
 #define MAX_DEVICES 16
 #define MAX_PORTS   2
-#define EXIT_USAGE  2
+
+#define EXIT_USAGE     2
+#define EXIT_VIOLATION 3
 
 struct options {
     char **command;
@@ -21,7 +23,7 @@ struct options {
     uint64_t doorbell_pages;
     uint64_t latency_us;
     uint64_t seed;
-    bool roce, strict, unordered, summary;
+    bool roce, strict, unordered, summary, allow_violations;
     bool old_kernel, no_atomics, moving_gids;
 };
 

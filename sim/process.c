@@ -141,6 +141,7 @@ void context_open(struct device *device, int fd, pid_t pid)
 
     context->sim = sim;
     context->device = device;
+    context->serial = ++sim->contexts_opened;
     context->process = process_get(sim, pid);
     context->calls = (struct watch){fd, context, uverbs_serve};
     context->hangup = (struct watch){fd, context, notice_hangup};

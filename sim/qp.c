@@ -29,6 +29,7 @@ void qp_break(struct qp *qp)
 {
     if (qp->state == IBV_QPS_ERR)
         return;
+    qp->cut_short = qp->state < IBV_QPS_RTS;
     qp->state = IBV_QPS_ERR;
     if (qp->rq.entries) {
         qp->flushing = true;

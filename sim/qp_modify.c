@@ -102,6 +102,8 @@ static int check_mask(struct call *call, const struct qp *qp, enum ibv_qp_state 
 
     if (to == IBV_QPS_SQD || mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_RATE_LIMIT))
         return refuse(call, EOPNOTSUPP, "SQD, alternate paths and rate limits are not modelled");
+    if (!transition && qp->state == IBV_QPS_ERR && qp->cut_short)
+        return decline(call, EINVAL, "the QP went to ERR while it was being connected; reset it");
     if (!transition)
         return refuse(call, EINVAL, "%s has no transition from %s to %s",
                       transport_name(qp->transport), state_name(qp->state), state_name(to));
@@ -156,6 +158,7 @@ static void enter(struct qp *qp, enum ibv_qp_state to, struct ib_uverbs_modify_q
         qp_break(qp);
     else
         qp->state = to;
+    qp->cut_short = false;
 }
 
 int modify_qp(struct call *call)

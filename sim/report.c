@@ -69,10 +69,6 @@ __attribute__((format(printf, 5, 0))) static void
 print_report(struct process *process, const char *kind, const struct qp *qp, const struct wqe *wqe,
              const char *format, va_list arguments)
 {
-    struct sim *sim = process->sim;
-
-    if (sim->reports == MAX_REPORTS)
-        return;
     fprintf(stderr, "rdmx sim: %s%s[%d]: ", kind, process->name, process->pid);
     if (qp)
         fprintf(stderr, "%s QP %#" PRIx32 ": ", transport_name(qp->transport), qp->number);
@@ -84,18 +80,39 @@ print_report(struct process *process, const char *kind, const struct qp *qp, con
         fputc('\n', stderr);
         wqe_dump(wqe, stderr);
     }
-    if (++sim->reports == MAX_REPORTS)
-        fputs("rdmx sim: further violations are only counted; see --summary\n", stderr);
     fflush(stderr);
+}
+
+/* Counts one more of its @kind. Returns whether it is still to be printed. */
+static bool is_within_cap(uint64_t *count, const char *kind)
+{
+    if (++*count == MAX_REPORTS + 1) {
+        fprintf(stderr, "rdmx sim: further %s are not printed\n", kind);
+        fflush(stderr);
+    }
+    return *count <= MAX_REPORTS;
+}
+
+__attribute__((format(printf, 4, 0))) static void
+report_violation(struct process *process, const struct qp *qp, const struct wqe *wqe,
+                 const char *format, va_list arguments)
+{
+    process->counters.violations++;
+    if (process->expected_violations) {
+        process->expected_violations--;
+        if (is_within_cap(&process->sim->remarks, "remarks"))
+            print_report(process, "expected violation: ", qp, wqe, format, arguments);
+    } else if (is_within_cap(&process->sim->violations, "violations")) {
+        print_report(process, "violation: ", qp, wqe, format, arguments);
+    }
 }
 
 void violation(struct process *process, const char *format, ...)
 {
     va_list arguments;
 
-    process->counters.violations++;
     va_start(arguments, format);
-    print_report(process, "violation: ", NULL, NULL, format, arguments);
+    report_violation(process, NULL, NULL, format, arguments);
     va_end(arguments);
 }
 
@@ -103,9 +120,8 @@ void qp_violation(struct qp *qp, const struct wqe *wqe, const char *format, ...)
 {
     va_list arguments;
 
-    owner_of(&qp->object)->counters.violations++;
     va_start(arguments, format);
-    print_report(owner_of(&qp->object), "violation: ", qp, wqe, format, arguments);
+    report_violation(owner_of(&qp->object), qp, wqe, format, arguments);
     va_end(arguments);
 }
 
@@ -113,6 +129,8 @@ void remark(struct process *process, const char *format, ...)
 {
     va_list arguments;
 
+    if (!is_within_cap(&process->sim->remarks, "remarks"))
+        return;
     va_start(arguments, format);
     print_report(process, "", NULL, NULL, format, arguments);
     va_end(arguments);

@@ -24,6 +24,7 @@ void set_fault(struct fault *fault, enum syndrome syndrome, const char *format, 
 
     fault->syndrome = syndrome;
     fault->receive_syndrome = SUCCESS;
+    fault->blameless = syndrome >= RETRIES_EXCEEDED;
     va_start(arguments, format);
     vsnprintf(fault->rule, sizeof(fault->rule), format, arguments);
     va_end(arguments);
@@ -103,7 +104,8 @@ static bool check_packets(const struct qp *qp, const struct wqe *wqe, const stru
     return true;
 }
 
-static bool find_memory(const struct wqe *wqe, struct target *target, struct fault *fault)
+static bool find_memory(const struct qp *qp, const struct wqe *wqe, struct target *target,
+                        struct fault *fault)
 {
     const struct qp *responder = target->qp;
     struct segment remote = {
@@ -121,7 +123,13 @@ static bool find_memory(const struct wqe *wqe, struct target *target, struct fau
     if (wqe_is_atomic(wqe) && wqe->remote_address % wqe->length)
         return FAIL(fault, REMOTE_INVALID, "an atomic's address must be a multiple of its size");
     wrong = wqe->length ? mr_translate(responder->pd, remote, access, &target->memory) : NULL;
-    return !wrong || FAIL(fault, REMOTE_ACCESS, "the rkey %s", wrong);
+    if (!wrong)
+        return true;
+    if (!mr_was_revoked(qp->object.context, wqe->rkey))
+        return FAIL(fault, REMOTE_ACCESS, "the rkey %s", wrong);
+    set_fault(fault, REMOTE_ACCESS, "the peer has closed the region of rkey %#" PRIx32, wqe->rkey);
+    fault->blameless = true;
+    return false;
 }
 
 static bool find_target(const struct qp *qp, const struct wqe *wqe, struct target *target,
@@ -129,7 +137,7 @@ static bool find_target(const struct qp *qp, const struct wqe *wqe, struct targe
 {
     *target = (struct target){0};
     return find_responder(qp, wqe, target, fault) && check_packets(qp, wqe, target->qp, fault) &&
-           (wqe->operation == OP_SEND || find_memory(wqe, target, fault));
+           (wqe->operation == OP_SEND || find_memory(qp, wqe, target, fault));
 }
 
 enum local_action {

@@ -164,18 +164,32 @@ void call_out_fd(struct call *call, unsigned id, int fd)
     call->reply.fd_bytes = attribute->len ? sizeof(int32_t) : sizeof(int64_t);
 }
 
+__attribute__((format(printf, 3, 0))) static void explain(const struct call *call, bool mistake,
+                                                          const char *format, va_list arguments)
+{
+    char why[256];
+
+    vsnprintf(why, sizeof(why), format, arguments);
+    (mistake ? violation : remark)(call->context->process, "%s: %s", call->verb, why);
+}
+
 int refuse(struct call *call, int error, const char *format, ...)
 {
     va_list arguments;
-    char why[256];
 
     va_start(arguments, format);
-    vsnprintf(why, sizeof(why), format, arguments);
+    explain(call, error != EOPNOTSUPP && error != ENOMEM, format, arguments);
     va_end(arguments);
-    if (error == EOPNOTSUPP || error == ENOMEM)
-        remark(call->context->process, "%s: %s", call->verb, why);
-    else
-        violation(call->context->process, "%s: %s", call->verb, why);
+    return error;
+}
+
+int decline(struct call *call, int error, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    explain(call, false, format, arguments);
+    va_end(arguments);
     return error;
 }
 

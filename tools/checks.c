@@ -363,6 +363,7 @@ static enum verdict failure_and_recovery(struct rig *rig)
 {
     struct rdmx_completion culprit, flushed;
 
+    expect_violation();
     CALL(
         rdmx_qp_read(rig->qp, rig_local(rig, 0), rig_remote(rig, rig->remote_bytes - 8), 64, 1, 0));
     CALL(rdmx_qp_write(rig->qp, rig_remote(rig, 0), rig_local(rig, 0), 8, 2,

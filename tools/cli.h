@@ -50,4 +50,7 @@ struct size_text format_size(uint64_t bytes);
 /* The absolute path of this program. Returns 0, or STATUS_FAILED having said why. */
 int find_self(char path[PATH_MAX]);
 
+/* Tell the simulator, if there is one, that the next violation is on purpose. */
+void expect_violation(void);
+
 #endif

@@ -3,10 +3,32 @@
 #include <errno.h>
 #include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "cli.h"
+
+void expect_violation(void)
+{
+    static const char request[] = "expect self 1";
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct timeval timeout = {.tv_sec = 10};
+    const char *path = getenv("RDMX_SIM_CONTROL");
+    int fd = path ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) : -1;
+    char reply;
+
+    if (fd < 0)
+        return;
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+    if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) == 0 &&
+        connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+        send(fd, request, sizeof(request), MSG_NOSIGNAL) > 0)
+        recv(fd, &reply, sizeof(reply), 0);
+    close(fd);
+}
 
 int run_sim(int argc, char **argv)
 {

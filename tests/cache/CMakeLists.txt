@@ -1,3 +1,5 @@
+set(breaks_rules test-cache)
+
 rdmx_test_program(test-cache cache.c LIBS verbs_test_scratch)
 rdmx_test(cache ON ${everywhere} COMMAND test-cache LABELS sanitize)
 

@@ -1,3 +1,6 @@
+set(breaks_rules
+    test-cluster-operations test-cluster-failures test-cluster-reclaiming test-cluster-reconnection)
+
 # Jobs for any cmocka suite: link rdmx_test_job and include "cluster/job.h".
 add_library(rdmx_test_job STATIC EXCLUDE_FROM_ALL etcd.c job.c memcached.c split.c)
 target_link_libraries(rdmx_test_job PUBLIC rdmx_test_support)

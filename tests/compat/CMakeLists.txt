@@ -3,6 +3,8 @@ if(NOT TARGET rdmx_compat)
 endif()
 enable_language(CXX)
 
+set(breaks_rules test-compat-layer)
+
 # The oldest standard that a project of the family builds with.
 set(CMAKE_CXX_STANDARD 11)
 

@@ -1,3 +1,5 @@
+set(breaks_rules test-conformance)
+
 rdmx_test_program(test-conformance
     main.c model.c operations.c
     addresses.c arguments.c atomics.c blocking.c chains.c closing.c contention.c contexts.c

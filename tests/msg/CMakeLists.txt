@@ -1,3 +1,5 @@
+set(breaks_rules test-msg-messages)
+
 add_library(msg_test_world STATIC EXCLUDE_FROM_ALL world.c traffic.c)
 target_link_libraries(msg_test_world PUBLIC rdmx_test_support verbs_test_scratch)
 

@@ -1,3 +1,5 @@
+set(breaks_rules test-scale-regions test-scale-wrap)
+
 rdmx_test_program(test-scale-joining joining.c LIBS scale_crowd rdmx_test_job)
 rdmx_test(scale.joining ON shm COMMAND test-scale-joining)
 foreach(transport rc dc)

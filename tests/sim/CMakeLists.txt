@@ -19,7 +19,7 @@ function(sim_test name)
     rdmx_test(sim.${name} ON host COMMAND rdmx-sim ${ARGN} TIMEOUT 120 LABELS simulator)
 endfunction()
 
-set(fabric --devices 2 --ports 2 --memlock 64M)
+set(fabric --devices 2 --ports 2 --memlock 64M --allow-violations)
 sim_test(operations -- $<TARGET_FILE:sim_operations>)
 sim_test(operations.roce --link roce --mtu 1024 --latency 20 -- $<TARGET_FILE:sim_operations>)
 sim_test(operations.cqe128 -- env MLX5_CQE_SIZE=128 $<TARGET_FILE:sim_operations>)

@@ -49,6 +49,8 @@ echo "bad usage is explained"
 expect 0 '^Usage: rdmx sim' --help
 expect 2 'no command'
 expect 2 'unknown option --fast' --fast true
+expect 2 '--summary takes no value' --summary=x true
+expect 2 'unknown option -x' --summary -xy true
 expect 2 'power of two' --mtu 1500 true
 expect 2 'takes a number' --strict -1 true
 expect 2 'cannot write' --trace "$work/missing/trace" true
@@ -63,13 +65,24 @@ printed 'active_mtu:.*1024'
 printed '::ffff:192\.0\.2\.4, RoCE v2'
 
 echo "a violation shows its rule and its WQE"
-expect 0 'violation: .* RC QP 0x[0-9a-f]+: an atomic.s address must be a multiple' \
+expect 3 'violation: .* RC QP 0x[0-9a-f]+: an atomic.s address must be a multiple' \
     --trace "$work/trace" --summary --summary-json "$work/json" -- "$faults" 'a_misaligned*'
 printed '^ +FAA index=1 ds=4 bytes=8 remote=0x[0-9a-f]+4 rkey='
 printed '^ +000: 00000112 '
 printed 'round_trips'
 grep -q 'READ .* bytes=512 .* SUCCESS$' "$work/trace" || fail "the trace lacks the READ"
 grep -q '"operations":1,.*"errors":2,"violations":1}$' "$work/json" || fail "$(cat "$work/json")"
+
+echo "a violation fails a command that succeeded, unless it is allowed"
+expect 0 'violation: ' --allow-violations -- "$faults" 'a_misaligned*'
+expect 7 'violation: ' -- sh -c '"$0" "a_misaligned*"; exit 7' "$faults"
+expect 0 'expected violation: ' -- "$faults" 'an_expected*'
+
+echo "what a peer did is no violation, and hides none"
+expect 0 'the peer has closed the region' -- "$faults" 'a_revoked*'
+printed 'further remarks are not printed'
+expect 0 'ran out of retries' -- "$faults" 'a_stopped_peer*'
+expect 3 'violation: ' -- sh -c '"$0" "a_revoked*" && "$0" "a_misaligned*"' "$faults"
 
 echo "latency is added to every round trip"
 expect 0 '' --latency 1000 --trace "$work/trace" -- "$order" read_passes_write

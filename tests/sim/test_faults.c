@@ -171,6 +171,34 @@ static void an_overrun_ruins_the_cq(void **state)
     assert_int_equal(ibv_destroy_qp(qp), 0);
 }
 
+static void an_expected_violation_has_its_usual_result(void **state)
+{
+    struct rig *rig = *state;
+
+    order("expect self 1");
+    expect_failure(rig, work_at(rig, IBV_WR_RDMA_READ, AREA_BYTES - 7, 8), IBV_WC_REM_ACCESS_ERR);
+}
+
+static void a_revoked_key_is_nobodys_mistake(void **state)
+{
+    struct rig *rig = *state;
+    uint64_t violations = counter("violations");
+    struct work write = work_at(rig, IBV_WR_RDMA_WRITE, 0, 8);
+    struct rig far;
+
+    rig_open(&far, 0, 1);
+    write.wr.wr = work_at(&far, IBV_WR_RDMA_WRITE, 0, 8).wr.wr;
+    assert_int_equal(ibv_dereg_mr(far.mr), 0);
+    for (int remarks = 0; remarks <= 100; remarks++) {
+        bring_up(rig->qp, usual_attributes(rig, far.qp->qp_num));
+        bring_up(far.qp, usual_attributes(&far, rig->qp->qp_num));
+        post(rig->qp, write);
+        expect(rig->cq, IBV_WC_REM_ACCESS_ERR);
+    }
+    assert_int_equal(counter("violations"), violations);
+    ibv_close_device(far.context);
+}
+
 static void a_port_that_is_down_carries_nothing(void **state)
 {
     struct rig *rig = *state;
@@ -363,6 +391,8 @@ int main(int argc, char **argv)
         RIG_TEST(transitions_take_exactly_their_attributes),
         RIG_TEST(bad_and_unmodelled_commands_are_refused),
         RIG_TEST(an_overrun_ruins_the_cq),
+        RIG_TEST(an_expected_violation_has_its_usual_result),
+        RIG_TEST(a_revoked_key_is_nobodys_mistake),
         RIG_TEST(a_port_that_is_down_carries_nothing),
         RIG_TEST(a_stopped_peer_answers_and_a_dead_one_does_not),
         RIG_TEST(a_process_can_be_killed_after_its_nth_request),

@@ -1,3 +1,5 @@
+set(breaks_rules test-sync-locks test-sync-leftovers)
+
 add_library(rdmx_test_sync STATIC EXCLUDE_FROM_ALL caller.c crowd.c)
 target_link_libraries(rdmx_test_sync PUBLIC rdmx_test_job)
 
@@ -25,8 +27,12 @@ endforeach()
 
 # strict_test(SUITE BACKEND TRANSPORT SEED)
 function(strict_test suite backend transport seed)
+    if(test-sync-${suite} IN_LIST breaks_rules)
+        set(allow --allow-violations)
+    endif()
     rdmx_test(sync.${suite}.strict-${backend}-${transport} ON host LABELS simulator
-        COMMAND rdmx-sim --strict ${seed} -- env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=${backend} STRICT=1
+        COMMAND rdmx-sim --strict ${seed} ${allow} --
+            env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=${backend} STRICT=1
             $<TARGET_FILE:test-sync-${suite}> ${transport})
 endfunction()
 

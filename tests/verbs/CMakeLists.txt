@@ -1,3 +1,5 @@
+set(breaks_rules test-adoption test-events)
+
 pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
 
 add_library(verbs_test_scratch STATIC EXCLUDE_FROM_ALL scratch.c)
@@ -61,7 +63,8 @@ verbs_sim_test(verbs-device-old-kernel test-device SIM --kernel 6.1)
 # The firmware that it stands in for refuses the library's own checks, which counts as violations.
 rdmx_test_program(test-vendors vendors.c provider.c LIBS verbs_test_scratch ${CMAKE_DL_LIBS})
 rdmx_build_if_labelled(test-vendors host)
-rdmx_test(verbs-vendors ON host COMMAND rdmx_command sim -- $<TARGET_FILE:test-vendors>)
+rdmx_test(verbs-vendors ON host
+    COMMAND rdmx_command sim --allow-violations -- $<TARGET_FILE:test-vendors>)
 
 rdmx_test_program(example-adopt ${PROJECT_SOURCE_DIR}/examples/adopt.c LIBS rdmx PkgConfig::IBVERBS)
 rdmx_test(example-adopt ON rxe sim-verbs COMMAND example-adopt)
