@@ -11,10 +11,10 @@ endforeach()
 
 add_executable(rdmx-sim
     address.c atomic.c command.c control.c cq.c device.c dma.c doorbell.c engine.c events.c
-    folder.c main.c memory.c object.c options.c process.c qp.c qp_modify.c receive.c report.c
-    server.c strict.c transport.c uverbs.c wqe.c)
+    folder.c journal.c main.c memory.c object.c options.c process.c qp.c qp_modify.c receive.c
+    report.c server.c strict.c transport.c uverbs.c wqe.c)
 
-add_library(rdmx-sim-preload MODULE preload.c)
+add_library(rdmx-sim-preload MODULE preload.c preload_memory.c)
 target_link_libraries(rdmx-sim-preload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 add_dependencies(rdmx-sim rdmx-sim-preload)
 target_compile_definitions(rdmx-sim PRIVATE PRELOAD_NAME="$<TARGET_FILE_NAME:rdmx-sim-preload>")

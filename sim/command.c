@@ -1,5 +1,6 @@
 /* The user's command: its environment, the signals meant for it, and its end. */
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -68,6 +69,8 @@ static void prepare_environment(const struct sim *sim)
     set_variable(CONTROL_VARIABLE, text);
     snprintf(text, sizeof(text), "%d", getpid());
     set_variable("RDMX_SIM_PID", text);
+    snprintf(text, sizeof(text), "%" PRIu64, sim->options.memlock_bytes);
+    set_variable(SIM_MEMLOCK_VARIABLE, text);
 }
 
 static void reap(struct sim *sim)

@@ -63,6 +63,8 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_cq *reques
         (driver.cqe_size != CQE_BYTES && driver.cqe_size != 2 * CQE_BYTES))
         return refuse(call, EINVAL, "a CQ holds at most %u entries, of 64 or 128 bytes",
                       MAX_CQ_ENTRIES - 1);
+    if (request->comp_vector >= COMPLETION_VECTORS)
+        return refuse(call, EINVAL, "the completion vectors are 0 to %d", COMPLETION_VECTORS - 1);
     if (driver.cqe_comp_en || driver.flags & ~MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX)
         return refuse(call, EOPNOTSUPP, "CQE compression, padding and wall time are not modelled");
     if (request->comp_channel >= 0) {
@@ -96,6 +98,7 @@ int create_cq(struct call *call)
     CORE_IN(call, &request);
     return create(call, &(struct ib_uverbs_ex_create_cq){.user_handle = request.user_handle,
                                                          .cqe = request.cqe,
+                                                         .comp_vector = request.comp_vector,
                                                          .comp_channel = request.comp_channel});
 }
 
@@ -230,7 +233,7 @@ static void publish_run(struct cq *cq, uint8_t *entries, uint32_t slot, uint32_t
 {
     struct sim *sim = cq->object.context->sim;
     size_t size = cq->entry_bytes;
-    struct span to = {owner_of(&cq->object), cq->ring + slot * size, count * size};
+    struct span to = {owner_of(&cq->object), cq->ring + slot * size, count * size, NULL};
     uint8_t types[BATCH_SPANS];
 
     for (size_t i = 0; i < count; i++) {

@@ -3,12 +3,26 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "kernel.h"
 
 #define MAX_SGES      30
 #define MMAP_DOORBELL 9 /* the first mapping command that libmlx5 has no meaning for */
+
+/* How to turn the timestamp of a CQE into the time of day. */
+static struct mlx5_ib_clock_info describe_clock(void)
+{
+    struct timespec day;
+
+    clock_gettime(CLOCK_REALTIME, &day);
+    return (struct mlx5_ib_clock_info){.nsec = day.tv_sec * SECOND + day.tv_nsec,
+                                       .cycles = clock_ns(),
+                                       .mult = 1,
+                                       .mask = INT64_MAX,
+                                       .overflow_period = INT64_MAX / 2};
+}
 
 void device_init(struct sim *sim, unsigned index)
 {
@@ -43,6 +57,8 @@ void device_init(struct sim *sim, unsigned index)
         die("cannot map the memory of %s", device->name);
     /* Nothing clears on-chip memory on a real device, so it must not happen to be zero here. */
     memset(device->bar, 0xa5, sim->options.on_chip_bytes);
+    /* Doorbell pages are numbered from 1, which leaves the first page for this. */
+    *(struct mlx5_ib_clock_info *)(device->bar + device->doorbell_offset) = describe_clock();
 }
 
 int get_context(struct call *call)
@@ -50,7 +66,7 @@ int get_context(struct call *call)
     const struct sim *sim = call->context->sim;
     struct mlx5_ib_alloc_ucontext_req_v2 request;
     uint64_t core_support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
-    uint32_t vectors = 4;
+    uint32_t vectors = COMPLETION_VECTORS;
     struct mlx5_ib_alloc_ucontext_resp response = {
         .qp_tab_size = MAX_QPS,
         .bf_reg_size = REGISTER_BYTES,
@@ -63,6 +79,7 @@ int get_context(struct call *call)
         .num_ports = (uint16_t)sim->options.ports,
         .response_length = call_room(call, UVERBS_ATTR_UHW_OUT, sizeof(response)),
         .cqe_version = 1,
+        .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
         .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
         .log_uar_size = (uint32_t)__builtin_ctzl(sim->page_bytes),
         .num_uars_per_page = 1,
@@ -266,6 +283,11 @@ int device_mmap(struct call *call, uint64_t offset, uint64_t length)
         if (length > device->doorbell_offset ||
             call->reply.place > device->doorbell_offset - length)
             return EINVAL;
+        break;
+    case MLX5_IB_MMAP_CLOCK_INFO:
+        if (index != MLX5_IB_CLOCK_INFO_V1 || length > page_bytes)
+            return EINVAL;
+        call->reply.place = device->doorbell_offset;
         break;
     case MMAP_DOORBELL:
         if (!page || page->context != call->context || length > page_bytes)

@@ -4,6 +4,8 @@
 
 #include "host.h"
 
+#define STALE_BYTE 0xdb /* stands for what pages that are gone once held */
+
 static struct iovec iovec_of(uint64_t address, size_t length)
 {
     return (struct iovec){(void *)(uintptr_t)address, length};
@@ -69,8 +71,7 @@ void dma_flush(struct sim *sim)
     for (unsigned at = 0; at < batch->count; at++) {
         at += transfer(batch->process, true, batch->local + at, batch->remote + at,
                        batch->count - at);
-        /* A NIC would write to the pages it had pinned, which the program no longer sees. */
-        if (at < batch->count && !batch->process->dead)
+        if (at < batch->count && !process_is_letting_go(batch->process))
             violation(batch->process, "memory at %p was unmapped or protected while the NIC had it",
                       batch->remote[at].iov_base);
     }
@@ -82,7 +83,8 @@ void dma_write(struct sim *sim, struct span to, const void *from)
 {
     bool large = to.length > BATCH_BYTES / 8;
 
-    if (!to.length)
+    /* A NIC would write to the pages it had pinned, which the program no longer sees. */
+    if (!to.length || journal_finds_stale(to))
         return;
     if (!to.process || !fits(&sim->writes, to) || sim->staged_bytes + to.length > BATCH_BYTES)
         dma_flush(sim);
@@ -102,8 +104,10 @@ static void run_reads(struct sim *sim)
     struct batch *batch = &sim->reads;
 
     if (batch->count &&
-        transfer(batch->process, false, batch->local, batch->remote, batch->count) < batch->count)
+        transfer(batch->process, false, batch->local, batch->remote, batch->count) < batch->count) {
         sim->read_failed = true;
+        process_is_letting_go(batch->process);
+    }
     batch->count = 0;
 }
 
@@ -111,6 +115,10 @@ void dma_read(struct sim *sim, struct span from, void *to)
 {
     if (!from.length)
         return;
+    if (journal_finds_stale(from)) {
+        memset(to, STALE_BYTE, from.length);
+        return;
+    }
     dma_flush(sim);
     if (!from.process || !fits(&sim->reads, from))
         run_reads(sim);

@@ -124,7 +124,7 @@ static bool read_records(struct doorbell_page *page, int index)
     LIST_FOREACH(qp, &page->qps, on_page)
         if (is_in_service(qp) && may_use(qp, index))
             dma_read(process->sim,
-                     (struct span){process, qp->sq.record, sizeof(qp->sq.record_bytes)},
+                     (struct span){process, qp->sq.record, sizeof(qp->sq.record_bytes), NULL},
                      qp->sq.record_bytes);
     return dma_finish_reads(process->sim);
 }
@@ -136,9 +136,10 @@ static uint8_t *read_ring(struct qp *qp, size_t count)
     size_t before_wrap = MIN(count, qp->sq.blocks - slot) * WQE_BLOCK;
     uint8_t *bytes = allocate(count * WQE_BLOCK);
 
-    dma_read(process->sim, (struct span){process, qp->sq.ring + slot * WQE_BLOCK, before_wrap},
-             bytes);
-    dma_read(process->sim, (struct span){process, qp->sq.ring, count * WQE_BLOCK - before_wrap},
+    dma_read(process->sim,
+             (struct span){process, qp->sq.ring + slot * WQE_BLOCK, before_wrap, NULL}, bytes);
+    dma_read(process->sim,
+             (struct span){process, qp->sq.ring, count * WQE_BLOCK - before_wrap, NULL},
              bytes + before_wrap);
     if (dma_finish_reads(process->sim))
         return bytes;
@@ -389,6 +390,7 @@ bool doorbells_collect(struct sim *sim)
 
     sim->now_ns = clock_ns();
     TAILQ_FOREACH(process, &sim->processes, link) {
+        journal_read(process);
         if (!scan_process(process))
             continue;
         rung = true;
@@ -427,9 +429,11 @@ void doorbells_audit(struct sim *sim)
     struct process *process;
     struct context *context;
 
-    TAILQ_FOREACH(process, &sim->processes, link)
+    TAILQ_FOREACH(process, &sim->processes, link) {
+        journal_audit(process);
         TAILQ_FOREACH(context, &process->contexts, link)
             LIST_FOREACH(page, &context->pages, link)
                 if (!context->closed)
                     audit_page(page);
+    }
 }

@@ -12,7 +12,8 @@
 
 #define WINDOW        64 /* requests of one QP that execute at once */
 #define STRICT_WINDOW 16
-#define STRICT_STEPS  16 /* between two looks at the doorbells */
+#define STRICT_STEPS  16         /* between two looks at the doorbells */
+#define TURN_BYTES    (64 << 20) /* between two looks at calls and signals */
 #define RETRY_FOREVER 7
 #define MIN_RNR_NS    (100 * MICROSECOND) /* any less would keep the receiver off our core */
 #define RECHECK_NS    MILLISECOND
@@ -344,6 +345,7 @@ static void step(struct qp *qp, struct request *request)
         retire(qp, request);
         return;
     }
+    sim->turn_bytes += request->wqe.length;
     if (!reorders(sim))
         transport_preload(qp, request);
     if (!transport_step(qp, request, &fault)) {
@@ -403,7 +405,7 @@ static bool is_due(const struct qp *qp, const struct request *request)
     return request && request->due_ns <= sim_of(qp)->now_ns;
 }
 
-/* Each QP in turn runs all that it can, in order. */
+/* Each QP runs all that it can, in order. One that uses up the turn goes last in the next. */
 static uint64_t run_in_order(struct sim *sim, bool *worked)
 {
     uint64_t due_ns = NEVER;
@@ -414,6 +416,11 @@ static uint64_t run_in_order(struct sim *sim, bool *worked)
 
         /* Accepting more only when these are done keeps the runs of preloaded requests long. */
         while (is_due(qp, request)) {
+            if (sim->turn_bytes >= TURN_BYTES) {
+                put_to_sleep(qp);
+                engine_wake(qp);
+                return sim->now_ns;
+            }
             *worked |= !request->give_up_ns;
             step(qp, request);
             request = next_to_step(qp);
@@ -452,7 +459,7 @@ static bool step_earliest(struct sim *sim, uint64_t *due_ns)
 
 static uint64_t run_interleaved(struct sim *sim, bool *worked)
 {
-    for (int steps = 0; steps < STRICT_STEPS; steps++) {
+    for (int steps = 0; steps < STRICT_STEPS && sim->turn_bytes < TURN_BYTES; steps++) {
         uint64_t due_ns = NEVER;
 
         if (!step_earliest(sim, &due_ns))
@@ -470,6 +477,7 @@ uint64_t engine_run(struct sim *sim, bool *worked)
     struct qp *qp;
 
     sim->now_ns = clock_ns();
+    sim->turn_bytes = 0;
     /* Receives posted to a broken QP are flushed too, and nothing announces them. */
     if (sim->now_ns - sim->flushed_ns >= RECHECK_NS) {
         sim->flushed_ns = sim->now_ns;

@@ -58,12 +58,25 @@ struct process *process_get(struct sim *sim, pid_t pid);
 void process_mark_dead(struct process *process);
 void process_kill(struct process *process);
 bool process_is_stopped(const struct process *process);
-bool process_has_mapped(const struct process *process, uint64_t start, uint64_t length,
-                        bool writable);
+/* *files is a digest of the shared memory that is mapped there, or zero if there is none. */
+bool process_has_mapped(struct span span, bool writable, uint64_t *files);
+/* Whether it has just closed a device, or run another program, which takes its memory away. */
+bool process_is_letting_go(struct process *process);
 void context_open(struct device *device, int fd, pid_t pid);
 void context_mark_closed(struct context *context);
 /* Frees what was marked. Nothing may hold a pointer to a context's objects across this call. */
 void process_sweep(struct sim *sim);
+
+/* journal.c */
+
+void journal_close(struct process *process);
+/* Reports the doorbells that forked children have rung. */
+void journal_audit(struct process *process);
+void journal_read(struct process *process);
+void journal_watch(struct mr *mr);
+void journal_forget(struct mr *mr);
+/* Whether the span has lost pages since its region was registered, which is then reported. */
+bool journal_finds_stale(struct span span);
 
 /* dma.c: a function that returns false has failed, and has marked a dead process as such. */
 

@@ -116,12 +116,16 @@ int dereg_mr(struct call *call);
 int alloc_dm(struct call *call);
 int free_dm(struct call *call);
 int reg_dm_mr(struct call *call);
-const struct mr *mr_find(const struct sim *sim, uint32_t key);
+struct mr *mr_find(const struct sim *sim, uint32_t key);
 /* Whether the key was that of a region which another context has closed. */
 bool mr_was_revoked(const struct context *user, uint32_t key);
 /* Turns a key and an address into memory. Returns what is wrong with them, or NULL. */
 const char *mr_translate(const struct object *pd, struct segment segment, unsigned access,
                          struct span *span);
+
+/* journal.c */
+
+int journal_open(struct call *call);
 
 /* qp.c and qp_modify.c */
 

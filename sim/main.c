@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -19,6 +20,14 @@ static void sim_init(struct sim *sim)
         device_init(sim, i);
 }
 
+/* So that no file of ours takes a closed one's number. The command still finds it closed. */
+static void hold_standard_descriptors(void)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/", O_PATH | O_CLOEXEC) < 0)
+            die("cannot open /");
+}
+
 static int conclude(struct sim *sim)
 {
     bool written = report_close(sim);
@@ -38,6 +47,7 @@ int main(int argc, char **argv)
 {
     static struct sim sim;
 
+    hold_standard_descriptors();
     /* Keeps each report in one piece beside the programs' own output. */
     setvbuf(stderr, NULL, _IOFBF, BUFSIZ);
     options_parse(argc, argv, &sim.options);

@@ -43,6 +43,8 @@ static void release_mr(struct object *object)
 {
     struct mr *mr = (struct mr *)object;
 
+    if (mr->memory.process)
+        journal_forget(mr);
     owner_of(object)->locked_bytes -= mr->locked_bytes;
     object->context->sim->closed_keys[(mr->key >> 8) % MAX_KEYS] =
         (struct closed_key){mr->key, object->context->serial};
@@ -67,11 +69,15 @@ static struct mr *create_mr(struct object *pd, struct span memory, uint32_t acce
     mr->memory = memory;
     mr->access = access;
     object_use(&mr->object, pd);
+    if (memory.process)
+        journal_watch(mr);
     return mr;
 }
 
-static int check_registration(struct call *call, const struct ib_uverbs_reg_mr *request)
+static int check_registration(struct call *call, const struct ib_uverbs_reg_mr *request,
+                              uint64_t *files)
 {
+    struct span memory = {call->context->process, request->start, request->length, NULL};
     size_t page_bytes = call->context->sim->page_bytes;
     bool writable = request->access_flags & IBV_ACCESS_LOCAL_WRITE;
     int error = check_access(call, request->access_flags);
@@ -82,7 +88,7 @@ static int check_registration(struct call *call, const struct ib_uverbs_reg_mr *
         return refuse(call, EINVAL, "the range is empty or wraps around");
     if ((request->start ^ request->hca_va) & (page_bytes - 1))
         return refuse(call, EINVAL, "the address and the iova must share their offset in a page");
-    if (!process_has_mapped(call->context->process, request->start, request->length, writable))
+    if (!process_has_mapped(memory, writable, files))
         return refuse(call, EFAULT, "%#" PRIx64 "+%" PRIu64 " is not all mapped%s",
                       (uint64_t)request->start, (uint64_t)request->length,
                       writable ? " for writing" : "");
@@ -96,23 +102,25 @@ int reg_mr(struct call *call)
     struct ib_uverbs_reg_mr_resp response;
     struct ib_uverbs_reg_mr request;
     struct object *pd;
-    uint64_t locked;
+    uint64_t locked, files = 0;
     struct mr *mr;
     int error;
 
     CORE_IN(call, &request);
     pd = object_find(call, KIND_PD, request.pd_handle);
-    error = pd ? check_registration(call, &request) : EINVAL;
+    error = pd ? check_registration(call, &request, &files) : EINVAL;
     if (error)
         return error;
     locked = roundup(request.start % sim->page_bytes + request.length, sim->page_bytes);
     if (locked > sim->options.memlock_bytes - process->locked_bytes)
         return refuse(call, ENOMEM, "the process would pass the limit that --memlock set");
-    mr = create_mr(pd, (struct span){process, request.start, request.length}, request.access_flags);
+    mr = create_mr(pd, (struct span){process, request.start, request.length, NULL},
+                   request.access_flags);
     if (!mr)
         return ENOMEM;
     /* For host memory only the iova counts, whatever ZERO_BASED says. */
     mr->iova = request.hca_va;
+    mr->files = files;
     mr->locked_bytes = locked;
     process->locked_bytes += locked;
     response = (struct ib_uverbs_reg_mr_resp){
@@ -129,9 +137,9 @@ int dereg_mr(struct call *call)
     return object_destroy(call, KIND_MR, request.mr_handle);
 }
 
-const struct mr *mr_find(const struct sim *sim, uint32_t key)
+struct mr *mr_find(const struct sim *sim, uint32_t key)
 {
-    const struct mr *mr = table_get(&sim->keys, key >> 8);
+    struct mr *mr = table_get(&sim->keys, key >> 8);
 
     return mr && mr->key == key ? mr : NULL;
 }
@@ -146,7 +154,7 @@ bool mr_was_revoked(const struct context *user, uint32_t key)
 const char *mr_translate(const struct object *pd, struct segment segment, unsigned access,
                          struct span *span)
 {
-    const struct mr *mr = mr_find(pd->context->sim, segment.key);
+    struct mr *mr = mr_find(pd->context->sim, segment.key);
     uint64_t offset;
 
     if (!mr)
@@ -158,7 +166,7 @@ const char *mr_translate(const struct object *pd, struct segment segment, unsign
     offset = segment.address - mr->iova;
     if (segment.length > mr->memory.length || offset > mr->memory.length - segment.length)
         return "does not cover the range";
-    *span = (struct span){mr->memory.process, mr->memory.address + offset, segment.length};
+    *span = (struct span){mr->memory.process, mr->memory.address + offset, segment.length, mr};
     return NULL;
 }
 
@@ -215,6 +223,7 @@ int alloc_dm(struct call *call)
     memory->object.release = release_chip_memory;
     memory->offset = offset;
     memory->length = length;
+    memory->asked_length = call_value(call, UVERBS_ATTR_ALLOC_DM_LENGTH);
     if (next)
         TAILQ_INSERT_BEFORE(next, memory, link);
     else
@@ -245,10 +254,12 @@ int reg_dm_mr(struct call *call)
 
     if (error)
         return error;
-    if (offset > memory->length || length > memory->length - offset)
+    if (!(access & IBV_ACCESS_ZERO_BASED))
+        return refuse(call, EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED");
+    if (offset > memory->asked_length || length > memory->asked_length - offset)
         return refuse(call, EINVAL, "the range is outside the device memory");
     offset += (uintptr_t)call->context->device->bar + memory->offset;
-    mr = create_mr(pd, (struct span){NULL, offset, length}, (uint32_t)access);
+    mr = create_mr(pd, (struct span){NULL, offset, length, NULL}, (uint32_t)access);
     if (!mr)
         return ENOMEM;
     object_use(&mr->object, memory);

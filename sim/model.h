@@ -23,22 +23,23 @@
 #define NEVER       UINT64_MAX
 
 /* The limits of a ConnectX-5, where they cost the simulator nothing. */
-#define MAX_QPS           (1U << 18)
-#define MAX_KEYS          (1U << 20)
-#define MAX_OBJECTS       (1U << 22)
-#define MAX_RING          (1U << 15)
-#define MAX_CQ_ENTRIES    (1U << 22)
-#define MAX_RECEIVE_BYTES 512
-#define LOG_MAX_READS     4
-#define GID_TABLE_SIZE    8
-#define FIRST_IPV4_GID    2
-#define FULL_MEMBER       0x8000 /* of a partition, in a P_Key */
-#define REGISTER_BYTES    512
-#define PAGE_REGISTERS    2
-#define BLUEFLAME_WORDS   (REGISTER_BYTES / 2 / 8)
-#define CQE_BYTES         64
-#define GRH_BYTES         40
-#define NUMBER_MASK       0xffffffU /* QP numbers, PSNs and CQ indexes have 24 bits */
+#define MAX_QPS            (1U << 18)
+#define MAX_KEYS           (1U << 20)
+#define MAX_OBJECTS        (1U << 22)
+#define MAX_RING           (1U << 15)
+#define MAX_CQ_ENTRIES     (1U << 22)
+#define MAX_RECEIVE_BYTES  512
+#define COMPLETION_VECTORS 4
+#define LOG_MAX_READS      4
+#define GID_TABLE_SIZE     8
+#define FIRST_IPV4_GID     2
+#define FULL_MEMBER        0x8000 /* of a partition, in a P_Key */
+#define REGISTER_BYTES     512
+#define PAGE_REGISTERS     2
+#define BLUEFLAME_WORDS    (REGISTER_BYTES / 2 / 8)
+#define CQE_BYTES          64
+#define GRH_BYTES          40
+#define NUMBER_MASK        0xffffffU /* QP numbers, PSNs and CQ indexes have 24 bits */
 
 /* Why a work request failed, as an error CQE gives it. */
 enum syndrome {
@@ -75,6 +76,9 @@ struct counters {
 struct process {
     TAILQ_ENTRY(process) link;
     TAILQ_HEAD(, context) contexts;
+    LIST_HEAD(, mr) regions; /* of its own memory */
+    struct sim_journal *journal;
+    uint64_t registrations;
     struct sim *sim;
     struct watch death;
     struct counters counters;
@@ -164,16 +168,30 @@ struct chip_memory {
     struct object object;
     TAILQ_ENTRY(chip_memory) link;
     uint64_t offset, length;
+    uint64_t asked_length; /* before rounding */
 };
 
 /* Memory of a process, or of the simulator itself if there is none. */
 struct span {
     struct process *process;
     uint64_t address, length;
+    struct mr *mr; /* through which it was reached, if any */
+};
+
+/* Pages that a process gave up while a region had them. */
+struct hole {
+    SLIST_ENTRY(hole) link;
+    uint64_t start, end;
+    unsigned cause;
+    bool reported;
 };
 
 struct mr {
     struct object object;
+    LIST_ENTRY(mr) link;
+    SLIST_HEAD(, hole) holes;
+    uint64_t serial; /* among its process's registrations */
+    uint64_t files;  /* as process_has_mapped() gave it */
     struct object *pd;
     struct span memory;
     uint64_t iova, locked_bytes;
@@ -324,6 +342,7 @@ struct sim {
     uint64_t started_ns, now_ns, flushed_ns;
     uint64_t backlog_ns; /* under --strict, when the step that is running late was due; or zero */
     uint64_t command_ended_ns;
+    uint64_t turn_bytes; /* moved since the last look at calls and signals */
     size_t page_bytes, staged_bytes;
     uint64_t violations; /* without the expected ones */
     uint64_t remarks;

@@ -6,7 +6,6 @@
 #undef _FORTIFY_SOURCE /* its inline open() would clash with ours */
 #undef _FILE_OFFSET_BITS
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
@@ -20,13 +19,14 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "protocol.h"
+#include "preload.h"
 
 #define NODE_FOLDER     "/dev/infiniband/"
 #define NODE_PREFIX     "uverbs"
@@ -34,52 +34,19 @@
 #define EXIT_GRACE_MS   100
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
-/* The definition that ours hides, looked up on first use. */
-#define NEXT(name)                                                                                 \
-    ({                                                                                             \
-        static void *cached;                                                                       \
-        (__typeof__(&(name)))find_next(&cached, #name);                                            \
-    })
-
 /* Programs built against glibc before 2.33 call these in place of stat() and fstat(). */
 int __xstat(int version, const char *path, struct stat *status);
 int __fxstat(int version, int fd, struct stat *status);
 
 static pthread_mutex_t call_lock = PTHREAD_MUTEX_INITIALIZER;
-static __typeof__(&mmap) next_mmap;
-static int highest_device_fd = -1;
+static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER; /* held across fork() */
+static atomic_int highest_device_fd = -1;
 static char folder[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
-
-static void *find_next(void **cached, const char *name)
-{
-    void *function = __atomic_load_n(cached, __ATOMIC_RELAXED);
-
-    if (!function) {
-        function = dlsym(RTLD_NEXT, name);
-        __atomic_store_n(cached, function, __ATOMIC_RELAXED);
-    }
-    return function;
-}
 
 static const char *simulator_folder(void)
 {
     /* Another library's constructor may open a device before ours has run. */
     return folder[0] ? folder : getenv(SIM_FOLDER_VARIABLE);
-}
-
-static void unlock_in_child(void)
-{
-    pthread_mutex_init(&call_lock, NULL);
-}
-
-__attribute__((constructor)) static void start(void)
-{
-    const char *path = getenv(SIM_FOLDER_VARIABLE);
-
-    if (path)
-        snprintf(folder, sizeof(folder), "%s", path);
-    next_mmap = NEXT(mmap);
-    pthread_atfork(NULL, NULL, unlock_in_child);
 }
 
 static int fail(int error)
@@ -116,17 +83,103 @@ static bool is_device(int fd)
     return found;
 }
 
-static int open_device(const char *path)
+static void lock_opening(void)
+{
+    pthread_mutex_lock(&open_lock);
+}
+
+static void unlock_opening(void)
+{
+    pthread_mutex_unlock(&open_lock);
+}
+
+/* A child that kept a socket would hide its closing, so each becomes a descriptor of no use. */
+static void start_child(void)
+{
+    int saved = errno;
+
+    pthread_mutex_init(&call_lock, NULL);
+    for (int fd = 0; fd <= highest_device_fd; fd++) {
+        int useless = is_device(fd) ? openat(AT_FDCWD, SIM_STAND_IN_NODE, O_PATH) : -1;
+
+        if (useless >= 0) {
+            dup3(useless, fd, O_CLOEXEC);
+            close(useless);
+        }
+    }
+    journal_leave();
+    unlock_opening();
+    errno = saved;
+}
+
+static bool was_device(int fd)
+{
+    int flags = fcntl(fd, F_GETFL);
+    struct stat status;
+
+    return flags >= 0 && flags & O_PATH && !fstatat(fd, "", &status, AT_EMPTY_PATH) &&
+           S_ISCHR(status.st_mode);
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    const char *path = getenv(SIM_FOLDER_VARIABLE);
+
+    if (path)
+        snprintf(folder, sizeof(folder), "%s", path);
+    pthread_atfork(lock_opening, unlock_opening, start_child);
+}
+
+/* Says why a verb fails, once for each process and *@told. Returns @error. */
+static int tell(_Atomic pid_t *told, int error, const char *why)
+{
+    if (atomic_exchange(told, getpid()) != getpid())
+        dprintf(STDERR_FILENO, "rdmx sim: %s[%d]: %s\n", program_invocation_short_name, getpid(),
+                why);
+    return error;
+}
+
+static int lost(int error)
+{
+    static _Atomic pid_t told;
+
+    return tell(&told, error,
+                "the simulator has ended, or did not answer for ten seconds, so the device is "
+                "lost; run the program again under a new rdmx sim");
+}
+
+static int inherited(void)
+{
+    static _Atomic pid_t told;
+
+    return tell(&told, EACCES,
+                "this context was opened before a fork(), and is the parent's; a child must open "
+                "the device itself");
+}
+
+/* On a closed standard descriptor, it would take the program's output. */
+static int above_standard(int fd)
+{
+    int moved;
+
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return moved;
+}
+
+static int dial(const char *path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct timeval timeout = {.tv_sec = REPLY_TIMEOUT_S};
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    int fd = above_standard(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 
     if (fd < 0)
         return -1;
     snprintf(address.sun_path, sizeof(address.sun_path), "%.80s/%.16s", simulator_folder(),
              path + strlen(NODE_FOLDER));
-    /* The owner is recorded so that a forked child cannot talk over its parent. */
+    /* The owner is recorded for a child that has the socket after all, as one of clone() does. */
     if (fcntl(fd, F_SETOWN, getpid()) ||
         setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) ||
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) ||
@@ -134,12 +187,10 @@ static int open_device(const char *path)
         int error = errno;
 
         close(fd);
-        return fail(error);
+        return fail(error == ECONNREFUSED || error == EAGAIN ? lost(error) : error);
     }
-    pthread_mutex_lock(&call_lock);
     if (fd > highest_device_fd)
         highest_device_fd = fd;
-    pthread_mutex_unlock(&call_lock);
     return fd;
 }
 
@@ -162,9 +213,11 @@ static int receive_reply(int fd, struct sim_reply *reply, int *passed)
     }
     if (message.msg_flags & MSG_CTRUNC)
         return EMFILE;
-    if (CMSG_FIRSTHDR(&message))
-        memcpy(passed, CMSG_DATA(&control.header), sizeof(*passed));
-    return reply->error;
+    if (!CMSG_FIRSTHDR(&message))
+        return reply->error;
+    memcpy(passed, CMSG_DATA(&control.header), sizeof(*passed));
+    *passed = above_standard(*passed);
+    return *passed < 0 ? EMFILE : reply->error;
 }
 
 /* Returns zero or an errno. *passed is the descriptor that came with the reply, or -1. */
@@ -175,14 +228,32 @@ static int call_simulator(int fd, struct sim_call call, struct sim_reply *reply,
 
     *passed = -1;
     if (fcntl(fd, F_GETOWN) != getpid())
-        return EACCES;
+        return inherited();
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&call_lock);
     if (TEMP_FAILURE_RETRY(send(fd, &call, sizeof(call), MSG_NOSIGNAL)) == sizeof(call))
         error = receive_reply(fd, reply, passed);
     pthread_mutex_unlock(&call_lock);
     pthread_setcancelstate(cancel_state, NULL);
-    return error;
+    return error == EIO ? lost(error) : error;
+}
+
+static int open_device(const char *path)
+{
+    struct sim_call call = {.kind = SIM_CALL_JOURNAL};
+    struct sim_reply reply = {0};
+    int fd, passed, cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    lock_opening();
+    fd = dial(path);
+    if (fd >= 0 && !journal_is_kept() && !call_simulator(fd, call, &reply, &passed)) {
+        journal_keep(passed);
+        close(passed);
+    }
+    unlock_opening();
+    pthread_setcancelstate(cancel_state, NULL);
+    return fd;
 }
 
 /*
@@ -231,15 +302,6 @@ static int device_ioctl(int fd, const struct ib_uverbs_ioctl_hdr *header)
     return 0;
 }
 
-static void *plain_mmap(void *address, size_t length, int protection, int flags, int fd,
-                        off_t offset)
-{
-    /* An allocator may map memory before dlsym(), which allocates, can be called. */
-    if (!next_mmap)
-        return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
-    return next_mmap(address, length, protection, flags, fd, offset);
-}
-
 static void *device_mmap(void *address, size_t length, int protection, int flags, int fd,
                          off_t offset)
 {
@@ -286,6 +348,24 @@ static int disguise(int result, int fd, struct stat *status)
     return result;
 }
 
+static int show_memlock(int result, int resource, struct rlimit *limit)
+{
+    const char *bytes = !result && resource == RLIMIT_MEMLOCK ? getenv(SIM_MEMLOCK_VARIABLE) : NULL;
+
+    if (bytes)
+        limit->rlim_cur = limit->rlim_max = strtoull(bytes, NULL, 10);
+    return result;
+}
+
+/* A program that sets the limit which it was shown may not have the right to. */
+static bool is_shown_memlock(int resource, const struct rlimit *limit)
+{
+    struct rlimit shown;
+
+    return resource == RLIMIT_MEMLOCK && limit && !getrlimit(RLIMIT_MEMLOCK, &shown) &&
+           limit->rlim_cur == shown.rlim_cur && limit->rlim_max == shown.rlim_max;
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved */
 
 void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
@@ -310,7 +390,7 @@ int ioctl(int fd, unsigned long request, ...)
     va_start(arguments, request);
     argument = va_arg(arguments, void *);
     va_end(arguments);
-    if (request == RDMA_VERBS_IOCTL && is_device(fd))
+    if (request == RDMA_VERBS_IOCTL && (is_device(fd) || was_device(fd)))
         return device_ioctl(fd, argument);
     return NEXT(ioctl)(fd, request, argument);
 }
@@ -334,6 +414,26 @@ int socket(int domain, int type, int protocol)
     if (domain == AF_NETLINK && protocol == NETLINK_RDMA && simulator_folder())
         return fail(EPROTONOSUPPORT);
     return NEXT(socket)(domain, type, protocol);
+}
+
+int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
+{
+    return show_memlock(NEXT(getrlimit)(resource, limit), resource, limit);
+}
+
+int getrlimit64(__rlimit_resource_t resource, struct rlimit64 *limit)
+{
+    return show_memlock(NEXT(getrlimit64)(resource, limit), resource, (struct rlimit *)limit);
+}
+
+int setrlimit(__rlimit_resource_t resource, const struct rlimit *limit)
+{
+    return is_shown_memlock(resource, limit) ? 0 : NEXT(setrlimit)(resource, limit);
+}
+
+int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limit)
+{
+    return setrlimit(resource, (const struct rlimit *)limit);
 }
 
 int access(const char *path, int mode)

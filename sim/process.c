@@ -1,5 +1,6 @@
 /* The programs that use the simulator, and the devices that each has open. */
 #include <ctype.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,8 @@
 #include <unistd.h>
 
 #include "kernel.h"
+
+#define DIGEST_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 
 static FILE *open_proc(const struct process *process, const char *name)
 {
@@ -46,30 +49,72 @@ bool process_is_stopped(const struct process *process)
     return name_end && strncasecmp(name_end, ") t", 3) == 0;
 }
 
-bool process_has_mapped(const struct process *process, uint64_t start, uint64_t length,
-                        bool writable)
+/* @rest is a line of /proc/PID/maps from the offset on. A split mapping gives the same twice. */
+static uint64_t identify_file(char *rest, uint64_t address)
 {
-    FILE *maps = open_proc(process, "maps");
-    uint64_t covered = start;
+    uint64_t identity = strtoull(rest, &rest, 16) - address;
+
+    for (int field = 0; field < 3; field++) /* the device's two numbers, and the inode */
+        identity = identity * DIGEST_FACTOR + strtoull(rest + 1, &rest, 16);
+    return identity;
+}
+
+bool process_has_mapped(struct span span, bool writable, uint64_t *files)
+{
+    FILE *maps = open_proc(span.process, "maps");
+    uint64_t covered = span.address;
+    uint64_t last_file = 0;
     char *line = NULL;
     size_t room = 0;
 
+    *files = 0;
     if (!maps)
         return false;
-    while (covered - start < length && getline(&line, &room, maps) > 0) {
+    while (covered - span.address < span.length && getline(&line, &room, maps) > 0) {
         char *rest;
         uint64_t from = strtoull(line, &rest, 16);
         uint64_t to = strtoull(rest + 1, &rest, 16);
+        uint64_t file;
 
         if (to <= covered)
             continue;
         if (from > covered || rest[1] != 'r' || (writable && rest[2] != 'w'))
             break;
         covered = to;
+        file = rest[4] == 's' ? identify_file(rest + 5, from) : 0;
+        if (file != last_file)
+            *files = *files * DIGEST_FACTOR + file;
+        last_file = file;
     }
     free(line);
     fclose(maps);
-    return covered - start >= length;
+    return covered - span.address >= span.length;
+}
+
+/* exec() replaces the memory a moment before it closes the sockets. */
+static bool has_lost_journal(const struct process *process)
+{
+    uint64_t address = process->journal ? process->journal->address : 0;
+    uint64_t found = 0;
+    struct iovec local = {&found, sizeof(found)};
+    struct iovec remote = {(void *)(uintptr_t)address, sizeof(found)};
+
+    return address &&
+           (process_vm_readv(process->pid, &local, 1, &remote, 1, 0) < 0 || found != address);
+}
+
+bool process_is_letting_go(struct process *process)
+{
+    bool replaced = has_lost_journal(process);
+    bool closing = process->dead;
+    struct context *context;
+
+    TAILQ_FOREACH(context, &process->contexts, link) {
+        if (replaced || poll(&(struct pollfd){context->calls.fd, POLLRDHUP, 0}, 1, 0) > 0)
+            context_mark_closed(context);
+        closing |= context->closed;
+    }
+    return closing;
 }
 
 void context_mark_closed(struct context *context)
@@ -177,6 +222,7 @@ static void sweep_one(struct sim *sim, struct process *process)
     }
     if (!process->dead)
         return;
+    journal_close(process);
     if (process->death.fd >= 0)
         close(process->death.fd);
     TAILQ_REMOVE(&sim->processes, process, link);

@@ -2,10 +2,15 @@
 #ifndef SIM_PROTOCOL_H
 #define SIM_PROTOCOL_H
 
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Names the simulator's private folder, which holds a socket named after each device node. */
 #define SIM_FOLDER_VARIABLE "RDMX_SIM_DIR"
+
+/* The value of --memlock, or RLIM_INFINITY. */
+#define SIM_MEMLOCK_VARIABLE "RDMX_SIM_MEMLOCK"
 
 /* libibverbs wants a character device. This one lends its identity to every simulated node. */
 #define SIM_STAND_IN_NODE "/dev/null"
@@ -13,7 +18,8 @@
 enum sim_call_kind {
     SIM_CALL_IOCTL,
     SIM_CALL_MMAP,
-    SIM_CALL_EXIT, /* EAGAIN while a request of the process has yet to execute */
+    SIM_CALL_EXIT,    /* EAGAIN while a request of the process has yet to execute */
+    SIM_CALL_JOURNAL, /* for the descriptor of a new journal */
 };
 
 /* As with the kernel, only addresses are passed: the simulator copies the arguments itself. */
@@ -29,5 +35,36 @@ struct sim_reply {
     uint32_t fd_bytes; /* after an ioctl: the width of the field that takes its number */
     uint64_t place;    /* that field's address, or after mmap the offset within the descriptor */
 };
+
+enum sim_loss_cause {
+    SIM_LOSS_MUNMAP,
+    SIM_LOSS_MMAP,
+    SIM_LOSS_MREMAP,
+    SIM_LOSS_MADVISE,
+    SIM_LOSS_REMOVE,
+    SIM_LOSS_FREE,
+};
+
+/* Addresses that no longer lead to the pages which they led to. */
+struct sim_loss {
+    _Atomic uint64_t written; /* its turn plus one, stored last */
+    uint64_t start, end;
+    uint64_t registrations; /* those that came later have the new pages */
+    uint32_t cause;
+};
+
+#define SIM_JOURNAL_LOSSES 8192
+
+/* Memory that a process shares with the simulator. */
+struct sim_journal {
+    uint64_t address; /* where the process has it */
+    _Atomic uint64_t registrations, claimed, consumed;
+    struct sim_loss losses[SIM_JOURNAL_LOSSES];
+};
+
+/* The page after the journal takes the place of every doorbell page in a forked child. */
+#define SIM_LARGEST_PAGE  65536
+#define SIM_STRAY_OFFSET  ((sizeof(struct sim_journal) / SIM_LARGEST_PAGE + 1) * SIM_LARGEST_PAGE)
+#define SIM_JOURNAL_BYTES (SIM_STRAY_OFFSET + SIM_LARGEST_PAGE)
 
 #endif

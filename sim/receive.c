@@ -219,7 +219,8 @@ static void scatter(struct sim *sim, const struct span *spans, struct range rang
         uint64_t skipped = MIN(range.offset, spans->length);
         uint64_t length = MIN(range.length, spans->length - skipped);
 
-        dma_write(sim, (struct span){spans->process, spans->address + skipped, length}, data);
+        dma_write(sim, (struct span){spans->process, spans->address + skipped, length, spans->mr},
+                  data);
         data += length;
         range.offset -= skipped;
         range.length -= length;

@@ -157,7 +157,7 @@ static bool visit_local(const struct qp *qp, const struct request *request,
 
     for (size_t at = wqe->data_offset; wqe_next_segment(wqe, &at, &segment);
          done += segment.length) {
-        struct span span = {NULL, (uintptr_t)segment.inlined, segment.length};
+        struct span span = {NULL, (uintptr_t)segment.inlined, segment.length, NULL};
         const char *wrong = segment.inlined ? NULL : mr_translate(qp->pd, segment, access, &span);
 
         if (wrong)
@@ -300,7 +300,7 @@ static bool gather(struct qp *qp, struct request *request, struct fault *fault)
 
 static struct span part_of(struct span whole, struct range part)
 {
-    return (struct span){whole.process, whole.address + part.offset, part.length};
+    return (struct span){whole.process, whole.address + part.offset, part.length, whole.mr};
 }
 
 /* Only the last packet carries the immediate and needs a receive, and only it is sent again. */

@@ -280,6 +280,8 @@ void uverbs_serve(void *owner)
         call.reply.error = device_mmap(&call, request.argument, request.length);
     else if (request.kind == SIM_CALL_IOCTL)
         call.reply.error = run_ioctl(&call, request.argument);
+    else if (request.kind == SIM_CALL_JOURNAL)
+        call.reply.error = journal_open(&call);
     else if (has_unfinished_requests(context->process))
         call.reply.error = EAGAIN;
     send_reply(&call);

@@ -14,7 +14,7 @@
 #define OUTPUT 2048 /* where the seeds have their replies put */
 
 /* Besides enum sim_call_kind. An ioctl's part is the memory, with the header first. */
-#define CONTROL_LINE 3
+#define CONTROL_LINE 4
 
 static struct sim sim;
 static uint8_t memory[4096];

@@ -10,7 +10,7 @@ target_include_directories(sim_rig PUBLIC ..)
 target_link_libraries(sim_rig PUBLIC PkgConfig::SIM_TEST_VERBS PkgConfig::CMOCKA)
 add_dependencies(sim_rig rdmx-sim)
 
-foreach(name operations faults rings order)
+foreach(name operations faults rings order pages gids contention)
     rdmx_test_program(sim_${name} test_${name}.c LIBS sim_rig)
 endforeach()
 
@@ -26,7 +26,10 @@ sim_test(operations.cqe128 -- env MLX5_CQE_SIZE=128 $<TARGET_FILE:sim_operations
 sim_test(operations.strict --strict 1 -- $<TARGET_FILE:sim_operations>)
 sim_test(faults ${fabric} -- $<TARGET_FILE:sim_faults>)
 sim_test(faults.strict ${fabric} --strict 2 -- $<TARGET_FILE:sim_faults>)
-sim_test(rings -- $<TARGET_FILE:sim_rings>)
+sim_test(pages -- $<TARGET_FILE:sim_pages>)
+sim_test(pages.strict --strict 6 -- $<TARGET_FILE:sim_pages>)
+sim_test(gids --link roce --moving-gids -- $<TARGET_FILE:sim_gids>)
+sim_test(rings --allow-violations -- $<TARGET_FILE:sim_rings>)
 sim_test(order -- $<TARGET_FILE:sim_order>)
 sim_test(order.strict --strict 3 -- env EXPECT_REORDERING=1 $<TARGET_FILE:sim_order>)
 # The other scenes need ordered WRITEs to observe with.
@@ -36,7 +39,8 @@ sim_test(order.both --strict 5 --unordered -- env EXPECT_REORDERING=1 ${unordere
 sim_test(operations.unordered --unordered -- $<TARGET_FILE:sim_operations>)
 rdmx_test(sim.command ON host LABELS simulator TIMEOUT 120
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command.sh
-            $<TARGET_FILE:rdmx-sim> $<TARGET_FILE:sim_faults> $<TARGET_FILE:sim_order>)
+            $<TARGET_FILE:rdmx-sim> $<TARGET_FILE:sim_faults> $<TARGET_FILE:sim_order>
+            $<TARGET_FILE:sim_contention>)
 
 # Programs that we did not write.
 set(pair ${CMAKE_CURRENT_SOURCE_DIR}/pair.sh)

@@ -1,10 +1,10 @@
 #!/bin/sh
-# usage: command.sh SIMULATOR FAULT_TESTS ORDER_TESTS
+# usage: command.sh SIMULATOR FAULT_TESTS ORDER_TESTS CONTENTION_TEST
 # The simulator as a command: its status, its messages, its files and what it leaves behind.
 # shellcheck disable=SC2016 # the simulated shells expand their own variables
 set -eu
 
-sim=$1 faults=$2 order=$3
+sim=$1 faults=$2 order=$3 contention=$4
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/tmp"
@@ -84,6 +84,19 @@ printed 'further remarks are not printed'
 expect 0 'ran out of retries' -- "$faults" 'a_stopped_peer*'
 expect 3 'violation: ' -- sh -c '"$0" "a_revoked*" && "$0" "a_misaligned*"' "$faults"
 
+echo "a refusal names its cause"
+expect 3 "ibv_alloc_dm: the device's memory is used up; --on-chip" -- "$faults" 'device_memory*'
+printed 'ibv_alloc_dm: .* alignment is above'
+expect 0 '^unlimited$' -- sh -c 'ulimit -l'
+expect 0 'opened before a fork' -- "$faults" 'a_forked_child_cannot_use*'
+
+echo "closed standard descriptors are closed for the command, and no file takes their output"
+got=0
+"$sim" --trace "$work/trace" -- sh -c '[ ! -e /proc/$$/fd/0 ] && [ ! -e /proc/$$/fd/1 ] &&
+    [ ! -e /proc/$$/fd/2 ] && "$0" "a_misaligned*"' "$faults" <&- >&- 2>&- || got=$?
+[ "$got" = 3 ] || fail "status $got with closed descriptors"
+! grep violation "$work/trace" || fail "a report went into the trace"
+
 echo "latency is added to every round trip"
 expect 0 '' --latency 1000 --trace "$work/trace" -- "$order" read_passes_write
 awk 'NR % 2 { if (NR > 1 && $1 - last < 0.000999) exit 1; last = $1 }' "$work/trace" ||
@@ -117,6 +130,14 @@ expect 130 'killed, because' -- env --default-signal=INT sh -c '
     wait' "$work/pid" "$sim"
 eventually sh -c '! grep -qs "^State:.[RS]" "/proc/$(cat "$0")/status"' "$work/pid"
 is_clean || fail "an interrupt left a folder"
+
+echo "SIGTERM ends a run whose atomics contend"
+for options in '' '--strict 1'; do
+    got=0
+    # shellcheck disable=SC2086 # several words
+    timeout -s KILL 20 "$sim" $options -- "$contention" >"$work/out" 2>&1 || got=$?
+    [ "$got" = 143 ] || fail "status $got, not 143, with '$options'"
+done
 
 echo "even SIGKILL leaves no files"
 expect 137 '' -- sh -c 'kill -KILL "$RDMX_SIM_PID"'

@@ -1,6 +1,7 @@
 #include "rig.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -348,4 +349,11 @@ uint64_t counter(const char *name)
     found = strstr(reply, key);
     assert_non_null(found);
     return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+}
+
+void signal_simulator(int number)
+{
+    const char *pid = getenv("RDMX_SIM_PID");
+
+    assert_true(pid && kill((pid_t)strtol(pid, NULL, 10), number) == 0);
 }

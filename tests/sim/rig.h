@@ -87,6 +87,7 @@ void be_patient(time_t *deadline);
 void control(const char *request, char reply[512]);
 void order(const char *request);
 uint64_t counter(const char *name);
+void signal_simulator(int number);
 
 static inline uint64_t *word_at(uint8_t *area, size_t offset)
 {

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -157,6 +159,54 @@ static void bad_and_unmodelled_commands_are_refused(void **state)
     assert_int_equal(move_qp(rig->qp, (struct ibv_qp_attr){0}, IBV_QPS_SQD, 0), EOPNOTSUPP);
 }
 
+static void the_limit_on_locked_memory_is_the_simulators(void **state)
+{
+    struct rlimit limit;
+
+    (void)state;
+    assert_int_equal(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
+    assert_int_equal(limit.rlim_cur, 64 << 20);
+    assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+}
+
+static void completion_vectors_end_where_the_context_says(void **state)
+{
+    struct rig *rig = *state;
+    int count = rig->context->num_comp_vectors;
+
+    assert_non_null(ibv_create_cq(rig->context, 1, NULL, NULL, count - 1));
+    assert_null(ibv_create_cq(rig->context, 1, NULL, NULL, count));
+    assert_int_equal(errno, EINVAL);
+    assert_null(ibv_create_cq_ex(rig->context,
+                                 &(struct ibv_cq_init_attr_ex){.cqe = 1, .comp_vector = count}));
+}
+
+static void device_memory_ends_where_it_was_asked_to(void **state)
+{
+    struct rig *rig = *state;
+    struct ibv_dm *memory = ibv_alloc_dm(rig->context, &(struct ibv_alloc_dm_attr){.length = 100});
+    unsigned access = ALL_ACCESS | IBV_ACCESS_ZERO_BASED;
+
+    assert_non_null(ibv_reg_dm_mr(rig->pd, memory, 0, 100, access));
+    assert_null(ibv_reg_dm_mr(rig->pd, memory, 0, 101, access));
+    assert_null(ibv_reg_dm_mr(rig->pd, memory, 4, 100, access));
+    assert_null(ibv_alloc_dm(rig->context, &(struct ibv_alloc_dm_attr){.length = 256 << 10}));
+    assert_null(
+        ibv_alloc_dm(rig->context, &(struct ibv_alloc_dm_attr){.length = 64, .log_align_req = 31}));
+}
+
+static void a_write_with_no_receive_lands_but_for_its_last_packet(void **state)
+{
+    struct rig *rig = *state;
+    size_t early = (size_t)2 * (128 << rig->mtu);
+
+    memset(rig->local, 7, early + 100);
+    post(rig->qp, work_at(rig, IBV_WR_RDMA_WRITE_WITH_IMM, 0, (uint32_t)early + 100));
+    expect(rig->cq, IBV_WC_RNR_RETRY_EXC_ERR);
+    assert_memory_equal(rig->remote, rig->local, early);
+    assert_null(memchr(rig->remote + early, 7, 100));
+}
+
 static void an_overrun_ruins_the_cq(void **state)
 {
     struct rig *rig = *state;
@@ -199,6 +249,42 @@ static void a_revoked_key_is_nobodys_mistake(void **state)
     ibv_close_device(far.context);
 }
 
+static void write_across(struct rig *rig, struct rig *far, enum ibv_wc_status status)
+{
+    struct ibv_qp_attr outward = usual_attributes(rig, far->qp->qp_num);
+    struct ibv_qp_attr back = usual_attributes(far, rig->qp->qp_num);
+    struct work write = work_at(rig, IBV_WR_RDMA_WRITE, 0, 8);
+
+    outward.ah_attr.dlid = far->address.dlid;
+    back.ah_attr.dlid = rig->address.dlid;
+    bring_up(rig->qp, outward);
+    bring_up(far->qp, back);
+    write.wr.wr = work_at(far, IBV_WR_RDMA_WRITE, 0, 8).wr.wr;
+    post(rig->qp, write);
+    expect(rig->cq, status);
+}
+
+static void partitions_must_match_and_have_a_full_member(void **state)
+{
+    struct rig *rig = *state;
+    struct rig far;
+    __be16 key;
+
+    rig_open(&far, 1, 1);
+    order("pkey mlx5_1:1 0x8001");
+    expect_event(&far, IBV_EVENT_PKEY_CHANGE);
+    assert_int_equal(ibv_query_pkey(far.context, 1, 0, &key), 0);
+    assert_int_equal(be16toh(key), 0x8001);
+    write_across(rig, &far, IBV_WC_RETRY_EXC_ERR);
+    order("pkey mlx5_1:1 0x7fff");
+    write_across(rig, &far, IBV_WC_SUCCESS);
+    order("pkey mlx5_0:1 0x7fff");
+    write_across(rig, &far, IBV_WC_RETRY_EXC_ERR);
+    order("pkey mlx5_0:1 0xffff");
+    order("pkey mlx5_1:1 0xffff");
+    ibv_close_device(far.context);
+}
+
 static void a_port_that_is_down_carries_nothing(void **state)
 {
     struct rig *rig = *state;
@@ -207,23 +293,13 @@ static void a_port_that_is_down_carries_nothing(void **state)
 
     rig_open(&far, 1, 2);
     for (int up = 0; up < 2; up++) {
-        struct ibv_qp_attr outward = usual_attributes(rig, far.qp->qp_num);
-        struct ibv_qp_attr back = usual_attributes(&far, rig->qp->qp_num);
-        struct work write = work_at(rig, IBV_WR_RDMA_WRITE, 0, 8);
-
-        outward.ah_attr.dlid = far.address.dlid;
-        back.ah_attr.dlid = rig->address.dlid;
-        bring_up(rig->qp, outward);
-        bring_up(far.qp, back);
         order(up ? "port mlx5_1:2 up" : "port mlx5_1:2 down");
         assert_int_equal(
             expect_event(&far, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR).element.port_num,
             2);
         assert_int_equal(ibv_query_port(far.context, 2, &port), 0);
         assert_int_equal(port.state, up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
-        write.wr.wr = work_at(&far, IBV_WR_RDMA_WRITE, 0, 8).wr.wr;
-        post(rig->qp, write);
-        expect(rig->cq, up ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR);
+        write_across(rig, &far, up ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR);
     }
     order("fatal mlx5_1");
     expect_event(&far, IBV_EVENT_DEVICE_FATAL);
@@ -354,6 +430,88 @@ static void a_forked_child_cannot_use_its_parents_context(void **state)
     run(rig, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
 }
 
+static void a_forked_child_cannot_ring_its_parents_doorbell(void **state)
+{
+    struct rig *rig = *state;
+    uint64_t violations = counter("violations");
+    time_t deadline = 0;
+    pid_t pid = fork();
+
+    if (!pid) {
+        post(rig->qp, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
+        _exit(0);
+    }
+    assert_int_equal(waitpid(pid, NULL, 0), pid);
+    while (counter("violations") == violations)
+        be_patient(&deadline);
+    run(rig, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
+}
+
+/* exec() leaves the process alive, so only its sockets can show that the device was closed. */
+static void fork_and_become_another_program(struct rig *own, const struct rig *parent)
+{
+    pid_t self = getpid();
+
+    (void)own, (void)parent;
+    if (!fork()) {
+        while (getppid() == self)
+            usleep(1000);
+        _exit(0);
+    }
+    execlp("sh", "sh", "-c", "kill -STOP $$", NULL);
+}
+
+static void a_forked_child_does_not_keep_its_parents_device_open(void **state)
+{
+    struct rig *rig = *state;
+    struct card *card = start_partner(rig, fork_and_become_another_program);
+
+    kill(card->pid, SIGCONT);
+    assert_int_equal(waitpid(card->pid, NULL, WUNTRACED), card->pid);
+    post(rig->qp, card->write);
+    expect(rig->cq, IBV_WC_RETRY_EXC_ERR);
+    kill(card->pid, SIGKILL);
+    expect_killed(card->pid);
+}
+
+static void fork_and_die(struct rig *own, const struct rig *parent)
+{
+    (void)own;
+    /* With no fork handlers, the child keeps every descriptor. It ends with the test. */
+    if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0))
+        is_readable(parent->context->async_fd, PATIENCE_S * 1000);
+    kill(getpid(), SIGKILL);
+}
+
+static void a_cloned_child_does_not_hide_its_parents_death(void **state)
+{
+    struct rig *rig = *state;
+    struct card *card = start_partner(rig, fork_and_die);
+
+    kill(card->pid, SIGCONT);
+    expect_killed(card->pid);
+    post(rig->qp, card->write);
+    expect(rig->cq, IBV_WC_RETRY_EXC_ERR);
+}
+
+static void closed_standard_descriptors_stay_closed(void **state)
+{
+    pid_t pid = fork();
+    struct rig own;
+    int status;
+
+    (void)state;
+    if (!pid) {
+        for (int fd = 0; fd <= STDERR_FILENO; fd++)
+            close(fd);
+        rig_open(&own, 0, 1);
+        _exit(!ibv_create_comp_channel(own.context) || dup(own.context->cmd_fd) != 0 ||
+              dup(0) != 1 || dup(0) != 2);
+    }
+    assert_int_equal(waitpid(pid, &status, 0), pid);
+    assert_int_equal(status, 0);
+}
+
 static void thread_domains_have_their_own_registers_until_none_are_left(void **state)
 {
     struct rig *rig = *state;
@@ -390,14 +548,23 @@ int main(int argc, char **argv)
         RIG_TEST(the_responder_must_allow_the_operation),
         RIG_TEST(transitions_take_exactly_their_attributes),
         RIG_TEST(bad_and_unmodelled_commands_are_refused),
+        RIG_TEST(the_limit_on_locked_memory_is_the_simulators),
+        RIG_TEST(completion_vectors_end_where_the_context_says),
+        RIG_TEST(device_memory_ends_where_it_was_asked_to),
+        RIG_TEST(a_write_with_no_receive_lands_but_for_its_last_packet),
         RIG_TEST(an_overrun_ruins_the_cq),
         RIG_TEST(an_expected_violation_has_its_usual_result),
         RIG_TEST(a_revoked_key_is_nobodys_mistake),
+        RIG_TEST(partitions_must_match_and_have_a_full_member),
         RIG_TEST(a_port_that_is_down_carries_nothing),
         RIG_TEST(a_stopped_peer_answers_and_a_dead_one_does_not),
         RIG_TEST(a_process_can_be_killed_after_its_nth_request),
         RIG_TEST(a_request_posted_just_before_exit_is_executed),
         RIG_TEST(a_forked_child_cannot_use_its_parents_context),
+        RIG_TEST(a_forked_child_cannot_ring_its_parents_doorbell),
+        RIG_TEST(a_forked_child_does_not_keep_its_parents_device_open),
+        RIG_TEST(a_cloned_child_does_not_hide_its_parents_death),
+        RIG_TEST(closed_standard_descriptors_stay_closed),
         RIG_TEST(thread_domains_have_their_own_registers_until_none_are_left),
     };
 

@@ -207,6 +207,7 @@ static void a_carry_between_words_is_refused_and_not_guessed(void **state)
     struct rig *rig = *state;
 
     *word_at(rig->remote, 0) = UINT64_MAX;
+    order("expect self 1");
     post_masked(rig, &(struct masked){.size = 16, .fields = {{1}}});
     expect(rig->cq, IBV_WC_REM_INV_REQ_ERR);
     assert_int_equal(*word_at(rig->remote, 0), UINT64_MAX);
@@ -245,6 +246,7 @@ static void on_chip_memory_is_zero_based_shared_and_finite(void **state)
     assert_int_equal(ibv_query_device_ex(rig->context, NULL, &device), 0);
     assert_null(
         ibv_alloc_dm(rig->context, &(struct ibv_alloc_dm_attr){.length = device.max_dm_size}));
+    order("expect self 1");
     assert_int_equal(ibv_free_dm(dm), EBUSY);
     assert_int_equal(ibv_dereg_mr(mr) | ibv_free_dm(dm) | ibv_free_dm(first), 0);
     assert_non_null(
@@ -376,6 +378,7 @@ static void a_dci_reaches_many_targets_and_recovers_from_a_dead_one(void **state
     add_over_dc(rig, dci, gone, DC_KEY, IBV_WC_RETRY_EXC_ERR);
     add_over_dc(rig, dci, alive->qp_num, DC_KEY, IBV_WC_WR_FLUSH_ERR);
     bring_up(dci, usual_attributes(rig, 0));
+    order("expect self 1");
     add_over_dc(rig, dci, alive->qp_num, DC_KEY + 1, IBV_WC_REM_ACCESS_ERR);
     bring_up(dci, usual_attributes(rig, 0));
     add_over_dc(rig, dci, alive->qp_num, DC_KEY, IBV_WC_SUCCESS);
@@ -454,6 +457,34 @@ static void round_trips_count_waits_and_fences_but_not_batches(void **state)
     assert_int_equal(counter("atomics") - atomics, 2);
 }
 
+static uint64_t time_of_day_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+static void a_timestamp_gives_the_time_of_day(void **state)
+{
+    struct rig *rig = *state;
+    struct ibv_cq_init_attr_ex init = {.cqe = 4, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
+    struct ibv_cq_ex *cq = ibv_create_cq_ex(rig->context, &init);
+    uint64_t slack_ns = 50000000, before_ns = time_of_day_ns();
+    struct mlx5dv_clock_info clock;
+    time_t deadline = 0;
+
+    assert_non_null(cq);
+    assert_int_equal(mlx5dv_get_clock_info(rig->context, &clock), 0);
+    post(make_pair(rig, (struct qp_options){.cq = ibv_cq_ex_to_cq(cq)}, NULL),
+         work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
+    while (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == ENOENT)
+        be_patient(&deadline);
+    assert_in_range(mlx5dv_ts_to_ns(&clock, ibv_wc_read_completion_ts(cq)), before_ns - slack_ns,
+                    time_of_day_ns() + slack_ns);
+    ibv_end_poll(cq);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -473,6 +504,7 @@ int main(void)
         RIG_TEST(a_dci_reaches_many_targets_and_recovers_from_a_dead_one),
         RIG_TEST(a_channel_gets_one_event_for_each_arming),
         RIG_TEST(round_trips_count_waits_and_fences_but_not_batches),
+        RIG_TEST(a_timestamp_gives_the_time_of_day),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
