@@ -95,11 +95,11 @@ void take_step(struct node *node, enum step step)
         join(node);
         break;
     case CONNECT:
-        if (!serves(node) && !node->layout->has_no_workers)
+        if (!serves(node))
             CHECK(rdmx_worker_open(node->cluster, NULL, &node->worker));
         break;
     case WORK:
-        if (node->worker)
+        if (!serves(node))
             work(node);
         break;
     case REST:

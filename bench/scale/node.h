@@ -18,7 +18,6 @@ struct layout {
     uint32_t late_ms;   /* if set, all memory nodes start so much after the rest */
     uint32_t rest_ms;
     uint64_t failure_timeout_us;
-    bool has_no_workers;
 };
 
 enum step {

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* One measurement of membership on this host, as a line of JSON. */
-#include <inttypes.h>
+/* How soon a job on this host goes on without a node that is killed, as a line of JSON. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,10 +9,6 @@
 #include "check.h"
 #include "crowd.h"
 
-/* With a quarter of 640 nodes, one host would have to carry 76,800 links. */
-#define JOINING_MEMORY_NODES 16
-
-/* The job in which a node is killed. */
 #define MEMORY_NODES 3
 #define NODES        8
 
@@ -21,24 +16,8 @@
 #define SETTLE_US   50000
 #define PATIENCE_US 30000000
 
-static const char usage[] = "Usage: bench-views join NODES | kill coordinator|memory|compute\n"
+static const char usage[] = "Usage: bench-views coordinator|memory|compute\n"
                             "scripts/bench runs this.\n";
-
-static int measure_join(struct layout layout, uint32_t nodes)
-{
-    struct costs costs[STEPS];
-
-    layout.memory_nodes = JOINING_MEMORY_NODES;
-    layout.compute_nodes = nodes - layout.memory_nodes;
-    layout.has_no_workers = true;
-    /* So many processes on one host may starve each other. */
-    layout.failure_timeout_us = PATIENCE_US;
-    if (!run_crowd(&layout, costs))
-        return 1;
-    printf("{\"nodes\":%u,\"join_ms\":%.3f,\"messages\":%" PRIu64 "}\n", nodes,
-           (double)costs[JOIN].elapsed_us / 1000, costs[JOINED].census[COORDINATOR].of[MESSAGES]);
-    return 0;
-}
 
 static void join(struct node *node)
 {
@@ -117,15 +96,9 @@ int main(int argc, char **argv)
     static const char *const parts[PARTS] = {"coordinator", "memory", "compute"};
     struct layout layout = {.memcached = getenv("RDMX_MEMCACHED")};
 
-    if (argc == 3 && layout.memcached) {
-        unsigned long nodes = strtoul(argv[2], NULL, 10);
-
-        if (strcmp(argv[1], "join") == 0 && nodes > JOINING_MEMORY_NODES && nodes <= RDMX_MAX_NODES)
-            return measure_join(layout, (uint32_t)nodes);
-        for (int part = 0; part < PARTS; part++)
-            if (strcmp(argv[1], "kill") == 0 && strcmp(argv[2], parts[part]) == 0)
-                return measure_kill(layout, part);
-    }
+    for (int part = 0; part < PARTS; part++)
+        if (argc == 2 && layout.memcached && strcmp(argv[1], parts[part]) == 0)
+            return measure_kill(layout, part);
     fputs(usage, stderr);
     return 2;
 }

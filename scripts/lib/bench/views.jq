@@ -19,7 +19,7 @@ def figures:
     (named("messages") as [$small, $large]
      | {case: "the coordinator's messages, \($large.nodes) nodes over \($small.nodes)",
         value: ($large.messages / $small.messages), unit: "times", at_most: 15,
-        note: "\($large.messages) in \($large.join_ms | round) ms, against \($small.messages) in \($small.join_ms | round)"});
+        note: "\($large.messages) against \($small.messages), with heartbeats"});
 
 figures
 | if $json then . else
