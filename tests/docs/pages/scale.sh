@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 
-# The test tools.bench.scale_suite_runs runs the suite itself.
+# The tests tools.bench.*_suite_runs run the suites themselves.
 bench() {
     scripts_that_stop
     run_block
