@@ -328,6 +328,30 @@ static bool has_lost_keeper(const struct view *view)
     return false;
 }
 
+/* Whether a process of @job has proof that the member @id has ended, or can have it of its host. */
+static bool can_prove_end(const struct job *job, uint32_t id, const struct process *lost)
+{
+    for_each_process(p) {
+        const struct contact *member = is_in(p, job) ? member_of(&p->machine, id) : NULL;
+
+        if (member && (has_ended(member) || (lost->dead && world.hosts == 1)))
+            return true;
+    }
+    return false;
+}
+
+/* A goodbye is no proof once all who heard it are gone. */
+static bool has_lost_without_proof(const struct job *job)
+{
+    for (uint32_t id = 1; id < MAX_IDS; id++) {
+        const struct process *holder = world_find(job->nonces[id]);
+
+        if (holder && !(is_in(holder, job) && holder->id == id) && !can_prove_end(job, id, holder))
+            return true;
+    }
+    return false;
+}
+
 static const char *excuse_for(const struct job *job, const struct view *stored)
 {
     bool is_stored = stored && job_of(stored) == job && !stored->nonce;
@@ -348,10 +372,8 @@ static const char *excuse_for(const struct job *job, const struct view *stored)
         return "another job has started under the name";
     if (!is_stored && has_lost_keeper(view))
         return "a keeper and the key are both lost";
-    for_each_process(p)
-        if (p->dead && !p->machine.leaving && world.opts.failure_timeout_us == RDMX_FOREVER &&
-            world.hosts > 1)
-            return "there is no failure timeout";
+    if (world.opts.failure_timeout_us == RDMX_FOREVER && has_lost_without_proof(job))
+        return "there is no failure timeout";
     return NULL;
 }
 
@@ -362,6 +384,10 @@ static bool can_start(void)
     for_each_process(p) {
         const struct contact *me = is_over(p) ? NULL : p->machine.me;
 
+        /* A memory node that has a ledger stays with it, though its job went on without it. */
+        if (me && p->machine.ledger.index && has_role(p, RDMX_MEMORY) && p->machine.view->started &&
+            !view_keeper(p->machine.view, me->peer.member.id))
+            continue;
         memory += !is_over(p) && has_role(p, RDMX_MEMORY);
         /* One that is too many in either role waits for the start. */
         if (me)

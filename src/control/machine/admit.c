@@ -159,9 +159,16 @@ bool rdmxi_admit(struct machine *m, struct petition *request, struct sheet *batc
         rc = rdmxi_place(m, &peer);
     if (rc < 0)
         rdmxi_answer(m, request, rc, NULL);
-    if (rc == 0)
-        rdmxi_put_member(batch, &peer);
-    return rc == 0;
+    if (rc != 0)
+        return false;
+
+    struct contact *member = rdmxi_contact(m, peer.member.id);
+
+    /* Until its welcome, since it may be gone by then. */
+    if (member)
+        member->lost = true;
+    rdmxi_put_member(batch, &peer);
+    return true;
 }
 
 bool rdmxi_take_application(struct machine *m, struct link *session, const struct message *message)

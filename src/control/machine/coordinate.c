@@ -428,7 +428,7 @@ static void turn_away(struct machine *m)
             rdmxi_answer(m, request, fail(EAGAIN, "another node coordinates that job"), NULL);
     for_each_link(link, m) {
         if (link->follows && !link->has && link->contact != m->me)
-            rdmxi_link_drop(m, link);
+            rdmxi_machine_closed(m, link, false);
         else if (link->follows && m->coordinator != m->me)
             tell_view(m, link);
     }

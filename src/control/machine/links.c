@@ -266,16 +266,16 @@ static void dial(struct machine *m, struct contact *node)
 
 static bool wants_link(const struct machine *m, const struct contact *node)
 {
+    /* A new coordinator calls on those who have yet to hear of it. */
+    bool is_missed = m->leading && m->view->started && !node->in;
+
     if (!is_memory_node(node) || has_ended(node))
         return false;
     if (node == m->coordinator || node == m->hint)
         return true;
-    if (m->store.found == FOUND_MINE && view_keeper(m->view, id_of(node)))
+    if ((is_missed || m->store.found == FOUND_MINE) && view_keeper(m->view, id_of(node)))
         return true;
-    if (!node->stamp || state_is_gone(node->peer.member.state))
-        return false;
-    /* A new coordinator calls on those who have yet to hear of it. */
-    return m->links_to_all || (m->leading && m->view->started && !node->in);
+    return (is_missed || m->links_to_all) && node->stamp && !state_is_gone(node->peer.member.state);
 }
 
 static void mind_contact(struct machine *m, struct contact *contact)
