@@ -205,10 +205,10 @@ HOT_INLINE bool complete_plain(struct rdmx_qp *qp, const struct ibv_wc *wc,
         unlikely(qp->plain_sink != SINK_SLOT) || unlikely(to_verbs_qp(qp)->guarded))
         return false;
 
-    uint64_t seq = request_seq(qp, wc->wr_id, WR_ID_NUMBER);
+    uint64_t seq = qp->done + (uint32_t)(wc->wr_id - qp->done);
     const struct request *req = qp_slot(qp, seq);
 
-    if (unlikely(wc->wr_id != request_id(seq)) || unlikely(seq >= qp->sent) ||
+    if (unlikely(wc->wr_id >> 32 != WR_ID_OURS >> 32) || unlikely(seq >= qp->sent) ||
         unlikely(req->flags != RDMX_SIGNAL))
         return false;
     qp->done = seq + 1;

@@ -246,6 +246,8 @@ struct ibv_qp *rdmxi_connectx_create_qp(struct verbs_qp *qp, const struct ibv_qp
     if (raw && !target) {
         qp->ex = ctx->lib.ibv_qp_to_qp_ex(raw);
         qp->dv = ctx->lib.mlx5dv_qp_ex_from_ibv_qp_ex(qp->ex);
+        if (!qp_is_addressed(&qp->core) && (!qp->core.shared_doorbell || qp->core.cq->adopted))
+            qp->plain_ex = qp->ex;
     }
     return raw;
 }

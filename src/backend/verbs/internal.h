@@ -137,7 +137,7 @@ int rdmxi_verbs_cq_poll_one(struct rdmx_cq *cq, struct rdmx_completion *out);
 #define WR_ID_PREFIX_SHIFT 48
 #define WR_ID_OURS         ((uint64_t)RDMX_WR_ID_PREFIX << WR_ID_PREFIX_SHIFT)
 #define WR_ID_RECV         (UINT64_C(1) << 47)
-#define WR_ID_NUMBER       (WR_ID_RECV - 1)
+#define WR_ID_NUMBER       UINT32_MAX
 
 HOT_INLINE uint64_t request_id(uint64_t seq)
 {

@@ -22,8 +22,13 @@ HOT_INLINE int copy_sges(struct ibv_sge *out, const struct rdmx_sge *sges, size_
 
 HOT_INLINE unsigned send_flags(unsigned flags)
 {
-    return (flags & RDMX_SIGNAL ? IBV_SEND_SIGNALED : 0) |
-           (flags & RDMX_FENCE ? IBV_SEND_FENCE : 0);
+    static const uint8_t translated[] = {
+        [RDMX_SIGNAL] = IBV_SEND_SIGNALED,
+        [RDMX_FENCE] = IBV_SEND_FENCE,
+        [RDMX_SIGNAL | RDMX_FENCE] = IBV_SEND_SIGNALED | IBV_SEND_FENCE,
+    };
+
+    return translated[flags & (RDMX_SIGNAL | RDMX_FENCE)];
 }
 
 HOT_INLINE const struct verbs_ah *destination(const struct rdmx_qp *qp, const struct request *req)
@@ -43,13 +48,10 @@ int rdmxi_verbs_prebuild(struct verbs_qp *qp)
         qp->wrs[i].next = &qp->wrs[i + 1];
         qp->wrs[i].sg_list = &qp->sges[i * share];
     }
-    qp->lone.sg_list = &qp->lone_sge;
     return 0;
 }
 
-/* @op and @flags are those of @req, which is request @seq. */
-HOT_INLINE void fill_wr_as(unsigned op, unsigned flags, const struct rdmx_qp *qp,
-                           struct ibv_send_wr *wr, const struct request *req, uint64_t seq)
+HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64_t seq)
 {
     static const enum ibv_wr_opcode opcodes[] = {
         [RDMX_OP_READ] = IBV_WR_RDMA_READ,
@@ -60,6 +62,8 @@ HOT_INLINE void fill_wr_as(unsigned op, unsigned flags, const struct rdmx_qp *qp
         [RDMX_OP_CAS] = IBV_WR_ATOMIC_CMP_AND_SWP,
         [RDMX_OP_FAA] = IBV_WR_ATOMIC_FETCH_AND_ADD,
     };
+    const struct request *req = qp_slot(qp, seq);
+    unsigned op = req->op, flags = req->flags;
 
     wr->wr_id = request_id(seq);
     wr->opcode = opcodes[op];
@@ -93,13 +97,6 @@ HOT_INLINE void fill_wr_as(unsigned op, unsigned flags, const struct rdmx_qp *qp
         wr->wr.rdma.remote_addr = req->remote.addr;
         wr->wr.rdma.rkey = req->remote.key;
     }
-}
-
-HOT_INLINE void fill_wr(const struct rdmx_qp *qp, struct ibv_send_wr *wr, uint64_t seq)
-{
-    const struct request *req = qp_slot(qp, seq);
-
-    fill_wr_as(req->op, req->flags, qp, wr, req, seq);
 }
 
 /* Post the first @count of the prebuilt requests. */
@@ -261,9 +258,9 @@ static NOINLINE void build_masked(struct verbs_qp *qp, const struct request *req
     mlx5dv_wr_raw_wqe(qp->dv, wqe);
 }
 
-HOT_INLINE void build_opcode(struct ibv_qp_ex *ex, const struct request *req)
+HOT_INLINE void build_opcode(unsigned op, struct ibv_qp_ex *ex, const struct request *req)
 {
-    switch (req->op) {
+    switch (op) {
     case RDMX_OP_READ:
         ibv_wr_rdma_read(ex, req->remote.key, req->remote.addr);
         break;
@@ -317,34 +314,52 @@ static COLD int ring_shared(struct verbs_qp *qp)
     return error;
 }
 
-static NOINLINE int post_built(struct verbs_qp *qp, uint64_t first)
+/* @op is that of @req, and folds the rest where it is a constant. */
+HOT_INLINE void build(unsigned op, bool addressed, struct verbs_qp *qp, struct ibv_qp_ex *ex,
+                      const struct request *req)
 {
-    const struct rdmx_qp *core = &qp->core;
-    struct ibv_qp_ex *ex = qp->ex;
+    bool copied = op_has_payload(op) && goes_inline(&qp->core, req);
 
+    build_opcode(op, ex, req);
+    if (addressed)
+        set_destination(qp, destination(&qp->core, req));
+    if (copied)
+        ibv_wr_set_inline_data(ex, req->local.addr, req->len);
+    else if (!op_is_atomic(op) && unlikely(req->flags & REQ_GATHER))
+        set_gather_list(ex, req);
+    else
+        ibv_wr_set_sge(ex, req->local.key, (uintptr_t)req->local.addr, req->len);
+}
+
+/* All but the doorbell. */
+HOT_INLINE void build_all(bool addressed, struct verbs_qp *qp, struct ibv_qp_ex *ex, uint64_t seq)
+{
     ibv_wr_start(ex);
-    for (uint64_t seq = first; seq != core->sent; seq++) {
-        const struct request *req = qp_slot(core, seq);
+    do {
+        const struct request *req = qp_slot(&qp->core, seq);
 
         ex->wr_id = request_id(seq);
         ex->wr_flags = send_flags(req->flags);
-        if (req->op >= RDMX_OP_MASKED_CAS) {
-            build_masked(qp, req);
-            continue;
-        }
-        build_opcode(ex, req);
-        if (qp_is_addressed(core))
-            set_destination(qp, destination(core, req));
-        if (unlikely(req->flags & REQ_GATHER))
-            set_gather_list(ex, req);
-        else if (goes_inline(core, req))
-            ibv_wr_set_inline_data(ex, req->local.addr, req->len);
+        if (likely(req->op == RDMX_OP_READ))
+            build(RDMX_OP_READ, addressed, qp, ex, req);
+        else if (req->op == RDMX_OP_WRITE)
+            build(RDMX_OP_WRITE, addressed, qp, ex, req);
+        else if (req->op == RDMX_OP_CAS)
+            build(RDMX_OP_CAS, addressed, qp, ex, req);
+        else if (req->op < RDMX_OP_MASKED_CAS)
+            build(req->op, addressed, qp, ex, req);
         else
-            ibv_wr_set_sge(ex, req->local.key, (uintptr_t)req->local.addr, req->len);
-    }
-    if (unlikely(core->shared_doorbell) && !core->cq->adopted)
-        return ring_shared(qp);
-    return ibv_wr_complete(ex);
+            build_masked(qp, req);
+    } while (++seq != qp->core.sent);
+}
+
+static NOINLINE int post_built(struct verbs_qp *qp, uint64_t first)
+{
+    const struct rdmx_qp *core = &qp->core;
+
+    build_all(qp_is_addressed(core), qp, qp->ex, first);
+    return unlikely(core->shared_doorbell) && !core->cq->adopted ? ring_shared(qp)
+                                                                 : ibv_wr_complete(qp->ex);
 }
 
 /*
@@ -358,49 +373,27 @@ static COLD void post_refused(struct rdmx_qp *qp, int error)
     rdmxi_request_failed(qp, qp->done, -EIO, NULL);
 }
 
-static NOINLINE void post_any(struct verbs_qp *qp, uint64_t first)
+static NOINLINE int post_unbuilt(struct verbs_qp *qp, uint64_t first)
 {
-    int error = qp->ex                                  ? post_built(qp, first)
-                : qp->guarded                           ? post_guarded(qp, first)
-                : to_verbs_ctx(qp->core.ctx)->soft_roce ? post_between_fences(qp, first)
-                                                        : post_list(qp, first);
-
-    if (unlikely(error))
-        post_refused(&qp->core, error);
-}
-
-/* With a constant @op and flags, filling the work request folds to its stores. */
-HOT_INLINE void post_lone(struct verbs_qp *qp, enum rdmx_op op, const struct request *req)
-{
-    struct ibv_send_wr *refused;
-
-    fill_wr_as(op, RDMX_SIGNAL, &qp->core, &qp->lone, req, qp->core.sent - 1);
-    if (!op_has_payload(op))
-        qp->fetches_end = qp->core.sent;
-
-    int error = ibv_post_send(qp->raw, &qp->lone, &refused);
-
-    if (unlikely(error))
-        post_refused(&qp->core, error);
+    if (!to_verbs_ctx(qp->core.ctx)->soft_roce)
+        return post_list(qp, first);
+    return qp->guarded ? post_guarded(qp, first) : post_between_fences(qp, first);
 }
 
 void rdmxi_verbs_qp_post(struct rdmx_qp *handle, uint64_t first)
 {
     struct verbs_qp *qp = to_verbs_qp(handle);
-    const struct request *req = qp_slot(handle, first);
-    bool lone = handle->sent - first == 1 && !qp->ex && !qp->guarded &&
-                (req->flags & ~(REQ_HIDDEN | REQ_BLOCKING)) == RDMX_SIGNAL;
+    struct ibv_qp_ex *ex = qp->plain_ex;
+    int error;
 
-    if (lone && req->op == RDMX_OP_READ)
-        post_lone(qp, RDMX_OP_READ, req);
-    else if (lone && req->op == RDMX_OP_WRITE)
-        post_lone(qp, RDMX_OP_WRITE, req);
-    else if (lone && req->op == RDMX_OP_CAS)
-        post_lone(qp, RDMX_OP_CAS, req);
-    else if (lone && req->op == RDMX_OP_FAA)
-        post_lone(qp, RDMX_OP_FAA, req);
-    else
-        post_any(qp, first);
+    if (likely(ex)) {
+        build_all(false, qp, ex, first);
+        error = ibv_wr_complete(ex);
+    } else {
+        error = qp->ex ? post_built(qp, first) : post_unbuilt(qp, first);
+    }
+    if (unlikely(error))
+        post_refused(handle, error);
 }
 
 static COLD int recv_refused(const struct rdmx_ctx *ctx, int error)

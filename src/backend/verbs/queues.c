@@ -33,13 +33,27 @@ static void close_channel(struct verbs_ctx *ctx, struct verbs_cq *cq)
     ctx->lib.ibv_destroy_comp_channel(cq->channel);
 }
 
+/* A CQ has one thread at a time, so libmlx5 can do without its lock. */
+static struct ibv_cq *create_raw_cq(const struct verbs_ctx *ctx, const struct verbs_cq *cq)
+{
+    struct ibv_cq_init_attr_ex attr = {
+        .cqe = verbs_cq_entries(&cq->core),
+        .channel = cq->channel,
+        .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
+        .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+    };
+
+    if (ctx->connectx)
+        return ibv_cq_ex_to_cq(ibv_create_cq_ex(ctx->raw, &attr));
+    return ctx->lib.ibv_create_cq(ctx->raw, (int)attr.cqe, NULL, attr.channel, 0);
+}
+
 static int create_cq(struct verbs_ctx *ctx, struct verbs_cq *cq)
 {
     int rc = cq->core.flags & RDMX_CQ_WAKEUP ? open_channel(ctx, cq) : 0;
 
     if (rc == 0) {
-        cq->raw = ctx->lib.ibv_create_cq(ctx->raw, (int)verbs_cq_entries(&cq->core), NULL,
-                                         cq->channel, 0);
+        cq->raw = create_raw_cq(ctx, cq);
         if (cq->raw)
             return 0;
 

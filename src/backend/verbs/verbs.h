@@ -151,10 +151,9 @@ struct verbs_qp {
     struct mlx5dv_qp_ex *dv;
     struct ibv_send_wr *wrs; /* linked, each with its share of sges */
     struct ibv_sge *sges;
-    struct ibv_send_wr lone; /* for a submit of one plain, signalled request */
-    struct ibv_sge lone_sge;
-    uint64_t fetches_end;  /* on Soft-RoCE, one past the latest READ or atomic posted */
-    uint64_t payloads_end; /* if guarded, the same for writes and sends */
+    struct ibv_qp_ex *plain_ex; /* ex, if requests name no peer and the doorbell needs no lock */
+    uint64_t fetches_end;       /* on Soft-RoCE, one past the latest READ or atomic posted */
+    uint64_t payloads_end;      /* if guarded, the same for writes and sends */
     uint64_t mark_base;
     bool guarded; /* an RC QP of Soft-RoCE whose packets cross a network: see post_guarded() */
     bool fetched_nothing; /* if guarded, whether the latest request was an empty READ */
