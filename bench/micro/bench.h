@@ -7,11 +7,14 @@
 #ifndef BENCH_H
 #define BENCH_H
 
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 #define ALWAYS_INLINE    static inline __attribute__((always_inline))
@@ -23,9 +26,10 @@ enum {
     MEMORY_BYTES = DATA_AT + 65536,
     LARGE_MEMORY_BYTES = DATA_AT + (16 << 20),
     MANY = 16,         /* reads or writes in a batch */
-    MANY_STRIDE = 128, /* bytes from one to the next */
-    WINDOW = 16,       /* tasks in flight when pipelined */
-    QUEUE_DEPTH = 2 * MANY * WINDOW,
+    MANY_STRIDE = 128, /* bytes from one to the next, unless they are longer */
+    QUEUE_DEPTH = 512,
+    MAX_NODES = 8,
+    CHECKSUM_SEED = 7,
 };
 
 /*
@@ -35,22 +39,54 @@ enum {
 #define FIRST_WORD   UINT64_C(0x1234567800000000)
 #define COUNTER_MASK UINT64_C(0xffff)
 
-#define FOR_EACH_KIND(X, ...)                                                                      \
+/* The kinds of task, in groups. A route does those of the groups that it names: see steps.h. */
+#define PLAIN_KINDS(X, ...)                                                                        \
     X(READ, __VA_ARGS__)                                                                           \
     X(WRITE, __VA_ARGS__)                                                                          \
     X(CAS, __VA_ARGS__)                                                                            \
     X(FAA, __VA_ARGS__)                                                                            \
-    X(MASKED_CAS, __VA_ARGS__)                                                                     \
     X(CAS_READ, __VA_ARGS__)                                                                       \
     X(WRITE_CAS, __VA_ARGS__)                                                                      \
     X(WRITE_FAA, __VA_ARGS__)                                                                      \
     X(READ_MANY, __VA_ARGS__)                                                                      \
-    X(WRITE_MANY, __VA_ARGS__)                                                                     \
-    X(READ_LOOP, __VA_ARGS__) /* READ_MANY, without the call that rdmx has for it */
+    X(WRITE_MANY, __VA_ARGS__)
+
+#define TIMED_KINDS(X, ...) PLAIN_KINDS(X, __VA_ARGS__) X(MASKED_CAS, __VA_ARGS__)
+
+#define RDMX_KINDS(X, ...)                                                                         \
+    TIMED_KINDS(X, __VA_ARGS__)                                                                    \
+    X(MASKED_FAA, __VA_ARGS__)                                                                     \
+    X(WIDE_CAS, __VA_ARGS__)                                                                       \
+    X(WIDE_FAA, __VA_ARGS__)                                                                       \
+    X(READV, __VA_ARGS__)                                                                          \
+    X(WRITEV, __VA_ARGS__)                                                                         \
+    X(WRITE_INLINE, __VA_ARGS__)                                                                   \
+    X(CAS_LINK_READ, __VA_ARGS__)  /* CAS_READ, as two calls */                                    \
+    X(READ_LOOP, __VA_ARGS__)      /* READ_MANY, as a call for each */                             \
+    X(READ_WITH_ROOM, __VA_ARGS__) /* after asking for room */                                     \
+    X(READ_DISCARDED, __VA_ARGS__) /* queued, discarded and queued again */                        \
+    X(READ_AWAITED, __VA_ARGS__)   /* by the call that would wait for its completion */
+
+#define MESSAGE_KINDS(X, ...)                                                                      \
+    X(WRITE_IMM, __VA_ARGS__)                                                                      \
+    X(SEND, __VA_ARGS__)                                                                           \
+    X(SEND_IMM, __VA_ARGS__)                                                                       \
+    X(SENDV, __VA_ARGS__)                                                                          \
+    X(RECV, __VA_ARGS__)                                                                           \
+    X(RECVV, __VA_ARGS__)
+
+#define WORKER_KINDS(X, ...)                                                                       \
+    X(READ_DRAINED, __VA_ARGS__)                                                                   \
+    X(READ_IN_SECTION, __VA_ARGS__)                                                                \
+    X(LOCKED_UPDATE, __VA_ARGS__) /* lock and read, then write and unlock: two round trips */
+
+#define CHECKSUM_KINDS(X, ...) X(CHECKSUM, __VA_ARGS__)
 
 #define AS_ENUMERATOR(kind, ...) kind,
 enum kind {
-    FOR_EACH_KIND(AS_ENUMERATOR, ) KIND_COUNT
+    RDMX_KINDS(AS_ENUMERATOR, )
+    MESSAGE_KINDS(AS_ENUMERATOR, ) WORKER_KINDS(AS_ENUMERATOR, )
+        CHECKSUM_KINDS(AS_ENUMERATOR, ) KIND_COUNT
 };
 
 struct task {
@@ -59,23 +95,28 @@ struct task {
     uint32_t len; /* of each read or write in it */
 };
 
+static inline size_t stride_of(uint32_t len)
+{
+    return len > MANY_STRIDE ? len : (size_t)MANY_STRIDE;
+}
+
 struct client;
 
-/* One kind of task on one route: see steps.h. */
+/* One kind of task on one route: all NULL if it has none. */
 struct steps {
     void (*post)(struct client *client);
     unsigned (*reap)(struct client *client);
     void (*one_by_one)(struct client *client, uint64_t count);
-    void (*pipelined)(struct client *client, uint64_t count);
 };
 
 /* One end of the connection between a client and its target. */
 struct link {
     int fd;
     pid_t target;
-    atomic_bool *busy;   /* shared: the client is at work */
+    bool *busy;          /* shared: the client is at work */
     size_t memory_bytes; /* at each end */
-    void *mirror;        /* in a target that is two nodes, the second's memory: only ever read */
+    /* In a target of several nodes, the memory of all but the first, which has to end the same. */
+    void *mirrors[MAX_NODES - 1];
 };
 
 struct route {
@@ -83,6 +124,7 @@ struct route {
     const char *name;
     const char *(*version)(void);
     unsigned variant;  /* the route's own */
+    unsigned nodes;    /* of rdmx's routes: the target is so many, and tasks go to each in turn */
     bool may_be_large; /* it takes the size of its memory from the link */
     size_t client_size;
     const struct steps *steps;
@@ -94,6 +136,8 @@ struct route {
     void (*close)(struct client *client);
     /* Optional. Build what a careful program would before its loop, or decline the task. */
     bool (*prepare)(struct client *client, const struct task *task);
+    /* Optional, between posting and reaping: have the target do its part of a message. */
+    void (*assist)(struct client *client, enum kind kind);
 };
 
 /* The first member of each route's own state. */
@@ -102,18 +146,27 @@ struct client {
     uint8_t *local;  /* registered */
     uint64_t word;   /* what the next CAS expects */
     uint32_t len;    /* the task's */
+    uint32_t node;   /* whose turn it is, when prepare() is called */
     uint32_t idle;   /* polls in a row that found nothing */
     double deadline; /* of those */
     struct link link;
 };
 
-extern const struct route route_blocking, route_polled, route_polled_verbs, route_memcpy;
-extern const struct route routes_worker[6];
-extern const struct route routes_ucx[3], routes_libfabric[2], routes_verbs[6], routes_raw_wqe[2];
+/* The variants of rdmx's routes. With none, it is RC on $RDMX_DEVICE's default back end. */
+enum transport {
+    OVER_DC = 1,
+    ON_VERBS,
+    ON_SHM,
+};
+
+extern const struct route route_qp_blocking, route_qp, route_worker, route_worker_blocking;
+extern const struct route route_sherman, route_seal;
+extern const struct route route_memcpy, routes_ucx[3], route_posix, routes_libfabric[2];
+extern const struct route routes_verbs[7], routes_raw_wqe[2], routes_uct[3], route_xxhash;
 
 /* ---- clients.c ---- */
 
-__attribute__((format(printf, 1, 2), cold)) _Noreturn void die(const char *format, ...);
+__attribute__((format(printf, 1, 2), cold, noreturn)) void die(const char *format, ...);
 double now_seconds(void);
 void *allocate_memory(size_t len); /* page-aligned */
 
@@ -146,6 +199,7 @@ struct progress {
     void (*step)(void *arg);
     void *arg;
     bool spins; /* else only now and then */
+    void (*assist)(void *arg, enum kind kind, uint32_t node, uint32_t len);
 };
 
 /* Let the client fill and inspect @memory, until it closes. */
@@ -153,6 +207,8 @@ void target_serve(struct link *link, void *memory, struct progress progress);
 void target_store(struct link *link, const void *memory, size_t len);
 void target_load(struct link *link, void *memory, size_t len);
 void target_set_busy(struct link *link, bool busy);
+/* Returns once the target's assist() has run, for the client's node and length. */
+void target_assist(struct client *client, enum kind kind);
 
 /* ---- tasks.c ---- */
 
@@ -166,7 +222,7 @@ void task_check(struct client *client, const struct task *task, uint64_t count);
 
 struct options {
     const char *operand;
-    const char *only; /* the name of the one task to run */
+    const char *only; /* the name of the one task to run, perhaps followed by ", " and a route's */
     const char *ucx;  /* the prefix of another UCX */
     bool quick;
 };
@@ -175,6 +231,7 @@ struct options parse_options(int argc, char **argv, const char *usage);
 
 /* Whether to run @task. Call end_of_tasks() after the last. */
 bool task_is_chosen(const struct options *options, const struct task *task);
+bool route_is_chosen(const struct options *options, const struct route *route);
 void end_of_tasks(const struct options *options);
 
 enum {
@@ -187,9 +244,11 @@ struct result {
     size_t count;
 };
 
-/* A line of JSON for each of our routes beside each peer's best. @suffix follows the route's name.
- */
-void print_results(const struct task *task, const char *suffix, const char *unit,
-                   struct result *results, size_t count);
+/* A line of JSON for each of our routes beside each peer's best, in nanoseconds. */
+void print_results(const struct task *task, struct result *results, size_t count);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -26,7 +26,13 @@ enum command {
     STORE,
     LOAD,
     WORK,
+    ASSIST,
     QUIT,
+};
+
+struct assistance {
+    enum kind kind;
+    uint32_t node, len;
 };
 
 void die(const char *format, ...)
@@ -107,30 +113,59 @@ static enum command next_command(struct link *link, struct progress progress)
 static void work_for_client(struct link *link, struct progress progress)
 {
     command_target(link, WORK); /* the clock starts once we are awake */
-    while (progress.spins && atomic_load_explicit(link->busy, memory_order_relaxed)) {
+    while (progress.spins && __atomic_load_n(link->busy, __ATOMIC_RELAXED)) {
         for (int i = 0; i < 4096; i++)
             progress.step(progress.arg);
         sched_yield();
     }
 }
 
+static void assist_client(struct link *link, struct progress progress)
+{
+    struct assistance wanted;
+
+    link_receive(link, &wanted, sizeof(wanted));
+    progress.assist(progress.arg, wanted.kind, wanted.node, wanted.len);
+    command_target(link, ASSIST);
+}
+
+static void store_or_load(struct link *link, void *memory, enum command command)
+{
+    size_t len;
+
+    link_receive(link, &len, sizeof(len));
+    if (command == STORE)
+        link_receive(link, memory, len);
+    for (size_t i = 0; i < ARRAY_LEN(link->mirrors) && link->mirrors[i]; i++) {
+        if (command == STORE)
+            memcpy(link->mirrors[i], memory, len);
+        else if (memcmp(link->mirrors[i], memory, len) != 0)
+            die("the memory of node %zu differs from the first's", i + 1);
+    }
+    if (command == LOAD)
+        link_send(link, memory, len);
+}
+
 void target_serve(struct link *link, void *memory, struct progress progress)
 {
     for (enum command command; (command = next_command(link, progress)) != QUIT;) {
-        size_t len;
-
-        if (command == WORK) {
+        if (command == WORK)
             work_for_client(link, progress);
-            continue;
-        }
-        link_receive(link, &len, sizeof(len));
-        if (command == STORE)
-            link_receive(link, memory, len);
+        else if (command == ASSIST)
+            assist_client(link, progress);
         else
-            link_send(link, memory, len);
-        if (command == STORE && link->mirror)
-            memcpy(link->mirror, memory, len);
+            store_or_load(link, memory, command);
     }
+}
+
+void target_assist(struct client *client, enum kind kind)
+{
+    const struct assistance wanted = {kind, client->node, client->len};
+    enum command answer;
+
+    command_target(&client->link, ASSIST);
+    link_send(&client->link, &wanted, sizeof(wanted));
+    link_receive(&client->link, &answer, sizeof(answer));
 }
 
 void target_store(struct link *link, const void *memory, size_t len)
@@ -151,7 +186,7 @@ void target_set_busy(struct link *link, bool busy)
 {
     enum command answer;
 
-    atomic_store(link->busy, busy);
+    __atomic_store_n(link->busy, busy, __ATOMIC_SEQ_CST);
     if (busy) {
         command_target(link, WORK);
         link_receive(link, &answer, sizeof(answer));

@@ -1,188 +1,201 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/*
- * The mlx5 suite: the host's instructions to post a task and to take its completion. It runs under
- * callgrind, which counts only inside counted_call(), on the simulator.
+/* The suites that count instructions. Each count is a line of JSON, and scripts/bench pairs them.
  */
-#include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-#include <valgrind/callgrind.h>
 
-#include "steps.h"
+#include "counter.h"
+
+enum suite {
+    MLX5 = 1 << 0,  /* the main tasks, beside their peers */
+    UCT = 1 << 1,   /* UCT's share of that, which runs once for each release */
+    CALLS = 1 << 2, /* every call, with no peer */
+    BOTH = MLX5 | CALLS,
+    ALL = BOTH | UCT,
+};
 
 enum {
-    WARM_UP = 4, /* tasks that pay for lazy binding and the like */
-    MAX_NAP_US = 100000,
+    SMALL = 64,
+    LARGE = 4096,
 };
 
-static const struct task tasks[] = {
-    {"read", READ, 64},
-    {"write", WRITE, 64},
-    {"CAS", CAS, 0},
-    {"CAS+read", CAS_READ, 64},
-    {"write+CAS", WRITE_CAS, 64},
-    {"16 reads", READ_MANY, 64},
-    {"16 reads in a loop", READ_LOOP, 64},
-};
-
-/* The first is not measured: see await_device(). */
-static const struct route *const routes[] = {
-    &route_blocking,   &route_polled,       &routes_worker[0],
-#ifndef RDMX_LTO
-    &routes_worker[1], &routes_worker[2],   &routes_worker[3],  &routes_worker[4],
-    &routes_worker[5], &route_polled_verbs,
-#endif
-    &routes_verbs[0],  &routes_verbs[1],    &routes_verbs[2],   &routes_verbs[3],
-    &routes_verbs[4],  &routes_verbs[5],    &routes_raw_wqe[0], &routes_raw_wqe[1],
-};
-
-struct counter {
-    struct options options; /* the operand is the folder of callgrind's dumps */
-    struct client *clients[ARRAY_LEN(routes)];
-    unsigned tasks; /* in each measurement */
-    unsigned dumps;
-    double overhead; /* of counted_call() */
-};
-
-static __attribute__((noinline)) unsigned counted_call(const struct steps *steps,
-                                                       struct client *client, bool reap)
-{
-    unsigned finished = 0;
-
-    __asm__ volatile("" : "+r"(steps), "+r"(reap)); /* the same code for every caller */
-    if (reap)
-        finished = steps->reap(client);
-    else
-        steps->post(client);
-    __asm__ volatile("" : "+r"(finished)); /* and no tail call, which would confuse callgrind */
-    return finished;
-}
-
-/* Returns the instructions since the last call, and keeps their profile under @name. */
-static double take_count(struct counter *counter, const char *name)
-{
-    char dump[PATH_MAX], kept[PATH_MAX], line[4096];
-    double count = -1;
-
-    CALLGRIND_DUMP_STATS;
-    snprintf(dump, sizeof(dump), "%s/dump.%d.%u", counter->options.operand, getpid(),
-             ++counter->dumps);
-    snprintf(kept, sizeof(kept), "%s/%s.profile", counter->options.operand, name);
-
-    FILE *file = fopen(dump, "re");
-
-    if (!file)
-        die("cannot read callgrind's dump, %s: %s", dump, strerror(errno));
-    while (fgets(line, sizeof(line), file)) {
-        if (strncmp(line, "totals:", 7) == 0)
-            count = strtod(line + 7, NULL);
+#define SIZES(name, kind, suites)                                                                  \
+    {{name, kind, SMALL}, suites},                                                                 \
+    {                                                                                              \
+        {name " 4 KiB", kind, LARGE}, CALLS                                                        \
     }
-    fclose(file);
-    if (count <= 0 || rename(dump, kept) < 0)
-        die("%s has no count", dump);
-    return count;
-}
 
-/*
- * Waits without polling the CQ under test, so that no spinning is counted. The simulator serves its
- * queues in turn, so once it has answered two later requests it has been to that one.
- */
-static void await_device(struct counter *counter, unsigned nap_us)
-{
-    route_blocking.steps[READ].one_by_one(counter->clients[0], 2);
-    if (nap_us)
-        usleep(nap_us);
-}
+static const struct entry {
+    struct task task;
+    unsigned suites;
+} entries[] = {
+    SIZES("read", READ, ALL),
+    SIZES("write", WRITE, ALL),
+    {{"CAS", CAS, 0}, ALL},
+    SIZES("CAS+read", CAS_READ, ALL),
+    SIZES("linked CAS and read", CAS_LINK_READ, ALL),
+    SIZES("write+CAS", WRITE_CAS, ALL),
+    SIZES("16 reads", READ_MANY, ALL),
+    SIZES("16 separate reads", READ_LOOP, ALL),
+    SIZES("locked update", LOCKED_UPDATE, ALL),
+    {{"checksum 1 KiB", CHECKSUM, 1024}, MLX5},
+    {{"FAA", FAA, 0}, CALLS},
+    {{"masked CAS", MASKED_CAS, 0}, CALLS},
+    {{"masked FAA", MASKED_FAA, 0}, CALLS},
+    {{"wide CAS", WIDE_CAS, 0}, CALLS},
+    {{"wide FAA", WIDE_FAA, 0}, CALLS},
+    SIZES("write+FAA", WRITE_FAA, CALLS),
+    SIZES("16 writes", WRITE_MANY, CALLS),
+    SIZES("readv", READV, CALLS),
+    SIZES("writev", WRITEV, CALLS),
+    {{"inline write", WRITE_INLINE, SMALL}, CALLS},
+    SIZES("write_imm", WRITE_IMM, CALLS),
+    SIZES("send", SEND, CALLS),
+    SIZES("send_imm", SEND_IMM, CALLS),
+    SIZES("sendv", SENDV, CALLS),
+    SIZES("recv", RECV, CALLS),
+    SIZES("recvv", RECVV, CALLS),
+    {{"read after room", READ_WITH_ROOM, SMALL}, CALLS},
+    {{"read after discard", READ_DISCARDED, SMALL}, CALLS},
+    {{"read and wait", READ_AWAITED, SMALL}, CALLS},
+    {{"read and drain", READ_DRAINED, SMALL}, CALLS},
+    {{"read in a section", READ_IN_SECTION, SMALL}, CALLS},
+};
 
-/* Returns false, with nothing in flight, if a poll came too early and so spoiled the count. */
-static bool count_once(struct counter *counter, struct client *client, const struct task *task,
-                       unsigned nap_us)
-{
-    const struct steps *steps = &client->route->steps[task->kind];
-    unsigned done = 0;
-    bool in_time = true;
-
-    task_begin(client);
-    steps->one_by_one(client, WARM_UP);
-    CALLGRIND_ZERO_STATS;
-    for (; done < counter->tasks && in_time; done++) {
-        counted_call(steps, client, false);
-        await_device(counter, nap_us);
-        in_time = counted_call(steps, client, true);
+/* One of rdmx's APIs over a transport: polled with one node and with eight, and blocking. */
+#define WAYS(name, api, transport, suites, blocking_suites)                                        \
+    {&route_##api, suites, name, transport, 1},                                                    \
+        {&route_##api, CALLS, name ", 8 nodes", transport, 8},                                     \
+    {                                                                                              \
+        &route_##api##_blocking, blocking_suites, name ", blocking", transport, 1                  \
     }
-    if (!in_time)
-        AWAIT(client, steps->reap(client));
-    task_check(client, task, WARM_UP + done);
-    return in_time;
+
+static const struct way {
+    const struct route *route;
+    unsigned suites;
+    const char *name; /* if there is one, it and the rest replace the route's own */
+    unsigned variant, nodes;
+} ways[] = {
+    WAYS("QP, RC", qp, 0, BOTH, CALLS),
+    WAYS("QP, DC", qp, OVER_DC, BOTH, CALLS),
+    WAYS("QP, verbs", qp, ON_VERBS, BOTH, CALLS),
+    WAYS("QP, shm", qp, ON_SHM, CALLS, CALLS),
+    WAYS("worker, RC", worker, 0, BOTH, BOTH),
+    WAYS("worker, DC", worker, OVER_DC, BOTH, CALLS),
+    WAYS("worker, verbs", worker, ON_VERBS, BOTH, CALLS),
+    WAYS("worker, shm", worker, ON_SHM, CALLS, CALLS),
+    {&route_worker, MLX5, "worker, RC, 2 nodes", 0, 2},
+    {&route_worker, MLX5, "worker, DC, 2 nodes", OVER_DC, 2},
+    {.route = &route_sherman, MLX5},
+    {.route = &route_seal, MLX5},
+    {.route = &route_xxhash, MLX5},
+    {.route = &routes_verbs[0], MLX5},
+    {.route = &routes_verbs[1], MLX5},
+    {.route = &routes_verbs[2], MLX5},
+    {.route = &routes_verbs[3], MLX5},
+    {.route = &routes_verbs[4], MLX5},
+    {.route = &routes_verbs[5], MLX5},
+    {.route = &routes_verbs[6], MLX5},
+    {.route = &routes_raw_wqe[0], MLX5},
+    {.route = &routes_raw_wqe[1], MLX5},
+    {.route = &routes_uct[0], UCT},
+    {.route = &routes_uct[1], UCT},
+    {.route = &routes_uct[2], UCT},
+};
+
+/* Fills @out with what a peer does in place of @task, and returns how many tasks that is. */
+static size_t stand_ins(const struct route *route, const struct task *task, struct task out[2])
+{
+    out[0] = out[1] = *task;
+    if (strcmp(route->library, "rdmx") == 0)
+        return 1;
+    if (task->kind == CAS_LINK_READ || task->kind == LOCKED_UPDATE)
+        out[0].kind = CAS_READ;
+    if (task->kind == READ_LOOP)
+        out[0].kind = READ_MANY;
+    out[1].kind = WRITE_CAS;
+    return task->kind == LOCKED_UPDATE ? 2 : 1;
 }
 
-static double count_task(struct counter *counter, struct client *client, const struct task *task)
+static void measure(struct client *client, const struct task *task, unsigned tasks)
 {
-    char name[128];
+    const struct route *route = client->route;
+    struct task parts[2];
+    double total = 0;
 
-    for (unsigned nap_us = 0; !count_once(counter, client, task, nap_us);
-         nap_us = 4 * nap_us + 50) {
-        if (nap_us > MAX_NAP_US)
-            die("%s, %s: %s never finishes in one poll", client->route->library,
-                client->route->name, task->name);
+    for (size_t i = 0, count = stand_ins(route, task, parts); i < count; i++) {
+        double instructions = count_task(client, &parts[i], tasks);
+
+        if (instructions == 0)
+            return;
+        total += instructions;
     }
-    snprintf(name, sizeof(name), "%s, %s, %s%s", task->name, client->route->library,
-             client->route->name, LINKAGE);
-    return take_count(counter, name) / counter->tasks - counter->overhead;
+    printf("{\"task\": \"%s\", \"library\": \"%s%s%s\", \"route\": \"%s\", \"count\": %.2f}\n",
+           task->name, route->library, route->version ? " " : "",
+           route->version ? route->version() : "", route->name, total);
+    fflush(stdout);
 }
 
-static void post_nothing(struct client *client)
+static bool does_any(const struct route *route, const struct task *const *tasks, size_t count)
 {
-    (void)client;
+    struct task parts[2];
+
+    for (size_t i = 0; i < count; i++) {
+        stand_ins(route, tasks[i], parts);
+        if (route->steps[parts[0].kind].post)
+            return true;
+    }
+    return false;
 }
 
-static unsigned reap_at_once(struct client *client)
+static enum suite find_suite(const char *name)
 {
-    (void)client;
-    return 1;
-}
+    static const char *const names[] = {"mlx5", "uct", "calls"};
 
-static void calibrate(struct counter *counter)
-{
-    static const struct steps nothing = {.post = post_nothing, .reap = reap_at_once};
-
-    CALLGRIND_ZERO_STATS;
-    counted_call(&nothing, counter->clients[0], false);
-    if (counted_call(&nothing, counter->clients[0], true))
-        counter->overhead = take_count(counter, "overhead");
+    for (unsigned i = 0; i < ARRAY_LEN(names); i++) {
+        if (strcmp(name, names[i]) == 0)
+            return 1 << i;
+    }
+    die("there is no suite '%s'", name);
 }
 
 int main(int argc, char **argv)
 {
-    struct counter counter = {.options = parse_options(argc, argv, "FOLDER")};
+    const struct options options = parse_options(argc, argv, "mlx5|uct|calls");
+    const enum suite suite = find_suite(options.operand);
+    const struct task *tasks[ARRAY_LEN(entries)];
+    struct route routes[ARRAY_LEN(ways)];
+    const struct route *chosen[1 + ARRAY_LEN(ways)] = {&route_qp_blocking}; /* the pacer */
+    struct client *clients[ARRAY_LEN(chosen)];
+    size_t task_count = 0, count = 1;
 
-    if (!RUNNING_ON_VALGRIND)
-        die("this runs under callgrind; use scripts/bench mlx5");
-    counter.tasks = counter.options.quick ? 10 : 1000;
-    setenv("RDMX_DEVICE", "mlx5_0", 1);
-    setenv("RDMX_BACKEND", "mlx5", 1);
-    setenv("MLX5_SINGLE_THREADED", "1", 1);
-    clients_open(routes, ARRAY_LEN(routes), MEMORY_BYTES, counter.clients);
-    task_prepare(counter.clients[0], &tasks[0]);
-    calibrate(&counter);
-
-    for (const struct task *task = tasks; task < tasks + ARRAY_LEN(tasks); task++) {
-        struct result results[ARRAY_LEN(routes)] = {0};
-
-        if (!task_is_chosen(&counter.options, task))
-            continue;
-        for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
-            results[i].route = routes[i];
-            if (i > 0 && task_prepare(counter.clients[i], task))
-                results[i].samples[results[i].count++] =
-                    count_task(&counter, counter.clients[i], task);
-        }
-        print_results(task, LINKAGE, "instructions", results, ARRAY_LEN(routes));
+    for (size_t i = 0; i < ARRAY_LEN(entries); i++) {
+        if (entries[i].suites & suite && task_is_chosen(&options, &entries[i].task))
+            tasks[task_count++] = &entries[i].task;
     }
-    clients_close(counter.clients, ARRAY_LEN(routes));
-    end_of_tasks(&counter.options);
+    if (suite != UCT) /* which lacks some that the rest of the mlx5 suite has */
+        end_of_tasks(&options);
+    for (size_t i = 0; i < ARRAY_LEN(ways); i++) {
+        struct route *route = &routes[i];
+
+        *route = *ways[i].route;
+        if (ways[i].name)
+            route->name = ways[i].name, route->variant = ways[i].variant,
+            route->nodes = ways[i].nodes;
+        if (ways[i].suites & suite && route_is_chosen(&options, route) &&
+            does_any(route, tasks, task_count))
+            chosen[count++] = route;
+    }
+
+    setenv("RDMX_DEVICE", "mlx5_0", 1);
+    setenv("MLX5_SINGLE_THREADED", "1", 1);
+    clients_open(chosen, count, MEMORY_BYTES, clients);
+    counter_start(clients[0]);
+    for (size_t task = 0; task < task_count; task++) {
+        for (size_t i = 1; i < count; i++)
+            measure(clients[i], tasks[task], options.quick ? 8 : suite == CALLS ? 32 : 512);
+    }
+    clients_close(clients, count);
     return 0;
 }

@@ -30,14 +30,15 @@ static _Noreturn void become_deputy(const char *prefix, bool quick)
     die("cannot start the deputy: %s", strerror(errno));
 }
 
-void deputy_start(const char *prefix, bool quick, struct route out[ARRAY_LEN(routes_ucx)])
+void deputy_start(const char *prefix, bool quick, const struct route *const routes[DEPUTED],
+                  struct route out[DEPUTED])
 {
     deputy = link_fork();
     if (deputy.target == 0)
         become_deputy(prefix, quick);
     link_receive(&deputy, version, sizeof(version));
-    for (size_t i = 0; i < ARRAY_LEN(routes_ucx); i++) {
-        out[i] = routes_ucx[i];
+    for (size_t i = 0; i < DEPUTED; i++) {
+        out[i] = *routes[i];
         out[i].version = deputy_version;
     }
 }

@@ -11,14 +11,19 @@
 /* The operand that makes this program a deputy. */
 #define DEPUTY "deputy"
 
+enum {
+    DEPUTED = ARRAY_LEN(routes_ucx) + 1 /* routes: UCP's, and UCT's */
+};
+
 /* Indexes of a route and a task. */
 struct request {
     size_t route, task;
     size_t repeat;
 };
 
-/* Start the deputy on the UCX in @prefix. Then @out are routes_ucx[] under that one's version. */
-void deputy_start(const char *prefix, bool quick, struct route out[ARRAY_LEN(routes_ucx)]);
+/* Start the deputy on the UCX in @prefix. Then @out are @routes under that one's version. */
+void deputy_start(const char *prefix, bool quick, const struct route *const routes[DEPUTED],
+                  struct route out[DEPUTED]);
 double deputy_ask(struct request request);
 void deputy_stop(void);
 

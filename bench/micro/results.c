@@ -6,7 +6,7 @@
 
 #include "bench.h"
 
-static char task_names[1024];
+static char task_names[2048];
 static bool any_chosen;
 
 struct options parse_options(int argc, char **argv, const char *usage)
@@ -37,11 +37,19 @@ struct options parse_options(int argc, char **argv, const char *usage)
 bool task_is_chosen(const struct options *options, const struct task *task)
 {
     size_t used = strlen(task_names);
-    bool chosen = !options->only || strcmp(options->only, task->name) == 0;
+    bool chosen = !options->only || (strcspn(options->only, ",") == strlen(task->name) &&
+                                     strncmp(options->only, task->name, strlen(task->name)) == 0);
 
     snprintf(task_names + used, sizeof(task_names) - used, " '%s'", task->name);
     any_chosen |= chosen;
     return chosen;
+}
+
+bool route_is_chosen(const struct options *options, const struct route *route)
+{
+    const char *rest = options->only ? strstr(options->only, ", ") : NULL;
+
+    return !rest || strcmp(route->library, "rdmx") != 0 || strcmp(rest + 2, route->name) == 0;
 }
 
 void end_of_tasks(const struct options *options)
@@ -104,20 +112,18 @@ static bool is_best_of_its_peer(const struct result *results, size_t count, size
     return true;
 }
 
-static void print_row(const char *name, const char *unit, const struct result *ours,
-                      const struct result *theirs)
+static void print_row(const char *name, const struct result *ours, const struct result *theirs)
 {
     const struct route *route = theirs->route;
 
-    printf("{\"case\": \"%s\", \"unit\": \"%s\", \"ours\": %.2f, \"peer\": \"%s%s%s\", "
+    printf("{\"case\": \"%s\", \"unit\": \"ns\", \"ours\": %.2f, \"peer\": \"%s%s%s\", "
            "\"theirs\": %.2f, \"peer_route\": \"%s\", \"repeats\": %zu, "
            "\"ours_spread\": %.3f, \"theirs_spread\": %.3f}\n",
-           name, unit, median(ours), route->library, route->version ? " " : "", version_of(route),
+           name, median(ours), route->library, route->version ? " " : "", version_of(route),
            median(theirs), route->name, ours->count, spread(ours), spread(theirs));
 }
 
-void print_results(const struct task *task, const char *suffix, const char *unit,
-                   struct result *results, size_t count)
+void print_results(const struct task *task, struct result *results, size_t count)
 {
     char name[128];
 
@@ -126,10 +132,10 @@ void print_results(const struct task *task, const char *suffix, const char *unit
     for (const struct result *ours = results; ours < results + count; ours++) {
         if (ours->count == 0 || !is_ours(ours))
             continue;
-        snprintf(name, sizeof(name), "%s, %s%s", task->name, ours->route->name, suffix);
+        snprintf(name, sizeof(name), "%s, %s", task->name, ours->route->name);
         for (size_t i = 0; i < count; i++) {
             if (results[i].count && !is_ours(&results[i]) && is_best_of_its_peer(results, count, i))
-                print_row(name, unit, ours, &results[i]);
+                print_row(name, ours, &results[i]);
         }
     }
     fflush(stdout);

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Makes a route's table of steps from two inline functions:
+ * Makes a route's table of steps, for a list of kinds, from two inline functions:
  *
- *   void post(struct client *, enum kind)        starts one task
- *   unsigned reap(struct client *, unsigned max)  returns how many have finished, without waiting
+ *   void post(struct client *, enum kind)      starts one task
+ *   unsigned reap(struct client *, enum kind)  returns whether it has finished, without waiting
  *
- * Each kind gets its own copy of the loops, so that no route pays for an indirect call or a switch.
+ * Each kind gets its own copy of them, so that no route pays for an indirect call or a switch.
  */
 #ifndef BENCH_STEPS_H
 #define BENCH_STEPS_H
@@ -22,10 +22,10 @@
     } while (0)
 
 /* For a route whose post() finishes the task. */
-ALWAYS_INLINE unsigned reap_nothing(struct client *client, unsigned max)
+ALWAYS_INLINE unsigned reap_nothing(struct client *client, enum kind kind)
 {
     (void)client;
-    (void)max;
+    (void)kind;
     return 1;
 }
 
@@ -38,27 +38,19 @@ ALWAYS_INLINE unsigned reap_nothing(struct client *client, unsigned max)
     {                                                                                              \
         while (count--) {                                                                          \
             post(client, kind);                                                                    \
-            AWAIT(client, reap(client, 1));                                                        \
+            AWAIT(client, reap(client, kind));                                                     \
         }                                                                                          \
     }                                                                                              \
-    static void name##_pipelined_##kind(struct client *client, uint64_t count)                     \
+    static unsigned name##_reap_##kind(struct client *client)                                      \
     {                                                                                              \
-        for (uint64_t posted = 0, done = 0, before = 0; done < count; before = done) {             \
-            for (; posted < count && posted - done < WINDOW; posted++)                             \
-                post(client, kind);                                                                \
-            AWAIT(client, (done += reap(client, WINDOW)) > before);                                \
-        }                                                                                          \
+        return reap(client, kind);                                                                 \
     }
 
 #define LIST_KIND(kind, name)                                                                      \
-    [kind] = {name##_post_##kind, name##_reap, name##_one_by_one_##kind, name##_pipelined_##kind},
+    [kind] = {name##_post_##kind, name##_reap_##kind, name##_one_by_one_##kind},
 
-#define DEFINE_STEPS(name, post, reap)                                                             \
-    static unsigned name##_reap(struct client *client)                                             \
-    {                                                                                              \
-        return reap(client, 1);                                                                    \
-    }                                                                                              \
-    FOR_EACH_KIND(DEFINE_KIND, name, post, reap)                                                   \
-    static const struct steps name[KIND_COUNT] = {FOR_EACH_KIND(LIST_KIND, name)}
+#define DEFINE_STEPS(name, KINDS, post, reap)                                                      \
+    KINDS(DEFINE_KIND, name, post, reap)                                                           \
+    static const struct steps name[KIND_COUNT] = {KINDS(LIST_KIND, name)}
 
 #endif

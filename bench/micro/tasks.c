@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* What each task does to memory, against which every measurement is checked. */
+#include <endian.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "bench.h"
 
@@ -17,7 +19,7 @@ static size_t extent(const struct client *client)
 bool task_prepare(struct client *client, const struct task *task)
 {
     client->len = task->len;
-    return extent(client) <= client->link.memory_bytes &&
+    return client->route->steps[task->kind].post && extent(client) <= client->link.memory_bytes &&
            (!client->route->prepare || client->route->prepare(client, task));
 }
 
@@ -38,7 +40,7 @@ void task_begin(struct client *client)
 
 static void model_copies(uint64_t *dst, const uint64_t *src, size_t len, size_t copies)
 {
-    for (size_t at = DATA_AT; copies--; at += MANY_STRIDE)
+    for (size_t at = DATA_AT; copies--; at += stride_of((uint32_t)len))
         memcpy(dst + at / 8, src + at / 8, len);
 }
 
@@ -49,25 +51,53 @@ static void model(const struct task *task, uint64_t count)
         uint64_t counter_mask;
     } effects[KIND_COUNT] = {
         [READ] = {1, 0, 0},
+        [READV] = {1, 0, 0},
+        [READ_WITH_ROOM] = {1, 0, 0},
+        [READ_DISCARDED] = {1, 0, 0},
+        [READ_AWAITED] = {1, 0, 0},
+        [READ_DRAINED] = {1, 0, 0},
+        [READ_IN_SECTION] = {1, 0, 0},
+        [RECV] = {1, 0, 0},
+        [RECVV] = {1, 0, 0},
+        [LOCKED_UPDATE] = {1, 0, 0},
         [WRITE] = {0, 1, 0},
+        [WRITEV] = {0, 1, 0},
+        [WRITE_INLINE] = {0, 1, 0},
+        [WRITE_IMM] = {0, 1, 0},
+        [SEND] = {0, 1, 0},
+        [SEND_IMM] = {0, 1, 0},
+        [SENDV] = {0, 1, 0},
         [CAS] = {0, 0, UINT64_MAX},
         [FAA] = {0, 0, UINT64_MAX},
+        [WIDE_CAS] = {0, 0, UINT64_MAX},
+        [WIDE_FAA] = {0, 0, UINT64_MAX},
         [MASKED_CAS] = {0, 0, COUNTER_MASK},
+        [MASKED_FAA] = {0, 0, COUNTER_MASK},
         [CAS_READ] = {1, 0, UINT64_MAX},
+        [CAS_LINK_READ] = {1, 0, UINT64_MAX},
         [WRITE_CAS] = {0, 1, UINT64_MAX},
         [WRITE_FAA] = {0, 1, UINT64_MAX},
         [READ_MANY] = {MANY, 0, 0},
-        [WRITE_MANY] = {0, MANY, 0},
         [READ_LOOP] = {MANY, 0, 0},
+        [WRITE_MANY] = {0, MANY, 0},
     };
-    uint64_t mask = effects[task->kind].counter_mask;
+    enum kind kind = task->kind;
+    uint64_t mask = effects[kind].counter_mask;
+    size_t data = DATA_AT / 8, next = data + stride_of(task->len) / 8;
 
-    model_copies(local, remote, task->len, effects[task->kind].reads);
-    model_copies(remote, local, task->len, effects[task->kind].writes);
+    model_copies(local, remote, task->len, effects[kind].reads);
+    model_copies(remote, local, task->len, effects[kind].writes);
     if (mask) {
         local[WORD_AT / 8] = FIRST_WORD + ((count - 1) & mask);
         remote[WORD_AT / 8] = FIRST_WORD + (count & mask);
     }
+    if (kind == WIDE_CAS || kind == WIDE_FAA) /* which leave their second half as it is */
+        local[WORD_AT / 8 + 1] = remote[WORD_AT / 8 + 1];
+    if (kind == LOCKED_UPDATE) /* which writes the block after the one that it reads */
+        memcpy(remote + next, local + next, task->len);
+    if (kind == CHECKSUM)
+        local[data + task->len / 8 - 1] =
+            htole64(XXH3_64bits_withSeed(local + data, task->len - 8, CHECKSUM_SEED));
 }
 
 void task_check(struct client *client, const struct task *task, uint64_t count)

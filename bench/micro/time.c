@@ -1,16 +1,14 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The suites that measure time: shm and rxe. */
+/* The shm suite: the time of each task between two processes. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "bench.h"
 #include "deputy.h"
-#include "perftest.h"
 #include "stopwatch.h"
 
 enum {
-    MAX_ROUTES = 8,
-    PERFTEST_EVERY = 4, /* repeats, as it takes long to start */
+    REPEATS = 21
 };
 
 static const struct task tasks[] = {
@@ -36,46 +34,22 @@ static const struct task tasks[] = {
     {"16 writes", WRITE_MANY, 64},
 };
 
-static const struct suite {
-    const char *name;
-    const char *device;
-    double seconds; /* of one repeat */
-    size_t repeats;
-    size_t memory_bytes;
-    bool has_network;
-    const struct route *routes[MAX_ROUTES];
-} suites[] = {
-    {"shm",
-     "shm",
-     0.01,
-     21,
-     LARGE_MEMORY_BYTES,
-     false,
-     {&route_blocking, &route_polled, &route_memcpy, &routes_libfabric[0], &routes_libfabric[1],
-      &routes_ucx[0], &routes_ucx[1], &routes_ucx[2]}},
-    {DEPUTY, "shm", 0.01, 0, MEMORY_BYTES, false, {&routes_ucx[0], &routes_ucx[1], &routes_ucx[2]}},
-    {"rxe",
-     "rxe0",
-     0.015,
-     25,
-     MEMORY_BYTES,
-     true,
-     {&route_blocking, &route_polled, &routes_verbs[0], &routes_verbs[1], &routes_verbs[2],
-      &routes_verbs[3]}},
+/* The last DEPUTED are UCX's, which are all that a deputy runs. */
+static const struct route *const routes[] = {
+    &route_qp_blocking, &route_qp,      &route_memcpy,  &routes_libfabric[0], &routes_libfabric[1],
+    &routes_ucx[0],     &routes_ucx[1], &routes_ucx[2], &route_posix,
 };
 
 struct bench {
     struct options options;
-    const struct suite *suite;
-    struct client *clients[MAX_ROUTES];
+    struct client *clients[ARRAY_LEN(routes)];
     size_t count;
-    struct route deputed[ARRAY_LEN(routes_ucx)];
+    struct route deputed[DEPUTED];
     size_t deputed_count;
 
     /* What is being measured. */
     const struct task *task;
     struct client *client;
-    bool pipelined;
 };
 
 static void before(void *arg)
@@ -88,7 +62,7 @@ static void run(void *arg, uint64_t count)
     struct bench *bench = arg;
     const struct steps *steps = &bench->client->route->steps[bench->task->kind];
 
-    (bench->pipelined ? steps->pipelined : steps->one_by_one)(bench->client, count);
+    steps->one_by_one(bench->client, count);
 }
 
 static void after(void *arg, uint64_t count)
@@ -106,15 +80,14 @@ static double sample(void *arg, struct request request)
 
     bench->client = bench->clients[request.route];
     bench->task = &tasks[request.task];
-    if ((bench->pipelined && bench->client->route == &route_blocking) ||
-        !task_prepare(bench->client, bench->task))
+    if (!task_prepare(bench->client, bench->task))
         return 0;
     if (request.repeat == 0) {
         before(bench);
         run(bench, 2);
         after(bench, 2);
     }
-    return stopwatch_measure(&trial, bench->options.quick ? 0.0005 : bench->suite->seconds);
+    return stopwatch_measure(&trial, bench->options.quick ? 0.0005 : 0.01);
 }
 
 static void record(struct result *result, const struct route *route, double nanoseconds)
@@ -127,11 +100,10 @@ static void record(struct result *result, const struct route *route, double nano
 /* The routes take turns, each repeat starting with another, so that drift hits all alike. */
 static void measure(struct bench *bench, size_t task)
 {
-    struct result results[MAX_ROUTES + ARRAY_LEN(bench->deputed) + 1] = {0};
+    struct result results[ARRAY_LEN(routes) + DEPUTED] = {0};
     size_t own = bench->count, turns = own + bench->deputed_count;
-    bool quick = bench->options.quick;
 
-    for (size_t repeat = 0; repeat < (quick ? 1 : bench->suite->repeats); repeat++) {
+    for (size_t repeat = 0; repeat < (bench->options.quick ? 1 : REPEATS); repeat++) {
         for (size_t turn = 0; turn < turns; turn++) {
             size_t i = (turn + repeat) % turns;
 
@@ -142,58 +114,30 @@ static void measure(struct bench *bench, size_t task)
                 record(&results[i], &bench->deputed[i - own],
                        deputy_ask((struct request){i - own, task, repeat}));
         }
-        if (bench->suite->has_network && perftest_has(&tasks[task]) && repeat % PERFTEST_EVERY == 0)
-            record(
-                &results[turns], &route_perftest,
-                perftest_measure(&tasks[task], bench->pipelined ? WINDOW : 1, quick ? 100 : 1000));
     }
-    print_results(&tasks[task], bench->pipelined ? ", 16 in flight" : "", "ns", results, turns + 1);
-}
-
-static void measure_all(struct bench *bench)
-{
-    for (size_t i = 0; i < ARRAY_LEN(tasks); i++) {
-        if (DATA_AT + tasks[i].len > bench->suite->memory_bytes ||
-            !task_is_chosen(&bench->options, &tasks[i]))
-            continue;
-        bench->pipelined = false;
-        measure(bench, i);
-        /* An emulated masked CAS blocks, so there is only ever one in flight. */
-        bench->pipelined = true;
-        if (bench->suite->has_network && tasks[i].kind != MASKED_CAS)
-            measure(bench, i);
-    }
-}
-
-static const struct suite *find_suite(const char *name)
-{
-    for (size_t i = 0; i < ARRAY_LEN(suites); i++) {
-        if (strcmp(name, suites[i].name) == 0)
-            return &suites[i];
-    }
-    die("there is no suite '%s'", name);
+    print_results(&tasks[task], results, turns);
 }
 
 int main(int argc, char **argv)
 {
-    struct bench bench = {.options = parse_options(argc, argv, "shm|rxe [--ucx PREFIX]")};
+    struct bench bench = {.options = parse_options(argc, argv, "shm [--ucx PREFIX]")};
     bool is_deputy = strcmp(bench.options.operand, DEPUTY) == 0;
+    const struct route *const *of_ucx = routes + ARRAY_LEN(routes) - DEPUTED;
 
-    bench.suite = find_suite(bench.options.operand);
-    setenv("RDMX_DEVICE", bench.suite->device, 1);
+    setenv("RDMX_DEVICE", "shm", 1);
     if (bench.options.ucx) {
-        deputy_start(bench.options.ucx, bench.options.quick, bench.deputed);
-        bench.deputed_count = ARRAY_LEN(bench.deputed);
+        deputy_start(bench.options.ucx, bench.options.quick, of_ucx, bench.deputed);
+        bench.deputed_count = DEPUTED;
     }
-    while (bench.count < MAX_ROUTES && bench.suite->routes[bench.count])
-        bench.count++;
-    clients_open(bench.suite->routes, bench.count, bench.suite->memory_bytes, bench.clients);
-    if (!bench.suite->has_network) /* where perftest would inherit our CPU */
-        clients_pin(bench.clients, bench.count);
+    bench.count = is_deputy ? DEPUTED : ARRAY_LEN(routes);
+    clients_open(is_deputy ? of_ucx : routes, bench.count, LARGE_MEMORY_BYTES, bench.clients);
+    clients_pin(bench.clients, bench.count);
     if (is_deputy)
         deputy_serve(sample, &bench);
-    else
-        measure_all(&bench);
+    for (size_t i = 0; i < ARRAY_LEN(tasks) && !is_deputy; i++) {
+        if (task_is_chosen(&bench.options, &tasks[i]))
+            measure(&bench, i);
+    }
     clients_close(bench.clients, bench.count);
     if (bench.options.ucx)
         deputy_stop();

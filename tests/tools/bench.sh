@@ -17,9 +17,9 @@ expect_rows() {
 
 shm_suite_runs() {
     expect_status 0 bench shm --json
-    expect_rows 'all(.unit == "ns") and (map(.case) | unique | length) == 42 and
-        (map(.peer | split(" ")[0]) | unique) == ["UCX", "best", "libfabric", "memcpy"] and
-        (map(select(.target)) | length) == 18'
+    expect_rows 'all(.unit == "ns") and (map(.case) | unique | length) == 40 and
+        (map(.peer | split(" ")[0]) | unique) == ["UCP", "UCT", "libfabric", "memcpy"] and
+        (map(select(.target)) | length) == 19'
     expect_line err 'skipped: a current UCX'
 }
 
@@ -30,8 +30,8 @@ another_ucx_runs_beside_the_first() {
     cc -shared -fPIC -o other/lib/libucm.so.0 -x c - <<<'
         const char *ucp_get_version_string(void) { return "99.0"; }'
     expect_status 0 bench shm --json --case CAS --ucx other
-    expect_rows '(map(.peer | select(startswith("UCX"))) | unique | length) == 2 and
-        any(.peer == "UCX 99.0")'
+    expect_rows '(map(.peer | select(startswith("UC"))) | unique | length) == 4 and
+        any(.peer == "UCP 99.0") and any(.peer == "UCT 99.0")'
 }
 
 # row CASE OURS PEER THEIRS
@@ -44,8 +44,8 @@ make_known_build() {
     local way
     mkdir -p known/bench
     for way in blocking polled; do
-        row "read 8 B, $way" 10 memcpy 2 "read 8 B, $way" 10 'UCX 1' 40 "read 8 B, $way" 10 'UCX 2' 90
-        row "CAS, $way" 1000 'UCX 1' 3000 "CAS, $way" 1000 'UCX 2' 1249
+        row "read 8 B, $way" 10 memcpy 2 "read 8 B, $way" 10 'UCP 1' 40 "read 8 B, $way" 10 'UCT 1' 9
+        row "CAS, $way" 1000 'UCP 1' 3000 "CAS, $way" 1000 'UCP 2' 1249
         row "read 1 MiB, $way" 100 memcpy 95
     done >known/rows
     printf '#!/bin/sh\ncat %s\n' "$PWD/known/rows" >known/bench/bench-time
@@ -55,9 +55,9 @@ make_known_build() {
 targets_are_judged_beside_the_best_peer() {
     make_known_build
     build=known expect_status 0 bench shm
-    expect_line out '^CAS, blocking .* 1\.249 +MISSED +UCX 2$'
-    expect_line out '^Up to 1 KiB.* at least 1\.25 +1\.249 to 4\.00 +missed in 1 of 2$'
-    expect_line out '^Their geometric mean +at least 1\.50 +2\.24 +met$'
+    expect_line out '^CAS, polled .* 1\.249 +MISSED +UCP 2$'
+    expect_line out '^Polled.* at least 1\.25 +1\.249 to 4\.00 +missed in 1 of 2$'
+    expect_line out '^Blocking.* at least 0\.80 +0\.90 +met$'
     expect_line out '^64 KiB and more.* 0\.95 +met$'
 }
 
@@ -69,15 +69,14 @@ figures_renew_only_their_part_of_the_page() {
         >docs/performance.md
     expect_status 0 scripts/figures --build known shm
     cp docs/performance.md "$scratch/page"
-    expect_line page '^\| CAS \| 1,000 \| 1,000 \|  \| 3,000 \| 1,249 \| \*\*1\.249\*\* \| 1\.25 \|'
+    expect_line page '^\| CAS \| 1,000 \| 1,000 \|  \| 3,000 \|  \| 1,249 \|'
     [[ $(grep -xE 'before|stale|after' docs/performance.md) == $'before\nafter' ]] ||
         fail "the wrong lines were replaced"
-    grep -q '>4.00</text>' docs/charts/shm.svg || fail "the chart lacks the read's ratio"
 
     expect_status 0 scripts/figures --saved shm
     cmp docs/performance.md "$scratch/page" || fail "the same results gave another page"
-    expect_status 1 scripts/figures --saved rxe
-    expect_line err 'no results of rxe'
+    expect_status 1 scripts/figures --saved msg
+    expect_line err 'no results of msg'
 }
 
 msg_suite_runs() {
@@ -87,7 +86,9 @@ msg_suite_runs() {
 
 mlx5_suite_runs() {
     expect_status 0 bench mlx5 --json
-    expect_rows 'all(.unit == "instructions") and (map(.case) | unique | length) == 28'
+    expect_rows 'all(.unit == "instructions") and (map(select(.target)) | length) == 18 and
+        (map(.peer | sub(" [0-9.]+$"; "")) | unique) ==
+        ["UCT dc_mlx5", "UCT rc_mlx5", "ibv_post_send", "libmlx5", "xxHash"]'
 }
 
 alloc_suite_runs() {
@@ -110,8 +111,8 @@ views_suite_runs() {
 profile_names_functions() {
     mkdir linked
     ln -s "$build/bin" "$build/bench" linked
-    build=linked expect_status 0 bench mlx5 --profile CAS
-    expect_line out '^CAS, polled, shared +[0-9]'
+    build=linked expect_status 0 bench mlx5 --profile 'CAS, QP, RC'
+    expect_line out '^CAS, QP, RC +[0-9]'
     expect_line out '^ *[0-9.]+  rdmx_qp_submit '
 }
 

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The suites that time messages: beside UCX on shm, and beside perftest on rxe. */
+/* The suite that times messages on shm, beside UCX. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "perftest.h"
 #include "stopwatch.h"
 #include "talk.h"
 
@@ -16,10 +15,6 @@ static const struct task tasks[PATTERN_COUNT] = {
     [STREAM] = {.name = "stream 8 B"},
     [BLOCKS] = {.name = "stream 1 MiB"},
 };
-
-static const struct route route_sends = {.library = "perftest", .name = "ib_send_*"};
-
-static bool on_rxe;
 
 /* What the target is to do next. With a count of zero, it is to close. */
 struct order {
@@ -95,25 +90,11 @@ static void after(void *arg, uint64_t count)
     check_number(bench->order.count, count);
 }
 
-static double perftest_sample(enum pattern pattern, bool quick)
-{
-    if (pattern == PING_PONG)
-        return 1000 * perftest_run("ib_send_lat --size 8 --inline_size 8 --output latency",
-                                   quick ? 100 : 1000);
-    if (pattern == STREAM)
-        return 1000 / perftest_run("ib_send_bw --size 8 --inline_size 8 --noPeak --tx-depth 64 "
-                                   "--cq-mod 16 --rx-depth 2048 --output message_rate",
-                                   quick ? 100 : 2000);
-    return 1e9 / perftest_run("ib_send_bw --size 1048576 --noPeak --tx-depth 4 --cq-mod 1 "
-                              "--output bandwidth", /* in MiB/s */
-                              quick ? 5 : 20);
-}
-
-/* A ping-pong is given as half a round trip, as perftest and UCX give it. */
+/* A ping-pong is given as half a round trip, as UCX gives it. */
 static double sample(struct bench *bench, bool warm_up)
 {
     const struct trial trial = {before, run, after, bench};
-    double seconds = bench->options.quick ? 0.0005 : on_rxe ? 0.2 : 0.05;
+    double seconds = bench->options.quick ? 0.0005 : 0.05;
 
     if (warm_up) {
         uint64_t count = bench->order.pattern == BLOCKS ? 2 : 200;
@@ -127,10 +108,9 @@ static double sample(struct bench *bench, bool warm_up)
 
 static void measure(struct bench *bench, enum pattern pattern)
 {
-    struct result results[MAX_ROUTES + 1] = {0}, *perftest = &results[bench->count];
-    size_t repeats = bench->options.quick ? 1 : on_rxe ? 5 : 11;
+    struct result results[MAX_ROUTES] = {0};
+    size_t repeats = bench->options.quick ? 1 : 11;
 
-    perftest->route = &route_sends;
     bench->order.pattern = pattern;
     for (size_t repeat = 0; repeat < repeats; repeat++) {
         for (size_t turn = 0; turn < bench->count; turn++) {
@@ -141,29 +121,23 @@ static void measure(struct bench *bench, enum pattern pattern)
             if (talk_of(bench->client)->lead[pattern])
                 result->samples[result->count++] = sample(bench, repeat == 0);
         }
-        if (on_rxe)
-            perftest->samples[perftest->count++] = perftest_sample(pattern, bench->options.quick);
     }
-    print_results(&tasks[pattern], "", "ns", results, bench->count + 1);
+    print_results(&tasks[pattern], results, bench->count);
 }
 
 int main(int argc, char **argv)
 {
-    struct bench bench = {.options = parse_options(argc, argv, "shm|rxe")};
+    struct bench bench = {.options = parse_options(argc, argv, "shm")};
     const struct route *routes[MAX_ROUTES];
 
-    on_rxe = strcmp(bench.options.operand, "rxe") == 0;
-    if (!on_rxe && strcmp(bench.options.operand, "shm") != 0)
-        die("there is no suite '%s'", bench.options.operand);
-    setenv("RDMX_DEVICE", on_rxe ? "rxe0" : "shm", 1);
+    setenv("RDMX_DEVICE", bench.options.operand, 1);
     for (size_t i = 0; i < ARRAY_LEN(talks_rdmx); i++)
         routes[bench.count++] = &talks_rdmx[i].route;
-    for (size_t i = 0; i < ARRAY_LEN(talks_ucx) && !on_rxe; i++)
+    for (size_t i = 0; i < ARRAY_LEN(talks_ucx); i++)
         routes[bench.count++] = &talks_ucx[i].route;
 
     clients_open(routes, bench.count, MEMORY_BYTES, bench.clients);
-    if (!on_rxe) /* where perftest would inherit our CPU */
-        clients_pin(bench.clients, bench.count);
+    clients_pin(bench.clients, bench.count);
     for (enum pattern pattern = 0; pattern < PATTERN_COUNT; pattern++)
         if (task_is_chosen(&bench.options, &tasks[pattern]))
             measure(&bench, pattern);

@@ -122,7 +122,7 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
     drain(self);
 }
 
-DEFINE_STEPS(fabric, post, reap_nothing);
+DEFINE_STEPS(fabric, TIMED_KINDS, post, reap_nothing);
 
 static struct fi_info *find_provider(bool ordered)
 {

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/memfd.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -34,7 +35,8 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
     atomic_signal_fence(memory_order_seq_cst); /* so that the compiler keeps every copy */
 }
 
-DEFINE_STEPS(copies, post, reap_nothing);
+#define COPIES(X, ...) X(READ, __VA_ARGS__) X(WRITE, __VA_ARGS__)
+DEFINE_STEPS(copies, COPIES, post, reap_nothing);
 
 static size_t span(const struct link *link)
 {
@@ -128,12 +130,6 @@ static void close_client(struct client *client)
     munmap(client->local, span(&client->link));
 }
 
-static bool prepare(struct client *client, const struct task *task)
-{
-    (void)client;
-    return task->kind == READ || task->kind == WRITE;
-}
-
 const struct route route_memcpy = {
     .library = "memcpy",
     .name = "shared mapping",
@@ -143,5 +139,4 @@ const struct route route_memcpy = {
     .serve = serve,
     .open = open_client,
     .close = close_client,
-    .prepare = prepare,
 };

@@ -31,7 +31,7 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
     struct raw_client *self = (struct raw_client *)client;
     struct ibv_qp_ex *qp = self->verbs.end.qp_ex;
     struct mlx5dv_qp_ex *raw = self->qp;
-    bool is_batch = kind == READ_MANY || kind == READ_LOOP || kind == WRITE_MANY;
+    bool is_batch = kind == READ_MANY || kind == WRITE_MANY;
     bool is_pair = kind == CAS_READ || kind == WRITE_CAS || kind == WRITE_FAA;
     const struct wqe *end = self->wqes + (is_batch ? MANY : is_pair ? 2 : 1);
 
@@ -49,7 +49,7 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
     must(ibv_wr_complete(qp), "post");
 }
 
-DEFINE_STEPS(raw_wqes, post, reap_extended);
+DEFINE_STEPS(raw_wqes, PLAIN_KINDS, post, reap_extended);
 
 static void encode(struct wqe *wqe, const struct ibv_send_wr *wr, uint32_t qp_number)
 {
@@ -91,7 +91,7 @@ static bool prepare(struct client *client, const struct task *task)
 
 #define ROUTE(label, bits)                                                                         \
     {                                                                                              \
-        .library = "libibverbs", .name = (label), .variant = EXTENDED | RAW_WQE | (bits),          \
+        .library = "libmlx5", .name = (label), .variant = EXTENDED | RAW_WQE | (bits),             \
         .steps = raw_wqes, .client_size = sizeof(struct raw_client), .serve = verbs_serve,         \
         .open = verbs_open, .close = verbs_close, .prepare = prepare,                              \
     }

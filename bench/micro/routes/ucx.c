@@ -94,7 +94,7 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
         masked_cas(self, word, word + 1);
     if (kind == READ || kind == CAS_READ)
         get(self, DATA_AT, client->len);
-    for (size_t i = 0; (kind == READ_MANY || kind == READ_LOOP) && i < MANY; i++)
+    for (size_t i = 0; kind == READ_MANY && i < MANY; i++)
         get(self, DATA_AT + i * MANY_STRIDE, client->len);
     for (size_t i = 0; kind == WRITE_MANY && i < MANY; i++)
         put(self, DATA_AT + i * MANY_STRIDE);
@@ -102,7 +102,7 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
         flush(self);
 }
 
-DEFINE_STEPS(ucp, post, reap_nothing);
+DEFINE_STEPS(ucp, TIMED_KINDS, post, reap_nothing);
 
 static void progress(void *worker)
 {
@@ -185,7 +185,7 @@ static bool prepare(struct client *client, const struct task *task)
 
 #define ROUTE(label, settings)                                                                     \
     {                                                                                              \
-        .library = "UCX", .name = (label), .version = ucp_get_version_string,                      \
+        .library = "UCP", .name = (label), .version = ucp_get_version_string,                      \
         .variant = (settings), .client_size = sizeof(struct ucx_client), .steps = ucp,             \
         .serve = serve, .open = open_client, .close = close_client, .prepare = prepare,            \
     }

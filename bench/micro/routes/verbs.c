@@ -2,7 +2,8 @@
 /*
  * Hand-written verbs, in each way that a careful program might choose: ibv_post_send() with
  * requests built beforehand, or ibv_wr_*() with a single-threaded extended CQ; inline or not; in a
- * thread domain or not. Only a task's last request is signalled.
+ * thread domain or not. Only a task's last request is signalled. One more route is what most
+ * programs have, and Rdma.h replaces: a function that fills in a request and posts it.
  */
 #include "verbs.h"
 
@@ -23,14 +24,15 @@ static void *must_create(void *object, const char *what)
 
 /* ---- ibv_post_send() and ibv_poll_cq() ---- */
 
-ALWAYS_INLINE unsigned reap_classic(struct client *client, unsigned max)
+ALWAYS_INLINE unsigned reap_classic(struct client *client, enum kind kind)
 {
-    struct ibv_wc done[WINDOW];
-    int count = ibv_poll_cq(((struct verbs_client *)client)->end.cq, (int)max, done);
+    struct ibv_wc done;
+    int count = ibv_poll_cq(((struct verbs_client *)client)->end.cq, 1, &done);
 
+    (void)kind;
     must(count < 0 ? EIO : 0, "poll");
-    for (unsigned i = 0; i < max && i < (unsigned)count; i++)
-        must_succeed(done[i].status);
+    if (count)
+        must_succeed(done.status);
     return (unsigned)count;
 }
 
@@ -43,20 +45,45 @@ ALWAYS_INLINE void post_classic(struct client *client, enum kind kind)
         self->atomic.wr.atomic.compare_add = client->word++;
         self->atomic.wr.atomic.swap = client->word;
     }
-    if (kind == MASKED_CAS) {
-        /* Verbs has none: learn the bits outside the mask. Nobody else changes them here. */
-        must(ibv_post_send(self->end.qp, self->transfers, &refused), "post");
-        AWAIT(client, reap_classic(client, 1));
-
-        uint64_t others = *(uint64_t *)(client->local + WORD_AT) & ~COUNTER_MASK;
-
-        self->atomic.wr.atomic.compare_add = others | (client->word++ & COUNTER_MASK);
-        self->atomic.wr.atomic.swap = others | (client->word & COUNTER_MASK);
-    }
     must(ibv_post_send(self->end.qp, self->first, &refused), "post");
 }
 
-DEFINE_STEPS(classic, post_classic, reap_classic);
+DEFINE_STEPS(classic, PLAIN_KINDS, post_classic, reap_classic);
+
+/* ---- The same, with requests filled in for each post ---- */
+
+ALWAYS_INLINE void post_afresh(struct client *client, enum kind kind)
+{
+    struct verbs_client *self = (struct verbs_client *)client;
+    const struct advert *remote = &self->end.remote;
+    uint32_t key = self->end.mr->lkey;
+    struct ibv_sge data = {(uintptr_t)client->local + DATA_AT, client->len, key}, old;
+    struct ibv_send_wr cas, *refused;
+    struct ibv_send_wr read = {
+        .sg_list = &data,
+        .num_sge = 1,
+        .opcode = IBV_WR_RDMA_READ,
+        .send_flags = IBV_SEND_SIGNALED | (kind == CAS_READ ? IBV_SEND_FENCE : 0),
+        .wr.rdma = {remote->address + DATA_AT, remote->key},
+    };
+
+    if (kind == CAS_READ) {
+        uint64_t expect = client->word++;
+
+        old = (struct ibv_sge){(uintptr_t)client->local + WORD_AT, sizeof(expect), key};
+        cas = (struct ibv_send_wr){
+            .next = &read,
+            .sg_list = &old,
+            .num_sge = 1,
+            .opcode = IBV_WR_ATOMIC_CMP_AND_SWP,
+            .wr.atomic = {remote->address + WORD_AT, expect, expect + 1, remote->key},
+        };
+    }
+    must(ibv_post_send(self->end.qp, kind == CAS_READ ? &cas : &read, &refused), "post");
+}
+
+#define AFRESH_KINDS(X, ...) X(READ, __VA_ARGS__) X(CAS_READ, __VA_ARGS__)
+DEFINE_STEPS(afresh, AFRESH_KINDS, post_afresh, reap_classic);
 
 /* ---- ibv_wr_*() and the extended CQ ---- */
 
@@ -100,14 +127,12 @@ ALWAYS_INLINE void post_by_builders(struct client *client, enum kind kind, enum 
 {
     struct verbs_client *self = (struct verbs_client *)client;
     struct ibv_qp_ex *qp = self->end.qp_ex;
-    bool is_batch = kind == READ_MANY || kind == READ_LOOP || kind == WRITE_MANY;
+    bool is_batch = kind == READ_MANY || kind == WRITE_MANY;
     enum transfer how = kind == WRITE || kind == WRITE_MANY ? write : BY_READ;
-    /* rxe wants the flag as well as the setter, and only on a write. */
-    unsigned write_flags = write == BY_INLINE_WRITE ? IBV_SEND_INLINE : 0;
 
     ibv_wr_start(qp);
     if (is_batch || kind == CAS_READ || kind == WRITE_CAS || kind == WRITE_FAA)
-        qp->wr_flags = write_flags;
+        qp->wr_flags = 0;
     for (size_t i = 0; is_batch && i < MANY - 1; i++)
         add_transfer(self, qp, how, i);
     if (kind == CAS_READ)
@@ -115,7 +140,7 @@ ALWAYS_INLINE void post_by_builders(struct client *client, enum kind kind, enum 
     if (kind == WRITE_CAS || kind == WRITE_FAA)
         add_transfer(self, qp, write, 0);
 
-    qp->wr_flags = IBV_SEND_SIGNALED | (how == BY_READ ? 0 : write_flags);
+    qp->wr_flags = IBV_SEND_SIGNALED;
     if (kind == CAS || kind == FAA || kind == WRITE_CAS || kind == WRITE_FAA)
         add_atomic(self, qp, kind == CAS || kind == WRITE_CAS);
     else
@@ -126,8 +151,8 @@ ALWAYS_INLINE void post_by_builders(struct client *client, enum kind kind, enum 
 #define post_extended(client, kind)        post_by_builders(client, kind, BY_WRITE)
 #define post_extended_inline(client, kind) post_by_builders(client, kind, BY_INLINE_WRITE)
 
-DEFINE_STEPS(extended, post_extended, reap_extended);
-DEFINE_STEPS(extended_inline, post_extended_inline, reap_extended);
+DEFINE_STEPS(extended, PLAIN_KINDS, post_extended, reap_extended);
+DEFINE_STEPS(extended_inline, PLAIN_KINDS, post_extended_inline, reap_extended);
 
 /* ---- Setting up ---- */
 
@@ -312,15 +337,14 @@ static void build_transfers(struct verbs_client *self, bool write, size_t at, ui
 /* Sets self->first, and returns the task's last request. */
 static struct ibv_send_wr *link_requests(struct verbs_client *self, enum kind kind)
 {
-    bool atomic_first = kind == CAS || kind == FAA || kind == MASKED_CAS || kind == CAS_READ;
+    bool atomic_first = kind == CAS || kind == FAA || kind == CAS_READ;
     struct ibv_send_wr *last = self->first = atomic_first ? &self->atomic : self->transfers;
 
     if (kind == CAS_READ)
         last = last->next = self->transfers;
     if (kind == WRITE_CAS || kind == WRITE_FAA)
         last = last->next = &self->atomic;
-    for (size_t i = 1; (kind == READ_MANY || kind == READ_LOOP || kind == WRITE_MANY) && i < MANY;
-         i++)
+    for (size_t i = 1; (kind == READ_MANY || kind == WRITE_MANY) && i < MANY; i++)
         last = last->next = &self->transfers[i];
     return last;
 }
@@ -341,31 +365,25 @@ bool verbs_prepare(struct client *client, const struct task *task)
                       .compare_add = 1,
                       .rkey = self->end.remote.key},
     };
-    if (kind == MASKED_CAS) {
-        build_transfers(self, false, WORD_AT, sizeof(uint64_t));
-        self->transfers[0].send_flags = IBV_SEND_SIGNALED;
-    } else {
-        build_transfers(self, write, DATA_AT, task->len);
-    }
+    build_transfers(self, write, DATA_AT, task->len);
     link_requests(self, kind)->send_flags |= IBV_SEND_SIGNALED;
-
-    if (client->route->variant & INLINE)
-        return write && task->len <= MAX_INLINE;
-    return kind != MASKED_CAS || !(client->route->variant & EXTENDED);
+    return !(client->route->variant & INLINE) || (write && task->len <= MAX_INLINE);
 }
 
-#define ROUTE(label, bits, table)                                                                  \
+#define ROUTE(peer, label, bits, table)                                                            \
     {                                                                                              \
-        .library = "libibverbs", .name = (label), .variant = (bits), .steps = (table),             \
+        .library = (peer), .name = (label), .variant = (bits), .steps = (table),                   \
         .client_size = sizeof(struct verbs_client), .serve = verbs_serve, .open = verbs_open,      \
         .close = verbs_close, .prepare = verbs_prepare,                                            \
     }
 
 const struct route routes_verbs[] = {
-    ROUTE("ibv_post_send", 0, classic),
-    ROUTE("ibv_post_send inline", INLINE, classic),
-    ROUTE("ibv_wr", EXTENDED, extended),
-    ROUTE("ibv_wr inline", EXTENDED | INLINE, extended_inline),
-    ROUTE("ibv_wr in a thread domain", EXTENDED | THREAD_DOMAIN, extended),
-    ROUTE("ibv_wr inline in a thread domain", EXTENDED | INLINE | THREAD_DOMAIN, extended_inline),
+    ROUTE("ibv_post_send", "a request filled in for each post", 0, afresh),
+    ROUTE("libmlx5", "ibv_post_send", 0, classic),
+    ROUTE("libmlx5", "ibv_post_send inline", INLINE, classic),
+    ROUTE("libmlx5", "ibv_wr", EXTENDED, extended),
+    ROUTE("libmlx5", "ibv_wr inline", EXTENDED | INLINE, extended_inline),
+    ROUTE("libmlx5", "ibv_wr in a thread domain", EXTENDED | THREAD_DOMAIN, extended),
+    ROUTE("libmlx5", "ibv_wr inline in a thread domain", EXTENDED | INLINE | THREAD_DOMAIN,
+          extended_inline),
 };

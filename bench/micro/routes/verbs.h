@@ -55,20 +55,18 @@ ALWAYS_INLINE void must_succeed(enum ibv_wc_status status)
         die("verbs: %s", ibv_wc_status_str(status));
 }
 
-ALWAYS_INLINE unsigned reap_extended(struct client *client, unsigned max)
+ALWAYS_INLINE unsigned reap_extended(struct client *client, enum kind kind)
 {
     struct ibv_cq_ex *cq = ((struct verbs_client *)client)->end.cq_ex;
     int rc = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0});
-    unsigned count = 0;
 
+    (void)kind;
     if (rc == ENOENT)
         return 0;
     must(rc, "poll");
-    do
-        must_succeed(cq->status);
-    while (++count < max && ibv_next_poll(cq) == 0);
+    must_succeed(cq->status);
     ibv_end_poll(cq);
-    return count;
+    return 1;
 }
 
 void verbs_serve(const struct route *route, struct link *link);

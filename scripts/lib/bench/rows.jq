@@ -31,16 +31,17 @@ def ratio_text:
       then .ratio | fixed(3) else .ratio | fixed(2) end;
 
 def bound:
-    if .at_least and .at_most then "\(.at_least | fixed(2)) to \(.at_most | fixed(2))"
+    if .limit then "at most \(.limit)"
+    elif .at_least and .at_most then "\(.at_least | fixed(2)) to \(.at_most | fixed(2))"
     elif .at_least then "at least \(.at_least | fixed(2))"
     else "at most \(.at_most | fixed(2))" end;
 
-# For each target: its name, its bound, the range of its ratios, and the verdict.
+# For each target: its name, its bound, the range of what that bounds, and the verdict.
 def verdicts:
     map(select(.target)) | groups(.target)[]
     | map(select(.met | not)) as $missed
     | [.[0].target, (.[0] | bound),
-       ([min_by(.ratio), max_by(.ratio) | ratio_text] | distinct | join(" to ")),
+       ([min_by(.ratio), max_by(.ratio) | if .limit then .ours | fixed(0) else ratio_text end] | distinct | join(" to ")),
        if $missed == [] then "met"
        elif length == 1 then "missed"
        else "missed in \($missed | length) of \(length)" end];

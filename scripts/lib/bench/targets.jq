@@ -1,5 +1,6 @@
 # Gives each row of $suite its ratio, and those that have a target its name, bounds and verdict.
 include "rows";
+include "counts";
 
 # Above 1, times favour rdmx and counts favour the peer.
 def with_ratio: .ratio = (if .unit == "ns" then .theirs / .ours else .ours / .theirs end);
@@ -9,41 +10,47 @@ def aim(eligible; $target):
     (map(select(eligible)) | groups(.case) | map(min_by(.theirs))) as $best
     | map(if IN($best[]) then . + $target else . end);
 
-def is_small: task | test("^((read|write) ([0-9]+ B|1 KiB)|CAS|FAA)$");
 def is_large: task | test(" (64 KiB|[0-9]+ MiB)$");
-def is_composite: task | IN("masked CAS", "CAS+read", "write+CAS");
+def is_small: task | test("^((read|write) ([0-9]+ B|1 KiB)|CAS|FAA)$");
 
-def geometric_mean(value): map(value | log) | add / length | exp * 100 | round / 100;
-
-def with_means:
-    . + (map(select(is_small and .peer != "memcpy")) | groups(.case) | map(min_by(.theirs))
-         | groups(way) | map(select(length > 1) | {
-             case: "geometric mean, \(.[0] | way)", unit: "ns", ours: geometric_mean(.ours),
-             peer: "best peers", theirs: geometric_mean(.theirs)}));
-
-# The peers' calls finish in line and make no completion, so the blocking way is the like one.
+# UCT's calls finish in line, as the blocking ones do. A bound is on the peer's time over ours.
 def shm:
-    with_means
-    | aim(way == "blocking" and is_small and .peer != "memcpy";
-          {target: "Up to 1 KiB, CAS and FAA, beside the best peer", at_least: 1.25})
-    | aim(.case == "geometric mean, blocking"; {target: "Their geometric mean", at_least: 1.5})
+    aim(way == "blocking" and (task | test("^((read|write) [0-9]+ B|CAS)$")) and (.peer | startswith("UCT"));
+        {target: "Blocking, within 1.25 of UCT's time", at_least: 0.8})
+    | aim(way == "polled" and is_small and (.peer | startswith("UCP"));
+          {target: "Polled, up to 1 KiB, beside UCP", at_least: 1.25})
     | aim(way == "blocking" and is_large and .peer == "memcpy";
-          {target: "64 KiB and more, beside memcpy", at_least: 0.95})
-    | aim(way == "blocking" and is_composite and (.peer | startswith("UCX"));
-          {target: "Masked CAS, CAS+read and write+CAS, beside UCX", at_least: 2});
+          {target: "64 KiB and more, beside memcpy", at_least: 0.95});
+
+def instruction_limits: {
+    "read, QP, RC": 150,
+    "read, QP, DC": 220,
+    "read, worker, RC": 200,
+    "read, worker, DC": 260,
+    "read, worker, RC, 2 nodes": 220,
+    "read, worker, RC, blocking": 300,
+    "linked CAS and read, worker, RC": 310,
+    "linked CAS and read, worker, DC": 380,
+    "16 reads, worker, RC": 950,
+    "16 reads, worker, DC": 1300,
+    "16 reads, worker, RC, 2 nodes": 1300,
+    "16 reads, worker, DC, 2 nodes": 1500,
+    "16 separate reads, worker, RC": 1200,
+    "locked update, worker, RC": 900,
+    "checksum 1 KiB, rdmx_sync.h": 480};
+
+def ratio_limits: {"read, Rdma.h": 0.75, "CAS+read, Rdma.h": 0.75, "read, worker, verbs": 1.15};
 
 def mlx5:
-    aim(way == "polled, shared"; {target: "Shared library", at_most: 0.40})
-    | aim(way == "polled, LTO"; {target: "Static with LTO", at_most: 0.25})
-    | aim(way == "global address, shared"; {target: "By global address, shared", at_most: 0.60})
-    | aim(way == "global address, LTO"; {target: "By global address, LTO", at_most: 0.45});
+    beside_peers
+    | reduce (instruction_limits | to_entries[]) as $each (.;
+          aim(.case == $each.key; {target: $each.key, limit: $each.value}))
+    | reduce (ratio_limits | to_entries[]) as $each (.;
+          aim(.case == $each.key; {target: $each.key, at_most: $each.value}));
 
-def rxe:
-    reduce (["polled", "Latency"], ["polled, 16 in flight", "Rate"]) as [$way, $what] (.;
-        aim(way == $way and .peer == "libibverbs";
-            {target: "\($what), beside hand-written verbs", at_least: 0.95})
-        | aim(way == $way and .peer == "perftest";
-              {target: "\($what), beside perftest", at_least: 0.95}));
+def calls:
+    beside_neighbours | sort_by(.ours / .theirs) | reverse
+    | map(select(.peer != "itself") += {target: "Beside the nearest neighbour", at_most: 1.5});
 
 def ycsb:
     aim(.peer == "limit"; {target: "Round trips, beside their limits", at_most: 1})
@@ -57,10 +64,12 @@ def alloc:
 
 if $suite == "shm" then shm
 elif $suite == "mlx5" then mlx5
-elif $suite == "rxe" then rxe
+elif $suite == "calls" then calls
 elif $suite == "alloc" then alloc
 elif $suite == "ycsb" then ycsb
 else . end
 | .[] | with_ratio
-| if .target then .met = (.ratio >= (.at_least // 0) and .ratio <= (.at_most // infinite)) else . end
+| if .limit then .met = (.ours | round) <= .limit
+  elif .target then .met = (.ratio >= (.at_least // 0) and .ratio <= (.at_most // infinite))
+  else . end
 | .ratio |= (. * 10000 | round / 10000)

@@ -8,7 +8,7 @@ def columns($widths):
           | if $width < 0 then $text + $space else $space + $text end)
     | join("  ");
 
-def line: columns([-42, 10, 6, 10, 6, 6, -6, 0]);
+def line: columns([-46, 10, 6, 10, 6, 6, -6, 0]);
 def spread: if . then percent else "" end;
 
 def row:
