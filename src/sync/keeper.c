@@ -32,10 +32,13 @@ static void set_queued(struct keeper *keeper, struct chore *chore, bool queued)
     keeper->chore_count += queued ? 1 : -1;
 }
 
-/* Whether the lock's node is gone, or this process is, so that the lock is not ours to mend. */
-static bool is_final(int rc)
+/*
+ * Whether the lock's node is gone, or this process is, so that the lock is not ours to mend. Or our
+ * device is gone: then it will not even open a worker.
+ */
+static bool is_final(int rc, const struct rdmx_worker *worker)
 {
-    return rc == -EHOSTDOWN || rc == -EKEYREVOKED || rc == -ERANGE;
+    return rc == -EHOSTDOWN || rc == -EKEYREVOKED || rc == -ERANGE || (rc == -EIO && !worker);
 }
 
 static int run_first(struct keeper *keeper, struct rdmx_worker **worker)
@@ -53,12 +56,19 @@ static int run_first(struct keeper *keeper, struct rdmx_worker **worker)
         rc = chore->run(chore, *worker);
     if (rc < 0)
         rdmxi_log(LOG_LEVEL_INFO, "cannot put a lock right: %s", rdmx_last_error());
-    if (is_final(rc) && chore->cancel)
+
+    bool final = is_final(rc, *worker);
+
+    if (final && chore->cancel)
         chore->cancel(chore);
+    if (rc == -EIO) {
+        rdmx_worker_close(*worker);
+        *worker = NULL;
+    }
 
     pthread_mutex_lock(&keeper->mutex);
     keeper->current = NULL;
-    if (rc != 0 && !is_final(rc))
+    if (rc != 0 && !final)
         set_queued(keeper, chore, true);
     pthread_cond_broadcast(&keeper->changed);
     return rc;
