@@ -9,3 +9,9 @@ target_sources(rdmx_objects PRIVATE
     task.c
     validate.c
     watch.c)
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    target_sources(rdmx_objects PRIVATE checksum_avx2.c)
+    set_source_files_properties(checksum_avx2.c TARGET_DIRECTORY rdmx_objects
+        PROPERTIES COMPILE_OPTIONS "-mavx2;-funroll-loops")
+endif()

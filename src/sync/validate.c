@@ -6,8 +6,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "sync/checksum.h"
 #include "sync/task.h"
-#include "util/hash.h"
 
 #define LINE_BYTES    64
 #define VERSION_BYTES 8
@@ -46,7 +46,7 @@ int rdmx_checksum_seal(void *block, size_t len, uint64_t seed)
     int rc = check_sealed_size(block, len);
 
     if (rc == 0)
-        store_le64((char *)block + body, XXH3_64bits_withSeed(block, body, seed));
+        store_le64((char *)block + body, checksum(block, body, seed));
     return rc;
 }
 
@@ -55,7 +55,7 @@ int rdmx_checksum_check(const void *block, size_t len, uint64_t seed)
     size_t body = len - RDMX_CHECKSUM_BYTES;
     int rc = check_sealed_size(block, len);
 
-    if (rc == 0 && load_le64((const char *)block + body) != XXH3_64bits_withSeed(block, body, seed))
+    if (rc == 0 && load_le64((const char *)block + body) != checksum(block, body, seed))
         return torn();
     return rc;
 }

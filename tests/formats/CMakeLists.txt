@@ -12,6 +12,11 @@ format_test(blocks host)
 format_test(shm host rdmx_inside)
 format_test(memory shm rdmx_test_sync)
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    rdmx_test(formats.blocks.no-avx ON host
+        COMMAND ${PROJECT_SOURCE_DIR}/tests/support/without-avx.sh $<TARGET_FILE:test-formats-blocks>)
+endif()
+
 if(TARGET ycsb)
     format_test(traces host ycsb)
     target_compile_definitions(test-formats-traces PRIVATE FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
