@@ -13,7 +13,7 @@ struct allocator {
     uint32_t next_node;
 
     struct registry *registry; /* of the process's allocators */
-    struct allocator *next;
+    LIST_ENTRY(allocator) link;
 };
 
 /* The worker has its heaps to itself, but for the moment in which a recall empties one. */

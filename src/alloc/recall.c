@@ -17,7 +17,7 @@ struct registry {
     struct visits visits;
 
     pthread_mutex_t lock; /* of the list */
-    struct allocator *allocators;
+    LIST_HEAD(, allocator) allocators;
 
     /* The control thread's. The answering thread reads the question, and sets the last two. */
     uint8_t question[QUESTION_BYTES];
@@ -100,7 +100,8 @@ static void *answer_thread(void *arg)
     struct visitor *helper = NULL;
 
     pthread_mutex_lock(&registry->lock);
-    for (struct allocator *each = registry->allocators; each; each = each->next) {
+    for (struct allocator *each = LIST_FIRST(&registry->allocators); each;
+         each = LIST_NEXT(each, link)) {
         allocator_enter(each);
 
         struct heap *heap = find_heap(each, index);
@@ -169,8 +170,7 @@ int rdmxi_allocator_enrol(struct allocator *allocator, struct rdmx_worker *worke
         return fail_memory();
     allocator->registry = registry;
     pthread_mutex_lock(&registry->lock);
-    allocator->next = registry->allocators;
-    registry->allocators = allocator;
+    LIST_INSERT_HEAD(&registry->allocators, allocator, link);
     pthread_mutex_unlock(&registry->lock);
     return 0;
 }
@@ -178,12 +178,9 @@ int rdmxi_allocator_enrol(struct allocator *allocator, struct rdmx_worker *worke
 void rdmxi_allocator_withdraw(struct allocator *allocator)
 {
     struct registry *registry = allocator->registry;
-    struct allocator **at = &registry->allocators;
 
     pthread_mutex_lock(&registry->lock);
-    while (*at != allocator)
-        at = &(*at)->next;
-    *at = allocator->next;
+    LIST_REMOVE(allocator, link);
     pthread_mutex_unlock(&registry->lock);
     rdmxi_visitor_close(allocator->visitor);
 }

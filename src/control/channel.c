@@ -14,7 +14,7 @@
 #define CONNECT_US        200000
 
 struct outgoing {
-    struct outgoing *next;
+    STAILQ_ENTRY(outgoing) link;
     uint8_t header[HEADER_BYTES];
     struct blob *body;
 };
@@ -39,6 +39,7 @@ int rdmxi_channel_open(int epoll_fd, int fd, struct channel **out)
         rdmxi_fd_close(fd);
         return fail_memory();
     }
+    STAILQ_INIT(&channel->outgoing);
     channel->fd = fd;
     channel->epoll_fd = epoll_fd;
     channel->opened_us = rdmxi_now_us();
@@ -55,16 +56,16 @@ int rdmxi_channel_open(int epoll_fd, int fd, struct channel **out)
 
 static void pop_outgoing(struct channel *channel)
 {
-    struct outgoing *first = channel->first_out;
+    struct outgoing *first = STAILQ_FIRST(&channel->outgoing);
 
-    channel->first_out = first->next;
+    STAILQ_REMOVE_HEAD(&channel->outgoing, link);
     rdmxi_blob_put(first->body);
     free(first);
 }
 
 void rdmxi_channel_close(struct channel *channel)
 {
-    while (channel->first_out)
+    while (!STAILQ_EMPTY(&channel->outgoing))
         pop_outgoing(channel);
     rdmxi_blob_put(channel->incoming.body);
     /* A child that is about to exec may hold the socket too, and then closing does neither. */
@@ -99,8 +100,8 @@ static size_t send_batch(const struct channel *channel, bool *took_all)
     struct msghdr batch = {.msg_iov = parts};
     size_t skip = channel->sent, len = 0;
 
-    for (struct outgoing *out = channel->first_out; out && batch.msg_iovlen < ARRAY_LEN(parts);
-         out = out->next) {
+    for (struct outgoing *out = STAILQ_FIRST(&channel->outgoing);
+         out && batch.msg_iovlen < ARRAY_LEN(parts); out = STAILQ_NEXT(out, link)) {
         size_t of_header = min_u64(skip, HEADER_BYTES), of_body = skip - of_header;
 
         parts[batch.msg_iovlen++] =
@@ -122,14 +123,16 @@ static size_t send_batch(const struct channel *channel, bool *took_all)
 
 void rdmxi_channel_flush(struct channel *channel)
 {
-    for (bool took_all = true; channel->first_out && took_all;) {
+    const struct outgoing *first;
+
+    for (bool took_all = true; !STAILQ_EMPTY(&channel->outgoing) && took_all;) {
         channel->sent += send_batch(channel, &took_all);
-        while (channel->first_out && channel->sent >= wire_bytes(channel->first_out)) {
-            channel->sent -= wire_bytes(channel->first_out);
+        while ((first = STAILQ_FIRST(&channel->outgoing)) && channel->sent >= wire_bytes(first)) {
+            channel->sent -= wire_bytes(first);
             pop_outgoing(channel);
         }
     }
-    if (channel->backlogged == (channel->first_out != NULL))
+    if (channel->backlogged != STAILQ_EMPTY(&channel->outgoing))
         return;
     channel->backlogged = !channel->backlogged;
     if (watch(channel, EPOLL_CTL_MOD) < 0)
@@ -154,11 +157,7 @@ void rdmxi_channel_queue(struct channel *channel, const struct message *message)
     put_uint(&header, message->call, 4);
     put_uint(&header, message->body->len, 4);
     out->body = blob_get(message->body);
-    if (channel->first_out)
-        channel->last_out->next = out;
-    else
-        channel->first_out = out;
-    channel->last_out = out;
+    STAILQ_INSERT_TAIL(&channel->outgoing, out, link);
 }
 
 /* Read towards the end of the part that takes the message from byte @start to byte @end. */

@@ -2,11 +2,11 @@
 #ifndef RDMX_CONTROL_CHANNEL_H
 #define RDMX_CONTROL_CHANNEL_H
 
+#include <sys/queue.h>
+
 #include "control/machine/machine.h"
 
 #define HEADER_BYTES 12
-
-struct outgoing;
 
 struct channel {
     struct link link;
@@ -19,8 +19,7 @@ struct channel {
     uint8_t header[HEADER_BYTES];
     struct message incoming;
     size_t received; /* of the header and the body together */
-    struct outgoing *first_out;
-    struct outgoing *last_out;
+    STAILQ_HEAD(, outgoing) outgoing;
     size_t sent; /* of the first of those */
     bool backlogged;
 };

@@ -4,24 +4,21 @@
 
 bool rdmxi_claim_stake(struct rdmx_cluster *cluster, struct claim *claim)
 {
+    const struct claim *other;
+
     cluster_lock(cluster);
-    for (const struct claim *other = cluster->claims; other; other = other->next)
+    LIST_FOREACH(other, &cluster->claims, link)
         if (ranges_overlap(claim->start.raw, claim->len, other->start.raw, other->len))
             return cluster_unlock(cluster, false);
-    claim->next = cluster->claims;
-    cluster->claims = claim;
+    LIST_INSERT_HEAD(&cluster->claims, claim, link);
     cluster->refs++;
     return cluster_unlock(cluster, true);
 }
 
 void rdmxi_claim_drop(struct rdmx_cluster *cluster, struct claim *claim)
 {
-    struct claim **link = &cluster->claims;
-
     cluster_lock(cluster);
-    while (*link != claim)
-        link = &(*link)->next;
-    *link = claim->next;
+    LIST_REMOVE(claim, link);
     cluster_unlock(cluster, 0);
     rdmx_cluster_close(cluster);
 }

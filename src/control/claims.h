@@ -3,11 +3,12 @@
 #define RDMX_CLUSTER_CLAIMS_H
 
 #include <stdbool.h>
+#include <sys/queue.h>
 
 #include "rdmx_cluster.h"
 
 struct claim {
-    struct claim *next;
+    LIST_ENTRY(claim) link;
     struct rdmx_gaddr start;
     uint64_t len;
 };

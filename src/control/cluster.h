@@ -7,6 +7,7 @@
 #define RDMX_CONTROL_CLUSTER_H
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "control/machine/describe.h"
 #include "control/store.h"
@@ -114,7 +115,7 @@ struct rdmx_cluster {
     pthread_mutex_t lock;
     pthread_cond_t changed; /* anything below that a thread may be waiting for */
     uint32_t refs;          /* the user's, and each worker's and claim's */
-    struct claim *claims;
+    LIST_HEAD(, claim) claims;
     uint64_t workers_opened;
     atomic_uint node_count; /* memory nodes that the job has had; read without the lock */
 

@@ -67,7 +67,7 @@ uint64_t rdmxi_shell_now(struct machine *m)
 void rdmxi_control_flush(struct rdmx_cluster *cluster)
 {
     for_each_link(link, &cluster->machine)
-        if (channel_of(link)->first_out && !channel_of(link)->backlogged)
+        if (!STAILQ_EMPTY(&channel_of(link)->outgoing) && !channel_of(link)->backlogged)
             rdmxi_channel_flush(channel_of(link));
 }
 

@@ -30,7 +30,7 @@ struct area {
 
 /* A large packet that is being built, or awaits its ack. */
 struct large {
-    struct large *next;
+    SLIST_ENTRY(large) link;
     struct area *area;
     uint8_t *end;
 };
@@ -296,8 +296,8 @@ struct rdmx_msg {
     TAILQ_HEAD(, peer) holding;
     SLIST_HEAD(, peer) all;
     struct request *requests;
-    struct large *free_larges;
-    struct slab *slabs;
+    SLIST_HEAD(, large) free_larges;
+    SLIST_HEAD(, slab) slabs;
     struct area board;
     struct address self;
     struct address **addresses; /* by rank */

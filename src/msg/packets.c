@@ -32,7 +32,7 @@ static NOINLINE bool packet_need_large(struct peer *peer)
         return false;
     if (packet_open_large(peer))
         return true;
-    if (peer->msg->slabs) /* those that we have will come back */
+    if (!SLIST_EMPTY(&peer->msg->slabs)) /* those that we have will come back */
         peer_set_busy(peer);
     else
         rdmxi_peer_lose(peer, -ENOMEM, "we have no buffer for it: %s", rdmx_last_error());
@@ -143,8 +143,7 @@ static void packet_release(struct peer *peer, uint32_t seq)
 
     if (!large)
         return;
-    large->next = peer->msg->free_larges;
-    peer->msg->free_larges = large;
+    SLIST_INSERT_HEAD(&peer->msg->free_larges, large, link);
     peer->sent[seq % WINDOW].large = NULL;
     peer->larges--;
 }

@@ -23,7 +23,7 @@ static const struct size_class {
 };
 
 struct slab {
-    struct slab *next;
+    SLIST_ENTRY(slab) link;
     struct area area;
     struct large larges[SLAB_LARGES];
 };
@@ -104,29 +104,28 @@ static COLD bool slab_add(struct rdmx_msg *msg)
     }
     for (size_t i = 0; i < SLAB_LARGES; i++) {
         slab->larges[i] =
-            (struct large){msg->free_larges, &slab->area, slab->area.bytes + (i + 1) * LARGE_BYTES};
-        msg->free_larges = &slab->larges[i];
+            (struct large){.area = &slab->area, .end = slab->area.bytes + (i + 1) * LARGE_BYTES};
+        SLIST_INSERT_HEAD(&msg->free_larges, &slab->larges[i], link);
     }
-    slab->next = msg->slabs;
-    msg->slabs = slab;
+    SLIST_INSERT_HEAD(&msg->slabs, slab, link);
     return true;
 }
 
 struct large *rdmxi_large_take(struct rdmx_msg *msg)
 {
-    if (!msg->free_larges && !slab_add(msg))
+    if (SLIST_EMPTY(&msg->free_larges) && !slab_add(msg))
         return NULL;
 
-    struct large *large = msg->free_larges;
+    struct large *large = SLIST_FIRST(&msg->free_larges);
 
-    msg->free_larges = large->next;
+    SLIST_REMOVE_HEAD(&msg->free_larges, link);
     return large;
 }
 
 void rdmxi_larges_close(struct rdmx_msg *msg)
 {
-    for (struct slab *slab; (slab = msg->slabs); free(slab)) {
-        msg->slabs = slab->next;
+    for (struct slab *slab; (slab = SLIST_FIRST(&msg->slabs)); free(slab)) {
+        SLIST_REMOVE_HEAD(&msg->slabs, link);
         rdmxi_area_close(&slab->area);
     }
 }

@@ -123,7 +123,7 @@ static int check_table(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uin
 
     if (rc == 0)
         rc = rdmx_cluster_node(cluster, RDMX_MEMORY, rdmx_gaddr_node(base), &node);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
 
     uint64_t bytes = table_bytes(count, opts);
@@ -185,8 +185,10 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
                           "exclude each other; open a table once, and share it among threads");
         goto free_table;
     }
-    for (size_t i = 0; i < LINE_STRIPES; i++)
+    for (size_t i = 0; i < LINE_STRIPES; i++) {
         pthread_mutex_init(&locks->lines[i].mutex, NULL);
+        TAILQ_INIT(&locks->lines[i].tasks);
+    }
     keeper->patient_tables += !!(chosen.flags & RDMX_LOCKS_NO_REVOKE);
     *out = locks;
     return 0;

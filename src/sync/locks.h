@@ -24,7 +24,7 @@ struct local_lock {
 /* The tasks that wait for any of the locks whose index falls on this stripe, oldest first. */
 struct line {
     _Alignas(CACHE_LINE) pthread_mutex_t mutex;
-    struct rdmx_task *first;
+    TAILQ_HEAD(, rdmx_task) tasks;
 };
 
 struct rdmx_locks {

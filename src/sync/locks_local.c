@@ -24,20 +24,20 @@ static bool change(atomic_uint *state, unsigned from, unsigned to)
                                                    memory_order_relaxed);
 }
 
-/* The link to the first task from @link on that waits for lock @index, or the line's end. */
-static struct rdmx_task **find_waiter(struct rdmx_task **link, uint32_t index)
+/* The first task in @line that waits for lock @index, or NULL. */
+static struct rdmx_task *find_waiter(const struct line *line, uint32_t index)
 {
-    while (*link && (*link)->index != index)
-        link = &(*link)->next_in_line;
-    return link;
+    struct rdmx_task *task = TAILQ_FIRST(&line->tasks);
+
+    while (task && task->index != index)
+        task = TAILQ_NEXT(task, in_line);
+    return task;
 }
 
-static void unlink_waiter(struct line *line, struct rdmx_task **link)
+static void unlink_waiter(struct line *line, struct rdmx_task *task)
 {
-    struct rdmx_task *task = *link;
-
-    *link = task->next_in_line;
-    if (!*find_waiter(&line->first, task->index))
+    TAILQ_REMOVE(&line->tasks, task, in_line);
+    if (!find_waiter(line, task->index))
         change(state_of(task), LOCAL_WANTED, LOCAL_HELD);
 }
 
@@ -54,13 +54,8 @@ bool rdmxi_local_take(struct rdmx_task *task, bool wait)
     while (!taken && !rdmxi_local_has_waiters(task) && !change(state, LOCAL_HELD, LOCAL_WANTED))
         taken = change(state, LOCAL_FREE, LOCAL_HELD);
     if (!taken) {
-        struct rdmx_task **link = &line->first;
-
-        while (*link)
-            link = &(*link)->next_in_line;
         atomic_store_explicit(&task->grant, GRANT_NONE, memory_order_relaxed);
-        task->next_in_line = NULL;
-        *link = task;
+        TAILQ_INSERT_TAIL(&line->tasks, task, in_line);
     }
     pthread_mutex_unlock(&line->mutex);
     return taken;
@@ -69,13 +64,14 @@ bool rdmxi_local_take(struct rdmx_task *task, bool wait)
 enum grant rdmxi_local_withdraw(struct rdmx_task *task)
 {
     struct line *line = line_of(task);
-    struct rdmx_task **link = &line->first;
+    const struct rdmx_task *each;
 
     pthread_mutex_lock(&line->mutex);
-    while (*link && *link != task)
-        link = &(*link)->next_in_line;
-    if (*link)
-        unlink_waiter(line, link);
+    TAILQ_FOREACH(each, &line->tasks, in_line)
+        if (each == task)
+            break;
+    if (each)
+        unlink_waiter(line, task);
     pthread_mutex_unlock(&line->mutex);
     return atomic_load_explicit(&task->grant, memory_order_relaxed);
 }
@@ -90,10 +86,10 @@ bool rdmxi_local_pass(struct rdmx_locks *locks, uint32_t index, enum grant grant
 
     pthread_mutex_lock(&line->mutex);
 
-    struct rdmx_task **link = find_waiter(&line->first, index), *next = *link;
+    struct rdmx_task *next = find_waiter(line, index);
 
     if (next) {
-        unlink_waiter(line, link);
+        unlink_waiter(line, next);
         /* Pairs with the acquire in await_grant(). From here on @next is not ours to touch. */
         atomic_store_explicit(&next->grant, grant, memory_order_release);
     } else if (grant == GRANT_LOCAL) {

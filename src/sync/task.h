@@ -51,7 +51,7 @@ struct rdmx_task {
     uint64_t holder;  /* as the latest attempt found it */
     uint64_t replace; /* what the next attempt expects: zero, or a holder to take over from */
     uint64_t next_enquiry_ns; /* when to ask the cluster about the holder */
-    struct rdmx_task *next_in_line;
+    TAILQ_ENTRY(rdmx_task) in_line;
     atomic_uint grant; /* enum grant, set by the thread that lets it out of the line */
 
     /* Reader-writer locks. */

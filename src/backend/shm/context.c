@@ -31,7 +31,9 @@ static bool take_flag(atomic_uint *flag)
 
 static bool find_event(struct shm_ctx *ctx, struct rdmx_event *out)
 {
-    for (struct shm_srq *srq = ctx->srqs; srq; srq = srq->next) {
+    struct shm_srq *srq;
+
+    LIST_FOREACH(srq, &ctx->srqs, link) {
         if (take_flag(&srq->inbox.view.head->limit_reached)) {
             *out = (struct rdmx_event){.type = RDMX_EVENT_SRQ_LIMIT, .srq = &srq->base};
             return true;

@@ -78,19 +78,20 @@ static struct watch *watch_new(struct shm_cq *cq, struct inbox *inbox)
 
     if (!watch)
         return NULL;
-    *watch = (struct watch){.inbox = inbox, .cq = cq, .next_of_inbox = inbox->watches};
-    inbox->watches = cq->watches[cq->watch_count++] = watch;
+    *watch = (struct watch){.inbox = inbox, .cq = cq};
+    LIST_INSERT_HEAD(&inbox->watches, watch, of_inbox);
+    cq->watches[cq->watch_count++] = watch;
     return watch;
 }
 
 int rdmxi_shm_watch(struct shm_qp *qp, struct inbox *inbox)
 {
     struct shm_cq *cq = recv_cq_of(qp);
-    struct watch *watch = inbox->watches;
+    struct watch *watch = LIST_FIRST(&inbox->watches);
     uint64_t place;
 
     while (watch && watch->cq != cq)
-        watch = watch->next_of_inbox;
+        watch = LIST_NEXT(watch, of_inbox);
     if (!watch && !(watch = watch_new(cq, inbox)))
         return fail_memory();
     watch->refs++;
@@ -109,11 +110,9 @@ void rdmxi_shm_unwatch(struct shm_qp *qp)
         return;
 
     struct shm_cq *cq = watch->cq;
-    struct watch **link = &watch->inbox->watches, **place = cq->watches;
+    struct watch **place = cq->watches;
 
-    while (*link != watch)
-        link = &(*link)->next_of_inbox;
-    *link = watch->next_of_inbox;
+    LIST_REMOVE(watch, of_inbox);
     while (*place != watch)
         place++;
     *place = cq->watches[--cq->watch_count];

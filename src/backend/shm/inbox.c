@@ -247,9 +247,11 @@ static bool holds(const struct inbox *inbox, uint32_t slot, uint64_t len)
 /* The QP that a message came to, or NULL if it no longer takes any. */
 HOT_INLINE struct rdmx_qp *addressee(const struct inbox *inbox, uint32_t slot)
 {
+    const struct watch *watch;
+
     if (inbox->owner)
         return inbox->owner->base.rq.slots[slot].posted ? &inbox->owner->base : NULL;
-    for (const struct watch *watch = inbox->watches; watch; watch = watch->next_of_inbox) {
+    LIST_FOREACH(watch, &inbox->watches, of_inbox) {
         struct rdmx_qp *qp = cq_find(&watch->cq->base, inbox->view.cells[slot].target);
 
         if (qp && shm_qp(qp)->watch == watch)

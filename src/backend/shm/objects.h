@@ -2,6 +2,8 @@
 #ifndef RDMX_SHM_OBJECTS_H
 #define RDMX_SHM_OBJECTS_H
 
+#include <sys/queue.h>
+
 #include "backend/shm/layout.h"
 #include "core/core.h"
 
@@ -66,14 +68,14 @@ struct inbox {
 
     const struct local_region *locals;
     struct shm_qp *owner; /* NULL for an SRQ */
-    struct watch *watches;
+    LIST_HEAD(, watch) watches;
 };
 
 /* That a CQ polls an inbox, for one QP or for many. */
 struct watch {
     struct inbox *inbox;
     struct shm_cq *cq;
-    struct watch *next_of_inbox;
+    LIST_ENTRY(watch) of_inbox;
     unsigned refs;
 };
 
@@ -90,7 +92,7 @@ struct shm_cq {
 struct shm_srq {
     struct rdmx_srq base;
     struct inbox inbox;
-    struct shm_srq *next;
+    LIST_ENTRY(shm_srq) link;
 };
 
 struct shm_qp {

@@ -27,8 +27,7 @@ int rdmxi_shm_srq_open(struct rdmx_srq *base)
     if (rc < 0)
         return rc;
     pthread_mutex_lock(&ctx->space->lock);
-    srq->next = ctx->srqs;
-    ctx->srqs = srq;
+    LIST_INSERT_HEAD(&ctx->srqs, srq, link);
     pthread_mutex_unlock(&ctx->space->lock);
     return 0;
 }
@@ -36,12 +35,10 @@ int rdmxi_shm_srq_open(struct rdmx_srq *base)
 void rdmxi_shm_srq_close(struct rdmx_srq *base)
 {
     struct shm_ctx *ctx = shm_ctx(base->ctx);
-    struct shm_srq *srq = shm_srq(base), **link = &ctx->srqs;
+    struct shm_srq *srq = shm_srq(base);
 
     pthread_mutex_lock(&ctx->space->lock);
-    while (*link != srq)
-        link = &(*link)->next;
-    *link = srq->next;
+    LIST_REMOVE(srq, link);
     pthread_mutex_unlock(&ctx->space->lock);
     rdmxi_shm_inbox_close(ctx, &srq->inbox);
 }

@@ -22,7 +22,7 @@ struct mapping {
     size_t len;
     struct region_record region;
     atomic_uint refs;
-    struct mapping *next;
+    LIST_ENTRY(mapping) link;
 };
 
 /* A context's shared memory, ours or another's, as all the contexts of this process see it. */
@@ -38,10 +38,10 @@ struct space {
     const struct local_region *locals; /* ours: valid while one of its QPs serves */
 
     pthread_mutex_t lock; /* over the mappings, and the owner's tables */
-    struct mapping *mappings;
+    LIST_HEAD(, mapping) mappings;
 
-    unsigned refs; /* with next, under the lock of the process's list */
-    struct space *next;
+    unsigned refs; /* with link, under the lock of the process's list */
+    LIST_ENTRY(space) link;
 };
 
 /* Make the space of a new context, listening but not yet alive. */
@@ -88,7 +88,7 @@ struct shm_ctx {
     /* Under the lock of its space, though locals is read without it. */
     uint64_t file_bytes[STORE_FILES];
     uint64_t on_chip_used;
-    struct shm_srq *srqs;
+    LIST_HEAD(, shm_srq) srqs;
     uint32_t heap_next;
     uint8_t heap_used[HEAP_PAGES];
     struct id_pool keys;

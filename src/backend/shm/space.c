@@ -17,7 +17,7 @@
 
 static struct {
     pthread_mutex_t lock;
-    struct space *first;
+    LIST_HEAD(, space) all;
 } spaces = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void close_descriptors(struct space *space)
@@ -43,14 +43,18 @@ static void unlock_spaces(void)
 
 static void lock_all(void)
 {
+    struct space *space;
+
     lock_spaces();
-    for (struct space *space = spaces.first; space; space = space->next)
+    LIST_FOREACH(space, &spaces.all, link)
         pthread_mutex_lock(&space->lock);
 }
 
 static void unlock_all(void)
 {
-    for (struct space *space = spaces.first; space; space = space->next)
+    struct space *space;
+
+    LIST_FOREACH(space, &spaces.all, link)
         pthread_mutex_unlock(&space->lock);
     unlock_spaces();
 }
@@ -72,7 +76,8 @@ static void unshare_range(void *addr, size_t len, int fd, uint64_t offset)
 static void disown(struct space *space)
 {
     unshare_range(space->dir, sizeof(*space->dir), -1, 0);
-    for (struct mapping *each = space->mappings; each && space->ours; each = each->next)
+    for (struct mapping *each = LIST_FIRST(&space->mappings); each && space->ours;
+         each = LIST_NEXT(each, link))
         unshare_range(each->addr, each->len, space->files[each->region.store], each->region.offset);
     close_descriptors(space);
     space->calling = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -82,7 +87,9 @@ static void disown(struct space *space)
 
 static void disown_all(void)
 {
-    for (struct space *space = spaces.first; space; space = space->next)
+    struct space *space;
+
+    LIST_FOREACH(space, &spaces.all, link)
         if (!space->inherited)
             disown(space);
     unlock_all();
@@ -113,10 +120,8 @@ static struct space *space_new(void)
 
 static void space_free(struct space *space)
 {
-    for (struct mapping *next; space->mappings; space->mappings = next) {
-        next = space->mappings->next;
-        rdmxi_shm_unmap(space->mappings);
-    }
+    for (struct mapping *each; (each = LIST_FIRST(&space->mappings)); rdmxi_shm_unmap(each))
+        LIST_REMOVE(each, link);
     if (space->dir)
         munmap(space->dir, sizeof(*space->dir));
     close_descriptors(space);
@@ -187,14 +192,14 @@ static struct space *find_or_add(const uint8_t gid[16], struct space *fresh)
     struct space *space;
 
     lock_spaces();
-    for (space = spaces.first; space; space = space->next)
+    LIST_FOREACH(space, &spaces.all, link)
         if (!space->inherited && memcmp(space->gid, gid, sizeof(space->gid)) == 0)
             break;
     if (space) {
         space->refs++;
     } else if (fresh) {
-        fresh->next = spaces.first;
-        spaces.first = space = fresh;
+        space = fresh;
+        LIST_INSERT_HEAD(&spaces.all, space, link);
     }
     unlock_spaces();
     return space;
@@ -280,13 +285,8 @@ void rdmxi_shm_space_release(struct space *space)
 
     bool last = --space->refs == 0;
 
-    if (last) {
-        struct space **link = &spaces.first;
-
-        while (*link != space)
-            link = &(*link)->next;
-        *link = space->next;
-    }
+    if (last)
+        LIST_REMOVE(space, link);
     unlock_spaces();
     if (last)
         space_free(space);
@@ -366,8 +366,7 @@ static struct mapping *mapping_new(struct space *space, const struct region_reco
     mapping->space = space;
     mapping->region = *region;
     atomic_init(&mapping->refs, 1); /* the list's */
-    mapping->next = space->mappings;
-    space->mappings = mapping;
+    LIST_INSERT_HEAD(&space->mappings, mapping, link);
     return mapping;
 }
 
@@ -376,7 +375,7 @@ struct mapping *rdmxi_shm_map(struct space *space, const struct region_record *r
     struct mapping *mapping;
 
     pthread_mutex_lock(&space->lock);
-    for (mapping = space->mappings; mapping; mapping = mapping->next)
+    LIST_FOREACH(mapping, &space->mappings, link)
         if (mapping->region.offset == region->offset && mapping->region.store == region->store &&
             mapping->region.len == region->len)
             break;
@@ -407,14 +406,11 @@ static bool is_obsolete(const struct space *space, const struct mapping *mapping
 void rdmxi_shm_sweep(struct space *space)
 {
     pthread_mutex_lock(&space->lock);
-    for (struct mapping **link = &space->mappings; *link;) {
-        struct mapping *mapping = *link;
-
+    for (struct mapping *mapping = LIST_FIRST(&space->mappings), *next; mapping; mapping = next) {
+        next = LIST_NEXT(mapping, link);
         if (is_obsolete(space, mapping)) {
-            *link = mapping->next;
+            LIST_REMOVE(mapping, link);
             rdmxi_shm_unmap(mapping);
-        } else {
-            link = &mapping->next;
         }
     }
     pthread_mutex_unlock(&space->lock);

@@ -3,14 +3,12 @@
 
 #include "backend/verbs/internal.h"
 
-void rdmxi_verbs_watch_in(struct verbs_ctx *ctx, struct verbs_watch **list,
+void rdmxi_verbs_watch_in(struct verbs_ctx *ctx, struct verbs_watches *list,
                           struct verbs_watch *watch, const void *raw, void *handle)
 {
     pthread_mutex_lock(&ctx->lock);
-    *watch = (struct verbs_watch){*list, list, raw, handle};
-    if (watch->next)
-        watch->next->link = &watch->next;
-    *list = watch;
+    *watch = (struct verbs_watch){.raw = raw, .handle = handle};
+    LIST_INSERT_HEAD(list, watch, link);
     pthread_mutex_unlock(&ctx->lock);
 }
 
@@ -23,9 +21,7 @@ void rdmxi_verbs_watch(struct verbs_ctx *ctx, struct verbs_watch *watch, const v
 void rdmxi_verbs_unwatch(struct verbs_ctx *ctx, struct verbs_watch *watch)
 {
     pthread_mutex_lock(&ctx->lock);
-    *watch->link = watch->next;
-    if (watch->next)
-        watch->next->link = watch->link;
+    LIST_REMOVE(watch, link);
     pthread_mutex_unlock(&ctx->lock);
 }
 
@@ -35,7 +31,8 @@ static void *handle_of(struct verbs_ctx *ctx, const void *raw)
     void *handle = NULL;
 
     pthread_mutex_lock(&ctx->lock);
-    for (const struct verbs_watch *watch = ctx->watched; watch && !handle; watch = watch->next)
+    for (const struct verbs_watch *watch = LIST_FIRST(&ctx->watched); watch && !handle;
+         watch = LIST_NEXT(watch, link))
         if (watch->raw == raw)
             handle = watch->handle;
     pthread_mutex_unlock(&ctx->lock);

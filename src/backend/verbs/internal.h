@@ -59,7 +59,7 @@ int rdmxi_verbs_ah_open(struct rdmx_ah *handle);
 void rdmxi_verbs_ah_close(struct rdmx_ah *handle);
 
 /* events.c */
-void rdmxi_verbs_watch_in(struct verbs_ctx *ctx, struct verbs_watch **list,
+void rdmxi_verbs_watch_in(struct verbs_ctx *ctx, struct verbs_watches *list,
                           struct verbs_watch *watch, const void *raw, void *handle);
 void rdmxi_verbs_watch(struct verbs_ctx *ctx, struct verbs_watch *watch, const void *raw,
                        void *handle);

@@ -332,7 +332,8 @@ static const struct rdmx_mr *region_of(struct verbs_ctx *ctx, struct rdmx_local 
     const struct rdmx_mr *found = NULL;
 
     pthread_mutex_lock(&ctx->lock);
-    for (const struct verbs_watch *watch = ctx->regions; watch && !found; watch = watch->next) {
+    for (const struct verbs_watch *watch = LIST_FIRST(&ctx->regions); watch && !found;
+         watch = LIST_NEXT(watch, link)) {
         const struct rdmx_mr *mr = watch->handle;
 
         if (mr->lkey == local.key && range_fits((uintptr_t)local.addr - mr->base, len, mr->len))

@@ -5,6 +5,7 @@
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "core/backend.h"
 
@@ -72,11 +73,12 @@ struct verbs_lib {
 
 /* Leads from the verbs object that an event names to our handle. Its user context may be taken. */
 struct verbs_watch {
-    struct verbs_watch *next;
-    struct verbs_watch **link; /* what points here */
+    LIST_ENTRY(verbs_watch) link;
     const void *raw;
     void *handle;
 };
+
+LIST_HEAD(verbs_watches, verbs_watch);
 
 /* On ConnectX: a thread domain, which owns a doorbell register, and what gives it to a QP. */
 struct verbs_doorbell {
@@ -108,9 +110,9 @@ struct verbs_ctx {
     unsigned fork_depth;
     atomic_size_t on_chip_used;
     pthread_mutex_t lock; /* guards the next three, and ringing the spare */
-    struct verbs_watch *watched;
-    struct verbs_watch *regions; /* on Soft-RoCE: see rdmxi_verbs_buffers_are_sound() */
-    struct verbs_doorbell spare; /* shared by the CQs that found no register left */
+    struct verbs_watches watched;
+    struct verbs_watches regions; /* on Soft-RoCE: see rdmxi_verbs_buffers_are_sound() */
+    struct verbs_doorbell spare;  /* shared by the CQs that found no register left */
 };
 
 struct verbs_mr {
