@@ -2,7 +2,7 @@
 
 #include <stdbool.h>
 
-#include "util/hash.h"
+#include "util/random.h"
 
 static bool goes_right(const struct range *at, uintptr_t start, uintptr_t end)
 {
@@ -61,8 +61,7 @@ void rdmxi_ranges_insert(struct ranges *set, struct range *range)
     update_path(range);
 
     /* Priorities that are unrelated to the addresses keep the tree shallow. */
-    set->insertions++;
-    range->priority = XXH3_64bits(&set->insertions, sizeof(set->insertions));
+    range->priority = random_next(&set->random);
     while (range->parent && range->parent->priority < range->priority)
         rotate_up(set, range);
 }

@@ -17,7 +17,7 @@ struct range {
 /* All zeros is empty. */
 struct ranges {
     struct range *root;
-    uint64_t insertions;
+    uint64_t random;
 };
 
 void rdmxi_ranges_insert(struct ranges *set, struct range *range);

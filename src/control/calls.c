@@ -6,12 +6,10 @@
 
 bool rdmxi_sleep(struct rdmx_cluster *cluster, uint64_t deadline_us)
 {
-    struct timespec until = {(time_t)(deadline_us / 1000000), (long)(deadline_us % 1000000) * 1000};
-
     rdmxi_control_flush(cluster);
     if (rdmxi_now_us() >= deadline_us)
         return false;
-    pthread_cond_timedwait(&cluster->changed, &cluster->lock, &until);
+    pthread_cond_timedwait(&cluster->changed, &cluster->lock, &timespec_of_us(deadline_us));
     return true;
 }
 

@@ -140,8 +140,6 @@ static void destroy(struct rdmx_cluster *cluster)
 
 int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster **out)
 {
-    pthread_condattr_t monotonic;
-
     if (!out)
         return fail_null();
 
@@ -156,10 +154,7 @@ int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster 
     atomic_init(&cluster->epoch, 1);
     pthread_mutex_init(&cluster->lock, NULL);
     pthread_mutex_init(&cluster->ports_lock, NULL);
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&cluster->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    rdmxi_cond_init(&cluster->changed);
 
     int rc = rdmxi_cluster_settings(cluster, opts);
 

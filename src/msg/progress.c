@@ -2,7 +2,6 @@
 #include "msg/progress.h"
 
 #include <sys/epoll.h>
-#include <time.h>
 
 #include "util/wait.h"
 
@@ -177,15 +176,6 @@ static COLD void tick(struct rdmx_msg *msg)
     msg->tick_us = min_u64(min_u64(msg->links_us, msg->calls_us), msg->sweep_us);
 }
 
-/* A few milliseconds behind rdmxi_now_us(), and several times cheaper. */
-static uint64_t coarse_now_us(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 void rdmxi_ports_poll(struct rdmx_msg *msg)
 {
     for (uint32_t i = 0; i < msg->port_count; i++)
@@ -208,7 +198,9 @@ void rdmxi_catch_up(struct rdmx_msg *msg)
 void rdmxi_slow_sources_poll(struct rdmx_msg *msg)
 {
     rdmxi_ports_poll(msg);
-    if (unlikely(msg->has_faults || coarse_now_us() >= msg->tick_us || msg->is_due)) {
+    /* This clock is a few milliseconds behind the other, and several times cheaper. */
+    if (unlikely(msg->has_faults || clock_ns(CLOCK_MONOTONIC_COARSE) / 1000 >= msg->tick_us ||
+                 msg->is_due)) {
         msg->is_due = false;
         rdmxi_catch_up(msg);
     }

@@ -1,7 +1,5 @@
 /* Every kind of waiting: for a request, a connection, a flush or a close, awake or asleep. */
 #include <inttypes.h>
-#include <poll.h>
-#include <sched.h>
 #include <sys/timerfd.h>
 
 #include "msg/progress.h"
@@ -13,8 +11,7 @@
 /* Returns as rdmx_msg_arm(), but for completions that wait. */
 static int arm(struct rdmx_msg *msg)
 {
-    const struct itimerspec when = {
-        .it_value = {(time_t)(msg->tick_us / 1000000), (long)(msg->tick_us % 1000000 * 1000)}};
+    const struct itimerspec when = {.it_value = timespec_of_us(msg->tick_us)};
 
     msg->is_due = rdmxi_now_us() >= msg->tick_us;
     if (msg->is_due || msg->has_faults || !STAILQ_EMPTY(&msg->busy))
@@ -29,30 +26,11 @@ static int arm(struct rdmx_msg *msg)
     return 0;
 }
 
-static bool sleep_until_work(struct rdmx_msg *msg, struct waiter *waiter)
-{
-    uint64_t now_us = rdmxi_now_us();
-
-    waiter->start_us = waiter->start_us ? waiter->start_us : now_us;
-    if (now_us - waiter->start_us >= waiter->timeout_us)
-        return false;
-    if (arm(msg) != 0) {
-        sched_yield();
-        return true;
-    }
-
-    uint64_t left_us = min_u64(waiter->timeout_us - (now_us - waiter->start_us), SWEEP_US);
-
-    ppoll(&(struct pollfd){.fd = msg->epoll_fd, .events = POLLIN}, 1,
-          &(struct timespec){.tv_nsec = (long)left_us * 1000}, NULL);
-    return true;
-}
-
 /* Between two turns of a wait. False once its time is up. */
 static bool pause_for_work(struct rdmx_msg *msg, struct waiter *waiter)
 {
     if (msg->epoll_fd >= 0 && waiter->turns >= TURNS_AWAKE)
-        return sleep_until_work(msg, waiter);
+        return rdmxi_waiter_sleep(waiter, arm(msg) == 0 ? msg->epoll_fd : -1, SWEEP_US);
     if (waiter->start_us) /* each turn now costs a yield, so each must look everywhere */
         msg->favour = 0;
     return rdmxi_waiter_pause(waiter);

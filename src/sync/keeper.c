@@ -15,9 +15,7 @@
 /* Under the mutex, as are set_queued() and run_first(). */
 static void sleep_until(struct keeper *keeper, uint64_t deadline_us)
 {
-    struct timespec until = {(time_t)(deadline_us / 1000000), (long)(deadline_us % 1000000) * 1000};
-
-    pthread_cond_timedwait(&keeper->changed, &keeper->mutex, &until);
+    pthread_cond_timedwait(&keeper->changed, &keeper->mutex, &timespec_of_us(deadline_us));
 }
 
 static void set_queued(struct keeper *keeper, struct chore *chore, bool queued)
@@ -154,7 +152,6 @@ int rdmxi_keeper_of(struct rdmx_cluster *cluster, struct keeper **out)
 {
     struct rdmx_cluster_info info = {.size = sizeof(info)};
     struct rdmx_ctx_info device = {.size = sizeof(device)};
-    pthread_condattr_t monotonic;
     int rc = rdmx_cluster_query(cluster, &info);
 
     if (rc < 0)
@@ -174,10 +171,7 @@ int rdmxi_keeper_of(struct rdmx_cluster *cluster, struct keeper **out)
     offer->calm_ns = CALM_NS_PER_NODE * info.compute_nodes;
     TAILQ_INIT(&offer->chores);
     pthread_mutex_init(&offer->mutex, NULL);
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&offer->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    rdmxi_cond_init(&offer->changed);
 
     *out = rdmxi_respond(cluster, TOPIC_TICKETS,
                          (struct respondent){rdmxi_ledger_answer, keeper_close, offer});

@@ -40,7 +40,7 @@ int rdmx_task_open(struct rdmx_worker *worker, void *scratch, uint64_t tag, stru
         .worker = worker,
         .old = scratch,
         .tag = tag,
-        .random = random | 1,
+        .random = random,
         .keeper = keeper,
         .ledger = keeper->ledger,
     };
@@ -240,10 +240,8 @@ int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *
     uint64_t range_ns = min_u64(task->backoff_ns, longest_ns);
 
     /* Random, or those who collided once would collide again. */
-    task->random ^= task->random << 13;
-    task->random ^= task->random >> 7;
-    task->random ^= task->random << 17;
-    task->not_before_ns = rdmxi_now_ns() + range_ns / 2 + task->random % (range_ns / 2 + 1);
+    task->not_before_ns =
+        rdmxi_now_ns() + range_ns / 2 + random_next(&task->random) % (range_ns / 2 + 1);
     task->backoff_ns = 2 * range_ns;
     task->step = next;
     return RDMX_TASK_PAUSED;

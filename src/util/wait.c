@@ -1,21 +1,20 @@
 #include "util/wait.h"
 
+#include <poll.h>
 #include <sched.h>
-#include <time.h>
+
+#include "util/compiler.h"
 
 /* A few microseconds of spinning covers a round trip on a NIC. */
 #define SPIN_TURNS 128
 
 /* Past this, whatever we wait for is slow or gone, and a nap's delay no longer shows. */
 #define YIELD_US 20000
-#define NAP_NS   200000
+#define NAP_US   200
 
 uint64_t rdmxi_now_ns(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    return clock_ns(CLOCK_MONOTONIC);
 }
 
 uint64_t rdmxi_now_us(void)
@@ -30,25 +29,49 @@ uint64_t rdmxi_deadline_us(uint64_t timeout_us)
     return timeout_us > UINT64_MAX - now ? UINT64_MAX : now + timeout_us;
 }
 
-bool rdmxi_waiter_pause(struct waiter *waiter)
+void rdmxi_cond_init(pthread_cond_t *cond)
 {
-    if (waiter->timeout_us == 0)
-        return false;
-    if (waiter->turns < SPIN_TURNS) {
-        waiter->turns++;
-        cpu_relax();
-        return true;
-    }
+    pthread_condattr_t monotonic;
 
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(cond, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+/* Yield for the first @yield_us of the wait, and sleep after that. */
+static bool give_way(struct waiter *waiter, uint64_t yield_us, int fd, uint64_t longest_us)
+{
     uint64_t now = rdmxi_now_us();
 
     if (waiter->start_us == 0)
         waiter->start_us = now;
-    if (now - waiter->start_us >= waiter->timeout_us)
+
+    uint64_t waited_us = now - waiter->start_us;
+    uint64_t sleep_us = min_u64(waiter->timeout_us - waited_us, longest_us);
+
+    if (waited_us >= waiter->timeout_us)
         return false;
-    if (now - waiter->start_us < YIELD_US)
+    if (waited_us < yield_us)
         sched_yield();
     else
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+        ppoll(&(struct pollfd){.fd = fd, .events = POLLIN}, fd >= 0, &timespec_of_us(sleep_us),
+              NULL);
     return true;
+}
+
+bool rdmxi_waiter_pause(struct waiter *waiter)
+{
+    if (waiter->timeout_us == 0)
+        return false;
+    if (waiter->turns >= SPIN_TURNS)
+        return give_way(waiter, YIELD_US, -1, NAP_US);
+    waiter->turns++;
+    cpu_relax();
+    return true;
+}
+
+bool rdmxi_waiter_sleep(struct waiter *waiter, int fd, uint64_t longest_us)
+{
+    return give_way(waiter, fd < 0 ? UINT64_MAX : 0, fd, longest_us);
 }

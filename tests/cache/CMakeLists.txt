@@ -6,5 +6,5 @@ rdmx_test(cache ON ${everywhere} COMMAND test-cache LABELS sanitize)
 rdmx_test_program(test-cache-ranges ranges.c ${PROJECT_SOURCE_DIR}/src/cache/ranges.c
     LIBS rdmx_test_support)
 target_include_directories(test-cache-ranges PRIVATE
-    ${PROJECT_SOURCE_DIR}/src ${XXHASH_INCLUDE_DIRS})
+    ${PROJECT_SOURCE_DIR}/src)
 rdmx_test(cache-ranges ON host COMMAND test-cache-ranges LABELS sanitize)
