@@ -1,9 +1,11 @@
 #include "util/procfs.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "util/compiler.h"
 #include "util/fd.h"
@@ -21,35 +23,43 @@ static const struct hierarchy hierarchies[] = {
     {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss ", "total_shmem "},
 };
 
-static FILE *open_in(const char *folder, const char *name)
+int rdmxi_open_text(const char *folder, const char *name)
 {
     char path[PATH_MAX];
 
     if (snprintf(path, sizeof(path), "%s/%s", folder, name) >= (int)sizeof(path))
-        return NULL;
-    return rdmxi_fd_read_file(path);
+        return -1;
+    return fd_open(open(path, O_RDONLY | O_CLOEXEC));
 }
 
-static char *next_line(FILE *file, char *line, size_t size)
+char *rdmxi_next_line(struct text *text, char *line, size_t size)
 {
-    if (!fgets(line, (int)size, file))
-        return NULL;
-    line[strcspn(line, "\n")] = '\0';
-    return line;
+    for (size_t len = 0;; len += len < size - 1) {
+        line[len] = '\0';
+        if (text->at == text->len) {
+            ssize_t got = text->fd < 0 ? 0 : read(text->fd, text->chunk, sizeof(text->chunk));
+
+            if (got <= 0)
+                return len ? line : NULL;
+            text->at = 0;
+            text->len = (size_t)got;
+        }
+        if (text->chunk[text->at++] == '\n')
+            return line;
+        line[len] = text->chunk[text->at - 1];
+    }
 }
 
 char *rdmxi_read_line(const char *folder, const char *name, const char *label, char *line,
                       size_t size)
 {
-    FILE *file = open_in(folder, name);
+    struct text text = {.fd = rdmxi_open_text(folder, name)};
     char *rest = NULL;
 
-    if (!file)
-        return NULL;
-    while (!rest && next_line(file, line, size))
+    while (!rest && rdmxi_next_line(&text, line, size))
         if (strncmp(line, label, strlen(label)) == 0)
             rest = line + strlen(label);
-    fclose(file);
+    rdmxi_fd_close(text.fd);
     return rest;
 }
 
@@ -95,13 +105,11 @@ static int visit_ancestry(const struct hierarchy *kind, const char *root, char *
 
 int rdmxi_visit_cgroup_limits(const char *root, cgroup_visitor *visit, void *arg)
 {
-    FILE *file = open_in(root, "proc/self/cgroup");
+    struct text text = {.fd = rdmxi_open_text(root, "proc/self/cgroup")};
     char line[1024];
     int rc = 0;
 
-    if (!file)
-        return 0;
-    while (rc == 0 && next_line(file, line, sizeof(line))) {
+    while (rc == 0 && rdmxi_next_line(&text, line, sizeof(line))) {
         for (size_t i = 0; rc == 0 && i < ARRAY_LEN(hierarchies); i++) {
             const struct hierarchy *kind = &hierarchies[i];
             char *found = strstr(line, kind->controller);
@@ -110,6 +118,6 @@ int rdmxi_visit_cgroup_limits(const char *root, cgroup_visitor *visit, void *arg
                 rc = visit_ancestry(kind, root, found + strlen(kind->controller), visit, arg);
         }
     }
-    fclose(file);
+    rdmxi_fd_close(text.fd);
     return rc;
 }

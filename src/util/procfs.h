@@ -7,6 +7,19 @@
 
 #define NO_NUMBER UINT64_MAX
 
+/* A file that is being read. Start with its descriptor, which may be negative. */
+struct text {
+    int fd;
+    size_t at, len;
+    char chunk[1024];
+};
+
+/* Open @folder/@name, for rdmxi_fd_close(). */
+int rdmxi_open_text(const char *folder, const char *name);
+
+/* As much of the next line as fits in @line, or NULL. It is safe in the child of a fork(). */
+char *rdmxi_next_line(struct text *text, char *line, size_t size);
+
 /* The rest of the first line of @folder/@name that starts with @label, in @line; or NULL. */
 char *rdmxi_read_line(const char *folder, const char *name, const char *label, char *line,
                       size_t size);

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_verbs.h>
@@ -106,6 +107,12 @@ WRAP_FAILING(sendto, ssize_t, -1, ENOBUFS,
 /* clang-format on */
 
 /* What gives a resource back needs none, so it never fails here. */
+
+/* The library creates no file, so there is no mode to pass on. */
+WRAP(open, int, (const char *path, int flags))
+{
+    return !(flags & O_PATH) && fails("open", EMFILE) ? -1 : __real_open(path, flags);
+}
 
 WRAP(epoll_ctl, int, (int epoll_fd, int op, int fd, struct epoll_event *event))
 {

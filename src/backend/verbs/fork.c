@@ -7,6 +7,7 @@
 
 #include "backend/verbs/internal.h"
 #include "util/fd.h"
+#include "util/procfs.h"
 
 #define DEVICE_FILES " /dev/infiniband/uverbs"
 
@@ -45,23 +46,13 @@ bool rdmxi_verbs_allow_fork(const struct verbs_lib *lib)
 /* The devices that this process has opened through us, and so has mappings of. */
 static atomic_uint open_devices;
 
-static uintptr_t scan_hex(const char **text)
-{
-    static const char digits[] = "0123456789abcdef";
-    uintptr_t value = 0;
-
-    for (const char *digit; **text && (digit = strchr(digits, **text)); ++*text)
-        value = value << 4 | (uintptr_t)(digit - digits);
-    return value;
-}
-
 /* Blank memory and not a hole, as closing an inherited handle still touches and unmaps it. */
 static void blank_mapping(const char *line)
 {
-    uintptr_t start = scan_hex(&line);
+    char *dash;
+    uintptr_t start = strtoull(line, &dash, 16);
 
-    line++;
-    (void)!mmap((void *)start, scan_hex(&line) - start, PROT_READ | PROT_WRITE,
+    (void)!mmap((void *)start, strtoull(dash + 1, NULL, 16) - start, PROT_READ | PROT_WRITE,
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
@@ -73,22 +64,12 @@ static void release_devices_in_child(void)
 {
     int error = errno;
     int fd = atomic_exchange(&open_devices, 0) ? open("/proc/self/maps", O_RDONLY | O_CLOEXEC) : -1;
-    char chunk[4096], line[160] = "";
-    size_t len = 0;
+    struct text maps = {.fd = fd};
+    char line[160];
 
-    for (ssize_t got; fd >= 0 && (got = read(fd, chunk, sizeof(chunk))) > 0;) {
-        for (ssize_t i = 0; i < got; i++) {
-            if (chunk[i] != '\n') {
-                line[len] = chunk[i];
-                len += len < sizeof(line) - 1;
-                continue;
-            }
-            line[len] = '\0';
-            len = 0;
-            if (strstr(line, DEVICE_FILES))
-                blank_mapping(line);
-        }
-    }
+    while (rdmxi_next_line(&maps, line, sizeof(line)))
+        if (strstr(line, DEVICE_FILES))
+            blank_mapping(line);
     if (fd >= 0)
         close(fd);
     errno = error;

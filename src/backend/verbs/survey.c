@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "util/fd.h"
+#include "util/procfs.h"
 
 #define CONTAINER_FLAGS "--device /dev/infiniband --ulimit memlock=-1"
 
@@ -25,15 +26,8 @@ static void read_attribute(const char *class, const char *name, const char *attr
 {
     char path[PATH_MAX];
 
-    snprintf(path, sizeof(path), "%s/class/%s/%s/%s", sysfs_root(), class, name, attribute);
-
-    FILE *file = fopen(path, "re");
-
-    if (!file || !fgets(text, 64, file))
-        text[0] = '\0';
-    text[strcspn(text, "\n")] = '\0';
-    if (file)
-        fclose(file);
+    snprintf(path, sizeof(path), "%s/class/%s/%s", sysfs_root(), class, name);
+    rdmxi_read_line(path, attribute, "", text, 64);
 }
 
 static DIR *open_class(const char *class)
