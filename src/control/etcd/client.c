@@ -14,56 +14,74 @@
 
 /* ---- Requests ---- */
 
-static void add_text(struct sheet *out, const char *text)
+/* Put @value in the object @to, or with no @name in that list. NULL, with both freed, on failure.
+ */
+static json_object *add(const struct etcd_libs *libs, json_object *to, const char *name,
+                        json_object *value)
 {
-    rdmxi_sheet_bytes(out, text, strlen(text));
+    if (to && value &&
+        (name ? libs->json_object_object_add(to, name, value)
+              : libs->json_object_array_add(to, value)) == 0)
+        return to;
+    libs->json_object_put(to);
+    libs->json_object_put(value);
+    return NULL;
 }
 
-static void add_base64(const struct etcd_client *client, struct sheet *out, const char *before,
-                       const void *data, size_t len)
+static json_object *base64(const struct etcd_libs *libs, const void *data, size_t len)
 {
     uint8_t *text = malloc(len / 3 * 4 + 5);
 
-    add_text(out, before);
-    if (text)
-        rdmxi_sheet_bytes(out, text, (size_t)client->libs.EVP_EncodeBlock(text, data, (int)len));
-    out->failed |= !text;
+    if (!text)
+        return NULL;
+    libs->EVP_EncodeBlock(text, data, (int)len);
+
+    json_object *string = libs->json_object_new_string((char *)text);
+
     free(text);
+    return string;
 }
 
-static void add_key(const struct etcd_client *client, struct sheet *out, const char *before)
+/* An object with the job's key, and with @value if there is one. */
+static json_object *entry(const struct etcd_client *client, const struct blob *value)
 {
-    add_text(out, before);
-    add_base64(client, out, "{\"key\":\"", client->store->key, strlen(client->store->key));
+    const struct etcd_libs *libs = &client->libs;
+    const char *key = client->store->key;
+    json_object *out =
+        add(libs, libs->json_object_new_object(), "key", base64(libs, key, strlen(key)));
+
+    return value ? add(libs, out, "value", base64(libs, value->bytes, value->len)) : out;
+}
+
+static json_object *add_step(const struct etcd_client *client, json_object *steps, const char *name,
+                             const struct blob *value)
+{
+    const struct etcd_libs *libs = &client->libs;
+
+    return add(libs, steps, NULL,
+               add(libs, libs->json_object_new_object(), name, entry(client, value)));
 }
 
 /* A transaction is linearizable, even if it only reads. Each branch ends with a read. */
-static struct blob *transaction(const struct etcd_client *client, const struct blob *expect,
+static json_object *transaction(const struct etcd_client *client, const struct blob *expect,
                                 const struct blob *value, bool removes)
 {
-    struct sheet out = {0};
+    const struct etcd_libs *libs = &client->libs;
+    json_object *out = libs->json_object_new_object(), *success = libs->json_object_new_array();
 
-    add_text(&out, "{");
     if (value) {
-        add_key(client, &out, "\"compare\":[");
-        if (expect)
-            add_base64(client, &out, "\",\"target\":\"VALUE\",\"value\":\"", expect->bytes,
-                       expect->len);
-        else
-            add_text(&out, "\",\"target\":\"VERSION\",\"version\":\"0");
-        add_key(client, &out, "\"}],\"failure\":[{\"request_range\":");
-        add_text(&out, "\"}}],");
+        json_object *compare = add(libs, entry(client, expect), "target",
+                                   libs->json_object_new_string(expect ? "VALUE" : "VERSION"));
+
+        if (!expect)
+            compare = add(libs, compare, "version", libs->json_object_new_string("0"));
+        out = add(libs, out, "compare", add(libs, libs->json_object_new_array(), NULL, compare));
+        out = add(libs, out, "failure",
+                  add_step(client, libs->json_object_new_array(), "request_range", NULL));
+        success = add_step(client, success, removes ? "request_delete_range" : "request_put",
+                           removes ? NULL : value);
     }
-    add_text(&out, "\"success\":[");
-    if (value) {
-        add_key(client, &out, removes ? "{\"request_delete_range\":" : "{\"request_put\":");
-        if (!removes)
-            add_base64(client, &out, "\",\"value\":\"", value->bytes, value->len);
-        add_text(&out, "\"}},");
-    }
-    add_key(client, &out, "{\"request_range\":");
-    add_text(&out, "\"}}]}");
-    return rdmxi_sheet_end(&out);
+    return add(libs, out, "success", add_step(client, success, "request_range", NULL));
 }
 
 /* ---- Replies ---- */
@@ -205,7 +223,7 @@ static size_t take_bytes(char *data, size_t size, size_t count, void *arg)
     return reply->blob && reply->blob->len > MAX_REPLY_BYTES ? 0 : size * count;
 }
 
-static int post(struct etcd_client *client, const struct blob *request, uint64_t timeout_us,
+static int post(struct etcd_client *client, const char *request, uint64_t timeout_us,
                 struct blob **found)
 {
     /* A member that knows of no leader then says so, and does not wait for one. */
@@ -219,8 +237,7 @@ static int post(struct etcd_client *client, const struct blob *request, uint64_t
     if (set(client, CURLOPT_URL, url) != CURLE_OK || set(client, CURLOPT_PROXY, "") != CURLE_OK)
         return fail_memory();
     set(client, CURLOPT_HTTPHEADER, &headers);
-    set(client, CURLOPT_POSTFIELDSIZE, (long)request->len);
-    set(client, CURLOPT_POSTFIELDS, request->bytes);
+    set(client, CURLOPT_POSTFIELDS, request);
     set(client, CURLOPT_WRITEDATA, &in);
     set(client, CURLOPT_TIMEOUT_MS, (long)(timeout_us / 1000 + 1));
 
@@ -242,14 +259,18 @@ int rdmxi_etcd_ask(struct etcd_client *client, const struct store_server *server
                    const struct blob *expect, const struct blob *value, bool removes,
                    uint64_t timeout_us, struct blob **found)
 {
-    struct blob *request = transaction(client, expect, value, removes);
+    json_object *request = transaction(client, expect, value, removes);
+    const char *text =
+        request
+            ? client->libs.json_object_to_json_string_ext(request, JSON_C_TO_STRING_NOSLASHESCAPE)
+            : NULL;
 
     snprintf(client->member, sizeof(client->member),
              strchr(server->host, ':') ? "[%s]:%u" : "%s:%u", server->host, server->port);
 
-    int rc = request ? post(client, request, timeout_us, found) : fail_memory();
+    int rc = text ? post(client, text, timeout_us, found) : fail_memory();
 
-    rdmxi_blob_put(request);
+    client->libs.json_object_put(request);
     return rc;
 }
 

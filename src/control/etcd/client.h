@@ -17,6 +17,12 @@
     X(curl_easy_strerror)                                                                          \
     X(curl_easy_cleanup)
 #define JSON_CALLS(X)                                                                              \
+    X(json_object_new_object)                                                                      \
+    X(json_object_new_array)                                                                       \
+    X(json_object_new_string)                                                                      \
+    X(json_object_object_add)                                                                      \
+    X(json_object_array_add)                                                                       \
+    X(json_object_to_json_string_ext)                                                              \
     X(json_tokener_parse)                                                                          \
     X(json_pointer_get)                                                                            \
     X(json_object_is_type)                                                                         \
