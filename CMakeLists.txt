@@ -22,6 +22,10 @@ if(top_level AND NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
 endif()
 
+if(RDMX_TOOLS)
+    pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET json-c>=0.14)
+endif()
+
 include(cmake/Flags.cmake)
 include(cmake/Library.cmake)
 if(RDMX_TESTS)

@@ -2,8 +2,6 @@ if(NOT RDMX_TOOLS)
     return()
 endif()
 
-pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET json-c)
-
 add_executable(rdmx_command
     checks.c
     cli.c

@@ -41,7 +41,7 @@ add_library(ycsb STATIC
     workload.c)
 target_include_directories(ycsb INTERFACE . PRIVATE ${XXHASH_INCLUDE_DIRS})
 # The shared library, so that a loaded store and the driver use one copy of it.
-target_link_libraries(ycsb PUBLIC rdmx Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(ycsb PUBLIC rdmx Threads::Threads m ${CMAKE_DL_LIBS} PkgConfig::JSON_C)
 rdmx_strict(ycsb)
 
 # The fibers' switch keeps no shadow stack, so the program must not be marked as able to use one.

@@ -218,9 +218,10 @@ static void print_line(const struct metric *metric, void *out)
     fprintf(out, "[%s], %s, %s\n", metric->section, metric->name, metric->value);
 }
 
-void report_text(const struct report *report, FILE *out)
+bool report_text(const struct report *report, FILE *out)
 {
     report_metrics(report, plan_last_phase(report->plan), print_line, out);
+    return !ferror(out);
 }
 
 static bool is_stdout(const char *path)
@@ -273,14 +274,13 @@ void report_clear(const struct report_settings *settings)
 }
 
 static bool write_file(const struct report *report, const char *path,
-                       void (*writer)(const struct report *report, FILE *out))
+                       bool (*writer)(const struct report *report, FILE *out))
 {
     FILE *out = is_stdout(path) ? stdout : fopen(path, "we");
     bool written = out;
 
     if (out) {
-        writer(report, out);
-        written = !ferror(out);
+        written = writer(report, out);
         written &= (out == stdout ? fflush(out) : fclose(out)) == 0;
     }
     if (!written)

@@ -42,9 +42,10 @@ void report_clear(const struct report_settings *settings);
 /* Write all that the settings ask for. */
 int report_write(const struct report *report);
 
-void report_text(const struct report *report, FILE *out);
-void report_json(const struct report *report, FILE *out);
-void report_html(const struct report *report, FILE *out);
+/* False, with errno set, on failure. */
+bool report_text(const struct report *report, FILE *out);
+bool report_json(const struct report *report, FILE *out);
+bool report_html(const struct report *report, FILE *out);
 
 /* As in "99th" and "99.9". */
 const char *percentile_name(double percent, char name[NAME_BYTES]);

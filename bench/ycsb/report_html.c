@@ -268,7 +268,7 @@ static void put_metric(const struct metric *metric, void *out)
     put_row(out, metric->name, metric->value);
 }
 
-void report_html(const struct report *report, FILE *out)
+bool report_html(const struct report *report, FILE *out)
 {
     const struct properties *props = &report->plan->props;
     enum phase last = plan_last_phase(report->plan);
@@ -294,4 +294,5 @@ void report_html(const struct report *report, FILE *out)
         put_row(out, props->items[i].key, props->items[i].value);
     report_metrics(report, last, put_metric, out);
     fprintf(out, "</table></div>\n<p><small>rdmx %s</small></p>\n</html>\n", rdmx_version());
+    return !ferror(out);
 }

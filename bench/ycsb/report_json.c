@@ -1,108 +1,128 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include <inttypes.h>
+#include <json-c/json.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "report.h"
 
-struct writer {
-    FILE *out;
-    bool any;
+struct tree {
+    json_object *metrics, *section;
+    bool failed; /* for want of memory */
 };
 
-static void put_string(FILE *out, const char *text)
+/* Put @value in the object @to, or with no @key in that list, and return it. */
+static json_object *add(struct tree *tree, json_object *to, const char *key, json_object *value)
 {
-    fputc('"', out);
-    while (*text) {
-        size_t len = utf8_length(text);
-        unsigned char byte = (unsigned char)*text;
-
-        /* A byte that is not UTF-8 is read as Latin-1, as Java reads property files. */
-        if (len == 0 || byte < ' ' || byte == '"' || byte == '\\')
-            fprintf(out, "\\u%04x", byte);
-        else
-            fwrite(text, 1, len, out);
-        text += len ? len : 1;
-    }
-    fputc('"', out);
+    if (to && value &&
+        (key ? json_object_object_add(to, key, value) : json_object_array_add(to, value)) == 0)
+        return value;
+    json_object_put(value);
+    tree->failed = true;
+    return NULL;
 }
 
-static void put_metric(const struct metric *metric, void *arg)
+/* A copy in which a byte that is not UTF-8 is read as Latin-1, as Java reads property files. */
+static char *to_utf8(const char *text)
 {
-    struct writer *writer = arg;
-    FILE *out = writer->out;
+    char *copy = calloc(strlen(text) + 1, 2);
+
+    for (char *at = copy; at && *text;) {
+        size_t len = utf8_length(text);
+
+        if (len) {
+            at = mempcpy(at, text, len);
+            text += len;
+        } else {
+            *at++ = (char)(0xc0 | (unsigned char)*text >> 6);
+            *at++ = (char)(*text++ & 0xbf);
+        }
+    }
+    return copy;
+}
+
+static void add_text(struct tree *tree, json_object *to, const char *key, const char *text)
+{
+    char *name = to_utf8(key), *value = to_utf8(text);
+
+    add(tree, to, name, name && value ? json_object_new_string(value) : NULL);
+    free(name);
+    free(value);
+}
+
+static void add_metric(const struct metric *metric, void *arg)
+{
+    struct tree *tree = arg;
 
     if (metric->first)
-        fprintf(out, "%s\n      \"%s\": {", writer->any ? "}," : "", metric->section);
-    fprintf(out, "%s\"%s\": ", metric->first ? "" : ", ", metric->name);
+        tree->section = add(tree, tree->metrics, metric->section, json_object_new_object());
     if (metric->number)
-        fputs(metric->value, out);
+        add(tree, tree->section, metric->name,
+            json_object_new_double_s(strtod(metric->value, NULL), metric->value));
     else
-        put_string(out, metric->value);
-    writer->any = true;
+        add_text(tree, tree->section, metric->name, metric->value);
 }
 
-static void put_histograms(FILE *out, const struct results *results)
+static void add_bins(struct tree *tree, json_object *list, const struct histogram *histogram)
 {
-    const char *comma = "";
-
-    fputs("    \"latency_ns\": {", out);
-    for (unsigned op = 0; op < OP_KINDS; op++) {
-        const struct histogram *histogram = &results->measures[op].ok;
-        const char *separator = "";
-
-        if (!histogram->count)
+    for (size_t bin = 0; bin < HISTOGRAM_BINS; bin++) {
+        if (!histogram->bins[bin])
             continue;
-        fprintf(out, "%s\n      \"%s\": [", comma, op_name(op));
-        for (size_t bin = 0; bin < HISTOGRAM_BINS; bin++) {
-            if (!histogram->bins[bin])
-                continue;
-            fprintf(out, "%s[%" PRIu64 ",%" PRIu64 "]", separator, histogram_bin_ns(bin),
-                    histogram->bins[bin]);
-            separator = ",";
-        }
-        fputc(']', out);
-        comma = ",";
+
+        json_object *pair = add(tree, list, NULL, json_object_new_array());
+
+        add(tree, pair, NULL, json_object_new_uint64(histogram_bin_ns(bin)));
+        add(tree, pair, NULL, json_object_new_uint64(histogram->bins[bin]));
     }
-    fputs("\n    }\n", out);
 }
 
-static void put_phase(FILE *out, const struct report *report, enum phase phase)
+static void add_phase(struct tree *tree, json_object *root, const struct report *report,
+                      enum phase phase)
 {
     const struct results *results = report->phases[phase];
-    struct writer writer = {out, false};
+    json_object *to =
+        add(tree, root, phase == PHASE_LOAD ? "load" : "run", json_object_new_object());
 
-    fprintf(out, ",\n  \"%s\": {\n    \"metrics\": {", phase == PHASE_LOAD ? "load" : "run");
-    report_metrics(report, phase, put_metric, &writer);
-    fprintf(out,
-            "}\n    },\n    \"runtime_ns\": %" PRIu64 ",\n"
-            "    \"timeline\": {\"interval_ns\": %" PRIu64 ", \"operations\": [",
-            results->runtime_ns, timeline_bin_ns(&results->timeline));
+    tree->metrics = add(tree, to, "metrics", json_object_new_object());
+    report_metrics(report, phase, add_metric, tree);
+    add(tree, to, "runtime_ns", json_object_new_uint64(results->runtime_ns));
+
+    json_object *timeline = add(tree, to, "timeline", json_object_new_object());
+    json_object *operations = add(tree, timeline, "operations", json_object_new_array());
+    json_object *latency = add(tree, to, "latency_ns", json_object_new_object());
+
+    add(tree, timeline, "interval_ns", json_object_new_uint64(timeline_bin_ns(&results->timeline)));
     for (size_t bin = 0; bin < timeline_reach(&results->timeline, results->runtime_ns); bin++)
-        fprintf(out, "%s%" PRIu64, bin ? "," : "", results->timeline.bins[bin]);
-    fputs("]},\n", out);
-    put_histograms(out, results);
-    fputs("  }", out);
+        add(tree, operations, NULL, json_object_new_uint64(results->timeline.bins[bin]));
+    for (unsigned op = 0; op < OP_KINDS; op++)
+        if (results->measures[op].ok.count)
+            add_bins(tree, add(tree, latency, op_name(op), json_object_new_array()),
+                     &results->measures[op].ok);
 }
 
-void report_json(const struct report *report, FILE *out)
+bool report_json(const struct report *report, FILE *out)
 {
     const struct properties *props = &report->plan->props;
+    json_object *root = json_object_new_object();
+    struct tree tree = {0};
 
-    fprintf(out, "{\n  \"version\": \"%s\",\n  \"failure\": ", rdmx_version());
+    add_text(&tree, root, "version", rdmx_version());
     if (report->failure)
-        put_string(out, report->failure);
+        add_text(&tree, root, "failure", report->failure);
     else
-        fputs("null", out);
-    fputs(",\n  \"properties\": {", out);
-    for (size_t i = 0; i < props->count; i++) {
-        fputs(i ? ",\n    " : "\n    ", out);
-        put_string(out, props->items[i].key);
-        fputs(": ", out);
-        put_string(out, props->items[i].value);
-    }
-    fputs("\n  }", out);
-    for (enum phase phase = PHASE_LOAD; phase < PHASES; phase++) {
+        tree.failed |= !root || json_object_object_add(root, "failure", NULL) < 0;
+
+    json_object *properties = add(&tree, root, "properties", json_object_new_object());
+
+    for (size_t i = 0; i < props->count; i++)
+        add_text(&tree, properties, props->items[i].key, props->items[i].value);
+    for (enum phase phase = PHASE_LOAD; phase < PHASES; phase++)
         if (report->phases[phase])
-            put_phase(out, report, phase);
-    }
-    fputs("\n}\n", out);
+            add_phase(&tree, root, report, phase);
+
+    const char *text = json_object_to_json_string_ext(
+        root, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+    bool written = text && !tree.failed && fprintf(out, "%s\n", text) > 0;
+
+    json_object_put(root);
+    return written;
 }

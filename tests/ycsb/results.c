@@ -74,7 +74,7 @@ static void nodes_merge_as_if_one_had_measured_all(void **state)
     free(words);
 }
 
-static char *render(struct plan *plan, void (*writer)(const struct report *report, FILE *out))
+static char *render(struct plan *plan, bool (*writer)(const struct report *report, FILE *out))
 {
     struct report report = {
         .plan = plan,
@@ -85,7 +85,7 @@ static char *render(struct plan *plan, void (*writer)(const struct report *repor
     size_t len;
     FILE *out = open_memstream(&text, &len);
 
-    writer(&report, out);
+    assert_true(writer(&report, out));
     fclose(out);
     plan_drop(plan);
     return text;
@@ -151,7 +151,7 @@ static void text_stays_text_in_json_and_html(void **state)
     char *html = render(PLAN(SIZED, "-l", label), report_html);
 
     (void)state;
-    assert_contains(json, "\"<b>\\u0022'&\\u005c\\u0009\xc3\xa9\\u00e9\\u00ed\\u00a0\\u0080\"");
+    assert_contains(json, "\"<b>\\\"'&\\\\\\t\xc3\xa9\xc3\xa9\xc3\xad\xc2\xa0\xc2\x80\"");
     assert_contains(html,
                     "<h1>&#60;b&#62;&#34;&#39;&#38;\\\t\xc3\xa9&#233;&#237;&#160;&#128;</h1>");
     assert_false(strstr(json, "nan") || strstr(html, "nan") || strstr(html, "inf"));
