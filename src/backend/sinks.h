@@ -6,6 +6,8 @@
 #ifndef RDMX_BACKEND_SINKS_H
 #define RDMX_BACKEND_SINKS_H
 
+#define MLX5_IN_SINKS /* see backend/mlx5/store.h */
+
 #include "backend/mlx5/ring.h"
 #include "backend/shm/fast.h"
 #include "core/build.h"

@@ -12,3 +12,8 @@ rdmx_test(conformance.no-atomics ON sim-verbs sim-mlx5 SIM --no-atomics
     COMMAND test-conformance without_atomics nothing_passes)
 rdmx_test(conformance ON sim-unordered COMMAND test-conformance)
 rdmx_test(conformance ON sim-unordered-verbs COMMAND test-conformance chains blocking mixes counters)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    rdmx_test(conformance.no-avx ON sim-mlx5 SIM --allow-violations
+        COMMAND ${PROJECT_SOURCE_DIR}/tests/support/without-avx.sh $<TARGET_FILE:test-conformance>
+        transfers atomics chains blocking messages)
+endif()

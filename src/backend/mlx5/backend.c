@@ -223,18 +223,18 @@ static void fill_table(void)
     table->qp_modify = qp_modify;
     table->qp_recv = rdmxi_mlx5_qp_recv;
     table->qp_post = rdmxi_mlx5_post;
-    table->qp_stage = rdmxi_mlx5_stage;
+    table->qp_stage = MLX5_CPU_SUITS_SINKS() ? rdmxi_mlx5_stage : NULL;
     table->qp_unstage = rdmxi_mlx5_unstage;
     table->qp_signal_last = rdmxi_mlx5_signal_last;
 }
 
 int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)
 {
-    if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS || !MLX5_CPU_IS_FIT()) {
+    if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS) {
         if (required)
             return fail(EOPNOTSUPP,
-                        "the mlx5 back end needs a ConnectX, and an Arm64 CPU or an x86-64 one "
-                        "with AVX2; unset RDMX_BACKEND for %s",
+                        "the mlx5 back end needs a ConnectX, and an x86-64 or Arm64 CPU; "
+                        "unset RDMX_BACKEND for %s",
                         ctx->device);
         rdmxi_mlx5_check_claims(ctx);
         return 0;

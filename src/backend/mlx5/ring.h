@@ -5,8 +5,6 @@
 #ifndef RDMX_MLX5_RING_H
 #define RDMX_MLX5_RING_H
 
-#define MLX5_OWN_RING
-
 #include "backend/mlx5/barrier.h"
 #include "backend/mlx5/wqe.h"
 #include "backend/verbs/verbs.h"

@@ -1,8 +1,8 @@
 /*
  * Accesses for the device: big-endian fields, and copies of 32 bytes. On x86-64 MOVBE and AVX halve
  * their cost. They are spelled in assembly so that the library, and a program that inlines it, need
- * no compiler flags; the mlx5 back end is chosen only where the CPU has them. The verbs back end
- * encodes WQEs on any CPU, so only a file that defines MLX5_OWN_RING gets them.
+ * no compiler flags. Only the sinks get them, by defining MLX5_IN_SINKS; what is out of line runs
+ * on any CPU, and takes every request where the CPU does not suit the sinks.
  */
 #ifndef RDMX_MLX5_STORE_H
 #define RDMX_MLX5_STORE_H
@@ -12,10 +12,14 @@
 
 #include "util/compiler.h"
 
-/* A sanitizer cannot see into assembly. */
-#if defined(__x86_64__) && defined(MLX5_OWN_RING) && !defined(__SANITIZE_ADDRESS__)
+#ifdef __x86_64__
+#define MLX5_CPU_SUITS_SINKS() __builtin_cpu_supports("avx2") /* none has it without MOVBE */
+#else
+#define MLX5_CPU_SUITS_SINKS() 1
+#endif
 
-#define MLX5_CPU_IS_FIT() (__builtin_cpu_supports("avx2"))
+/* A sanitizer cannot see into assembly. */
+#if defined(__x86_64__) && defined(MLX5_IN_SINKS) && !defined(__SANITIZE_ADDRESS__)
 
 #define STORE_BE(bits, at, value)                                                                  \
     __asm__ volatile("movbe %1, %0"                                                                \
@@ -56,8 +60,6 @@ HOT_INLINE void copies_done(void)
 }
 
 #else
-
-#define MLX5_CPU_IS_FIT() 1
 
 #define store_be(bits, at, value) memcpy(at, &(uint##bits##_t){htobe##bits(value)}, (bits) / 8)
 
