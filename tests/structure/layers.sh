@@ -52,5 +52,10 @@ while IFS=: read -r file line; do
 done < <(grep -rE '^#\s*include' --include='*.[ch]' --include='*.cpp' \
     include src sim tools bench examples compat)
 
+if grep -rnE '\b(clock_gettime|sched_yield|nanosleep|usleep|getentropy|fopen)\(' src --exclude-dir=util; then
+    echo "src/util has the library's one clock, wait loop, source of randomness and file reader"
+    status=1
+fi
+
 echo "$checked includes of the library's headers"
 ((checked > 0)) && exit $status
