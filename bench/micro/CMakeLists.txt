@@ -36,4 +36,7 @@ if(TARGET rdmx::sherman)
         routes/worker.c)
     target_link_libraries(bench-count
         PRIVATE bench_common bench_tasks rdmx::sherman PkgConfig::PEER_VERBS)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+        set_source_files_properties(routes/checksum.c PROPERTIES COMPILE_OPTIONS -mavx2)
+    endif()
 endif()

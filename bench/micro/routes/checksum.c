@@ -1,14 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Sealing a block, by rdmx and by xxHash. The target has nothing to do. */
+/* Sealing a block, by rdmx and by xxHash compiled for AVX2. The target has nothing to do. */
 #include <endian.h>
 #include <rdmx/rdmx_sync.h>
 #include <stdlib.h>
 #include <string.h>
-#ifdef __x86_64__
-#include <xxh_x86dispatch.h> /* which takes the processor's widest vectors */
-#else
+#define XXH_INLINE_ALL
 #include <xxhash.h>
-#endif
 
 #include "rdmx.h"
 
@@ -42,6 +39,17 @@ static void open_client(struct client *client)
     client->local = allocate_memory(MEMORY_BYTES);
 }
 
+static bool prepare(struct client *client, const struct task *task)
+{
+    (void)client;
+    (void)task;
+#ifdef __AVX2__
+    return __builtin_cpu_supports("avx2");
+#else
+    return true;
+#endif
+}
+
 static void close_client(struct client *client)
 {
     free(client->local);
@@ -51,8 +59,8 @@ static void close_client(struct client *client)
     {                                                                                              \
         .library = (owner), .name = (label), .steps = (table),                                     \
         .client_size = sizeof(struct client), .serve = serve, .open = open_client,                 \
-        .close = close_client,                                                                     \
+        .close = close_client, .prepare = prepare,                                                 \
     }
 
 const struct route route_seal = ROUTE("rdmx", "rdmx_sync.h", sealing);
-const struct route route_xxhash = ROUTE("xxHash", "its run-time choice of vectors", hashing);
+const struct route route_xxhash = ROUTE("xxHash", "compiled in", hashing);

@@ -131,13 +131,12 @@ ALWAYS_INLINE unsigned reap(struct client *client, enum kind kind)
     struct uct_client *self = (struct uct_client *)client;
 
     (void)kind;
-    while (uct_iface_progress(self->end.iface)) {
-        if (self->completion.count == 0) {
-            must(self->completion.status);
-            return 1;
-        }
-    }
-    return 0;
+    /* A call takes one CQE, and UCT asks for one from every get and atomic. */
+    do {
+        if (!uct_iface_progress(self->end.iface))
+            return 0;
+    } while (self->completion.count);
+    return 1;
 }
 
 #define post_in_line(client, kind) post(client, kind, true)
@@ -145,6 +144,16 @@ ALWAYS_INLINE unsigned reap(struct client *client, enum kind kind)
 
 DEFINE_STEPS(in_line, TIMED_KINDS, post_in_line, reap_nothing);
 DEFINE_STEPS(on_nic, PLAIN_KINDS, post_to_nic, reap);
+
+static void tune_for_nic(enum variant variant)
+{
+    setenv("UCX_IB_TX_INLINE_RESP", "0", 1); /* or a short get could not go without a copy */
+    setenv("UCX_RC_FC_ENABLE", "n", 1);      /* there are no messages */
+    setenv("UCX_IB_RX_QUEUE_LEN", "256", 1);
+    setenv("UCX_DC_MLX5_NUM_DCI", "1", 1); /* each completion searches them */
+    setenv("UCX_DC_MLX5_TX_POLICY", variant == DC_FIXED ? "rand" : "dcs_quota", 1);
+    setenv("UCX_IB_ALLOC", "mmap", 1); /* valgrind has no huge pages */
+}
 
 static void open_domain(struct end *end, enum variant variant)
 {
@@ -177,14 +186,6 @@ static void open_interface(struct end *end, enum variant variant)
     };
     uct_iface_config_t *config;
 
-    if (variant != POSIX) {
-        /* Let a short get go without a copy, and spend nothing on messages. */
-        setenv("UCX_IB_TX_INLINE_RESP", "0", 1);
-        setenv("UCX_IB_RX_QUEUE_LEN", "256", 1);
-        setenv("UCX_IB_ALLOC", "mmap", 1); /* valgrind has no huge pages */
-        setenv("UCX_RC_FC_ENABLE", "n", 1);
-        setenv("UCX_DC_MLX5_TX_POLICY", variant == DC_FIXED ? "rand" : "dcs_quota", 1);
-    }
     must(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &end->async));
     must(uct_worker_create(end->async, UCS_THREAD_MODE_SINGLE, &end->worker));
     must(uct_md_iface_config_read(end->domain, params.mode.device.tl_name, NULL, NULL, &config));
@@ -239,6 +240,12 @@ static void connect_end(struct end *end, enum variant variant, struct link *link
     must(variant == RC ? uct_ep_connect_to_ep(end->ep, params.dev_addr, (void *)theirs.ep)
                        : uct_ep_create(&params, &end->ep));
     must(uct_rkey_unpack(end->component, theirs.key, &end->key));
+    /*
+     * The upper half is a key for atomics, which UCX maps at an offset. Without DEVX objects 1.22
+     * has no such mapping and still adds the offset, unless the key says that there is none.
+     */
+    if (variant != POSIX)
+        end->key.rkey |= (uint64_t)UINT32_MAX << 32;
     end->remote = theirs.address;
 }
 
@@ -246,6 +253,8 @@ static void connect_end(struct end *end, enum variant variant, struct link *link
 static void *open_end(struct end *end, enum variant variant, struct link *link)
 {
     *end = (struct end){0};
+    if (variant != POSIX)
+        tune_for_nic(variant);
     open_domain(end, variant);
     open_interface(end, variant);
     open_memory(end, variant);
@@ -285,16 +294,16 @@ static void close_client(struct client *client)
     close_end(&((struct uct_client *)client)->end, client->route->variant);
 }
 
-static void do_nothing(uct_completion_t *completion)
+static void check_status(uct_completion_t *completion)
 {
-    (void)completion;
+    must(completion->status);
 }
 
 static bool prepare(struct client *client, const struct task *task)
 {
     struct uct_client *self = (struct uct_client *)client;
 
-    self->completion = (uct_completion_t){.func = do_nothing};
+    self->completion = (uct_completion_t){.func = check_status};
     self->old = (uint64_t *)(client->local + WORD_AT);
     for (size_t i = 0; i < MANY; i++)
         self->data[i] = (uct_iov_t){.buffer = client->local + DATA_AT + i * MANY_STRIDE,
