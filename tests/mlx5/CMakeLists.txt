@@ -2,15 +2,17 @@
 pkg_check_modules(MLX5 REQUIRED IMPORTED_TARGET libmlx5 libibverbs)
 
 rdmx_test_program(test-mlx5-reference reference.c)
+rdmx_test_program(test-mlx5-blueflame blueflame.c)
 rdmx_test_program(test-mlx5-twins twins.c LIBS rdmx_test_support PkgConfig::MLX5)
 rdmx_test_program(test-mlx5-choice choice.c $<TARGET_OBJECTS:rdmx_objects>
     LIBS rdmx_test_support rdmx_deps)
-foreach(program test-mlx5-reference test-mlx5-twins test-mlx5-choice)
+foreach(program test-mlx5-reference test-mlx5-blueflame test-mlx5-twins test-mlx5-choice)
     target_include_directories(${program} PRIVATE
         ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 endforeach()
 
 rdmx_test(mlx5-reference ON host COMMAND test-mlx5-reference)
+rdmx_test(mlx5-blueflame ON host COMMAND test-mlx5-blueflame LABELS portable)
 rdmx_test(mlx5-twins ON sim-mlx5 COMMAND test-mlx5-twins)
 rdmx_test(mlx5-choice ON host COMMAND rdmx_command sim --doorbell-pages 16 --
     $<TARGET_FILE:test-mlx5-choice>)
