@@ -222,7 +222,7 @@ void task_check(struct client *client, const struct task *task, uint64_t count);
 
 struct options {
     const char *operand;
-    const char *only; /* the name of the one task to run, perhaps followed by ", " and a route's */
+    const char *only; /* a task's name or "*", perhaps followed by ", " and a route's */
     const char *ucx;  /* the prefix of another UCX */
     bool quick;
 };

@@ -37,8 +37,10 @@ struct options parse_options(int argc, char **argv, const char *usage)
 bool task_is_chosen(const struct options *options, const struct task *task)
 {
     size_t used = strlen(task_names);
-    bool chosen = !options->only || (strcspn(options->only, ",") == strlen(task->name) &&
-                                     strncmp(options->only, task->name, strlen(task->name)) == 0);
+    size_t len = strlen(task->name);
+    const char *only = options->only;
+    bool chosen = !only || only[0] == '*' ||
+                  (strcspn(only, ",") == len && strncmp(only, task->name, len) == 0);
 
     snprintf(task_names + used, sizeof(task_names) - used, " '%s'", task->name);
     any_chosen |= chosen;

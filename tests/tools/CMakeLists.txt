@@ -83,6 +83,9 @@ if(RDMX_BENCHMARKS)
         figures_renew_only_their_part_of_the_page
         msg_suite_runs
         mlx5_suite_runs
+        calls_suite_runs
+        counts_are_judged_beside_the_best_peer
+        dear_calls_are_flagged_worst_first
         alloc_suite_runs
         scale_suite_runs
         views_suite_runs

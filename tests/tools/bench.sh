@@ -44,7 +44,7 @@ make_known_build() {
     local way
     mkdir -p known/bench
     for way in blocking polled; do
-        row "read 8 B, $way" 10 memcpy 2 "read 8 B, $way" 10 'UCP 1' 40 "read 8 B, $way" 10 'UCT 1' 9
+        row "read 64 B, $way" 10 memcpy 2 "read 64 B, $way" 10 'UCP 1' 40 "read 64 B, $way" 10 'UCT 1' 9
         row "CAS, $way" 1000 'UCP 1' 3000 "CAS, $way" 1000 'UCP 2' 1249
         row "read 1 MiB, $way" 100 memcpy 95
     done >known/rows
@@ -65,11 +65,14 @@ figures_renew_only_their_part_of_the_page() {
     make_known_build
     copy_scripts
     mkdir docs
-    printf '%s\n' before '<!-- scripts/figures: shm -->' stale '<!-- end -->' after '<!-- end -->' \
-        >docs/performance.md
+    printf '%s\n' before '<!-- scripts/figures: shm -->' stale '<!-- end -->' after '<!-- end -->' |
+        tee README.md >docs/performance.md
     expect_status 0 scripts/figures --build known shm
     cp docs/performance.md "$scratch/page"
     expect_line page '^\| CAS \| 1,000 \| 1,000 \|  \| 3,000 \|  \| 1,249 \|'
+    expect_line page '^On shared memory, .* takes 10.0 ns. The fastest peer, UCT of UCX 1, takes 9.0 ns.$'
+    grep -qxF "$(grep '^On shared' docs/performance.md)" README.md || fail "the README lacks the headline"
+    grep -q '>0.90</text>' docs/charts/shm.svg || fail "the chart lacks the read's ratio"
     [[ $(grep -xE 'before|stale|after' docs/performance.md) == $'before\nafter' ]] ||
         fail "the wrong lines were replaced"
 
@@ -89,6 +92,57 @@ mlx5_suite_runs() {
     expect_rows 'all(.unit == "instructions") and (map(select(.target)) | length) == 18 and
         (map(.peer | sub(" [0-9.]+$"; "")) | unique) ==
         ["UCT dc_mlx5", "UCT rc_mlx5", "ibv_post_send", "libmlx5", "xxHash"]'
+}
+
+# count TASK ROUTE INSTRUCTIONS [LIBRARY]
+count() {
+    printf '{"task": "%s", "route": "%s", "count": %s, "library": "%s"}\n' "$1" "$2" "$3" "${4-rdmx}"
+}
+
+# A build that has known counts, which it prints once.
+make_counted_build() {
+    mkdir -p known/bin known/bench
+    cat >known/rows
+    printf '#!/bin/sh\ncat %s && : >%s\n' "$PWD/known/rows"{,} >known/bin/rdmx
+    chmod +x known/bin/rdmx
+}
+
+counts_are_judged_beside_the_best_peer() {
+    {
+        count read 'QP, RC' 151
+        count read 'QP, DC' 220
+        count read Rdma.h 300
+        count read dear 500 libmlx5
+        count read cheap 410 libmlx5
+        count read only 340 'UCT rc_mlx5 1'
+        count read only 440 'UCT dc_mlx5 1'
+        count read only 400 ibv_post_send
+    } | make_counted_build
+    build=known expect_status 0 bench mlx5
+    expect_line out '^read, QP, RC +151 +410 +0.37 +libmlx5, cheap$'
+    expect_line out '^read, QP, RC +151 +340 +0.44 +MISSED +UCT rc_mlx5 1, only$'
+    expect_line out '^read, QP, DC +220 +440 +0.50 +met +UCT dc_mlx5 1, only$'
+    expect_line out '^read, Rdma.h +at most 0.75 +0.75 +met$'
+}
+
+dear_calls_are_flagged_worst_first() {
+    {
+        count read 'QP, RC' 100
+        count read 'worker, RC' 150
+        count read 'worker, RC, 8 nodes' 240
+        count readv 'worker, RC' 600
+        count 'readv 4 KiB' 'worker, RC' 601
+    } | make_counted_build
+    build=known expect_status 0 bench calls --json
+    expect_rows 'length == 5 and map(select(.met == false) | [.case, .peer]) ==
+        [["readv, worker, RC", "read, worker, RC"], ["read, worker, RC, 8 nodes", "read, worker, RC"]]'
+}
+
+calls_suite_runs() {
+    expect_status 0 bench calls --json --case 'recvv 4 KiB'
+    expect_rows 'length == 8 and any(.case == "recvv 4 KiB, QP, DC, 8 nodes")'
+    expect_status 0 bench calls --json --case '*, worker, shm'
+    expect_rows 'length > 30 and all(.case | endswith(", worker, shm"))'
 }
 
 alloc_suite_runs() {

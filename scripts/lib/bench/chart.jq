@@ -1,9 +1,9 @@
-# A chart of ratios as SVG: a group of bars for each task, and a mark on each bar's target.
+# A chart of ratios as SVG: a group of bars for each task.
 include "rows";
 
 def colours: ["#1f5fa8", "#8fbbe8", "#b4530a", "#f2b982"];
-def left: 120;
-def span: 470;
+def left: 140;
+def span: 450;
 def top: 56;
 def thickness: 11;
 
@@ -12,14 +12,12 @@ def text($x; $y; $anchor):
 def box($x; $y; $width; $height; $fill):
     "<rect x=\"\($x | round)\" y=\"\($y)\" width=\"\($width | round)\" height=\"\($height)\" "
     + "fill=\"\($fill)\"/>";
-def mark($x; $y): box($x - 1; $y - 1; 2; thickness + 1; "#000");
 
 def legend($names):
-    foreach ($names + ["target"] | to_entries[]) as $entry ({next: 12};
+    foreach ($names | to_entries[]) as $entry ({next: 12};
         {x: .next, next: (.next + 34 + 6 * ($entry.value | length))};
         .x as $x
-        | if $entry.key < ($names | length)
-          then box($x; 32; 12; thickness - 1; colours[$entry.key]) else mark($x + 10; 32) end,
+        | box($x; 32; 12; thickness - 1; colours[$entry.key]),
           ($entry.value | text($x + 17; 41; "start")));
 
 # Takes rows that have a .series, at most one for each task and series.
@@ -28,7 +26,7 @@ def chart($title):
     | groups(task) as $tasks
     | (($names | length) * thickness + 8) as $pitch
     | (top + ($tasks | length) * $pitch) as $bottom
-    | (map(.ratio, .at_least // .at_most // 0) | max) as $most
+    | (map(.ratio) | max) as $most
     | first((0.1, 0.25, 0.5, 1, 2, 5, 10, $most) | select($most / . <= 8)) as $step
     | ($most / $step | ceil) as $steps
     | (span / ($steps * $step)) as $scale
@@ -46,10 +44,6 @@ def chart($title):
          (.[] | .series as $series | ($names | index($series)) as $index
           | ($y + $index * thickness) as $y
           | (.ratio * $scale) as $length
-          | ((.at_least // .at_most // 0) * $scale) as $aim
-          # A label steps over a mark that it would touch.
-          | (if $aim > $length and $aim < $length + 36 then $aim else $length end) as $clear
           | box(left; $y; $length; thickness - 1; colours[$index]),
-            (select(.target) | mark(left + $aim; $y)),
-            "<g font-size=\"10\">\(ratio_text | text(left + $clear + 5; $y + 9; "start"))</g>")),
+            "<g font-size=\"10\">\(.ratio | fixed(2) | text(left + $length + 5; $y + 9; "start"))</g>")),
       "</svg>";
