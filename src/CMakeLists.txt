@@ -31,6 +31,8 @@ target_compile_options(rdmx_objects PRIVATE -fno-semantic-interposition -fno-plt
 # hoisting their loads and merging the branches all make them longer.
 target_compile_options(rdmx_objects PRIVATE -fno-tree-slp-vectorize
     "$<$<C_COMPILER_ID:GNU>:-fno-code-hoisting;--param=logical-op-non-short-circuit=0>")
+# Following every variable through all their copies would double the time to compile them.
+target_compile_options(rdmx_objects PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-var-tracking-assignments>)
 target_link_libraries(rdmx_objects PRIVATE rdmx_deps)
 set_target_properties(rdmx_objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON

@@ -14,7 +14,7 @@ HOT_INLINE int do_read(enum sink sink, struct rdmx_qp *qp, struct rdmx_local dst
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_read, do_read, 0,
+DEFINE_QP_CALL(rdmx_qp_read, do_read, LONE,
                (struct rdmx_local dst, struct rdmx_remote src, size_t len), dst, src, len)
 
 HOT_INLINE int do_write(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote dst,
@@ -26,7 +26,7 @@ HOT_INLINE int do_write(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote d
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_write, do_write, RDMX_INLINE,
+DEFINE_QP_CALL(rdmx_qp_write, do_write, LONE | RDMX_INLINE,
                (struct rdmx_remote dst, struct rdmx_local src, size_t len), dst, src, len)
 
 int rdmx_qp_write_imm(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
@@ -50,7 +50,7 @@ HOT_INLINE int do_cas(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote wor
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_cas, do_cas, 0,
+DEFINE_QP_CALL(rdmx_qp_cas, do_cas, LONE,
                (struct rdmx_remote word, uint64_t expect, uint64_t desired, struct rdmx_local old),
                word, expect, desired, old)
 
@@ -64,7 +64,7 @@ HOT_INLINE int do_faa(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote wor
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_faa, do_faa, 0,
+DEFINE_QP_CALL(rdmx_qp_faa, do_faa, LONE,
                (struct rdmx_remote word, uint64_t add, struct rdmx_local old), word, add, old)
 
 HOT_INLINE int do_masked_cas(enum sink sink, struct rdmx_qp *qp, const struct rdmx_cas *cas,
@@ -384,35 +384,26 @@ static NOINLINE int submit_shm(struct rdmx_qp *qp)
     return submit_shm_all(qp);
 }
 
-HOT_INLINE int ring_mlx5(struct rdmx_qp *qp)
+HOT_INLINE int submit_ring(struct rdmx_qp *qp)
 {
-    uint64_t head = qp->head, count = head - qp->sent;
-
-    if (likely(count == to_mlx5_qp(qp)->sq.lone))
-        mlx5_ring_one(qp);
-    else if (count)
-        mlx5_ring_all(qp);
-    else
-        return 0;
-    qp->sent = head;
-    qp->doorbells++;
+    mlx5_submit(qp);
     return 0;
 }
 
 static NOINLINE int submit_unsignalled(struct rdmx_qp *qp)
 {
-    return qp->head - qp->signalled < qp->signal_every ? ring_mlx5(qp) : submit_any(qp);
+    return qp->head - qp->signalled < qp->signal_every ? submit_ring(qp) : submit_any(qp);
 }
 
 HOT_API int rdmx_qp_submit(struct rdmx_qp *qp)
 {
     if (unlikely(!qp))
         return submit_any(qp);
-    if (unlikely(!sink_is_run(qp->sink))) {
+    if (unlikely(!sink_is_plain_ring(qp->sink))) {
         forget_loads();
         return qp->sink == SINK_NOW ? submit_shm(qp) : submit_stored(qp);
     }
-    return likely(qp->head == qp->signalled) ? ring_mlx5(qp) : submit_unsignalled(qp);
+    return likely(qp->head == qp->signalled) ? submit_ring(qp) : submit_unsignalled(qp);
 }
 
 void rdmx_qp_discard(struct rdmx_qp *qp)

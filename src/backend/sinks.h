@@ -33,24 +33,28 @@ HOT_INLINE bool sink_suits(enum sink sink, const struct rdmx_qp *qp)
 {
     if (sink == SINK_SLOT)
         return likely(qp->sink == SINK_SLOT || qp->sink == SINK_NOW);
-    if (sink == SINK_RING)
-        return likely(sink_is_ring(qp->sink));
     return sink != SINK_NOW || likely(qp->sink == SINK_NOW); /* a run vouches for itself */
 }
 
-/* Raising the limit takes a call, and so registers, which only SINK_RING and batches can spare. */
+/* Finding more room takes a call, and so registers, which the plainest cases cannot spare. */
 HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t count)
 {
     bool few = __builtin_constant_p(count) && count <= 2;
 
-    if (sink_is_run(sink))
-        return likely(mlx5_in_run(qp)) && (few || mlx5_run_holds(qp, op, sink == SINK_DC, count));
+    if (sink_is_plain_ring(sink))
+        return likely(mlx5_in_run(qp)) &&
+               (few || mlx5_run_holds(qp, count, 1 + sink_is_dc(sink) + op_has_payload(op)));
+    if (sink_is_ring(sink)) {
+        if (unlikely(to_mlx5_qp(qp)->sq.block + MLX5_RUN_BLOCKS * count > qp->run_end))
+            rdmxi_mlx5_start_run(qp);
+        return true; /* each request asks for itself */
+    }
     if (sink == SINK_NOW)
         return likely(qp->head == qp->done) &&
                (count == 1 || likely(count <= min_u32(MOST_STEPS, qp->opts.depth)));
     if (likely(count == 1 ? qp->limit != qp->head : qp->limit - qp->head >= count))
         return true;
-    return (sink == SINK_RING || !few) && rdmxi_qp_raise_limit(qp, count, false);
+    return !few && rdmxi_qp_raise_limit(qp, count, false);
 }
 
 /* Begin a call of @count requests, the first of which is an @op. */
@@ -76,6 +80,27 @@ HOT_INLINE void call_is_batch(enum sink sink, struct qp_call *call, struct shm_s
         call->steps = call->steps_end = steps;
 }
 
+/* A run has room for any WQE with up to a cache line of data. A longer one has to ask. */
+HOT_INLINE bool put_in_ring(enum sink sink, struct qp_call *call, const struct request *req)
+{
+    struct rdmx_qp *qp = call->build.qp;
+    const struct rdmx_ah *ah = call->build.ah;
+
+    if (op_has_payload(req->op) && !(req->flags & REQ_BY_KEY) && req->len <= mlx5_run_inline(qp)) {
+        if (req->len > CACHE_LINE)
+            __builtin_unreachable();
+        mlx5_cursor_put(qp, &call->ring, req, ah, true);
+    } else if (!goes_inline(qp, req)) {
+        mlx5_cursor_put(qp, &call->ring, req, ah, false);
+    } else if (sink_has_chains(sink) &&
+               mlx5_cursor_holds(qp, &call->ring, mlx5_blocks(req, ah, true))) {
+        mlx5_cursor_put(qp, &call->ring, req, ah, true);
+    } else {
+        return false;
+    }
+    return true;
+}
+
 /* Add @draft, with the call's flags or those that core/build.h derives from them. */
 HOT_INLINE bool call_add(enum sink sink, struct qp_call *call, struct draft *draft, unsigned flags)
 {
@@ -85,21 +110,16 @@ HOT_INLINE bool call_add(enum sink sink, struct qp_call *call, struct draft *dra
     if (sink == SINK_ANY)
         return (call->refusal = rdmxi_build_add(b, draft, flags)) == 0;
 
-    /* A run's writes are short and inline, so that the code for the others takes no registers. */
-    bool inlined = sink_is_run(sink) && op_has_payload(req->op);
-
-    if (build_add(sink, b, draft, flags, inlined ? mlx5_run_inline(b->qp) : b->qp->max_len))
+    if ((sink_is_ring(sink) && sink_has_chains(sink) &&
+         unlikely(!mlx5_cursor_holds(b->qp, &call->ring, 1))) ||
+        build_add(sink, b, draft, flags))
         return false;
     if (sink == SINK_NOW && call->steps)
         return shm_prepare(b->qp, req, call->steps_end++);
     if (sink == SINK_NOW)
         return flags & REQ_PART ? shm_prepare(b->qp, req, &call->lead)
                                 : shm_prepare(b->qp, req, &call->last);
-    if (sink == SINK_SLOT)
-        return true;
-    if (inlined || (sink == SINK_RING && goes_inline(b->qp, req)))
-        return mlx5_cursor_put(b->qp, &call->ring, sink_is_run(sink), req, b->ah, true);
-    return mlx5_cursor_put(b->qp, &call->ring, sink_is_run(sink), req, b->ah, false);
+    return sink == SINK_SLOT || put_in_ring(sink, call, req);
 }
 
 /* What a body returns when call_begin() or call_add() has failed. */
@@ -124,10 +144,14 @@ HOT_INLINE int call_commit(enum sink sink, struct qp_call *call)
         shm_apply(call->last.req.op, &call->last);
         return 0;
     }
+    if (sink_is_ring(sink) && b->flags & RDMX_WAIT)
+        mlx5_cursor_signal(&call->ring);
     if (sink_is_ring(sink))
-        mlx5_cursor_commit(b->qp, &call->ring, sink_is_run(sink), b->flags & RDMX_SIGNAL);
+        mlx5_cursor_commit(b->qp, &call->ring, b->flags & (RDMX_SIGNAL | RDMX_WAIT));
+    if (!(b->flags & RDMX_WAIT))
+        return 0;
 
-    int rc = b->flags & RDMX_WAIT ? rdmxi_queue_block(b->qp, first) : 0;
+    int rc = sink_is_ring(sink) ? rdmxi_mlx5_block(b->qp, first) : rdmxi_queue_block(b->qp, first);
 
     /* Or the compiler would save the arguments for the next sink. */
     if (rc > 0)
@@ -173,71 +197,90 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
                : DECLINED;
 }
 
-/* The flags that @sink takes, but for a lone RDMX_SIGNAL, in a call that can take @inlined. */
-HOT_INLINE unsigned sink_flags(enum sink sink, unsigned inlined)
-{
-    if (sink == SINK_RING)
-        return KNOWN_FLAGS & ~(RDMX_BIG_ENDIAN | (RDMX_INLINE & ~inlined));
-    return sink_is_run(sink) ? 0 : RDMX_WAIT | (sink == SINK_NOW ? inlined : 0);
-}
-
 /* GCC would give each sink's function arguments of its own, and its callers the work to move them.
  */
 #ifdef __clang__
-#define APART static NOINLINE
+#define APART static __attribute__((noinline, unused))
 #else
-#define APART static __attribute__((noipa))
+#define APART static __attribute__((noipa, unused))
 #endif
 
-/* Where a lone RDMX_SIGNAL is the common case it gets a copy, as constant flags take no register.
- */
-#define DEFINE_SINK(linkage, sink, suffix, next, type, body, inlined, params, ...)                 \
+/* @body for @sink and the flags @own. What it declines goes to @next. */
+#define DEFINE_SINK(linkage, sink, suffix, own, next, type, body, params, ...)                     \
     linkage int body##suffix(struct type *self, UNPACK params, uint64_t tag, unsigned flags)       \
     {                                                                                              \
-        unsigned own = sink_is_run(sink) ? flags & ~(inlined) : flags;                             \
-        unsigned taken = sink_flags(sink, inlined), sure = (sink) == SINK_NOW ? RDMX_WAIT : 0;     \
-        int rc = DECLINED;                                                                         \
+        unsigned known = ((void)flags, (own));                                                     \
+        int rc = body(sink, self, __VA_ARGS__, tag, known);                                        \
                                                                                                    \
-        if (!(taken & RDMX_SIGNAL) && !sure && likely(own == RDMX_SIGNAL))                         \
-            rc = body(sink, self, __VA_ARGS__, tag, RDMX_SIGNAL);                                  \
-        else if (likely(!(own & ~taken)))                                                          \
-            rc = body(sink, self, __VA_ARGS__, tag, (own & taken) | sure);                         \
-        return likely(rc != DECLINED) ? rc : body##next(self, __VA_ARGS__, tag, flags);            \
+        return likely(rc != DECLINED) ? rc : body##next(self, __VA_ARGS__, tag, known);            \
     }
+
+/* What DEFINE_CALL() may assume of a call, beside RDMX_INLINE if that is a common flag of it. */
+#define LONE RDMX_LINK /* it is one request, so it often waits or is linked */
+
+/* Constant flags take no register and decide most branches, so each common case has a function. */
+#define DEFINE_RING(linkage, sink, ring, inlined, ...)                                             \
+    DEFINE_SINK(APART, sink##_CHAIN, ring##_mixed, flags, _any, __VA_ARGS__)                       \
+    DEFINE_SINK(APART, sink##_CHAIN, ring##_end, RDMX_SIGNAL | (inlined), _any, __VA_ARGS__)       \
+    DEFINE_SINK(APART, sink##_CHAIN, ring##_link, RDMX_LINK | (inlined), _any, __VA_ARGS__)        \
+    DEFINE_SINK(APART, sink##_CHAIN, ring##_wait, RDMX_WAIT | (inlined), _any, __VA_ARGS__)        \
+    DEFINE_SINK(linkage, sink, ring##_signal, RDMX_SIGNAL | (inlined), ring##_mixed, __VA_ARGS__)  \
+    DEFINE_SINK(APART, sink, ring##_quiet, inlined, ring##_mixed, __VA_ARGS__)
+
+/* The one of those for the flags @own, when no chain is open if @plain. */
+#define RING_FUNCTION(stem, plain, lone, own, ...)                                                 \
+    ((plain) && likely((own) == RDMX_SIGNAL) ? stem##_signal(__VA_ARGS__)                          \
+     : (plain) && !(own)                     ? stem##_quiet(__VA_ARGS__)                           \
+     : (lone) && (own) == RDMX_SIGNAL        ? stem##_end(__VA_ARGS__)                             \
+     : (lone) && (own) == RDMX_WAIT          ? stem##_wait(__VA_ARGS__)                            \
+     : (lone) && (own) == RDMX_LINK          ? stem##_link(__VA_ARGS__)                            \
+                                             : stem##_mixed(__VA_ARGS__))
 
 /*
  * Define the public call @name by its @body. It takes a struct @type, which has a member sink, then
- * @params, a tag and flags. @inlined is RDMX_INLINE if the call has a write, and else zero. Each
- * sink is a function of its own, reached by a jump, so that none pays for another's registers;
- * @rc_linkage says whether that of SINK_RC is too.
+ * @params, a tag and flags. Each sink's function is reached by a jump, so that none pays for
+ * another's registers; @rc_linkage says whether that of a signalled call on SINK_RC is too.
  */
-#define DEFINE_CALL(name, type, rc_linkage, body, inlined, params, ...)                            \
+#define DEFINE_CALL(name, type, rc_linkage, body, traits, params, ...)                             \
     APART int body##_any(struct type *self, UNPACK params, uint64_t tag, unsigned flags)           \
     {                                                                                              \
         return body(SINK_ANY, self, __VA_ARGS__, tag, flags);                                      \
     }                                                                                              \
-    DEFINE_SINK(APART, SINK_SLOT, _slot, _any, type, body, inlined, params, __VA_ARGS__)           \
-    DEFINE_SINK(APART, SINK_NOW, _now, _any, type, body, inlined, params, __VA_ARGS__)             \
-    DEFINE_SINK(APART, SINK_RING, _ring, _any, type, body, inlined, params, __VA_ARGS__)           \
-    DEFINE_SINK(APART, SINK_DC, _dc, _ring, type, body, inlined, params, __VA_ARGS__)              \
-    DEFINE_SINK(rc_linkage, SINK_RC, _rc, _ring, type, body, inlined, params, __VA_ARGS__)         \
+    DEFINE_SINK(APART, SINK_SLOT, _slot, flags &(RDMX_SIGNAL | RDMX_WAIT), _any, type, body,       \
+                params, __VA_ARGS__)                                                               \
+    DEFINE_SINK(APART, SINK_SLOT, _stored, RDMX_SIGNAL, _any, type, body, params, __VA_ARGS__)     \
+    DEFINE_SINK(APART, SINK_NOW, _now, RDMX_WAIT | (flags & (traits)&RDMX_INLINE), _any, type,     \
+                body, params, __VA_ARGS__)                                                         \
+    DEFINE_RING(APART, SINK_DC, _dc, flags &(traits)&RDMX_INLINE, type, body, params, __VA_ARGS__) \
+    DEFINE_RING(rc_linkage, SINK_RC, _rc, flags &(traits)&RDMX_INLINE, type, body, params,         \
+                __VA_ARGS__)                                                                       \
                                                                                                    \
     HOT_API int name(struct type *self, UNPACK params, uint64_t tag, unsigned flags)               \
     {                                                                                              \
+        unsigned own = flags & ~((traits)&RDMX_INLINE);                                            \
+                                                                                                   \
         if (unlikely(!self))                                                                       \
             return body##_any(self, __VA_ARGS__, tag, flags);                                      \
         if (likely(self->sink == SINK_RC))                                                         \
-            return body##_rc(self, __VA_ARGS__, tag, flags);                                       \
+            return RING_FUNCTION(body##_rc, true, (traits)&LONE, own, self, __VA_ARGS__, tag,      \
+                                 flags);                                                           \
         forget_loads();                                                                            \
-        if (self->sink == SINK_NOW && flags & RDMX_WAIT)                                           \
+        if (self->sink == SINK_NOW && own == RDMX_WAIT)                                            \
             return body##_now(self, __VA_ARGS__, tag, flags);                                      \
-        if (self->sink == SINK_NOW || self->sink == SINK_SLOT)                                     \
-            return body##_slot(self, __VA_ARGS__, tag, flags);                                     \
         if (self->sink == SINK_DC)                                                                 \
-            return body##_dc(self, __VA_ARGS__, tag, flags);                                       \
-        if (self->sink == SINK_RING)                                                               \
-            return body##_ring(self, __VA_ARGS__, tag, flags);                                     \
-        return body##_any(self, __VA_ARGS__, tag, flags);                                          \
+            return RING_FUNCTION(body##_dc, true, (traits)&LONE, own, self, __VA_ARGS__, tag,      \
+                                 flags);                                                           \
+        if (self->sink == SINK_RC_CHAIN)                                                           \
+            return RING_FUNCTION(body##_rc, false, (traits)&LONE, own, self, __VA_ARGS__, tag,     \
+                                 flags);                                                           \
+        if (self->sink == SINK_DC_CHAIN)                                                           \
+            return RING_FUNCTION(body##_dc, false, (traits)&LONE, own, self, __VA_ARGS__, tag,     \
+                                 flags);                                                           \
+        if (self->sink == SINK_ANY || flags & ~(RDMX_SIGNAL | RDMX_WAIT))                          \
+            return body##_any(self, __VA_ARGS__, tag, flags);                                      \
+        return (traits)&LONE && flags == RDMX_SIGNAL                                               \
+                   ? body##_stored(self, __VA_ARGS__, tag, flags)                                  \
+                   : body##_slot(self, __VA_ARGS__, tag, flags);                                   \
     }
 
 #define DEFINE_QP_CALL(name, ...) DEFINE_CALL(name, rdmx_qp, HOT_INLINE, __VA_ARGS__)

@@ -32,7 +32,7 @@ enum refusal {
     UNALIGNED,
     NO_COMPARE_MASK,
     NO_SWAP_MASK,
-    NEEDS_ORDERING, /* never from SINK_RING or SINK_ANY */
+    NEEDS_ORDERING, /* never from a sink with chains */
 };
 
 /* What a chain has started since its last fence. */
@@ -156,7 +156,7 @@ HOT_INLINE enum refusal check_atomic(enum sink sink, const struct build *b,
 }
 
 HOT_INLINE enum refusal check_request(enum sink sink, struct build *b, const struct draft *draft,
-                                      unsigned flags, uint64_t max_len)
+                                      unsigned flags)
 {
     const struct request *req = &draft->req;
     bool empty = sink == SINK_ANY && !draft->len; /* the other sinks take no such request */
@@ -167,7 +167,7 @@ HOT_INLINE enum refusal check_request(enum sink sink, struct build *b, const str
         return NO_PAYLOAD_TO_INLINE;
     if (unlikely(flags & RDMX_BIG_ENDIAN) && !op_is_wide(req->op))
         return NOT_WIDE;
-    if (!op_is_atomic(req->op) && unlikely(draft->len - 1 >= max_len) && !empty)
+    if (!op_is_atomic(req->op) && unlikely(draft->len - 1 >= b->qp->max_len) && !empty)
         return TOO_LONG;
     if (unlikely(flags & RDMX_INLINE) && draft->len > b->qp->opts.max_inline)
         return TOO_LONG_TO_INLINE;
@@ -257,9 +257,7 @@ HOT_INLINE enum refusal build_begin(enum sink sink, struct build *b, struct rdmx
     b->count = count;
     b->flags = flags;
     b->chain = sink_has_chains(sink) ? qp->chain : 0;
-    b->addressed = sink == SINK_ANY    ? qp_is_addressed(qp)
-                   : sink == SINK_RING ? qp->plain_sink == SINK_DC
-                                       : sink == SINK_DC;
+    b->addressed = sink == SINK_ANY ? qp_is_addressed(qp) : sink_is_dc(sink);
     b->ah = NULL;
     b->slot = NULL;
     b->next = (struct request *)(qp->run_slots + qp->head * sizeof(struct request));
@@ -293,13 +291,12 @@ HOT_INLINE void fill_slot(enum sink sink, const struct build *b, const struct re
     request_copy_operands(slot, req);
 }
 
-/* Check @draft, for a sink that carries up to @max_len bytes, and give it its flags and its slot.
- */
+/* Check @draft, and give it its flags and its slot. */
 HOT_INLINE enum refusal build_add(enum sink sink, struct build *b, struct draft *draft,
-                                  unsigned flags, uint64_t max_len)
+                                  unsigned flags)
 {
     struct request *req = &draft->req;
-    enum refusal why = check_request(sink, b, draft, flags, max_len);
+    enum refusal why = check_request(sink, b, draft, flags);
 
     if (why)
         return why;
@@ -316,7 +313,7 @@ HOT_INLINE enum refusal build_add(enum sink sink, struct build *b, struct draft 
     b->bytes += draft->len;
     if (sink == SINK_NOW)
         return ACCEPTED;
-    b->slot = sink_is_run(sink) ? b->next++ : qp_slot(b->qp, b->seq++);
+    b->slot = sink_is_ring(sink) ? b->next++ : qp_slot(b->qp, b->seq++);
     fill_slot(sink, b, req);
     return ACCEPTED;
 }
@@ -353,10 +350,10 @@ HOT_INLINE uint64_t build_commit(enum sink sink, const struct build *b)
     if (b->flags & RDMX_LINK) {
         qp->chain = (uint8_t)b->chain;
         qp->chain_start = first;
-        qp->sink = sink == SINK_RING ? SINK_RING : sink_in_chain(qp->plain_sink);
+        qp->sink = sink_in_chain(sink == SINK_ANY ? qp->plain_sink : sink);
     } else {
         qp->chain = 0;
-        qp->sink = qp->plain_sink;
+        qp->sink = sink_after_chain(sink, qp->plain_sink);
     }
     return first;
 }

@@ -339,17 +339,15 @@ int rdmxi_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
     return cq->count ? backlog_take(cq, (uint32_t)max, out) : 0;
 }
 
-bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, uint64_t timeout_us)
+bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, struct waiter *waiter)
 {
-    struct waiter waiter = {.timeout_us = timeout_us};
-
     while (qp->done < end) {
         int taken = cq_collect(qp->cq, REAP_BATCH);
 
         if (taken < 0) {
             rdmxi_request_failed(qp, qp->done, -EIO, NULL);
             rdmxi_cq_settle(qp->cq);
-        } else if (taken == 0 && qp->done < end && !rdmxi_waiter_pause(&waiter)) {
+        } else if (taken == 0 && qp->done < end && !rdmxi_waiter_pause(waiter)) {
             return false;
         }
     }

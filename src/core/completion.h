@@ -4,6 +4,7 @@
 
 #include "core/backend.h"
 #include "util/error.h"
+#include "util/wait.h"
 
 int rdmxi_backlog_init(struct rdmx_cq *cq);
 
@@ -25,8 +26,8 @@ COLD int rdmxi_qp_halt(struct rdmx_qp *qp);
 /* Complete the requests in [done, sent) as -ECANCELED. */
 COLD void rdmxi_qp_flush(struct rdmx_qp *qp, enum rdmx_outcome outcome);
 
-/* Wait for the requests before @end, the last of which is signalled. False after @timeout_us. */
-bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, uint64_t timeout_us);
+/* Wait for the requests before @end, the last of which is signalled. False if time runs out. */
+bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, struct waiter *waiter);
 
 /* Give up on @qp: its oldest request in flight, if any, fails with -ETIMEDOUT and it stops. */
 COLD void rdmxi_qp_time_out(struct rdmx_qp *qp);

@@ -50,12 +50,12 @@ void rdmxi_emulate(struct rdmx_qp *qp, uint64_t seq)
         cas->flags &= (uint16_t)~REQ_BLOCKING;
 
     for (;; guess = found, qp->emulation_retries++) {
-        uint64_t now_us = rdmxi_now_us();
+        struct waiter waiter = {.timeout_us = deadline_us - min_u64(rdmxi_now_us(), deadline_us)};
 
         cas->expect = guess;
         cas->desired = effect_on(&masked, guess);
         qp_ring(qp, seq + 1);
-        if (!rdmxi_qp_await(qp, seq + 1, deadline_us > now_us ? deadline_us - now_us : 0))
+        if (!rdmxi_qp_await(qp, seq + 1, &waiter))
             rdmxi_qp_time_out(qp);
         if (cas->flags & REQ_FAILED)
             return;

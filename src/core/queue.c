@@ -42,7 +42,7 @@ int rdmxi_build_begin(struct build *b, struct rdmx_qp *qp, size_t count, unsigne
 
 int rdmxi_build_add(struct build *b, struct draft *draft, unsigned flags)
 {
-    enum refusal why = build_add(SINK_ANY, b, draft, flags, b->qp->max_len);
+    enum refusal why = build_add(SINK_ANY, b, draft, flags);
 
     return why ? rdmxi_queue_refuse(b->qp, rdmxi_explain_refusal(b->qp, draft, why)) : 0;
 }
@@ -188,7 +188,7 @@ static void hold_back(struct rdmx_qp *qp, uint64_t seq)
         qp->tally.fences++;
         qp_ring(qp, seq);
     }
-    if (!rdmxi_qp_await(qp, end, qp->opts.timeout_us))
+    if (!rdmxi_qp_await(qp, end, &(struct waiter){.timeout_us = qp->opts.timeout_us}))
         rdmxi_qp_time_out(qp);
 }
 
@@ -232,18 +232,20 @@ static COLD int explain_blocked(const struct rdmx_qp *qp)
     return qp->blocked.status;
 }
 
-int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first)
+int rdmxi_queue_await(struct rdmx_qp *qp, struct waiter *waiter)
 {
-    for (uint64_t seq = first; seq < qp->head; seq++)
-        qp_slot(qp, seq)->flags |= REQ_BLOCKING;
-    add_hidden_signal(qp);
-    qp->tally.signals++;
-    qp->blocked.status = 0;
-
-    rdmxi_queue_post(qp);
-    if (qp->done != qp->head && !rdmxi_qp_await(qp, qp->head, qp->opts.timeout_us)) {
+    if (qp->done != qp->head && !rdmxi_qp_await(qp, qp->head, waiter)) {
         rdmxi_qp_time_out(qp);
         qp->blocked.status = -ETIMEDOUT;
     }
     return unlikely(qp->blocked.status) ? explain_blocked(qp) : 0;
+}
+
+int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first)
+{
+    qp_mark_blocking(qp, first);
+    if (qp->head <= qp->staged_end)
+        qp->backend->qp_signal_last(qp);
+    rdmxi_queue_post(qp);
+    return rdmxi_queue_await(qp, &(struct waiter){.timeout_us = qp->opts.timeout_us});
 }

@@ -3,6 +3,7 @@
 #define RDMX_QUEUE_H
 
 #include "core/backend.h"
+#include "util/wait.h"
 
 /* An operation as the caller gave it. req.len counts only once len has been checked. */
 struct draft {
@@ -27,6 +28,9 @@ void rdmxi_queue_post(struct rdmx_qp *qp);
 
 /* The same, then wait for the requests from @first on, and return their status. */
 int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first);
+
+/* Its second half, for requests that qp_mark_blocking() has marked and that have been sent. */
+int rdmxi_queue_await(struct rdmx_qp *qp, struct waiter *waiter);
 
 /* Decide anew whether requests go into the ring as they are queued, as its state or a peer changed.
  */
@@ -74,6 +78,19 @@ static inline void qp_update_sink(struct rdmx_qp *qp)
     qp->sink = qp->chain ? sink_in_chain(qp->plain_sink) : qp->plain_sink;
     if (!sink_is_ring(qp->plain_sink))
         qp->run_end = 0;
+}
+
+/* A call will wait for the queued requests from @first on, so the last is signalled for it. */
+HOT_INLINE void qp_mark_blocking(struct rdmx_qp *qp, uint64_t first)
+{
+    uint64_t last = qp->head - 1;
+
+    for (; unlikely(first != last); first++)
+        qp_slot(qp, first)->flags |= REQ_BLOCKING;
+    qp_slot(qp, last)->flags |= REQ_BLOCKING | RDMX_SIGNAL | REQ_HIDDEN;
+    qp->signalled = last + 1;
+    qp->tally.signals++;
+    qp->blocked.status = 0;
 }
 
 /* Give the device [sent, end), of which the last is signalled if it needs to be. */

@@ -11,30 +11,42 @@ enum sink {
     SINK_ANY,  /* whole in their slots, for the back end's qp_post(); takes every valid request */
     SINK_SLOT, /* the same for the plain requests of an RC QP, outside any open chain */
     SINK_NOW,  /* those again, if they block: carried out at once, with no slot */
-    SINK_RING, /* straight into the device's ring, in a chain or not */
-    SINK_DC,   /* the same during a run, outside any open chain and with no fence */
+    SINK_DC_CHAIN, /* straight into the device's ring, during a run */
+    SINK_RC_CHAIN,
+    SINK_DC, /* the same outside any open chain, with no fence and no wait */
     SINK_RC,
 };
 
 HOT_INLINE bool sink_is_ring(unsigned sink)
 {
-    return sink >= SINK_RING;
+    return sink >= SINK_DC_CHAIN;
 }
 
-HOT_INLINE bool sink_is_run(unsigned sink)
+HOT_INLINE bool sink_is_plain_ring(unsigned sink)
 {
     return sink >= SINK_DC;
 }
 
+HOT_INLINE bool sink_is_dc(unsigned sink)
+{
+    return sink == SINK_DC || sink == SINK_DC_CHAIN;
+}
+
 HOT_INLINE bool sink_has_chains(unsigned sink)
 {
-    return sink == SINK_ANY || sink == SINK_RING;
+    return sink == SINK_ANY || sink == SINK_DC_CHAIN || sink == SINK_RC_CHAIN;
 }
 
 /* What stands in for @sink while a chain is open. */
 HOT_INLINE uint8_t sink_in_chain(unsigned sink)
 {
-    return sink_is_ring(sink) ? SINK_RING : SINK_ANY;
+    return !sink_is_ring(sink) ? SINK_ANY : sink_is_dc(sink) ? SINK_DC_CHAIN : SINK_RC_CHAIN;
+}
+
+/* What @sink, one with chains, gives way to when the chain ends. @plain is the QP's or worker's. */
+HOT_INLINE uint8_t sink_after_chain(enum sink sink, uint8_t plain)
+{
+    return sink == SINK_ANY ? plain : sink_is_dc(sink) ? SINK_DC : SINK_RC;
 }
 
 #endif

@@ -348,7 +348,7 @@ HOT_INLINE int do_read(enum sink sink, struct rdmx_worker *worker, void *dst, st
     return do_xfer(sink, worker, RDMX_OP_READ, dst, src, len, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_read, do_read, 0, (void *dst, struct rdmx_gaddr src, size_t len),
+DEFINE_WORKER_CALL(rdmx_worker_read, do_read, LONE, (void *dst, struct rdmx_gaddr src, size_t len),
                    dst, src, len)
 
 HOT_INLINE int do_write(enum sink sink, struct rdmx_worker *worker, struct rdmx_gaddr dst,
@@ -357,7 +357,7 @@ HOT_INLINE int do_write(enum sink sink, struct rdmx_worker *worker, struct rdmx_
     return do_xfer(sink, worker, RDMX_OP_WRITE, src, dst, len, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_write, do_write, RDMX_INLINE,
+DEFINE_WORKER_CALL(rdmx_worker_write, do_write, LONE | RDMX_INLINE,
                    (struct rdmx_gaddr dst, const void *src, size_t len), dst, src, len)
 
 HOT_INLINE int do_masked_cas(enum sink sink, struct rdmx_worker *worker,
@@ -389,7 +389,7 @@ HOT_INLINE int do_cas(enum sink sink, struct rdmx_worker *worker, struct rdmx_ga
     return do_ops(sink, worker, 0, NULL, RDMX_OP_CAS, &cas, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_cas, do_cas, 0,
+DEFINE_WORKER_CALL(rdmx_worker_cas, do_cas, LONE,
                    (struct rdmx_gaddr word, uint64_t expect, uint64_t desired, uint64_t *old), word,
                    expect, desired, old)
 
@@ -401,7 +401,7 @@ HOT_INLINE int do_faa(enum sink sink, struct rdmx_worker *worker, struct rdmx_ga
     return do_ops(sink, worker, 0, NULL, RDMX_OP_FAA, &faa, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_faa, do_faa, 0,
+DEFINE_WORKER_CALL(rdmx_worker_faa, do_faa, LONE,
                    (struct rdmx_gaddr word, uint64_t add, uint64_t *old), word, add, old)
 
 HOT_INLINE int do_cas_read(enum sink sink, struct rdmx_worker *worker, const struct rdmx_gcas *cas,
@@ -509,7 +509,7 @@ HOT_INLINE int do_many(enum sink sink, struct rdmx_worker *worker, enum rdmx_op 
     call_is_batch(sink, &pass.call, steps);
     if (!call_add(sink, &pass.call, &first, batch_flags(flags, true)))
         return DECLINED;
-    pass.may_span = sink != SINK_RING || !(worker->linked || flags & RDMX_LINK);
+    pass.may_span = !sink_has_chains(sink) || !(worker->linked || flags & RDMX_LINK);
     while (++list != end)
         if (!add_op(sink, &pass, op, list, batch_flags(flags, false)))
             return DECLINED;

@@ -1,5 +1,6 @@
 /* Reading CQEs of every kind, and arming the CQ. */
 #include "backend/mlx5/ring.h"
+#include "core/queue.h"
 
 /* The CQ's second doorbell record. */
 #define ARM_RECORD 1
@@ -136,7 +137,7 @@ static uint32_t consumed(const struct mlx5_cq *cq)
            0xffffff;
 }
 
-static void advance(struct mlx5_cq *cq)
+HOT_INLINE void advance(struct mlx5_cq *cq)
 {
     struct rdmx_cq *core = &cq->verbs.core;
 
@@ -172,6 +173,27 @@ int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max)
         advance(cq);
     }
     return taken;
+}
+
+/* Mostly the next entry is the one that we wait for. Any other is left to the core. */
+int rdmxi_mlx5_block(struct rdmx_qp *qp, uint64_t first)
+{
+    struct waiter waiter = {.timeout_us = qp->opts.timeout_us};
+    struct mlx5_cq *cq = to_mlx5_cq(qp->cq);
+    uint64_t tail;
+
+    qp_mark_blocking(qp, first);
+    mlx5_submit(qp);
+    while (!tail_is_new(cq, tail = cq_tail(cq)))
+        if (!rdmxi_waiter_pause(&waiter))
+            return rdmxi_queue_await(qp, &waiter);
+    from_device_barrier(); /* as in rdmxi_mlx5_reap() */
+    if (tail_opcode(tail) != MLX5_CQE_REQ || tail_qp_number(tail) != qp->self.number ||
+        cqe_done(cq->verbs.core.cqe, qp) != qp->head)
+        return rdmxi_queue_await(qp, &waiter);
+    qp->done = qp->head;
+    advance(cq);
+    return 0;
 }
 
 /* libmlx5 would arm at its own consumer index, which has never moved. */

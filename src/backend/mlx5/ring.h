@@ -106,8 +106,11 @@ void rdmxi_mlx5_stage(struct rdmx_qp *qp, uint64_t seq);
 void rdmxi_mlx5_unstage(struct rdmx_qp *qp, uint64_t seq);
 void rdmxi_mlx5_signal_last(struct rdmx_qp *qp);
 
-/* Start a run, if there is room for one, on a QP whose sink has a ring. */
-void rdmxi_mlx5_start_run(struct rdmx_qp *qp);
+/* Start a run afresh, as long as the QP's sink and its room allow. */
+COLD void rdmxi_mlx5_start_run(struct rdmx_qp *qp);
+
+/* rdmxi_queue_block() for a QP whose sink has a ring. */
+int rdmxi_mlx5_block(struct rdmx_qp *qp, uint64_t first);
 
 /* The request whose WQE starts at block @counter, or qp->sent if none in flight does. */
 COLD uint64_t rdmxi_mlx5_request_at(const struct rdmx_qp *qp, uint16_t counter);
@@ -158,18 +161,16 @@ HOT_INLINE uint64_t mlx5_run_inline(const struct rdmx_qp *qp)
     return to_mlx5_qp(qp)->sq.line_inline;
 }
 
-/* Whether the present run has room for a batch of @count reads or writes. */
-HOT_INLINE bool mlx5_run_holds(const struct rdmx_qp *qp, unsigned op, bool addressed, size_t count)
+/* Whether the present run has room for @count requests of up to @blocks each. */
+HOT_INLINE bool mlx5_run_holds(const struct rdmx_qp *qp, size_t count, size_t blocks)
 {
-    size_t most_blocks = 1 + addressed + op_has_payload(op);
-
-    return count - 1 <= (qp->run_end - to_mlx5_qp(qp)->sq.block) / most_blocks;
+    return count - 1 <= (qp->run_end - to_mlx5_qp(qp)->sq.block) / blocks;
 }
 
-/* The WQEs of a call, which are written beyond the head of the ring. */
+/* The WQEs of a call, which are written beyond the head of the ring during a run. */
 struct mlx5_cursor {
     uint64_t block;
-    char *next; /* only in a run */
+    char *next;
     uint64_t last_block;
     char *last;
 };
@@ -182,29 +183,44 @@ HOT_INLINE void mlx5_cursor_start(const struct rdmx_qp *qp, struct mlx5_cursor *
     cursor->next = (char *)(sq->run_buf + sq->block * MLX5_BLOCK_BYTES);
 }
 
-/* @ah is for DC, else NULL. False for a WQE that would wrap, which is for rdmxi_mlx5_stage(). */
-HOT_INLINE bool mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor, bool in_run,
+/* Whether the run goes on for a WQE of @blocks. */
+HOT_INLINE bool mlx5_cursor_holds(const struct rdmx_qp *qp, const struct mlx5_cursor *cursor,
+                                  size_t blocks)
+{
+    return cursor->block + blocks <= qp->run_end;
+}
+
+/* Take @blocks for a WQE, of which the caller has written the rest. */
+HOT_INLINE void mlx5_cursor_advance(struct mlx5_cursor *cursor, size_t blocks)
+{
+    wqe_set_index(cursor->next, cursor->block);
+    cursor->last = cursor->next;
+    cursor->last_block = cursor->block;
+    cursor->next += blocks * MLX5_BLOCK_BYTES;
+    cursor->block += blocks;
+}
+
+HOT_INLINE size_t mlx5_blocks(const struct request *req, bool addressed, bool inlined)
+{
+    return (wqe_bytes(req, addressed, inlined) + MLX5_BLOCK_BYTES - 1) / MLX5_BLOCK_BYTES;
+}
+
+/* @ah is for DC, else NULL. */
+HOT_INLINE void mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
                                 const struct request *req, const struct rdmx_ah *ah, bool inlined)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-    char *wqe = in_run ? cursor->next : sq_block(sq, cursor->block);
-    size_t blocks = (wqe_bytes(req, ah, inlined) + MLX5_BLOCK_BYTES - 1) / MLX5_BLOCK_BYTES;
+    bool known =
+        __builtin_constant_p(req->flags & (RDMX_SIGNAL | RDMX_FENCE)) && !(req->flags & RDMX_FENCE);
+    char *wqe = cursor->next;
 
-    if (!in_run && blocks > 1 && unlikely(sq_would_wrap(sq, cursor->block, blocks)))
-        return false;
-    memcpy(wqe, sq->controls[req->op][in_run && req->flags & RDMX_SIGNAL], MLX5_SEGMENT_BYTES);
-    wqe_set_index(wqe, cursor->block);
-    if (!in_run)
+    memcpy(wqe, sq->controls[req->op][known && req->flags & RDMX_SIGNAL], MLX5_SEGMENT_BYTES);
+    mlx5_cursor_advance(cursor, mlx5_blocks(req, ah, inlined));
+    if (!known)
         wqe_set_flags(wqe, req->flags);
     if (inlined)
         wqe_set_segments(wqe, wqe_segments(req, ah, true));
     wqe_put_body(wqe, req, ah ? &to_verbs_ah(ah)->av : NULL, inlined);
-
-    cursor->last = wqe;
-    cursor->last_block = cursor->block;
-    cursor->next = wqe + blocks * MLX5_BLOCK_BYTES;
-    cursor->block += blocks;
-    return true;
 }
 
 HOT_INLINE void mlx5_cursor_signal(const struct mlx5_cursor *cursor)
@@ -214,18 +230,14 @@ HOT_INLINE void mlx5_cursor_signal(const struct mlx5_cursor *cursor)
 
 /* The cursor's requests are now the last in the queue. */
 HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor *cursor,
-                                   bool in_run, bool signalled)
+                                   bool signalled)
 {
     struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    if (signalled && in_run)
+    if (signalled)
         *(uint64_t *)(sq->run_done_at + cursor->last_block * sizeof(qp->head)) = qp->head;
-    else if (signalled)
-        sq->done_at[cursor->last_block & sq->mask] = qp->head;
     sq->block = cursor->block;
     sq->last = cursor->last;
-    if (!in_run && unlikely(!mlx5_in_run(qp)))
-        rdmxi_mlx5_start_run(qp);
 }
 
 /* Hand the device the ring up to block @end. The doorbell follows. */
@@ -283,20 +295,23 @@ HOT_INLINE void bell_ring_lone(const struct mlx5_sq *sq, const char *wqe)
     bell_finish(bell, reg);
 }
 
-HOT_INLINE void mlx5_ring_one(struct rdmx_qp *qp)
+/* Send all that is queued in the ring, of which the last is signalled if it needs to be. */
+HOT_INLINE void mlx5_submit(struct rdmx_qp *qp)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    uint64_t head = qp->head, count = head - qp->sent;
 
-    sq_publish(sq, sq->block);
-    bell_ring_lone(sq, sq->last);
-}
-
-HOT_INLINE void mlx5_ring_all(struct rdmx_qp *qp)
-{
-    const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
-
-    sq_publish(sq, sq->block);
-    bell_ring(sq->bell, sq->last);
+    if (likely(count == sq->lone)) {
+        sq_publish(sq, sq->block);
+        bell_ring_lone(sq, sq->last);
+    } else if (count) {
+        sq_publish(sq, sq->block);
+        bell_ring(sq->bell, sq->last);
+    } else {
+        return;
+    }
+    qp->sent = head;
+    qp->doorbells++;
 }
 
 /* The last 8 bytes of the next CQE, which the device writes last. */

@@ -4,6 +4,7 @@
  * steps, are written when they are posted.
  */
 #include "backend/mlx5/ring.h"
+#include "core/queue.h"
 
 void rdmxi_mlx5_stage(struct rdmx_qp *qp, uint64_t seq)
 {
@@ -74,12 +75,13 @@ void rdmxi_mlx5_signal_last(struct rdmx_qp *qp)
 /* A run ends one request short, so that a pair fits wherever one does. */
 void rdmxi_mlx5_start_run(struct rdmx_qp *qp)
 {
+    if (!sink_is_ring(qp->plain_sink) || qp->cq->tight || !rdmxi_qp_raise_limit(qp, 1, false))
+        return;
+
     struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
     uint64_t ring_lap = sq->block & ~(uint64_t)sq->mask, slot_lap = qp->head & ~(uint64_t)qp->mask;
     uint64_t requests = min_u64(qp->limit, slot_lap + qp->mask + 1) - qp->head;
 
-    if (!requests)
-        return;
     qp->run_end = min_u64(sq->block + requests - 1, ring_lap + sq->fast_end);
     qp->run_slots = (uintptr_t)qp->slots - slot_lap * sizeof(*qp->slots);
     sq->run_buf = (uintptr_t)sq->buf - ring_lap * MLX5_BLOCK_BYTES;
