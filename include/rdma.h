@@ -582,6 +582,8 @@ enum rdmx_op_flags {
     RDMX_NO_FENCE = 1 << 4,
     /** Deliver a wide atomic's result as a ConnectX does, each half big-endian. */
     RDMX_BIG_ENDIAN = 1 << 5,
+    /** Only queue a prepared request, and leave it for the next submit. */
+    RDMX_DEFER = 1 << 6,
     /** Start only after all earlier READs and atomics of this QP have ended. */
     RDMX_FENCE = 1 << 7,
 };
@@ -748,6 +750,51 @@ int rdmx_qp_room(struct rdmx_qp *qp);
  * buffers. Unsignalled ones count until a later completion has been reached.
  */
 int rdmx_qp_in_flight(const struct rdmx_qp *qp);
+
+/* ---- Prepared requests ---- */
+
+/** A chain that is checked and encoded once, and posted many times. Threads may share it. */
+struct rdmx_prepared;
+
+/** One operation of a prepared request: all that is the same in every post. */
+struct rdmx_step {
+    uint32_t op;               /* RDMX_OP_READ, RDMX_OP_WRITE, RDMX_OP_CAS or RDMX_OP_FAA */
+    uint32_t flags;            /* RDMX_INLINE, RDMX_FENCE or RDMX_NO_FENCE */
+    struct rdmx_local local;   /* the buffer, or the place for an atomic's result */
+    struct rdmx_remote remote; /* both are bases, to which each post adds an offset */
+    size_t len;                /* of a read or a write, and not zero */
+    uint64_t compare_mask;     /* these make an atomic masked, as in rdmx_cas and rdmx_faa */
+    uint64_t swap_mask;
+    uint64_t boundary;
+    uint64_t reserved;
+};
+
+/** What one post gives one step. */
+struct rdmx_patch {
+    size_t local_offset;
+    uint64_t remote_offset;
+    uint64_t expect; /* of a CAS */
+    uint64_t value;  /* what a CAS stores, or an FAA adds */
+};
+
+/**
+ * Prepare @count steps as one chain, for an RC QP or a DC initiator. It gets the fences that linked
+ * operations would; give each step RDMX_NO_FENCE for a batch. Nothing is queued. It can be posted
+ * on any QP for which its keys hold, and is fastest on those like @qp. Returns 0, -ENOMEM, or the
+ * refusal that the operations themselves would get.
+ */
+int rdmx_qp_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t count,
+                    struct rdmx_prepared **out);
+
+/**
+ * Queue @prepared, with one of @patches for each step, all or none, and then submit unless @flags
+ * has RDMX_DEFER or RDMX_LINK. It completes as one operation, and is refused as its steps would be.
+ */
+int rdmx_qp_post(struct rdmx_qp *qp, const struct rdmx_prepared *prepared,
+                 const struct rdmx_patch *patches, uint64_t tag, unsigned flags);
+
+/** Posts that are queued or in flight do not need it. NULL is allowed. */
+void rdmx_prepared_close(struct rdmx_prepared *prepared);
 
 /* ---- Counters ---- */
 

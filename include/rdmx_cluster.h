@@ -97,7 +97,7 @@ enum rdmx_role {
 
 enum rdmx_transport {
     RDMX_TRANSPORT_RC = 1, /* a worker has a QP for each memory node */
-    RDMX_TRANSPORT_DC,     /* a worker has one QP */
+    RDMX_TRANSPORT_DC,     /* a worker has up to eight QPs, which the nodes share in turn */
 };
 
 enum rdmx_cluster_flags {
@@ -326,7 +326,7 @@ struct rdmx_worker_opts {
     uint64_t scratch_bytes; /* default 256 KiB */
     uint64_t chunk_bytes;   /* the most that it claims ahead on a node, if under 64 KiB */
     uint64_t timeout_us;    /* of a blocking operation, or of connecting; default 10 s */
-    uint32_t depth;         /* operations in one submit: to each node, or over DC to all; 128 */
+    uint32_t depth;         /* operations in one submit: on each QP; 128 */
     uint32_t max_sge;       /* as in struct rdmx_qp_opts; so is the next */
     uint32_t max_inline;
     uint32_t reserved;
@@ -433,10 +433,10 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
  * host space. It may lie anywhere if it is a source with RDMX_INLINE, or if the call has RDMX_WAIT
  * and such buffers come to at most RDMX_BOUNCE_BYTES. A NULL `old` discards an atomic's result.
  *
- * A failure stops the connection to its node (over DC, to all nodes) and flushes what is behind it.
- * Once those completions have been polled, the next operation connects again. If the worker's port
- * is down and the cluster has another, the failure stops all its connections, and they are made
- * through that.
+ * A failure stops the connection to its node (over DC, to every eighth) and flushes what is behind
+ * it. Once those completions have been polled, the next operation connects again. If the worker's
+ * port is down and the cluster has another, the failure stops all its connections, and they are
+ * made through that.
  *
  * There are these further refusals, after which the worker is as usable as before:
  *
@@ -529,6 +529,23 @@ int rdmx_worker_read_many(struct rdmx_worker *worker, const struct rdmx_gxfer *r
                           uint64_t tag, unsigned flags);
 int rdmx_worker_write_many(struct rdmx_worker *worker, const struct rdmx_gxfer *writes,
                            size_t count, uint64_t tag, unsigned flags);
+
+/** What one post gives one step of a worker's prepared request. */
+struct rdmx_gpatch {
+    void *local;
+    struct rdmx_gaddr remote;
+    uint64_t expect; /* of a CAS */
+    uint64_t value;  /* what a CAS stores, or an FAA adds */
+};
+
+/**
+ * As rdmx_qp_prepare() and rdmx_qp_post(). The steps' local and remote are not used: each post
+ * gives whole addresses, all on any one node. Any worker can post what one has prepared.
+ */
+int rdmx_worker_prepare(struct rdmx_worker *worker, const struct rdmx_step *steps, size_t count,
+                        struct rdmx_prepared **out);
+int rdmx_worker_post(struct rdmx_worker *worker, const struct rdmx_prepared *prepared,
+                     const struct rdmx_gpatch *patches, uint64_t tag, unsigned flags);
 
 /** Send all that is queued, with one doorbell for each QP. Returns as rdmx_qp_submit(). */
 int rdmx_worker_submit(struct rdmx_worker *worker);

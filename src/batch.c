@@ -1,4 +1,6 @@
-/* The calls that queue several requests: named chains and batches. */
+/* The calls that queue several requests: named chains, batches and prepared requests. */
+#include <stdlib.h>
+
 #include "backend/sinks.h"
 
 /* Draft @op from @args, which is a struct of its kind. */
@@ -111,3 +113,62 @@ HOT_INLINE int do_write_many(enum sink sink, struct rdmx_qp *qp, const struct rd
 
 DEFINE_QP_CALL(rdmx_qp_write_many, do_write_many, RDMX_INLINE,
                (const struct rdmx_xfer *writes, size_t count), writes, count)
+
+int rdmx_qp_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t count,
+                    struct rdmx_prepared **out)
+{
+    return rdmxi_prepare(qp, steps, count, false, out);
+}
+
+void rdmx_prepared_close(struct rdmx_prepared *prepared)
+{
+    free(prepared);
+}
+
+HOT_INLINE int post_steps(enum sink sink, struct rdmx_qp *qp, const struct rdmx_prepared *prepared,
+                          size_t count, const struct rdmx_patch *patch, uint64_t tag,
+                          unsigned flags)
+{
+    const struct step *step = prepared->steps, *end = step + count;
+    struct shm_step steps[MOST_STEPS];
+    struct qp_call call;
+
+    if (!call_begin_post(sink, &call, qp, prepared, count, step->req.remote.peer, flags))
+        return call_refusal(sink, &call);
+    call_is_batch(sink, &call, steps);
+    do {
+        struct draft draft;
+
+        draft_transfer(&draft, 0, rdmx_local_add(step->req.local, patch->local_offset),
+                       rdmx_remote_add(step->req.remote, patch->remote_offset), 0, tag);
+        draft.req.expect = patch->expect;
+        draft.req.desired = patch->value;
+        if (!call_add_step(sink, &call, step, &draft, step == prepared->steps, false))
+            return call_refusal(sink, &call);
+    } while (patch++, ++step != end);
+
+    int rc = call_commit_post(sink, &call);
+
+    if (rc < 0 || !post_submits(flags))
+        return rc;
+    if (sink_is_ring(sink) && flags & RDMX_SIGNAL)
+        mlx5_submit(qp);
+    else
+        rdmx_qp_submit(qp);
+    return 0;
+}
+
+HOT_INLINE int do_post(enum sink sink, struct rdmx_qp *qp, const struct rdmx_prepared *prepared,
+                       const struct rdmx_patch *patches, uint64_t tag, unsigned flags)
+{
+    if (unlikely(!prepared) || unlikely(!patches) || unlikely(prepared->for_worker))
+        return sink == SINK_ANY ? rdmxi_queue_refuse(qp, rdmxi_explain_post(prepared, patches))
+                                : DECLINED;
+    if (sink == SINK_RC && prepared->count == 1)
+        return post_steps(sink, qp, prepared, 1, patches, tag, flags);
+    return post_steps(sink, qp, prepared, prepared->count, patches, tag, flags);
+}
+
+DEFINE_QP_CALL(rdmx_qp_post, do_post, RDMX_DEFER,
+               (const struct rdmx_prepared *prepared, const struct rdmx_patch *patches), prepared,
+               patches)

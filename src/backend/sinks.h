@@ -159,19 +159,78 @@ HOT_INLINE int call_commit(enum sink sink, struct qp_call *call)
     return rc;
 }
 
-/* The same for a batch of @op. */
+/* The same for a batch of @op, or with none for a prepared request. */
 HOT_INLINE int call_commit_batch(enum sink sink, struct qp_call *call, unsigned op)
 {
     if (sink == SINK_NOW) {
         build_commit(sink, &call->build);
         for (const struct shm_step *step = call->steps; step != call->steps_end; step++)
-            shm_apply(op, step);
+            shm_apply(op ? op : step->req.op, step);
         return 0;
     }
     build_conclude(&call->build);
     if (sink_is_ring(sink) && call->build.flags & RDMX_SIGNAL)
         mlx5_cursor_signal(&call->ring);
     return call_commit(sink, call);
+}
+
+/* Begin a post of @prepared, which has @count steps and goes to @peer. */
+HOT_INLINE bool call_begin_post(enum sink sink, struct qp_call *call, struct rdmx_qp *qp,
+                                const struct rdmx_prepared *prepared, size_t count, uint32_t peer,
+                                unsigned flags)
+{
+    if (!call_begin(sink, call, qp, 0, sink_is_plain_ring(sink) ? 1 : count, flags & ~RDMX_DEFER))
+        return false;
+    call->build.count = count;
+    return !sink_is_ring(sink) || (likely(mlx5_cursor_holds(qp, &call->ring, prepared->blocks)) &&
+                                   build_adopt(sink, &call->build, prepared, peer));
+}
+
+/*
+ * Add @step. Of @draft, the caller has set the tag, the addresses, and expect and desired. A ring
+ * copies the step's image. For any other sink the builder takes it as a new request.
+ */
+HOT_INLINE bool call_add_step(enum sink sink, struct qp_call *call, const struct step *step,
+                              struct draft *draft, bool first, bool keyed)
+{
+    struct build *b = &call->build;
+    struct request *req = &draft->req;
+
+    if (sink_is_ring(sink)) {
+        if (unlikely(step->image_kind >= IMAGE_FAA) && unlikely(req->remote.addr % 8))
+            return false;
+        build_add_step(b, step, req->remote.peer, req->tag);
+        mlx5_cursor_copy(b->qp, &call->ring, step, req, b->ah, keyed);
+        return true;
+    }
+    if (sink == SINK_SLOT && step->flags & RDMX_INLINE)
+        return false;
+
+    unsigned flags = REQ_PART | step->flags;
+
+    if (first && b->flags & (RDMX_FENCE | RDMX_NO_FENCE))
+        flags = (flags & ~RDMX_NO_FENCE) | (b->flags & (RDMX_FENCE | RDMX_NO_FENCE));
+    req->op = step->req.op;
+    draft->len = req->len = step->req.len;
+    req->compare_mask = step->req.compare_mask;
+    req->swap_mask = step->req.swap_mask;
+    if (!op_is_cas(req->op)) {
+        req->add = req->desired;
+        req->boundary = step->req.boundary;
+    }
+    return call_add(sink, call, draft, flags);
+}
+
+HOT_INLINE int call_commit_post(enum sink sink, struct qp_call *call)
+{
+    if (sink_is_ring(sink))
+        copies_done();
+    return call_commit_batch(sink, call, 0);
+}
+
+HOT_INLINE bool post_submits(unsigned flags)
+{
+    return !(flags & (RDMX_DEFER | RDMX_LINK | RDMX_WAIT));
 }
 
 /* A whole call: @last, behind @lead unless that is NULL. */
@@ -215,8 +274,12 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
         return likely(rc != DECLINED) ? rc : body##next(self, __VA_ARGS__, tag, known);            \
     }
 
-/* What DEFINE_CALL() may assume of a call, beside RDMX_INLINE if that is a common flag of it. */
-#define LONE RDMX_LINK /* it is one request, so it often waits or is linked */
+/*
+ * A call's traits are LONE if it is one request, which often waits or is linked, and any flags that
+ * are too common in it to choose its function: a write's RDMX_INLINE, or a post's RDMX_DEFER.
+ */
+#define LONE               RDMX_LINK
+#define SLOT_FLAGS(traits) (RDMX_SIGNAL | RDMX_WAIT | ((traits)&RDMX_DEFER))
 
 /* Constant flags take no register and decide most branches, so each common case has a function. */
 #define DEFINE_RING(linkage, sink, ring, inlined, ...)                                             \
@@ -246,18 +309,18 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
     {                                                                                              \
         return body(SINK_ANY, self, __VA_ARGS__, tag, flags);                                      \
     }                                                                                              \
-    DEFINE_SINK(APART, SINK_SLOT, _slot, flags &(RDMX_SIGNAL | RDMX_WAIT), _any, type, body,       \
-                params, __VA_ARGS__)                                                               \
+    DEFINE_SINK(APART, SINK_SLOT, _slot, flags &SLOT_FLAGS(traits), _any, type, body, params,      \
+                __VA_ARGS__)                                                                       \
     DEFINE_SINK(APART, SINK_SLOT, _stored, RDMX_SIGNAL, _any, type, body, params, __VA_ARGS__)     \
-    DEFINE_SINK(APART, SINK_NOW, _now, RDMX_WAIT | (flags & (traits)&RDMX_INLINE), _any, type,     \
-                body, params, __VA_ARGS__)                                                         \
-    DEFINE_RING(APART, SINK_DC, _dc, flags &(traits)&RDMX_INLINE, type, body, params, __VA_ARGS__) \
-    DEFINE_RING(rc_linkage, SINK_RC, _rc, flags &(traits)&RDMX_INLINE, type, body, params,         \
+    DEFINE_SINK(APART, SINK_NOW, _now, RDMX_WAIT | (flags & (traits) & ~LONE), _any, type, body,   \
+                params, __VA_ARGS__)                                                               \
+    DEFINE_RING(APART, SINK_DC, _dc, flags &(traits) & ~LONE, type, body, params, __VA_ARGS__)     \
+    DEFINE_RING(rc_linkage, SINK_RC, _rc, flags &(traits) & ~LONE, type, body, params,             \
                 __VA_ARGS__)                                                                       \
                                                                                                    \
     HOT_API int name(struct type *self, UNPACK params, uint64_t tag, unsigned flags)               \
     {                                                                                              \
-        unsigned own = flags & ~((traits)&RDMX_INLINE);                                            \
+        unsigned own = flags & ~((traits) & ~LONE);                                                \
                                                                                                    \
         if (unlikely(!self))                                                                       \
             return body##_any(self, __VA_ARGS__, tag, flags);                                      \
@@ -276,7 +339,7 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
         if (self->sink == SINK_DC_CHAIN)                                                           \
             return RING_FUNCTION(body##_dc, false, (traits)&LONE, own, self, __VA_ARGS__, tag,     \
                                  flags);                                                           \
-        if (self->sink == SINK_ANY || flags & ~(RDMX_SIGNAL | RDMX_WAIT))                          \
+        if (self->sink == SINK_ANY || flags & ~SLOT_FLAGS(traits))                                 \
             return body##_any(self, __VA_ARGS__, tag, flags);                                      \
         return (traits)&LONE && flags == RDMX_SIGNAL                                               \
                    ? body##_stored(self, __VA_ARGS__, tag, flags)                                  \

@@ -6,6 +6,7 @@ target_sources(rdmx_objects PRIVATE
     explain.c
     header_fns.c
     objects.c
+    prepared.c
     queue.c
     refusal.c
     room.c

@@ -12,6 +12,8 @@
 
 #include "core/core.h"
 
+struct step;
+
 struct backend {
     const char *name;
     bool runs_at_once; /* it offers SINK_NOW */
@@ -86,6 +88,8 @@ struct backend {
     void (*qp_stage)(struct rdmx_qp *qp, uint64_t seq);
     void (*qp_unstage)(struct rdmx_qp *qp, uint64_t seq);
     void (*qp_signal_last)(struct rdmx_qp *qp);
+    /* Likewise: fill in the image of @step, for any QP of the type of @qp. */
+    void (*qp_encode)(const struct rdmx_qp *qp, struct step *step);
 };
 
 /* Each allocates its context and fills it in. @opts has the variables merged in. */

@@ -9,6 +9,7 @@
 #ifndef RDMX_CORE_BUILD_H
 #define RDMX_CORE_BUILD_H
 
+#include "core/prepared.h"
 #include "core/queue.h"
 
 enum refusal {
@@ -308,7 +309,8 @@ HOT_INLINE enum refusal build_add(enum sink sink, struct build *b, struct draft 
 
     if (order && !sink_has_chains(sink))
         return NEEDS_ORDERING;
-    flags &= RDMX_SIGNAL | RDMX_BIG_ENDIAN | REQ_PART | (req->len ? RDMX_INLINE : 0);
+    flags &= RDMX_SIGNAL | RDMX_BIG_ENDIAN | REQ_PART |
+             (req->len && !sink_is_ring(sink) ? RDMX_INLINE : 0);
     req->flags |= (uint16_t)(flags | order | (b->addressed ? REQ_ADDRESSED : 0));
     b->bytes += draft->len;
     if (sink == SINK_NOW)
@@ -316,6 +318,33 @@ HOT_INLINE enum refusal build_add(enum sink sink, struct build *b, struct draft 
     b->slot = sink_is_ring(sink) ? b->next++ : qp_slot(b->qp, b->seq++);
     fill_slot(sink, b, req);
     return ACCEPTED;
+}
+
+/* Take over the verdicts on @prepared, for a ring. False if they do not hold for @peer or here. */
+HOT_INLINE bool build_adopt(enum sink sink, struct build *b, const struct rdmx_prepared *prepared,
+                            uint32_t peer)
+{
+    const struct draft draft = {.req.remote.peer = peer};
+
+    if (unlikely(prepared->sink != sink_after_chain(sink, 0)) || b->chain ||
+        b->flags & RDMX_FENCE || (b->addressed && check_peer(sink, b, &draft, 0)) ||
+        (b->count > 1 && unlikely(build_caps(sink, b) & prepared->unfit)))
+        return false;
+    b->bytes = prepared->bytes;
+    b->chain = prepared->chain;
+    b->fences = prepared->fences;
+    return true;
+}
+
+/* Give the next step of those its slot. */
+HOT_INLINE void build_add_step(struct build *b, const struct step *step, uint32_t peer,
+                               uint64_t tag)
+{
+    b->slot = b->next++;
+    b->slot->tag = tag;
+    memcpy(&b->slot->len, &step->req.len, sizeof(step->req.len) + sizeof(step->req.kind));
+    if (b->addressed)
+        b->slot->remote.peer = peer;
 }
 
 /* Make the latest request of a batch its last, which completes for all. */
@@ -344,9 +373,9 @@ HOT_INLINE uint64_t build_commit(enum sink sink, const struct build *b)
         qp->signalled = qp->head;
         qp->tally.signals++;
     }
+    qp->tally.fences += b->fences;
     if (!sink_has_chains(sink))
         return first;
-    qp->tally.fences += b->fences;
     if (b->flags & RDMX_LINK) {
         qp->chain = (uint8_t)b->chain;
         qp->chain_start = first;

@@ -319,6 +319,11 @@ HOT_INLINE bool op_is_atomic(unsigned op)
     return op >= RDMX_OP_CAS && op <= RDMX_OP_WIDE_FAA;
 }
 
+HOT_INLINE bool op_is_cas(unsigned op)
+{
+    return op == RDMX_OP_CAS || op == RDMX_OP_MASKED_CAS;
+}
+
 HOT_INLINE bool op_is_wide(unsigned op)
 {
     return op == RDMX_OP_WIDE_CAS || op == RDMX_OP_WIDE_FAA;

@@ -43,7 +43,7 @@ HOT_INLINE uint8_t sink_in_chain(unsigned sink)
     return !sink_is_ring(sink) ? SINK_ANY : sink_is_dc(sink) ? SINK_DC_CHAIN : SINK_RC_CHAIN;
 }
 
-/* What @sink, one with chains, gives way to when the chain ends. @plain is the QP's or worker's. */
+/* What @sink gives way to when the chain ends. @plain is the QP's or worker's. */
 HOT_INLINE uint8_t sink_after_chain(enum sink sink, uint8_t plain)
 {
     return sink == SINK_ANY ? plain : sink_is_dc(sink) ? SINK_DC : SINK_RC;

@@ -182,13 +182,16 @@ int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
 }
 
 /* A QP completes in order, so when a read behind everything has ended, everything has. */
-static int drain_lane(struct rdmx_worker *worker, struct lane *lane,
-                      const struct space_route *route)
+static int drain_lane(struct rdmx_worker *worker, uint32_t index)
 {
-    if (rdmx_qp_in_flight(lane->qp) == 0)
+    struct rdmx_qp *qp = worker->lanes[index].qp;
+
+    if (rdmx_qp_in_flight(qp) == 0)
         return 0;
 
-    int rc = rdmx_qp_read(lane->qp, bin_of(worker, route), route->remote, 1, 0, RDMX_WAIT);
+    uint32_t node = qp_is_addressed(qp) ? qp_slot(qp, qp->sent - 1)->remote.peer : index;
+    const struct space_route *route = route_of(worker, node, RDMX_HOST);
+    int rc = rdmx_qp_read(qp, bin_of(worker, route), route->remote, 1, 0, RDMX_WAIT);
 
     if (rc < 0)
         rdmxi_suspect(worker, route->remote.peer);
@@ -204,9 +207,7 @@ int rdmx_worker_drain(struct rdmx_worker *worker)
     if (rc < 0)
         return rc;
     for (uint32_t i = 0; i < worker->lane_count; i++) {
-        uint32_t node = worker_uses_dc(worker) ? worker->last->remote.peer : i;
-
-        rc = drain_lane(worker, &worker->lanes[i], route_of(worker, node, RDMX_HOST));
+        rc = drain_lane(worker, i);
         if (rc < 0)
             status = rc;
     }

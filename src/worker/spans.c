@@ -1,7 +1,7 @@
 /*
- * Batches that span nodes over RC. Each node's share is a batch of its own QP, signalled under a
+ * Batches that span lanes. Each lane's share is a batch of its own QP, signalled under a
  * tag of ours, and the whole ends when all of those have. That holds for an unsignalled batch too,
- * which could otherwise fail once for each node.
+ * which could otherwise fail once for each lane.
  */
 #include "core/build.h"
 #include "worker/worker.h"
@@ -131,7 +131,8 @@ static int await_room(const struct spread *batch)
     do {
         rc = rdmxi_gather(worker);
         for (uint32_t i = 0; rc == 0 && i < batch->count; i++)
-            rc = rdmxi_reach(worker, node_of(worker->sharers[i]));
+            for (uint32_t j = 0; rc == 0 && j < worker->sharers[i]->shared; j++)
+                rc = rdmxi_reach(worker, worker->sharers[i]->share[j].remote.peer);
         if (rc == 0)
             rc = queue_shares(batch);
     } while (rc == -EAGAIN && !rdmxi_unpolled_failure(worker) && rdmxi_waiter_pause(&waiter));

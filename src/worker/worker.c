@@ -15,7 +15,19 @@
 #define DEFAULT_TIMEOUT_US    10000000
 #define DEFAULT_DEPTH         128
 #define BIN_BYTES             16
+#define DC_LANES              8   /* so that a slow or dead node holds up few others */
+#define SPARE_LANES           8   /* for late nodes, before the CQ has to be rationed */
 #define MAX_LATE_NODES        256 /* in a worker's life: their bins are registered at its start */
+
+/* The nodes that share a lane with @node, which is one of them. */
+#define for_each_node_of_lane(each, worker, node)                                                  \
+    for (uint32_t each = (node) & (worker)->lane_mask; (each) < nodes_of(worker);                  \
+         (each) += (worker)->lane_mask + 1)
+
+static uint32_t lanes_for(const struct rdmx_worker *worker, uint32_t nodes)
+{
+    return min_u32(nodes, worker->lane_mask + 1);
+}
 
 static int add_node(struct rdmx_worker *worker);
 
@@ -54,11 +66,9 @@ int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64
 
 void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node)
 {
-    bool all = worker_uses_dc(worker);
-    uint64_t end = all ? worker->route_count : ((uint64_t)node + 1) * SPACES;
-
-    for (uint64_t i = all ? 0 : (uint64_t)node * SPACES; i < end; i++)
-        worker->routes[i].limit = 0;
+    for_each_node_of_lane(each, worker, node)
+        for (unsigned space = 0; space < SPACES; space++)
+            route_of(worker, each, space)->limit = 0;
     worker->doubts_port = worker->cluster->port_count > 1;
 }
 
@@ -131,7 +141,7 @@ static int address_target(struct rdmx_worker *worker, uint32_t node, uint64_t de
     cluster_unlock(worker->cluster, 0);
     rc = rdmx_ah_open(worker->port->ctx, &addr, &target);
     if (rc == 0)
-        rc = rdmx_qp_set_peer(worker->lanes[0].qp, node, target);
+        rc = rdmx_qp_set_peer(lane_of(worker, node)->qp, node, target);
     rdmx_ah_close(target);
     worker->peer_is_set[node] = rc == 0;
     cluster_lock(worker->cluster);
@@ -152,8 +162,8 @@ static int connect_lane(struct rdmx_worker *worker, uint32_t node)
         rc = dc ? rdmx_qp_connect(lane->qp, NULL) : connect_rc(worker, node, deadline_us);
         lane->connected = rc == 0;
         /* The network may still hold requests of the former connection, for any of its targets. */
-        if (dc)
-            memset(worker->peer_is_set, 0, nodes_of(worker) * sizeof(bool));
+        for_each_node_of_lane(each, worker, node)
+            worker->peer_is_set[each] = false;
     }
     if (rc == 0 && dc && !worker->peer_is_set[node])
         rc = address_target(worker, node, deadline_us);
@@ -262,14 +272,15 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
 {
     struct rdmx_worker_opts *opts = &worker->opts;
     struct rdmx_qp_info info = {.size = sizeof(info)};
-    uint32_t count = worker_uses_dc(worker) ? 1 : nodes_of(worker);
+    uint32_t count = lanes_for(worker, nodes_of(worker));
     /* The CQ comes before the QPs that could tell; they hold a quarter more than their depth. */
-    uint64_t wanted = (uint64_t)count * (opts->depth + opts->depth / 4 + 2);
+    uint64_t wanted =
+        (uint64_t)lanes_for(worker, count + SPARE_LANES) * (opts->depth + opts->depth / 4 + 2);
     struct rdmx_cq_opts cq_opts = {
         .size = sizeof(cq_opts),
         .depth = (uint32_t)min_u64(wanted, port->device.max_cq_depth),
     };
-    struct lane *lanes = calloc(worker_uses_dc(worker) ? 1 : worker->most_nodes, sizeof(*lanes));
+    struct lane *lanes = calloc(lanes_for(worker, worker->most_nodes), sizeof(*lanes));
     struct rdmx_cq *cq = NULL;
 
     if (!lanes)
@@ -319,8 +330,7 @@ static int open_tables(struct rdmx_worker *worker)
 static int open_buffers(struct rdmx_worker *worker)
 {
     size_t scratch = align_up(worker->opts.scratch_bytes, CACHE_LINE);
-    size_t ours =
-        RDMX_BOUNCE_BYTES + (size_t)(worker_uses_dc(worker) ? 1 : worker->most_nodes) * BIN_BYTES;
+    size_t ours = RDMX_BOUNCE_BYTES + (size_t)lanes_for(worker, worker->most_nodes) * BIN_BYTES;
     int rc = rdmx_mr_alloc(worker->port->ctx, scratch + ours, 0, &worker->mr);
 
     if (rc < 0)
@@ -375,7 +385,7 @@ static int add_node(struct rdmx_worker *worker)
                     "more than %d memory nodes have joined since this worker was opened; "
                     "open another",
                     MAX_LATE_NODES);
-    if (!worker_uses_dc(worker) && worker->lane_count == node) {
+    if (worker->lane_count < lanes_for(worker, node + 1)) {
         rc = open_lane(worker, worker->cq, node, &worker->lanes[node]);
         worker->lane_count += rc == 0;
     }
@@ -416,6 +426,7 @@ static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
     worker->cluster = cluster;
     worker->number = ++cluster->workers_opened;
     worker->route_count = (uint64_t)cluster->node_count * SPACES;
+    worker->lane_mask = (worker_uses_dc(worker) ? DC_LANES : RDMX_MAX_NODES) - 1;
     worker->most_nodes = min_u32(nodes_of(worker) + MAX_LATE_NODES, RDMX_MAX_NODES);
     worker->mark.next = cluster->marks;
     cluster->marks = &worker->mark;

@@ -20,7 +20,7 @@ struct space_route {
     void *bin;     /* for results that nobody wants; an emulation reads it, so QPs cannot share */
 };
 
-/* A QP: over RC one for each node, over DC one for all. */
+/* A QP: over RC one for each node. Over DC there are a few, and the nodes take them in turn. */
 struct lane {
     struct rdmx_qp *qp;
     struct rdmx_xfer *share; /* of the batch that is being translated; room for the depth */
@@ -57,6 +57,7 @@ struct rdmx_worker {
     uint8_t sink;       /* enum sink: the one that a call tries first */
     uint8_t plain_sink; /* the same while no chain is open: that of the latest QP to connect */
     uint32_t lane_count;
+    uint32_t lane_mask; /* turns a node into its lane */
     struct lane *lanes;
     struct rdmx_cq *cq;
 
@@ -122,7 +123,7 @@ static inline bool worker_uses_dc(const struct rdmx_worker *worker)
 
 static inline struct lane *lane_of(const struct rdmx_worker *worker, uint32_t node)
 {
-    return &worker->lanes[worker_uses_dc(worker) ? 0 : node];
+    return &worker->lanes[node & worker->lane_mask];
 }
 
 /* Whether @len bytes at @offset end before @limit. An offset that has wrapped below zero fails. */

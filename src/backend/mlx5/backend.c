@@ -224,6 +224,7 @@ static void fill_table(void)
     table->qp_recv = rdmxi_mlx5_qp_recv;
     table->qp_post = rdmxi_mlx5_post;
     table->qp_stage = MLX5_CPU_SUITS_SINKS() ? rdmxi_mlx5_stage : NULL;
+    table->qp_encode = rdmxi_mlx5_encode;
     table->qp_unstage = rdmxi_mlx5_unstage;
     table->qp_signal_last = rdmxi_mlx5_signal_last;
 }

@@ -9,6 +9,7 @@
 #include "backend/mlx5/wqe.h"
 #include "backend/verbs/verbs.h"
 #include "core/completion.h"
+#include "core/prepared.h"
 
 /* A doorbell register has two halves, which BlueFlame writes use in turn. */
 struct mlx5_bell {
@@ -105,6 +106,7 @@ struct mlx5_cq {
 void rdmxi_mlx5_stage(struct rdmx_qp *qp, uint64_t seq);
 void rdmxi_mlx5_unstage(struct rdmx_qp *qp, uint64_t seq);
 void rdmxi_mlx5_signal_last(struct rdmx_qp *qp);
+void rdmxi_mlx5_encode(const struct rdmx_qp *qp, struct step *step);
 
 /* Start a run afresh, as long as the QP's sink and its room allow. */
 COLD void rdmxi_mlx5_start_run(struct rdmx_qp *qp);
@@ -221,6 +223,54 @@ HOT_INLINE void mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
     if (inlined)
         wqe_set_segments(wqe, wqe_segments(req, ah, true));
     wqe_put_body(wqe, req, ah ? &to_verbs_ah(ah)->av : NULL, inlined);
+}
+
+/* What a post has to put into the image of a step, beside its addresses. */
+enum image_kind {
+    IMAGE_PLAIN,
+    IMAGE_INLINE,
+    IMAGE_FAA,
+    IMAGE_CAS,
+};
+
+/* Write @step as @req has patched it. Its keys differ from the image's only if @keyed. */
+HOT_INLINE void mlx5_cursor_copy(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
+                                 const struct step *step, const struct request *req,
+                                 const struct rdmx_ah *ah, bool keyed)
+{
+    char *wqe = cursor->next, *remote = wqe + (ah ? MLX5_BLOCK_BYTES : MLX5_SEGMENT_BYTES);
+    char *data = remote + MLX5_SEGMENT_BYTES;
+    size_t blocks = ah ? 2 : 1;
+
+    if (ah) {
+        memcpy(wqe, step->image, MLX5_SEGMENT_BYTES);
+        memcpy(wqe + MLX5_SEGMENT_BYTES, &to_verbs_ah(ah)->av, sizeof(struct mlx5_wqe_av));
+        copy_block(remote, step->image + MLX5_BLOCK_BYTES);
+    } else {
+        copy_block(wqe, step->image);
+    }
+    ((struct mlx5_wqe_ctrl_seg *)(void *)wqe)->qpn_ds |= to_mlx5_qp(qp)->sq.qpn;
+    store_be(64, remote, req->remote.addr);
+    if (keyed)
+        store_be(32, remote + 8, req->remote.key);
+
+    if (unlikely(step->image_kind != IMAGE_PLAIN)) {
+        blocks = step->image_blocks;
+        if (step->image_kind == IMAGE_INLINE) {
+            wqe_put_inline((__be64 *)(void *)data, req->local.addr, step->req.len);
+            mlx5_cursor_advance(cursor, blocks);
+            return;
+        }
+        store_be(64, data, req->desired);
+        if (step->image_kind == IMAGE_CAS)
+            store_be(64, data + 8, req->expect);
+        data = wqe + step->image_data_at;
+        memcpy(data, step->image + step->image_data_at, 8);
+    }
+    if (keyed)
+        store_be(32, data + 4, req->local.key);
+    store_be(64, data + 8, (uintptr_t)req->local.addr);
+    mlx5_cursor_advance(cursor, blocks);
 }
 
 HOT_INLINE void mlx5_cursor_signal(const struct mlx5_cursor *cursor)

@@ -72,6 +72,26 @@ void rdmxi_mlx5_signal_last(struct rdmx_qp *qp)
     sq->done_at[(sq->last - sq->buf) / MLX5_BLOCK_BYTES] = qp->head;
 }
 
+/* The image lacks the QP's number and the address vector. */
+void rdmxi_mlx5_encode(const struct rdmx_qp *qp, struct step *step)
+{
+    const struct request *req = &step->req;
+    const struct mlx5_wqe_av no_av = {0};
+    bool addressed = qp_is_addressed(qp);
+    bool inlined = step->flags & RDMX_INLINE || goes_inline(qp, req);
+    size_t segments = wqe_segments(req, addressed, inlined);
+
+    _Static_assert(STEP_IMAGE_BYTES == 2 * MLX5_BLOCK_BYTES, "a masked CAS on DC");
+    wqe_put_control(step->image, req, 0, segments);
+    wqe_put_body(step->image, req, addressed ? &no_av : NULL, false);
+    step->image_blocks = (uint8_t)wqe_blocks(segments);
+    step->image_data_at = (uint8_t)(wqe_header_segments(req->op, addressed) * MLX5_SEGMENT_BYTES);
+    if (!op_is_atomic(req->op))
+        step->image_kind = inlined ? IMAGE_INLINE : IMAGE_PLAIN;
+    else
+        step->image_kind = op_is_cas(req->op) ? IMAGE_CAS : IMAGE_FAA;
+}
+
 /* A run ends one request short, so that a pair fits wherever one does. */
 void rdmxi_mlx5_start_run(struct rdmx_qp *qp)
 {

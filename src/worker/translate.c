@@ -1,0 +1,89 @@
+#include "worker/translate.h"
+
+bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len)
+{
+    pass->refusal = rdmxi_check_range(pass->worker, addr, len);
+    if (pass->refusal == 0)
+        pass->refusal = rdmxi_reach(pass->worker, rdmx_gaddr_node(addr));
+    return pass->refusal == 0;
+}
+
+static bool find_window(struct rdmx_worker *worker, const void *data, size_t len)
+{
+    const struct rdmx_cluster *cluster = worker->cluster;
+
+    /* Pairs with the release in add_window(). */
+    for (unsigned i = atomic_load_explicit(&cluster->window_count, memory_order_acquire); i--;) {
+        if (window_holds(&cluster->windows[i], data, len)) {
+            worker->recent = cluster->windows[i];
+            worker->recent.key = worker->port->keys[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Sources fill the space from its start and targets from its end, so an atomic's result is aligned.
+ */
+static bool bounce(struct pass *pass, const void *data, size_t len, enum direction direction,
+                   struct rdmx_local *out)
+{
+    struct rdmx_worker *worker = pass->worker;
+    uint32_t *bounced = pass->bounced;
+
+    if (!(pass->flags & RDMX_WAIT) || len > RDMX_BOUNCE_BYTES - bounced[SOURCE] - bounced[TARGET])
+        return refuse(SINK_ANY, pass,
+                      fail(EFAULT,
+                           "the %zu bytes at %p are not registered; use the worker's scratch or an "
+                           "added region, or RDMX_WAIT for up to %d bytes",
+                           len, data, RDMX_BOUNCE_BYTES));
+    bounced[direction] += (uint32_t)len;
+
+    uint32_t offset =
+        direction == SOURCE ? bounced[SOURCE] - (uint32_t)len : RDMX_BOUNCE_BYTES - bounced[TARGET];
+
+    *out = (struct rdmx_local){worker->bounce + offset, worker->scratch.key, 0};
+    if (direction == SOURCE)
+        memcpy(out->addr, data, len);
+    else
+        worker->copies[pass->copy_count++] =
+            (struct copy_out){(void *)(uintptr_t)data, offset, (uint32_t)len};
+    return true;
+}
+
+bool rdmxi_find_local(struct pass *pass, const void *data, size_t len, enum direction direction,
+                      struct rdmx_local *out)
+{
+    if (len == 0)
+        return true;
+    if (!data)
+        return refuse(SINK_ANY, pass, fail(EINVAL, "the operation's local buffer is NULL"));
+    if (!find_window(pass->worker, data, len))
+        return bounce(pass, data, len, direction, out);
+    out->key = pass->worker->recent.key;
+    return true;
+}
+
+bool rdmxi_list_fits(struct pass *pass, const void *list, size_t count, uint32_t max,
+                     const char *limit)
+{
+    return given(SINK_ANY, pass, list) &&
+           (count <= max ||
+            refuse(SINK_ANY, pass,
+                   fail(E2BIG, "a list of %zu exceeds the worker's %s of %u", count, limit, max)));
+}
+
+int rdmxi_queue_drafts(struct pass *pass)
+{
+    struct draft *last = &pass->drafts[pass->drafted - 1];
+    struct draft *lead = pass->drafted == 2 ? pass->drafts : NULL;
+    struct rdmx_qp *qp = pass->route->qp;
+    int rc = DECLINED;
+
+    note_route(SINK_ANY, pass);
+    if (qp->sink == SINK_NOW && pass->flags == RDMX_WAIT)
+        rc = call_chain(SINK_NOW, qp, lead, last, RDMX_WAIT);
+    if (rc == DECLINED)
+        rc = call_chain(SINK_ANY, qp, lead, last, pass->flags);
+    return conclude(SINK_ANY, pass, rc);
+}

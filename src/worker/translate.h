@@ -1,0 +1,264 @@
+/*
+ * A worker's calls only translate global addresses and plain pointers into requests, and hand those
+ * to the builder of their QP, sink by sink as the calls of rdma.h do.
+ *
+ * For most sinks a call knows just the open routes and the two windows that the worker has at hand,
+ * and declines at anything else. For SINK_ANY it searches, connects, bounces, or says what is
+ * wrong. As that may reset a QP, it then translates all of a call before the builder sees any of
+ * it.
+ */
+#ifndef RDMX_WORKER_TRANSLATE_H
+#define RDMX_WORKER_TRANSLATE_H
+
+#include "backend/sinks.h"
+#include "worker/worker.h"
+
+/* One call on its way. */
+struct pass {
+    struct rdmx_worker *worker;
+    const struct space_route *route; /* of the latest request, or NULL */
+    size_t count;
+    uint64_t tag;
+    unsigned flags;
+    bool may_span; /* its requests may be for several nodes */
+    struct qp_call call;
+
+    /* For SINK_ANY. */
+    int refusal;
+    uint32_t drafted;
+    struct draft drafts[2];
+    uint32_t bounced[2]; /* bytes, by direction */
+    uint32_t copy_count;
+};
+
+enum direction {
+    SOURCE,
+    TARGET,
+};
+
+/* What only SINK_ANY does, in translate.c. Those that fail set pass->refusal. */
+bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len);
+bool rdmxi_find_local(struct pass *pass, const void *data, size_t len, enum direction direction,
+                      struct rdmx_local *out);
+bool rdmxi_list_fits(struct pass *pass, const void *list, size_t count, uint32_t max,
+                     const char *limit);
+int rdmxi_queue_drafts(struct pass *pass);
+
+/* Give up. Only SINK_ANY works out the reason @rc. */
+#define refuse(sink, pass, rc) ((sink) == SINK_ANY ? ((pass)->refusal = (rc)) : 0, false)
+
+HOT_INLINE bool begin(enum sink sink, struct pass *pass, struct rdmx_worker *worker, size_t count,
+                      uint64_t tag, unsigned flags)
+{
+    pass->worker = worker;
+    pass->route = NULL;
+    pass->count = count;
+    pass->tag = tag;
+    pass->flags = flags;
+    pass->may_span = false;
+    /* A blocking call sends what is queued on the other QPs too. */
+    if (sink != SINK_ANY)
+        return !(flags & RDMX_WAIT) || likely(!worker->queued);
+    pass->drafted = pass->copy_count = pass->bounced[SOURCE] = pass->bounced[TARGET] = 0;
+    pass->refusal = worker ? mind_port(worker) : fail(EINVAL, "the worker is NULL");
+    return pass->refusal == 0;
+}
+
+HOT_INLINE bool given(enum sink sink, struct pass *pass, const void *argument)
+{
+    return likely(argument) || refuse(sink, pass, fail(EINVAL, "the operation's argument is NULL"));
+}
+
+/* ---- Global addresses ---- */
+
+/* Whether a request by @route may follow one by @earlier. */
+HOT_INLINE bool may_follow(enum sink sink, struct pass *pass, const struct space_route *earlier,
+                           const struct space_route *route)
+{
+    if (sink == SINK_ANY && pass->may_span)
+        return true;
+    return likely(route->remote.peer == earlier->remote.peer) ||
+           refuse(sink, pass,
+                  fail(EXDEV,
+                       "a chain cannot span memory nodes %u and %u, as nothing orders operations "
+                       "between them",
+                       earlier->remote.peer, route->remote.peer));
+}
+
+/* Set pass->route to the one that holds @len bytes at @addr. */
+HOT_INLINE bool choose_route(enum sink sink, struct pass *pass, struct rdmx_gaddr addr, size_t len)
+{
+    const struct rdmx_worker *worker = pass->worker;
+    const struct space_route *earlier = pass->route;
+    uint64_t index = addr.raw >> RDMX_OFFSET_BITS;
+
+    if (earlier && likely(route_holds(earlier, addr, len)))
+        return true;
+    if ((unlikely(index >= worker->route_count) ||
+         !route_holds(&worker->routes[index], addr, len)) &&
+        !(sink == SINK_ANY && rdmxi_find_route(pass, addr, len)))
+        return false;
+    pass->route = &worker->routes[index];
+    if (!pass->route)
+        __builtin_unreachable();
+    if (earlier)
+        return may_follow(sink, pass, earlier, pass->route);
+    return !sink_has_chains(sink) || !worker->linked ||
+           may_follow(sink, pass, worker->last, pass->route);
+}
+
+/* ---- Local buffers ---- */
+
+/* The local side of an @op by pass->route. An atomic with none leaves its result in a bin. */
+HOT_INLINE bool to_local(enum sink sink, struct pass *pass, unsigned op, const void *data,
+                         size_t len, struct rdmx_local *out)
+{
+    *out = rdmx_local_inline(data);
+    if (!key_at_hand(pass->worker, data, len, &out->key)) {
+        if (op_has_payload(op) && pass->flags & RDMX_INLINE)
+            return true;
+        if (data || !op_is_atomic(op))
+            return sink == SINK_ANY &&
+                   rdmxi_find_local(pass, data, len, op_has_payload(op) ? SOURCE : TARGET, out);
+        *out = bin_of(pass->worker, pass->route);
+    }
+    if (sink != SINK_ANY && !out->addr)
+        __builtin_unreachable();
+    return true;
+}
+
+/* ---- Requests ---- */
+
+HOT_INLINE bool translate(enum sink sink, struct pass *pass, struct draft *draft, enum rdmx_op op,
+                          const void *data, struct rdmx_gaddr addr, size_t len)
+{
+    bool begins = sink != SINK_ANY && !pass->route;
+    struct rdmx_local local;
+
+    if (!choose_route(sink, pass, addr, len))
+        return false;
+    if (begins && !(sink_suits(sink, pass->route->qp) &&
+                    call_begin(sink, &pass->call, pass->route->qp, op, pass->count, pass->flags)))
+        return false;
+    if (!to_local(sink, pass, op, data, len, &local))
+        return false;
+    draft_transfer(draft, op, local, route_remote(pass->route, addr), len, pass->tag);
+    return true;
+}
+
+/* Where to draft the next request: in @spare, unless it has to be kept. */
+HOT_INLINE struct draft *next_draft(enum sink sink, struct pass *pass, struct draft *spare)
+{
+    return sink == SINK_ANY ? &pass->drafts[pass->drafted++] : spare;
+}
+
+HOT_INLINE bool add_xfer(enum sink sink, struct pass *pass, enum rdmx_op op, const void *data,
+                         struct rdmx_gaddr addr, size_t len, unsigned flags)
+{
+    struct draft spare, *draft = next_draft(sink, pass, &spare);
+
+    return translate(sink, pass, draft, op, data, addr, len) &&
+           (sink == SINK_ANY || call_add(sink, &pass->call, draft, flags));
+}
+
+/* Add @op from @args, which is a struct of its kind. */
+HOT_INLINE bool add_op(enum sink sink, struct pass *pass, enum rdmx_op op, const void *args,
+                       unsigned flags)
+{
+    const struct rdmx_gxfer *xfer = args;
+    const struct rdmx_gcas *cas = args;
+    const struct rdmx_gfaa *faa = args;
+
+    if (!op_is_atomic(op))
+        return add_xfer(sink, pass, op, xfer->local, xfer->remote, xfer->len, flags);
+
+    struct draft spare, *draft = next_draft(sink, pass, &spare);
+
+    if (op == RDMX_OP_CAS || op == RDMX_OP_MASKED_CAS) {
+        if (!translate(sink, pass, draft, op, cas->old, cas->word, 8))
+            return false;
+        draft->req.expect = cas->expect;
+        draft->req.desired = cas->desired;
+        draft->req.compare_mask = cas->compare_mask;
+        draft->req.swap_mask = cas->swap_mask;
+    } else {
+        if (!translate(sink, pass, draft, op, faa->old, faa->word, 8))
+            return false;
+        draft->req.add = faa->add;
+        draft->req.boundary = faa->boundary;
+    }
+    return sink == SINK_ANY || call_add(sink, &pass->call, draft, flags);
+}
+
+/* ---- Handing over ---- */
+
+/* The call is translated, and goes to its QP next. */
+HOT_INLINE void note_route(enum sink sink, const struct pass *pass)
+{
+    struct rdmx_worker *worker = pass->worker;
+
+    if (sink_has_chains(sink) && (worker->linked || pass->flags & RDMX_LINK))
+        set_linked(worker, pass->flags & RDMX_LINK);
+    worker->last = pass->route;
+    if (!(pass->flags & RDMX_WAIT))
+        worker->queued |= pass->route->lane_bit;
+    else if (sink == SINK_ANY && worker->queued)
+        rdmxi_submit_others(worker);
+}
+
+HOT_INLINE int give_up(enum sink sink, const struct pass *pass)
+{
+    if (sink != SINK_ANY)
+        return DECLINED;
+    return pass->worker ? rdmxi_refuse(pass->worker, pass->refusal) : pass->refusal;
+}
+
+/* Pass on the QP's verdict @rc. */
+HOT_INLINE int conclude(enum sink sink, const struct pass *pass, int rc)
+{
+    struct rdmx_worker *worker = pass->worker;
+
+    if (unlikely(rc < 0) && (rc = rdmxi_failed(worker, rc)) > 0)
+        __builtin_unreachable();
+    for (uint32_t i = 0; sink == SINK_ANY && rc == 0 && i < pass->copy_count; i++)
+        memcpy(worker->copies[i].to, worker->bounce + worker->copies[i].offset,
+               worker->copies[i].len);
+    return rc;
+}
+
+HOT_INLINE int finish(enum sink sink, struct pass *pass)
+{
+    if (sink == SINK_ANY)
+        return rdmxi_queue_drafts(pass);
+    note_route(sink, pass);
+    return conclude(sink, pass, call_commit(sink, &pass->call));
+}
+
+/* A call of one atomic, or of @last behind @lead. Each is a struct of its op's kind. */
+HOT_INLINE int do_ops(enum sink sink, struct rdmx_worker *worker, unsigned lead_op,
+                      const void *lead, enum rdmx_op last_op, const void *last, uint64_t tag,
+                      unsigned flags)
+{
+    struct pass pass;
+
+    if (!begin(sink, &pass, worker, lead_op ? 2 : 1, tag, flags) || !given(sink, &pass, last) ||
+        (lead_op && !(given(sink, &pass, lead) &&
+                      add_op(sink, &pass, lead_op, lead, lead_flags(flags, lead_op)))) ||
+        !add_op(sink, &pass, last_op, last, tail_flags(flags, lead_op)))
+        return give_up(sink, &pass);
+    return finish(sink, &pass);
+}
+
+HOT_INLINE bool has_masks(const struct rdmx_gcas *cas)
+{
+    return likely(cas) && unlikely(cas->compare_mask | cas->swap_mask);
+}
+
+/* Unless it is inlined, SINK_RC saves registers first, which other devices need not pay for. */
+#ifdef RDMX_LTO
+#define DEFINE_WORKER_CALL(name, ...) DEFINE_CALL(name, rdmx_worker, HOT_INLINE, __VA_ARGS__)
+#else
+#define DEFINE_WORKER_CALL(name, ...) DEFINE_CALL(name, rdmx_worker, APART, __VA_ARGS__)
+#endif
+
+#endif
