@@ -161,9 +161,10 @@ HOT_INLINE int post_steps(enum sink sink, struct rdmx_qp *qp, const struct rdmx_
 HOT_INLINE int do_post(enum sink sink, struct rdmx_qp *qp, const struct rdmx_prepared *prepared,
                        const struct rdmx_patch *patches, uint64_t tag, unsigned flags)
 {
-    if (unlikely(!prepared) || unlikely(!patches) || unlikely(prepared->for_worker))
-        return sink == SINK_ANY ? rdmxi_queue_refuse(qp, rdmxi_explain_post(prepared, patches))
-                                : DECLINED;
+    if (!post_is_sound(prepared, patches, false, flags))
+        return sink == SINK_ANY
+                   ? rdmxi_queue_refuse(qp, rdmxi_explain_post(prepared, patches, flags))
+                   : DECLINED;
     if (sink == SINK_RC && prepared->count == 1)
         return post_steps(sink, qp, prepared, 1, patches, tag, flags);
     return post_steps(sink, qp, prepared, prepared->count, patches, tag, flags);

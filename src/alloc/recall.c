@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "alloc/allocator.h"
+#include "util/thread.h"
 #include "worker/mending.h"
 
 #define QUESTION_BYTES 14
@@ -137,7 +138,8 @@ static bool answer(void *arg, struct iovec question, struct iovec *out)
     memcpy(registry->question, question.iov_base, QUESTION_BYTES);
     registry->succeeded = false;
     atomic_store(&registry->done, false);
-    registry->answering = pthread_create(&registry->thread, NULL, answer_thread, registry) == 0;
+    registry->answering =
+        rdmxi_thread_start("rdmx-alloc", answer_thread, registry, &registry->thread) == 0;
     return false;
 }
 

@@ -356,11 +356,12 @@ HOT_INLINE void build_conclude(struct build *b)
         (uint16_t)((b->slot->flags & ~(REQ_PART | (signal ? REQ_HIDDEN : 0))) | signal);
 }
 
-/* Put the requests in the queue. Returns the first of the chain that they belong to. */
+/* Put the requests in the queue. Returns where the calls of their chain can first complete. */
 HOT_INLINE uint64_t build_commit(enum sink sink, const struct build *b)
 {
     struct rdmx_qp *qp = b->qp;
-    uint64_t first = sink_has_chains(sink) && qp->chain ? qp->chain_start : qp->head;
+    bool chained = sink_has_chains(sink) && qp->chain;
+    uint64_t first = chained ? qp->chain_start : qp->head + b->count - 1;
 
     qp->tally.bytes += b->bytes;
     if (sink == SINK_NOW) {
@@ -378,7 +379,7 @@ HOT_INLINE uint64_t build_commit(enum sink sink, const struct build *b)
         return first;
     if (b->flags & RDMX_LINK) {
         qp->chain = (uint8_t)b->chain;
-        qp->chain_start = first;
+        qp->chain_start = chained ? first : qp->head - b->count;
         qp->sink = sink_in_chain(sink == SINK_ANY ? qp->plain_sink : sink);
     } else {
         qp->chain = 0;

@@ -108,10 +108,13 @@ int rdmxi_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t coun
     return 0;
 }
 
-int rdmxi_explain_post(const struct rdmx_prepared *prepared, const void *patches)
+int rdmxi_explain_post(const struct rdmx_prepared *prepared, const void *patches, unsigned flags)
 {
     if (!prepared || !patches)
         return fail(EINVAL, "a post needs a prepared request and its patches");
+    if (flags & (RDMX_INLINE | RDMX_BIG_ENDIAN))
+        return fail(EINVAL,
+                    "a post takes neither RDMX_INLINE, which is for a step, nor RDMX_BIG_ENDIAN");
     return fail(EINVAL, "the request was prepared for a %s; post it on one",
                 prepared->for_worker ? "worker" : "QP");
 }

@@ -33,7 +33,15 @@ struct rdmx_prepared {
 int rdmxi_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t count, bool for_worker,
                   struct rdmx_prepared **out);
 
-/* The error for a post with no request, no patches, or a request for the other layer. */
-COLD int rdmxi_explain_post(const struct rdmx_prepared *prepared, const void *patches);
+HOT_INLINE bool post_is_sound(const struct rdmx_prepared *prepared, const void *patches,
+                              bool on_worker, unsigned flags)
+{
+    return likely(prepared) && likely(patches) && likely(prepared->for_worker == on_worker) &&
+           likely(!(flags & (RDMX_INLINE | RDMX_BIG_ENDIAN)));
+}
+
+/* The error for a post that is not. */
+COLD int rdmxi_explain_post(const struct rdmx_prepared *prepared, const void *patches,
+                            unsigned flags);
 
 #endif

@@ -185,10 +185,8 @@ HOT_INLINE bool add_step(enum sink sink, struct pass *pass, const struct step *s
 HOT_INLINE bool find_routes(enum sink sink, struct pass *pass, const struct rdmx_prepared *prepared,
                             const struct rdmx_gpatch *patches)
 {
-    if (unlikely(!prepared) || unlikely(!patches) || unlikely(!prepared->for_worker))
-        return refuse(sink, pass, rdmxi_explain_post(prepared, patches));
-    if (unlikely(pass->flags & RDMX_INLINE))
-        return refuse(sink, pass, fail(EINVAL, "RDMX_INLINE is for a step, not for a post"));
+    if (!post_is_sound(prepared, patches, true, pass->flags))
+        return refuse(sink, pass, rdmxi_explain_post(prepared, patches, pass->flags));
     for (size_t i = 0; i < (sink == SINK_ANY ? prepared->count : 1); i++)
         if (!choose_route(sink, pass, patches[i].remote, prepared->steps[i].req.len))
             return false;

@@ -17,7 +17,7 @@
 #define CHIP_BYTES 4096
 #define TURN_US    2000 /* a node's turn at a call that needs the others */
 #define ANY_RANK   (-1)
-#define MAX_NODES  8
+#define MAX_NODES  9
 #define SKIPPED    77 /* the exit status of a suite that cannot run here */
 
 #define assert_says(text) check_says((text), HERE)

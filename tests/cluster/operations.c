@@ -10,7 +10,6 @@ struct bench {
     struct job job;
     struct rdmx_worker *worker;
     uint64_t *words; /* its scratch */
-    bool dc;
 };
 
 static struct bench new_bench(void)
@@ -19,7 +18,6 @@ static struct bench new_bench(void)
 
     b.worker = new_worker(b.job.compute[0], (struct rdmx_worker_opts){.depth = DEPTH});
     b.words = rdmx_worker_scratch(b.worker);
-    b.dc = cluster_info(b.job.compute[0]).transport == RDMX_TRANSPORT_DC;
     return b;
 }
 
@@ -102,7 +100,7 @@ static void one_submit_rings_each_qp_once(void **state)
     for (uint64_t i = 0; i < 6; i++)
         assert_ok(rdmx_worker_write(b.worker, host_at(i % 2, 8 * i), &i, 8, i,
                                     RDMX_INLINE | RDMX_SIGNAL));
-    assert_returns(rdmx_worker_room(b.worker, 1), b.dc ? DEPTH - 6 : DEPTH - 3);
+    assert_returns(rdmx_worker_room(b.worker, 1), DEPTH - 3);
     expect_no_completion(b.worker);
     assert_ok(rdmx_worker_submit(b.worker));
     for (int i = 0; i < 6; i++) {
@@ -114,7 +112,7 @@ static void one_submit_rings_each_qp_once(void **state)
         seen |= 1U << done.tag;
     }
     assert_int_equal(seen, 0x3f);
-    assert_int_equal(worker_counters(b.worker).doorbells, b.dc ? 1 : 2);
+    assert_int_equal(worker_counters(b.worker).doorbells, 2);
     assert_int_equal(worker_counters(b.worker).operations, 6);
 }
 
@@ -365,6 +363,80 @@ static void a_refusal_drops_the_open_chain_and_nothing_else(void **state)
     assert_int_equal(word_at(&b, host_at(1, 0)), 0);
 }
 
+static void close_prepared(void *prepared)
+{
+    rdmx_prepared_close(prepared);
+}
+
+/* Write a word, add to another, and read the first back. */
+static struct rdmx_prepared *prepare_update(struct rdmx_worker *worker)
+{
+    static const struct rdmx_step steps[] = {{.op = RDMX_OP_WRITE, .flags = RDMX_INLINE, .len = 8},
+                                             {.op = RDMX_OP_FAA},
+                                             {.op = RDMX_OP_READ, .len = 8}};
+    struct rdmx_prepared *prepared;
+
+    assert_ok(rdmx_worker_prepare(worker, steps, COUNT_OF(steps), &prepared));
+    return own(prepared, close_prepared);
+}
+
+static void a_prepared_chain_goes_to_any_node_and_space(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_prepared *update = prepare_update(plain_worker(b.job.compute[0]));
+
+    (void)state;
+    for (uint64_t i = 0; i < 12 * DEPTH; i++) {
+        struct rdmx_gaddr data = host_at(i % 2, 8 * i),
+                          count = rdmx_gaddr_make(i % 2, RDMX_ON_CHIP, 0);
+        uint64_t value = ~i, on_stack = 0, *copy = i % 6 == 5 ? &on_stack : &b.words[1];
+        const struct rdmx_gpatch patches[] = {
+            {&value, data, 0, 0}, {i % 5 ? b.words : NULL, count, 0, 3}, {copy, data, 0, 0}};
+        unsigned flags = i % 3 == 2 ? RDMX_WAIT : RDMX_SIGNAL | (i % 3 ? RDMX_DEFER : 0);
+
+        assert_ok(rdmx_worker_post(b.worker, update, patches, i, flags));
+        if (flags & RDMX_DEFER)
+            assert_ok(rdmx_worker_submit(b.worker));
+        if (flags & RDMX_SIGNAL)
+            check_done(next_completion(b.worker), i, RDMX_OP_READ, HERE);
+        assert_int_equal(*copy, ~i);
+        assert_int_equal(word_at(&b, data), ~i);
+        assert_int_equal(word_at(&b, count), i / 2 * 3 + 3);
+        if (i % 5)
+            assert_int_equal(b.words[0], i / 2 * 3);
+    }
+    expect_no_completion(b.worker);
+}
+
+static void each_post_has_its_ranges_checked(void **state)
+{
+    struct bench b = new_bench();
+    struct rdmx_prepared *update = prepare_update(b.worker);
+    struct rdmx_gaddr word = host_at(0, 0);
+    uint64_t on_stack = 0;
+    const struct {
+        struct rdmx_gpatch last;
+        int rc;
+    } posts[] = {
+        {{b.words, word, 0, 0}, 0},
+        {{b.words, rdmx_gaddr_make(0, RDMX_HOST, NODE_BYTES - 4), 0, 0}, -ERANGE},
+        {{b.words, host_at(1, 0), 0, 0}, -EXDEV},
+        {{&on_stack, word, 0, 0}, -EFAULT},
+        {{NULL, word, 0, 0}, -EINVAL},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(posts); i++) {
+        const struct rdmx_gpatch patches[] = {
+            {&on_stack, word, 0, 0}, {NULL, host_at(0, 8), 0, 1}, posts[i].last};
+
+        assert_returns(rdmx_worker_post(b.worker, update, patches, 0, 0), posts[i].rc);
+    }
+    assert_fails(rdmx_worker_post(b.worker, update, NULL, 0, 0), -EINVAL);
+    assert_ok(rdmx_worker_drain(b.worker));
+    assert_int_equal(word_at(&b, host_at(0, 8)), 1);
+}
+
 static void a_batch_across_nodes_completes_once(void **state)
 {
     struct bench b = new_bench();
@@ -384,7 +456,7 @@ static void a_batch_across_nodes_completes_once(void **state)
             assert_int_equal(b.words[i], round << 8 | i);
     }
     expect_no_completion(b.worker);
-    assert_int_equal(worker_counters(b.worker).doorbells, (b.dc ? 2 : 4) * 3 * DEPTH);
+    assert_int_equal(worker_counters(b.worker).doorbells, 4 * 3 * DEPTH);
 }
 
 static void a_batch_across_nodes_is_queued_whole_or_not_at_all(void **state)
@@ -634,6 +706,8 @@ int main(int argc, char **argv)
         JOB_TEST(queued_operations_are_refused_behind_good_ones_too),
         JOB_TEST(queued_operations_hold_good_for_laps_of_the_queue),
         JOB_TEST(a_refusal_drops_the_open_chain_and_nothing_else),
+        JOB_TEST(a_prepared_chain_goes_to_any_node_and_space),
+        JOB_TEST(each_post_has_its_ranges_checked),
         JOB_TEST(a_batch_across_nodes_completes_once),
         JOB_TEST(a_batch_across_nodes_is_queued_whole_or_not_at_all),
         JOB_TEST(a_blocking_batch_sends_queued_work_and_leaves_its_completions),

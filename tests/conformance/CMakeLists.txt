@@ -3,7 +3,8 @@ set(breaks_rules test-conformance)
 rdmx_test_program(test-conformance
     main.c model.c operations.c
     addresses.c arguments.c atomics.c blocking.c chains.c closing.c contention.c contexts.c
-    counters.c failures.c messages.c mixes.c queues.c regions.c states.c transfers.c wakeups.c
+    counters.c failures.c messages.c mixes.c prepared.c queues.c regions.c states.c transfers.c
+    wakeups.c
     LIBS rdmx_test_support)
 rdmx_test(conformance ON shm COMMAND test-conformance LABELS sanitize unprivileged portable)
 rdmx_test(conformance ON sim-mlx5 COMMAND test-conformance LABELS portable)

@@ -29,13 +29,13 @@ const struct shape dc_caller_forked = {.type = DC, .memory = MEMORY_CALLER, .for
 extern const struct topic contexts_topic, regions_topic, addresses_topic, states_topic,
     transfers_topic, atomics_topic, messages_topic, chains_topic, blocking_topic, counters_topic,
     arguments_topic, failures_topic, wakeups_topic, closing_topic, mixes_topic, contention_topic,
-    queues_topic;
+    queues_topic, prepared_topic;
 
 static const struct topic *const topics[] = {
     &contexts_topic,   &regions_topic,  &addresses_topic, &states_topic,   &transfers_topic,
     &atomics_topic,    &messages_topic, &chains_topic,    &blocking_topic, &counters_topic,
     &arguments_topic,  &failures_topic, &wakeups_topic,   &closing_topic,  &mixes_topic,
-    &contention_topic, &queues_topic,
+    &contention_topic, &queues_topic,   &prepared_topic,
 };
 
 static const char usage[] =

@@ -128,6 +128,7 @@ enum kind {
     CAS_READ,
     WRITE_CAS,
     WRITE_FAA,
+    PREPARED,
     KINDS,
 };
 
@@ -142,6 +143,36 @@ static struct rdmx_xfer random_xfer(struct twins *t, struct rng *rng, bool reads
         .remote = rdmx_mr_remote(t->mr, REGION + rng_below(rng, 4096)),
         .len = len,
     };
+}
+
+/* Steps of up to three kinds. Those that fetch leave what the writes send alone. */
+static int queue_prepared(struct twins *t, struct rdmx_qp *qp, struct rng *rng, unsigned flags)
+{
+    static const unsigned ops[] = {RDMX_OP_READ, RDMX_OP_WRITE, RDMX_OP_CAS, RDMX_OP_FAA};
+    size_t count = 1 + rng_below(rng, 3);
+    struct rdmx_step steps[3];
+    struct rdmx_patch patches[3];
+    struct rdmx_prepared *prepared;
+
+    for (size_t i = 0; i < count; i++) {
+        unsigned op = ops[rng_below(rng, 4)];
+
+        steps[i] =
+            (struct rdmx_step){.op = op,
+                               .local = rdmx_mr_local(t->mr, op == RDMX_OP_WRITE ? REGION / 2 : 0),
+                               .remote = rdmx_mr_remote(t->mr, REGION),
+                               .len = 1 + rng_below(rng, 300)};
+        patches[i].local_offset = 8 * rng_below(rng, 256);
+        patches[i].remote_offset = 8 * rng_below(rng, 512);
+        patches[i].expect = rng_next(rng);
+        patches[i].value = rng_next(rng);
+    }
+    assert_ok(rdmx_qp_prepare(qp, steps, count, &prepared));
+
+    int rc = rdmx_qp_post(qp, prepared, patches, 0, flags | RDMX_DEFER);
+
+    rdmx_prepared_close(prepared);
+    return rc;
 }
 
 static int queue_random(struct twins *t, struct rdmx_qp *qp, struct rng *rng, unsigned flags)
@@ -194,6 +225,8 @@ static int queue_random(struct twins *t, struct rdmx_qp *qp, struct rng *rng, un
         return rdmx_qp_faa(qp, word, a, old, 0, flags);
     case CAS_READ:
         return rdmx_qp_cas_read(qp, &cas, x, 0, flags);
+    case PREPARED:
+        return queue_prepared(t, qp, rng, flags);
     case WRITE_CAS:
         return rdmx_qp_write_cas(qp, x, &cas, 0, flags);
     default:

@@ -65,7 +65,7 @@ static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state)
         assert_int_equal(joined[part].of[QPS], 0);
     check_holdings(&worked[COORDINATOR], NODES - 1, COMPUTE_NODES);
     check_holdings(&worked[MEMORY_NODE], COMPUTE_NODES, COMPUTE_NODES);
-    check_holdings(&worked[COMPUTE_NODE], MEMORY_NODES, over_dc() ? 1 : MEMORY_NODES);
+    check_holdings(&worked[COMPUTE_NODE], MEMORY_NODES, over_dc() ? 8 : MEMORY_NODES);
 
     /* An arrival is nobody's news until the start. The rest is heartbeats, four a second. */
     assert_in_range(joined[COORDINATOR].of[MESSAGES], NODES - 1,
