@@ -3,6 +3,12 @@
 
 #define STORE_US 4000000
 
+static bool has_both_roles(const struct rdmx_cluster *cluster)
+{
+    return cluster->self.member.memory_rank != RANK_NONE &&
+           cluster->self.member.compute_rank != RANK_NONE;
+}
+
 static int not_admitted(const struct rdmx_cluster *cluster)
 {
     const struct machine *m = &cluster->machine;
@@ -24,8 +30,12 @@ static int not_admitted(const struct rdmx_cluster *cluster)
     if (m->search.doors[0] && m->search.doors[0]->is_answered)
         return fail(ETIMEDOUT,
                     "job \"%s\" has yet to find this process a place: the job has not started and "
-                    "has its memory nodes, or is waiting to learn the fate of another node",
-                    cluster->job);
+                    "has its memory nodes, or is waiting to learn the fate of another node%s",
+                    cluster->job,
+                    has_both_roles(cluster)
+                        ? ", or an earlier run of it is still ending, which a process with both "
+                          "roles waits out"
+                        : "");
     return fail(ETIMEDOUT,
                 "job \"%s\" is missing %s: %s names a coordinator at %s, which admits nobody; its "
                 "run is over, or this host cannot reach that address",

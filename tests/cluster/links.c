@@ -97,7 +97,7 @@ static void a_short_cut_of_any_link_goes_unnoticed(void **state)
     } cuts[] = {
         {COORDINATOR, KEEPER, DROP},     {COORDINATOR, KEEPER, RESET}, {COORDINATOR, COMPUTE, DROP},
         {COORDINATOR, COMPUTE, RESET},   {KEEPER, COMPUTE, DROP},      {KEEPER, COMPUTE, RESET},
-        {COORDINATOR, STORE_HOST, DROP},
+        {COORDINATOR, STORE_HOST, DROP}, {KEEPER, STORE_HOST, DROP},   {COMPUTE, STORE_HOST, DROP},
     };
     struct spread s = new_spread(NOBODY);
     struct rdmx_worker *worker = plain_worker(s.nodes[COMPUTE]);
