@@ -41,9 +41,14 @@ int rdmx_mr_adopt(struct rdmx_ctx *ctx, struct ibv_mr *raw, unsigned access, str
 
 /**
  * Adopt a CQ of any size. The library keeps its own work within half of it, and leaves the rest to
- * raw work. Its QPs use the verbs back end, whatever the context's.
+ * raw work. Its QPs use the verbs back end, whatever the context's. It may also be the recv_cq of
+ * an RC QP on mlx5 that has no SRQ, whose receives then go through verbs.
  */
 int rdmx_cq_adopt(struct rdmx_ctx *ctx, struct ibv_cq *raw, struct rdmx_cq **out);
+
+/** As rdmx_srq_open(), but on the verbs back end, as the QPs of an adopted CQ need. */
+int rdmx_srq_open_verbs(struct rdmx_ctx *ctx, const struct rdmx_srq_opts *opts,
+                        struct rdmx_srq **out);
 
 /**
  * Adopt an idle RC, UC or UD QP in any state, whose requests complete to the raw CQ behind @cq. Its
@@ -55,7 +60,7 @@ int rdmx_qp_adopt(struct rdmx_cq *cq, struct ibv_qp *raw, const struct rdmx_qp_o
 
 /**
  * The verbs object behind a handle. The mlx5 back end drives its queues itself, so CQs, SRQs and
- * QPs on it give -EOPNOTSUPP. A QP changes state only through its handle. On Soft-RoCE a reset
+ * QPs on it give -EOPNOTSUPP. A QP changes state through its handle. On Soft-RoCE a reset
  * replaces the verbs QP, to keep late acknowledgements out; one that was adopted or asked for here
  * is kept, and lacks that guard. On a device that cannot reset a QP, such a one gives -EOPNOTSUPP.
  */
@@ -64,6 +69,23 @@ int rdmx_mr_to_verbs(const struct rdmx_mr *mr, struct ibv_mr **out);
 int rdmx_cq_to_verbs(const struct rdmx_cq *cq, struct ibv_cq **out);
 int rdmx_srq_to_verbs(const struct rdmx_srq *srq, struct ibv_srq **out);
 int rdmx_qp_to_verbs(const struct rdmx_qp *qp, struct ibv_qp **out);
+
+/**
+ * As rdmx_qp_to_verbs(), but on mlx5 too. There the verbs QP may be queried and modified, and must
+ * get no raw request, nor a raw receive unless its recv_cq is adopted.
+ */
+int rdmx_qp_peek_verbs(const struct rdmx_qp *qp, struct ibv_qp **out);
+
+enum rdmx_peer_flags {
+    RDMX_PEER_UNORDERED = 1 << 0, /* its device does not vouch for the order of writes */
+};
+
+/**
+ * Follow a call of ibv_modify_qp() that took the verbs QP a step towards RTS. @peer_flags, an enum
+ * rdmx_peer_flags, counts on the step to RTR. ERR and RESET are reached only through the handle.
+ * Returns 0, -EINVAL (unknown flags, or a DC QP) or the error of querying the QP.
+ */
+int rdmx_qp_follow_verbs(struct rdmx_qp *qp, unsigned peer_flags);
 
 /** Any completion as ibv_poll_cq() would give it, with its tag as wr_id. Returns 0. */
 int rdmx_completion_to_verbs(const struct rdmx_completion *done, struct ibv_wc *out);
@@ -79,10 +101,12 @@ struct rdmx_verbs_addr {
     uint32_t lid;
     uint32_t mtu_bytes;  /* default: ours */
     uint32_t read_depth; /* READs and atomics that it serves at once; default: ours */
+    uint64_t flags;      /* enum rdmx_peer_flags */
 };
 
 /**
- * Make an address for a peer that does not use rdmx. Its device is taken to be like ours.
+ * Make an address for a peer that does not use rdmx. Its device is taken to be like ours, but for
+ * what its flags say.
  * Returns 0 or -EINVAL (its QP number is zero, or its GID on RoCE, or its LID on InfiniBand).
  */
 int rdmx_qp_addr_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_verbs_addr *peer,

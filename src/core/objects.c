@@ -9,12 +9,13 @@
 #include "util/error.h"
 #include "util/random.h"
 
-#define DEFAULT_CQ_DEPTH   1024
-#define DEFAULT_SRQ_DEPTH  256
-#define DEFAULT_QP_DEPTH   128
-#define DEFAULT_MAX_SGE    4
-#define DEFAULT_MAX_INLINE 220 /* with its headers, a write that fills four blocks of a ConnectX   \
-                                */
+#define DEFAULT_CQ_DEPTH  1024
+#define DEFAULT_SRQ_DEPTH 256
+#define DEFAULT_QP_DEPTH  128
+#define DEFAULT_MAX_SGE   4
+#define DEFAULT_MAX_INLINE                                                                         \
+    220 /* with its headers, a write that fills four blocks of a ConnectX                          \
+         */
 #define DEFAULT_TIMEOUT_US 10000000
 #define MAX_INLINE         4096
 
@@ -239,6 +240,15 @@ void rdmxi_qp_entered(struct rdmx_qp *qp, enum rdmx_qp_state state)
     rdmxi_qp_choose_staging(qp, NULL);
 }
 
+/* An RC QP's own receives can stay with verbs, whichever back end posts its requests to @cq. */
+static bool takes_receives(const struct rdmx_cq *recv_cq, const struct rdmx_cq *cq,
+                           const struct rdmx_qp_opts *opts)
+{
+    return recv_cq->ctx == cq->ctx &&
+           (recv_cq->backend == cq->backend ||
+            (recv_cq->adopted && opts->type == RDMX_QP_RC && !opts->srq));
+}
+
 static int check_qp_opts(const struct rdmx_cq *cq, const struct rdmx_qp_opts *opts)
 {
     bool dc = opts->type == RDMX_QP_DC_INITIATOR || opts->type == RDMX_QP_DC_TARGET;
@@ -256,8 +266,7 @@ static int check_qp_opts(const struct rdmx_cq *cq, const struct rdmx_qp_opts *op
         return fail(EINVAL, "a Q_Key must be below %#x", QKEY_CONTROLLED);
     if (opts->srq && (opts->type == RDMX_QP_DC_INITIATOR || opts->type == RDMX_QP_UC))
         return fail(EINVAL, "a %s QP cannot use an SRQ", rdmxi_type_name(opts->type));
-    if ((opts->recv_cq &&
-         (opts->recv_cq->ctx != cq->ctx || opts->recv_cq->backend != cq->backend)) ||
+    if ((opts->recv_cq && !takes_receives(opts->recv_cq, cq, opts)) ||
         (opts->srq && (opts->srq->ctx != cq->ctx || opts->srq->backend != cq->backend)))
         return fail(EINVAL, "a QP's CQs and SRQ must belong to one context and back end");
     return 0;

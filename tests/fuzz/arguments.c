@@ -411,6 +411,12 @@ static void null_is_refused_by_the_bridge_to_verbs(void **state)
     refused(rdmx_srq_to_verbs(NULL, out));
     refused(rdmx_qp_to_verbs(NULL, out));
     refused(rdmx_qp_to_verbs(qp, NULL));
+    refused(rdmx_qp_peek_verbs(NULL, out));
+    refused(rdmx_qp_peek_verbs(qp, NULL));
+    refused(rdmx_qp_follow_verbs(NULL, 0));
+    refused(rdmx_qp_follow_verbs(qp, ~0U));
+    refused(rdmx_srq_open_verbs(NULL, NULL, out));
+    refused(rdmx_srq_open_verbs(ctx, NULL, NULL));
     refused(rdmx_completion_to_verbs(NULL, out));
     refused(rdmx_completion_to_verbs(&(struct rdmx_completion){0}, NULL));
     refused(rdmx_qp_addr_from_verbs(NULL, &peer, &addr));

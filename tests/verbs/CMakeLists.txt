@@ -21,7 +21,7 @@ rdmx_test_program(test-device device.c LIBS verbs_test_scratch PkgConfig::IBVERB
 rdmx_test(verbs-device ON rxe sim-verbs COMMAND test-device)
 
 rdmx_test_program(test-adoption adoption.c LIBS verbs_test_scratch PkgConfig::IBVERBS)
-rdmx_test(verbs-adoption ON rxe sim-verbs COMMAND test-adoption)
+rdmx_test(verbs-adoption ON rxe sim-verbs sim-mlx5 COMMAND test-adoption)
 
 rdmx_test_program(test-memory memory.c provider.c LIBS verbs_test_scratch ${CMAKE_DL_LIBS})
 rdmx_test(verbs-memory ON rxe sim-verbs COMMAND test-memory)

@@ -403,6 +403,57 @@ static void exposed_objects_are_those_behind_the_handles(void **state)
     assert_int_equal(qp->qp_num, qp_info(p->target.qp).number);
 }
 
+/* The context is on mlx5 where the device has it. */
+static void the_receives_of_any_rc_qp_can_stay_with_an_adopted_cq(void **state)
+{
+    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
+    struct program p = {.ctx = ctx, .mr = new_mr(ctx, MEMORY_LIBRARY, BYTES, RDMX_REMOTE_ALL)};
+    struct rdmx_cq *sends = new_cq(ctx, (struct rdmx_cq_opts){0});
+    struct rdmx_completion done;
+    struct ibv_qp *raw;
+
+    (void)state;
+    assert_ok(rdmx_ctx_to_verbs(ctx, &p.pd));
+    assert_ok(rdmx_mr_to_verbs(p.mr, &p.raw_mr));
+    p.words = p.raw_mr->addr;
+    p.raw_cq = created(ibv_create_cq(p.pd->context, 64, NULL, NULL, 0), destroy_cq);
+    assert_ok(rdmx_cq_adopt(ctx, p.raw_cq, &p.cq));
+    own(p.cq, close_cq);
+
+    struct rdmx_qp *from = new_qp(sends, (struct rdmx_qp_opts){0});
+    struct rdmx_qp *to = new_qp(sends, (struct rdmx_qp_opts){.recv_cq = p.cq});
+
+    connect_both(from, to);
+    assert_ok(rdmx_qp_peek_verbs(to, &raw));
+    raw_recv(raw, sge_at(&p, 1, 8), 1);
+    assert_ok(rdmx_qp_recv(to, rdmx_mr_local(p.mr, 16), 8, 2));
+    for (uint64_t word = 1; word <= 2; word++) {
+        p.words[0] = 40 + word;
+        assert_ok(rdmx_qp_send(from, 0, rdmx_mr_local(p.mr, 0), 8, 0, RDMX_WAIT));
+        assert_int_equal(rdmx_cq_wait(p.cq, 1, 10000000, &done), 1);
+        assert_int_equal(done.tag, word);
+        assert_int_equal(done.op, word == 1 ? RDMX_OP_RAW : RDMX_OP_RECV);
+        assert_int_equal(p.words[word], 40 + word);
+    }
+}
+
+static void a_handle_follows_verbs_to_a_peer_that_may_reorder(void **state)
+{
+    struct program p = start_program(64);
+    struct ibv_qp *raw = new_raw_qp(&p, plain_qp(p.raw_cq));
+    struct rdmx_qp *qp = adopt(&p, raw);
+    struct rdmx_verbs_addr self = plain_addr(qp);
+
+    (void)state;
+    self.psn = 3185;
+    connect_raw(&p, raw, self);
+    assert_ok(rdmx_qp_follow_verbs(qp, RDMX_PEER_UNORDERED));
+    assert_int_equal(qp_info(qp).write_order, RDMX_EMULATED);
+    p.words[0] = 9;
+    assert_ok(rdmx_qp_write(qp, rdmx_mr_remote(p.mr, 8), rdmx_mr_local(p.mr, 0), 8, 0, RDMX_WAIT));
+    assert_int_equal(p.words[1], 9);
+}
+
 static void unsuitable_objects_are_refused(void **state)
 {
     struct program p = start_program(64), other = start_program(64);
@@ -442,6 +493,8 @@ int main(void)
         TEST(many_deep_qps_and_raw_receives_share_a_small_cq),
         TEST(raw_datagrams_reach_an_exposed_ud_qp),
         TEST(exposed_objects_are_those_behind_the_handles),
+        TEST(the_receives_of_any_rc_qp_can_stay_with_an_adopted_cq),
+        TEST(a_handle_follows_verbs_to_a_peer_that_may_reorder),
         TEST(unsuitable_objects_are_refused),
     };
 

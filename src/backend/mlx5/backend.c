@@ -165,7 +165,8 @@ static void qp_close(struct rdmx_qp *handle)
     if (handle->opts.srq)
         rdmxi_mlx5_reap(handle->opts.recv_cq, (int)handle->opts.recv_cq->depth);
     forget(handle->cq, handle);
-    forget(handle->opts.recv_cq, handle);
+    if (!handle->opts.recv_cq->adopted)
+        forget(handle->opts.recv_cq, handle);
     free(qp->sq.done_at);
     free(qp->rq.slot_at);
 }
@@ -190,11 +191,18 @@ static int qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     mlx5_expect_nothing(handle->cq);
     if (rc < 0)
         return rc;
-    if (to == RDMX_QP_INIT) { /* libmlx5 zeroed the records on the way through RESET */
+    if (to == RDMX_QP_RESET) { /* libmlx5 has zeroed the records */
         qp->sq.block = 0;
         qp->rq.head = qp->rq.tail = 0;
     }
     return 0;
+}
+
+/* Whoever reads the receives' CQEs must also write their ring. */
+static int qp_recv(struct rdmx_qp *handle, uint32_t slot, const struct rdmx_sge *sges, size_t count)
+{
+    return unlikely(handle->opts.recv_cq->adopted) ? VERBS->qp_recv(handle, slot, sges, count)
+                                                   : rdmxi_mlx5_qp_recv(handle, slot, sges, count);
 }
 
 static struct backend mlx5_backend;
@@ -221,7 +229,7 @@ static void fill_table(void)
     table->qp_open = qp_open;
     table->qp_close = qp_close;
     table->qp_modify = qp_modify;
-    table->qp_recv = rdmxi_mlx5_qp_recv;
+    table->qp_recv = qp_recv;
     table->qp_post = rdmxi_mlx5_post;
     table->qp_stage = MLX5_CPU_SUITS_SINKS() ? rdmxi_mlx5_stage : NULL;
     table->qp_encode = rdmxi_mlx5_encode;

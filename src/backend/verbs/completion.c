@@ -237,57 +237,61 @@ int rdmxi_verbs_cq_poll_one(struct rdmx_cq *cq, struct rdmx_completion *out)
     return unlikely(cq->faulted || cq->lost) ? rdmxi_cq_poll(cq, 1, out) : 0;
 }
 
-static enum ibv_wc_opcode opcode_to_verbs(unsigned op)
+static const uint8_t verbs_opcodes[RDMX_OP_RAW] = {
+    [RDMX_OP_READ] = IBV_WC_RDMA_READ,
+    [RDMX_OP_WRITE] = IBV_WC_RDMA_WRITE,
+    [RDMX_OP_WRITE_IMM] = IBV_WC_RDMA_WRITE,
+    [RDMX_OP_SEND] = IBV_WC_SEND,
+    [RDMX_OP_SEND_IMM] = IBV_WC_SEND,
+    [RDMX_OP_CAS] = IBV_WC_COMP_SWAP,
+    [RDMX_OP_FAA] = IBV_WC_FETCH_ADD,
+    [RDMX_OP_MASKED_CAS] = IBV_WC_COMP_SWAP,
+    [RDMX_OP_MASKED_FAA] = IBV_WC_FETCH_ADD,
+    [RDMX_OP_WIDE_CAS] = IBV_WC_COMP_SWAP,
+    [RDMX_OP_WIDE_FAA] = IBV_WC_FETCH_ADD,
+    [RDMX_OP_RECV] = IBV_WC_RECV,
+    [RDMX_OP_RECV_WRITE] = IBV_WC_RECV_RDMA_WITH_IMM,
+};
+
+/* Add to @out what only failures, receives and raw completions have. */
+static NOINLINE int add_detail(const struct rdmx_completion *done, struct ibv_wc *out)
 {
-    switch (op) {
-    case RDMX_OP_READ:
-        return IBV_WC_RDMA_READ;
-    case RDMX_OP_WRITE:
-    case RDMX_OP_WRITE_IMM:
-        return IBV_WC_RDMA_WRITE;
-    case RDMX_OP_CAS:
-    case RDMX_OP_MASKED_CAS:
-    case RDMX_OP_WIDE_CAS:
-        return IBV_WC_COMP_SWAP;
-    case RDMX_OP_FAA:
-    case RDMX_OP_MASKED_FAA:
-    case RDMX_OP_WIDE_FAA:
-        return IBV_WC_FETCH_ADD;
-    case RDMX_OP_RECV:
-        return IBV_WC_RECV;
-    case RDMX_OP_RECV_WRITE:
-        return IBV_WC_RECV_RDMA_WITH_IMM;
-    default:
-        return IBV_WC_SEND;
-    }
+    struct verbs_detail detail = detail_get(done);
+
+    out->status = detail.status ? detail.status : status_to_verbs(done->status);
+    out->opcode = done->op < RDMX_OP_RAW ? verbs_opcodes[done->op] : detail.opcode;
+    out->vendor_err = detail.vendor_err;
+    out->imm_data = htobe32(done->imm);
+    out->qp_num = detail.qp_num ? detail.qp_num : out->qp_num;
+    out->src_qp = done->sender;
+    out->wc_flags = detail.wc_flags | (done->flags & RDMX_HAS_IMM ? IBV_WC_WITH_IMM : 0);
+    out->pkey_index = detail.pkey_index;
+    out->slid = detail.slid;
+    out->sl = detail.sl;
+    out->dlid_path_bits = detail.dlid_path_bits;
+    return 0;
+}
+
+static COLD int no_verbs_form(const struct rdmx_completion *done, const struct ibv_wc *out)
+{
+    if (!done || !out)
+        return fail(EINVAL, "rdmx_completion_to_verbs: an argument is NULL");
+    return fail(EOPNOTSUPP, "a completion of shm has no verbs form; use an RDMA device");
 }
 
 int rdmx_completion_to_verbs(const struct rdmx_completion *done, struct ibv_wc *out)
 {
-    if (!done || !out)
-        return fail_null();
+    if (unlikely(!done) || unlikely(!out))
+        return no_verbs_form(done, out);
 
-    struct verbs_detail detail = detail_get(done);
+    const struct rdmx_qp *qp = done->qp;
 
-    if (!detail.qp_num && done->qp) {
-        if (done->qp->self.link == RDMX_LINK_LAYER_SHM)
-            return fail(EOPNOTSUPP, "a completion of shm has no verbs form; use an RDMA device");
-        detail.qp_num = done->qp->self.number;
-    }
+    if (qp && unlikely(qp->self.link == RDMX_LINK_LAYER_SHM))
+        return no_verbs_form(done, out);
     *out = (struct ibv_wc){
-        .wr_id = done->tag,
-        .status = detail.status ? detail.status : status_to_verbs(done->status),
-        .opcode = done->op == RDMX_OP_RAW ? detail.opcode : opcode_to_verbs(done->op),
-        .vendor_err = detail.vendor_err,
-        .byte_len = done->len,
-        .imm_data = htobe32(done->imm),
-        .qp_num = detail.qp_num,
-        .src_qp = done->sender,
-        .wc_flags = detail.wc_flags | (done->flags & RDMX_HAS_IMM ? IBV_WC_WITH_IMM : 0),
-        .pkey_index = detail.pkey_index,
-        .slid = detail.slid,
-        .sl = detail.sl,
-        .dlid_path_bits = detail.dlid_path_bits,
-    };
+        .wr_id = done->tag, .byte_len = done->len, .qp_num = qp ? qp->self.number : 0};
+    if (unlikely(done->status) || done->op >= RDMX_OP_RECV)
+        return add_detail(done, out);
+    out->opcode = verbs_opcodes[done->op];
     return 0;
 }

@@ -92,6 +92,8 @@ int rdmxi_verbs_qp_open(struct rdmx_qp *handle);
 void rdmxi_verbs_qp_close(struct rdmx_qp *handle);
 int rdmxi_verbs_qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to);
 int rdmxi_verbs_qp_state(struct rdmx_qp *handle);
+/* Learn how far the user has taken the verbs QP, and to whom. */
+int rdmxi_verbs_qp_inspect(struct verbs_qp *qp);
 /* Each returns the positive errno of ibv_modify_qp(), and sets no sentence. */
 int rdmxi_verbs_to_init(const struct verbs_qp *qp);
 int rdmxi_verbs_to_rtr(const struct verbs_qp *qp, const struct ibv_ah_attr *route);

@@ -1,5 +1,8 @@
 /* Adopting a verbs program's objects, exposing ours, and addresses in the form that it knows. */
+#include <inttypes.h>
+
 #include "backend/verbs/internal.h"
+#include "core/objects.h"
 #include "util/bytes.h"
 #include "util/opts.h"
 
@@ -74,6 +77,17 @@ int rdmx_cq_adopt(struct rdmx_ctx *ctx, struct ibv_cq *raw, struct rdmx_cq **out
     struct rdmx_cq_opts opts = {.size = sizeof(opts), .depth = ((uint32_t)raw->cqe + 1) / 2};
 
     return rdmxi_cq_open(ctx, &rdmxi_verbs_backend, &opts, raw, out);
+}
+
+int rdmx_srq_open_verbs(struct rdmx_ctx *ctx, const struct rdmx_srq_opts *opts,
+                        struct rdmx_srq **out)
+{
+    struct rdmx_srq_opts given;
+    int rc = ctx && out ? check_ctx(ctx) : fail_null();
+
+    if (rc == 0)
+        rc = opts_read(&given, opts);
+    return rc < 0 ? rc : rdmxi_srq_open(ctx, &rdmxi_verbs_backend, given, out);
 }
 
 static int check_wiring(struct rdmx_cq *cq, const struct ibv_qp *raw,
@@ -189,11 +203,42 @@ int rdmx_qp_to_verbs(const struct rdmx_qp *qp, struct ibv_qp **out)
 {
     int rc = qp && out ? check_queue(qp->ctx, qp->backend, __func__) : fail_null();
 
+    return rc < 0 ? rc : rdmx_qp_peek_verbs(qp, out);
+}
+
+int rdmx_qp_peek_verbs(const struct rdmx_qp *qp, struct ibv_qp **out)
+{
+    int rc = qp && out ? check_ctx(qp->ctx) : fail_null();
+
     if (rc < 0)
         return rc;
     to_verbs_qp(qp)->lent = true;
     *out = to_verbs_qp(qp)->raw;
     return 0;
+}
+
+static int check_peer_flags(uint64_t flags, const char *call)
+{
+    if (flags & ~(uint64_t)RDMX_PEER_UNORDERED)
+        return fail(EINVAL, "%s: unknown peer flags %#" PRIx64, call, flags);
+    return 0;
+}
+
+int rdmx_qp_follow_verbs(struct rdmx_qp *qp, unsigned peer_flags)
+{
+    int rc = qp ? check_ctx(qp->ctx) : fail_null();
+
+    if (rc == 0)
+        rc = check_peer_flags(peer_flags, __func__);
+    if (rc == 0 && qp->type >= RDMX_QP_DC_INITIATOR)
+        rc = fail(EINVAL, "a DC QP changes state only through its handle; use rdmx_qp_connect()");
+    if (rc < 0 || qp->state >= RDMX_QP_RTS)
+        return rc;
+    if (peer_flags & RDMX_PEER_UNORDERED)
+        qp->caps |= CAP_UNORDERED;
+    rc = rdmxi_verbs_qp_inspect(to_verbs_qp(qp));
+    rdmxi_qp_entered(qp, qp->state);
+    return rc;
 }
 
 static int blank(const char *field)
@@ -212,6 +257,8 @@ static int endpoint_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_ver
                  ? no_verbs_on_shm(call)
                  : rdmxi_opts_read(&peer, sizeof(peer), theirs, call);
 
+    if (rc == 0)
+        rc = check_peer_flags(peer.flags, call);
     if (rc < 0)
         return rc;
 
@@ -237,6 +284,8 @@ static int endpoint_from_verbs(const struct rdmx_ctx *ctx, const struct rdmx_ver
     out->type = (uint8_t)peer.type;
     if (peer.type >= RDMX_QP_DC_INITIATOR)
         out->caps = ctx->dc_caps;
+    if (peer.flags & RDMX_PEER_UNORDERED)
+        out->caps |= CAP_UNORDERED;
     if (peer.read_depth)
         out->read_depth = (uint8_t)min_u32(peer.read_depth, UINT8_MAX);
     return 0;
@@ -282,6 +331,7 @@ int rdmx_qp_addr_to_verbs(const struct rdmx_qp_addr *addr, struct rdmx_verbs_add
         .lid = endpoint.lid,
         .mtu_bytes = endpoint.mtu_bytes,
         .read_depth = endpoint.read_depth,
+        .flags = endpoint.caps & CAP_UNORDERED ? RDMX_PEER_UNORDERED : 0,
     };
 
     memcpy(ours.gid, endpoint.gid, sizeof(ours.gid));

@@ -132,8 +132,7 @@ static void check_order(struct verbs_qp *qp)
         qp->core.caps |= CAP_UNORDERED;
 }
 
-/* Learn how far the user has taken an adopted QP, and to whom. */
-static int inspect(struct verbs_qp *qp)
+int rdmxi_verbs_qp_inspect(struct verbs_qp *qp)
 {
     struct rdmx_qp *core = &qp->core;
     struct ibv_qp_attr attr;
@@ -178,7 +177,7 @@ int rdmxi_verbs_qp_open(struct rdmx_qp *handle)
     qp->raw = handle->adopted;
     handle->self.lid = rdmxi_verbs_current_lid(ctx_of(qp));
 
-    int rc = qp->raw ? inspect(qp) : create(qp);
+    int rc = qp->raw ? rdmxi_verbs_qp_inspect(qp) : create(qp);
 
     if (rc < 0)
         return rc;
