@@ -16,13 +16,16 @@ pkg_check_modules(IBVERBS REQUIRED libibverbs)
 
 add_library(rdmx_compat SHARED
     src/context.cpp
+    src/lock.cpp
     src/memory.cpp
     src/poll.cpp
     src/post.cpp
     src/queues.cpp
+    src/raw.cpp
     src/report.cpp)
 target_include_directories(rdmx_compat PRIVATE .
     PUBLIC "$<BUILD_INTERFACE:${IBVERBS_INCLUDE_DIRS}>")
+target_compile_options(rdmx_compat PRIVATE -ftls-model=initial-exec -fno-plt)
 target_link_directories(rdmx_compat PUBLIC "$<BUILD_INTERFACE:${IBVERBS_LIBRARY_DIRS}>")
 target_link_libraries(rdmx_compat PUBLIC ibverbs PRIVATE rdmx Threads::Threads)
 set_target_properties(rdmx_compat PROPERTIES

@@ -50,28 +50,9 @@ inline Request faa(const Place &place, uint64_t add, uint64_t boundary = 0, Verb
     return {verb, false, -1, place, add, boundary, 0, 0};
 }
 
-inline Request request_at(const void *requests, int index)
-{
-    return static_cast<const Request *>(requests)[index];
-}
-
 template <Verb verb> Request region_at(const void *regions, int index)
 {
     return transfer(verb, span(static_cast<const RdmaOpRegion *>(regions)[index]));
-}
-
-inline bool post_one(const char *call, ibv_qp *qp, const Request &request, bool signal,
-                     uint64_t wr_id)
-{
-    return post(call, qp, {&request, 1, request_at}, signal, wr_id);
-}
-
-inline bool post_two(const char *call, ibv_qp *qp, const Request &first, const Request &second,
-                     bool signal, uint64_t wr_id)
-{
-    const Request both[] = {first, second};
-
-    return post(call, qp, {both, 2, request_at}, signal, wr_id);
 }
 
 } // namespace rdmx_compat
@@ -124,12 +105,13 @@ inline bool rdmaWrite(ibv_qp *qp, uint64_t source, uint64_t dest, uint64_t size,
                     wrID);
 }
 
-/** Always signalled. As with every atomic, the word's former value goes to @source. */
+/** As with every atomic, the word's former value goes to @source. */
 inline bool rdmaFetchAndAdd(ibv_qp *qp, uint64_t source, uint64_t dest, uint64_t add, uint32_t lkey,
-                            uint32_t remoteRKey)
+                            uint32_t remoteRKey, bool isSignaled = true, uint64_t wrID = 0)
 {
     using namespace rdmx_compat;
-    return post_one(__func__, qp, faa({source, dest, log_word, lkey, remoteRKey}, add), true, 0);
+    return post_one(__func__, qp, faa({source, dest, log_word, lkey, remoteRKey}, add), isSignaled,
+                    wrID);
 }
 
 inline bool rdmaCompareAndSwap(ibv_qp *qp, uint64_t source, uint64_t dest, uint64_t compare,

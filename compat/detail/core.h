@@ -89,6 +89,7 @@ bool modifyUDtoRTS(ibv_qp *qp, RdmaContext *context);
 /**
  * Wait for @pollNumber completions. @wc is one entry, not an array: it gets the last of them.
  * Returns @pollNumber, or -1 if any of them failed; @wc then has the first that did.
+ * A wait for this thread's own requests also gives -1 after 10 s without a completion.
  */
 int pollWithCQ(ibv_cq *cq, int pollNumber, ibv_wc *wc);
 
@@ -170,8 +171,13 @@ bool open_dct(ibv_exp_dct **dct, ibv_cq *cq, RdmaContext *context, uint32_t dept
 
 /** Post @chain in order, waiting for room if need be. Only its last request can be signalled. */
 bool post(const char *call, ibv_qp *qp, const Chain &chain, bool signal, uint64_t wr_id);
+bool post_one(const char *call, ibv_qp *qp, const Request &request, bool signal, uint64_t wr_id);
+bool post_two(const char *call, ibv_qp *qp, const Request &first, const Request &second,
+              bool signal, uint64_t wr_id);
 
 int poll_cq(ibv_cq *cq, int max, ibv_wc *wc);
+int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask);
+ibv_qp_ex *qp_to_qp_ex(ibv_qp *qp);
 int destroy_cq(ibv_cq *cq);
 int destroy_qp(ibv_qp *qp);
 int dereg_mr(ibv_mr *mr);
@@ -181,12 +187,14 @@ int dereg_mr(ibv_mr *mr);
 #pragma GCC visibility pop
 
 /*
- * The library keeps state behind these objects, so these four verbs have to go through it. They
+ * The library keeps state behind these objects, so these verbs have to go through it. They
  * mean what they always did, and pass on objects that it does not know.
  */
-#define ibv_poll_cq(...)    rdmx_compat::poll_cq(__VA_ARGS__)
-#define ibv_destroy_cq(...) rdmx_compat::destroy_cq(__VA_ARGS__)
-#define ibv_destroy_qp(...) rdmx_compat::destroy_qp(__VA_ARGS__)
-#define ibv_dereg_mr(...)   rdmx_compat::dereg_mr(__VA_ARGS__)
+#define ibv_poll_cq(...)     rdmx_compat::poll_cq(__VA_ARGS__)
+#define ibv_modify_qp(...)   rdmx_compat::modify_qp(__VA_ARGS__)
+#define ibv_qp_to_qp_ex(...) rdmx_compat::qp_to_qp_ex(__VA_ARGS__)
+#define ibv_destroy_cq(...)  rdmx_compat::destroy_cq(__VA_ARGS__)
+#define ibv_destroy_qp(...)  rdmx_compat::destroy_qp(__VA_ARGS__)
+#define ibv_dereg_mr(...)    rdmx_compat::dereg_mr(__VA_ARGS__)
 
 #endif

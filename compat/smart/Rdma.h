@@ -30,6 +30,14 @@ inline bool rdmaWriteCasMask(ibv_qp *qp, const RdmaOpRegion &write_ror, const Rd
                     cas(word(cas_ror), compare, swap, mask, mask), isSignaled, wrID);
 }
 
+/** Marlin's. A fence holds the FAA back until the read has ended. */
+inline bool rdmaReadFaa(ibv_qp *qp, const RdmaOpRegion &read_ror, const RdmaOpRegion &faa_ror,
+                        uint64_t add_val, bool isSignaled, uint64_t wrID = 0)
+{
+    using namespace rdmx_compat;
+    return post_two(__func__, qp, read_of(read_ror), faa(word(faa_ror), add_val), isSignaled, wrID);
+}
+
 /** Each CAS wins or loses by itself. */
 inline bool rdmaTwoCasMask(ibv_qp *qp, const RdmaOpRegion &cas_ror_1, uint64_t compare_1,
                            uint64_t swap_1, uint64_t mask_1, const RdmaOpRegion &cas_ror_2,

@@ -67,7 +67,8 @@ rdmx_ctx *open_port(const char *device, int gid_index, bool *gid_replaced)
 
     detected.size = sizeof(detected);
     detected.device = device;
-    detected.backend = "verbs";
+    /* The library would settle for shared memory, which has no verbs objects. */
+    detected.backend = device_names().empty() ? "verbs" : nullptr;
 
     rdmx_ctx_opts given = detected;
 
@@ -145,6 +146,7 @@ bool open_context(RdmaContext *context, int device, Numbering numbering, uint8_t
         if (named && names.size() > 1)
             warn_of_faster_port(info);
     });
+    intercept_posts(*record);
     Registry<Context>::add(context->ctx, std::move(record));
     return true;
 }

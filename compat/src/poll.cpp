@@ -1,8 +1,5 @@
 /* Completions, as verbs would give them. */
-#include <sched.h>
-
 #include <algorithm>
-#include <thread>
 
 #include "objects.h"
 
@@ -15,14 +12,17 @@ namespace
 
 constexpr int poll_batch = 16;
 
-/* Empty polls that cover a round trip on a NIC. Only after them is the CPU given away. */
-constexpr unsigned spin_turns = 128;
+/* The twin is polled first, but not always, so that a busy one cannot starve the receives. */
+constexpr unsigned twin_turns = 64;
 
 /* A caller that leaves this many completions unpolled is not going to poll. */
 constexpr size_t max_held = 1 << 16;
 
 /* How long to wait after a request was refused, in case the caller knows and waits for another. */
 constexpr auto refusal_grace = 1s;
+
+/* A thread's own requests complete or fail long before this. */
+constexpr std::chrono::seconds request_timeout{10};
 
 /* The library's sentence, unless its cure is in calls and fields that Rdma.h lacks. */
 const char *explain(const rdmx_completion &done)
@@ -56,70 +56,82 @@ void report_failure(const char *call, Cq &cq, const rdmx_completion &done, const
            explain(done));
 }
 
-/* Up to one batch from the library. Returns how many, or -1. */
-int reap(const char *call, Cq &cq, int max, ibv_wc *out)
+/* Up to @max completions of @source, which is @cq or its twin. Returns how many, or -1. */
+forceinline int reap(const char *call, Cq &cq, rdmx_cq *source, int max, ibv_wc *out)
 {
     rdmx_completion done[poll_batch];
-    const int count = rdmx_cq_poll(cq.handle.get(), std::min(max, poll_batch), done);
+    int taken = 0, wanted, count;
 
-    if (!check(call, count))
-        return -1;
-    for (int i = 0; i < count; i++) {
-        rdmx_completion_to_verbs(&done[i], &out[i]);
-        if (done[i].status < 0)
-            report_failure(call, cq, done[i], out[i]);
-        cq.failing = done[i].status < 0;
-    }
-    return count;
+    do {
+        wanted = std::min(max - taken, poll_batch);
+        count = rdmx_cq_poll(source, wanted, done);
+        if (!check(call, count))
+            return taken ? taken : -1;
+        for (int i = 0; i < wanted && i < count; i++, taken++) {
+            rdmx_completion_to_verbs(&done[i], &out[taken]);
+            if (unlikely(done[i].status < 0))
+                report_failure(call, cq, done[i], out[taken]);
+            cq.failing = done[i].status < 0;
+        }
+    } while (taken < max && count == wanted);
+    return taken;
 }
 
-/* Like ibv_poll_cq(). The lock of @cq is held. */
-int take(const char *call, Cq &cq, int max, ibv_wc *out)
+/* Add to the @count completions at @out, from @source if there is one. */
+int top_up(const char *call, Cq &cq, rdmx_cq *source, int count, int max, ibv_wc *out)
+{
+    const int more = source && count >= 0 ? reap(call, cq, source, max - count, out + count) : 0;
+
+    return more < 0 && count ? count : count + more;
+}
+
+/* The same from both. */
+forceinline int reap_both(const char *call, Cq &cq, int max, ibv_wc *out)
+{
+    const bool twin_first = likely(cq.twin) && likely(++cq.polls % twin_turns);
+    const int count = reap(call, cq, (twin_first ? cq.twin : cq.handle).get(), max, out);
+
+    if (count == max)
+        return count;
+    return top_up(call, cq, (twin_first ? cq.handle : cq.twin).get(), count, max, out);
+}
+
+__attribute__((noinline)) int take_any(const char *call, Cq &cq, int max, ibv_wc *out)
 {
     int count = 0;
 
     for (; count < max && !cq.held.empty(); cq.held.pop_front())
         out[count++] = cq.held.front();
-    while (count < max) {
-        const int reaped = reap(call, cq, max - count, out + count);
 
-        if (reaped < 0)
-            return count ? count : -1;
-        count += reaped;
-        if (reaped < poll_batch)
-            break;
-    }
-    return count;
+    const int more = count < max ? reap_both(call, cq, max - count, out + count) : 0;
+
+    return more < 0 && count ? count : count + more;
 }
 
-Cq *find_polled(const char *call, ibv_cq *cq, int count, const ibv_wc *wc)
+/* Like ibv_poll_cq(). The lock of @cq is held. */
+forceinline int take(const char *call, Cq &cq, int max, ibv_wc *out)
 {
-    if (count >= 0 && wc)
+    return likely(max == 1) && likely(cq.held.empty()) ? reap_both(call, cq, 1, out)
+                                                       : take_any(call, cq, max, out);
+}
+
+forceinline Cq *find_polled(const char *call, ibv_cq *cq, int count, const ibv_wc *wc)
+{
+    if (likely(count >= 0) && likely(wc))
         return find_cq(call, cq);
     report(call, "the count is negative, or the ibv_wc is NULL");
     return nullptr;
 }
 
-/*
- * On a crowded core a yield costs a whole time slice, as the callers' other threads spin, while a
- * sleeper is woken promptly. So after a slow yield this thread naps instead for a while.
- */
-void give_way()
+forceinline int lock_and_take(const char *call, Cq &cq, int max, ibv_wc *out)
 {
-    static thread_local std::chrono::steady_clock::time_point crowded_until;
-    const auto start = std::chrono::steady_clock::now();
+    const std::lock_guard<SharedLock> guard(*cq.lock);
 
-    if (start < crowded_until) {
-        std::this_thread::sleep_for(20us);
-        return;
-    }
-    sched_yield();
-    if (std::chrono::steady_clock::now() - start > 1ms)
-        crowded_until = start + 100ms;
+    return take(call, cq, max, out);
 }
 
 /* For callers that spin on a poll which does not wait: they may share a core with their peer. */
-int yield_if_idle(int count)
+forceinline int yield_if_idle(int count)
 {
     static thread_local unsigned idle_turns;
 
@@ -140,25 +152,57 @@ int give_up(ibv_wc *wc)
     return -1;
 }
 
-bool wait_for_one(const char *call, Cq &cq, ibv_wc *wc)
+/* A server waits here for its next message, and a poller for another thread's next request. */
+bool is_in_vain(const char *call, Cq &cq, std::chrono::steady_clock::duration waited)
+{
+    const std::lock_guard<SharedLock> guard(*cq.lock);
+
+    if (cq.refused) {
+        cq.refused = false;
+        report(call, "nothing completes, as the latest request was not posted");
+        return true;
+    }
+    if (waited < request_timeout || cq.listens || cq.poster != std::this_thread::get_id())
+        return false;
+    report(call,
+           "nothing has completed for %d s, and no receive was posted; check that as many requests "
+           "were signalled as are waited for",
+           static_cast<int>(request_timeout.count()));
+    return true;
+}
+
+/* Returns 1 or -1. */
+int wait_for_one(const char *call, Cq &cq, ibv_wc *wc)
 {
     for (Backoff backoff;;) {
-        std::unique_lock<SharedLock> guard(*cq.lock);
-        const int count = take(call, cq, 1, wc);
-        const bool refused = cq.refused;
+        if (const int count = lock_and_take(call, cq, 1, wc))
+            return count;
 
-        guard.unlock();
-        if (count != 0)
-            return count > 0;
-        if (backoff.pause() > refusal_grace && refused) {
-            guard.lock();
-            cq.refused = false;
-            return report(call, "nothing completes, as the latest request was not posted");
-        }
+        const auto waited = backoff.pause();
+
+        if (waited > refusal_grace && is_in_vain(call, cq, waited))
+            return -1;
     }
 }
 
-int take_successes(const char *call, Cq &cq, int max, ibv_wc *wc)
+/* The rest of pollWithCQ(), whose first look gave @first. */
+__attribute__((noinline)) int wait_for_all(const char *call, Cq &cq, int first, int count,
+                                           ibv_wc *wc)
+{
+    bool failed = first > 0 && wc->status != IBV_WC_SUCCESS;
+    ibv_wc after_failure;
+
+    if (first < 0)
+        return give_up(wc);
+    for (int i = first; i < count; i++) {
+        if (wait_for_one(call, cq, failed ? &after_failure : wc) < 0)
+            return failed ? -1 : give_up(wc);
+        failed = wc->status != IBV_WC_SUCCESS;
+    }
+    return failed ? -1 : count;
+}
+
+__attribute__((noinline)) int take_successes(const char *call, Cq &cq, int max, ibv_wc *wc)
 {
     const std::lock_guard<SharedLock> guard(*cq.lock);
     const int count = take(call, cq, max, wc);
@@ -177,48 +221,24 @@ int take_successes(const char *call, Cq &cq, int max, ibv_wc *wc)
 
 } // namespace
 
-std::chrono::steady_clock::duration Backoff::pause()
-{
-    if (turns_ < spin_turns) {
-        if (++turns_ == spin_turns)
-            start_ = std::chrono::steady_clock::now();
-        return {};
-    }
-
-    const auto waited = std::chrono::steady_clock::now() - start_;
-
-    if (waited < 20ms)
-        give_way();
-    else
-        std::this_thread::sleep_for(200us);
-    return waited;
-}
-
 void set_aside(const char *call, Cq &cq)
 {
     ibv_wc batch[poll_batch];
 
     for (int count = poll_batch; count == poll_batch && cq.held.size() < max_held;) {
-        count = reap(call, cq, poll_batch, batch);
+        count = reap_both(call, cq, poll_batch, batch);
         cq.held.insert(cq.held.end(), batch, batch + std::max(count, 0));
     }
 }
 
 int poll_cq(ibv_cq *cq, int max, ibv_wc *wc)
 {
-    if (cq && !Registry<Context>::find(cq->context))
+    if (!Registry<Cq>::find(cq) && cq && !Registry<Context>::find(cq->context))
         return ibv_poll_cq(cq, max, wc);
 
     Cq *record = find_polled("ibv_poll_cq", cq, max, wc);
 
-    if (!record)
-        return -1;
-
-    std::unique_lock<SharedLock> guard(*record->lock);
-    const int count = take("ibv_poll_cq", *record, max, wc);
-
-    guard.unlock();
-    return yield_if_idle(count);
+    return record ? yield_if_idle(lock_and_take("ibv_poll_cq", *record, max, wc)) : -1;
 }
 
 } // namespace rdmx_compat
@@ -228,22 +248,29 @@ using namespace rdmx_compat;
 int pollWithCQ(ibv_cq *cq, int pollNumber, ibv_wc *wc)
 {
     Cq *record = find_polled(__func__, cq, pollNumber, wc);
-    bool failed = false;
-    ibv_wc after_failure;
 
-    if (!record)
+    if (unlikely(!record))
         return give_up(wc);
-    for (int i = 0; i < pollNumber; i++) {
-        if (!wait_for_one(__func__, *record, failed ? &after_failure : wc))
-            return failed ? -1 : give_up(wc);
-        failed = wc->status != IBV_WC_SUCCESS;
-    }
-    return failed ? -1 : pollNumber;
+
+    const int first = likely(pollNumber == 1) ? lock_and_take(__func__, *record, 1, wc) : 0;
+
+    if (first == 1 && likely(wc->status == IBV_WC_SUCCESS))
+        return 1;
+    return wait_for_all(__func__, *record, first, pollNumber, wc);
 }
 
 int pollOnce(ibv_cq *cq, int pollNumber, ibv_wc *wc)
 {
     Cq *record = find_polled(__func__, cq, pollNumber, wc);
 
-    return record ? yield_if_idle(take_successes(__func__, *record, pollNumber, wc)) : give_up(wc);
+    if (unlikely(!record))
+        return give_up(wc);
+    if (pollNumber != 1)
+        return yield_if_idle(take_successes(__func__, *record, pollNumber, wc));
+
+    const int count = yield_if_idle(lock_and_take(__func__, *record, 1, wc));
+
+    if (unlikely(count < 0))
+        return give_up(wc);
+    return count && unlikely(wc->status != IBV_WC_SUCCESS) ? -1 : count;
 }

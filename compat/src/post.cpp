@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <utility>
 
 #include "objects.h"
 
@@ -38,7 +39,7 @@ void load_wide(uint64_t halves[2], uint64_t address)
  * With no mask at all the library's CAS is a plain one, where the caller's only fetches. Comparing
  * any bit and storing none does the same. The library also refuses an operand that has no mask.
  */
-int queue_cas(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned flags)
+forceinline int queue_cas(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned flags)
 {
     rdmx_cas cas = {remote_of(request.place), local_of(request.place),
                     request.compare,          request.value,
@@ -90,7 +91,7 @@ int queue_wide_faa(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned f
     return rdmx_qp_wide_faa(qp, &faa, tag, flags | RDMX_BIG_ENDIAN);
 }
 
-int queue(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned flags)
+forceinline int queue(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned flags)
 {
     const rdmx_local local = local_of(request.place);
     const rdmx_remote remote = remote_of(request.place);
@@ -119,7 +120,7 @@ int queue(rdmx_qp *qp, const Request &request, uint64_t tag, unsigned flags)
 }
 
 /* The mistakes that the library cannot see, because they are in how a dialect spells a request. */
-bool is_well_formed(const char *call, const Request &request)
+forceinline bool is_well_formed(const char *call, const Request &request)
 {
     const uint64_t size = request.place.size;
 
@@ -137,128 +138,174 @@ bool is_well_formed(const char *call, const Request &request)
     return true;
 }
 
-enum class Step {
-    finished,
-    progressed,
-    no_room,
-    refused,
-};
-
-/* Posts a chain in as few doorbells as the queue's room allows: one, unless it is nearly full. */
-class Poster
+/* The library orders a chain, but not across doorbells. A batch of reads has no order. */
+forceinline unsigned fence_of(const Request &request, Verb before, bool starts_part)
 {
-  public:
-    Poster(const char *call, const Chain &chain, bool signal, uint64_t wr_id)
-        : call_(call), chain_(chain), signal_(signal), wr_id_(wr_id), piece_(chain.count)
-    {
-    }
+    if (before == Verb::read && request.verb == Verb::read)
+        return starts_part ? 0 : RDMX_NO_FENCE;
+    return starts_part && before != Verb::write ? RDMX_FENCE : 0;
+}
 
-    Step operator()(Qp &record)
-    {
-        rdmx_qp *qp = record.handle.get();
-        const int end = posted_ + std::min(piece_, chain_.count - posted_);
-
-        for (int i = posted_; i < end; i++) {
-            const Request request = chain_.at(chain_.items, i);
-
-            if (!is_well_formed(call_, request)) {
-                rdmx_qp_discard(qp);
-                return Step::refused;
-            }
-
-            /* The library drops all of a chain when it refuses a part. */
-            const int rc = queue(qp, request, wr_id_, flags_of(record, request, i, end));
-
-            if (rc == -EAGAIN || rc == -E2BIG)
-                return shorten(rdmx_qp_room(qp), end - posted_);
-            if (rc == -ENOTCONN)
-                report_not_ready(call_, qp);
-            if (rc == -ENOTCONN || !check(call_, rc))
-                return Step::refused;
-        }
-        if (!check(call_, rdmx_qp_submit(qp)))
-            return Step::refused;
-        posted_ = end;
-        piece_ = chain_.count;
-        return posted_ == chain_.count ? Step::finished : Step::progressed;
-    }
-
-  private:
-    /* The library orders a chain, but not across doorbells. A batch of reads has no order. */
-    unsigned fence_of(const Request &request, int index) const
-    {
-        if (request.fenced)
-            return RDMX_FENCE;
-        if (index == 0)
-            return 0;
-
-        const Verb before = chain_.at(chain_.items, index - 1).verb;
-
-        if (before == Verb::read && request.verb == Verb::read)
-            return index > posted_ ? RDMX_NO_FENCE : 0;
-        return index == posted_ && before != Verb::write ? RDMX_FENCE : 0;
-    }
-
-    unsigned flags_of(const Qp &record, const Request &request, int index, int end) const
-    {
-        unsigned flags = fence_of(request, index);
-
-        /* Behind an atomic, the library would not copy it unasked. */
-        if (index > 0 && request.verb == Verb::write && request.place.size <= record.max_inline)
-            flags |= RDMX_INLINE;
-        if (index + 1 < end)
-            flags |= RDMX_LINK;
-        if (index + 1 == chain_.count && signal_)
-            flags |= RDMX_SIGNAL;
-        return flags;
-    }
-
-    Step shorten(int room, int tried)
-    {
-        if (room <= 0 || room >= tried)
-            return Step::no_room;
-        piece_ = room;
-        return Step::progressed;
-    }
-
-    const char *call_;
-    const Chain &chain_;
-    bool signal_;
-    uint64_t wr_id_;
-    int posted_ = 0;
-    int piece_;
-};
-
-/* Repeat @attempt until it ends. The lock is free during pauses, so another thread can poll. */
-template <typename Attempt> bool drive(const char *call, Qp &qp, bool signal, Attempt attempt)
+/* The flags of a request that follows one of the verb @before in its chain. */
+forceinline unsigned follower_flags(const Qp &qp, const Request &request, Verb before,
+                                    bool starts_part)
 {
-    Cq &cq = *qp.cq;
-    std::unique_lock<SharedLock> guard(*cq.lock);
-    Backoff backoff;
-    Step step;
+    /* Behind an atomic, the library would not copy it unasked. */
+    const bool copied = request.verb == Verb::write && request.place.size <= qp.max_inline;
 
-    while ((step = attempt(qp)) == Step::progressed || step == Step::no_room) {
-        if (step == Step::progressed) {
-            backoff = Backoff();
-            continue;
-        }
-        set_aside(call, cq);
-        guard.unlock();
+    return (copied ? RDMX_INLINE : 0) |
+           (request.fenced ? 0 : fence_of(request, before, starts_part));
+}
 
-        const bool expired = backoff.pause() > room_timeout;
+/* Ring the doorbell, if the library has taken the part's last request with @rc. */
+forceinline Step submit(const char *call, const Qp &qp, int rc)
+{
+    if (likely(rc == 0))
+        rc = rdmx_qp_submit(qp.handle.get());
+    return likely(rc == 0) ? Step::finished : step_after(call, qp, rc);
+}
 
-        guard.lock();
-        if (expired) {
-            report(call,
-                   "the send queue stayed full for %d s, with %zu completions unpolled; poll the "
-                   "CQ, and on a UD QP signal some of the sends",
-                   static_cast<int>(room_timeout.count()), cq.held.size());
-            break;
-        }
+/* Queue @request, and send its part unless it has RDMX_LINK. */
+forceinline Step send_one(const char *call, const Qp &qp, const Request &request, uint64_t wr_id,
+                          unsigned flags)
+{
+    if (unlikely(!is_well_formed(call, request))) {
+        rdmx_qp_discard(qp.handle.get());
+        return Step::refused;
     }
+
+    const int rc =
+        queue(qp.handle.get(), request, wr_id, flags | (request.fenced ? RDMX_FENCE : 0));
+
+    return rc == 0 && flags & RDMX_LINK ? Step::finished : submit(call, qp, rc);
+}
+
+Step send_part(const char *call, const Qp &qp, const Chain &chain, int from, int to, bool signal,
+               uint64_t wr_id)
+{
+    Verb before = from ? chain.at(chain.items, from - 1).verb : Verb::write;
+    Step step = Step::finished;
+
+    for (int i = from; i < to && step == Step::finished; i++) {
+        const Request request = chain.at(chain.items, i);
+        const unsigned flags = (i ? follower_flags(qp, request, before, i == from) : 0) |
+                               (i + 1 < to ? RDMX_LINK : 0) |
+                               (i + 1 == chain.count && signal ? RDMX_SIGNAL : 0);
+
+        step = send_one(call, qp, request, wr_id, flags);
+        before = request.verb;
+    }
+    return step;
+}
+
+/* Tell the next wait what to expect. The lock is held. */
+forceinline void note_call(Cq &cq, bool signal, bool posted)
+{
+    cq.poster = std::this_thread::get_id();
     if (signal)
-        cq.refused = step != Step::finished;
+        cq.refused = !posted;
+}
+
+Request request_at(const void *requests, int index)
+{
+    return static_cast<const Request *>(requests)[index];
+}
+
+/* Sends a whole call of one request, which is then given twice, or of two. */
+using SendCall = Step(const char *call, const Qp &qp, const Request &first, const Request &last,
+                      uint64_t wr_id, unsigned flags);
+
+template <Verb verb>
+forceinline Step send_lone(const char *call, const Qp &qp, const Request &request, const Request &,
+                           uint64_t wr_id, unsigned flags)
+{
+    if (request.verb != verb || request.fenced)
+        __builtin_unreachable();
+    return send_one(call, qp, request, wr_id, flags);
+}
+
+forceinline rdmx_xfer xfer_of(const Request &request)
+{
+    return {local_of(request.place), remote_of(request.place), request.place.size, 0};
+}
+
+forceinline rdmx_cas plain_cas_of(const Request &request)
+{
+    return {
+        remote_of(request.place), local_of(request.place), request.compare, request.value, 0, 0};
+}
+
+forceinline Step send_cas_read(const char *call, const Qp &qp, const Request &first,
+                               const Request &last, uint64_t wr_id, unsigned flags)
+{
+    const rdmx_cas cas = plain_cas_of(first);
+    const rdmx_xfer read = xfer_of(last);
+
+    return submit(call, qp,
+                  rdmx_qp_cas_read(qp.handle.get(), &cas, &read, wr_id,
+                                   flags | (last.fenced ? RDMX_FENCE : 0)));
+}
+
+forceinline Step send_write_cas(const char *call, const Qp &qp, const Request &first,
+                                const Request &last, uint64_t wr_id, unsigned flags)
+{
+    const rdmx_xfer write = xfer_of(first);
+    const rdmx_cas cas = plain_cas_of(last);
+
+    return submit(call, qp, rdmx_qp_write_cas(qp.handle.get(), &write, &cas, wr_id, flags));
+}
+
+forceinline Step send_write_faa(const char *call, const Qp &qp, const Request &first,
+                                const Request &last, uint64_t wr_id, unsigned flags)
+{
+    const rdmx_xfer write = xfer_of(first);
+    const rdmx_faa faa = {remote_of(last.place), local_of(last.place), last.value, 0};
+
+    return submit(call, qp, rdmx_qp_write_faa(qp.handle.get(), &write, &faa, wr_id, flags));
+}
+
+forceinline bool is_plain_cas(const Request &request)
+{
+    return request.verb == Verb::cas && request.place.size == log_word &&
+           (request.compare_mask & request.mask) == all_bits;
+}
+
+__attribute__((noinline)) bool post_as_chain(const char *call, ibv_qp *qp, const Request &first,
+                                             const Request *second, bool signal, uint64_t wr_id)
+{
+    const Request both[] = {first, second ? *second : first};
+
+    return post(call, qp, {both, second ? 2 : 1, request_at}, signal, wr_id);
+}
+
+/* For what is one call of the library: post() without its loops, as long as the queue has room. */
+template <SendCall send, int count>
+__attribute__((noinline)) bool post_by(const char *call, ibv_qp *qp, const Request &first,
+                                       const Request &last, bool signal, uint64_t wr_id)
+{
+    const Qp *record = find_qp(call, qp);
+
+    if (unlikely(!record))
+        return false;
+
+    Cq &cq = *record->cq;
+
+    cq.lock->lock();
+
+    const Step step = send(call, *record, first, last, wr_id, signal ? RDMX_SIGNAL : 0);
+
+    note_call(cq, signal, step != Step::refused);
+    cq.lock->unlock();
+    if (unlikely(step == Step::no_room))
+        return post_as_chain(call, qp, first, count == 2 ? &last : nullptr, signal, wr_id);
     return step == Step::finished;
+}
+
+template <Verb verb>
+forceinline bool post_lone(const char *call, ibv_qp *qp, const Request &request, bool signal,
+                           uint64_t wr_id)
+{
+    return post_by<send_lone<verb>, 1>(call, qp, request, request, signal, wr_id);
 }
 
 /* The library cannot adopt the caller's address handle, so a datagram is a raw request. */
@@ -312,18 +359,100 @@ bool receive(int (*post_recv)(Queue *, ibv_recv_wr *, ibv_recv_wr **), Queue *qu
 
 } // namespace
 
+Step step_after(const char *call, const Qp &qp, int rc)
+{
+    if (rc == -EAGAIN || rc == -E2BIG)
+        return Step::no_room;
+    if (rc == -ENOTCONN)
+        report_not_ready(call, qp.handle.get());
+    else
+        report_last_error(call);
+    return Step::refused;
+}
+
+int send_all(const char *call, Qp &qp, int count, bool signal, const SendPart &send)
+{
+    Cq &cq = *qp.cq;
+    std::unique_lock<SharedLock> guard(*cq.lock);
+    Backoff backoff;
+    int posted = 0;
+
+    for (int end = count; posted < count;) {
+        const Step step = send(posted, end);
+
+        if (step == Step::refused)
+            break;
+        if (step == Step::finished) {
+            posted = std::exchange(end, count);
+            backoff = Backoff();
+            continue;
+        }
+
+        const int room = rdmx_qp_room(qp.handle.get());
+
+        if (room > 0 && room < end - posted) {
+            end = posted + room;
+            continue;
+        }
+        set_aside(call, cq);
+        guard.unlock(); /* so that another thread can poll */
+
+        const bool expired = backoff.pause() > room_timeout;
+
+        guard.lock();
+        if (expired) {
+            report(call,
+                   "the send queue stayed full for %d s, with %zu completions unpolled; poll the "
+                   "CQ, and on a UD QP signal some of the sends",
+                   static_cast<int>(room_timeout.count()), cq.held.size());
+            break;
+        }
+    }
+    note_call(cq, signal, posted == count);
+    return posted;
+}
+
 bool post(const char *call, ibv_qp *qp, const Chain &chain, bool signal, uint64_t wr_id)
 {
     Qp *record = find_qp(call, qp);
-
-    if (!record)
-        return false;
-    if (chain.count > 0 && chain.items)
-        return drive(call, *record, signal, Poster(call, chain, signal, wr_id));
-    return drive(call, *record, signal, [&](Qp &) {
+    const int count = std::max(chain.count, 1);
+    const auto send = [&](int from, int to) {
+        if (chain.count > 0 && chain.items)
+            return send_part(call, *record, chain, from, to, signal, wr_id);
         report(call, "the batch is NULL or has %d requests; it needs at least one", chain.count);
         return Step::refused;
-    });
+    };
+
+    return record && send_all(call, *record, count, signal, std::cref(send)) == count;
+}
+
+bool post_one(const char *call, ibv_qp *qp, const Request &request, bool signal, uint64_t wr_id)
+{
+    if (likely(!request.fenced)) {
+        if (request.verb == Verb::read)
+            return post_lone<Verb::read>(call, qp, request, signal, wr_id);
+        if (request.verb == Verb::write)
+            return post_lone<Verb::write>(call, qp, request, signal, wr_id);
+        if (request.verb == Verb::cas)
+            return post_lone<Verb::cas>(call, qp, request, signal, wr_id);
+        if (request.verb == Verb::faa)
+            return post_lone<Verb::faa>(call, qp, request, signal, wr_id);
+    }
+    return post_as_chain(call, qp, request, nullptr, signal, wr_id);
+}
+
+bool post_two(const char *call, ibv_qp *qp, const Request &first, const Request &second,
+              bool signal, uint64_t wr_id)
+{
+    if (is_plain_cas(first) && !first.fenced && second.verb == Verb::read)
+        return post_by<send_cas_read, 2>(call, qp, first, second, signal, wr_id);
+    if (first.verb == Verb::write && first.imm == -1 && !first.fenced && !second.fenced) {
+        if (is_plain_cas(second))
+            return post_by<send_write_cas, 2>(call, qp, first, second, signal, wr_id);
+        if (second.verb == Verb::faa && second.place.size == log_word && !second.mask)
+            return post_by<send_write_faa, 2>(call, qp, first, second, signal, wr_id);
+    }
+    return post_as_chain(call, qp, first, &second, signal, wr_id);
 }
 
 } // namespace rdmx_compat
@@ -343,8 +472,10 @@ bool rdmaSend(ibv_qp *qp, uint64_t source, uint64_t size, uint32_t lkey, ibv_ah 
     wr.opcode = IBV_WR_SEND;
     wr.send_flags = isSignaled ? IBV_SEND_SIGNALED : 0;
     wr.wr.ud = {ah, remoteQPN, UD_PKEY};
-    return record && drive(call, *record, isSignaled,
-                           [&](Qp &locked) { return send_datagram(call, locked, qp, &wr, size); });
+
+    const auto send = [&](int, int) { return send_datagram(call, *record, qp, &wr, size); };
+
+    return record && send_all(call, *record, 1, isSignaled, std::cref(send)) == 1;
 }
 
 bool rdmaReceive(ibv_qp *qp, uint64_t source, uint64_t size, uint32_t lkey, uint64_t wr_id)

@@ -6,51 +6,20 @@
 namespace rdmx_compat
 {
 
-SharedLock *SharedLock::root()
-{
-    SharedLock *at = this;
-
-    /* Pairs with the release in merge(). */
-    while (SharedLock *next = at->merged_into_.load(std::memory_order_acquire))
-        at = next;
-    return at;
-}
-
-void SharedLock::lock()
-{
-    for (;;) {
-        SharedLock *taken = root();
-
-        taken->mutex_.lock();
-        if (taken == root())
-            return;
-        taken->mutex_.unlock();
-    }
-}
-
-/* A root that is held cannot be merged away, so this is the one that lock() took. */
-void SharedLock::unlock()
-{
-    root()->mutex_.unlock();
-}
-
-void SharedLock::merge(SharedLock &other)
-{
-    SharedLock *kept = root(), *given_up = other.root();
-
-    if (kept == given_up)
-        return;
-
-    const std::scoped_lock both(kept->mutex_, given_up->mutex_);
-
-    given_up->merged_into_.store(kept, std::memory_order_release);
-}
-
 namespace
 {
 
 /* The library sends this much inline unasked, or as much as the device allows. */
 constexpr uint32_t library_inline = 220;
+
+/* A direct QP keeps no more requests in flight, so that many such QPs fit in a twin. */
+constexpr uint32_t direct_depth = 1024;
+constexpr uint32_t twin_qps = 32;
+constexpr uint32_t twin_depth = 16384;
+
+/* Peers exchange only a QP's number, so its low bits tell whether it may reorder writes. */
+constexpr uint32_t unordered_bits = 3;
+constexpr size_t numbering_attempts = 64;
 
 Cq *adopt(const char *call, Context &context, ibv_cq *raw)
 {
@@ -109,10 +78,11 @@ bool open_handle(const char *call, Qp &qp, rdmx_qp_opts opts)
     opts.size = sizeof(opts);
     opts.recv_cq = qp.recv_cq->handle.get();
     opts.srq = qp.srq.get();
-    opts.max_sge = 1;
+    opts.max_sge = qp.direct ? 0 : 1;
     opts.psn = PSN;
 
-    int rc = rdmx_qp_open(qp.cq->handle.get(), &opts, &handle);
+    rdmx_cq *cq = (qp.direct ? qp.cq->twin : qp.cq->handle).get();
+    int rc = rdmx_qp_open(cq, &opts, &handle);
 
     /* An inline size in the source is true of its author's NIC, so one that is not here gives way.
      */
@@ -120,7 +90,7 @@ bool open_handle(const char *call, Qp &qp, rdmx_qp_opts opts)
 
     if (lowered) {
         opts.max_inline = 0;
-        rc = rdmx_qp_open(qp.cq->handle.get(), &opts, &handle);
+        rc = rdmx_qp_open(cq, &opts, &handle);
     }
     qp.handle.reset(handle);
     info.size = sizeof(info);
@@ -129,6 +99,42 @@ bool open_handle(const char *call, Qp &qp, rdmx_qp_opts opts)
     qp.max_inline = info.max_inline;
     if (lowered)
         warn_of_less_inline(call, qp);
+    return true;
+}
+
+/* A device hands out numbers in turn, so one of the next few says what is true of it. */
+bool open_numbered(const char *call, Qp &qp, const rdmx_qp_opts &opts, ibv_qp **raw)
+{
+    const bool unordered = opts.type == RDMX_QP_RC && qp.context->info.write_order != RDMX_NATIVE;
+    std::vector<decltype(qp.handle)> passed_over;
+
+    while (open_handle(call, qp, opts) && check(call, rdmx_qp_peek_verbs(qp.handle.get(), raw))) {
+        const bool last = passed_over.size() == numbering_attempts;
+
+        /* To be taken for unordered costs only time. */
+        if (flags_of_number((*raw)->qp_type, (*raw)->qp_num) ? unordered || last : !unordered)
+            return true;
+        passed_over.push_back(std::move(qp.handle));
+        if (last)
+            return report(call,
+                          "%s may reorder writes, and has no QP number that tells a peer so; if "
+                          "the fabric keeps order, set RDMX_IN_ORDER=1",
+                          qp.context->info.device);
+    }
+    qp.handle.reset();
+    return false;
+}
+
+bool open_twin(const char *call, Cq &cq, uint32_t qp_depth)
+{
+    rdmx_cq_opts opts = {};
+    rdmx_cq *twin = nullptr;
+
+    opts.size = sizeof(opts);
+    opts.depth = std::clamp(twin_qps * qp_depth, direct_depth, twin_depth);
+    if (!check(call, rdmx_cq_open(cq.context->handle.get(), &opts, &twin)))
+        return false;
+    cq.twin.reset(twin);
     return true;
 }
 
@@ -144,12 +150,13 @@ bool start_dct(const char *call, Qp &qp, uint32_t depth)
     opts.type = RDMX_QP_DC_TARGET;
     opts.key = DCT_ACCESS_KEY;
     info.size = sizeof(info);
-    if (!check(call, rdmx_srq_open(qp.context->handle.get(), &srq_opts, &srq)))
+    if (!check(call, rdmx_srq_open_verbs(qp.context->handle.get(), &srq_opts, &srq)))
         return false;
     qp.srq.reset(srq);
     if (!open_handle(call, qp, opts) || !check(call, rdmx_qp_connect(qp.handle.get(), nullptr)) ||
         !check(call, rdmx_qp_query(qp.handle.get(), &info)))
         return false;
+    qp.cq->listens = true;
     qp.dct.dct_num = info.number;
     return check(call, rdmx_srq_to_verbs(srq, &qp.dct.srq));
 }
@@ -191,29 +198,22 @@ uint32_t type_of(ibv_qp_type type)
 
 } // namespace
 
-Cq *find_cq(const char *call, ibv_cq *cq)
+Cq *adopt_cq(const char *call, ibv_cq *cq)
 {
     if (!cq) {
         report(call, "the CQ is NULL; check what ibv_create_cq() returned");
         return nullptr;
     }
-    if (Cq *known = Registry<Cq>::find(cq))
-        return known;
     if (Context *context = Registry<Context>::find(cq->context))
         return adopt(call, *context, cq);
     report(call, "the CQ is not on a context from createContext(); create it on one's ctx");
     return nullptr;
 }
 
-Qp *find_qp(const char *call, const ibv_qp *qp)
+unsigned flags_of_number(ibv_qp_type type, uint32_t number)
 {
-    Qp *record = Registry<Qp>::find(qp);
-
-    if (!record)
-        report(call, "the QP is %s",
-               qp ? "not from createQueuePair(), or was destroyed; create it there"
-                  : "NULL; check what createQueuePair() returned");
-    return record;
+    return type == IBV_QPT_RC && (number & unordered_bits) == unordered_bits ? RDMX_PEER_UNORDERED
+                                                                             : 0;
 }
 
 bool open_qp(ibv_qp **qp, ibv_qp_type type, ibv_cq *send_cq, ibv_cq *recv_cq, RdmaContext *context,
@@ -239,16 +239,25 @@ bool open_qp(ibv_qp **qp, ibv_qp_type type, ibv_cq *send_cq, ibv_cq *recv_cq, Rd
     opts.type = type_of(type);
     opts.key = UD_PKEY;
     opts.recv_depth = depth;
+    /* A twin could not wake those who sleep on the CQ's channel. */
+    record->direct = type == IBV_QPT_RC && !send_cq->channel &&
+                     strcmp(record->context->info.backend, "mlx5") == 0;
+    if (record->direct)
+        depth = std::min(depth, direct_depth);
     /* The library adds a quarter, which would double a ring whose size is a power of two. */
     opts.depth = type == IBV_QPT_UD ? depth : depth - depth / 5;
     opts.max_inline = max_inline > library_inline ? max_inline : 0;
 
     const std::lock_guard<SharedLock> guard(*record->cq->lock);
+    ibv_qp *raw = nullptr;
 
-    if (!open_handle(call, *record, opts))
+    if ((record->direct && !record->cq->twin && !open_twin(call, *record->cq, depth)) ||
+        !open_numbered(call, *record, opts, &raw))
         return false;
-    rdmx_qp_to_verbs(record->handle.get(), qp);
-    Registry<Qp>::add(*qp, std::move(record));
+    /* Callers poll this. The provider only looks there for entries to drop, and finds none. */
+    raw->send_cq = send_cq;
+    Registry<Qp>::add(raw, std::move(record));
+    *qp = raw;
     return true;
 }
 
@@ -330,6 +339,7 @@ bool modifyQPtoRTR(ibv_qp *qp, uint32_t remoteQPN, uint16_t remoteLid, uint8_t *
 
         peer.type = type_of(qp->qp_type);
         peer.number = remoteQPN;
+        peer.flags = flags_of_number(qp->qp_type, remoteQPN);
 
         const int rc = rdmx_qp_addr_from_verbs(ctx, &peer, &addr);
 

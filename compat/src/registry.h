@@ -7,7 +7,10 @@
 #include <memory>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 #include <vector>
+
+#include "lock.h"
 
 namespace rdmx_compat
 {
@@ -19,22 +22,15 @@ namespace rdmx_compat
 template <typename Record> class Registry
 {
   public:
-    static Record *find(const void *raw)
+    __attribute__((always_inline)) static Record *find(const void *raw)
     {
-        static thread_local Cached cache[size_t{1} << cache_bits];
-        Cached &entry = cache[reinterpret_cast<uintptr_t>(raw) * golden_ratio >> (64 - cache_bits)];
+        const Cached *entry = cache ? cache + place_of(raw) : nullptr;
 
         /* Relaxed will do: whoever hands this thread a reused address orders the removal before. */
-        if (entry.raw == raw && entry.removals == removals.load(std::memory_order_relaxed))
-            return entry.record;
-
-        const std::lock_guard<std::mutex> guard(table().mutex);
-        auto found = table().records.find(raw);
-
-        if (found == table().records.end())
-            return nullptr;
-        entry = {raw, found->second.get(), removals.load(std::memory_order_relaxed)};
-        return entry.record;
+        if (likely(entry) && likely(entry->raw == raw) &&
+            likely(entry->removals == removals.load(std::memory_order_relaxed)))
+            return entry->record;
+        return look_up(raw);
     }
 
     static Record *add(const void *raw, std::unique_ptr<Record> record)
@@ -67,9 +63,9 @@ template <typename Record> class Registry
 
   private:
     static constexpr unsigned cache_bits = 8;
-    static constexpr uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    static constexpr uint32_t golden_ratio = 0x9e3779b9;
 
-    struct Cached {
+    struct alignas(32) Cached {
         const void *raw;
         Record *record;
         uint64_t removals;
@@ -80,6 +76,39 @@ template <typename Record> class Registry
         std::unordered_map<const void *, std::unique_ptr<Record>> records;
     };
 
+    /* Frees a thread's cache. Lookups that come later in its exit do without. */
+    struct Owner {
+        Owner()
+        {
+            cache = new Cached[size_t{1} << cache_bits]();
+        }
+
+        ~Owner()
+        {
+            delete[] std::exchange(cache, nullptr);
+        }
+    };
+
+    static size_t place_of(const void *raw)
+    {
+        return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(raw)) * golden_ratio >>
+               (32 - cache_bits);
+    }
+
+    __attribute__((cold, noinline)) static Record *look_up(const void *raw)
+    {
+        static thread_local const Owner owner;
+        const std::lock_guard<std::mutex> guard(table().mutex);
+        auto found = table().records.find(raw);
+
+        if (found == table().records.end())
+            return nullptr;
+        if (cache)
+            cache[place_of(raw)] = {raw, found->second.get(),
+                                    removals.load(std::memory_order_relaxed)};
+        return found->second.get();
+    }
+
     /* Never destroyed, as these programs exit with threads still polling. */
     static Table &table()
     {
@@ -88,6 +117,8 @@ template <typename Record> class Registry
         return *instance;
     }
 
+    /* On the heap, as the quickest model of thread-local storage has little room. */
+    static inline thread_local Cached *cache = nullptr;
     alignas(64) static inline std::atomic<uint64_t> removals{0};
 };
 

@@ -27,6 +27,13 @@ bool report_last_error(const char *call)
     return report(call, "%s", rdmx_last_error());
 }
 
+void report_unknown(const char *call, const ibv_qp *qp)
+{
+    report(call, "the QP is %s",
+           qp ? "not from createQueuePair(), or was destroyed; create it there"
+              : "NULL; check what createQueuePair() returned");
+}
+
 void report_not_ready(const char *call, rdmx_qp *qp)
 {
     rdmx_qp_info info = {};

@@ -3,14 +3,14 @@ if(NOT TARGET rdmx_compat)
 endif()
 enable_language(CXX)
 
-set(breaks_rules test-compat-layer)
+set(breaks_rules test-compat-layer test-compat-raw)
 
 # The oldest standard that a project of the family builds with.
 set(CMAKE_CXX_STANDARD 11)
 
 # One for each chain of the tests whose second request could pass its first.
 set(sherman_fences 2)
-set(smart_fences 107)
+set(smart_fences 108)
 set(chime_fences 103)
 set(deft_fences 2)
 
@@ -18,7 +18,8 @@ set(deft_fences 2)
 foreach(dialect sherman smart chime deft)
     rdmx_test_program(test-compat-${dialect} ${dialect}.cpp shared.cpp fixture.cpp
         LIBS rdmx::${dialect})
-    rdmx_test(compat-${dialect} ON rxe sim-verbs sim-unordered-verbs COMMAND test-compat-${dialect})
+    rdmx_test(compat-${dialect} ON rxe sim-verbs sim-mlx5 sim-unordered
+        COMMAND test-compat-${dialect})
 
     rdmx_build_if_labelled(test-compat-${dialect} host)
     rdmx_test(compat-${dialect}-strict ON host
@@ -28,7 +29,10 @@ endforeach()
 
 # What does not depend on the dialect is tested once.
 rdmx_test_program(test-compat-layer layer.cpp fixture.cpp LIBS rdmx::sherman rdmx)
-rdmx_test(compat-layer ON rxe sim-verbs COMMAND test-compat-layer)
+rdmx_test(compat-layer ON rxe sim-verbs sim-mlx5 COMMAND test-compat-layer)
+
+rdmx_test_program(test-compat-raw raw.cpp fixture.cpp LIBS rdmx::sherman)
+rdmx_test(compat-raw ON sim-verbs sim-mlx5 sim-unordered COMMAND test-compat-raw)
 
 rdmx_test_program(test-compat-devices devices.cpp fixture.cpp LIBS rdmx::sherman)
 rdmx_build_if_labelled(test-compat-devices host)

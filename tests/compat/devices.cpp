@@ -1,4 +1,7 @@
 /* Hosts unlike the authors': two RoCE devices with an MTU of 1024 and 64 KiB on each chip. */
+#include <atomic>
+#include <thread>
+
 #include "fixture.h"
 
 static void expect_device(RdmaContext &context, const char *name, uint8_t index)
@@ -93,6 +96,32 @@ static void more_on_chip_memory_than_there_is_comes_from_the_host(void **state)
     assert_int_equal(p.local.words[511], 3);
 }
 
+/* It takes ten seconds, so it stands here, where it runs only once. */
+static void a_wait_for_an_unsignalled_request_ends_and_a_server_waits_on(void **state)
+{
+    Pair &p = pair_of(state);
+    std::atomic<int> served(0);
+    ibv_wc wc;
+
+    std::thread server([&] {
+        ibv_wc message;
+
+        rdmaReceive(p.remote.qp, p.remote.at(1), 8, p.remote.mr->lkey);
+        rdmaWrite(p.remote.qp, p.remote.at(2), p.local.at(2), 8, p.remote.mr->lkey,
+                  p.local.mr->rkey, -1, false);
+        served = pollWithCQ(p.remote.cq, 1, &message);
+    });
+
+    usleep(200000);
+    assert_true(rdmaRead(p.local.qp, p.local.at(0), p.remote.at(0), 8, p.lkey, p.rkey, false));
+    expect_refusal("signalled", [&] { return pollWithCQ(p.local.cq, 1, &wc) != -1; });
+    assert_int_not_equal(wc.status, IBV_WC_SUCCESS);
+    assert_true(rdmaSend(p.local.qp, p.local.at(0), 8, p.lkey));
+    p.expect(IBV_WC_SEND, 0);
+    server.join();
+    assert_int_equal(served, 1);
+}
+
 int main()
 {
     const CMUnitTest devices[] = {
@@ -101,6 +130,7 @@ int main()
         cmocka_unit_test(an_unplugged_first_device_leads_to_the_second),
         cmocka_unit_test(variables_override_the_arguments),
         PAIR_TEST(more_on_chip_memory_than_there_is_comes_from_the_host),
+        PAIR_TEST(a_wait_for_an_unsignalled_request_ends_and_a_server_waits_on),
     };
 
     for (const char *name : {"RDMX_DEVICE", "RDMX_GID_INDEX", "RDMX_INCLUDE", "RDMX_EXCLUDE"})

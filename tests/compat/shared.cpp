@@ -184,6 +184,11 @@ static void plain_atomics_return_the_former_word(void **state)
     assert_true(rdmaCompareAndSwap(p.local.qp, r.source, r.dest, 42, 7, p.lkey, p.rkey, false, 5));
     p.settle();
     assert_int_equal(p.remote.words[0], 7);
+
+    assert_true(rdmaFetchAndAdd(p.local.qp, r.source, r.dest, 1, p.lkey, p.rkey, false, 5));
+    assert_true(rdmaFetchAndAdd(p.local.qp, p.local.at(1), r.dest, 2, p.lkey, p.rkey, true, 6));
+    p.expect(IBV_WC_FETCH_ADD, 6);
+    assert_int_equal(p.remote.words[0], 10);
 }
 
 static void on_chip_memory_is_zeroed_and_starts_at_zero(void **state)

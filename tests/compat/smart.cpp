@@ -38,10 +38,25 @@ static void each_of_two_masked_cas_wins_or_loses_by_itself(void **state)
     assert_int_equal(p.local.words[1], 0x805);
 }
 
+static void a_read_ends_before_the_faa_behind_it(void **state)
+{
+    Pair &p = pair_of(state);
+    RdmaOpRegion counter = p.region(0, 0);
+
+    counter.source = p.local.at(1);
+    p.remote.words[0] = 20;
+    assert_true(rdmaReadFaa(p.local.qp, p.region(0), counter, 3, true, 9));
+    p.expect(IBV_WC_FETCH_ADD, 9);
+    assert_int_equal(p.local.words[0], 20);
+    assert_int_equal(p.local.words[1], 20);
+    assert_int_equal(p.remote.words[0], 23);
+}
+
 int main()
 {
     const CMUnitTest smart[] = {
         SMART_CALLS_TESTS,
+        PAIR_TEST(a_read_ends_before_the_faa_behind_it),
         PAIR_TEST(a_masked_cas_has_a_wr_id),
         PAIR_TEST(a_masked_cas_follows_its_write),
         PAIR_TEST(each_of_two_masked_cas_wins_or_loses_by_itself),

@@ -51,13 +51,46 @@ static void firmware_with_only_relaxed_keys_serves(void **state)
     expect_spilled_on_chip_memory_to_work(pair_of(state));
 }
 
+/* The peer's QP is gone, so a write that is waited for has failed when the next call returns. */
+static bool waits_for_writes(End &from, End &to)
+{
+    ibv_qp *ours, *theirs;
+    ibv_wc wc;
+
+    connect_ends(from, &ours, to, &theirs);
+    assert_int_equal(ibv_destroy_qp(theirs), 0);
+    for (int i = 0; i < 2; i++)
+        rdmaWrite(ours, from.at(0), to.at(0), 8, from.mr->lkey, to.mr->rkey, -1, false);
+
+    const bool waited = pollOnce(from.cq, 1, &wc) == -1;
+
+    assert_int_equal(ibv_destroy_qp(ours), 0);
+    return waited;
+}
+
+static void writes_wait_if_only_the_peer_may_reorder_them(void **state)
+{
+    End doubtful;
+
+    provider = {};
+    open_pair(state);
+    provider.mute_on_order = true;
+    doubtful.open();
+    assert_true(waits_for_writes(pair_of(state).local, doubtful));
+    for (int number = 0; number < 4; number++)
+        assert_false(waits_for_writes(pair_of(state).local, pair_of(state).remote));
+    doubtful.close();
+}
+
 int main()
 {
     const CMUnitTest vendors[] = {
         cmocka_unit_test_teardown(an_inline_size_that_the_device_lacks_gives_way, close_pair),
         cmocka_unit_test_teardown(without_atomics_a_cas_is_refused_and_the_qp_goes_on, close_pair),
         cmocka_unit_test_teardown(firmware_with_only_relaxed_keys_serves, close_pair),
+        cmocka_unit_test_teardown(writes_wait_if_only_the_peer_may_reorder_them, close_pair),
     };
 
+    unsetenv("RDMX_BACKEND"); /* each device gets the back end that a user would */
     return cmocka_run_group_tests(vendors, nullptr, nullptr) != 0;
 }
