@@ -140,7 +140,7 @@ static void compare(const struct bench *bench, uint32_t lock_count)
         for (int spin = 0; spin < 2; spin++)
             results[spin].samples[results[spin].count++] = sample(bench, lock_count, spin, seed);
     if (bench->job.compute_rank == 0)
-        print_results(&task, "", "atomics per 100 updates", results, 2);
+        print_results(&task, "atomics per 100 updates", results, 2);
 }
 
 int main(int argc, char **argv)

@@ -244,8 +244,8 @@ struct result {
     size_t count;
 };
 
-/* A line of JSON for each of our routes beside each peer's best, in nanoseconds. */
-void print_results(const struct task *task, struct result *results, size_t count);
+/* A line of JSON for each of our routes beside each peer's best. */
+void print_results(const struct task *task, const char *unit, struct result *results, size_t count);
 
 #ifdef __cplusplus
 }

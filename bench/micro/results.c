@@ -114,18 +114,19 @@ static bool is_best_of_its_peer(const struct result *results, size_t count, size
     return true;
 }
 
-static void print_row(const char *name, const struct result *ours, const struct result *theirs)
+static void print_row(const char *name, const char *unit, const struct result *ours,
+                      const struct result *theirs)
 {
     const struct route *route = theirs->route;
 
-    printf("{\"case\": \"%s\", \"unit\": \"ns\", \"ours\": %.2f, \"peer\": \"%s%s%s\", "
+    printf("{\"case\": \"%s\", \"unit\": \"%s\", \"ours\": %.2f, \"peer\": \"%s%s%s\", "
            "\"theirs\": %.2f, \"peer_route\": \"%s\", \"repeats\": %zu, "
            "\"ours_spread\": %.3f, \"theirs_spread\": %.3f}\n",
-           name, median(ours), route->library, route->version ? " " : "", version_of(route),
+           name, unit, median(ours), route->library, route->version ? " " : "", version_of(route),
            median(theirs), route->name, ours->count, spread(ours), spread(theirs));
 }
 
-void print_results(const struct task *task, struct result *results, size_t count)
+void print_results(const struct task *task, const char *unit, struct result *results, size_t count)
 {
     char name[128];
 
@@ -137,7 +138,7 @@ void print_results(const struct task *task, struct result *results, size_t count
         snprintf(name, sizeof(name), "%s, %s", task->name, ours->route->name);
         for (size_t i = 0; i < count; i++) {
             if (results[i].count && !is_ours(&results[i]) && is_best_of_its_peer(results, count, i))
-                print_row(name, ours, &results[i]);
+                print_row(name, unit, ours, &results[i]);
         }
     }
     fflush(stdout);

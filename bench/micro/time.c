@@ -115,7 +115,7 @@ static void measure(struct bench *bench, size_t task)
                        deputy_ask((struct request){i - own, task, repeat}));
         }
     }
-    print_results(&tasks[task], results, turns);
+    print_results(&tasks[task], "ns", results, turns);
 }
 
 int main(int argc, char **argv)

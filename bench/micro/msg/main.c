@@ -122,7 +122,7 @@ static void measure(struct bench *bench, enum pattern pattern)
                 result->samples[result->count++] = sample(bench, repeat == 0);
         }
     }
-    print_results(&tasks[pattern], results, bench->count);
+    print_results(&tasks[pattern], "ns", results, bench->count);
 }
 
 int main(int argc, char **argv)
