@@ -279,7 +279,8 @@ static int take_over(struct visitor *visitor, struct page *page)
 
 int rdmxi_visit_fetch(struct visitor *visitor)
 {
-    for_each_page(page, visitor) request_page(visitor, RDMX_OP_READ, page);
+    for_each_page(page, visitor)
+        request_page(visitor, RDMX_OP_READ, page);
     return run_with_head(visitor);
 }
 
@@ -288,12 +289,12 @@ int rdmxi_visit_lock(struct visitor *visitor)
     struct table *table = visitor->table;
     int missed = 0;
 
-    for_each_page(page, visitor) request_swap(visitor, page, 0, visitor->token);
+    for_each_page(page, visitor)
+        request_swap(visitor, page, 0, visitor->token);
 
     int rc = rdmxi_visit_fetch(visitor);
 
-    for_each_page(page, visitor)
-    {
+    for_each_page(page, visitor) {
         page->held = rc == 0 && !page->found;
         if (rc == 0 && !page->held && is_abandoned(visitor, page->found))
             rc = take_over(visitor, page);
@@ -313,16 +314,16 @@ int rdmxi_visit_lock(struct visitor *visitor)
 
 int rdmxi_visit_store(struct visitor *visitor, bool unlock)
 {
-    for_each_page(page, visitor)
-    {
+    for_each_page(page, visitor) {
         if (page->changed) {
             rdmxi_page_count(page);
             request_page(visitor, RDMX_OP_WRITE, page);
         }
         page->changed = false;
     }
-    for_each_page(page, visitor) if (unlock && page->held)
-        request_swap(visitor, page, visitor->token, 0);
+    for_each_page(page, visitor)
+        if (unlock && page->held)
+            request_swap(visitor, page, visitor->token, 0);
     return run(visitor);
 }
 
@@ -369,8 +370,9 @@ static int tidy_window(struct visitor *visitor)
             rc = rdmxi_visit_store(visitor, true);
         if (rc < 0)
             return rc;
-        for_each_page(page, visitor) if (page->held)
-            visitor->window[page->index - visitor->window_first] = page->entry;
+        for_each_page(page, visitor)
+            if (page->held)
+                visitor->window[page->index - visitor->window_first] = page->entry;
     }
     return 0;
 }
