@@ -80,6 +80,9 @@ enum {
     X(READ_IN_SECTION, __VA_ARGS__)                                                                \
     X(LOCKED_UPDATE, __VA_ARGS__) /* lock and read, then write and unlock: two round trips */
 
+#define PREPARED_KINDS(X, ...)                                                                     \
+    X(READ, __VA_ARGS__) X(CAS_READ, __VA_ARGS__) X(READ_MANY, __VA_ARGS__)
+
 #define CHECKSUM_KINDS(X, ...) X(CHECKSUM, __VA_ARGS__)
 
 #define AS_ENUMERATOR(kind, ...) kind,
@@ -160,7 +163,7 @@ enum transport {
 };
 
 extern const struct route route_qp_blocking, route_qp, route_worker, route_worker_blocking;
-extern const struct route route_sherman, route_seal;
+extern const struct route route_qp_prepared, route_worker_prepared, route_sherman, route_seal;
 extern const struct route route_memcpy, routes_ucx[3], route_posix, routes_libfabric[2];
 extern const struct route routes_verbs[7], routes_raw_wqe[2], routes_uct[3], route_xxhash;
 

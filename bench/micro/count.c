@@ -63,9 +63,10 @@ static const struct entry {
     {{"read in a section", READ_IN_SECTION, SMALL}, CALLS},
 };
 
-/* One of rdmx's APIs over a transport: polled with one node and with eight, and blocking. */
+/* One of rdmx's APIs over a transport: polled with one node and with eight, prepared, blocking. */
 #define WAYS(name, api, transport, suites, blocking_suites)                                        \
     {&route_##api, suites, name, transport, 1},                                                    \
+        {&route_##api##_prepared, suites, name ", prepared", transport, 1},                        \
         {&route_##api, CALLS, name ", 8 nodes", transport, 8},                                     \
     {                                                                                              \
         &route_##api##_blocking, blocking_suites, name ", blocking", transport, 1                  \

@@ -34,6 +34,8 @@ struct qp_client {
     struct rdmx_wide_faa wide_faa;
     struct rdmx_sge halves[2];
     struct rdmx_xfer xfers[MANY];
+    struct rdmx_prepared *prepared;
+    struct rdmx_patch patches[MANY];
     struct end end;
 };
 
@@ -140,6 +142,15 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
         must(rdmx_qp_submit(self->qp));
 }
 
+ALWAYS_INLINE void post_prepared(struct client *client, enum kind kind)
+{
+    struct qp_client *self = (struct qp_client *)client;
+
+    if (kind == CAS_READ)
+        next_operands(client, kind, &self->patches->expect, &self->patches->value);
+    must(rdmx_qp_post(self->qp, self->prepared, self->patches, 0, RDMX_SIGNAL));
+}
+
 ALWAYS_INLINE unsigned reap(struct client *client, enum kind kind)
 {
     struct rdmx_cq *cq = ((struct qp_client *)client)->end.cq;
@@ -153,6 +164,7 @@ ALWAYS_INLINE unsigned reap(struct client *client, enum kind kind)
 #define POLLED_KINDS(X, ...) RDMX_KINDS(X, __VA_ARGS__) MESSAGE_KINDS(X, __VA_ARGS__)
 DEFINE_STEPS(blocking, TIMED_KINDS, post_and_wait, reap_nothing);
 DEFINE_STEPS(polled, POLLED_KINDS, post, reap);
+DEFINE_STEPS(prepared, PREPARED_KINDS, post_prepared, reap);
 
 static struct rdmx_qp *open_qp(struct end *end, unsigned type, struct rdmx_srq *srq)
 {
@@ -273,7 +285,26 @@ static void open_client(struct client *client)
 
 static void close_client(struct client *client)
 {
+    rdmx_prepared_close(((struct qp_client *)client)->prepared);
     close_end(&((struct qp_client *)client)->end);
+}
+
+/* Every step has the regions' starts as its bases, and each post says where in them it goes. */
+static void prepare_steps(struct qp_client *self, const struct task *task)
+{
+    struct rdmx_step steps[MANY];
+    size_t count = describe_steps(task, steps), at = DATA_AT;
+
+    for (size_t i = 0; i < count; i++) {
+        bool reads = steps[i].op == RDMX_OP_READ;
+
+        steps[i].local = rdmx_mr_local(self->end.nodes->mr, 0);
+        steps[i].remote = self->node->peer;
+        self->patches[i].local_offset = self->patches[i].remote_offset = reads ? at : WORD_AT;
+        at += reads ? stride_of(task->len) : 0;
+    }
+    rdmx_prepared_close(self->prepared);
+    must(rdmx_qp_prepare(self->qp, steps, count, &self->prepared));
 }
 
 static bool prepare(struct client *client, const struct task *task)
@@ -303,6 +334,8 @@ static bool prepare(struct client *client, const struct task *task)
     for (size_t i = 0, half = task->len / 2; i < 2; i++)
         self->halves[i] =
             (struct rdmx_sge){rdmx_local_add(self->xfers->local, i * half), .len = half};
+    if (client->route->steps == prepared)
+        prepare_steps(self, task);
     return is_native(end->ctx, task->kind);
 }
 
@@ -314,4 +347,5 @@ static bool prepare(struct client *client, const struct task *task)
     }
 
 const struct route route_qp_blocking = ROUTE(blocking, "blocking");
+const struct route route_qp_prepared = ROUTE(prepared, "prepared");
 const struct route route_qp = ROUTE(polled, "polled");

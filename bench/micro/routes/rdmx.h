@@ -53,6 +53,18 @@ static inline bool is_native(const struct rdmx_ctx *ctx, enum kind kind)
            info.masked_atomics == RDMX_NATIVE;
 }
 
+/* Fills @steps with those of one of PREPARED_KINDS, and returns how many. A CAS comes first. */
+static inline size_t describe_steps(const struct task *task, struct rdmx_step steps[MANY])
+{
+    for (size_t i = 0; i < MANY; i++)
+        steps[i] = (struct rdmx_step){.op = RDMX_OP_READ,
+                                      .flags = task->kind == READ_MANY ? RDMX_NO_FENCE : 0,
+                                      .len = task->len};
+    if (task->kind == CAS_READ)
+        steps->op = RDMX_OP_CAS;
+    return task->kind == READ_MANY ? MANY : task->kind == CAS_READ ? 2 : 1;
+}
+
 /* Takes the word's next value, for the calls that have their operands in a struct. */
 ALWAYS_INLINE void next_operands(struct client *client, enum kind kind, uint64_t *expect,
                                  uint64_t *desired)

@@ -20,6 +20,8 @@ struct worker_client {
     struct rdmx_wide_gfaa wide_faa;
     struct iovec halves[2];
     struct rdmx_gxfer xfers[MANY];
+    struct rdmx_prepared *prepared;
+    struct rdmx_gpatch patches[MANY];
     struct rdmx_task *task;
     struct rdmx_locks *locks;
     bool has_lock;
@@ -121,6 +123,15 @@ ALWAYS_INLINE void post(struct client *client, enum kind kind)
     must(rdmx_worker_submit(self->worker));
 }
 
+ALWAYS_INLINE void post_prepared(struct client *client, enum kind kind)
+{
+    struct worker_client *self = (struct worker_client *)client;
+
+    if (kind == CAS_READ)
+        next_operands(client, kind, &self->patches->expect, &self->patches->value);
+    must(rdmx_worker_post(self->worker, self->prepared, self->patches, 0, RDMX_SIGNAL));
+}
+
 ALWAYS_INLINE unsigned reap(struct client *client, enum kind kind)
 {
     struct worker_client *self = (struct worker_client *)client;
@@ -144,6 +155,7 @@ ALWAYS_INLINE unsigned reap(struct client *client, enum kind kind)
 #define POLLED_KINDS(X, ...) RDMX_KINDS(X, __VA_ARGS__) WORKER_KINDS(X, __VA_ARGS__)
 DEFINE_STEPS(blocking, TIMED_KINDS, post_and_wait, reap_nothing);
 DEFINE_STEPS(polled, POLLED_KINDS, post, reap);
+DEFINE_STEPS(prepared, PREPARED_KINDS, post_prepared, reap);
 
 static struct rdmx_cluster *open_cluster(const struct route *route, struct rdmx_ctx *ctx,
                                          enum rdmx_role role, unsigned rank)
@@ -151,7 +163,7 @@ static struct rdmx_cluster *open_cluster(const struct route *route, struct rdmx_
     char job[32];
 
     snprintf(job, sizeof(job), "route-%u-%u-%d", route->variant, route->nodes,
-             route->steps == polled);
+             (route->steps == polled) + 2 * (route->steps == prepared));
 
     const struct rdmx_cluster_opts opts = {
         .size = sizeof(opts),
@@ -229,11 +241,25 @@ static void close_client(struct client *client)
 {
     struct worker_client *self = (struct worker_client *)client;
 
+    rdmx_prepared_close(self->prepared);
     rdmx_task_close(self->task);
     rdmx_locks_close(self->locks);
     rdmx_worker_close(self->worker);
     rdmx_cluster_close(self->cluster);
     rdmx_ctx_close(self->ctx);
+}
+
+static void prepare_steps(struct worker_client *self, const struct task *task)
+{
+    struct rdmx_step steps[MANY];
+    size_t count = describe_steps(task, steps), first = task->kind == CAS_READ;
+
+    self->patches[0] = (struct rdmx_gpatch){.local = self->cas.old, .remote = self->cas.word};
+    for (size_t i = first; i < count; i++)
+        self->patches[i] = (struct rdmx_gpatch){.local = self->xfers[i - first].local,
+                                                .remote = self->xfers[i - first].remote};
+    rdmx_prepared_close(self->prepared);
+    must(rdmx_worker_prepare(self->worker, steps, count, &self->prepared));
 }
 
 static bool prepare(struct client *client, const struct task *task)
@@ -254,6 +280,8 @@ static bool prepare(struct client *client, const struct task *task)
                                              .len = task->len};
     for (size_t i = 0, half = task->len / 2; i < 2; i++)
         self->halves[i] = (struct iovec){client->local + DATA_AT + i * half, half};
+    if (client->route->steps == prepared)
+        prepare_steps(self, task);
     /* A lock is on one node. Separate reads to several would need a completion from each. */
     if (client->route->nodes > 1 && (task->kind == LOCKED_UPDATE || task->kind == READ_LOOP))
         return false;
@@ -268,4 +296,5 @@ static bool prepare(struct client *client, const struct task *task)
     }
 
 const struct route route_worker = ROUTE(polled);
+const struct route route_worker_prepared = ROUTE(prepared);
 const struct route route_worker_blocking = ROUTE(blocking);

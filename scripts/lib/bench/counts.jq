@@ -30,7 +30,7 @@ def plainer: {
 # The cases that differ from this one in one respect, the nearest first. On shm the CPU moves the
 # bytes, so there a large case is no neighbour of a small one.
 def neighbours:
-    (.route |= sub(", (8 nodes|blocking)"; "")),
+    (.route |= sub(", (8 nodes|blocking|prepared)"; "")),
     (select(.route | test("shm") | not) | .task |= rtrimstr(" 4 KiB")),
     (.task |= plainer),
     (select(.task | endswith(" 4 KiB")) | .task |= (rtrimstr(" 4 KiB") | plainer) + " 4 KiB"),

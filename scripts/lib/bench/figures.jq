@@ -26,10 +26,10 @@ def grid($corner; $ways; $names; $has_spread):
 
 def mlx5_tables:
     (("RC", "DC") as $transport
-     | grid("Over \($transport)"; ["QP, \($transport)", "worker, \($transport)" + ("", ", 2 nodes")];
-            ["QP", "Worker", "Worker, two nodes"]; false)),
+     | grid("Over \($transport)"; ["QP, \($transport)" + ("", ", prepared"), "worker, \($transport)" + ("", ", 2 nodes")];
+            ["QP", "QP, prepared", "Worker", "Worker, two nodes"]; false)),
     table(["Other cases", "rdmx", "Peer", "Which is"];
-          map(select(way | test("blocking|verbs|\\.h$")) | select(task | IN("read", "CAS+read", "checksum 1 KiB")))
+          map(select(way | test("(blocking|verbs|\\.h)$")) | select(task | IN("read", "CAS+read", "checksum 1 KiB")))
           | groups(.case)[] | best | [(.case | capital), ours, theirs, .peer]);
 
 def plain_table($heading):

@@ -36,6 +36,9 @@ def instruction_limits: {
     "16 reads, worker, RC, 2 nodes": 1300,
     "16 reads, worker, DC, 2 nodes": 1500,
     "16 separate reads, worker, RC": 1200,
+    "read, QP, RC, prepared": 110,
+    "CAS+read, QP, RC, prepared": 130,
+    "16 reads, QP, RC, prepared": 500,
     "locked update, worker, RC": 900,
     "checksum 1 KiB, rdmx_sync.h": 480};
 
