@@ -8,11 +8,13 @@
 #include <time.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define COLD              __attribute__((cold))
 #define PRINTF(string)    __attribute__((format(printf, string, (string) + 1)))
 
 #define CACHE_LINE 64
 #define NS_PER_US  1000ULL
 #define NS_PER_MS  1000000ULL
+#define US_PER_S   1000000ULL
 #define NS_PER_S   1000000000ULL
 
 enum {
@@ -20,7 +22,7 @@ enum {
 };
 
 /* Note why this thread's work failed, unless an earlier cause is noted. Returns @rc. */
-PRINTF(2) int fail(int rc, const char *format, ...);
+COLD PRINTF(2) int fail(int rc, const char *format, ...);
 
 /* The same with the library's sentence, if @rc is negative. */
 int fail_library(int rc);

@@ -36,35 +36,42 @@ static int timed_out(const struct scheduler *s)
     return fail(-ETIMEDOUT,
                 "no request completed in %g s: a memory node has stalled, or the store waits for a "
                 "request without RDMX_SIGNAL; operationtimeout sets the limit",
-                (double)s->timeout_ns / NS_PER_S);
+                (double)s->timeout_us / US_PER_S);
 }
 
-static void deliver(struct task *task, const struct rdmx_completion *done)
+static inline void deliver(struct scheduler *s, const struct rdmx_completion *done)
 {
-    task->awaited--;
-    task->latest = *done;
+    if (done->status < 0) {
+        stop(s, rdmx_completion_check(done));
+    } else if (done->tag < s->depth) {
+        s->tasks[done->tag].awaited--;
+        s->tasks[done->tag].latest = *done;
+    } else {
+        stop(s, fail(-EINVAL, "the store signalled a request without its fiber's tag"));
+    }
+}
+
+/* Returns how many completions there are in @done, or why the worker failed. */
+static inline int await(struct scheduler *s, int max, struct rdmx_completion *done)
+{
+    int count = rdmx_worker_wait(s->worker, max, s->timeout_us, done);
+
+    return count == -ETIMEDOUT ? timed_out(s) : count;
 }
 
 /* Take completions, after waiting for the first if @block. Returns whether there were any. */
 static bool reap(struct scheduler *s, bool block)
 {
     struct rdmx_completion done[POLL_BATCH];
-    int count = block ? rdmx_worker_wait(s->worker, POLL_BATCH, s->timeout_ns / NS_PER_US, done)
-                      : rdmx_worker_poll(s->worker, POLL_BATCH, done);
+    int count = block ? await(s, POLL_BATCH, done) : rdmx_worker_poll(s->worker, POLL_BATCH, done);
     bool any = count > 0;
 
     while (count > 0) {
-        for (int i = 0; i < count; i++) {
-            if (done[i].status < 0)
-                stop(s, rdmx_completion_check(&done[i]));
-            else if (done[i].tag < s->depth)
-                deliver(&s->tasks[done[i].tag], &done[i]);
-            else
-                stop(s, fail(-EINVAL, "the store signalled a request without its fiber's tag"));
-        }
+        for (int i = 0; i < count; i++)
+            deliver(s, &done[i]);
         count = count == POLL_BATCH ? rdmx_worker_poll(s->worker, POLL_BATCH, done) : 0;
     }
-    stop(s, count == -ETIMEDOUT ? timed_out(s) : count);
+    stop(s, count);
     return any;
 }
 
@@ -97,8 +104,14 @@ static int wait_alone(struct rdmx_ycsb_fiber *handle, unsigned count)
     task->waits++;
     task->awaited += count;
     stop(s, rdmx_worker_submit(s->worker));
-    while (task->awaited > 0 && !s->error)
-        reap(s, true);
+    while (task->awaited > 0 && !s->error) {
+        struct rdmx_completion done;
+        int rc = await(s, 1, &done);
+
+        if (rc > 0)
+            deliver(s, &done);
+        stop(s, rc);
+    }
     return s->error;
 }
 
@@ -168,9 +181,10 @@ static struct census run_ready(struct scheduler *s)
         }
         census.alive++;
         census.waiting += task->awaited > 0;
-        census.pausing += task->wake_ns != 0;
-        if (task->wake_ns)
+        if (task->wake_ns) {
+            census.pausing++;
             census.wake_ns = min_u64(census.wake_ns, task->wake_ns);
+        }
     }
     return census;
 }
@@ -194,7 +208,7 @@ static void run_fibers(struct scheduler *s)
         sched_yield();
         if (quiet == TURNS_PER_YIELD || !census.waiting)
             quiet_since_ns = now_ns();
-        else if (now_ns() - quiet_since_ns > s->timeout_ns)
+        else if (now_ns() - quiet_since_ns > s->timeout_us * NS_PER_US)
             stop(s, timed_out(s));
     }
 }
@@ -290,7 +304,7 @@ int scheduler_open(const struct store *store, uint32_t thread, uint64_t timeout_
         return -ENOMEM;
     s->store = store;
     s->depth = depth;
-    s->timeout_ns = timeout_ns;
+    s->timeout_us = opts.timeout_us;
     rc = fail_library(rdmx_worker_open(store->job.cluster, &opts, &s->worker));
     return rc < 0 ? rc : start_tasks(s, thread);
 }

@@ -24,7 +24,7 @@ struct task {
 struct scheduler {
     const struct store *store;
     struct rdmx_worker *worker;
-    uint64_t timeout_ns; /* of a wait in which nothing completes */
+    uint64_t timeout_us; /* of a wait in which nothing completes */
     uint32_t depth;
     uint32_t started;
     int error;                  /* once set, every wait returns it */
