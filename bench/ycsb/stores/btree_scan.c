@@ -54,7 +54,7 @@ static int deliver_queued(struct scan *s)
     s->queued = 0;
     for (size_t i = 0; i < count; i++)
         reads[i] = record_fetch(s->wanted[i].pool, walk_record(&s->walk, i), s->wanted[i].ref);
-    rc = count ? remote_read(fiber, reads, count) : 0;
+    rc = count ? remote_read_many(fiber, reads, count) : 0;
     for (size_t i = 0; rc == 0 && i < count; i++) {
         const struct record *record = reads[i].local;
 
@@ -128,7 +128,7 @@ static int take_batch(struct scan *s)
 {
     struct rdmx_gxfer reads[MAX_BATCH];
     size_t count = predict(s, reads);
-    int rc = count ? remote_read(s->walk.fiber, reads, count) : take_by_walking(s);
+    int rc = count ? remote_read_many(s->walk.fiber, reads, count) : take_by_walking(s);
 
     for (size_t i = 0; rc == 0 && i < count && !has_enough(s); i++) {
         struct node *leaf = image_node(s->walk.shape, reads[i].local, reads[i].remote);

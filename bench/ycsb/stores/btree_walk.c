@@ -29,7 +29,7 @@ static int fetch(struct walk *w, uint64_t key)
     struct retry retry = {0};
     int rc;
 
-    while ((rc = remote_read(w->fiber, &read, 1)) == 0 && !is_whole(w)) {
+    while ((rc = remote_read(w->fiber, read)) == 0 && !is_whole(w)) {
         rc = retry_read(w->fiber, &retry, key, walk_image(w, 0)->word);
         if (rc < 0)
             break;

@@ -93,11 +93,6 @@ static struct rdmx_gxfer first_bucket(struct cursor *c)
         c, rdmx_gaddr_add(c->table->buckets[c->pool.node], c->index * sizeof(struct bucket)));
 }
 
-static int fetch(struct cursor *c, struct rdmx_gxfer read)
-{
-    return remote_read(c->fiber, &read, 1);
-}
-
 /* Have the unlock carry a write. */
 static void put(struct cursor *c, struct rdmx_gaddr dst, void *src, size_t len)
 {
@@ -105,7 +100,7 @@ static void put(struct cursor *c, struct rdmx_gaddr dst, void *src, size_t len)
 }
 
 /* Look for the key from the bucket in scratch on. Returns 0, -ENOENT or the worker's error. */
-static int search(struct cursor *c)
+static inline int search(struct cursor *c)
 {
     const struct bucket *bucket = &c->scratch->bucket;
     int rc = 0;
@@ -123,7 +118,7 @@ static int search(struct cursor *c)
             if (c->ref)
                 return 0;
         }
-        rc = bucket->next.raw ? fetch(c, bucket_at(c, bucket->next)) : -ENOENT;
+        rc = bucket->next.raw ? remote_read(c->fiber, bucket_at(c, bucket->next)) : -ENOENT;
     }
     return rc;
 }
@@ -141,7 +136,7 @@ static int hash_read(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset,
     int rc;
 
     cursor_init(&c, fiber, key);
-    while ((rc = fetch(&c, first_bucket(&c))) == 0 && (rc = search(&c)) == 0) {
+    while ((rc = remote_read(fiber, first_bucket(&c))) == 0 && (rc = search(&c)) == 0) {
         rc = fetch_record(&c);
         if (rc != -ESTALE || (rc = retry_read(fiber, &retry, key, c.ref)) < 0)
             break;

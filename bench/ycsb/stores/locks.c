@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "locks.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -155,12 +154,6 @@ int lock_acquire(struct rdmx_ycsb_fiber *fiber, const struct lock_tables *tables
     /* The dead holder either wrote its last word or changed nothing, so there is nothing to mend.
      */
     return rc == RDMX_TASK_RECOVERED ? 0 : rc;
-}
-
-void lock_write(struct lock *lock, struct rdmx_gxfer write)
-{
-    assert(lock->write_count < LOCK_WRITES);
-    lock->writes[lock->write_count++] = write;
 }
 
 int lock_release(struct rdmx_ycsb_fiber *fiber, struct lock *lock, int rc)

@@ -6,6 +6,7 @@
 #ifndef YCSB_STORES_LOCKS_H
 #define YCSB_STORES_LOCKS_H
 
+#include <assert.h>
 #include <stdbool.h>
 
 #include <rdmx/rdmx_ycsb.h>
@@ -45,7 +46,11 @@ int lock_acquire(struct rdmx_ycsb_fiber *fiber, const struct lock_tables *tables
                  struct rdmx_gxfer read, struct lock *lock);
 
 /* Add to the writes, which land in order. Only one aligned word, the last, may change the store. */
-void lock_write(struct lock *lock, struct rdmx_gxfer write);
+static inline void lock_write(struct lock *lock, struct rdmx_gxfer write)
+{
+    assert(lock->write_count < LOCK_WRITES);
+    lock->writes[lock->write_count++] = write;
+}
 
 /* Release, with the writes unless @rc is an error. Returns the release's error, or else @rc. */
 int lock_release(struct rdmx_ycsb_fiber *fiber, struct lock *lock, int rc);

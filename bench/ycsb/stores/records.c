@@ -4,9 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "../common.h"
 #include "../random.h"
-#include "remote.h"
 
 /* A ref, from its lowest bit: the offset in units, the length in parts of a slot, the reuses. */
 enum {
@@ -14,18 +12,10 @@ enum {
     OFFSET_BITS = 36,
     PARTS = 16,
     REUSE_SHIFT = OFFSET_BITS + 4,
-    OVERHEAD_BYTES = offsetof(struct record, data) + RDMX_CHECKSUM_BYTES,
 };
 
 #define OFFSET_MASK ((1ULL << OFFSET_BITS) - 1)
 #define PARTS_MASK  ((PARTS - 1ULL) << OFFSET_BITS)
-
-uint32_t record_slot_bytes(uint32_t data_bytes)
-{
-    uint32_t bytes = OVERHEAD_BYTES + data_bytes;
-
-    return (uint32_t)round_up(bytes, bytes > 4 * CACHE_LINE ? CACHE_LINE : UNIT_BYTES);
-}
 
 uint64_t record_memory_bytes(const struct rdmx_ycsb_job *job)
 {
@@ -78,7 +68,7 @@ int record_take_spares(struct rdmx_ycsb_fiber *fiber)
 
 static size_t sealed_bytes(const struct record *record)
 {
-    return (size_t)OVERHEAD_BYTES + record->len;
+    return RECORD_OVERHEAD_BYTES + record->len;
 }
 
 uint64_t record_seal(struct record_pool pool, struct record *record, uint64_t spare)
@@ -114,8 +104,7 @@ bool record_valid(struct record_pool pool, const struct record *record, uint64_t
 int record_read(struct rdmx_ycsb_fiber *fiber, struct record_pool pool, struct record *record,
                 uint64_t ref, uint64_t key)
 {
-    struct rdmx_gxfer read = record_fetch(pool, record, ref);
-    int rc = remote_read(fiber, &read, 1);
+    int rc = remote_read(fiber, record_fetch(pool, record, ref));
 
     return rc < 0 || record_valid(pool, record, ref, key) ? rc : -ESTALE;
 }

@@ -12,7 +12,8 @@
 
 #include <stdbool.h>
 
-#include <rdmx/rdmx_ycsb.h>
+#include "../common.h"
+#include "remote.h"
 
 /* The checksum follows the data. */
 struct record {
@@ -21,6 +22,8 @@ struct record {
     unsigned char data[];
 };
 
+#define RECORD_OVERHEAD_BYTES (offsetof(struct record, data) + RDMX_CHECKSUM_BYTES)
+
 /* The records of one memory node, which all take the same room. */
 struct record_pool {
     uint32_t node;
@@ -28,7 +31,12 @@ struct record_pool {
 };
 
 /* The room that a record of up to @data_bytes takes. */
-uint32_t record_slot_bytes(uint32_t data_bytes);
+static inline uint32_t record_slot_bytes(uint32_t data_bytes)
+{
+    uint64_t bytes = round_up(RECORD_OVERHEAD_BYTES + data_bytes, REMOTE_ALIGN);
+
+    return (uint32_t)(bytes > 4 * CACHE_LINE ? round_up(bytes, CACHE_LINE) : bytes);
+}
 
 static inline struct record_pool record_pool(const struct rdmx_ycsb_job *job, uint32_t node)
 {

@@ -12,12 +12,9 @@ enum {
     MAX_DOUBLINGS = 8,
 };
 
-int remote_read(struct rdmx_ycsb_fiber *fiber, const struct rdmx_gxfer *reads, size_t count)
+int remote_read_many(struct rdmx_ycsb_fiber *fiber, const struct rdmx_gxfer *reads, size_t count)
 {
-    int rc = count == 1
-                 ? rdmx_worker_read(fiber->worker, reads->local, reads->remote, reads->len,
-                                    fiber->tag, RDMX_SIGNAL)
-                 : rdmx_worker_read_many(fiber->worker, reads, count, fiber->tag, RDMX_SIGNAL);
+    int rc = rdmx_worker_read_many(fiber->worker, reads, count, fiber->tag, RDMX_SIGNAL);
 
     return rc < 0 ? rc : fiber->wait(fiber, 1);
 }
@@ -29,7 +26,7 @@ int remote_prepare(struct rdmx_ycsb_fiber *fiber, struct rdmx_gxfer write)
 
     /* A write's completion says that the peer's NIC has it; a READ behind it, that memory has. */
     write.len = sizeof(uint64_t);
-    return rc < 0 ? rc : remote_read(fiber, &write, 1);
+    return rc < 0 ? rc : remote_read(fiber, write);
 }
 
 int remote_alloc(struct rdmx_worker *worker, uint32_t node, uint64_t len, struct rdmx_gaddr *out)

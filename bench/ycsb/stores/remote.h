@@ -10,8 +10,16 @@ enum {
     PATIENCE_S = 60,   /* for a lock, or for a read that is not torn */
 };
 
+static inline int remote_read(struct rdmx_ycsb_fiber *fiber, struct rdmx_gxfer read)
+{
+    int rc =
+        rdmx_worker_read(fiber->worker, read.local, read.remote, read.len, fiber->tag, RDMX_SIGNAL);
+
+    return rc < 0 ? rc : fiber->wait(fiber, 1);
+}
+
 /* Do @count reads, on any nodes, in one round trip. */
-int remote_read(struct rdmx_ycsb_fiber *fiber, const struct rdmx_gxfer *reads, size_t count);
+int remote_read_many(struct rdmx_ycsb_fiber *fiber, const struct rdmx_gxfer *reads, size_t count);
 
 /* Write to memory that nothing refers to yet, and wait until any QP would read the new bytes. */
 int remote_prepare(struct rdmx_ycsb_fiber *fiber, struct rdmx_gxfer write);
