@@ -100,7 +100,7 @@ static void record_check(struct slot *slot, bool right, uint64_t start_ns)
                 now_ns() - start_ns);
 }
 
-static struct fields choose_fields(struct client *client, bool all)
+static inline struct fields choose_fields(struct client *client, bool all)
 {
     uint32_t count = (uint32_t)client->settings->record.fields;
     uint32_t field = all ? 0 : (uint32_t)random_below(&client->random, count);

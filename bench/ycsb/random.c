@@ -77,6 +77,7 @@ uint64_t fnv_hash(uint64_t number)
 {
     uint64_t hash = 0xcbf29ce484222325ULL;
 
+#pragma GCC unroll 8
     for (int i = 0; i < 8; i++, number >>= 8)
         hash = (hash ^ (number & 0xff)) * 1099511628211ULL;
     return hash >> 63 ? -hash : hash;

@@ -45,7 +45,7 @@ void layout_draw(struct layout *layout, uint64_t key)
         layout->offsets[i + 1] = layout->offsets[i] + (uint32_t)draw_length(layout, &random);
 }
 
-static uint64_t first_word(uint64_t key, uint64_t field, uint64_t stamp)
+static inline uint64_t first_word(uint64_t key, uint64_t field, uint64_t stamp)
 {
     return mix(mix(key + GOLDEN * (field + 1)) + stamp);
 }
@@ -61,7 +61,8 @@ void field_fill(unsigned char *data, size_t len, uint64_t key, uint64_t field, u
     } else if (stamp != STAMP_LOADED) {
         stamp = STAMP_REWRITTEN;
     }
-    for (word = first_word(key, field, stamp); at + WORD <= len; at += WORD, word += GOLDEN)
+    word = first_word(key, field, stamp);
+    for (; at < len / WORD * WORD; at += WORD, word += GOLDEN)
         memcpy(data + at, &word, WORD);
     for (; at < len; at++, word >>= 8)
         data[at] = (unsigned char)word;
@@ -72,7 +73,7 @@ static bool continues(const unsigned char *data, size_t len, uint64_t word)
     uint64_t wrong = 0;
     size_t at = 0;
 
-    for (; at + WORD <= len; at += WORD, word += GOLDEN) {
+    for (; at < len / WORD * WORD; at += WORD, word += GOLDEN) {
         uint64_t found;
 
         memcpy(&found, data + at, WORD);
