@@ -53,3 +53,11 @@ add_executable(rdmx-ycsb main.c)
 target_link_libraries(rdmx-ycsb PRIVATE ycsb)
 rdmx_strict(rdmx-ycsb)
 add_dependencies(rdmx-ycsb rdmx_command)
+
+# A sanitizer's runtime does not run under valgrind.
+if(RDMX_BENCHMARKS AND NOT RDMX_SANITIZE)
+    add_library(ycsb-pacer MODULE pacer.c)
+    target_link_libraries(ycsb-pacer PRIVATE rdmx)
+    set_target_properties(ycsb-pacer PROPERTIES
+        PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endif()

@@ -42,6 +42,9 @@ ycsb_runs(ON host TESTS
     the_tree_passes_on_strict_mlx5
     the_report_says_what_was_used
     the_suite_keeps_its_round_trips)
+if(TARGET ycsb-pacer)
+    ycsb_runs(ON host TESTS instructions_are_counted_without_spinning)
+endif()
 ycsb_runs(ON shm LABELS sanitize TESTS
     nodes_read_each_others_inserts
     a_full_node_ends_the_run_cleanly

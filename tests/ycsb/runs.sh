@@ -126,9 +126,20 @@ the_tree_takes_any_shape() {
 # These are counts, not times.
 the_suite_keeps_its_round_trips() {
     expect_status 0 "$checkout/bench/ycsb/suite" "$modules/../.." --quick
-    jq -se 'length == 10 and all(.ours > 0.99 and .theirs > 0.99) and
+    jq -se 'map(select(.unit != "instructions")) |
+        length == 10 and all(.ours > 0.99 and .theirs > 0.99) and
         (map(select(.peer == "limit")) | length == 6 and all(.ours <= .theirs))' \
         "$scratch/out" >/dev/null || fail "a row is missing or over its limit"
+}
+
+# Spinning would make the count differ from run to run, and loading would make it much larger.
+instructions_are_counted_without_spinning() {
+    local first
+    expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300
+    first=$(<"$scratch/out")
+    expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300 -p recordcount=900
+    jq -e --argjson first "$first" '. > 1000 and (. / $first - 1 | fabs) < 0.05' "$scratch/out" \
+        >/dev/null || fail "the counts are $first and $(<"$scratch/out")"
 }
 
 # Processes, threads and fibers fight over five records, and over locks that share words.

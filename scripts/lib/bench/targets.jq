@@ -56,7 +56,8 @@ def calls:
     | map(select(.peer != "itself") += {target: "Beside the nearest neighbour", at_most: 1.5});
 
 def ycsb:
-    aim(.peer == "limit"; {target: "Round trips, beside their limits", at_most: 1})
+    aim(.peer == "limit" and .unit == "round trips"; {target: "Round trips, beside their limits", at_most: 1})
+    | aim(.peer == "limit" and .unit == "instructions"; {target: "Instructions, beside their limit", at_most: 1})
     | aim(.peer == "one thread"; {target: "Workload C, two threads beside one", at_least: 1.8})
     | aim(.peer | endswith(" records");
           {target: "Round trips, beside a tenth of the records", at_least: 0.99, at_most: 1.01});
