@@ -125,10 +125,21 @@ void rdmx_prepared_close(struct rdmx_prepared *prepared)
     free(prepared);
 }
 
-HOT_INLINE int post_steps(enum sink sink, struct rdmx_qp *qp, const struct rdmx_prepared *prepared,
-                          size_t count, const struct rdmx_patch *patch, uint64_t tag,
-                          unsigned flags)
+HOT_INLINE bool add_step(enum sink sink, struct qp_call *call, const struct step *step,
+                         unsigned kind, const struct rdmx_patch *patch, uint64_t tag, bool first)
 {
+    const struct patch whole = {rdmx_local_add(step->req.local, patch->local_offset),
+                                rdmx_remote_add(step->req.remote, patch->remote_offset),
+                                &patch->expect, &patch->value, kind};
+
+    return call_add_step(sink, call, step, &whole, tag, first, false);
+}
+
+HOT_INLINE int post_steps(enum sink sink, enum shape shape, struct rdmx_qp *qp,
+                          const struct rdmx_prepared *prepared, const struct rdmx_patch *patch,
+                          uint64_t tag, unsigned flags)
+{
+    size_t count = step_count(shape, prepared);
     const struct step *step = prepared->steps, *end = step + count;
     struct shm_step steps[MOST_STEPS];
     struct qp_call call;
@@ -136,38 +147,34 @@ HOT_INLINE int post_steps(enum sink sink, struct rdmx_qp *qp, const struct rdmx_
     if (!call_begin_post(sink, &call, qp, prepared, count, step->req.remote.peer, flags))
         return call_refusal(sink, &call);
     call_is_batch(sink, &call, steps);
+    if (shape == SHAPE_CAS_PLAIN && !add_step(sink, &call, step++, IMAGE_CAS, patch++, tag, true))
+        return DECLINED;
     do {
-        struct draft draft;
-
-        draft_transfer(&draft, 0, rdmx_local_add(step->req.local, patch->local_offset),
-                       rdmx_remote_add(step->req.remote, patch->remote_offset), 0, tag);
-        draft.req.expect = patch->expect;
-        draft.req.desired = patch->value;
-        if (!call_add_step(sink, &call, step, &draft, step == prepared->steps, false))
+        if (!add_step(sink, &call, step, step_kind(shape, step), patch++, tag,
+                      step == prepared->steps))
             return call_refusal(sink, &call);
-    } while (patch++, ++step != end);
+    } while (++step != end);
 
-    int rc = call_commit_post(sink, &call);
+    int rc = call_commit_post(sink, &call, prepared, tag);
 
-    if (rc < 0 || !post_submits(flags))
-        return rc;
-    if (sink_is_ring(sink) && flags & RDMX_SIGNAL)
-        mlx5_submit(qp);
-    else
-        rdmx_qp_submit(qp);
-    return 0;
+    if (rc == 0 && post_submits(flags))
+        submit_after(sink, qp, flags);
+    return rc;
 }
+
+DEFINE_SHAPES(SINK_RC, _rc, rdmx_qp, rdmx_patch)
+DEFINE_SHAPES(SINK_DC, _dc, rdmx_qp, rdmx_patch)
 
 HOT_INLINE int do_post(enum sink sink, struct rdmx_qp *qp, const struct rdmx_prepared *prepared,
                        const struct rdmx_patch *patches, uint64_t tag, unsigned flags)
 {
-    if (!post_is_sound(prepared, patches, false, flags))
-        return sink == SINK_ANY
-                   ? rdmxi_queue_refuse(qp, rdmxi_explain_post(prepared, patches, flags))
-                   : DECLINED;
-    if (sink == SINK_RC && prepared->count == 1)
-        return post_steps(sink, qp, prepared, 1, patches, tag, flags);
-    return post_steps(sink, qp, prepared, prepared->count, patches, tag, flags);
+    if (!post_is_sound(sink, prepared, patches, false, flags))
+        return refusal_of(sink,
+                          rdmxi_queue_refuse(qp, rdmxi_explain_post(prepared, patches, flags)));
+    if (sink_is_plain_ring(sink) && flags & RDMX_SIGNAL)
+        return sink == SINK_RC ? post_rc(qp, prepared, patches, tag, flags)
+                               : post_dc(qp, prepared, patches, tag, flags);
+    return post_steps(sink, SHAPE_ANY, qp, prepared, patches, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_post, do_post, RDMX_DEFER,

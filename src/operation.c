@@ -29,15 +29,20 @@ HOT_INLINE int do_write(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote d
 DEFINE_QP_CALL(rdmx_qp_write, do_write, LONE | RDMX_INLINE,
                (struct rdmx_remote dst, struct rdmx_local src, size_t len), dst, src, len)
 
-int rdmx_qp_write_imm(struct rdmx_qp *qp, struct rdmx_remote dst, struct rdmx_local src, size_t len,
-                      uint32_t imm, uint64_t tag, unsigned flags)
+HOT_INLINE int do_write_imm(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote dst,
+                            struct rdmx_local src, size_t len, uint32_t imm, uint64_t tag,
+                            unsigned flags)
 {
     struct draft draft;
 
     draft_transfer(&draft, RDMX_OP_WRITE_IMM, src, dst, len, tag);
     draft.req.imm = imm;
-    return rdmxi_queue(qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
+
+DEFINE_QP_CALL(rdmx_qp_write_imm, do_write_imm, RDMX_INLINE,
+               (struct rdmx_remote dst, struct rdmx_local src, size_t len, uint32_t imm), dst, src,
+               len, imm)
 
 HOT_INLINE int do_cas(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t expect,
                       uint64_t desired, struct rdmx_local old, uint64_t tag, unsigned flags)
@@ -97,168 +102,193 @@ HOT_INLINE int do_masked_faa(enum sink sink, struct rdmx_qp *qp, const struct rd
 
 DEFINE_QP_CALL(rdmx_qp_masked_faa, do_masked_faa, 0, (const struct rdmx_faa *faa), faa)
 
-int rdmx_qp_wide_cas(struct rdmx_qp *qp, const struct rdmx_wide_cas *cas, uint64_t tag,
-                     unsigned flags)
+HOT_INLINE int do_wide_cas(enum sink sink, struct rdmx_qp *qp, const struct rdmx_wide_cas *cas,
+                           uint64_t tag, unsigned flags)
 {
-    if (!cas)
-        return refuse_null(SINK_ANY, qp);
-
-    struct rdmx_wide_cas operands = *cas;
+    struct rdmx_wide_cas unmasked;
     struct draft draft;
 
+    if (unlikely(!cas))
+        return refuse_null(sink, qp);
     draft_transfer(&draft, RDMX_OP_WIDE_CAS, cas->old, cas->word, 16, tag);
-    if (!(cas->compare_mask[0] | cas->compare_mask[1] | cas->swap_mask[0] | cas->swap_mask[1])) {
-        memset(operands.compare_mask, 0xff, sizeof(operands.compare_mask));
-        memset(operands.swap_mask, 0xff, sizeof(operands.swap_mask));
+    draft.req.wide_cas = cas;
+    if (!either(cas->compare_mask) && !either(cas->swap_mask)) {
+        unmasked = *cas;
+        memset(unmasked.compare_mask, 0xff, sizeof(unmasked.compare_mask));
+        memset(unmasked.swap_mask, 0xff, sizeof(unmasked.swap_mask));
+        draft.req.wide_cas = &unmasked;
     }
-    draft.req.wide_cas = &operands;
-    return rdmxi_queue(qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-int rdmx_qp_wide_faa(struct rdmx_qp *qp, const struct rdmx_wide_faa *faa, uint64_t tag,
-                     unsigned flags)
-{
-    if (!faa)
-        return refuse_null(SINK_ANY, qp);
+DEFINE_QP_CALL(rdmx_qp_wide_cas, do_wide_cas, 0, (const struct rdmx_wide_cas *cas), cas)
 
+HOT_INLINE int do_wide_faa(enum sink sink, struct rdmx_qp *qp, const struct rdmx_wide_faa *faa,
+                           uint64_t tag, unsigned flags)
+{
     struct draft draft;
 
+    if (unlikely(!faa))
+        return refuse_null(sink, qp);
     draft_transfer(&draft, RDMX_OP_WIDE_FAA, faa->old, faa->word, 16, tag);
     draft.req.wide_faa = faa;
-    return rdmxi_queue(qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-static struct rdmx_remote to_peer(uint32_t peer)
+DEFINE_QP_CALL(rdmx_qp_wide_faa, do_wide_faa, 0, (const struct rdmx_wide_faa *faa), faa)
+
+HOT_INLINE struct rdmx_remote to_peer(uint32_t peer)
 {
     return (struct rdmx_remote){.peer = peer};
 }
 
-int rdmx_qp_send(struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src, size_t len, uint64_t tag,
-                 unsigned flags)
+HOT_INLINE int do_send(enum sink sink, struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src,
+                       size_t len, uint64_t tag, unsigned flags)
 {
     struct draft draft;
 
     draft_transfer(&draft, RDMX_OP_SEND, src, to_peer(peer), len, tag);
-    return rdmxi_queue(qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-int rdmx_qp_send_imm(struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src, size_t len,
-                     uint32_t imm, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_send, do_send, RDMX_INLINE,
+               (uint32_t peer, struct rdmx_local src, size_t len), peer, src, len)
+
+HOT_INLINE int do_send_imm(enum sink sink, struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src,
+                           size_t len, uint32_t imm, uint64_t tag, unsigned flags)
 {
     struct draft draft;
 
     draft_transfer(&draft, RDMX_OP_SEND_IMM, src, to_peer(peer), len, tag);
     draft.req.imm = imm;
-    return rdmxi_queue(qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
+
+DEFINE_QP_CALL(rdmx_qp_send_imm, do_send_imm, RDMX_INLINE,
+               (uint32_t peer, struct rdmx_local src, size_t len, uint32_t imm), peer, src, len,
+               imm)
 
 /* A scatter or gather list without its empty pieces, which devices do not agree on. */
 struct pieces {
-    struct rdmx_sge sges[MAX_SGE];
+    const struct rdmx_sge *sges;
     size_t count;
     size_t len; /* saturating */
 };
 
-static int collect_pieces(const struct rdmx_sge *sges, size_t count, uint32_t max_sge,
-                          struct pieces *out)
+/* Only SINK_ANY takes a list that has empty pieces, and leaves the others at @spare. */
+HOT_INLINE int collect_pieces(enum sink sink, const struct rdmx_sge *sges, size_t count,
+                              uint32_t max_sge, struct rdmx_sge spare[MAX_SGE], struct pieces *out)
 {
-    out->count = 0;
-    out->len = 0;
-    if (count > max_sge)
-        return fail(E2BIG, "a list of %zu pieces exceeds this queue's max_sge of %u", count,
-                    max_sge);
-    if (count && !sges)
-        return fail(EINVAL, "the list of pieces is NULL");
+    *out = (struct pieces){.sges = sink == SINK_ANY ? spare : sges};
+    if (unlikely(count > max_sge))
+        return refusal_of(
+            sink,
+            fail(E2BIG, "a list of %zu pieces exceeds this queue's max_sge of %u", count, max_sge));
+    if (unlikely(!sges) && count)
+        return refusal_of(sink, fail(EINVAL, "the list of pieces is NULL"));
 
     for (size_t i = 0; i < count; i++) {
-        if (!sges[i].len)
+        if (sink == SINK_ANY && !sges[i].len)
             continue;
-        if (!sges[i].local.addr)
-            return fail(EINVAL, "the buffer of piece %zu is NULL", i);
-        if (__builtin_add_overflow(out->len, sges[i].len, &out->len))
+        if (unlikely(!sges[i].len) || unlikely(!sges[i].local.addr))
+            return refusal_of(sink, fail(EINVAL, "the buffer of piece %zu is NULL", i));
+        if (unlikely(__builtin_add_overflow(out->len, sges[i].len, &out->len)))
             out->len = SIZE_MAX;
-        out->sges[out->count++] = sges[i];
+        if (sink == SINK_ANY)
+            spare[out->count++] = sges[i];
     }
+    out->count = sink == SINK_ANY ? out->count : count;
     return 0;
 }
 
-static int queue_list(struct rdmx_qp *qp, enum rdmx_op op, const struct rdmx_sge *sges,
-                      size_t count, struct rdmx_remote remote, uint64_t tag, unsigned flags)
+HOT_INLINE int do_list(enum sink sink, struct rdmx_qp *qp, enum rdmx_op op,
+                       const struct rdmx_sge *sges, size_t count, struct rdmx_remote remote,
+                       uint64_t tag, unsigned flags)
 {
+    struct rdmx_sge spare[MAX_SGE];
     struct pieces pieces;
-
-    if (!qp)
-        return fail(EINVAL, "the QP is NULL");
-
-    int rc = collect_pieces(sges, count, qp->opts.max_sge, &pieces);
-
-    if (rc < 0)
-        return rdmxi_queue_refuse(qp, rc);
-
     struct draft draft;
 
+    if (sink == SINK_ANY && !qp)
+        return fail(EINVAL, "the QP is NULL");
+
+    int rc = collect_pieces(sink, sges, count, qp->opts.max_sge, spare, &pieces);
+
+    if (rc != 0)
+        return refusal_of(sink, rdmxi_queue_refuse(qp, rc));
     draft_transfer(&draft, op, rdmx_local_inline(NULL), remote, pieces.len, tag);
-    if (pieces.count == 1) {
-        draft.req.local = pieces.sges[0].local;
-    } else if (pieces.count > 1) {
+    if (likely(pieces.count > 1)) {
         draft.req.flags = REQ_GATHER;
         draft.req.sges = pieces.sges;
         draft.req.sge_count = (uint8_t)pieces.count;
+    } else if (pieces.count) {
+        draft.req.local = pieces.sges->local;
     }
-    return rdmxi_queue(qp, &draft, flags);
+    return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-int rdmx_qp_readv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count,
-                  struct rdmx_remote src, uint64_t tag, unsigned flags)
+HOT_INLINE int do_readv(enum sink sink, struct rdmx_qp *qp, const struct rdmx_sge *dst,
+                        size_t count, struct rdmx_remote src, uint64_t tag, unsigned flags)
 {
-    return queue_list(qp, RDMX_OP_READ, dst, count, src, tag, flags);
+    return do_list(sink, qp, RDMX_OP_READ, dst, count, src, tag, flags);
 }
 
-int rdmx_qp_writev(struct rdmx_qp *qp, struct rdmx_remote dst, const struct rdmx_sge *src,
-                   size_t count, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_readv, do_readv, 0,
+               (const struct rdmx_sge *dst, size_t count, struct rdmx_remote src), dst, count, src)
+
+HOT_INLINE int do_writev(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote dst,
+                         const struct rdmx_sge *src, size_t count, uint64_t tag, unsigned flags)
 {
-    return queue_list(qp, RDMX_OP_WRITE, src, count, dst, tag, flags);
+    return do_list(sink, qp, RDMX_OP_WRITE, src, count, dst, tag, flags);
 }
 
-int rdmx_qp_sendv(struct rdmx_qp *qp, uint32_t peer, const struct rdmx_sge *src, size_t count,
-                  uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_writev, do_writev, 0,
+               (struct rdmx_remote dst, const struct rdmx_sge *src, size_t count), dst, src, count)
+
+HOT_INLINE int do_sendv(enum sink sink, struct rdmx_qp *qp, uint32_t peer,
+                        const struct rdmx_sge *src, size_t count, uint64_t tag, unsigned flags)
 {
-    return queue_list(qp, RDMX_OP_SEND, src, count, to_peer(peer), tag, flags);
+    return do_list(sink, qp, RDMX_OP_SEND, src, count, to_peer(peer), tag, flags);
 }
 
-/* Check a receive and find it a slot, which posted() then takes. Returns the slot. */
-static int prepare_recv(struct recv_queue *rq, const struct rdmx_ctx *ctx,
-                        const struct rdmx_sge *sges, size_t count, struct pieces *pieces)
+DEFINE_QP_CALL(rdmx_qp_sendv, do_sendv, 0,
+               (uint32_t peer, const struct rdmx_sge *src, size_t count), peer, src, count)
+
+/* Post a receive to @rq, which is that of @srq, or else of @qp. */
+HOT_INLINE int receive(struct rdmx_qp *qp, struct rdmx_srq *srq, struct recv_queue *rq,
+                       const struct rdmx_sge *sges, size_t count, uint64_t tag)
 {
-    int rc = collect_pieces(sges, count, rq->max_sge, pieces);
+    uint64_t longest = (srq ? srq->ctx : qp->ctx)->info.max_message_bytes;
+    struct rdmx_sge spare[MAX_SGE];
+    struct pieces pieces;
+    int rc = collect_pieces(SINK_ANY, sges, count, rq->max_sge, spare, &pieces);
 
     if (rc < 0)
         return rc;
-    if (pieces->len > ctx->info.max_message_bytes)
+    if (unlikely(pieces.len > longest))
         return fail(EMSGSIZE, "a receive of %s exceeds the device's limit of %s",
-                    SIZE_TEXT(pieces->len), SIZE_TEXT(ctx->info.max_message_bytes));
-    if (rq->posted == rq->depth) {
+                    SIZE_TEXT(pieces.len), SIZE_TEXT(longest));
+    if (unlikely(rq->posted == rq->depth)) {
         rdmxi_set_error_literal("the receive queue is full; poll it, or open it with more depth");
         return -EAGAIN;
     }
     while (rq->slots[rq->next].posted)
         rq->next = rq->next + 1 == rq->depth ? 0 : rq->next + 1;
-    return (int)rq->next;
-}
-
-static void posted(struct recv_queue *rq, uint64_t tag)
-{
+    rc = srq ? srq->backend->srq_recv(srq, rq->next, pieces.sges, pieces.count)
+             : qp->backend->qp_recv(qp, rq->next, pieces.sges, pieces.count);
+    if (unlikely(rc != 0))
+        return rc;
     rq->slots[rq->next] = (struct recv_slot){.tag = tag, .posted = true};
     rq->next = rq->next + 1 == rq->depth ? 0 : rq->next + 1;
     rq->posted++;
+    return 0;
 }
 
-int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, uint64_t tag)
+HOT_INLINE int receive_on_qp(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count,
+                             uint64_t tag)
 {
-    struct pieces pieces;
-
     if (!qp)
-        return fail_null();
+        return fail(EINVAL, "the QP is NULL");
     if (!qp->rq.depth)
         return fail(EOPNOTSUPP, "this %s QP has no receive queue of its own%s",
                     rdmxi_type_name(qp->type), qp->opts.srq ? "; post to its SRQ" : "");
@@ -268,40 +298,28 @@ int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, 
         rdmxi_set_error_literal("the CQ has no room for another receive; use a deeper CQ");
         return -EAGAIN;
     }
-
-    int rc = prepare_recv(&qp->rq, qp->ctx, dst, count, &pieces);
-
-    if (rc >= 0)
-        rc = qp->backend->qp_recv(qp, (uint32_t)rc, pieces.sges, pieces.count);
-    if (rc == 0)
-        posted(&qp->rq, tag);
-    return rc;
+    return receive(qp, NULL, &qp->rq, dst, count, tag);
 }
 
-int rdmx_srq_recvv(struct rdmx_srq *srq, const struct rdmx_sge *dst, size_t count, uint64_t tag)
+int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, uint64_t tag)
 {
-    struct pieces pieces;
-
-    if (!srq)
-        return fail_null();
-
-    int rc = prepare_recv(&srq->rq, srq->ctx, dst, count, &pieces);
-
-    if (rc >= 0)
-        rc = srq->backend->srq_recv(srq, (uint32_t)rc, pieces.sges, pieces.count);
-    if (rc == 0)
-        posted(&srq->rq, tag);
-    return rc;
+    return receive_on_qp(qp, dst, count, tag);
 }
 
 int rdmx_qp_recv(struct rdmx_qp *qp, struct rdmx_local dst, size_t len, uint64_t tag)
 {
-    return rdmx_qp_recvv(qp, &(struct rdmx_sge){.local = dst, .len = len}, 1, tag);
+    return receive_on_qp(qp, &(struct rdmx_sge){.local = dst, .len = len}, 1, tag);
+}
+
+int rdmx_srq_recvv(struct rdmx_srq *srq, const struct rdmx_sge *dst, size_t count, uint64_t tag)
+{
+    return srq ? receive(NULL, srq, &srq->rq, dst, count, tag) : fail_null();
 }
 
 int rdmx_srq_recv(struct rdmx_srq *srq, struct rdmx_local dst, size_t len, uint64_t tag)
 {
-    return rdmx_srq_recvv(srq, &(struct rdmx_sge){.local = dst, .len = len}, 1, tag);
+    return srq ? receive(NULL, srq, &srq->rq, &(struct rdmx_sge){.local = dst, .len = len}, 1, tag)
+               : fail_null();
 }
 
 static NOINLINE int submit_any(struct rdmx_qp *qp)
@@ -427,28 +445,14 @@ static NOINLINE int poll_direct(struct rdmx_cq *cq, int max, struct rdmx_complet
     return taken;
 }
 
-static NOINLINE int poll_backlog(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
-{
-    if (max == 1 && cq->count)
-        return backlog_take(cq, 1, out);
-    return cq->reads_cqes && !cq->count && max > 0 ? poll_direct(cq, max, out)
-                                                   : rdmxi_cq_poll(cq, max, out);
-}
-
 HOT_API int rdmx_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
 {
     if (unlikely(!cq) || unlikely(!out))
         return rdmxi_cq_poll(cq, max, out);
-    if (!cq_is_direct(cq)) {
-        if (max == 1 && cq->count == 1)
-            return backlog_take_only(cq, out);
-        if (max == 1 && !cq->count && cq->backend->cq_poll_one)
-            return cq->backend->cq_poll_one(cq, out);
-        return poll_backlog(cq, max, out);
-    }
-    if (max == 1 && likely(mlx5_poll_one(cq, out)))
-        return 1;
-    return max > 0 ? poll_direct(cq, max, out) : rdmxi_cq_poll(cq, max, out);
+    if (max == 1)
+        return poll_in_line(cq, out) ? 1 : poll_one(cq, out);
+    return cq->reads_cqes && !cq->count && max > 0 ? poll_direct(cq, max, out)
+                                                   : rdmxi_cq_poll(cq, max, out);
 }
 
 int rdmx_cq_wait(struct rdmx_cq *cq, int max, uint64_t timeout_us, struct rdmx_completion *out)

@@ -15,6 +15,17 @@
 /* What a body returns when its sink has done nothing, and the next must be tried. */
 #define DECLINED 1
 
+/* Only SINK_ANY works out the reason @rc. */
+#define refusal_of(sink, rc) ((sink) == SINK_ANY ? (rc) : DECLINED)
+
+/* For the result of a function that has tried every sink, so that a body can end by calling it. */
+HOT_INLINE int never_declined(int rc)
+{
+    if (rc > 0)
+        __builtin_unreachable();
+    return rc;
+}
+
 /* The longest batch that SINK_NOW takes. */
 #define MOST_STEPS 64
 
@@ -31,13 +42,16 @@ struct qp_call {
 /* Whether @sink may be tried on @qp, for a caller that has not chosen it by qp->sink. */
 HOT_INLINE bool sink_suits(enum sink sink, const struct rdmx_qp *qp)
 {
-    if (sink == SINK_SLOT)
-        return likely(qp->sink == SINK_SLOT || qp->sink == SINK_NOW);
-    return sink != SINK_NOW || likely(qp->sink == SINK_NOW); /* a run vouches for itself */
+    unsigned own = sink == SINK_SLOT_CHAIN ? qp->plain_sink : qp->sink;
+
+    if (sink_is_slot(sink))
+        return likely(own == SINK_SLOT || own == SINK_NOW);
+    return sink != SINK_NOW || likely(own == SINK_NOW); /* a run vouches for itself */
 }
 
 /* Finding more room takes a call, and so registers, which the plainest cases cannot spare. */
-HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t count)
+HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t count,
+                         unsigned flags)
 {
     bool few = __builtin_constant_p(count) && count <= 2;
 
@@ -45,7 +59,8 @@ HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t
         return likely(mlx5_in_run(qp)) &&
                (few || mlx5_run_holds(qp, count, 1 + sink_is_dc(sink) + op_has_payload(op)));
     if (sink_is_ring(sink)) {
-        if (unlikely(to_mlx5_qp(qp)->sq.block + MLX5_RUN_BLOCKS * count > qp->run_end))
+        if (!__builtin_constant_p(flags & RDMX_LINK) &&
+            unlikely(to_mlx5_qp(qp)->sq.block + MLX5_RUN_BLOCKS * count > qp->run_end))
             rdmxi_mlx5_start_run(qp);
         return true; /* each request asks for itself */
     }
@@ -54,7 +69,7 @@ HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t
                (count == 1 || likely(count <= min_u32(MOST_STEPS, qp->opts.depth)));
     if (likely(count == 1 ? qp->limit != qp->head : qp->limit - qp->head >= count))
         return true;
-    return !few && rdmxi_qp_raise_limit(qp, count, false);
+    return (!few || sink_has_chains(sink)) && rdmxi_qp_raise_limit(qp, count, false);
 }
 
 /* Begin a call of @count requests, the first of which is an @op. */
@@ -66,7 +81,7 @@ HOT_INLINE bool call_begin(enum sink sink, struct qp_call *call, struct rdmx_qp 
         call->lead = call->last = (struct shm_step){0};
     if (sink == SINK_ANY)
         return (call->refusal = rdmxi_build_begin(&call->build, qp, count, flags)) == 0;
-    if (!has_room(sink, qp, op, count) || build_begin(sink, &call->build, qp, count, flags))
+    if (!has_room(sink, qp, op, count, flags) || build_begin(sink, &call->build, qp, count, flags))
         return false;
     if (sink_is_ring(sink))
         mlx5_cursor_start(qp, &call->ring);
@@ -86,7 +101,12 @@ HOT_INLINE bool put_in_ring(enum sink sink, struct qp_call *call, const struct r
     struct rdmx_qp *qp = call->build.qp;
     const struct rdmx_ah *ah = call->build.ah;
 
-    if (op_has_payload(req->op) && !(req->flags & REQ_BY_KEY) && req->len <= mlx5_run_inline(qp)) {
+    if (req->flags & REQ_GATHER) {
+        if (!mlx5_cursor_holds(qp, &call->ring, mlx5_blocks(req, ah, false)))
+            return false;
+        mlx5_cursor_put(qp, &call->ring, req, ah, false);
+    } else if (op_has_payload(req->op) && !(req->flags & REQ_BY_KEY) &&
+               req->len <= mlx5_run_inline(qp)) {
         if (req->len > CACHE_LINE)
             __builtin_unreachable();
         mlx5_cursor_put(qp, &call->ring, req, ah, true);
@@ -101,6 +121,15 @@ HOT_INLINE bool put_in_ring(enum sink sink, struct qp_call *call, const struct r
     return true;
 }
 
+/* What a sink leaves to the next, whatever the QP. */
+HOT_INLINE bool sink_passes_on(enum sink sink, const struct request *req, unsigned flags)
+{
+    if (sink == SINK_NOW)
+        return req->flags & REQ_GATHER || op_is_send(req->op) || op_has_imm(req->op) ||
+               op_is_wide(req->op);
+    return sink_is_ring(sink) && req->flags & REQ_GATHER && flags & RDMX_INLINE;
+}
+
 /* Add @draft, with the call's flags or those that core/build.h derives from them. */
 HOT_INLINE bool call_add(enum sink sink, struct qp_call *call, struct draft *draft, unsigned flags)
 {
@@ -110,7 +139,8 @@ HOT_INLINE bool call_add(enum sink sink, struct qp_call *call, struct draft *dra
     if (sink == SINK_ANY)
         return (call->refusal = rdmxi_build_add(b, draft, flags)) == 0;
 
-    if ((sink_is_ring(sink) && sink_has_chains(sink) &&
+    if (sink_passes_on(sink, req, flags) ||
+        (sink_is_ring(sink) && sink_has_chains(sink) &&
          unlikely(!mlx5_cursor_holds(b->qp, &call->ring, 1))) ||
         build_add(sink, b, draft, flags))
         return false;
@@ -119,13 +149,13 @@ HOT_INLINE bool call_add(enum sink sink, struct qp_call *call, struct draft *dra
     if (sink == SINK_NOW)
         return flags & REQ_PART ? shm_prepare(b->qp, req, &call->lead)
                                 : shm_prepare(b->qp, req, &call->last);
-    return sink == SINK_SLOT || put_in_ring(sink, call, req);
+    return sink_is_slot(sink) || put_in_ring(sink, call, req);
 }
 
 /* What a body returns when call_begin() or call_add() has failed. */
 HOT_INLINE int call_refusal(enum sink sink, const struct qp_call *call)
 {
-    return sink == SINK_ANY ? call->refusal : DECLINED;
+    return refusal_of(sink, call->refusal);
 }
 
 /* Queue the requests; with RDMX_WAIT, also send them and wait. */
@@ -145,21 +175,27 @@ HOT_INLINE int call_commit(enum sink sink, struct qp_call *call)
         return 0;
     }
     if (sink_is_ring(sink) && b->flags & RDMX_WAIT)
-        mlx5_cursor_signal(&call->ring);
+        mlx5_cursor_signal(&call->ring, true);
     if (sink_is_ring(sink))
         mlx5_cursor_commit(b->qp, &call->ring, b->flags & (RDMX_SIGNAL | RDMX_WAIT));
     if (!(b->flags & RDMX_WAIT))
         return 0;
-
-    int rc = sink_is_ring(sink) ? rdmxi_mlx5_block(b->qp, first) : rdmxi_queue_block(b->qp, first);
-
-    /* Or the compiler would save the arguments for the next sink. */
-    if (rc > 0)
-        __builtin_unreachable();
-    return rc;
+    return never_declined(sink_is_ring(sink) ? rdmxi_mlx5_block(b->qp, first)
+                                             : rdmxi_queue_block(b->qp, first));
 }
 
-/* The same for a batch of @op, or with none for a prepared request. */
+/* Behind a loop of requests, which need then carry nothing but where the next one goes. */
+HOT_INLINE void call_end_loop(enum sink sink, struct qp_call *call)
+{
+    if (!sink_is_ring(sink) || __builtin_constant_p(call->build.count))
+        return;
+    forget_origin(call->build.next);
+    forget_origin(call->ring.next);
+    forget_origin(call->ring.block);
+    call->build.slot = call->build.next - 1;
+}
+
+/* call_commit() for a batch of @op, or with none for a prepared request. */
 HOT_INLINE int call_commit_batch(enum sink sink, struct qp_call *call, unsigned op)
 {
     if (sink == SINK_NOW) {
@@ -168,9 +204,10 @@ HOT_INLINE int call_commit_batch(enum sink sink, struct qp_call *call, unsigned 
             shm_apply(op ? op : step->req.op, step);
         return 0;
     }
+    call_end_loop(sink, call);
     build_conclude(&call->build);
     if (sink_is_ring(sink) && call->build.flags & RDMX_SIGNAL)
-        mlx5_cursor_signal(&call->ring);
+        mlx5_cursor_signal(&call->ring, true);
     return call_commit(sink, call);
 }
 
@@ -182,55 +219,71 @@ HOT_INLINE bool call_begin_post(enum sink sink, struct qp_call *call, struct rdm
     if (!call_begin(sink, call, qp, 0, sink_is_plain_ring(sink) ? 1 : count, flags & ~RDMX_DEFER))
         return false;
     call->build.count = count;
-    return !sink_is_ring(sink) || (likely(mlx5_cursor_holds(qp, &call->ring, prepared->blocks)) &&
+    return !sink_is_ring(sink) || ((__builtin_constant_p(count) ||
+                                    likely(mlx5_cursor_holds(qp, &call->ring, prepared->blocks))) &&
                                    build_adopt(sink, &call->build, prepared, peer));
 }
 
-/*
- * Add @step. Of @draft, the caller has set the tag, the addresses, and expect and desired. A ring
- * copies the step's image. For any other sink the builder takes it as a new request.
- */
+/* Add @step. A ring copies its image. For any other sink the builder takes it as a new request. */
 HOT_INLINE bool call_add_step(enum sink sink, struct qp_call *call, const struct step *step,
-                              struct draft *draft, bool first, bool keyed)
+                              const struct patch *patch, uint64_t tag, bool first, bool keyed)
 {
     struct build *b = &call->build;
-    struct request *req = &draft->req;
+    unsigned flags = REQ_PART | step->flags;
+    struct draft draft;
 
     if (sink_is_ring(sink)) {
-        if (unlikely(step->image_kind >= IMAGE_FAA) && unlikely(req->remote.addr % 8))
+        if (!mlx5_cursor_copy(&call->ring, step, patch, b->ah, keyed))
             return false;
-        build_add_step(b, step, req->remote.peer, req->tag);
-        mlx5_cursor_copy(b->qp, &call->ring, step, req, b->ah, keyed);
+        build_add_step(b, step, patch->remote.peer);
         return true;
     }
-    if (sink == SINK_SLOT && step->flags & RDMX_INLINE)
-        return false;
-
-    unsigned flags = REQ_PART | step->flags;
-
     if (first && b->flags & (RDMX_FENCE | RDMX_NO_FENCE))
         flags = (flags & ~RDMX_NO_FENCE) | (b->flags & (RDMX_FENCE | RDMX_NO_FENCE));
-    req->op = step->req.op;
-    draft->len = req->len = step->req.len;
-    req->compare_mask = step->req.compare_mask;
-    req->swap_mask = step->req.swap_mask;
-    if (!op_is_cas(req->op)) {
-        req->add = req->desired;
-        req->boundary = step->req.boundary;
+    if (likely(step->req.op == RDMX_OP_READ)) { /* apart, so that its checks fold */
+        draft_transfer(&draft, RDMX_OP_READ, patch->local, patch->remote, step->req.len, tag);
+        return call_add(sink, call, &draft, flags & ~RDMX_INLINE);
     }
-    return call_add(sink, call, draft, flags);
+    if (step->req.op > RDMX_OP_MASKED_FAA)
+        __builtin_unreachable();
+    draft_transfer(&draft, step->req.op, patch->local, patch->remote, step->req.len, tag);
+    if (op_is_cas(step->req.op)) {
+        draft.req.expect = *patch->expect;
+        draft.req.desired = *patch->value;
+        draft.req.compare_mask = step->req.compare_mask;
+        draft.req.swap_mask = step->req.swap_mask;
+    } else {
+        draft.req.add = *patch->value;
+        draft.req.boundary = step->req.boundary;
+    }
+    return call_add(sink, call, &draft, flags);
 }
 
-HOT_INLINE int call_commit_post(enum sink sink, struct qp_call *call)
+HOT_INLINE int call_commit_post(enum sink sink, struct qp_call *call,
+                                const struct rdmx_prepared *prepared, uint64_t tag)
 {
-    if (sink_is_ring(sink))
-        copies_done();
-    return call_commit_batch(sink, call, 0);
+    if (!sink_is_ring(sink))
+        return call_commit_batch(sink, call, 0);
+    copies_done();
+    call_end_loop(sink, call);
+    build_conclude_steps(&call->build, prepared, tag);
+    if (!(call->build.flags & RDMX_SIGNAL))
+        mlx5_cursor_signal(&call->ring, false);
+    return call_commit(sink, call);
 }
 
 HOT_INLINE bool post_submits(unsigned flags)
 {
     return !(flags & (RDMX_DEFER | RDMX_LINK | RDMX_WAIT));
+}
+
+/* rdmx_qp_submit(), behind a call with @flags that @sink took. */
+HOT_INLINE void submit_after(enum sink sink, struct rdmx_qp *qp, unsigned flags)
+{
+    if (sink_is_ring(sink) && flags & RDMX_SIGNAL)
+        mlx5_submit(qp);
+    else
+        rdmx_qp_submit(qp);
 }
 
 /* A whole call: @last, behind @lead unless that is NULL. */
@@ -251,9 +304,8 @@ HOT_INLINE int call_chain(enum sink sink, struct rdmx_qp *qp, struct draft *lead
 /* For a body whose argument struct is NULL. */
 HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
 {
-    return sink == SINK_ANY
-               ? rdmxi_queue_refuse(qp, fail(EINVAL, "an operation's argument is NULL or empty"))
-               : DECLINED;
+    return refusal_of(
+        sink, rdmxi_queue_refuse(qp, fail(EINVAL, "an operation's argument is NULL or empty")));
 }
 
 /* GCC would give each sink's function arguments of its own, and its callers the work to move them.
@@ -275,44 +327,46 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
     }
 
 /*
- * A call's traits are LONE if it is one request, which often waits or is linked, and any flags that
- * are too common in it to choose its function: a write's RDMX_INLINE, or a post's RDMX_DEFER.
+ * A call's traits are LONE if it is one request that is often linked, and any flags that are too
+ * common in it to choose its function: a write's RDMX_INLINE, or a post's RDMX_DEFER.
  */
-#define LONE               RDMX_LINK
-#define SLOT_FLAGS(traits) (RDMX_SIGNAL | RDMX_WAIT | ((traits)&RDMX_DEFER))
+#define LONE RDMX_LINK
 
 /* Constant flags take no register and decide most branches, so each common case has a function. */
-#define DEFINE_RING(linkage, sink, ring, inlined, ...)                                             \
+#define DEFINE_RING(linkage, sink, ring, free, ...)                                                \
     DEFINE_SINK(APART, sink##_CHAIN, ring##_mixed, flags, _any, __VA_ARGS__)                       \
-    DEFINE_SINK(APART, sink##_CHAIN, ring##_end, RDMX_SIGNAL | (inlined), _any, __VA_ARGS__)       \
-    DEFINE_SINK(APART, sink##_CHAIN, ring##_link, RDMX_LINK | (inlined), _any, __VA_ARGS__)        \
-    DEFINE_SINK(APART, sink##_CHAIN, ring##_wait, RDMX_WAIT | (inlined), _any, __VA_ARGS__)        \
-    DEFINE_SINK(linkage, sink, ring##_signal, RDMX_SIGNAL | (inlined), ring##_mixed, __VA_ARGS__)  \
-    DEFINE_SINK(APART, sink, ring##_quiet, inlined, ring##_mixed, __VA_ARGS__)
+    DEFINE_SINK(APART, sink##_CHAIN, ring##_end, RDMX_SIGNAL | (free), ring##_mixed, __VA_ARGS__)  \
+    DEFINE_SINK(APART, sink, ring##_link, RDMX_LINK | (free), ring##_mixed, __VA_ARGS__)           \
+    DEFINE_SINK(APART, sink, ring##_wait, RDMX_WAIT | (free), ring##_mixed, __VA_ARGS__)           \
+    DEFINE_SINK(linkage, sink, ring##_signal, RDMX_SIGNAL | (free), ring##_mixed, __VA_ARGS__)     \
+    DEFINE_SINK(APART, sink, ring##_quiet, free, ring##_mixed, __VA_ARGS__)
 
-/* The one of those for the flags @own, when no chain is open if @plain. */
-#define RING_FUNCTION(stem, plain, lone, own, ...)                                                 \
-    ((plain) && likely((own) == RDMX_SIGNAL) ? stem##_signal(__VA_ARGS__)                          \
-     : (plain) && !(own)                     ? stem##_quiet(__VA_ARGS__)                           \
-     : (lone) && (own) == RDMX_SIGNAL        ? stem##_end(__VA_ARGS__)                             \
-     : (lone) && (own) == RDMX_WAIT          ? stem##_wait(__VA_ARGS__)                            \
-     : (lone) && (own) == RDMX_LINK          ? stem##_link(__VA_ARGS__)                            \
-                                             : stem##_mixed(__VA_ARGS__))
+/* The one of those for the flags @own, when no chain is open. */
+#define PLAIN_FUNCTION(stem, lone, own, ...)                                                       \
+    (likely((own) == RDMX_SIGNAL)   ? stem##_signal(__VA_ARGS__)                                   \
+     : !(own)                       ? stem##_quiet(__VA_ARGS__)                                    \
+     : (lone) && (own) == RDMX_LINK ? stem##_link(__VA_ARGS__)                                     \
+     : (own) == RDMX_WAIT           ? stem##_wait(__VA_ARGS__)                                     \
+                                    : stem##_mixed(__VA_ARGS__))
+
+#define CHAIN_FUNCTION(stem, lone, own, ...)                                                       \
+    ((lone) && (own) == RDMX_SIGNAL ? stem##_end(__VA_ARGS__) : stem##_mixed(__VA_ARGS__))
 
 /*
- * Define the public call @name by its @body. It takes a struct @type, which has a member sink, then
+ * Define the public call @name by its @body. It takes @self, a struct @type with a member sink,
+ * then
  * @params, a tag and flags. Each sink's function is reached by a jump, so that none pays for
  * another's registers; @rc_linkage says whether that of a signalled call on SINK_RC is too.
  */
-#define DEFINE_CALL(name, type, rc_linkage, body, traits, params, ...)                             \
+#define DEFINE_CALL(name, type, self, rc_linkage, body, traits, params, ...)                       \
     APART int body##_any(struct type *self, UNPACK params, uint64_t tag, unsigned flags)           \
     {                                                                                              \
         return body(SINK_ANY, self, __VA_ARGS__, tag, flags);                                      \
     }                                                                                              \
-    DEFINE_SINK(APART, SINK_SLOT, _slot, flags &SLOT_FLAGS(traits), _any, type, body, params,      \
-                __VA_ARGS__)                                                                       \
-    DEFINE_SINK(APART, SINK_SLOT, _stored, RDMX_SIGNAL, _any, type, body, params, __VA_ARGS__)     \
-    DEFINE_SINK(APART, SINK_NOW, _now, RDMX_WAIT | (flags & (traits) & ~LONE), _any, type, body,   \
+    DEFINE_SINK(APART, SINK_SLOT_CHAIN, _slot, flags, _any, type, body, params, __VA_ARGS__)       \
+    DEFINE_SINK(APART, SINK_SLOT, _stored, RDMX_SIGNAL, _slot, type, body, params, __VA_ARGS__)    \
+    DEFINE_SINK(APART, SINK_SLOT, _quiet, 0, _slot, type, body, params, __VA_ARGS__)               \
+    DEFINE_SINK(APART, SINK_NOW, _now, RDMX_WAIT | (flags & (traits) & ~LONE), _slot, type, body,  \
                 params, __VA_ARGS__)                                                               \
     DEFINE_RING(APART, SINK_DC, _dc, flags &(traits) & ~LONE, type, body, params, __VA_ARGS__)     \
     DEFINE_RING(rc_linkage, SINK_RC, _rc, flags &(traits) & ~LONE, type, body, params,             \
@@ -320,38 +374,82 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
                                                                                                    \
     HOT_API int name(struct type *self, UNPACK params, uint64_t tag, unsigned flags)               \
     {                                                                                              \
-        unsigned own = flags & ~((traits) & ~LONE);                                                \
+        unsigned own = flags & ~((traits) & ~LONE), lone = (traits)&LONE;                          \
                                                                                                    \
         if (unlikely(!self))                                                                       \
             return body##_any(self, __VA_ARGS__, tag, flags);                                      \
         if (likely(self->sink == SINK_RC))                                                         \
-            return RING_FUNCTION(body##_rc, true, (traits)&LONE, own, self, __VA_ARGS__, tag,      \
-                                 flags);                                                           \
+            return PLAIN_FUNCTION(body##_rc, lone, own, self, __VA_ARGS__, tag, flags);            \
         forget_loads();                                                                            \
         if (self->sink == SINK_NOW && own == RDMX_WAIT)                                            \
             return body##_now(self, __VA_ARGS__, tag, flags);                                      \
         if (self->sink == SINK_DC)                                                                 \
-            return RING_FUNCTION(body##_dc, true, (traits)&LONE, own, self, __VA_ARGS__, tag,      \
-                                 flags);                                                           \
+            return PLAIN_FUNCTION(body##_dc, lone, own, self, __VA_ARGS__, tag, flags);            \
+        forget_loads();                                                                            \
         if (self->sink == SINK_RC_CHAIN)                                                           \
-            return RING_FUNCTION(body##_rc, false, (traits)&LONE, own, self, __VA_ARGS__, tag,     \
-                                 flags);                                                           \
+            return CHAIN_FUNCTION(body##_rc, lone, own, self, __VA_ARGS__, tag, flags);            \
+        forget_loads();                                                                            \
+        if (self->sink == SINK_SLOT || self->sink == SINK_NOW)                                     \
+            return flags == RDMX_SIGNAL ? body##_stored(self, __VA_ARGS__, tag, flags)             \
+                   : lone && !flags     ? body##_quiet(self, __VA_ARGS__, tag, flags)              \
+                                        : body##_slot(self, __VA_ARGS__, tag, flags);                  \
+        forget_loads();                                                                            \
         if (self->sink == SINK_DC_CHAIN)                                                           \
-            return RING_FUNCTION(body##_dc, false, (traits)&LONE, own, self, __VA_ARGS__, tag,     \
-                                 flags);                                                           \
-        if (self->sink == SINK_ANY || flags & ~SLOT_FLAGS(traits))                                 \
-            return body##_any(self, __VA_ARGS__, tag, flags);                                      \
-        return (traits)&LONE && flags == RDMX_SIGNAL                                               \
-                   ? body##_stored(self, __VA_ARGS__, tag, flags)                                  \
-                   : body##_slot(self, __VA_ARGS__, tag, flags);                                   \
+            return CHAIN_FUNCTION(body##_dc, lone, own, self, __VA_ARGS__, tag, flags);            \
+        return self->sink == SINK_ANY ? body##_any(self, __VA_ARGS__, tag, flags)                  \
+                                      : body##_slot(self, __VA_ARGS__, tag, flags);                \
     }
 
-#define DEFINE_QP_CALL(name, ...) DEFINE_CALL(name, rdmx_qp, HOT_INLINE, __VA_ARGS__)
+#define POST_PARAMS(type, patch_type)                                                              \
+    struct type *self, const struct rdmx_prepared *prepared, const struct patch_type *patches,     \
+        uint64_t tag, unsigned flags
+
+#define DEFINE_SHAPE(shape, sink, ring, ...)                                                       \
+    APART int post##ring##_##shape(POST_PARAMS(__VA_ARGS__))                                       \
+    {                                                                                              \
+        int rc = post_steps(sink, shape, self, prepared, patches, tag,                             \
+                            RDMX_SIGNAL | (flags & RDMX_DEFER));                                   \
+                                                                                                   \
+        return likely(rc != DECLINED)                                                              \
+                   ? rc                                                                            \
+                   : do_post##ring##_mixed(self, prepared, patches, tag, flags);                   \
+    }
+
+/*
+ * Define post@ring(), for a signalled post that is sound, by the file's post_steps(). It is for the
+ * file's do_post() to call, and goes on with the next function of that.
+ */
+#define DEFINE_SHAPES(sink, ring, ...)                                                             \
+    APART int do_post##ring##_mixed(POST_PARAMS(__VA_ARGS__));                                     \
+    DEFINE_SHAPE(SHAPE_ANY, sink, ring, __VA_ARGS__)                                               \
+    DEFINE_SHAPE(SHAPE_PLAIN, sink, ring, __VA_ARGS__)                                             \
+    DEFINE_SHAPE(SHAPE_CAS_PLAIN, sink, ring, __VA_ARGS__)                                         \
+    DEFINE_SHAPE(SHAPE_ALL_PLAIN, sink, ring, __VA_ARGS__)                                         \
+                                                                                                   \
+    HOT_INLINE int post##ring(POST_PARAMS(__VA_ARGS__))                                            \
+    {                                                                                              \
+        static int (*const shapes[])(POST_PARAMS(__VA_ARGS__)) = {                                 \
+            post##ring##_SHAPE_ANY, post##ring##_SHAPE_PLAIN, post##ring##_SHAPE_CAS_PLAIN,        \
+            post##ring##_SHAPE_ALL_PLAIN};                                                         \
+                                                                                                   \
+        return never_declined(shapes[prepared->shape](self, prepared, patches, tag, flags));       \
+    }
+
+#define DEFINE_QP_CALL(name, ...) DEFINE_CALL(name, rdmx_qp, qp, HOT_INLINE, __VA_ARGS__)
 
 /* Take the next completion in line, if it is there and is a plain success. */
 HOT_INLINE bool poll_in_line(struct rdmx_cq *cq, struct rdmx_completion *out)
 {
     return cq_is_direct(cq) && likely(mlx5_poll_one(cq, out));
+}
+
+/* rdmx_cq_poll() for one completion, where that has not served. */
+HOT_INLINE int poll_one(struct rdmx_cq *cq, struct rdmx_completion *out)
+{
+    if (cq->count == 1)
+        return backlog_take_only(cq, out);
+    return !cq->count && cq->backend->cq_poll_one ? cq->backend->cq_poll_one(cq, out)
+                                                  : rdmxi_cq_poll(cq, 1, out);
 }
 
 #endif

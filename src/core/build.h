@@ -33,7 +33,7 @@ enum refusal {
     UNALIGNED,
     NO_COMPARE_MASK,
     NO_SWAP_MASK,
-    NEEDS_ORDERING, /* never from a sink with chains */
+    NEEDS_ORDERING, /* never from SINK_ANY */
 };
 
 /* What a chain has started since its last fence. */
@@ -91,11 +91,15 @@ HOT_INLINE unsigned build_caps(enum sink sink, const struct build *b)
 {
     if (sink == SINK_NOW)
         return CAP_MASKED;
-    if (sink == SINK_SLOT)
+    if (sink_is_slot(sink))
         return b->qp->caps & ~CAP_UNORDERED;
-    if (sink != SINK_ANY)
-        return CAP_MASKED | ((b->addressed ? b->ah->peer.caps : b->qp->caps) & CAP_PCIE_ATOMICS);
-    return b->addressed ? caps_shared(b->qp->self.caps, b->ah->peer.caps) : b->qp->caps;
+    if (sink == SINK_ANY)
+        return b->addressed ? caps_shared(b->qp->self.caps, b->ah->peer.caps) : b->qp->caps;
+
+    unsigned caps =
+        b->addressed ? b->ah->peer.caps & (b->qp->self.caps | CAP_PCIE_ATOMICS) : b->qp->caps;
+
+    return CAP_MASKED | (caps & (CAP_WIDE | CAP_PCIE_ATOMICS));
 }
 
 HOT_INLINE bool type_allows(unsigned type, unsigned op)
@@ -214,6 +218,8 @@ HOT_INLINE unsigned order_request(enum sink sink, struct build *b, const struct 
         if (op_has_payload(req->op))
             order |= REQ_UNORDERED | (flags & RDMX_SIGNAL ? 0 : RDMX_SIGNAL | REQ_HIDDEN);
     }
+    if (op_is_wide(req->op) && !!(flags & RDMX_BIG_ENDIAN) != b->qp->ctx->wide_big_endian)
+        order |= REQ_SWAPS | (flags & RDMX_SIGNAL ? 0 : RDMX_SIGNAL | REQ_HIDDEN);
     if (op_has_payload(req->op) && b->chain & CHAIN_FETCHED && req->len && !(flags & RDMX_INLINE))
         order |= REQ_BY_KEY;
 
@@ -271,19 +277,22 @@ HOT_INLINE enum refusal build_begin(enum sink sink, struct build *b, struct rdmx
 HOT_INLINE void fill_slot(enum sink sink, const struct build *b, const struct request *req)
 {
     struct request *slot = b->slot;
+    bool borrows = req->flags & (RDMX_INLINE | REQ_GATHER) || op_is_wide(req->op);
 
-    if (sink == SINK_ANY) {
+    if (sink == SINK_ANY || (sink_is_slot(sink) && borrows)) {
         *slot = *req;
-        if (req->flags & (RDMX_INLINE | REQ_GATHER) || op_is_wide(req->op))
+        if (borrows)
             rdmxi_keep_arguments(b->qp, slot);
         return;
     }
     slot->tag = req->tag;
     slot->len = req->len;
-    slot->kind = req->op | (uint32_t)req->flags << 16;
+    slot->kind = req->op | (uint32_t)(req->flags & ~REQ_GATHER) << 16;
     if (b->addressed)
         slot->remote.peer = req->remote.peer;
-    if (sink != SINK_SLOT)
+    if (op_is_wide(req->op))
+        slot->local.addr = req->local.addr;
+    if (!sink_is_slot(sink))
         return;
     slot->remote.addr = req->remote.addr;
     slot->remote.key = req->remote.key;
@@ -307,10 +316,10 @@ HOT_INLINE enum refusal build_add(enum sink sink, struct build *b, struct draft 
 
     unsigned order = order_request(sink, b, req, flags);
 
-    if (order && !sink_has_chains(sink))
+    if ((order & ~REQ_SWAPS && !sink_has_chains(sink)) ||
+        (order & REQ_HIDDEN && sink_is_ring(sink)))
         return NEEDS_ORDERING;
-    flags &= RDMX_SIGNAL | RDMX_BIG_ENDIAN | REQ_PART |
-             (req->len && !sink_is_ring(sink) ? RDMX_INLINE : 0);
+    flags &= RDMX_SIGNAL | REQ_PART | (req->len && !sink_is_ring(sink) ? RDMX_INLINE : 0);
     req->flags |= (uint16_t)(flags | order | (b->addressed ? REQ_ADDRESSED : 0));
     b->bytes += draft->len;
     if (sink == SINK_NOW)
@@ -326,25 +335,30 @@ HOT_INLINE bool build_adopt(enum sink sink, struct build *b, const struct rdmx_p
 {
     const struct draft draft = {.req.remote.peer = peer};
 
-    if (unlikely(prepared->sink != sink_after_chain(sink, 0)) || b->chain ||
-        b->flags & RDMX_FENCE || (b->addressed && check_peer(sink, b, &draft, 0)) ||
-        (b->count > 1 && unlikely(build_caps(sink, b) & prepared->unfit)))
-        return false;
-    b->bytes = prepared->bytes;
-    b->chain = prepared->chain;
-    b->fences = prepared->fences;
-    return true;
+    return !b->chain && !(b->flags & RDMX_FENCE) &&
+           !(b->addressed && check_peer(sink, b, &draft, 0)) &&
+           (b->count == 1 || likely(!(build_caps(sink, b) & prepared->unfit)));
 }
 
 /* Give the next step of those its slot. */
-HOT_INLINE void build_add_step(struct build *b, const struct step *step, uint32_t peer,
-                               uint64_t tag)
+HOT_INLINE void build_add_step(struct build *b, const struct step *step, uint32_t peer)
 {
     b->slot = b->next++;
-    b->slot->tag = tag;
     memcpy(&b->slot->len, &step->req.len, sizeof(step->req.len) + sizeof(step->req.kind));
     if (b->addressed)
         b->slot->remote.peer = peer;
+}
+
+/* All the steps have their slots. Only the last one's tag is ever reported. */
+HOT_INLINE void build_conclude_steps(struct build *b, const struct rdmx_prepared *prepared,
+                                     uint64_t tag)
+{
+    b->slot->tag = tag;
+    if (!(b->flags & RDMX_SIGNAL))
+        b->slot->flags &= (uint16_t)~RDMX_SIGNAL;
+    b->bytes = prepared->bytes;
+    b->chain = prepared->chain;
+    b->fences = prepared->fences;
 }
 
 /* Make the latest request of a batch its last, which completes for all. */
@@ -375,13 +389,11 @@ HOT_INLINE uint64_t build_commit(enum sink sink, const struct build *b)
         qp->tally.signals++;
     }
     qp->tally.fences += b->fences;
-    if (!sink_has_chains(sink))
-        return first;
     if (b->flags & RDMX_LINK) {
         qp->chain = (uint8_t)b->chain;
         qp->chain_start = chained ? first : qp->head - b->count;
         qp->sink = sink_in_chain(sink == SINK_ANY ? qp->plain_sink : sink);
-    } else {
+    } else if (sink_has_chains(sink)) {
         qp->chain = 0;
         qp->sink = sink_after_chain(sink, qp->plain_sink);
     }

@@ -1,6 +1,5 @@
 #include "core/completion.h"
 
-#include <endian.h>
 #include <stdlib.h>
 
 #include "core/queue.h"
@@ -82,34 +81,15 @@ HOT_INLINE void describe(struct rdmx_completion *done, struct rdmx_qp *qp,
         done->peer = req->remote.peer;
 }
 
-/* Give the wide atomics in [done, end) their results in the byte order that was asked for. */
-static COLD void fix_wide_replies(struct rdmx_qp *qp, uint64_t end)
-{
-    for (uint64_t seq = qp->done; seq < end; seq++) {
-        const struct request *req = qp_slot(qp, seq);
-        uint64_t halves[2];
-
-        if (!op_is_wide(req->op) || !!(req->flags & RDMX_BIG_ENDIAN) == qp->ctx->wide_big_endian)
-            continue;
-        memcpy(halves, req->local.addr, sizeof(halves));
-        halves[0] = htobe64(halves[0]);
-        halves[1] = htobe64(halves[1]);
-        memcpy(req->local.addr, halves, sizeof(halves));
-    }
-    qp->fixups = end < qp->fixups_end;
-    qp_update_sink(qp);
-}
-
 void rdmxi_request_done(struct rdmx_qp *qp, uint64_t seq)
 {
     if (unlikely(!is_in_flight(qp, seq)))
         return;
-    if (unlikely(qp->fixups))
-        fix_wide_replies(qp, seq + 1);
 
     for (uint64_t next = qp->done; next <= seq; next++) {
         const struct request *req = qp_slot(qp, next);
 
+        swap_reply(req);
         if (is_reported(req->flags)) {
             struct rdmx_completion *done = backlog_add(qp->cq);
 
@@ -326,6 +306,9 @@ int rdmxi_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
         return fail(EINVAL, "polling needs a CQ, room for completions and a count that is not "
                             "negative");
     }
+
+    if (max == 1 && cq->count)
+        return backlog_take(cq, 1, out);
 
     /* Hidden signals take entries too, so go on while the device has more. */
     while (cq->count < (uint32_t)max) {

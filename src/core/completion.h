@@ -51,6 +51,19 @@ HOT_INLINE bool is_reported(unsigned flags)
     return (flags & (RDMX_SIGNAL | REQ_HIDDEN)) == RDMX_SIGNAL;
 }
 
+/* Give a wide atomic that has succeeded its result in the byte order that was asked for. */
+HOT_INLINE void swap_reply(const struct request *req)
+{
+    uint64_t halves[2];
+
+    if (likely(!(req->flags & REQ_SWAPS)))
+        return;
+    memcpy(halves, req->local.addr, sizeof(halves));
+    halves[0] = __builtin_bswap64(halves[0]);
+    halves[1] = __builtin_bswap64(halves[1]);
+    memcpy(req->local.addr, halves, sizeof(halves));
+}
+
 /* The completion of a request that succeeded, is not REQ_GATHER and names no peer. */
 HOT_INLINE void completion_fill(struct rdmx_completion *done, struct rdmx_qp *qp,
                                 const struct request *req)
@@ -106,6 +119,7 @@ HOT_INLINE void request_has_entry(struct rdmx_qp *qp, uint64_t seq)
         rdmxi_request_done(qp, seq);
         return;
     }
+    swap_reply(req);
     if (is_reported(req->flags))
         completion_build(backlog_next(cq), qp, req);
     qp->done = seq + 1;
@@ -144,6 +158,14 @@ HOT_INLINE int backlog_take_only(struct rdmx_cq *cq, struct rdmx_completion *out
     *out = cq->backlog[cq->first];
     cq->first = cq->count = 0;
     return 1;
+}
+
+/* The rest of a back end's cq_poll_one(), once it has reported an entry. */
+HOT_INLINE int poll_reported(struct rdmx_cq *cq, struct rdmx_completion *out)
+{
+    if (unlikely(cq->faulted))
+        rdmxi_cq_settle(cq);
+    return cq->count == 1 ? backlog_take_only(cq, out) : rdmxi_cq_poll(cq, 1, out);
 }
 
 #endif

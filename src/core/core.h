@@ -94,6 +94,8 @@ struct rdmx_ah {
 
 /* Beside enum rdmx_op_flags. On a request, RDMX_SIGNAL and RDMX_FENCE say what goes on the wire. */
 enum request_flags {
+    REQ_SWAPS =
+        1 << 5, /* a wide atomic, always signalled, whose reply is in the wrong byte order */
     REQ_ADDRESSED = 1 << 6, /* it names its peer, and so must its completion */
     REQ_HIDDEN = 1 << 8,    /* signalled for our own sake: its success does not surface */
     REQ_BLOCKING = 1 << 9,  /* a call is waiting for it: its failure does not surface either */
@@ -218,7 +220,6 @@ struct rdmx_qp {
     uint8_t type;       /* enum rdmx_qp_type */
     uint8_t state;      /* enum rdmx_qp_state */
     uint8_t caps;       /* enum endpoint_caps that both ends have; PCIe atomics if the peer has */
-    bool fixups;        /* some request in flight is a wide atomic, whose reply may need swapping */
     bool stepwise;      /* some queued request is REQ_EMULATED, or for an unordered fabric */
     uint8_t emulating;  /* the op of the one whose slot now holds a plain CAS */
 
@@ -230,8 +231,7 @@ struct rdmx_qp {
     } origin;
 
     uint64_t chain_start;
-    uint64_t staged_end; /* the queued requests before it are already in the ring */
-    uint64_t fixups_end;
+    uint64_t staged_end;    /* the queued requests before it are already in the ring */
     uint64_t unordered_end; /* one past the latest REQ_UNORDERED request that a submit has met */
     uint64_t signalled;     /* one past the latest request with RDMX_SIGNAL */
     uint32_t signal_every;
@@ -356,6 +356,8 @@ HOT_INLINE bool goes_inline(const struct rdmx_qp *qp, const struct request *req)
 HOT_INLINE void request_copy_operands(struct request *to, const struct request *from)
 {
     to->local.addr = from->local.addr;
+    if (op_has_imm(from->op))
+        to->imm = from->imm;
     if (op_is_atomic(from->op)) {
         to->expect = from->expect;
         to->desired = from->desired;

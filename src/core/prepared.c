@@ -34,9 +34,11 @@ static int draft_step(struct draft *draft, const struct rdmx_step *step)
 }
 
 /* The builder's check and its order, for a peer that can do all. A post finds out if it cannot. */
-static int add_step(struct rdmx_prepared *prepared, struct build *b, const struct rdmx_step *given)
+static int add_step(struct rdmx_prepared *prepared, struct build *b, const struct rdmx_step *given,
+                    bool last)
 {
     struct step *step = &prepared->steps[prepared->count++];
+    uint8_t *sink = &prepared->sinks[prepared->for_worker];
     struct draft draft;
     int rc = draft_step(&draft, given);
 
@@ -57,18 +59,30 @@ static int add_step(struct rdmx_prepared *prepared, struct build *b, const struc
 
     step->flags = given->flags;
     step->req = draft.req;
-    step->req.flags = (uint16_t)(order_request(SINK_RC_CHAIN, b, &draft.req, given->flags) |
-                                 REQ_PART | (qp_is_addressed(b->qp) ? REQ_ADDRESSED : 0));
+    step->req.flags =
+        (uint16_t)(order_request(SINK_RC_CHAIN, b, &draft.req, given->flags) |
+                   (last ? RDMX_SIGNAL : REQ_PART) | (qp_is_addressed(b->qp) ? REQ_ADDRESSED : 0));
     prepared->bytes += draft.len;
 
     /* The builder has to see each post's operands for a mask of zero, and its peer. */
     if ((draft.req.op == RDMX_OP_MASKED_CAS && !(given->compare_mask && given->swap_mask)) ||
         draft.req.remote.peer != prepared->steps->req.remote.peer)
-        prepared->sink = SINK_ANY;
-    if (prepared->sink != SINK_ANY)
+        *sink = SINK_ANY;
+    if (*sink != SINK_ANY)
         b->qp->backend->qp_encode(b->qp, step);
     prepared->blocks += step->image_blocks;
     return 0;
+}
+
+static enum shape shape_of(const struct rdmx_prepared *prepared)
+{
+    for (size_t i = 1; i < prepared->count; i++)
+        if (prepared->steps[i].image_kind != IMAGE_PLAIN)
+            return SHAPE_ANY;
+    if (prepared->steps->image_kind == IMAGE_PLAIN)
+        return prepared->count == 1 ? SHAPE_PLAIN : SHAPE_ALL_PLAIN;
+    return prepared->steps->image_kind == IMAGE_CAS && prepared->count == 2 ? SHAPE_CAS_PLAIN
+                                                                            : SHAPE_ANY;
 }
 
 int rdmxi_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t count, bool for_worker,
@@ -94,9 +108,9 @@ int rdmxi_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t coun
         return fail_memory();
     prepared->for_worker = for_worker;
     if (qp->backend->qp_encode)
-        prepared->sink = qp_is_addressed(qp) ? SINK_DC : SINK_RC;
+        prepared->sinks[for_worker] = qp_is_addressed(qp) ? SINK_DC : SINK_RC;
     while (rc == 0 && prepared->count < count)
-        rc = add_step(prepared, &b, &steps[prepared->count]);
+        rc = add_step(prepared, &b, &steps[prepared->count], prepared->count == count - 1);
     if (rc < 0) {
         free(prepared);
         return rc;
@@ -104,6 +118,7 @@ int rdmxi_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t coun
     prepared->fences = b.fences;
     prepared->chain = (uint8_t)b.chain;
     prepared->unfit = b.chain & CHAIN_FETCHED && count > 1 ? ~qp->caps & CAP_PCIE_ATOMICS : 0;
+    prepared->shape = shape_of(prepared);
     *out = prepared;
     return 0;
 }

@@ -6,7 +6,7 @@
 #include "core/explain.h"
 #include "util/error.h"
 
-void rdmxi_keep_arguments(const struct rdmx_qp *qp, struct request *slot)
+NOINLINE void rdmxi_keep_arguments(const struct rdmx_qp *qp, struct request *slot)
 {
     char *extra = qp->extras + (size_t)(slot - qp->slots) * qp->extra_bytes;
 
@@ -52,18 +52,12 @@ int rdmxi_build_commit(struct build *b)
     struct rdmx_qp *qp = b->qp;
     uint64_t seq = qp->head, first = build_commit(SINK_ANY, b);
 
-    if (unlikely(op_is_wide(b->slot->op))) {
-        qp->fixups = true;
-        qp->fixups_end = qp->head;
-        qp->cq->direct_end = NULL;
-        qp_update_sink(qp);
-    }
     for (; qp->staged_end == STAGES_ALL && seq != qp->head; seq++)
         qp->backend->qp_stage(qp, seq);
     return b->flags & RDMX_WAIT ? rdmxi_queue_block(qp, first) : 0;
 }
 
-int rdmxi_queue(struct rdmx_qp *qp, struct draft *draft, unsigned flags)
+__attribute__((flatten)) int rdmxi_queue(struct rdmx_qp *qp, struct draft *draft, unsigned flags)
 {
     struct build b;
     int rc = rdmxi_build_begin(&b, qp, 1, flags);
@@ -73,7 +67,7 @@ int rdmxi_queue(struct rdmx_qp *qp, struct draft *draft, unsigned flags)
     return rc < 0 ? rc : rdmxi_build_commit(&b);
 }
 
-int rdmxi_queue_refuse(struct rdmx_qp *qp, int rc)
+NOINLINE int rdmxi_queue_refuse(struct rdmx_qp *qp, int rc)
 {
     if (qp)
         rdmxi_queue_rewind(qp, qp->chain ? qp->chain_start : qp->head);
@@ -241,7 +235,7 @@ int rdmxi_queue_await(struct rdmx_qp *qp, struct waiter *waiter)
     return unlikely(qp->blocked.status) ? explain_blocked(qp) : 0;
 }
 
-int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first)
+NOINLINE int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first)
 {
     qp_mark_blocking(qp, first);
     if (qp->head <= qp->staged_end)

@@ -74,7 +74,7 @@ static inline uint8_t qp_best_sink(const struct rdmx_qp *qp)
 
 static inline void qp_update_sink(struct rdmx_qp *qp)
 {
-    qp->plain_sink = qp_is_ready(qp) && !qp->fixups ? qp_best_sink(qp) : SINK_ANY;
+    qp->plain_sink = qp_is_ready(qp) ? qp_best_sink(qp) : SINK_ANY;
     qp->sink = qp->chain ? sink_in_chain(qp->plain_sink) : qp->plain_sink;
     if (!sink_is_ring(qp->plain_sink))
         qp->run_end = 0;

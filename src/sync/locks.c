@@ -9,27 +9,21 @@
 #define DEFAULT_HANDOVERS 8
 #define KNOWN_FLAGS       (RDMX_LOCKS_NO_HANDOVER | RDMX_LOCKS_NO_REVOKE)
 
-/* All of a word's bits, which as its value say that the last holder did not finish. */
-static uint64_t ones(const struct rdmx_locks *locks)
-{
-    return locks->opts.word_bits == 16 ? UINT16_MAX : UINT64_MAX;
-}
-
-/* Where lock @index lies within its 64-bit word. */
+/* Where lock @index lies within its 64 bits. */
 static unsigned shift_of(const struct rdmx_locks *locks, uint32_t index)
 {
-    return locks->opts.word_bits == 16 ? index % 4 * 16 : 0;
+    return (index & locks->lanes) * 16;
 }
 
 HOT_INLINE struct rdmx_gcas swap_at(const struct rdmx_locks *locks, uint32_t index, uint64_t *old,
                                     uint64_t from, uint64_t to)
 {
-    bool narrow = locks->opts.word_bits == 16;
     unsigned shift = shift_of(locks, index);
-    uint64_t mask = narrow ? ones(locks) << shift : 0;
+    uint64_t mask = locks->lanes ? locks->ones << shift : 0;
 
     return (struct rdmx_gcas){
-        .word = rdmx_gaddr_add(locks->words.start, (uint64_t)(narrow ? index / 4 : index) * 8),
+        .word =
+            rdmx_gaddr_add(locks->words.start, (uint64_t)(locks->lanes ? index / 4 : index) * 8),
         .old = old,
         .expect = from << shift,
         .desired = to << shift,
@@ -69,7 +63,7 @@ static int mend(struct chore *chore, struct rdmx_worker *worker)
         if (!is_forsaken(locks, index))
             continue;
 
-        struct rdmx_gcas mark = swap_at(locks, index, NULL, locks->id, ones(locks));
+        struct rdmx_gcas mark = swap_at(locks, index, NULL, locks->id, locks->ones);
         int rc = rdmxi_worker_redial(worker, rdmx_gaddr_node(mark.word));
 
         if (rc == 0)
@@ -179,6 +173,8 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
                                  .opts = chosen,
                                  .count = count,
                                  .id = info.id,
+                                 .lanes = 64 / chosen.word_bits - 1,
+                                 .ones = UINT64_MAX >> (64 - chosen.word_bits),
                                  .local = local};
     if (!rdmxi_claim_stake(cluster, &locks->words)) {
         rc = fail(EEXIST, "this process has these lock words open already, and two views would not "
@@ -218,17 +214,17 @@ void rdmx_locks_close(struct rdmx_locks *locks)
     free(locks);
 }
 
-static struct rdmx_gcas swap_of(const struct rdmx_task *task, uint64_t from, uint64_t to)
+HOT_INLINE struct rdmx_gcas swap_of(const struct rdmx_task *task, uint64_t from, uint64_t to)
 {
     return swap_at(task->locks, task->index, task->old, from, to);
 }
 
 static uint64_t holder_found(const struct rdmx_task *task)
 {
-    return *task->old >> shift_of(task->locks, task->index) & ones(task->locks);
+    return *task->old >> shift_of(task->locks, task->index) & task->locks->ones;
 }
 
-static int check_lock(const struct rdmx_locks *locks, uint32_t index)
+HOT_INLINE int check_lock(const struct rdmx_locks *locks, uint32_t index)
 {
     if (!locks)
         return fail(EINVAL, "the lock table is NULL");
@@ -238,9 +234,10 @@ static int check_lock(const struct rdmx_locks *locks, uint32_t index)
 }
 
 /* For a task that has the local half, and knows that the word does not name this process. */
-static int give_up(struct rdmx_task *task, int rc)
+HOT_INLINE int give_up(struct rdmx_task *task, int rc)
 {
-    rdmxi_local_pass(task->locks, task->index, GRANT_LOCAL);
+    if (unlikely(!local_change(&task->locks->local[task->index].state, LOCAL_HELD, LOCAL_FREE)))
+        rdmxi_local_pass(task->locks, task->index, GRANT_LOCAL);
     return rc;
 }
 
@@ -321,7 +318,7 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     if (!task)
         return fail_null();
 
-    int rc = rdmxi_task_begin_writes(task, writes, count, flags);
+    int rc = task_begin_writes(task, writes, count, flags);
 
     if (rc == 0)
         rc = check_lock(locks, index);
@@ -335,29 +332,20 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     set_owned(locks, index, false);
     task->locks = locks;
     task->index = index;
-
-    bool keep =
-        rdmxi_local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers;
-
     task->abandon = release_failed;
-    return rdmxi_task_run(task, keep ? write_then_hand_over : release_word);
+    if (local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers)
+        return task_run(task, write_then_hand_over);
+    return task_run(task, release_word);
 }
 
 /* ---- Taking ---- */
 
 static int attempt(struct rdmx_task *task);
 
-static int attempted(struct rdmx_task *task)
+/* The read ran although the CAS lost, and is worth nothing. */
+static NOINLINE int lost(struct rdmx_task *task)
 {
-    task->holder = holder_found(task);
-    if (likely(task->holder == task->replace) || task->holder == task->locks->id) {
-        task->locks->local[task->index].handovers = 0;
-        set_owned(task->locks, task->index, true);
-        return task->holder ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
-    }
-
-    /* The read ran although the CAS lost, and is worth nothing. */
-    bool is_free = task->holder == 0 || task->holder == ones(task->locks);
+    bool is_free = task->holder == 0 || task->holder == task->locks->ones;
 
     task->replace = is_free || rdmxi_holder_is_shut_out(task) ? task->holder : 0;
     if (is_free || task->replace)
@@ -367,11 +355,21 @@ static int attempted(struct rdmx_task *task)
     return rdmxi_task_back_off(task, task->locks->opts.backoff_ns, attempt);
 }
 
+static int attempted(struct rdmx_task *task)
+{
+    task->holder = holder_found(task);
+    if (unlikely(task->holder != task->replace) && task->holder != task->locks->id)
+        return lost(task);
+    task->locks->local[task->index].handovers = 0;
+    set_owned(task->locks, task->index, true);
+    return task->holder ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
+}
+
 static int attempt(struct rdmx_task *task)
 {
     struct rdmx_gcas take = swap_of(task, task->replace, task->locks->id);
 
-    return rdmxi_task_swap(task, &take, attempted);
+    return task_swap(task, &take, attempted);
 }
 
 static int attempt_failed(struct rdmx_task *task, int rc)
@@ -447,10 +445,24 @@ static int await_grant(struct rdmx_task *task)
     return task_go(task, grant == GRANT_BOTH ? read_handed_over : attempt);
 }
 
+static NOINLINE int get_in_line(struct rdmx_task *task)
+{
+    /* The keeper is no holder, so even a try waits for it. It may also have just let go. */
+    task->has_hope = task->timeout_us == 0 && is_forsaken(task->locks, task->index);
+    if (task->timeout_us == 0 && !task->has_hope)
+        return local_change(&task->locks->local[task->index].state, LOCAL_FREE, LOCAL_HELD)
+                   ? task_run(task, attempt)
+                   : outwaited(task);
+    if (rdmxi_local_join(task))
+        return task_run(task, attempt);
+    task->abandon = leave_line;
+    return task_run(task, await_grant);
+}
+
 int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags)
 {
-    int rc = rdmxi_task_begin(task, read, timeout_us, flags);
+    int rc = task_begin(task, read, timeout_us, flags);
 
     if (rc == 0)
         rc = check_lock(locks, index);
@@ -463,14 +475,8 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     task->index = index;
     task->replace = 0;
     task->next_enquiry_ns = 0;
-    /* The keeper is no holder, so even a try waits for it. */
-    task->has_hope = timeout_us == 0 && is_forsaken(locks, index);
-    if (likely(rdmxi_local_take(task, timeout_us != 0 || task->has_hope))) {
-        task->abandon = attempt_failed;
-        return rdmxi_task_run(task, attempt);
-    }
-    if (timeout_us == 0 && !task->has_hope)
-        return outwaited(task);
-    task->abandon = leave_line;
-    return rdmxi_task_run(task, await_grant);
+    task->abandon = attempt_failed;
+    if (unlikely(!local_change(&locks->local[index].state, LOCAL_FREE, LOCAL_HELD)))
+        return get_in_line(task);
+    return task_run(task, attempt);
 }

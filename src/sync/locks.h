@@ -14,6 +14,12 @@
 #define LINE_STRIPES 64
 #define MEMBER_IDS   65536
 
+enum local_state {
+    LOCAL_FREE,
+    LOCAL_HELD,
+    LOCAL_WANTED, /* held, and tasks are in line; entered and left only under the mutex */
+};
+
 struct local_lock {
     atomic_uint state;    /* enum local_state */
     uint32_t handovers;   /* in a row; only its holder touches this */
@@ -34,6 +40,9 @@ struct rdmx_locks {
     struct rdmx_locks_opts opts;
     uint32_t count;
     uint32_t id;
+    uint32_t lanes; /* one less than the number of locks in 64 bits */
+    uint64_t
+        ones; /* all of a word's bits, which as its value say that the last holder did not finish */
     struct local_lock *local;
     struct line lines[LINE_STRIPES];
     _Atomic uint64_t shut_out[MEMBER_IDS / 64]; /* those whose locks may be taken */
@@ -45,8 +54,15 @@ enum grant {
     GRANT_BOTH,  /* and the word, handed over */
 };
 
-/* Take the local half, or else join its line if @wait. Returns whether it was taken. */
-bool rdmxi_local_take(struct rdmx_task *task, bool wait);
+/* Each step into LOCAL_HELD acquires what the step into LOCAL_FREE before it released. */
+HOT_INLINE bool local_change(atomic_uint *state, unsigned from, unsigned to)
+{
+    return atomic_compare_exchange_strong_explicit(state, &from, to, memory_order_acq_rel,
+                                                   memory_order_relaxed);
+}
+
+/* Join the line for the local half, unless that has come free. Returns whether it was taken. */
+bool rdmxi_local_join(struct rdmx_task *task);
 
 /* Leave the line. Returns what was granted in the meantime, which the task then has. */
 enum grant rdmxi_local_withdraw(struct rdmx_task *task);
@@ -57,7 +73,11 @@ enum grant rdmxi_local_withdraw(struct rdmx_task *task);
  */
 bool rdmxi_local_pass(struct rdmx_locks *locks, uint32_t index, enum grant grant);
 
-bool rdmxi_local_has_waiters(const struct rdmx_task *task);
+HOT_INLINE bool local_has_waiters(const struct rdmx_task *task)
+{
+    return atomic_load_explicit(&task->locks->local[task->index].state, memory_order_relaxed) ==
+           LOCAL_WANTED;
+}
 
 /* Whether nothing more of task->holder can land, so that its lock may be taken. It may revoke. */
 bool rdmxi_holder_is_shut_out(struct rdmx_task *task);

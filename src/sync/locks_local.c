@@ -1,12 +1,6 @@
 /* The local half of a lock: one atomic word while uncontended, and else a line under a mutex. */
 #include "sync/locks.h"
 
-enum local_state {
-    LOCAL_FREE,
-    LOCAL_HELD,
-    LOCAL_WANTED, /* held, and tasks are in line; entered and left only under the mutex */
-};
-
 static atomic_uint *state_of(const struct rdmx_task *task)
 {
     return &task->locks->local[task->index].state;
@@ -15,13 +9,6 @@ static atomic_uint *state_of(const struct rdmx_task *task)
 static struct line *line_of(const struct rdmx_task *task)
 {
     return &task->locks->lines[task->index % LINE_STRIPES];
-}
-
-/* Each step into LOCAL_HELD acquires what the step into LOCAL_FREE before it released. */
-static bool change(atomic_uint *state, unsigned from, unsigned to)
-{
-    return atomic_compare_exchange_strong_explicit(state, &from, to, memory_order_acq_rel,
-                                                   memory_order_relaxed);
 }
 
 /* The first task in @line that waits for lock @index, or NULL. */
@@ -38,21 +25,18 @@ static void unlink_waiter(struct line *line, struct rdmx_task *task)
 {
     TAILQ_REMOVE(&line->tasks, task, in_line);
     if (!find_waiter(line, task->index))
-        change(state_of(task), LOCAL_WANTED, LOCAL_HELD);
+        local_change(state_of(task), LOCAL_WANTED, LOCAL_HELD);
 }
 
-bool rdmxi_local_take(struct rdmx_task *task, bool wait)
+bool rdmxi_local_join(struct rdmx_task *task)
 {
     atomic_uint *state = state_of(task);
     struct line *line = line_of(task);
-    bool taken = change(state, LOCAL_FREE, LOCAL_HELD);
-
-    if (likely(taken) || !wait)
-        return taken;
+    bool taken = false;
 
     pthread_mutex_lock(&line->mutex);
-    while (!taken && !rdmxi_local_has_waiters(task) && !change(state, LOCAL_HELD, LOCAL_WANTED))
-        taken = change(state, LOCAL_FREE, LOCAL_HELD);
+    while (!taken && !local_has_waiters(task) && !local_change(state, LOCAL_HELD, LOCAL_WANTED))
+        taken = local_change(state, LOCAL_FREE, LOCAL_HELD);
     if (!taken) {
         atomic_store_explicit(&task->grant, GRANT_NONE, memory_order_relaxed);
         TAILQ_INSERT_TAIL(&line->tasks, task, in_line);
@@ -81,9 +65,6 @@ bool rdmxi_local_pass(struct rdmx_locks *locks, uint32_t index, enum grant grant
     atomic_uint *state = &locks->local[index].state;
     struct line *line = &locks->lines[index % LINE_STRIPES];
 
-    if (grant == GRANT_LOCAL && likely(change(state, LOCAL_HELD, LOCAL_FREE)))
-        return true;
-
     pthread_mutex_lock(&line->mutex);
 
     struct rdmx_task *next = find_waiter(line, index);
@@ -93,13 +74,8 @@ bool rdmxi_local_pass(struct rdmx_locks *locks, uint32_t index, enum grant grant
         /* Pairs with the acquire in await_grant(). From here on @next is not ours to touch. */
         atomic_store_explicit(&next->grant, grant, memory_order_release);
     } else if (grant == GRANT_LOCAL) {
-        change(state, LOCAL_HELD, LOCAL_FREE);
+        local_change(state, LOCAL_HELD, LOCAL_FREE);
     }
     pthread_mutex_unlock(&line->mutex);
     return next || grant == GRANT_LOCAL;
-}
-
-bool rdmxi_local_has_waiters(const struct rdmx_task *task)
-{
-    return atomic_load_explicit(state_of(task), memory_order_relaxed) == LOCAL_WANTED;
 }

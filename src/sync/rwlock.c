@@ -274,7 +274,7 @@ static int swap_in(struct rdmx_task *task)
     if (rc < 0)
         return rc;
     begin_arrival(task, swap_failed);
-    return end_arrival(task, rdmxi_task_swap(task, &cas, swapped));
+    return end_arrival(task, task_swap(task, &cas, swapped));
 }
 
 static int turned_away(struct rdmx_task *task)
@@ -372,7 +372,7 @@ int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
     if (resumes)
         task->has_ticket = false;
 
-    int rc = rdmxi_task_begin(task, read, timeout_us, flags);
+    int rc = task_begin(task, read, timeout_us, flags);
 
     if (rc == 0)
         rc = check_lock(word, mode);
@@ -381,13 +381,13 @@ int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
     if (resumes) {
         task->has_ticket = true;
         task->abandon = leave_line;
-        return rc < 0 ? rc : rdmxi_task_run(task, look);
+        return rc < 0 ? rc : task_run(task, look);
     }
     if (rc < 0)
         return rc;
     task->word = word;
     task->ticket.mode = mode;
-    return rdmxi_task_run(task, timeout_us ? arrive : glance);
+    return task_run(task, timeout_us ? arrive : glance);
 }
 
 /* ---- Leaving ---- */
@@ -466,7 +466,7 @@ int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
     if (!task)
         return fail_null();
 
-    int rc = rdmxi_task_begin_writes(task, writes, count, flags);
+    int rc = task_begin_writes(task, writes, count, flags);
 
     if (rc == 0)
         rc = check_lock(word, mode);
@@ -481,5 +481,5 @@ int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
         return fail(EPERM, "this process does not hold the reader-writer lock as %s",
                     mode_name(mode));
     task->abandon = departure_failed;
-    return rdmxi_task_run(task, depart);
+    return task_run(task, depart);
 }

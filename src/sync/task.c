@@ -6,8 +6,6 @@
 #include "util/random.h"
 #include "util/wait.h"
 
-#define FIRST_BACKOFF_NS 1000
-
 /* How long a full queue may stay full before the caller is taken to have stopped polling. */
 #define FULL_QUEUE_US 10000000
 
@@ -65,50 +63,19 @@ void rdmx_task_close(struct rdmx_task *task)
     free(task);
 }
 
-/* Data that landed on a CAS's result could make a lock that was lost look won. */
-static int check_buffer(const struct rdmx_task *task, const struct rdmx_gxfer *xfer)
-{
-    if (xfer->len && ranges_overlap((uintptr_t)xfer->local, xfer->len, (uintptr_t)task->old,
-                                    RDMX_TASK_SCRATCH_BYTES))
-        return fail(EINVAL, "the buffer overlaps the RDMX_TASK_SCRATCH_BYTES that were lent to "
-                            "rdmx_task_open(); put it behind them");
-    return 0;
-}
-
-HOT_INLINE int begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
-                     unsigned flags)
+int rdmxi_task_not_idle(const struct rdmx_task *task, unsigned flags)
 {
     if (!task)
         return fail(EINVAL, "the task is NULL");
-    if (unlikely(keeper_is_inherited(task->keeper)))
+    if (keeper_is_inherited(task->keeper))
         return fail_inherited("task");
     if (flags & ~RDMX_WAIT)
         return fail(EINVAL, "flags %#x do not apply to this operation", flags & ~RDMX_WAIT);
     if (task->step)
         return fail(EALREADY, "the task is busy; advance it to its end, or use another");
-    if (task->has_ticket)
-        return fail(EALREADY, "the task has a place in line for a reader-writer lock, which holds "
-                              "up all behind it; call rdmx_rwlock_acquire() for that lock and mode "
-                              "again, or close the task");
-    if (read && check_buffer(task, read) < 0)
-        return -EINVAL;
-
-    task->flags = flags & RDMX_WAIT ? RDMX_WAIT : RDMX_SIGNAL;
-    task->abandon = NULL;
-    task->in_doubt = false;
-    task->has_hope = false;
-    task->read = read ? *read : (struct rdmx_gxfer){0};
-    task->timeout_us = timeout_us == RDMX_JOB_TIMEOUT ? task->keeper->job_timeout_us : timeout_us;
-    task->waiting_since_ns = 0;
-    task->not_before_ns = 0;
-    task->backoff_ns = FIRST_BACKOFF_NS;
-    return 0;
-}
-
-int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
-                     unsigned flags)
-{
-    return begin(task, read, timeout_us, flags);
+    return fail(EALREADY, "the task has a place in line for a reader-writer lock, which holds "
+                          "up all behind it; call rdmx_rwlock_acquire() for that lock and mode "
+                          "again, or close the task");
 }
 
 int rdmxi_task_other_node(struct rdmx_gaddr data, struct rdmx_gaddr lock)
@@ -117,26 +84,6 @@ int rdmxi_task_other_node(struct rdmx_gaddr data, struct rdmx_gaddr lock)
                 "what is read or written with a lock must be on the lock's node: the lock is on "
                 "node %u and the data on node %u; keep locks on each node",
                 rdmx_gaddr_node(lock), rdmx_gaddr_node(data));
-}
-
-int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes, size_t count,
-                            unsigned flags)
-{
-    if (count && !writes)
-        return fail(EINVAL, "the list of writes is NULL");
-    if (count > INT32_MAX)
-        return fail(E2BIG, "%zu writes are more than any worker's depth", count);
-
-    int rc = begin(task, NULL, 0, flags & ~RDMX_INLINE);
-
-    for (size_t i = 0; rc == 0 && i < count; i++)
-        rc = check_buffer(task, &writes[i]);
-    if (rc < 0)
-        return rc;
-    task->writes = writes;
-    task->write_count = count;
-    task->inlined = flags & RDMX_INLINE;
-    return 0;
 }
 
 static uint64_t waited_us(struct rdmx_task *task)
@@ -226,15 +173,6 @@ int rdmxi_task_read(struct rdmx_task *task, task_step *next)
     return task_posted(task, rc, RDMX_OP_READ, next);
 }
 
-int rdmxi_task_swap(struct rdmx_task *task, const struct rdmx_gcas *cas, task_step *next)
-{
-    bool reads = task->read.len != 0;
-    int rc = reads ? rdmx_worker_cas_read(task->worker, cas, &task->read, task->tag, task->flags)
-                   : rdmx_worker_masked_cas(task->worker, cas, task->tag, task->flags);
-
-    return task_posted(task, rc, reads ? RDMX_OP_READ : RDMX_OP_CAS, next);
-}
-
 int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *next)
 {
     uint64_t range_ns = min_u64(task->backoff_ns, longest_ns);
@@ -283,12 +221,10 @@ static NOINLINE int wait_out(struct rdmx_task *task)
     return rc;
 }
 
-int rdmxi_task_run(struct rdmx_task *task, task_step *first)
+int rdmxi_task_go_on(struct rdmx_task *task, int rc)
 {
-    task->step = first;
-
-    int rc = take_steps(task);
-
+    if (rc == TASK_CONTINUE)
+        rc = take_steps(task);
     if (unlikely(rc == RDMX_TASK_PAUSED) && task->flags == RDMX_WAIT)
         rc = wait_out(task);
     return rc == RDMX_TASK_PAUSED || rc == RDMX_TASK_POSTED ? rc : end(task, rc);
@@ -303,22 +239,24 @@ static bool is_last(const struct rdmx_task *task, const struct rdmx_completion *
 
 int rdmx_task_advance(struct rdmx_task *task, const struct rdmx_completion *done)
 {
-    if (!task)
+    if (unlikely(!task))
         return fail_null();
-    if (!task->step)
+    if (unlikely(!task->step))
         return fail(EINVAL, "the task has no operation to advance");
-    if (done && (done->tag != task->tag || !task->last_op))
+    if (!done)
+        return task->last_op ? RDMX_TASK_POSTED : rdmxi_task_go_on(task, TASK_CONTINUE);
+    if (unlikely(done->tag != task->tag || !task->last_op))
         return fail(EINVAL, "the task is not waiting for this completion; is its tag unique?");
+    if (unlikely(done->status) && !task->culprit.status)
+        task->culprit = *done;
+    if (unlikely(!is_last(task, done)))
+        return RDMX_TASK_POSTED;
+    task->last_op = 0;
+    task->in_doubt = task->culprit.status != 0;
+    if (unlikely(task->in_doubt))
+        return end(task, rdmx_completion_check(&task->culprit));
 
-    if (task->last_op) {
-        if (done && done->status && !task->culprit.status)
-            task->culprit = *done;
-        if (!done || !is_last(task, done))
-            return RDMX_TASK_POSTED;
-        task->last_op = 0;
-        task->in_doubt = task->culprit.status != 0;
-        if (task->in_doubt)
-            return end(task, rdmx_completion_check(&task->culprit));
-    }
-    return rdmxi_task_run(task, task->step);
+    int rc = task->step(task);
+
+    return likely(rc == RDMX_TASK_DONE) ? end(task, rc) : rdmxi_task_go_on(task, rc);
 }

@@ -11,6 +11,7 @@
 
 #include "sync/ledger.h"
 
+#define FIRST_BACKOFF_NS   1000
 #define DEFAULT_BACKOFF_NS 100000
 
 typedef int task_step(struct rdmx_task *task);
@@ -65,25 +66,11 @@ struct rdmx_task {
     uint64_t seed;
 };
 
-/* Check the arguments that all operations share, and make the task busy with @read, or NULL. */
-int rdmxi_task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
-                     unsigned flags);
-
-/* The same for a release, with its writes. */
-int rdmxi_task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes, size_t count,
-                            unsigned flags);
-
-/* Run from @first until the operation ends or, unless it is blocking, has to wait. */
-int rdmxi_task_run(struct rdmx_task *task, task_step *first);
-
 /* Queue the task's writes, linked to whatever is queued next. */
 int rdmxi_task_link_writes(struct rdmx_task *task);
 
 /* Do the task's read, then @next. */
 int rdmxi_task_read(struct rdmx_task *task, task_step *next);
-
-/* Do @cas with the task's read behind it, then @next. */
-int rdmxi_task_swap(struct rdmx_task *task, const struct rdmx_gcas *cas, task_step *next);
 
 /* Go on with @next after a random pause, whose range doubles each time up to @longest_ns. */
 int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *next);
@@ -125,6 +112,88 @@ static inline int task_posted(struct rdmx_task *task, int rc, enum rdmx_op last_
     return RDMX_TASK_POSTED;
 }
 
+/* Do @cas with the task's read behind it, then @next. */
+HOT_INLINE int task_swap(struct rdmx_task *task, const struct rdmx_gcas *cas, task_step *next)
+{
+    if (!task->read.len)
+        return task_posted(task, rdmx_worker_masked_cas(task->worker, cas, task->tag, task->flags),
+                           RDMX_OP_CAS, next);
+    return task_posted(task,
+                       rdmx_worker_cas_read(task->worker, cas, &task->read, task->tag, task->flags),
+                       RDMX_OP_READ, next);
+}
+
+/* Go on from a step that returned @rc, until the operation ends or, unless it blocks, has to wait.
+ */
+int rdmxi_task_go_on(struct rdmx_task *task, int rc);
+
+/* The same from the step @first. */
+HOT_INLINE int task_run(struct rdmx_task *task, task_step *first)
+{
+    task->step = first;
+
+    int rc = first(task);
+
+    return rc == RDMX_TASK_POSTED ? rc : rdmxi_task_go_on(task, rc);
+}
+
+/* The error for a task that cannot begin an operation with @flags. */
+COLD int rdmxi_task_not_idle(const struct rdmx_task *task, unsigned flags);
+
+/* Data that landed on a CAS's result could make a lock that was lost look won. */
+HOT_INLINE int check_buffer(const struct rdmx_task *task, const struct rdmx_gxfer *xfer)
+{
+    if (unlikely(ranges_overlap((uintptr_t)xfer->local, xfer->len, (uintptr_t)task->old,
+                                RDMX_TASK_SCRATCH_BYTES)) &&
+        xfer->len)
+        return fail(EINVAL, "the buffer overlaps the RDMX_TASK_SCRATCH_BYTES that were lent to "
+                            "rdmx_task_open(); put it behind them");
+    return 0;
+}
+
+/* Check the arguments that all operations share, and ready the task for one with @read, or NULL. */
+HOT_INLINE int task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read,
+                          uint64_t timeout_us, unsigned flags)
+{
+    if (unlikely(!task) || unlikely(keeper_is_inherited(task->keeper)) ||
+        unlikely(flags & ~RDMX_WAIT) || unlikely(task->step) || unlikely(task->has_ticket))
+        return negative(rdmxi_task_not_idle(task, flags));
+    if (read && check_buffer(task, read) < 0)
+        return -EINVAL;
+
+    task->flags = flags ? RDMX_WAIT : RDMX_SIGNAL;
+    task->abandon = NULL;
+    task->in_doubt = false;
+    task->has_hope = false;
+    task->read = read ? *read : (struct rdmx_gxfer){0};
+    task->timeout_us = timeout_us == RDMX_JOB_TIMEOUT ? task->keeper->job_timeout_us : timeout_us;
+    task->waiting_since_ns = 0;
+    task->not_before_ns = 0;
+    task->backoff_ns = FIRST_BACKOFF_NS;
+    return 0;
+}
+
+/* The same for a release, with its writes. */
+HOT_INLINE int task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes,
+                                 size_t count, unsigned flags)
+{
+    if (unlikely(!writes) && count)
+        return fail(EINVAL, "the list of writes is NULL");
+    if (unlikely(count > INT32_MAX))
+        return fail(E2BIG, "%zu writes are more than any worker's depth", count);
+
+    int rc = task_begin(task, NULL, 0, flags & ~RDMX_INLINE);
+
+    for (size_t i = 0; rc == 0 && i < count; i++)
+        rc = check_buffer(task, &writes[i]);
+    if (rc < 0)
+        return rc;
+    task->writes = writes;
+    task->write_count = count;
+    task->inlined = flags & RDMX_INLINE;
+    return 0;
+}
+
 COLD int rdmxi_task_other_node(struct rdmx_gaddr data, struct rdmx_gaddr lock);
 
 /* Not left to the worker, which does not always see these in one chain with the @lock. */
@@ -133,7 +202,7 @@ static inline int check_same_node(const struct rdmx_gxfer *xfers, size_t count,
 {
     for (size_t i = 0; i < count; i++)
         if (rdmx_gaddr_node(xfers[i].remote) != rdmx_gaddr_node(lock))
-            return rdmxi_task_other_node(xfers[i].remote, lock);
+            return negative(rdmxi_task_other_node(xfers[i].remote, lock));
     return 0;
 }
 

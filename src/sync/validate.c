@@ -147,20 +147,20 @@ static int read_lines(struct rdmx_task *task)
 int rdmx_checksum_read(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t seed,
                        uint64_t timeout_us, unsigned flags)
 {
-    int rc = rdmxi_task_begin(task, read, timeout_us, flags);
+    int rc = task_begin(task, read, timeout_us, flags);
 
     if (rc == 0)
         rc = check_sealed_size(task->read.local, task->read.len);
     if (rc < 0)
         return rc;
     task->seed = seed;
-    return rdmxi_task_run(task, read_sealed);
+    return task_run(task, read_sealed);
 }
 
 int rdmx_lines_read(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
                     unsigned flags)
 {
-    int rc = rdmxi_task_begin(task, read, timeout_us, flags);
+    int rc = task_begin(task, read, timeout_us, flags);
 
     if (rc < 0)
         return rc;
@@ -169,5 +169,5 @@ int rdmx_lines_read(struct rdmx_task *task, const struct rdmx_gxfer *read, uint6
                                 "nothing; use rdmx_checksum_read()");
     if (!task->read.len || (task->read.len | task->read.remote.raw) % LINE_BYTES != 0)
         return fail(EINVAL, "a versioned block is whole 64-byte lines at an aligned address");
-    return rdmxi_task_run(task, read_lines);
+    return task_run(task, read_lines);
 }

@@ -29,12 +29,23 @@
 /* Have the compiler read memory afresh, instead of saving registers to keep what it has read. */
 #define forget_loads() __asm__ volatile("" ::: "memory")
 
+/* Have it forget how @variable came about, instead of keeping its earlier values in a loop. */
+#define forget_origin(variable) __asm__("" : "+r"(variable))
+
 #define UNPACK(...) __VA_ARGS__
 
 #define ARRAY_LEN(a)                    (sizeof(a) / sizeof((a)[0]))
 #define container_of(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
 
 #define CACHE_LINE 64
+
+/* Tell the compiler that @rc, from a function that only ever fails, is an error. */
+HOT_INLINE int negative(int rc)
+{
+    if (rc >= 0)
+        __builtin_unreachable();
+    return rc;
+}
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {

@@ -40,7 +40,7 @@ void rdmxi_cond_init(pthread_cond_t *cond)
 }
 
 /* Yield for the first @yield_us of the wait, and sleep after that. */
-static bool give_way(struct waiter *waiter, uint64_t yield_us, int fd, uint64_t longest_us)
+static NOINLINE bool give_way(struct waiter *waiter, uint64_t yield_us, int fd, uint64_t longest_us)
 {
     uint64_t now = rdmxi_now_us();
 

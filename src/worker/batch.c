@@ -36,31 +36,41 @@ HOT_INLINE int do_write_faa(enum sink sink, struct rdmx_worker *worker,
 DEFINE_WORKER_CALL(rdmx_worker_write_faa, do_write_faa, RDMX_INLINE,
                    (const struct rdmx_gxfer *write, const struct rdmx_gfaa *faa), write, faa)
 
-/* The common case needs no search, and leaves @pass alone. */
-HOT_INLINE const struct space_route *translate_item(struct pass *pass, struct rdmx_worker *worker,
-                                                    bool spans, enum rdmx_op op,
-                                                    const struct rdmx_gxfer *item,
-                                                    struct rdmx_local *local)
+/* Add @item to the share of its lane, and that lane to the list that ends at @end. */
+HOT_INLINE void add_share(const struct rdmx_worker *worker, struct lane ***end,
+                          const struct space_route *route, const struct rdmx_gxfer *item,
+                          void *data, uint32_t key)
 {
-    uint64_t index = item->remote.raw >> RDMX_OFFSET_BITS;
+    struct lane *lane = lane_of(worker, route->remote.peer);
+    const struct rdmx_remote remote = route_remote(route, item->remote);
+    struct rdmx_xfer *xfer = lane->share_end++;
 
-    *local = rdmx_local_inline(item->local);
-    if (likely(spans) && likely(index < worker->route_count) &&
-        route_holds(&worker->routes[index], item->remote, item->len) &&
-        key_at_hand(worker, item->local, item->len, &local->key))
-        return &worker->routes[index];
-
-    struct rdmx_local found;
-
-    if (!choose_route(SINK_ANY, pass, item->remote, item->len) ||
-        !to_local(SINK_ANY, pass, op, item->local, item->len, &found))
-        return NULL;
-    *local = found;
-    return pass->route;
+    xfer->len = item->len;
+    xfer->local.addr = data;
+    xfer->local.key = key;
+    xfer->remote = remote;
+    if (unlikely(xfer == lane->share))
+        *(*end)++ = lane;
 }
 
-/* Translate a batch in one pass into the shares of the lanes, each of which is a batch of its QP.
- */
+/* Share out the items from @item on that need no search, and return the first that does. */
+static NOINLINE const struct rdmx_gxfer *share_known(const struct rdmx_worker *worker,
+                                                     struct lane ***end,
+                                                     const struct rdmx_gxfer *item,
+                                                     const struct rdmx_gxfer *stop)
+{
+    for (; item != stop; item++) {
+        const struct space_route *route = open_route(worker, item->remote, item->len);
+        uint32_t key;
+
+        if (!route || !key_at_hand(worker, item->local, item->len, &key))
+            break;
+        add_share(worker, end, route, item, item->local, key);
+    }
+    return item;
+}
+
+/* Translate a batch in one pass into the lanes' shares, each of which is a batch of its QP. */
 static NOINLINE int share_out(struct rdmx_worker *worker, enum rdmx_op op,
                               const struct rdmx_gxfer *list, size_t count, uint64_t tag,
                               unsigned flags)
@@ -68,41 +78,30 @@ static NOINLINE int share_out(struct rdmx_worker *worker, enum rdmx_op op,
     struct pass pass;
 
     if (!begin(SINK_ANY, &pass, worker, count, tag, flags) ||
-        !rdmxi_list_fits(&pass, count ? list : NULL, count, worker->opts.depth, "depth"))
+        !list_fits(SINK_ANY, &pass, count ? list : NULL, count, worker->opts.depth, "depth"))
         return give_up(SINK_ANY, &pass);
 
-    const bool spans = pass.may_span = !worker->linked && !(flags & RDMX_LINK);
     const struct rdmx_gxfer *stop = list + count;
-    const struct space_route *route;
-    struct lane **sharers = worker->sharers, **end = sharers;
+    struct lane **end = worker->sharers;
     struct rdmx_local local;
-
-    while ((route = translate_item(&pass, worker, spans, op, list, &local))) {
-        struct lane *lane = lane_of(worker, route->remote.peer);
-        struct rdmx_xfer *xfer = &lane->share[lane->shared];
-
-        if (unlikely(lane->shared++ == 0))
-            *end++ = lane;
-        xfer->local.addr = local.addr;
-        xfer->local.key = local.key;
-        xfer->remote = route_remote(route, list->remote);
-        xfer->len = list->len;
-        if (++list == stop)
-            break;
-    }
-
     int rc;
 
-    if (route) {
-        pass.route = route;
+    pass.may_span = !worker->linked && !(flags & RDMX_LINK);
+    while ((list = pass.may_span ? share_known(worker, &end, list, stop) : list) != stop &&
+           choose_route(SINK_ANY, &pass, list->remote, list->len) &&
+           to_local(SINK_ANY, &pass, op, list->local, list->len, &local))
+        add_share(worker, &end, pass.route, list++, local.addr, local.key);
+
+    if (list == stop) {
+        pass.route = &worker->routes[stop[-1].remote.raw >> RDMX_OFFSET_BITS];
         note_route(SINK_ANY, &pass);
         rc = conclude(SINK_ANY, &pass,
-                      rdmxi_spread(worker, op, (uint32_t)(end - sharers), tag, flags));
+                      rdmxi_spread(worker, op, (uint32_t)(end - worker->sharers), tag, flags));
     } else {
         rc = give_up(SINK_ANY, &pass);
     }
-    while (end != sharers)
-        (*--end)->shared = 0;
+    while (end-- != worker->sharers)
+        (*end)->share_end = (*end)->share;
     return rc;
 }
 
@@ -115,13 +114,8 @@ HOT_INLINE int do_many(enum sink sink, struct rdmx_worker *worker, enum rdmx_op 
 
     /* Most batches that span nodes show it at their ends, before any work is wasted. */
     if (sink == SINK_ANY || unlikely(!list) || unlikely(count - 1 >= worker->opts.depth) ||
-        unlikely(rdmx_gaddr_node(list->remote) != rdmx_gaddr_node(list[count - 1].remote))) {
-        int rc = share_out(worker, op, list, count, tag, flags);
-
-        if (rc > 0)
-            __builtin_unreachable();
-        return rc;
-    }
+        unlikely(rdmx_gaddr_node(list->remote) != rdmx_gaddr_node(list[count - 1].remote)))
+        return never_declined(share_out(worker, op, list, count, tag, flags));
     if (!begin(sink, &pass, worker, count, tag, flags) ||
         !translate(sink, &pass, &first, op, list->local, list->remote, list->len))
         return DECLINED;
@@ -161,23 +155,26 @@ int rdmx_worker_prepare(struct rdmx_worker *worker, const struct rdmx_step *step
     return rdmxi_prepare(worker ? worker->lanes->qp : NULL, steps, count, true, out);
 }
 
-HOT_INLINE bool add_step(enum sink sink, struct pass *pass, const struct step *step,
+HOT_INLINE bool add_step(enum sink sink, struct pass *pass, const struct step *step, unsigned kind,
                          const struct rdmx_gpatch *patch, bool first)
 {
+    unsigned op = kind == IMAGE_CAS ? RDMX_OP_CAS : step->req.op;
+    size_t len = kind == IMAGE_CAS ? 8 : step->req.len;
     struct rdmx_local local;
-    struct draft draft;
 
-    if (!choose_route(sink, pass, patch->remote, step->req.len))
+    if (!choose_route(sink, pass, patch->remote, len))
         return false;
     /* Data that goes inline needs no key. */
-    if (unlikely(step->flags & RDMX_INLINE) && patch->local)
+    if ((!sink_is_ring(sink) || kind == IMAGE_INLINE) && unlikely(step->flags & RDMX_INLINE) &&
+        patch->local)
         local = rdmx_local_inline(patch->local);
-    else if (!to_local(sink, pass, step->req.op, patch->local, step->req.len, &local))
+    else if (!to_local(sink, pass, op, patch->local, len, &local))
         return false;
-    draft_transfer(&draft, 0, local, route_remote(pass->route, patch->remote), 0, pass->tag);
-    draft.req.expect = patch->expect;
-    draft.req.desired = patch->value;
-    return call_add_step(sink, &pass->call, step, &draft, first, true) ||
+
+    const struct patch whole = {local, route_remote(pass->route, patch->remote), &patch->expect,
+                                &patch->value, kind};
+
+    return call_add_step(sink, &pass->call, step, &whole, pass->tag, first, true) ||
            refuse(sink, pass, pass->call.refusal);
 }
 
@@ -185,17 +182,18 @@ HOT_INLINE bool add_step(enum sink sink, struct pass *pass, const struct step *s
 HOT_INLINE bool find_routes(enum sink sink, struct pass *pass, const struct rdmx_prepared *prepared,
                             const struct rdmx_gpatch *patches)
 {
-    if (!post_is_sound(prepared, patches, true, pass->flags))
-        return refuse(sink, pass, rdmxi_explain_post(prepared, patches, pass->flags));
-    for (size_t i = 0; i < (sink == SINK_ANY ? prepared->count : 1); i++)
+    size_t i = 0;
+
+    do {
         if (!choose_route(sink, pass, patches[i].remote, prepared->steps[i].req.len))
             return false;
+    } while (sink == SINK_ANY && ++i < prepared->count);
     return true;
 }
 
-HOT_INLINE int do_post(enum sink sink, struct rdmx_worker *worker,
-                       const struct rdmx_prepared *prepared, const struct rdmx_gpatch *patch,
-                       uint64_t tag, unsigned flags)
+HOT_INLINE int post_steps(enum sink sink, enum shape shape, struct rdmx_worker *worker,
+                          const struct rdmx_prepared *prepared, const struct rdmx_gpatch *patch,
+                          uint64_t tag, unsigned flags)
 {
     struct shm_step steps[MOST_STEPS];
     struct pass pass;
@@ -204,27 +202,47 @@ HOT_INLINE int do_post(enum sink sink, struct rdmx_worker *worker,
         return give_up(sink, &pass);
 
     struct rdmx_qp *qp = pass.route->qp;
-    const struct step *step = prepared->steps, *end = step + prepared->count;
+    size_t count = step_count(shape, prepared);
+    const struct step *step = prepared->steps, *end = step + count;
 
     if (sink == SINK_ANY)
         note_route(sink, &pass);
-    if (!sink_suits(sink, qp) || !call_begin_post(sink, &pass.call, qp, prepared, prepared->count,
-                                                  pass.route->remote.peer, flags))
+    if (!sink_suits(sink, qp) ||
+        !call_begin_post(sink, &pass.call, qp, prepared, count, pass.route->remote.peer, flags))
         return sink == SINK_ANY ? conclude(sink, &pass, pass.call.refusal) : DECLINED;
     call_is_batch(sink, &pass.call, steps);
+    if (shape == SHAPE_CAS_PLAIN && !add_step(sink, &pass, step++, IMAGE_CAS, patch++, true))
+        return DECLINED;
     do {
-        if (!add_step(sink, &pass, step, patch, step == prepared->steps))
-            return sink == SINK_ANY ? conclude(sink, &pass, rdmxi_queue_refuse(qp, pass.refusal))
-                                    : DECLINED;
-    } while (patch++, ++step != end);
+        if (!add_step(sink, &pass, step, step_kind(shape, step), patch++, step == prepared->steps))
+            return refusal_of(sink, conclude(sink, &pass, rdmxi_queue_refuse(qp, pass.refusal)));
+    } while (++step != end);
+    if (sink_is_plain_ring(sink) && post_submits(flags) && likely(!worker->queued)) {
+        call_commit_post(sink, &pass.call, prepared, tag);
+        submit_after(sink, qp, flags);
+        return 0;
+    }
     if (sink != SINK_ANY)
         note_route(sink, &pass);
 
-    int rc = conclude(sink, &pass, call_commit_post(sink, &pass.call));
+    int rc = conclude(sink, &pass, call_commit_post(sink, &pass.call, prepared, tag));
 
-    if (rc == 0 && post_submits(flags))
-        rdmx_worker_submit(worker);
-    return rc;
+    return rc == 0 && post_submits(flags) ? never_declined(rdmx_worker_submit(worker)) : rc;
+}
+
+DEFINE_SHAPES(SINK_RC, _rc, rdmx_worker, rdmx_gpatch)
+DEFINE_SHAPES(SINK_DC, _dc, rdmx_worker, rdmx_gpatch)
+
+HOT_INLINE int do_post(enum sink sink, struct rdmx_worker *worker,
+                       const struct rdmx_prepared *prepared, const struct rdmx_gpatch *patches,
+                       uint64_t tag, unsigned flags)
+{
+    if ((sink != SINK_ANY || worker) && !post_is_sound(sink, prepared, patches, true, flags))
+        return refusal_of(sink, rdmxi_refuse(worker, rdmxi_explain_post(prepared, patches, flags)));
+    if (sink_is_plain_ring(sink) && flags & RDMX_SIGNAL)
+        return sink == SINK_RC ? post_rc(worker, prepared, patches, tag, flags)
+                               : post_dc(worker, prepared, patches, tag, flags);
+    return post_steps(sink, SHAPE_ANY, worker, prepared, patches, tag, flags);
 }
 
 DEFINE_WORKER_CALL(rdmx_worker_post, do_post, RDMX_DEFER,

@@ -6,12 +6,13 @@
 
 #define GATHER_BATCH 32
 
-static void submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except)
+HOT_INLINE void submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except)
 {
-    for (; worker->queued; worker->queued &= worker->queued - 1)
-        for (uint32_t i = __builtin_ctzll(worker->queued); i < worker->lane_count; i += 64)
-            if (worker->lanes[i].qp != except)
+    for (uint64_t left = worker->queued; left; left &= left - 1)
+        for (size_t i = __builtin_ctzll(left); i < worker->lane_count; i += 64)
+            if (!except || worker->lanes[i].qp != except)
                 rdmx_qp_submit(worker->lanes[i].qp);
+    worker->queued = 0;
     worker->submits++;
 }
 
@@ -46,10 +47,18 @@ void rdmx_worker_discard(struct rdmx_worker *worker)
     if (!worker)
         return;
     for (uint32_t i = 0; i < worker->lane_count; i++)
-        rdmx_qp_discard(worker->lanes[i].qp);
+        if (worker->lanes[i].qp->head != worker->lanes[i].qp->sent)
+            rdmx_qp_discard(worker->lanes[i].qp);
     rdmxi_spans_discard(worker);
     worker->queued = 0;
-    set_linked(worker, false);
+    close_chain(worker);
+}
+
+HOT_INLINE bool is_for_user(struct rdmx_worker *worker, struct rdmx_completion *done)
+{
+    if (unlikely(done->status))
+        rdmxi_suspect(worker, done->peer);
+    return !worker->open_spans || span_filter(worker, done);
 }
 
 /* Returns how many of the @count completions, moved to the front, are for the user. */
@@ -57,12 +66,9 @@ static NOINLINE int sift(struct rdmx_worker *worker, struct rdmx_completion *don
 {
     int kept = 0;
 
-    for (int i = 0; i < count; i++) {
-        if (done[i].status)
-            rdmxi_suspect(worker, done[i].peer);
-        if (!worker->open_spans || rdmxi_span_filter(worker, &done[i]))
-            done[kept++] = done[i];
-    }
+    for (int i = 0; i < count; i++)
+        if (is_for_user(worker, &done[i]) && kept++ != i)
+            done[kept - 1] = done[i];
     return count < 0 ? count : kept;
 }
 
@@ -78,11 +84,10 @@ HOT_INLINE int glance(struct rdmx_worker *worker, struct rdmx_completion *done, 
 /* Make room to hold @count more completions. */
 static int hold_reserve(struct rdmx_worker *worker, uint32_t count)
 {
-    if (worker->held_first) {
+    if (worker->held_first && worker->held_count)
         memmove(worker->held, worker->held + worker->held_first,
                 worker->held_count * sizeof(*worker->held));
-        worker->held_first = 0;
-    }
+    worker->held_first = 0;
     if (worker->held_count + count <= worker->held_slots)
         return 0;
 
@@ -119,8 +124,8 @@ const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *w
         if (worker->held[worker->held_first + i].status)
             return &worker->held[worker->held_first + i];
     for (uint32_t i = 0; worker->open_spans && i < worker->opts.depth; i++)
-        if (worker->spans[i].pending && worker->spans[i].result.status)
-            return &worker->spans[i].result;
+        if (worker->spans[i].pending && worker->spans[i].failure.status)
+            return &worker->spans[i].failure;
     return NULL;
 }
 
@@ -128,6 +133,8 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
 {
     if (!worker)
         return fail(EINVAL, "cannot poll a worker that is NULL");
+    if (likely(!sifts_completions(worker)))
+        return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
 
     int taken = 0, rc;
 
@@ -141,19 +148,28 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
     return taken ? taken : rc;
 }
 
-static NOINLINE int poll_cq(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion *out)
 {
-    if (unlikely(!worker || sifts_completions(worker)))
-        return poll_any(worker, max, out);
-    return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
+    int rc;
+
+    if (worker->held_count) {
+        *out = worker->held[worker->held_first++];
+        worker->held_count--;
+        return 1;
+    }
+    do
+        rc = poll_in_line(worker->cq, out) ? 1 : poll_one(worker->cq, out);
+    while (rc > 0 && !is_for_user(worker, out));
+    return rc;
 }
 
 HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
-    if (likely(worker) && likely(out) && max == 1 && likely(!sifts_completions(worker)) &&
-        poll_in_line(worker->cq, out))
-        return 1;
-    return poll_cq(worker, max, out);
+    if (unlikely(!worker) || unlikely(!out) || max != 1)
+        return poll_any(worker, max, out);
+    return likely(!sifts_completions(worker)) && poll_in_line(worker->cq, out)
+               ? 1
+               : poll_next(worker, out);
 }
 
 static NOINLINE int wait_any(struct rdmx_worker *worker, int max, uint64_t timeout_us,
@@ -185,10 +201,6 @@ int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
 static int drain_lane(struct rdmx_worker *worker, uint32_t index)
 {
     struct rdmx_qp *qp = worker->lanes[index].qp;
-
-    if (rdmx_qp_in_flight(qp) == 0)
-        return 0;
-
     uint32_t node = qp_is_addressed(qp) ? qp_slot(qp, qp->sent - 1)->remote.peer : index;
     const struct space_route *route = route_of(worker, node, RDMX_HOST);
     int rc = rdmx_qp_read(qp, bin_of(worker, route), route->remote, 1, 0, RDMX_WAIT);
@@ -207,11 +219,12 @@ int rdmx_worker_drain(struct rdmx_worker *worker)
     if (rc < 0)
         return rc;
     for (uint32_t i = 0; i < worker->lane_count; i++) {
+        if (worker->lanes[i].qp->done == worker->lanes[i].qp->sent)
+            continue;
         rc = drain_lane(worker, i);
-        if (rc < 0)
-            status = rc;
+        status = rc < 0 ? rc : status;
+        rc = rdmxi_gather(worker);
     }
-    rc = rdmxi_gather(worker);
 
     const struct rdmx_completion *failure = rdmxi_unpolled_failure(worker);
 

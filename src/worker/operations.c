@@ -75,10 +75,10 @@ HOT_INLINE int do_faa(enum sink sink, struct rdmx_worker *worker, struct rdmx_ga
 DEFINE_WORKER_CALL(rdmx_worker_faa, do_faa, LONE,
                    (struct rdmx_gaddr word, uint64_t add, uint64_t *old), word, add, old)
 
-/* ---- The calls that only SINK_ANY takes ---- */
+/* ---- The calls that translate as for SINK_ANY, and then call their twins of rdma.h ---- */
 
-static bool to_wide(struct pass *pass, struct rdmx_gaddr word, const uint64_t *old,
-                    struct rdmx_remote *remote, struct rdmx_local *local)
+HOT_INLINE bool to_wide(struct pass *pass, struct rdmx_gaddr word, const uint64_t *old,
+                        struct rdmx_remote *remote, struct rdmx_local *local)
 {
     if (!choose_route(SINK_ANY, pass, word, 16) ||
         !to_local(SINK_ANY, pass, RDMX_OP_WIDE_CAS, old, 16, local))
@@ -118,14 +118,14 @@ int rdmx_worker_wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa
     return conclude(SINK_ANY, &pass, rdmx_qp_wide_faa(pass.route->qp, &ours, tag, flags));
 }
 
-static int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct iovec *pieces,
-                     size_t count, struct rdmx_gaddr addr, uint64_t tag, unsigned flags)
+HOT_INLINE int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct iovec *pieces,
+                         size_t count, struct rdmx_gaddr addr, uint64_t tag, unsigned flags)
 {
     struct pass pass;
     size_t len = 0;
 
     if (!begin(SINK_ANY, &pass, worker, 1, tag, flags) ||
-        (count && !rdmxi_list_fits(&pass, pieces, count, worker->opts.max_sge, "max_sge")))
+        (count && !list_fits(SINK_ANY, &pass, pieces, count, worker->opts.max_sge, "max_sge")))
         return give_up(SINK_ANY, &pass);
 
     struct rdmx_sge *sges = worker->sges;

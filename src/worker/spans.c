@@ -13,40 +13,14 @@ struct spread {
     unsigned flags;
 };
 
-static void close_span(struct rdmx_worker *worker, struct span *span)
-{
-    span->pending = 0;
-    worker->open_spans--;
-}
-
-bool rdmxi_span_filter(struct rdmx_worker *worker, struct rdmx_completion *done)
-{
-    uint64_t index = done->tag ^ worker->span_tags;
-
-    if (index >= worker->opts.depth)
-        return true;
-
-    struct span *span = &worker->spans[index];
-
-    /* The culprit says most, and any failure more than a success. */
-    if (!span->result.status ||
-        (span->result.status == -ECANCELED && done->status && done->status != -ECANCELED))
-        span->result = *done;
-    if (--span->pending)
-        return false;
-    close_span(worker, span);
-    span->result.tag = span->tag;
-    if (span->result.status)
-        span->result.outcome = RDMX_UNKNOWN; /* other nodes may have done their share */
-    *done = span->result;
-    return span->flags & RDMX_SIGNAL || (done->status && !(span->flags & RDMX_WAIT));
-}
-
 void rdmxi_spans_discard(struct rdmx_worker *worker)
 {
-    for (uint32_t i = 0; worker->open_spans && i < worker->opts.depth; i++)
-        if (worker->spans[i].pending && worker->spans[i].submit == worker->submits)
-            close_span(worker, &worker->spans[i]);
+    for (uint32_t i = 0; worker->open_spans && i < worker->opts.depth; i++) {
+        if (worker->spans[i].pending && worker->spans[i].submit == worker->submits) {
+            worker->spans[i].pending = 0;
+            worker->open_spans--;
+        }
+    }
 }
 
 static uint32_t node_of(const struct lane *lane)
@@ -56,8 +30,9 @@ static uint32_t node_of(const struct lane *lane)
 
 static int queue_share(const struct lane *lane, enum rdmx_op op, uint64_t tag, unsigned flags)
 {
-    return op == RDMX_OP_READ ? rdmx_qp_read_many(lane->qp, lane->share, lane->shared, tag, flags)
-                              : rdmx_qp_write_many(lane->qp, lane->share, lane->shared, tag, flags);
+    return op == RDMX_OP_READ
+               ? rdmx_qp_read_many(lane->qp, lane->share, lane_shared(lane), tag, flags)
+               : rdmx_qp_write_many(lane->qp, lane->share, lane_shared(lane), tag, flags);
 }
 
 /* Set worker->next_span to one that is free. */
@@ -76,7 +51,7 @@ static int find_span(struct rdmx_worker *worker)
 }
 
 /* Queue every share under the tag of a free span, or none. */
-static int queue_shares(const struct spread *batch)
+HOT_INLINE int queue_shares(const struct spread *batch)
 {
     struct rdmx_worker *worker = batch->worker;
     struct lane *const *lanes = worker->sharers;
@@ -93,12 +68,12 @@ static int queue_shares(const struct spread *batch)
         rc = rdmxi_poll_first();
     }
     while (rc < 0 && taken--)
-        rdmxi_queue_rewind(lanes[taken]->qp, lanes[taken]->qp->head - lanes[taken]->shared);
+        rdmxi_queue_rewind(lanes[taken]->qp, lanes[taken]->qp->head - lane_shared(lanes[taken]));
     return rc;
 }
 
 /* Stopping the QPs takes the buffers back, and ends the span. */
-static int await_span(const struct spread *batch, const struct span *span)
+static NOINLINE int await_span(const struct spread *batch, const struct span *span)
 {
     struct rdmx_worker *worker = batch->worker;
     struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
@@ -108,7 +83,7 @@ static int await_span(const struct spread *batch, const struct span *span)
         if (!rdmxi_waiter_pause(&waiter))
             rc = -ETIMEDOUT;
     if (rc == 0)
-        return rdmx_completion_check(&span->result);
+        return span->failure.status ? rdmx_completion_check(&span->failure) : 0;
     for (uint32_t i = 0; i < batch->count; i++) {
         rdmx_qp_stop(worker->sharers[i]->qp);
         rdmxi_suspect(worker, node_of(worker->sharers[i]));
@@ -116,12 +91,12 @@ static int await_span(const struct spread *batch, const struct span *span)
     rdmxi_gather(worker);
     if (rc == -ETIMEDOUT)
         return fail(ETIMEDOUT, "memory node %u did not finish its share of a batch in time",
-                    span->result.peer);
+                    span->failure.peer);
     return rc;
 }
 
 /* Send what is still queued, and queue the shares once as much has ended as was in the way. */
-static int await_room(const struct spread *batch)
+static NOINLINE int await_room(const struct spread *batch)
 {
     struct rdmx_worker *worker = batch->worker;
     struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
@@ -131,7 +106,7 @@ static int await_room(const struct spread *batch)
     do {
         rc = rdmxi_gather(worker);
         for (uint32_t i = 0; rc == 0 && i < batch->count; i++)
-            for (uint32_t j = 0; rc == 0 && j < worker->sharers[i]->shared; j++)
+            for (uint32_t j = 0; rc == 0 && j < lane_shared(worker->sharers[i]); j++)
                 rc = rdmxi_reach(worker, worker->sharers[i]->share[j].remote.peer);
         if (rc == 0)
             rc = queue_shares(batch);
@@ -156,7 +131,11 @@ int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, uint32_t count, ui
 
     struct span *span = &worker->spans[worker->next_span];
 
-    *span = (struct span){.tag = tag, .submit = worker->submits, .pending = count, .flags = flags};
+    span->failure.status = 0;
+    span->tag = tag;
+    span->submit = worker->submits;
+    span->pending = count;
+    span->flags = flags;
     worker->open_spans++;
     for (uint32_t i = 0; i < count; i++)
         worker->queued |= route_of(worker, node_of(worker->sharers[i]), RDMX_HOST)->lane_bit;

@@ -5,6 +5,8 @@ bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len)
     pass->refusal = rdmxi_check_range(pass->worker, addr, len);
     if (pass->refusal == 0)
         pass->refusal = rdmxi_reach(pass->worker, rdmx_gaddr_node(addr));
+    if (pass->refusal == 0)
+        pass->route = &pass->worker->routes[addr.raw >> RDMX_OFFSET_BITS];
     return pass->refusal == 0;
 }
 
@@ -62,15 +64,6 @@ bool rdmxi_find_local(struct pass *pass, const void *data, size_t len, enum dire
         return bounce(pass, data, len, direction, out);
     out->key = pass->worker->recent.key;
     return true;
-}
-
-bool rdmxi_list_fits(struct pass *pass, const void *list, size_t count, uint32_t max,
-                     const char *limit)
-{
-    return given(SINK_ANY, pass, list) &&
-           (count <= max ||
-            refuse(SINK_ANY, pass,
-                   fail(E2BIG, "a list of %zu exceeds the worker's %s of %u", count, limit, max)));
 }
 
 int rdmxi_queue_drafts(struct pass *pass)

@@ -40,8 +40,6 @@ enum direction {
 bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len);
 bool rdmxi_find_local(struct pass *pass, const void *data, size_t len, enum direction direction,
                       struct rdmx_local *out);
-bool rdmxi_list_fits(struct pass *pass, const void *list, size_t count, uint32_t max,
-                     const char *limit);
 int rdmxi_queue_drafts(struct pass *pass);
 
 /* Give up. Only SINK_ANY works out the reason @rc. */
@@ -69,6 +67,15 @@ HOT_INLINE bool given(enum sink sink, struct pass *pass, const void *argument)
     return likely(argument) || refuse(sink, pass, fail(EINVAL, "the operation's argument is NULL"));
 }
 
+HOT_INLINE bool list_fits(enum sink sink, struct pass *pass, const void *list, size_t count,
+                          uint32_t max, const char *limit)
+{
+    return given(sink, pass, list) &&
+           (likely(count <= max) ||
+            refuse(sink, pass,
+                   fail(E2BIG, "a list of %zu exceeds the worker's %s of %u", count, limit, max)));
+}
+
 /* ---- Global addresses ---- */
 
 /* Whether a request by @route may follow one by @earlier. */
@@ -90,17 +97,12 @@ HOT_INLINE bool choose_route(enum sink sink, struct pass *pass, struct rdmx_gadd
 {
     const struct rdmx_worker *worker = pass->worker;
     const struct space_route *earlier = pass->route;
-    uint64_t index = addr.raw >> RDMX_OFFSET_BITS;
 
     if (earlier && likely(route_holds(earlier, addr, len)))
         return true;
-    if ((unlikely(index >= worker->route_count) ||
-         !route_holds(&worker->routes[index], addr, len)) &&
-        !(sink == SINK_ANY && rdmxi_find_route(pass, addr, len)))
+    pass->route = open_route(worker, addr, len);
+    if (!pass->route && !(sink == SINK_ANY && rdmxi_find_route(pass, addr, len)))
         return false;
-    pass->route = &worker->routes[index];
-    if (!pass->route)
-        __builtin_unreachable();
     if (earlier)
         return may_follow(sink, pass, earlier, pass->route);
     return !sink_has_chains(sink) || !worker->linked ||
@@ -197,8 +199,10 @@ HOT_INLINE void note_route(enum sink sink, const struct pass *pass)
 {
     struct rdmx_worker *worker = pass->worker;
 
-    if (sink_has_chains(sink) && (worker->linked || pass->flags & RDMX_LINK))
-        set_linked(worker, pass->flags & RDMX_LINK);
+    if (pass->flags & RDMX_LINK)
+        open_chain(worker, sink == SINK_ANY ? worker->plain_sink : sink);
+    else if (sink_has_chains(sink) && worker->linked)
+        close_chain(worker);
     worker->last = pass->route;
     if (!(pass->flags & RDMX_WAIT))
         worker->queued |= pass->route->lane_bit;
@@ -218,8 +222,8 @@ HOT_INLINE int conclude(enum sink sink, const struct pass *pass, int rc)
 {
     struct rdmx_worker *worker = pass->worker;
 
-    if (unlikely(rc < 0) && (rc = rdmxi_failed(worker, rc)) > 0)
-        __builtin_unreachable();
+    if (unlikely(rc < 0))
+        rc = never_declined(rdmxi_failed(worker, rc));
     for (uint32_t i = 0; sink == SINK_ANY && rc == 0 && i < pass->copy_count; i++)
         memcpy(worker->copies[i].to, worker->bounce + worker->copies[i].offset,
                worker->copies[i].len);
@@ -256,9 +260,10 @@ HOT_INLINE bool has_masks(const struct rdmx_gcas *cas)
 
 /* Unless it is inlined, SINK_RC saves registers first, which other devices need not pay for. */
 #ifdef RDMX_LTO
-#define DEFINE_WORKER_CALL(name, ...) DEFINE_CALL(name, rdmx_worker, HOT_INLINE, __VA_ARGS__)
+#define DEFINE_WORKER_CALL(name, ...)                                                              \
+    DEFINE_CALL(name, rdmx_worker, worker, HOT_INLINE, __VA_ARGS__)
 #else
-#define DEFINE_WORKER_CALL(name, ...) DEFINE_CALL(name, rdmx_worker, APART, __VA_ARGS__)
+#define DEFINE_WORKER_CALL(name, ...) DEFINE_CALL(name, rdmx_worker, worker, APART, __VA_ARGS__)
 #endif
 
 #endif

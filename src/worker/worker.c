@@ -81,7 +81,7 @@ int rdmxi_poll_first(void)
 
 int rdmxi_failed(struct rdmx_worker *worker, int rc)
 {
-    set_linked(worker, false);
+    close_chain(worker);
     /* A blocking call that was refused has sent the other QPs' work, and batches go whole. */
     if (!worker->queued)
         rdmx_qp_submit(worker->last->qp);
@@ -98,7 +98,7 @@ int rdmxi_refuse(struct rdmx_worker *worker, int rc)
         return rc;
     rdmxi_printable(sentence, sizeof(sentence), rdmx_last_error(), SIZE_MAX);
     rdmx_qp_submit(worker->last->qp); /* on an open chain, this drops that and sends nothing */
-    set_linked(worker, false);
+    close_chain(worker);
     return fail(-rc, "%s", sentence);
 }
 
@@ -208,7 +208,8 @@ int rdmxi_reach(struct rdmx_worker *worker, uint32_t node)
         route_of(worker, node, space)->limit =
             route_of(worker, node, space)->size - space_start(space) + 1;
     worker->plain_sink = qp_best_sink(lane->qp);
-    set_linked(worker, worker->linked);
+    if (!worker->linked)
+        close_chain(worker);
     return 0;
 }
 
@@ -263,7 +264,7 @@ static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t in
         free(share);
         return rc;
     }
-    lane->share = share;
+    lane->share = lane->share_end = share;
     rdmxi_qp_blame_nodes(lane->qp, check_node, worker);
     return 0;
 }
@@ -303,7 +304,7 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
     worker->lane_count = count;
     opts->max_sge = info.max_sge;
     opts->max_inline = info.max_inline;
-    set_linked(worker, false);
+    close_chain(worker);
     return 0;
 }
 
@@ -394,7 +395,8 @@ static int add_node(struct rdmx_worker *worker)
     if (rc < 0)
         return rc;
     worker->route_count += SPACES;
-    set_linked(worker, worker->linked);
+    if (!worker->linked)
+        close_chain(worker);
     return 0;
 }
 

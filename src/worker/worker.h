@@ -23,14 +23,14 @@ struct space_route {
 /* A QP: over RC one for each node. Over DC there are a few, and the nodes take them in turn. */
 struct lane {
     struct rdmx_qp *qp;
-    struct rdmx_xfer *share; /* of the batch that is being translated; room for the depth */
-    uint32_t shared;         /* how many, and zero between calls */
+    struct rdmx_xfer *share;     /* of the batch that is being translated; room for the depth */
+    struct rdmx_xfer *share_end; /* the same as share between calls */
     bool connected;
 };
 
 /* A batch spread over several QPs, which completes when each one's share has. */
 struct span {
-    struct rdmx_completion result;
+    struct rdmx_completion failure; /* if its status is set */
     uint64_t tag;
     uint64_t submit; /* the worker's count of submits when it was queued */
     uint32_t pending;
@@ -126,6 +126,11 @@ static inline struct lane *lane_of(const struct rdmx_worker *worker, uint32_t no
     return &worker->lanes[node & worker->lane_mask];
 }
 
+static inline size_t lane_shared(const struct lane *lane)
+{
+    return (size_t)(lane->share_end - lane->share);
+}
+
 /* Whether @len bytes at @offset end before @limit. An offset that has wrapped below zero fails. */
 HOT_INLINE bool ends_before(uint64_t offset, uint64_t len, const uint64_t *limit)
 {
@@ -139,6 +144,20 @@ HOT_INLINE bool ends_before(uint64_t offset, uint64_t len, const uint64_t *limit
 HOT_INLINE bool route_holds(const struct space_route *route, struct rdmx_gaddr addr, size_t len)
 {
     return ends_before(addr.raw - route->first, len, &route->limit);
+}
+
+/* The route that holds @len bytes at @addr, or NULL if that takes more than a look. */
+HOT_INLINE const struct space_route *open_route(const struct rdmx_worker *worker,
+                                                struct rdmx_gaddr addr, size_t len)
+{
+    uint64_t index = addr.raw >> RDMX_OFFSET_BITS;
+
+    if (unlikely(index >= worker->route_count))
+        return NULL;
+
+    const struct space_route *route = &worker->routes[index];
+
+    return route_holds(route, addr, len) ? route : NULL;
 }
 
 HOT_INLINE struct rdmx_remote route_remote(const struct space_route *route, struct rdmx_gaddr addr)
@@ -170,11 +189,18 @@ HOT_INLINE struct rdmx_local bin_of(const struct rdmx_worker *worker,
     return (struct rdmx_local){route->bin, worker->scratch.key, 0};
 }
 
-static inline void set_linked(struct rdmx_worker *worker, bool linked)
+HOT_INLINE void open_chain(struct rdmx_worker *worker, unsigned sink)
 {
-    worker->linked = linked;
-    worker->sink = linked ? sink_in_chain(worker->plain_sink) : worker->plain_sink;
-    worker->bit_is_lane = worker->lane_count <= 64 && !linked;
+    worker->linked = true;
+    worker->bit_is_lane = false;
+    worker->sink = sink_in_chain(sink);
+}
+
+HOT_INLINE void close_chain(struct rdmx_worker *worker)
+{
+    worker->linked = false;
+    worker->bit_is_lane = worker->lane_count <= 64;
+    worker->sink = worker->plain_sink;
 }
 
 /* Whether the CQ's next success might not be the user's next completion. */
@@ -228,8 +254,31 @@ const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *w
 /* Queue a batch of @op, whose shares the first @count of worker->sharers hold. */
 int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, uint32_t count, uint64_t tag,
                  unsigned flags);
-/* Returns whether @done, perhaps replaced by its batch's completion, is for the user. */
-bool rdmxi_span_filter(struct rdmx_worker *worker, struct rdmx_completion *done);
 void rdmxi_spans_discard(struct rdmx_worker *worker);
+
+/* Returns whether @done, perhaps replaced by its batch's completion, is for the user. */
+HOT_INLINE bool span_filter(struct rdmx_worker *worker, struct rdmx_completion *done)
+{
+    uint64_t index = done->tag ^ worker->span_tags;
+
+    if (index >= worker->opts.depth)
+        return true;
+
+    struct span *span = &worker->spans[index];
+    int known = span->failure.status;
+
+    /* The culprit says more than a flush. */
+    if (unlikely(done->status) && (!known || (known == -ECANCELED && done->status != known)))
+        span->failure = *done;
+    if (--span->pending)
+        return false;
+    worker->open_spans--;
+    if (unlikely(span->failure.status)) {
+        span->failure.outcome = RDMX_UNKNOWN; /* other nodes may have done their share */
+        *done = span->failure;
+    }
+    done->tag = span->tag;
+    return span->flags & RDMX_SIGNAL || (done->status && !(span->flags & RDMX_WAIT));
+}
 
 #endif

@@ -451,14 +451,21 @@ static void a_forked_child_cannot_ring_its_parents_doorbell(void **state)
 static void fork_and_become_another_program(struct rig *own, const struct rig *parent)
 {
     pid_t self = getpid();
+    int started[2];
+    char byte;
 
     (void)own, (void)parent;
+    if (pipe(started) < 0)
+        _exit(1);
     if (!fork()) {
+        close(started[1]);
         while (getppid() == self)
             usleep(1000);
         _exit(0);
     }
-    execlp("sh", "sh", "-c", "kill -STOP $$", NULL);
+    close(started[1]);
+    if (read(started[0], &byte, 1) == 0) /* the child has run its fork handlers */
+        execlp("sh", "sh", "-c", "kill -STOP $$", NULL);
 }
 
 static void a_forked_child_does_not_keep_its_parents_device_open(void **state)

@@ -299,7 +299,7 @@ static void our_completions_have_a_verbs_form(void **state)
     assert_int_equal(wc.status, IBV_WC_SUCCESS);
     assert_int_equal(wc.opcode, IBV_WC_COMP_SWAP);
     assert_int_equal(wc.byte_len, 8);
-    assert_int_equal(wc.qp_num, exposed(p->qp)->qp_num);
+    assert_int_equal(wc.qp_num, qp_info(p->qp).number);
     assert_int_equal(as_verbs(expect_failed(p->cq, 2, -EACCES)).status, IBV_WC_REM_ACCESS_ERR);
     assert_int_equal(as_verbs(expect_failed(p->cq, 3, -ECANCELED)).status, IBV_WC_WR_FLUSH_ERR);
 }
@@ -385,6 +385,10 @@ static void raw_datagrams_reach_an_exposed_ud_qp(void **state)
 static void exposed_objects_are_those_behind_the_handles(void **state)
 {
     struct pair *p = pair_open((struct shape){.srq = true});
+
+    if (strcmp(ctx_info(p->target.ctx).backend, "verbs") != 0)
+        skip(); /* the mlx5 back end drives its queues itself */
+
     struct ibv_qp *qp = exposed(p->target.qp);
     struct ibv_pd *pd;
     struct ibv_mr *mr;

@@ -221,7 +221,7 @@ static void fill_table(void)
     table->qp_bytes = sizeof(struct mlx5_qp);
     table->cq_open = cq_open;
     table->cq_reap = rdmxi_mlx5_reap;
-    table->cq_poll_one = NULL;
+    table->cq_poll_one = rdmxi_mlx5_poll_next;
     table->cq_arm = rdmxi_mlx5_arm;
     table->srq_open = srq_open;
     table->srq_close = srq_close;

@@ -175,6 +175,24 @@ int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max)
     return taken;
 }
 
+static NOINLINE int poll_new(struct rdmx_cq *handle, uint64_t tail, struct rdmx_completion *out)
+{
+    if (tail_opcode(tail) == MLX5_CQE_REQ && rdmxi_mlx5_expect_next(handle) &&
+        mlx5_poll_one(handle, out))
+        return 1;
+    from_device_barrier(); /* as in rdmxi_mlx5_reap() */
+    report(to_mlx5_cq(handle), tail);
+    advance(to_mlx5_cq(handle));
+    return poll_reported(handle, out);
+}
+
+int rdmxi_mlx5_poll_next(struct rdmx_cq *handle, struct rdmx_completion *out)
+{
+    uint64_t tail = cq_tail(to_mlx5_cq(handle));
+
+    return tail_is_new(to_mlx5_cq(handle), tail) ? poll_new(handle, tail, out) : 0;
+}
+
 /* Mostly the next entry is the one that we wait for. Any other is left to the core. */
 int rdmxi_mlx5_block(struct rdmx_qp *qp, uint64_t first)
 {

@@ -37,7 +37,7 @@ struct mlx5_sq {
     __be32 qpn;        /* from wqe_qpn() */
 
     /* The sinks' control segments but for the index, by op and by whether it is signalled. */
-    _Alignas(16) __be64 controls[RDMX_OP_MASKED_FAA + 1][2][2];
+    _Alignas(16) __be64 controls[RDMX_OP_WIDE_FAA + 1][2][2];
 };
 
 /* A receive ring, or the linked entries of an SRQ. */
@@ -127,6 +127,7 @@ int rdmxi_mlx5_srq_recv(struct rdmx_srq *srq, uint32_t slot, const struct rdmx_s
 uint32_t rdmxi_mlx5_recv_taken(struct rdmx_qp *qp, uint16_t counter);
 
 int rdmxi_mlx5_reap(struct rdmx_cq *handle, int max);
+int rdmxi_mlx5_poll_next(struct rdmx_cq *handle, struct rdmx_completion *out);
 int rdmxi_mlx5_arm(struct rdmx_cq *handle);
 
 /* With the backlog empty, set mlx5_poll_one() up for the next CQE. False if that cannot help. */
@@ -173,14 +174,15 @@ HOT_INLINE bool mlx5_run_holds(const struct rdmx_qp *qp, size_t count, size_t bl
 struct mlx5_cursor {
     uint64_t block;
     char *next;
-    uint64_t last_block;
-    char *last;
+    size_t last_blocks; /* of the latest WQE */
+    __be32 qpn;
 };
 
 HOT_INLINE void mlx5_cursor_start(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
+    cursor->qpn = sq->qpn;
     cursor->block = sq->block;
     cursor->next = (char *)(sq->run_buf + sq->block * MLX5_BLOCK_BYTES);
 }
@@ -196,8 +198,7 @@ HOT_INLINE bool mlx5_cursor_holds(const struct rdmx_qp *qp, const struct mlx5_cu
 HOT_INLINE void mlx5_cursor_advance(struct mlx5_cursor *cursor, size_t blocks)
 {
     wqe_set_index(cursor->next, cursor->block);
-    cursor->last = cursor->next;
-    cursor->last_block = cursor->block;
+    cursor->last_blocks = blocks;
     cursor->next += blocks * MLX5_BLOCK_BYTES;
     cursor->block += blocks;
 }
@@ -220,27 +221,27 @@ HOT_INLINE void mlx5_cursor_put(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
     mlx5_cursor_advance(cursor, mlx5_blocks(req, ah, inlined));
     if (!known)
         wqe_set_flags(wqe, req->flags);
-    if (inlined)
-        wqe_set_segments(wqe, wqe_segments(req, ah, true));
+    if (op_has_imm(req->op))
+        store_be(32, wqe + offsetof(struct mlx5_wqe_ctrl_seg, imm), req->imm);
+    if (inlined || req->flags & REQ_GATHER)
+        wqe_set_segments(wqe, wqe_segments(req, ah, inlined));
     wqe_put_body(wqe, req, ah ? &to_verbs_ah(ah)->av : NULL, inlined);
 }
 
-/* What a post has to put into the image of a step, beside its addresses. */
-enum image_kind {
-    IMAGE_PLAIN,
-    IMAGE_INLINE,
-    IMAGE_FAA,
-    IMAGE_CAS,
-};
+HOT_INLINE void patch_local(char *data, struct rdmx_local local, bool keyed)
+{
+    if (keyed)
+        store_be(32, data + 4, local.key);
+    store_be(64, data + 8, (uintptr_t)local.addr);
+}
 
-/* Write @step as @req has patched it. Its keys differ from the image's only if @keyed. */
-HOT_INLINE void mlx5_cursor_copy(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
-                                 const struct step *step, const struct request *req,
-                                 const struct rdmx_ah *ah, bool keyed)
+/* Write @step with @patch, whose keys differ from the image's only if @keyed. False if unaligned.
+ */
+HOT_INLINE bool mlx5_cursor_copy(struct mlx5_cursor *cursor, const struct step *step,
+                                 const struct patch *patch, const struct rdmx_ah *ah, bool keyed)
 {
     char *wqe = cursor->next, *remote = wqe + (ah ? MLX5_BLOCK_BYTES : MLX5_SEGMENT_BYTES);
     char *data = remote + MLX5_SEGMENT_BYTES;
-    size_t blocks = ah ? 2 : 1;
 
     if (ah) {
         memcpy(wqe, step->image, MLX5_SEGMENT_BYTES);
@@ -249,33 +250,45 @@ HOT_INLINE void mlx5_cursor_copy(struct rdmx_qp *qp, struct mlx5_cursor *cursor,
     } else {
         copy_block(wqe, step->image);
     }
-    ((struct mlx5_wqe_ctrl_seg *)(void *)wqe)->qpn_ds |= to_mlx5_qp(qp)->sq.qpn;
-    store_be(64, remote, req->remote.addr);
+    ((struct mlx5_wqe_ctrl_seg *)(void *)wqe)->qpn_ds |= cursor->qpn;
+    store_be(64, remote, patch->remote.addr);
     if (keyed)
-        store_be(32, remote + 8, req->remote.key);
+        store_be(32, remote + 8, patch->remote.key);
 
-    if (unlikely(step->image_kind != IMAGE_PLAIN)) {
-        blocks = step->image_blocks;
-        if (step->image_kind == IMAGE_INLINE) {
-            wqe_put_inline((__be64 *)(void *)data, req->local.addr, step->req.len);
-            mlx5_cursor_advance(cursor, blocks);
-            return;
-        }
-        store_be(64, data, req->desired);
-        if (step->image_kind == IMAGE_CAS)
-            store_be(64, data + 8, req->expect);
+    if (likely(patch->kind == IMAGE_PLAIN)) {
+        patch_local(data, patch->local, keyed);
+        mlx5_cursor_advance(cursor, ah ? 2 : 1);
+        return true;
+    }
+    if (patch->kind == IMAGE_INLINE) {
+        wqe_put_inline((__be64 *)(void *)data, patch->local.addr, step->req.len);
+    } else {
+        if (unlikely(patch->remote.addr % 8))
+            return false;
+        store_be(64, data, *patch->value);
+        if (patch->kind == IMAGE_CAS)
+            store_be(64, data + 8, *patch->expect);
         data = wqe + step->image_data_at;
         memcpy(data, step->image + step->image_data_at, 8);
+        patch_local(data, patch->local, keyed);
     }
-    if (keyed)
-        store_be(32, data + 4, req->local.key);
-    store_be(64, data + 8, (uintptr_t)req->local.addr);
-    mlx5_cursor_advance(cursor, blocks);
+    mlx5_cursor_advance(cursor, step->image_blocks);
+    return true;
 }
 
-HOT_INLINE void mlx5_cursor_signal(const struct mlx5_cursor *cursor)
+HOT_INLINE char *mlx5_cursor_last(const struct mlx5_cursor *cursor)
 {
-    ((struct mlx5_wqe_ctrl_seg *)(void *)cursor->last)->fm_ce_se |= MLX5_WQE_CTRL_CQ_UPDATE;
+    return cursor->next - cursor->last_blocks * MLX5_BLOCK_BYTES;
+}
+
+HOT_INLINE void mlx5_cursor_signal(const struct mlx5_cursor *cursor, bool signalled)
+{
+    struct mlx5_wqe_ctrl_seg *control = (void *)mlx5_cursor_last(cursor);
+
+    if (signalled)
+        control->fm_ce_se |= MLX5_WQE_CTRL_CQ_UPDATE;
+    else
+        control->fm_ce_se &= (uint8_t)~MLX5_WQE_CTRL_CQ_UPDATE;
 }
 
 /* The cursor's requests are now the last in the queue. */
@@ -285,9 +298,10 @@ HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor 
     struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
     if (signalled)
-        *(uint64_t *)(sq->run_done_at + cursor->last_block * sizeof(qp->head)) = qp->head;
+        *(uint64_t *)(sq->run_done_at + (cursor->block - cursor->last_blocks) * sizeof(qp->head)) =
+            qp->head;
     sq->block = cursor->block;
-    sq->last = cursor->last;
+    sq->last = mlx5_cursor_last(cursor);
 }
 
 /* Hand the device the ring up to block @end. The doorbell follows. */
@@ -443,13 +457,17 @@ HOT_INLINE bool mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *ou
     uint64_t done = cqe_done(cqe, qp);
     const struct request *req = qp_slot(qp, done - 1);
 
-    if (likely(!(req->flags & (REQ_HIDDEN | REQ_GATHER | REQ_ADDRESSED)))) {
+    if (likely(!(req->flags & (REQ_HIDDEN | REQ_GATHER | REQ_ADDRESSED | REQ_SWAPS)))) {
         completion_fill(out, qp, req);
+    } else if (likely(!(req->flags & (REQ_HIDDEN | REQ_GATHER | REQ_SWAPS)))) {
+        completion_fill(out, qp, req);
+        out->peer = req->remote.peer;
     } else if (req->flags & (REQ_HIDDEN | REQ_GATHER)) {
         return false;
     } else {
+        swap_reply(req);
         completion_fill(out, qp, req);
-        out->peer = req->remote.peer;
+        out->peer = req->flags & REQ_ADDRESSED ? req->remote.peer : out->peer;
     }
     handle->cqe = cqe + cq->stride;
     qp->done = done;

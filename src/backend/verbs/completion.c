@@ -220,9 +220,7 @@ static NOINLINE int complete_any(struct rdmx_cq *cq, const struct ibv_wc *wc,
                                  struct rdmx_completion *out)
 {
     report(cq, cq_find(cq, wc->qp_num), wc);
-    if (unlikely(cq->faulted))
-        rdmxi_cq_settle(cq);
-    return cq->count == 1 ? backlog_take_only(cq, out) : rdmxi_cq_poll(cq, 1, out);
+    return poll_reported(cq, out);
 }
 
 int rdmxi_verbs_cq_poll_one(struct rdmx_cq *cq, struct rdmx_completion *out)

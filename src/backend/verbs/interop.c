@@ -226,10 +226,10 @@ static int check_peer_flags(uint64_t flags, const char *call)
 
 int rdmx_qp_follow_verbs(struct rdmx_qp *qp, unsigned peer_flags)
 {
-    int rc = qp ? check_ctx(qp->ctx) : fail_null();
+    int rc = qp ? check_peer_flags(peer_flags, __func__) : fail_null();
 
     if (rc == 0)
-        rc = check_peer_flags(peer_flags, __func__);
+        rc = check_ctx(qp->ctx);
     if (rc == 0 && qp->type >= RDMX_QP_DC_INITIATOR)
         rc = fail(EINVAL, "a DC QP changes state only through its handle; use rdmx_qp_connect()");
     if (rc < 0 || qp->state >= RDMX_QP_RTS)
