@@ -135,7 +135,7 @@ HOT_INLINE bool add_step(enum sink sink, struct qp_call *call, const struct step
     return call_add_step(sink, call, step, &whole, tag, first, false);
 }
 
-HOT_INLINE int post_steps(enum sink sink, enum shape shape, struct rdmx_qp *qp,
+HOT_INLINE int post_steps(enum sink sink, enum post_shape shape, struct rdmx_qp *qp,
                           const struct rdmx_prepared *prepared, const struct rdmx_patch *patch,
                           uint64_t tag, unsigned flags)
 {

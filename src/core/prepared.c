@@ -74,7 +74,7 @@ static int add_step(struct rdmx_prepared *prepared, struct build *b, const struc
     return 0;
 }
 
-static enum shape shape_of(const struct rdmx_prepared *prepared)
+static enum post_shape shape_of(const struct rdmx_prepared *prepared)
 {
     for (size_t i = 1; i < prepared->count; i++)
         if (prepared->steps[i].image_kind != IMAGE_PLAIN)

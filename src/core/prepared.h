@@ -26,7 +26,7 @@ struct step {
 };
 
 /* The commonest kinds of steps that have images. Each has functions in which those are constant. */
-enum shape {
+enum post_shape {
     SHAPE_ANY,
     SHAPE_PLAIN,
     SHAPE_CAS_PLAIN,
@@ -55,13 +55,13 @@ struct patch {
     unsigned kind; /* the step's enum image_kind */
 };
 
-HOT_INLINE size_t step_count(enum shape shape, const struct rdmx_prepared *prepared)
+HOT_INLINE size_t step_count(enum post_shape shape, const struct rdmx_prepared *prepared)
 {
     return shape == SHAPE_PLAIN ? 1 : shape == SHAPE_CAS_PLAIN ? 2 : prepared->count;
 }
 
 /* That of any step but the CAS of SHAPE_CAS_PLAIN. */
-HOT_INLINE unsigned step_kind(enum shape shape, const struct step *step)
+HOT_INLINE unsigned step_kind(enum post_shape shape, const struct step *step)
 {
     return shape == SHAPE_ANY ? step->image_kind : IMAGE_PLAIN;
 }

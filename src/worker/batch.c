@@ -191,7 +191,7 @@ HOT_INLINE bool find_routes(enum sink sink, struct pass *pass, const struct rdmx
     return true;
 }
 
-HOT_INLINE int post_steps(enum sink sink, enum shape shape, struct rdmx_worker *worker,
+HOT_INLINE int post_steps(enum sink sink, enum post_shape shape, struct rdmx_worker *worker,
                           const struct rdmx_prepared *prepared, const struct rdmx_gpatch *patch,
                           uint64_t tag, unsigned flags)
 {
