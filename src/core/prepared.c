@@ -68,7 +68,7 @@ static int add_step(struct rdmx_prepared *prepared, struct build *b, const struc
     if ((draft.req.op == RDMX_OP_MASKED_CAS && !(given->compare_mask && given->swap_mask)) ||
         draft.req.remote.peer != prepared->steps->req.remote.peer)
         *sink = SINK_ANY;
-    if (*sink != SINK_ANY)
+    if (b->qp->backend->qp_encode && *sink != SINK_ANY)
         b->qp->backend->qp_encode(b->qp, step);
     prepared->blocks += step->image_blocks;
     return 0;

@@ -89,7 +89,7 @@ msg_suite_runs() {
 
 mlx5_suite_runs() {
     expect_status 0 bench mlx5 --json
-    expect_rows 'all(.unit == "instructions") and (map(select(.target)) | length) == 18 and
+    expect_rows 'all(.unit == "instructions") and (map(select(.target)) | length) == 21 and
         (map(.peer | sub(" [0-9.]+$"; "")) | unique) ==
         ["UCT dc_mlx5", "UCT rc_mlx5", "ibv_post_send", "libmlx5", "xxHash"]'
 }

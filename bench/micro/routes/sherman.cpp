@@ -94,7 +94,7 @@ void close_end(End &end)
     free(memory);
 }
 
-route make_route()
+route make_route() noexcept
 {
     static steps table[KIND_COUNT];
     route made = {};
