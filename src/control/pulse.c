@@ -2,11 +2,17 @@
  * A host's word that a process has ended. Each process binds an abstract socket, whose name the
  * kernel releases when it ends and at no other time. Unlike a pid, that name is never reused, and
  * means the same in every container that shares the network namespace, as those on shm must.
+ *
+ * A child that was made without fork()'s handlers keeps that name bound. On shm, where nothing but
+ * its end fences a process, the pid is therefore asked too. One that was reused only hides an end.
  */
 #include <inttypes.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "control/cluster.h"
 #include "control/machine/shell.h"
@@ -46,6 +52,7 @@ int rdmxi_pulse_open(struct rdmx_cluster *cluster)
 {
     struct whereabouts *at = &cluster->self.at;
     struct sockaddr_un name;
+    struct stat pids;
     int rc = random_bytes(&at->nonce, sizeof(at->nonce));
 
     if (rc < 0)
@@ -60,14 +67,35 @@ int rdmxi_pulse_open(struct rdmx_cluster *cluster)
         return rc;
     }
     at->host = this_host(cluster);
+    if (cluster->self.maps_memory && stat("/proc/thread-self/ns/pid", &pids) == 0)
+        cluster->self.pid_space = pids.st_ino;
     return fd;
 }
 
 /* Connecting a datagram socket sends nothing, so ours serves, and this needs no descriptor. */
-bool rdmxi_shell_has_ended(struct machine *m, uint64_t nonce)
+static bool is_unbound(int fd, uint64_t nonce)
 {
     struct sockaddr_un name;
 
-    return connect(cluster_of(m)->pulse_fd, (struct sockaddr *)&name, name_of(nonce, &name)) < 0 &&
+    return connect(fd, (struct sockaddr *)&name, name_of(nonce, &name)) < 0 &&
            errno == ECONNREFUSED;
+}
+
+/* Unlike a signal, this tells a zombie from the living. Before Linux 5.3 it tells nothing. */
+static bool pid_has_ended(uint32_t pid)
+{
+    struct pollfd process = {.fd = fd_open((int)syscall(SYS_pidfd_open, pid, 0)), .events = POLLIN};
+    bool ended = process.fd < 0 ? errno == ESRCH : poll(&process, 1, 0) > 0;
+
+    rdmxi_fd_close(process.fd);
+    return ended;
+}
+
+bool rdmxi_shell_has_ended(struct machine *m, const struct peer *peer)
+{
+    const struct rdmx_cluster *cluster = cluster_of(m);
+
+    return is_unbound(cluster->pulse_fd, peer->at.nonce) ||
+           (peer->pid_space && peer->pid_space == cluster->self.pid_space &&
+            pid_has_ended(peer->member.pid));
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -403,6 +404,50 @@ static void a_forked_child_neither_harms_its_parent_nor_hides_its_death(void **s
     close(ends[1]);
 }
 
+/* As _Fork() does, this runs no handlers, so the child keeps every socket open. */
+static void clone_a_helper(void *state, void *arg)
+{
+    const int *ends = arg;
+    long pid = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+
+    (void)state;
+    if (pid == 0) {
+        syscall(SYS_close, ends[1]);
+        syscall(SYS_read, ends[0], &pid, 1);
+        syscall(SYS_exit_group, 0);
+    }
+    assert_return_code(pid, errno);
+}
+
+/* The compute node is not reaped, and the memory node coordinates. */
+static void on_shm_not_even_a_raw_clone_hides_a_death(void **state)
+{
+    for (unsigned role = RDMX_COMPUTE; role <= RDMX_MEMORY; role++) {
+        struct plan plan = new_plan(role == RDMX_MEMORY ? 2 : 1, 2);
+        int ends[2];
+
+        plan.failure_timeout_us = QUICK_US;
+        assert_return_code(pipe(ends), errno);
+
+        struct split s = role == RDMX_MEMORY ? new_split_of(plan, 0) : new_victim(plan);
+
+        if (on_shm(s.memory)) {
+            peer_call(s.peer, clone_a_helper, ends, sizeof(ends));
+            if (role == RDMX_MEMORY)
+                peer_kill(s.peer);
+            else
+                assert_return_code(kill(s.pid, SIGKILL), errno);
+            await_event(s.compute[0], role, role == RDMX_COMPUTE, RDMX_DEAD);
+            assert_ok(rdmx_cluster_swap(s.compute[0], "record", "", 0, 0, PATIENCE_US));
+        }
+        if (role == RDMX_COMPUTE)
+            peer_kill(s.peer);
+        close(ends[0]);
+        close(ends[1]);
+        release_all(state);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -419,6 +464,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_record_is_replaced_only_from_its_version),
         JOB_TEST(a_record_counts_exactly_across_a_takeover),
         JOB_TEST(a_forked_child_neither_harms_its_parent_nor_hides_its_death),
+        JOB_TEST(on_shm_not_even_a_raw_clone_hides_a_death),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -143,9 +143,9 @@ bool world_turn(uint64_t until)
 
 /* ---- Effects that need no network or store ---- */
 
-bool rdmxi_shell_has_ended(struct machine *m, uint64_t nonce)
+bool rdmxi_shell_has_ended(struct machine *m, const struct peer *peer)
 {
-    const struct process *other = world_find(nonce);
+    const struct process *other = world_find(peer->at.nonce);
 
     return !other || other->dead || other->host != process_of(m)->host;
 }

@@ -109,6 +109,11 @@ static bool is_neighbour(const struct machine *m, const struct contact *contact)
     return contact->peer.at.host && contact->peer.at.host == m->opts.self.at.host;
 }
 
+static bool host_says_ended(struct machine *m, const struct contact *contact)
+{
+    return is_neighbour(m, contact) && rdmxi_shell_has_ended(m, &contact->peer);
+}
+
 /* A cut of the failure timeout is borne, with the beat before it and the dialling after it. */
 static bool is_quiet(const struct machine *m, const struct contact *contact, uint64_t heard_at,
                      bool beats_slowly)
@@ -217,6 +222,17 @@ static void mind_link(struct machine *m, struct link *link)
     }
 }
 
+/* A child may keep a dead process's links open, and one that maps memory cannot be revoked. */
+static void mind_silence(struct machine *m, const struct link *link)
+{
+    struct contact *contact = link->contact;
+
+    if (contact && contact->peer.maps_memory && !has_ended(contact) &&
+        has_passed(m, link->heard_at, (SLOW_BEAT_TICKS + 1) * m->tick_us) &&
+        host_says_ended(m, contact))
+        rdmxi_note_end(m, contact, RDMX_DEAD);
+}
+
 /* ---- Dialling ---- */
 
 /* In constant time. */
@@ -294,8 +310,7 @@ static void mind_contact(struct machine *m, struct contact *contact)
         min_u64(contact->retry_us ? 2 * contact->retry_us : FIRST_RETRY_US, m->tick_us);
     contact->retry_at = m->clock + contact->retry_us;
     is_due(m, contact->retry_at);
-    if ((contact->lost || is_missed) && is_neighbour(m, contact) &&
-        rdmxi_shell_has_ended(m, contact->peer.at.nonce))
+    if ((contact->lost || is_missed) && host_says_ended(m, contact))
         rdmxi_note_end(m, contact, RDMX_DEAD);
     else if (wanted && !contact->out)
         dial(m, contact);
@@ -317,6 +332,9 @@ void rdmxi_links_step(struct machine *m, bool is_tick)
     m->links_to_all = m->links_to_all || needs_all_links(m, is_tick);
     for_each_contact(contact, m)
         mind_contact(m, contact);
-    for_each_link(link, m)
+    for_each_link(link, m) {
+        if (is_tick)
+            mind_silence(m, link);
         mind_link(m, link);
+    }
 }

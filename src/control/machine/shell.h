@@ -20,8 +20,8 @@ void rdmxi_shell_close(struct machine *m, struct link *link);
  */
 void rdmxi_shell_store(struct machine *m, const struct blob *expect, const struct blob *value);
 
-/* Whether this host vouches that the process named @nonce has ended. */
-bool rdmxi_shell_has_ended(struct machine *m, uint64_t nonce);
+/* Whether this host vouches that @peer has ended. */
+bool rdmxi_shell_has_ended(struct machine *m, const struct peer *peer);
 
 /* The shell's clock, read anew. */
 uint64_t rdmxi_shell_now(struct machine *m);

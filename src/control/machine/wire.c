@@ -84,6 +84,7 @@ void rdmxi_put_peer(struct sheet *out, const struct peer *peer)
     rdmxi_sheet_uint(out, (uint32_t)member->memory_rank, 4);
     rdmxi_sheet_uint(out, (uint32_t)member->compute_rank, 4);
     rdmxi_sheet_uint(out, member->pid, 4);
+    rdmxi_sheet_uint(out, peer->pid_space, 8);
     rdmxi_sheet_uint(out, peer->attempt, 4);
     put_text(out, member->host);
     put_whereabouts(out, &peer->at);
@@ -130,6 +131,7 @@ bool rdmxi_get_peer(struct reader *in, struct peer *peer)
     member->memory_rank = (int32_t)get_uint(in, 4);
     member->compute_rank = (int32_t)get_uint(in, 4);
     member->pid = (uint32_t)get_uint(in, 4);
+    peer->pid_space = get_uint(in, 8);
     peer->attempt = (uint32_t)get_uint(in, 4);
     get_printable(in, member->host, sizeof(member->host));
 

@@ -84,12 +84,13 @@ struct peer {
     struct rdmx_member member;
     struct whereabouts at;
     struct rdmx_mr_addr regions[SPACES];
-    uint32_t attempt; /* how often it had said goodbye before it applied */
-    uint8_t doom;     /* the state that it is to have once it is fenced; or 0 */
-    bool maps_memory; /* so that nothing but its end can fence it */
-    bool retired;     /* it has both roles, and has ended its part as a compute node */
-    bool ended;       /* provably */
-    bool harmless;    /* it ended before it could decide a view without the living */
+    uint64_t pid_space; /* the namespace of its pid, if it maps memory; or 0 */
+    uint32_t attempt;   /* how often it had said goodbye before it applied */
+    uint8_t doom;       /* the state that it is to have once it is fenced; or 0 */
+    bool maps_memory;   /* so that nothing but its end can fence it */
+    bool retired;       /* it has both roles, and has ended its part as a compute node */
+    bool ended;         /* provably */
+    bool harmless;      /* it ended before it could decide a view without the living */
 };
 
 /* A memory node that holds a copy of the ledger. */
