@@ -118,7 +118,7 @@ int rdmxi_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t coun
     prepared->fences = b.fences;
     prepared->chain = (uint8_t)b.chain;
     prepared->unfit = b.chain & CHAIN_FETCHED && count > 1 ? ~qp->caps & CAP_PCIE_ATOMICS : 0;
-    prepared->shape = shape_of(prepared);
+    prepared->shape = (uint8_t)shape_of(prepared);
     *out = prepared;
     return 0;
 }
