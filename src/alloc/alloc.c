@@ -126,7 +126,7 @@ HOT_INLINE int alloc_in(struct rdmx_worker *worker, struct heap *heap, struct wa
 
     if (unlikely(!heap))
         return fail_memory();
-    if (unlikely(!node_is_open(worker, heap->table.node)) ||
+    if (unlikely(!node_is_open(worker, heap->table.node) || table_is_gone(&heap->table, worker)) ||
         !(reuse(heap, want) || stock_cut(&heap->stock, want->len, want->align, &want->offset)))
         rc = claim(worker->allocator, heap, want, insist);
     if (likely(rc == 0))
@@ -159,7 +159,9 @@ static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, u
 
             struct heap *heap = heap_of(allocator, node, space);
 
-            if (heap && heap->shunned && lap == 0) {
+            if (!heap)
+                return fail_memory();
+            if (heap->shunned && lap == 0) {
                 heap->shunned--;
                 continue;
             }

@@ -160,10 +160,19 @@ static int open_table(struct visitor *visitor, struct table *table)
     return 0;
 }
 
+static int why_gone(struct rdmx_cluster *cluster, uint32_t node)
+{
+    int rc = rdmxi_cluster_enter(cluster);
+
+    return rc < 0 ? rc : cluster_unlock(cluster, rdmxi_check_reachable(cluster, node));
+}
+
 int rdmxi_table_select(struct visitor *visitor, struct table *table)
 {
     struct rdmx_worker *worker = visitor->worker;
 
+    if (table_is_gone(table, worker))
+        return why_gone(worker->cluster, table->node);
     if (worker->linked)
         return rdmxi_refuse(worker,
                             fail(EINVAL, "the allocator cannot block inside an open chain"));

@@ -73,6 +73,12 @@ struct visitor {
     struct request requests[3 * VISIT_PAGES + 1];
 };
 
+/* The job hears of a node's end before a worker that sends it nothing does. */
+HOT_INLINE bool table_is_gone(const struct table *table, const struct rdmx_worker *worker)
+{
+    return atomic_load_explicit(&worker->cluster->node_is_gone[table->node], memory_order_relaxed);
+}
+
 struct visitor *rdmxi_visitor_open(struct rdmx_worker *worker, struct visits *visits);
 void rdmxi_visitor_close(struct visitor *visitor);
 

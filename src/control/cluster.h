@@ -118,6 +118,7 @@ struct rdmx_cluster {
     LIST_HEAD(, claim) claims;
     uint64_t workers_opened;
     atomic_uint node_count; /* memory nodes that the job has had; read without the lock */
+    atomic_bool node_is_gone[RDMX_MAX_NODES]; /* likewise */
 
     /* The control thread. */
     pthread_t thread;

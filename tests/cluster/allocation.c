@@ -249,6 +249,46 @@ static void any_node_passes_over_one_that_has_just_died(void **state)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 100000, 0, &addr));
 }
 
+static void nothing_is_allocated_on_a_node_that_is_known_to_be_dead(void **state)
+{
+    struct split s = new_split(1, PATIENCE_US);
+    struct rdmx_worker *worker = plain_worker(s.compute[0]);
+    struct rdmx_gaddr addr;
+
+    (void)state;
+    assert_ok(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr));
+    peer_kill(s.peer);
+    await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
+
+    /* Its failure is not polled, and is no reason to refuse the other node's memory. */
+    assert_ok(rdmx_worker_faa(worker, addr, 1, NULL, 0, 0));
+    assert_fails(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr), -EHOSTDOWN);
+    assert_says("died");
+    assert_true(rdmx_worker_drain(worker) < 0);
+    for (int i = 0; i < 4; i++) {
+        assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, 8, 0, &addr));
+        assert_int_equal(rdmx_gaddr_node(addr), 0);
+    }
+}
+
+/* Each request would wait out the device's retries, and closing has only so long. */
+static void a_cache_is_not_sent_back_to_a_dead_node(void **state)
+{
+    struct split s = new_split(1, PATIENCE_US);
+    struct rdmx_worker *worker = plain_worker(s.compute[0]);
+    struct rdmx_gaddr addr;
+
+    (void)state;
+    assert_ok(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr));
+    peer_kill(s.peer);
+    await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
+
+    uint64_t before = worker_counters(worker).operations;
+
+    assert_ok(rdmx_worker_settle(worker));
+    assert_int_equal(worker_counters(worker).operations, before);
+}
+
 static void bad_requests_are_refused(void **state)
 {
     struct job job = new_job(1, 1);
@@ -629,6 +669,8 @@ int main(int argc, char **argv)
         JOB_TEST(a_full_pool_is_an_error_that_harms_nothing),
         JOB_TEST(a_late_node_serves_those_who_ask_for_it),
         JOB_TEST(any_node_passes_over_one_that_has_just_died),
+        JOB_TEST(nothing_is_allocated_on_a_node_that_is_known_to_be_dead),
+        JOB_TEST(a_cache_is_not_sent_back_to_a_dead_node),
         JOB_TEST(bad_requests_are_refused),
         JOB_TEST(what_one_worker_frees_another_can_have),
         JOB_TEST(a_large_range_returns_whole_or_in_parts),
