@@ -1,11 +1,14 @@
 #include "control/store.h"
 
 #include <libmemcached/memcached.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <sys/un.h>
 
 #include "util/error.h"
 #include "util/fd.h"
+
+#define PROBE_US 300000
 
 /*
  * Each use has a connection of its own. libmemcached shuns a server for seconds after one failure,
@@ -19,18 +22,41 @@ struct connection {
     uint64_t token;
 };
 
-/* Of a socket in the file system, the library does not say why it could not connect. */
-static int probe_path(const char *path)
+/* Returns the errno of a connection that fails. A server that is only slow to accept gives none. */
+static int probe_addr(const struct sockaddr *addr, socklen_t len)
 {
-    struct sockaddr_un addr = {.sun_family = AF_UNIX};
-    int fd = fd_open(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-
-    memcpy(addr.sun_path, path, strlen(path));
-
-    int error = fd < 0 || connect(fd, (struct sockaddr *)&addr, sizeof(addr)) < 0 ? errno : 0;
+    struct timeval limit = {.tv_usec = PROBE_US};
+    int fd = fd_open(socket(addr->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    bool connected = fd >= 0 &&
+                     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0 &&
+                     connect(fd, addr, len) == 0;
+    int error = connected ? 0 : errno;
 
     rdmxi_fd_close(fd);
-    return error == EAGAIN ? 0 : error;
+    return error == EAGAIN || error == EINPROGRESS ? 0 : error;
+}
+
+/* The library does not say why it could not connect. */
+static int probe(const struct store_server *server)
+{
+    struct sockaddr_un path = {.sun_family = AF_UNIX};
+    struct addrinfo *found;
+    char port[8];
+
+    if (!server->port) {
+        memcpy(path.sun_path, server->host, strlen(server->host));
+        return probe_addr((struct sockaddr *)&path, sizeof(path));
+    }
+    snprintf(port, sizeof(port), "%u", server->port);
+    if (getaddrinfo(server->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found))
+        return 0;
+
+    int error = probe_addr(found->ai_addr, found->ai_addrlen);
+
+    for (const struct addrinfo *each = found->ai_next; error && each; each = each->ai_next)
+        error = probe_addr(each->ai_addr, each->ai_addrlen) ? error : 0;
+    freeaddrinfo(found);
+    return error;
 }
 
 static int refused(const struct connection *conn, memcached_return_t status)
@@ -38,8 +64,14 @@ static int refused(const struct connection *conn, memcached_return_t status)
     const char *server = conn->store->address;
     int cause = memcached_last_error_errno(conn->client);
 
-    if (status == MEMCACHED_CONNECTION_FAILURE && !cause && !conn->store->servers->port)
-        cause = probe_path(server);
+    if (status == MEMCACHED_CONNECTION_FAILURE && !cause) {
+        cause = probe(conn->store->servers);
+        /* Hosts that start together may be ahead of their memcached, so a join tries again. */
+        if (cause && conn->store->servers->port && !is_shortage(cause)) {
+            rdmxi_store_unreachable_for(conn->store, server, cause);
+            return -EAGAIN;
+        }
+    }
     if (status == MEMCACHED_TIMEOUT)
         return rdmxi_store_unreachable(conn->store, server, "it does not answer");
     if (status == MEMCACHED_UNKNOWN_READ_FAILURE || status == MEMCACHED_PROTOCOL_ERROR ||

@@ -220,6 +220,18 @@ static void a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one(v
     assert_says("Connection refused; start one there");
 }
 
+static void a_port_on_which_nothing_listens_is_not_taken_for_a_full_server(void **state)
+{
+    struct memcached *server = new_memcached(true);
+    struct plan plan = new_plan(1, 1);
+
+    (void)state;
+    use_memcached(&plan, server);
+    memcached_kill(server);
+    assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, 0), QUIET_US), -ECONNREFUSED);
+    assert_says("Connection refused; start one there");
+}
+
 static void two_jobs_share_a_server(void **state)
 {
     struct job one = new_job(1, 1), other = new_job(1, 1);
@@ -605,6 +617,7 @@ int main(int argc, char **argv)
         JOB_TEST(the_key_of_a_coordinator_that_does_not_answer_is_taken_over),
         JOB_TEST(a_key_that_holds_rubbish_is_replaced),
         JOB_TEST(a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one),
+        JOB_TEST(a_port_on_which_nothing_listens_is_not_taken_for_a_full_server),
         JOB_TEST(two_jobs_share_a_server),
         JOB_TEST(a_join_that_times_out_says_who_is_missing),
         JOB_TEST(another_service_on_the_port_is_named),
