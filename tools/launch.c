@@ -76,7 +76,8 @@ struct job {
     struct role roles[ROLES];
     const char *size, *on_chip;
     bool keep_going, has_kills, has_memcached;
-    int status; /* of the first node to fail */
+    bool was_served; /* a memory node has ended by itself, as it does with its job */
+    int status;      /* of the first node to fail */
 
     struct event events[MAX_EVENTS]; /* by time */
     unsigned event_count, events_done;
@@ -269,6 +270,7 @@ static bool note_end(struct job *job, enum role_id id, unsigned rank, int wait_s
 
     node->pid = 0;
     job->roles[id].unfinished--;
+    job->was_served |= id == ROLE_MEMORY && wait_status == 0;
     if (wait_status == 0 || (node->killed && signal == SIGKILL))
         return false;
     if (job->status == 0)
@@ -280,6 +282,16 @@ static bool note_end(struct job *job, enum role_id id, unsigned rank, int wait_s
             job->keep_going ? "the job goes on" : "ending the job");
     }
     return !job->keep_going;
+}
+
+/* A node that is added after that would find no job, or found another. */
+static bool has_ended(const struct job *job)
+{
+    for (enum role_id id = 0; id < ROLES; id++)
+        for (unsigned rank = 0; rank < job->roles[id].started; rank++)
+            if (job->roles[id].nodes[rank].pid)
+                return false;
+    return job->was_served;
 }
 
 /* Returns the job's exit status, or RUNNING. */
@@ -301,7 +313,7 @@ static int reap(struct job *job)
                 end);
         }
     }
-    return job->roles[ROLE_COMPUTE].unfinished ? RUNNING : job->status;
+    return job->roles[ROLE_COMPUTE].unfinished && !has_ended(job) ? RUNNING : job->status;
 }
 
 static int carry_out(struct job *job, const struct event *event)

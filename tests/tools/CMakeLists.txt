@@ -40,6 +40,7 @@ tool_tests(serve ON shm ARGS $<TARGET_FILE:counter-example> TESTS
     failures_are_explained
     inherited_rank_is_ignored_or_named
     launch_adds_a_memory_node
+    launch_adds_no_node_to_a_job_that_has_ended
     launch_names_a_failed_memory_node
     launch_ends_memory_nodes_that_nobody_joined)
 

@@ -104,6 +104,11 @@ added_compute_node_takes_the_place_of_a_killed_one() {
     expect_text out 'rank '{0,1}' counts 3' succeeded
 }
 
+launch_adds_no_node_to_a_job_that_has_ended() {
+    expect_status 0 timeout 20 rdmx launch --size 1M --add compute@1h -- "$counter"
+    expect_line err 'the job ended before --add compute@1h'
+}
+
 launch_names_a_failed_memory_node() {
     expect_status 1 rdmx launch --size 1M --on-chip 1T -- sleep 300
     expect_line err '^rdmx serve: .*on-chip'
