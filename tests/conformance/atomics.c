@@ -128,6 +128,49 @@ static void wide_results_can_be_big_endian(void **state)
     check_against_model(p, true, RDMX_BIG_ENDIAN);
 }
 
+/* Add 1 and 2 to the halves of the target's first cell, and leave its old value in cell @i. */
+static void count_wide(struct pair *p, uint64_t i, unsigned flags)
+{
+    struct rdmx_wide_faa faa = {.word = there(p, 0), .old = here(p, 16 * i), .add = {1, 2}};
+
+    assert_ok(rdmx_qp_wide_faa(p->qp, &faa, i, flags | (i % 2 ? RDMX_BIG_ENDIAN : 0)));
+}
+
+static void assert_counted_wide(const struct pair *p, uint64_t i)
+{
+    assert_int_equal(word_here(p, 16 * i), i % 2 ? htobe64(i) : i);
+    assert_int_equal(word_here(p, 16 * i + 8), i % 2 ? htobe64(2 * i) : 2 * i);
+}
+
+/* Each is polled alone, in bulk, or behind a blocking call, and follows one that is unsignalled. */
+static void a_wide_result_is_in_order_however_it_completes(void **state)
+{
+    struct pair *p = pair_with(state, (struct rdmx_qp_opts){.depth = 16});
+
+    need(p->info.wide_atomics);
+    for (uint64_t i = 0; i < 900; i += 3) {
+        uint64_t way = i / 6 % 3;
+        struct rdmx_completion done[2];
+
+        count_wide(p, i, i % 5 ? 0 : RDMX_LINK);
+        count_wide(p, i + 1, RDMX_SIGNAL);
+        count_wide(p, i + 2, RDMX_SIGNAL);
+        assert_ok(way ? rdmx_qp_submit(p->qp) : read_word(p, PAIR_BYTES - 8, 0, RDMX_WAIT));
+        for (uint64_t tag = i + 1; tag <= i + 2;) {
+            int count = rdmx_cq_wait(p->cq, way == 1 ? 1 : 2, PATIENCE_US, done);
+
+            assert_in_range(count, 1, 2);
+            for (int j = 0; j < count; j++, tag++) {
+                check_done(done[j], tag, RDMX_OP_WIDE_FAA, HERE);
+                assert_int_equal(done[j].peer, PAIR_PEER);
+                assert_counted_wide(p, tag);
+            }
+        }
+        assert_counted_wide(p, i);
+    }
+    assert_usable(p);
+}
+
 static void wide_atomics_are_native_or_refused(void **state)
 {
     struct pair *p = pair_of(state);
@@ -246,6 +289,7 @@ static const struct CMUnitTest tests[] = {
     ON_EACH_TARGET(masked_atomics_match_the_model),
     ON_EACH_TARGET(wide_atomics_match_the_model),
     ON_RELIABLE(wide_results_can_be_big_endian),
+    ON_RELIABLE(a_wide_result_is_in_order_however_it_completes),
     TEST(wide_atomics_are_native_or_refused),
     ON_RELIABLE(an_unaligned_word_is_refused),
     TEST(native_only_refuses_what_would_be_emulated),

@@ -118,6 +118,36 @@ static void any_chain_does_what_its_steps_say(void **state)
     assert_usable(p);
 }
 
+/* A lone transfer, a CAS and a read, and a batch each have code of their own. */
+static void the_commonest_posts_hold_good_for_laps_of_the_queue(void **state)
+{
+    struct pair *p = pair_with(state, (struct rdmx_qp_opts){.depth = 32});
+    uint8_t *remote = pair_scramble(p), local[MOST_STEPS * AREA];
+    struct rdmx_step steps[MOST_STEPS];
+
+    for (size_t i = 0; i < MOST_STEPS; i++)
+        steps[i] = step_at(p, i ? RDMX_OP_READ : RDMX_OP_CAS, i * AREA, 64);
+
+    const struct {
+        size_t first, count;
+        struct rdmx_prepared *prepared;
+    } kinds[] = {{1, 1, prepare(p, steps + 1, 1)},
+                 {0, 2, prepare(p, steps, 2)},
+                 {1, MOST_STEPS - 1, prepare(p, steps + 1, MOST_STEPS - 1)}};
+
+    memcpy(local, p->bytes, sizeof(local));
+    for (uint64_t round = 0; round < 600; round++) {
+        size_t kind = rng_below(&p->rng, COUNT_OF(kinds));
+        struct rdmx_patch patches[MOST_STEPS];
+
+        for (size_t i = 0, at = kinds[kind].first; i < kinds[kind].count; i++, at++)
+            patches[i] = draw_patch(p, &steps[at], local + at * AREA, remote + at * AREA);
+        post_one_way(p, kinds[kind].prepared, patches, round % 2);
+        assert_memory_equal(p->bytes, local, sizeof(local));
+    }
+    assert_target(p, remote);
+}
+
 static void a_post_is_fenced_and_counted_as_linked_calls_are(void **state)
 {
     struct pair *p = pair_of(state);
@@ -218,6 +248,7 @@ static void a_refused_post_queues_nothing(void **state)
 
 static const struct CMUnitTest tests[] = {
     ON_EACH_TARGET(any_chain_does_what_its_steps_say),
+    ON_RELIABLE(the_commonest_posts_hold_good_for_laps_of_the_queue),
     ON_RELIABLE(a_post_is_fenced_and_counted_as_linked_calls_are),
     ON_RELIABLE(a_post_fails_once_and_outlives_a_reconnection),
     ON_RELIABLE(bad_steps_are_refused),

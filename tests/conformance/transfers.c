@@ -1,6 +1,8 @@
 /* Reads and writes. */
 #include "suite.h"
 
+#define MOST_PIECES 24
+
 static const size_t sizes[] = {0,  1,  7,   8,   9,   28,   29,   44,   45,   63,
                                64, 65, 219, 220, 221, 1024, 1025, 4097, 20000};
 
@@ -252,6 +254,35 @@ static void one_dc_initiator_reaches_many_targets(void **state)
     assert_usable(p);
 }
 
+/* Lists of every length come to lie at every distance from the end of a ring. */
+static void long_lists_hold_good_for_laps_of_the_queue(void **state)
+{
+    uint32_t allowed = ctx_info(ctx_of(state)).max_sge;
+    uint32_t most = allowed < MOST_PIECES ? allowed : MOST_PIECES;
+    struct pair *p = pair_with(state, (struct rdmx_qp_opts){.depth = 32, .max_sge = most});
+    const size_t half = PAIR_BYTES / 2;
+
+    for (uint64_t round = 0; round < 2000; round++) {
+        size_t count = 1 + rng_below(&p->rng, most);
+        struct rdmx_sge out[MOST_PIECES], in[MOST_PIECES];
+
+        rng_fill(&p->rng, p->bytes, 8 * count);
+        for (size_t i = 0; i < count; i++) {
+            out[i] = (struct rdmx_sge){here(p, 8 * (count - 1 - i)), 8, 0};
+            in[i] = (struct rdmx_sge){rdmx_local_add(out[i].local, half), 8, 0};
+        }
+        assert_ok(rdmx_qp_writev(p->qp, there(p, 0), out, count, 0, round % 2 ? RDMX_LINK : 0));
+        assert_ok(rdmx_qp_readv(p->qp, in, count, there(p, 0), round, RDMX_SIGNAL));
+        assert_ok(rdmx_qp_submit(p->qp));
+
+        struct rdmx_completion done = expect_done(p->cq, round, RDMX_OP_READ);
+
+        assert_int_equal(done.outcome, RDMX_DONE);
+        assert_int_equal(done.len, 8 * count);
+        assert_memory_equal(p->bytes + half, p->bytes, 8 * count);
+    }
+}
+
 static const struct CMUnitTest tests[] = {
     ON_EACH_TARGET(writes_change_exactly_their_bytes),
     ON(uc, writes_change_exactly_their_bytes),
@@ -266,6 +297,7 @@ static const struct CMUnitTest tests[] = {
     ON(dc, a_write_gathers_its_pieces),
     ON_EACH_MEMORY(a_read_scatters_into_its_pieces),
     ON(dc, a_read_scatters_into_its_pieces),
+    ON_RELIABLE(long_lists_hold_good_for_laps_of_the_queue),
     ON_RELIABLE(every_call_completes_once_if_signalled_and_never_if_not),
     ON(rc_caller_forked, every_call_completes_once_if_signalled_and_never_if_not),
     ON_RELIABLE(nothing_goes_out_before_submit),
