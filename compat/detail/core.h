@@ -177,6 +177,7 @@ bool post_two(const char *call, ibv_qp *qp, const Request &first, const Request 
 
 int poll_cq(ibv_cq *cq, int max, ibv_wc *wc);
 int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask);
+int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *created);
 ibv_qp_ex *qp_to_qp_ex(ibv_qp *qp);
 int destroy_cq(ibv_cq *cq);
 int destroy_qp(ibv_qp *qp);
@@ -192,6 +193,7 @@ int dereg_mr(ibv_mr *mr);
  */
 #define ibv_poll_cq(...)     rdmx_compat::poll_cq(__VA_ARGS__)
 #define ibv_modify_qp(...)   rdmx_compat::modify_qp(__VA_ARGS__)
+#define ibv_query_qp(...)    rdmx_compat::query_qp(__VA_ARGS__)
 #define ibv_qp_to_qp_ex(...) rdmx_compat::qp_to_qp_ex(__VA_ARGS__)
 #define ibv_destroy_cq(...)  rdmx_compat::destroy_cq(__VA_ARGS__)
 #define ibv_destroy_qp(...)  rdmx_compat::destroy_qp(__VA_ARGS__)

@@ -15,6 +15,7 @@
 /* Here these are the real ones. */
 #undef ibv_poll_cq
 #undef ibv_modify_qp
+#undef ibv_query_qp
 #undef ibv_qp_to_qp_ex
 #undef ibv_destroy_cq
 #undef ibv_destroy_qp

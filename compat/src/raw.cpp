@@ -181,6 +181,17 @@ int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
     return check("ibv_modify_qp", rc) ? 0 : errno = -rc;
 }
 
+/* The provider rounds the inline size up, and the library takes only what it asked for. */
+int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *created)
+{
+    const Qp *record = Registry<Qp>::find(qp);
+    const int error = ibv_query_qp(qp, attr, mask, created);
+
+    if (!error && record && record->direct)
+        attr->cap.max_inline_data = created->cap.max_inline_data = record->max_inline;
+    return error;
+}
+
 /* The provider would write to the ring behind the library's back. */
 ibv_qp_ex *qp_to_qp_ex(ibv_qp *qp)
 {

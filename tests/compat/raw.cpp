@@ -270,6 +270,23 @@ static void on_mlx5_a_list_may_be_longer_than_the_queue(void **state)
     assert_memory_equal(p.local.words, p.remote.words, 8 * count);
 }
 
+static void as_much_goes_inline_as_a_query_reports(void **state)
+{
+    Pair &p = pair_of(state);
+    ibv_qp_init_attr created;
+    ibv_qp_attr attr;
+    Raw write;
+
+    assert_int_equal(ibv_query_qp(p.local.qp, &attr, IBV_QP_CAP, &created), 0);
+    assert_int_equal(created.cap.max_inline_data, attr.cap.max_inline_data);
+    memset(p.local.words, 0x5a, attr.cap.max_inline_data);
+    prepare(write, p, IBV_WR_RDMA_WRITE, 0, IBV_SEND_INLINE | IBV_SEND_SIGNALED);
+    write.sges[0] = {p.local.at(0), attr.cap.max_inline_data, 0};
+    post_raw(p.local.qp, write.wr);
+    p.expect(IBV_WC_RDMA_WRITE, 0);
+    assert_memory_equal(p.remote.words, p.local.words, attr.cap.max_inline_data);
+}
+
 static void on_mlx5_what_the_library_lacks_is_refused_with_the_cure(void **state)
 {
     Pair &p = pair_of(state);
@@ -298,6 +315,7 @@ int main()
         PAIR_TEST(a_cq_with_a_channel_wakes_its_sleeper),
         PAIR_TEST(threads_may_post_raw_requests_beside_calls),
         PAIR_TEST(on_mlx5_a_list_may_be_longer_than_the_queue),
+        PAIR_TEST(as_much_goes_inline_as_a_query_reports),
         PAIR_TEST(on_mlx5_what_the_library_lacks_is_refused_with_the_cure),
     };
 
