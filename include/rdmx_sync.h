@@ -137,8 +137,8 @@ enum rdmx_rwlock_mode {
  *
  * Returns an enum rdmx_task_status, -EBUSY (taken, and @timeout_us is zero), -EOVERFLOW (65,535
  * readers hold it) or -ETIMEDOUT. After that last error the task keeps its place in line, and
- * holds up all behind it: the same call waits on. Closing the task gives the place up, as does a
- * failure while waiting.
+ * holds up all behind it: the same call waits on. Meanwhile the task can release locks, and all
+ * else gives -EALREADY. Closing the task gives the place up, as does a failure while waiting.
  */
 int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned mode,
                         const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags);

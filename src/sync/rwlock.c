@@ -166,6 +166,7 @@ static void line_up(struct rdmx_task *task, uint64_t word)
     atomic_store_explicit(&task->ticket.standing, TICKET_WAITS, memory_order_relaxed);
     TAILQ_INSERT_TAIL(&task->account->tickets, &task->ticket, link);
     task->has_ticket = true;
+    task->line = task->account;
     task->abandon = leave_line;
 }
 
@@ -366,26 +367,25 @@ int rdmx_rwlock_acquire(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
     if (!task)
         return fail_null();
 
-    bool resumes =
-        task->has_ticket && !task->step && task->word.raw == word.raw && task->ticket.mode == mode;
+    bool resumes = unlikely(task->has_ticket);
 
-    if (resumes)
-        task->has_ticket = false;
+    if (resumes && (task->line->word.raw != word.raw || task->ticket.mode != mode))
+        return rdmxi_task_not_idle(task, flags);
 
-    int rc = task_begin(task, read, timeout_us, flags);
+    int rc = task_ready(task, read, timeout_us, flags);
 
     if (rc == 0)
         rc = check_lock(word, mode);
     if (rc == 0)
         rc = check_same_node(read, task->read.len != 0, word);
-    if (resumes) {
-        task->has_ticket = true;
-        task->abandon = leave_line;
-        return rc < 0 ? rc : task_run(task, look);
-    }
     if (rc < 0)
         return rc;
     task->word = word;
+    if (resumes) {
+        task->account = task->line;
+        task->abandon = leave_line;
+        return task_run(task, look);
+    }
     task->ticket.mode = mode;
     return task_run(task, timeout_us ? arrive : glance);
 }
@@ -400,7 +400,7 @@ static int departure_failed(struct rdmx_task *task, int rc)
 
     if ((may_land || !task->in_doubt) && rdmxi_release_keeps(task, rc)) {
         latch(account->bucket);
-        account->held[task->ticket.mode - RDMX_SHARED]++;
+        account->held[task->leaves_as - RDMX_SHARED]++;
         unlatch(account->bucket);
         close_account(task, &account->leaving);
         return rc;
@@ -415,7 +415,7 @@ static int departed(struct rdmx_task *task)
 {
     close_account(task, &task->account->leaving);
     task->abandon = NULL;
-    return likely(in_line(*task->old, task->ticket.mode)) ? RDMX_TASK_DONE : overwritten(task);
+    return likely(in_line(*task->old, task->leaves_as)) ? RDMX_TASK_DONE : overwritten(task);
 }
 
 static int depart(struct rdmx_task *task)
@@ -442,7 +442,7 @@ static int depart(struct rdmx_task *task)
 static bool let_go(struct rdmx_task *task)
 {
     struct bucket *bucket = bucket_of(task->ledger, task->word);
-    unsigned mode = task->ticket.mode;
+    unsigned mode = task->leaves_as;
 
     latch(bucket);
 
@@ -476,7 +476,7 @@ int rdmx_rwlock_release(struct rdmx_task *task, struct rdmx_gaddr word, unsigned
     if (rc < 0)
         return rc;
     task->word = word;
-    task->ticket.mode = mode;
+    task->leaves_as = mode;
     if (unlikely(!let_go(task)))
         return fail(EPERM, "this process does not hold the reader-writer lock as %s",
                     mode_name(mode));

@@ -52,8 +52,10 @@ static void cancel(struct rdmx_task *task)
     if (task->last_op && rdmx_worker_drain(task->worker) == -EINVAL)
         rdmx_worker_drain(task->worker);
     task->in_doubt = task->last_op != 0;
-    if (task->abandon)
+    if (task->step && task->abandon)
         task->abandon(task, -ECANCELED);
+    if (task->has_ticket)
+        rdmxi_ticket_give_up(task->line, &task->ticket);
 }
 
 void rdmx_task_close(struct rdmx_task *task)

@@ -60,8 +60,10 @@ struct rdmx_task {
     struct account *account;
     uint64_t seen;      /* the word, at the latest look */
     uint64_t departure; /* what a release adds to it */
+    unsigned leaves_as; /* the mode of a release, which must leave the ticket alone */
     struct ticket ticket;
-    bool has_ticket; /* which is in the account's list */
+    bool has_ticket;      /* which is in the list of the account below */
+    struct account *line; /* a release in between changes word and account, but not this */
 
     uint64_t seed;
 };
@@ -152,11 +154,11 @@ HOT_INLINE int check_buffer(const struct rdmx_task *task, const struct rdmx_gxfe
 }
 
 /* Check the arguments that all operations share, and ready the task for one with @read, or NULL. */
-HOT_INLINE int task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read,
+HOT_INLINE int task_ready(struct rdmx_task *task, const struct rdmx_gxfer *read,
                           uint64_t timeout_us, unsigned flags)
 {
     if (unlikely(!task) || unlikely(keeper_is_inherited(task->keeper)) ||
-        unlikely(flags & ~RDMX_WAIT) || unlikely(task->step) || unlikely(task->has_ticket))
+        unlikely(flags & ~RDMX_WAIT) || unlikely(task->step))
         return negative(rdmxi_task_not_idle(task, flags));
     if (read && check_buffer(task, read) < 0)
         return -EINVAL;
@@ -173,7 +175,16 @@ HOT_INLINE int task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read,
     return 0;
 }
 
-/* The same for a release, with its writes. */
+/* The same for an operation that may wait, which a task with a place in line must not. */
+HOT_INLINE int task_begin(struct rdmx_task *task, const struct rdmx_gxfer *read,
+                          uint64_t timeout_us, unsigned flags)
+{
+    if (unlikely(!task) || unlikely(task->has_ticket))
+        return negative(rdmxi_task_not_idle(task, flags));
+    return task_ready(task, read, timeout_us, flags);
+}
+
+/* For a release, with its writes. */
 HOT_INLINE int task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer *writes,
                                  size_t count, unsigned flags)
 {
@@ -182,7 +193,7 @@ HOT_INLINE int task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer
     if (unlikely(count > INT32_MAX))
         return fail(E2BIG, "%zu writes are more than any worker's depth", count);
 
-    int rc = task_begin(task, NULL, 0, flags & ~RDMX_INLINE);
+    int rc = task_ready(task, NULL, 0, flags & ~RDMX_INLINE);
 
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = check_buffer(task, &writes[i]);

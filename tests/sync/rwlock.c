@@ -234,9 +234,39 @@ static void bad_calls_are_refused_and_draw_no_ticket(void **state)
     assert_fails(enter(&waiter, RDMX_EXCLUSIVE, BRIEF_US), -EALREADY);
     assert_says("place in line");
     assert_fails(begin(&waiter, RDMX_SHARED, 1, way | RDMX_SIGNAL), -EINVAL);
-    assert_fails(leave(&waiter, RDMX_EXCLUSIVE), -EALREADY);
+    assert_fails(leave(&waiter, RDMX_SHARED), -EPERM);
     assert_ok(leave(&me, RDMX_EXCLUSIVE));
     assert_ok(enter(&waiter, RDMX_SHARED, PATIENCE_US));
+}
+
+static void a_task_in_line_releases_its_other_locks_and_keeps_its_place(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct caller holder = new_caller(job.compute[0]), me = caller_on(holder.worker, 1);
+    struct rdmx_locks *locks =
+        new_locks(job.compute[0], host_at(0, 0), (struct rdmx_locks_opts){0});
+    struct rdmx_gaddr other = rdmx_gaddr_add(WORD, 8);
+
+    (void)state;
+    for (int closes = 0; closes <= 1; closes++) {
+        assert_ok(enter(&holder, RDMX_EXCLUSIVE, 0));
+        assert_ok(lock(&me, locks, 0, 0));
+        assert_ok(rdmx_rwlock_acquire(me.task, other, RDMX_EXCLUSIVE, NULL, 0, RDMX_WAIT));
+        assert_fails(enter(&me, RDMX_SHARED, BRIEF_US), -ETIMEDOUT);
+        assert_ok(finish(&me, rdmx_rwlock_release(me.task, other, RDMX_EXCLUSIVE, NULL, 0, way)));
+        assert_ok(unlock(&me, locks, 0));
+        assert_fails(lock(&me, locks, 0, 0), -EALREADY);
+        if (closes)
+            release(me.task);
+        assert_ok(leave(&holder, RDMX_EXCLUSIVE));
+        if (!closes) {
+            assert_ok(enter(&me, RDMX_SHARED, PATIENCE_US));
+            assert_ok(leave(&me, RDMX_SHARED));
+            assert_free(job.memory[0]);
+        }
+    }
+    assert_returns(enter(&holder, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_DONE);
+    assert_returns(lock(&holder, locks, 0, 0), RDMX_TASK_DONE);
 }
 
 int main(int argc, char **argv)
@@ -253,6 +283,7 @@ int main(int argc, char **argv)
         ONE_WAY(writers_wait_for_a_place_in_a_full_line, blocking),
         ONE_WAY(a_word_that_something_else_wrote_is_named, pipelined),
         BOTH_WAYS(bad_calls_are_refused_and_draw_no_ticket),
+        BOTH_WAYS(a_task_in_line_releases_its_other_locks_and_keeps_its_place),
     };
 
     return run_job_tests(tests, argc, argv);
