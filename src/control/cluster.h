@@ -40,10 +40,11 @@ struct port {
     struct rdmx_mr *aliases[MAX_WINDOWS]; /* behind those, unless the context is the cluster's */
 };
 
-/* A worker, as the control thread sees it while it waits for read sections to end. */
+/* A worker, as the control thread sees it. */
 struct section_mark {
     struct section_mark *next;
     _Atomic uint64_t epoch; /* in which its oldest open section began; 0 if there is none */
+    void (*node_went)(struct section_mark *mark); /* if set, told of each memory node's end */
 };
 
 struct events {

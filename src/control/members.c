@@ -19,8 +19,12 @@ void rdmxi_shell_show(struct machine *m, const struct contact *member)
     uint32_t node = (uint32_t)member->peer.member.memory_rank;
 
     atomic_store(&cluster->node_count, m->ledger.ranks[holders_of(RDMX_MEMORY)]);
-    if (is_memory_node(member) && holder_of(m, RDMX_MEMORY, node) == member)
+    if (is_memory_node(member) && holder_of(m, RDMX_MEMORY, node) == member) {
         atomic_store(&cluster->node_is_gone[node], state_is_gone(member->shown));
+        for (struct section_mark *mark = cluster->marks; mark; mark = mark->next)
+            if (mark->node_went && state_is_gone(member->shown))
+                mark->node_went(mark);
+    }
     if (member == m->me) {
         if (!cluster->self.member.id)
             cluster->self.member.id = member->peer.member.id;

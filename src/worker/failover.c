@@ -1,6 +1,7 @@
-/* Moving a worker from a port that has failed to another. */
+/* Moving a worker from a port that has failed to another, and off the nodes that are gone. */
 #include <inttypes.h>
 
+#include "core/queue.h"
 #include "worker/worker.h"
 
 /* The id keeps a host's processes from all starting on one port. */
@@ -55,9 +56,60 @@ static int move(struct rdmx_worker *worker, struct port *port)
     return 0;
 }
 
+/*
+ * These stores race with the worker's thread, so that its fast path needs no check of its own. They
+ * are bytes, and only hints: SINK_ANY takes every call, and one that is lost delays the unmapping.
+ */
+__attribute__((no_sanitize("thread"))) void rdmxi_worker_nudge(struct section_mark *mark)
+{
+    volatile struct rdmx_worker *worker = container_of(mark, struct rdmx_worker, mark);
+
+    worker->has_doubts = true;
+    worker->plain_sink = SINK_ANY;
+    worker->sink = SINK_ANY;
+}
+
+/* On shm, a node's memory stays for as long as a running QP or an address handle leads to it. */
+static void unmap_gone_nodes(struct rdmx_worker *worker)
+{
+    bool dc = worker_uses_dc(worker);
+
+    /* The lock keeps a nudge from being undone in part. */
+    cluster_lock(worker->cluster);
+    worker->has_doubts = false;
+    worker->plain_sink = qp_best_sink(worker->lanes->qp);
+    close_chain(worker);
+    cluster_unlock(worker->cluster, 0);
+
+    for (uint32_t node = 0; node < nodes_of(worker); node++) {
+        const struct lane *lane = lane_of(worker, node);
+        struct rdmx_qp *qp = lane->qp;
+
+        if (!atomic_load(&worker->cluster->node_is_gone[node]) ||
+            !(dc ? node < qp->peer_count && qp->peers[node] : lane->connected))
+            continue;
+        /* What is queued gets its own verdict first. */
+        if (qp->done != qp->head) {
+            worker->has_doubts = true;
+            worker->plain_sink = worker->sink = SINK_ANY;
+            continue;
+        }
+        if (lane->connected)
+            rdmx_qp_stop(qp);
+        if (dc)
+            rdmx_qp_set_peer(qp, node, NULL);
+        rdmxi_suspect(worker, node);
+    }
+}
+
 int rdmxi_fail_over(struct rdmx_worker *worker)
 {
     struct port *port = worker->port;
+
+    if (worker->mark.node_went) {
+        unmap_gone_nodes(worker);
+        return 0;
+    }
 
     /* Until the user has seen what failed, stopped lanes refuse work anyway. */
     rdmxi_gather(worker);
@@ -71,6 +123,6 @@ int rdmxi_fail_over(struct rdmx_worker *worker)
         if (rc == 0)
             rc = move(worker, port);
     }
-    worker->doubts_port = rc < 0;
+    worker->has_doubts = rc < 0;
     return rc;
 }

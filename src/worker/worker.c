@@ -69,7 +69,8 @@ void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node)
     for_each_node_of_lane(each, worker, node)
         for (unsigned space = 0; space < SPACES; space++)
             route_of(worker, each, space)->limit = 0;
-    worker->doubts_port = worker->cluster->port_count > 1;
+    if (worker->cluster->port_count > 1)
+        worker->has_doubts = true;
 }
 
 int rdmxi_poll_first(void)
@@ -430,6 +431,8 @@ static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
     worker->route_count = (uint64_t)cluster->node_count * SPACES;
     worker->lane_mask = (worker_uses_dc(worker) ? DC_LANES : RDMX_MAX_NODES) - 1;
     worker->most_nodes = min_u32(nodes_of(worker) + MAX_LATE_NODES, RDMX_MAX_NODES);
+    if (cluster->device.link == RDMX_LINK_LAYER_SHM)
+        worker->mark.node_went = rdmxi_worker_nudge;
     worker->mark.next = cluster->marks;
     cluster->marks = &worker->mark;
     return cluster_unlock(cluster, 0);

@@ -77,7 +77,7 @@ struct rdmx_worker {
     struct rdmx_worker_opts opts; /* resolved */
     uint64_t number;
     struct port *port;
-    bool doubts_port;            /* something has failed since the port was last seen to be up */
+    bool has_doubts;             /* its port may be down or, on shm, a node that it maps is gone */
     struct rdmx_mr *alias;       /* of mr, once the worker has left its first port */
     struct rdmx_counters bygone; /* of the QPs on its former ports */
     bool in_background;          /* it holds no reference to the cluster */
@@ -233,11 +233,13 @@ COLD int rdmxi_refuse(struct rdmx_worker *worker, int rc);
 /* Keep @port if it is set and up. Otherwise set it to the one whose turn it is. */
 int rdmxi_worker_choose_port(const struct rdmx_worker *worker, struct port **port);
 COLD int rdmxi_fail_over(struct rdmx_worker *worker);
+/* In the control thread: have the worker's next operation unmap the nodes that are gone. */
+void rdmxi_worker_nudge(struct section_mark *mark);
 
-/* Move on if the port has failed. That changes all local keys, so it precedes any translation. */
+/* Act on the worker's doubts. A move changes all local keys, so it precedes any translation. */
 static inline int mind_port(struct rdmx_worker *worker)
 {
-    return unlikely(worker->doubts_port) && !worker->linked ? rdmxi_fail_over(worker) : 0;
+    return unlikely(worker->has_doubts) && !worker->linked ? rdmxi_fail_over(worker) : 0;
 }
 
 /* completions.c */

@@ -257,11 +257,11 @@ static void nothing_is_allocated_on_a_node_that_is_known_to_be_dead(void **state
 
     (void)state;
     assert_ok(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr));
-    peer_kill(s.peer);
-    await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
 
     /* Its failure is not polled, and is no reason to refuse the other node's memory. */
     assert_ok(rdmx_worker_faa(worker, addr, 1, NULL, 0, 0));
+    peer_kill(s.peer);
+    await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
     assert_fails(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr), -EHOSTDOWN);
     assert_says("died");
     assert_true(rdmx_worker_drain(worker) < 0);

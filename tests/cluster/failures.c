@@ -1,5 +1,6 @@
 /* Failed operations, and nodes that die, fall silent or are revoked. */
 #include <signal.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "cluster/split.h"
@@ -115,6 +116,42 @@ static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 8, 0, &addr));
         assert_int_equal(rdmx_gaddr_node(addr), 0);
     }
+}
+
+/* Each shm context is a file of its own, whose memory stays while anybody maps it. */
+static int count_shared_mappings(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char line[512];
+    int count = 0;
+
+    assert_non_null(maps);
+    while (fgets(line, sizeof(line), maps))
+        count += strstr(line, "/memfd:") != NULL;
+    fclose(maps);
+    return count;
+}
+
+static void an_operation_on_any_node_unmaps_a_dead_one(void **state)
+{
+    struct split s = new_split(1, PATIENCE_US);
+
+    (void)state;
+    if (!on_shm(s.compute[0]))
+        skip();
+
+    struct rdmx_worker *worker = plain_worker(s.compute[0]);
+
+    assert_ok(add_one(worker, 0));
+    assert_ok(add_one(worker, 1));
+
+    int before = count_shared_mappings();
+
+    peer_kill(s.peer);
+    await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
+    assert_ok(add_one(worker, 0));
+    assert_int_equal(count_shared_mappings(), before - 2); /* its directory and its memory */
+    assert_fails(add_one(worker, 1), -EHOSTDOWN);
 }
 
 /* On a loaded machine, a short failure timeout can make any node silent for a moment. */
@@ -291,6 +328,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_batch_that_fails_on_one_node_never_succeeds),
         JOB_TEST(a_connection_that_cannot_be_made_fails_the_open),
         JOB_TEST(a_dead_memory_node_is_named_and_the_other_stays_usable),
+        JOB_TEST(an_operation_on_any_node_unmaps_a_dead_one),
         JOB_TEST(a_stopped_node_is_silent_not_dead_and_comes_back),
         JOB_TEST(opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent),
         JOB_TEST(a_cluster_outlives_the_handle_of_its_context),

@@ -633,8 +633,14 @@ static void an_operation_on_a_killed_node_blames_its_death(void **state)
     for (uint64_t since = clock_us();
          (rc = rdmx_worker_faa(blocking, host_at(1, 0), 1, NULL, 0, RDMX_WAIT)) == 0;)
         keep_waiting(since);
-    assert_returns(rc, -EHOSTUNREACH);
     assert_says("memory node 1");
+    if (ctx_info(cluster_info(nodes[1]).ctx).link == RDMX_LINK_LAYER_SHM) {
+        /* There a worker has unmapped the node by now, and so refuses. */
+        assert_returns(rc, -EHOSTDOWN);
+        assert_fails(rdmx_worker_faa(polling, host_at(1, 0), 1, NULL, 0, RDMX_SIGNAL), -EHOSTDOWN);
+        return;
+    }
+    assert_returns(rc, -EHOSTUNREACH);
     assert_says("has died or left, and its memory is gone");
 
     assert_ok(rdmx_worker_faa(polling, host_at(1, 0), 1, NULL, 0, RDMX_SIGNAL));
