@@ -43,8 +43,8 @@ static const char help[] =
     "ROLE is memory or compute. TIME counts from the start, as in 2, 1.5s, 300ms or 1m30s.\n"
     "--kill and --add also take lists with commas.\n"
     "With --memory-nodes 0, each copy of CMD is expected to join in both roles.\n"
-    "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES and,\n"
-    "unless it was added, RDMX_RANK. Compute node 0 gets the standard input.\n"
+    "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES and\n"
+    "RDMX_RANK or, if it was added, RDMX_LATE. Compute node 0 gets the standard input.\n"
     "If RDMX_ETCD is set, the job meets there and no memcached is started.\n"
     "\n"
     "Exit status: that of the first node to fail, 128 plus the signal if it was killed,\n"
@@ -199,10 +199,10 @@ static int set_rank(const struct role *role)
     static const char *const names[] = {"RDMX_RANK", LAUNCHER_RANK_VARIABLES};
 
     if (role->started < role->count)
-        return set_number("RDMX_RANK", role->started);
+        return unsetenv("RDMX_LATE") < 0 ? -1 : set_number("RDMX_RANK", role->started);
     for (size_t i = 0; i < ARRAY_LEN(names); i++)
         unsetenv(names[i]);
-    return 0;
+    return set_number("RDMX_LATE", 1);
 }
 
 static int start_node(struct job *job, enum role_id id)

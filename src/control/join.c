@@ -9,6 +9,12 @@ static bool has_both_roles(const struct rdmx_cluster *cluster)
            cluster->self.member.compute_rank != RANK_NONE;
 }
 
+static bool is_late(const struct rdmx_cluster *cluster)
+{
+    return cluster->self.member.memory_rank == RANK_LATE ||
+           cluster->self.member.compute_rank == RANK_LATE;
+}
+
 static int not_admitted(const struct rdmx_cluster *cluster)
 {
     const struct machine *m = &cluster->machine;
@@ -30,8 +36,9 @@ static int not_admitted(const struct rdmx_cluster *cluster)
     if (m->search.doors[0] && m->search.doors[0]->is_answered)
         return fail(ETIMEDOUT,
                     "job \"%s\" has yet to find this process a place: the job has not started and "
-                    "has its memory nodes, or is waiting to learn the fate of another node%s",
+                    "%s, or is waiting to learn the fate of another node%s",
                     cluster->job,
+                    is_late(cluster) ? "RDMX_LATE says to wait for that" : "has its memory nodes",
                     has_both_roles(cluster)
                         ? ", or an earlier run of it is still ending, which a process with both "
                           "roles waits out"
@@ -47,8 +54,8 @@ static int refused(const struct rdmx_cluster *cluster)
 {
     const struct search *search = &cluster->machine.search;
 
-    if (search->refusal != -EADDRINUSE || cluster->self.member.memory_rank == RANK_ANY ||
-        cluster->self.member.compute_rank == RANK_ANY)
+    if (search->refusal != -EADDRINUSE || cluster->self.member.memory_rank <= RANK_ANY ||
+        cluster->self.member.compute_rank <= RANK_ANY)
         return fail(-search->refusal, "%s", search->sentence);
     return rdmxi_blame_rank(cluster,
                             fail(EADDRINUSE, "%s%s", search->sentence,

@@ -161,9 +161,13 @@ static int resolve_ranks(struct rdmx_cluster *cluster)
 {
     struct rdmx_cluster_opts *opts = &cluster->opts;
     struct rdmx_member *self = &cluster->self.member;
-    int32_t memory = RANK_ANY, compute = RANK_ANY;
-    int rc = 1;
+    uint32_t late = 0;
+    int rc = number_variable("RDMX_LATE", 0, 1, &late);
+    int32_t memory = late ? RANK_LATE : RANK_ANY, compute = memory;
 
+    if (rc < 0)
+        return rc;
+    rc = 1;
     if (!(opts->flags & RDMX_CLUSTER_RANK)) {
         cluster->rank_source = "RDMX_RANK";
         rc = number_variable(cluster->rank_source, 0, RDMX_MAX_NODES - 1, &opts->rank);

@@ -547,6 +547,28 @@ static int call_on_node(void)
     return -1;
 }
 
+static void late_nodes_found_nothing_and_take_no_founders_rank(void **state)
+{
+    struct plan plan = new_plan(1, 1);
+
+    (void)state;
+    setenv("RDMX_LATE", "1", 1);
+
+    struct rdmx_cluster *nodes[] = {
+        new_node(&plan, RDMX_MEMORY, 0), new_node(&plan, RDMX_COMPUTE, 0),
+        new_node(&plan, RDMX_MEMORY, ANY_RANK), new_node(&plan, RDMX_COMPUTE, ANY_RANK)};
+
+    unsetenv("RDMX_LATE");
+    for (size_t i = 0; i < 2; i++) {
+        assert_fails(rdmx_cluster_join(nodes[2 + i], 50 * TURN_US), -ETIMEDOUT);
+        assert_int_equal(cluster_info(nodes[2 + i]).id, 0);
+        arrive(nodes[i]);
+    }
+    join_all(nodes, 4);
+    assert_int_equal(cluster_info(nodes[2]).memory_rank, 1);
+    assert_int_equal(cluster_info(nodes[3]).compute_rank, 1);
+}
+
 static void a_caller_without_the_token_is_dropped_and_holds_nobody_up(void **state)
 {
     /* A header is the version, the type, a status, a call's number and the body's length. */
@@ -633,6 +655,7 @@ int main(int argc, char **argv)
         JOB_TEST(job_names_that_could_carry_a_command_are_refused),
         JOB_TEST(a_bad_variable_is_named),
         JOB_TEST(variables_and_launchers_give_what_options_leave_open),
+        JOB_TEST(late_nodes_found_nothing_and_take_no_founders_rank),
         JOB_TEST(a_caller_without_the_token_is_dropped_and_holds_nobody_up),
         JOB_TEST(calls_before_joining_and_null_arguments_are_refused),
     };

@@ -52,6 +52,7 @@ rdmx_test_program(survivor survivor.c LIBS rdmx)
 rdmx_build_if_labelled(survivor shm)
 tool_tests(serve ON shm ARGS $<TARGET_FILE:survivor> TESTS
     job_moves_to_an_added_memory_node
+    added_nodes_wait_for_a_slow_founder
     added_compute_node_takes_the_place_of_a_killed_one)
 
 tool_tests(report ON host TESTS

@@ -104,6 +104,16 @@ added_compute_node_takes_the_place_of_a_killed_one() {
     expect_text out 'rank '{0,1}' counts 3' succeeded
 }
 
+# The founder finds its rank free although the added nodes came long before.
+added_nodes_wait_for_a_slow_founder() {
+    # shellcheck disable=SC2016 # the node's own shell expands these
+    RDMX_LATE=1 expect_status 0 rdmx launch --size 1M --add compute@0,memory@0 -- sh -c '
+        if [ -n "$RDMX_RANK" ]; then sleep 1; fi
+        exec "$0" wait' "$counter"
+    sort -o "$scratch/out" "$scratch/out"
+    expect_text out 'added: rank 1' 'founder: rank 0'
+}
+
 launch_adds_no_node_to_a_job_that_has_ended() {
     expect_status 0 timeout 20 rdmx launch --size 1M --add compute@1h -- "$counter"
     expect_line err 'the job ended before --add compute@1h'

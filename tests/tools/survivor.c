@@ -91,6 +91,19 @@ static void change_compute_nodes(struct rdmx_cluster *cluster, struct rdmx_worke
     printf("rank %d counts %d\n", query(cluster).compute_rank, (int)count);
 }
 
+/* Nobody is killed, and each stays until it has met the other. */
+static void await_added_nodes(struct rdmx_cluster *cluster)
+{
+    struct rdmx_member member;
+
+    for (unsigned role = RDMX_COMPUTE; role <= RDMX_MEMORY; role++)
+        for (int ms = 0; rdmx_cluster_node(cluster, role, 1, &member) < 0; ms += 10)
+            if (poll(NULL, 0, 10) < 0 || ms > PATIENCE_MS)
+                exit(1);
+    check(rdmx_cluster_meet(cluster, RDMX_JOB_TIMEOUT));
+    printf("%s: rank %d\n", getenv("RDMX_RANK") ? "founder" : "added", query(cluster).compute_rank);
+}
+
 int main(int argc, char **argv)
 {
     struct rdmx_cluster *cluster;
@@ -101,6 +114,8 @@ int main(int argc, char **argv)
     check(rdmx_worker_open(cluster, NULL, &worker));
     if (argc > 1 && strcmp(argv[1], "memory") == 0)
         change_memory_nodes(cluster, worker);
+    else if (argc > 1 && strcmp(argv[1], "wait") == 0)
+        await_added_nodes(cluster);
     else
         change_compute_nodes(cluster, worker);
     rdmx_worker_close(worker);

@@ -65,7 +65,9 @@ static int assign_rank(const struct machine *m, unsigned role, int32_t *rank)
 
     if (*rank == RANK_NONE)
         return 0;
-    if (*rank != RANK_ANY) {
+    if (*rank == RANK_LATE && !m->ledger.started)
+        return WAITS;
+    if (*rank >= 0) {
         int rc = check_not_held(m, role, (uint32_t)*rank);
 
         if (rc || !is_late)

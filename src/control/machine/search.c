@@ -14,7 +14,9 @@
 
 static bool can_found(const struct machine *m)
 {
-    return m->opts.self.member.memory_rank != RANK_NONE;
+    int32_t rank = m->opts.self.member.memory_rank;
+
+    return rank != RANK_NONE && rank != RANK_LATE;
 }
 
 static uint64_t last_pause_us(const struct machine *m)

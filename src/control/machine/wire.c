@@ -99,7 +99,7 @@ void rdmxi_put_peer(struct sheet *out, const struct peer *peer)
 
 static bool rank_is_sound(const struct rdmx_member *member, int32_t rank)
 {
-    return rank >= (member->id ? RANK_NONE : RANK_ANY) && rank < RDMX_MAX_NODES;
+    return rank >= (member->id ? RANK_NONE : RANK_LATE) && rank < RDMX_MAX_NODES;
 }
 
 static bool get_memory_role(struct reader *in, struct peer *peer)

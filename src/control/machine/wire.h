@@ -78,6 +78,7 @@ struct whereabouts {
 
 #define RANK_NONE (-1)
 #define RANK_ANY  (-2) /* asks the coordinator to choose */
+#define RANK_LATE (-3) /* the same, once the job has started */
 
 /* A process of the job. */
 struct peer {
