@@ -127,6 +127,9 @@ static void note_circumstances(const struct rdmx_qp *qp, struct rdmx_completion 
         (qp->self.link == RDMX_LINK_LAYER_SHM ? ON_SHM : 0) | (qp->worker ? IN_WORKER : 0);
     if (qp->worker && done->status != -ECANCELED && done->status != -EFAULT)
         detail.node_error = (uint8_t)-qp->check_node(qp->worker, done->peer);
+    /* A node that has fenced us is silent, so the device cannot tell the two apart. */
+    if (detail.node_error == EKEYREVOKED && done->status == -EHOSTUNREACH)
+        done->status = -EKEYREVOKED;
     detail_set(done, &detail);
 }
 

@@ -78,7 +78,8 @@ static NOINLINE int share_out(struct rdmx_worker *worker, enum rdmx_op op,
     struct pass pass;
 
     if (!begin(SINK_ANY, &pass, worker, count, tag, flags) ||
-        !list_fits(SINK_ANY, &pass, count ? list : NULL, count, worker->opts.depth, "depth"))
+        !(count || refuse(SINK_ANY, &pass, fail(EINVAL, "the batch's count is 0"))) ||
+        !list_fits(SINK_ANY, &pass, list, count, worker->opts.depth, "depth"))
         return give_up(SINK_ANY, &pass);
 
     const struct rdmx_gxfer *stop = list + count;

@@ -270,8 +270,10 @@ HOT_INLINE bool span_filter(struct rdmx_worker *worker, struct rdmx_completion *
     int known = span->failure.status;
 
     /* The culprit says more than a flush. */
-    if (unlikely(done->status) && (!known || (known == -ECANCELED && done->status != known)))
+    if (unlikely(done->status) && (!known || (known == -ECANCELED && done->status != known))) {
         span->failure = *done;
+        span->failure.tag = span->tag;
+    }
     if (--span->pending)
         return false;
     worker->open_spans--;

@@ -69,7 +69,8 @@ static void a_batch_that_fails_on_one_node_never_succeeds(void **state)
     struct rdmx_completion done;
 
     (void)state;
-    assert_fails(rdmx_worker_read_many(worker, batch, 3, 0, RDMX_WAIT), -EFAULT);
+    assert_fails(rdmx_worker_read_many(worker, batch, 3, 7, RDMX_WAIT), -EFAULT);
+    assert_says("with tag 7 ");
     assert_ok(rdmx_worker_read_many(worker, batch, 3, 8, RDMX_SIGNAL));
     assert_fails(rdmx_worker_drain(worker), -EFAULT);
     assert_int_equal(check_failed(next_completion(worker), 8, -EFAULT, HERE).peer, 1);
@@ -280,7 +281,7 @@ static void a_reader_that_died_holds_no_retired_memory_back(void **state)
 static void a_revoked_process_reaches_no_memory(void **state)
 {
     struct job job = new_job(2, 2);
-    struct rdmx_worker *victim = plain_worker(job.compute[1]);
+    struct rdmx_worker *victim = plain_worker(job.compute[1]), *idle = plain_worker(job.compute[1]);
     uint32_t id = cluster_info(job.compute[1]).id;
 
     (void)state;
@@ -298,6 +299,7 @@ static void a_revoked_process_reaches_no_memory(void **state)
     /* This answer follows the news of its revocation on the same link. */
     assert_fails(rdmx_cluster_barrier(job.compute[1], RDMX_JOB_TIMEOUT), -EPERM);
     assert_fails(add_one(victim, 1), -EKEYREVOKED);
+    assert_fails(add_one(idle, 1), -EKEYREVOKED);
     assert_fails(rdmx_worker_open(job.compute[1], NULL, &(struct rdmx_worker *){NULL}),
                  -EKEYREVOKED);
     assert_int_equal(await_event(job.compute[0], RDMX_COMPUTE, 1, RDMX_REVOKED).id, id);

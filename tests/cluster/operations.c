@@ -469,6 +469,7 @@ static void a_batch_across_nodes_is_queued_whole_or_not_at_all(void **state)
     b.words[0] = 5;
     assert_fails(rdmx_worker_write_many(b.worker, batch, DEPTH + 1, 0, 0), -E2BIG);
     assert_fails(rdmx_worker_write_many(b.worker, batch, 0, 0, 0), -EINVAL);
+    assert_says("count is 0");
     assert_fails(rdmx_worker_write_many(b.worker, batch, 2, 0, 1 << 12), -EINVAL);
     batch[3].len = 4000;
     assert_fails(rdmx_worker_write_many(b.worker, batch, 4, 0, RDMX_INLINE), -EMSGSIZE);

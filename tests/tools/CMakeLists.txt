@@ -60,6 +60,7 @@ tool_tests(report ON host TESTS
     closed_output_fails_alone
     selftest_skips_what_the_device_lacks
     missing_simulator_is_explained
+    simulated_memlock_is_named_for_the_region_that_passes_it
     unknown_device_fails_with_its_name
     selftest_runs_both_back_ends_and_names_the_simulator)
 tool_tests(report ON shm rxe sim-mlx5 TESTS info_shows_the_choice)

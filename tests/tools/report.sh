@@ -45,6 +45,11 @@ missing_simulator_is_explained() {
     expect_line err 'cannot run the simulator, .*/libexec/rdmx/rdmx-sim'
 }
 
+simulated_memlock_is_named_for_the_region_that_passes_it() {
+    expect_status 1 rdmx sim --memlock 64M -- rdmx launch --size 63M -- sleep 300
+    expect_line err 'locked-memory limit.* 64 MiB.*ulimit -l'
+}
+
 info_shows_the_choice() {
     expect_status 0 rdmx info --json
     expect_json '.choice.device == env.RDMX_DEVICE and .choice.reason != "" and

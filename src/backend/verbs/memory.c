@@ -81,6 +81,12 @@ static int pin_failed(const struct rdmx_mr *mr, int error)
         return fail(ENOMEM,
                     "cannot pin %s: the locked-memory limit is %s, with %s in use; " MEMLOCK_CURE,
                     SIZE_TEXT(mr->len), SIZE_TEXT(limit), SIZE_TEXT(pinned));
+    /* Not all that counts against the limit shows as pinned, and under the simulator none does. */
+    if (limit != RLIM_INFINITY)
+        return fail(error,
+                    "%s cannot register %s: %s; if the cause is the locked-memory limit of "
+                    "%s, " MEMLOCK_CURE,
+                    mr->ctx->device, SIZE_TEXT(mr->len), strerror(error), SIZE_TEXT(limit));
     return fail(error == EFAULT ? ENOMEM : error,
                 "%s cannot register %s: %s; ask for less, or free some memory", mr->ctx->device,
                 SIZE_TEXT(mr->len), strerror(error));
