@@ -49,7 +49,7 @@ static int run(struct plan *plan, char **argv)
 
     if (rc > 0)
         return flush_output("the text") < 0 ? complain(EXIT_FAILURE) : EXIT_SUCCESS;
-    if (rc < 0 || plan_prepare(plan) < 0)
+    if (rc < 0 || plan_prepare(plan) < 0 || report_spare_inputs(plan) < 0)
         return complain(EXIT_USAGE);
     if (plan->dry_run)
         return plan_print(plan) < 0 ? complain(EXIT_FAILURE) : EXIT_SUCCESS;

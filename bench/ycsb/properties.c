@@ -197,6 +197,18 @@ static int add_line(struct lines *lines, void *arg)
     return loader->continued ? 0 : finish_setting(loader);
 }
 
+static int note_file(struct properties *props, const char *path)
+{
+    char **files = reallocarray(props->files, props->file_count + 1, sizeof(*files));
+
+    if (files)
+        props->files = files;
+    if (!files || !(files[props->file_count] = strdup(path)))
+        return fail(-ENOMEM, "out of memory for the name of %s", path);
+    props->file_count++;
+    return 0;
+}
+
 int properties_load(struct properties *props, const char *path)
 {
     struct loader *loader = allocate(1, sizeof(*loader));
@@ -209,13 +221,17 @@ int properties_load(struct properties *props, const char *path)
     if (rc == 0)
         rc = finish_setting(loader);
     free(loader);
-    return rc;
+    return rc < 0 ? rc : note_file(props, path);
 }
 
 void properties_free(struct properties *props)
 {
     while (props->count > 0)
         property_free(&props->items[--props->count]);
+    while (props->file_count > 0)
+        free(props->files[--props->file_count]);
+    free(props->files);
+    props->files = NULL;
 }
 
 const char *property_text(struct properties *props, const char *key)

@@ -24,6 +24,8 @@ struct property {
 struct properties {
     size_t count;
     struct property items[MAX_PROPERTIES];
+    size_t file_count;
+    char **files; /* the paths of those that were loaded */
 };
 
 int properties_load(struct properties *props, const char *path);

@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "slices.h"
+
 struct lister {
     void (*emit)(const struct metric *metric, void *arg);
     void *arg;
@@ -257,6 +259,38 @@ int report_check(const struct report_settings *settings)
             return -EINVAL;
     }
     return 0;
+}
+
+static int spare(const char *input, void *arg)
+{
+    const struct report_settings *settings = arg;
+    const char *paths[] = {settings->text_path, settings->json_path, settings->html_path};
+    struct stat in, out;
+
+    if (stat(input, &in) < 0 || !S_ISREG(in.st_mode))
+        return 0;
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        if (paths[i] && !is_stdout(paths[i]) && stat(paths[i], &out) == 0 &&
+            out.st_dev == in.st_dev && out.st_ino == in.st_ino)
+            return fail(-EEXIST,
+                        "the report \"%s\" would overwrite the input \"%s\"; give it its own file",
+                        paths[i], input);
+    }
+    return 0;
+}
+
+int report_spare_inputs(struct plan *plan)
+{
+    struct report_settings *settings = &plan->settings.report;
+    /* Under -load the run trace is not read and need not exist, but it is no less the user's. */
+    const char *traces[] = {plan->settings.load_trace, property_text(&plan->props, "trace.run")};
+    int rc = plan->store.library ? spare(plan->settings.store, settings) : 0;
+
+    for (size_t i = 0; i < plan->props.file_count && rc == 0; i++)
+        rc = spare(plan->props.files[i], settings);
+    for (size_t i = 0; i < ARRAY_SIZE(traces) && rc == 0; i++)
+        rc = traces[i] && slices_read(traces[i], spare, settings) == -EEXIST ? -EEXIST : 0;
+    return rc;
 }
 
 void report_clear(const struct report_settings *settings)

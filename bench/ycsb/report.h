@@ -36,6 +36,9 @@ void report_metrics(const struct report *report, enum phase phase,
 /* Before the run: fail if a file that @settings ask for could not be written. */
 int report_check(const struct report_settings *settings);
 
+/* Fail if one of them is a trace, a property file or the store's library, by whatever name. */
+int report_spare_inputs(struct plan *plan);
+
 /* Empty those that exist, so that an earlier run's results cannot pass for this one's. */
 void report_clear(const struct report_settings *settings);
 

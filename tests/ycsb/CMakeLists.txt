@@ -66,6 +66,7 @@ ycsb_runs(ON shm TESTS
     a_terminal_gets_a_progress_line
     threads_are_pinned
     bad_input_is_told_once_and_starts_nothing
+    no_report_overwrites_an_input
     nodes_must_agree_on_the_workload
     a_stopped_coordinator_ends_the_run
     a_dead_node_ends_the_run

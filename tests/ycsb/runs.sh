@@ -295,6 +295,20 @@ threads_are_pinned() {
     expect_line err 'cannot pin a thread to CPU 1023'
 }
 
+no_report_overwrites_an_input() {
+    local arguments
+    echo 'INSERT 1' | tee trace slice0 >slice1
+    echo 'fieldcount=2' >settings
+    ln -s trace alias
+    for arguments in '--run-trace trace --json trace' '--run-trace trace -load --html alias' \
+        '--load-trace slice -load -p exportfile=./slice1' '-P settings --json settings'; do
+        # shellcheck disable=SC2086 # several words
+        ycsb 2 c $arguments
+        expect_line err 'would overwrite the input'
+    done
+    [[ -s trace && -s slice1 && -s settings ]] || fail "an input was emptied"
+}
+
 bad_input_is_told_once_and_starts_nothing() {
     printf 'fieldcont=3\n' >typo
     ycsb 0 c -P typo --compute-nodes 2
