@@ -374,9 +374,13 @@ int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space,
 
 /**
  * Give back what any worker of the job allocated, with the same @len. Nothing may use it any more.
- * It may block, but not inside an open chain. Returns 0, or -ERANGE if no such block is allocated,
- * which changes nothing. A stream of frees is checked in batches: a bad one among those returns 0,
- * and is reported by rdmx_worker_settle() and rdmx_worker_usage().
+ * It may block, but not inside an open chain. Returns 0, or -ERANGE if it finds that no such block
+ * is allocated, which changes nothing. A stream of frees is checked in batches: a bad one among
+ * those returns 0, and is reported by rdmx_worker_settle() and rdmx_worker_usage().
+ *
+ * Some bad frees go unnoticed, and can give a block two owners: that of a block which was handed
+ * out again or is in another worker's cache and, with several workers, a small block's second free
+ * or one with a wrong length. "Bad frees" in docs/allocation.md says when.
  */
 int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
 
