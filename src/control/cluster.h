@@ -42,7 +42,7 @@ struct port {
 
 /* A worker, as the control thread sees it. */
 struct section_mark {
-    struct section_mark *next;
+    SLIST_ENTRY(section_mark) entry;
     _Atomic uint64_t epoch; /* in which its oldest open section began; 0 if there is none */
     void (*node_went)(struct section_mark *mark); /* if set, told of each memory node's end */
 };
@@ -140,7 +140,7 @@ struct rdmx_cluster {
 
     /* Read sections. */
     _Atomic uint64_t epoch;
-    struct section_mark *marks;
+    SLIST_HEAD(, section_mark) marks;
 
     /* A memory node. */
     struct rdmx_cq *served_cq;

@@ -173,7 +173,8 @@ static void *control_thread(void *arg)
 
         uint64_t wait_us = turn(cluster, events, count);
 
-        if (cluster_unlock(cluster, cluster->machine.leaving && !cluster->machine.links))
+        if (cluster_unlock(cluster,
+                           cluster->machine.leaving && LIST_EMPTY(&cluster->machine.links)))
             return NULL;
         count =
             epoll_wait(cluster->epoll_fd, events, EVENTS_PER_TURN, (int)((wait_us + 999) / 1000));
@@ -285,7 +286,7 @@ static void say_goodbye(struct rdmx_cluster *cluster)
 
     rdmxi_machine_leave(m);
     rdmxi_control_wake(cluster);
-    while (m->links && rdmxi_sleep(cluster, deadline_us))
+    while (!LIST_EMPTY(&m->links) && rdmxi_sleep(cluster, deadline_us))
         continue;
     for_each_link(link, m)
         rdmxi_machine_closed(m, link, false);

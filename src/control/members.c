@@ -14,6 +14,7 @@ static struct rdmx_member describe(const struct contact *contact)
 
 void rdmxi_shell_show(struct machine *m, const struct contact *member)
 {
+    struct section_mark *mark;
     struct rdmx_cluster *cluster = cluster_of(m);
     struct events *events = &cluster->events;
     uint32_t node = (uint32_t)member->peer.member.memory_rank;
@@ -21,7 +22,7 @@ void rdmxi_shell_show(struct machine *m, const struct contact *member)
     atomic_store(&cluster->node_count, m->ledger.ranks[holders_of(RDMX_MEMORY)]);
     if (is_memory_node(member) && holder_of(m, RDMX_MEMORY, node) == member) {
         atomic_store(&cluster->node_is_gone[node], state_is_gone(member->shown));
-        for (struct section_mark *mark = cluster->marks; mark; mark = mark->next)
+        SLIST_FOREACH(mark, &cluster->marks, entry)
             if (mark->node_went && state_is_gone(member->shown))
                 mark->node_went(mark);
     }

@@ -107,9 +107,10 @@ void rdmxi_survey_close(struct survey *survey)
  */
 static bool sections_have_ended(const struct rdmx_cluster *cluster)
 {
+    const struct section_mark *mark;
     uint64_t now = atomic_load(&cluster->epoch);
 
-    for (const struct section_mark *mark = cluster->marks; mark; mark = mark->next) {
+    SLIST_FOREACH(mark, &cluster->marks, entry) {
         uint64_t began = atomic_load(&mark->epoch);
 
         if (began && began < now)

@@ -7,35 +7,33 @@
 #include "control/machine/shell.h"
 
 struct served_qp {
-    struct served_qp *next;
+    SLIST_ENTRY(served_qp) entry;
     uint64_t worker;
     struct rdmx_qp *qp;
 };
 
-static void close_served(struct served_qp **at)
+static void close_served(struct contact *member, struct served_qp *served)
 {
-    struct served_qp *served = *at;
-
-    *at = served->next;
+    SLIST_REMOVE(&member->served, served, served_qp, entry);
     rdmx_qp_close(served->qp);
     free(served);
 }
 
 static void disconnect(struct contact *member, uint64_t worker)
 {
-    for (struct served_qp **at = &member->served; *at; at = &(*at)->next) {
-        if ((*at)->worker == worker) {
-            close_served(at);
-            return;
-        }
-    }
+    struct served_qp *served = SLIST_FIRST(&member->served);
+
+    while (served && served->worker != worker)
+        served = SLIST_NEXT(served, entry);
+    if (served)
+        close_served(member, served);
 }
 
 void rdmxi_shell_fence(struct machine *m, struct contact *member)
 {
     (void)m;
-    while (member->served)
-        close_served(&member->served);
+    while (!SLIST_EMPTY(&member->served))
+        close_served(member, SLIST_FIRST(&member->served));
 }
 
 /* On shm, RTS waits for the peer's process: one that is stopped would silence this node too. */
@@ -97,8 +95,8 @@ static int connect_worker(struct rdmx_cluster *cluster, struct contact *member, 
         free(served);
         return rc;
     }
-    *served = (struct served_qp){member->served, worker, served->qp};
-    member->served = served;
+    served->worker = worker;
+    SLIST_INSERT_HEAD(&member->served, served, entry);
     return rdmx_qp_pack(served->qp, ours);
 }
 

@@ -433,8 +433,7 @@ static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
     worker->most_nodes = min_u32(nodes_of(worker) + MAX_LATE_NODES, RDMX_MAX_NODES);
     if (cluster->device.link == RDMX_LINK_LAYER_SHM)
         worker->mark.node_went = rdmxi_worker_nudge;
-    worker->mark.next = cluster->marks;
-    cluster->marks = &worker->mark;
+    SLIST_INSERT_HEAD(&cluster->marks, &worker->mark, entry);
     return cluster_unlock(cluster, 0);
 }
 
@@ -468,14 +467,11 @@ int rdmxi_worker_redial(struct rdmx_worker *worker, uint32_t node)
 static void withdraw(struct rdmx_worker *worker)
 {
     struct rdmx_cluster *cluster = worker->cluster;
-    struct section_mark **at = &cluster->marks;
 
     cluster_lock(cluster);
     for (uint32_t node = 0; node < nodes_of(worker); node++)
         rdmxi_serve_me_no_more(cluster, node, worker->number);
-    while (*at != &worker->mark)
-        at = &(*at)->next;
-    *at = worker->mark.next;
+    SLIST_REMOVE(&cluster->marks, &worker->mark, section_mark, entry);
     cluster_unlock(cluster, 0);
     if (!worker->in_background)
         rdmx_cluster_close(cluster);

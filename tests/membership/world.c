@@ -113,7 +113,7 @@ static void take_turn(struct process *p)
     if (!m->leaving && !world.lawless)
         user_work(p);
     wake_by(p, min_u64(network_next(p), p->answer_at));
-    if (m->leaving && !m->links)
+    if (m->leaving && LIST_EMPTY(&m->links))
         world_kill(p);
 }
 

@@ -3,11 +3,11 @@
 
 #include "control/machine/parts.h"
 
-static void unlist(struct machine *m, const struct call *call)
+static void unlist(struct machine *m, struct call *call)
 {
-    for (struct call **at = &m->calls; *at; at = &(*at)->next) {
-        if (*at == call) {
-            *at = call->next;
+    for_each_call(listed, m) {
+        if (listed == call) {
+            TAILQ_REMOVE(&m->calls, call, entry);
             return;
         }
     }
@@ -61,13 +61,9 @@ static void advance(struct machine *m, struct call *call)
 
 static void begin(struct machine *m, struct call *call, enum message_type type, struct blob *body)
 {
-    struct call **last = &m->calls;
-
     m->last_call += m->last_call == UINT32_MAX ? 2 : 1;
     call->question = (struct message){.type = (uint8_t)type, .call = m->last_call, .body = body};
-    while (*last)
-        last = &(*last)->next;
-    *last = call;
+    TAILQ_INSERT_TAIL(&m->calls, call, entry);
     advance(m, call);
 }
 
@@ -81,11 +77,11 @@ void rdmxi_call_start(struct machine *m, struct call *call, uint32_t callee, enu
 bool rdmxi_call_and_forget(struct machine *m, uint32_t callee, enum message_type type,
                            struct blob *body)
 {
-    struct call *twin = callee ? NULL : m->calls;
+    struct call *twin = callee ? NULL : TAILQ_FIRST(&m->calls);
 
     while (twin && (twin->callee != callee || twin->question.type != type ||
                     !blobs_equal(twin->question.body, body)))
-        twin = twin->next;
+        twin = TAILQ_NEXT(twin, entry);
 
     struct call *call = twin || !body ? NULL : malloc(sizeof(*call));
 
@@ -100,26 +96,26 @@ bool rdmxi_call_and_forget(struct machine *m, uint32_t callee, enum message_type
 
 void rdmxi_calls_step(struct machine *m)
 {
-    for (struct call *call = m->calls, *next; call; call = next) {
-        next = call->next;
+    for (struct call *call = TAILQ_FIRST(&m->calls), *next; call; call = next) {
+        next = TAILQ_NEXT(call, entry);
         advance(m, call);
     }
 }
 
 void rdmxi_calls_close(struct machine *m)
 {
-    for (struct call *call = m->calls, *next; call; call = next) {
-        next = call->next;
+    for (struct call *call = TAILQ_FIRST(&m->calls), *next; call; call = next) {
+        next = TAILQ_NEXT(call, entry);
         finish(m, call, -EHOSTDOWN, NULL);
     }
 }
 
 bool rdmxi_take_reply(struct machine *m, const struct link *link, const struct message *reply)
 {
-    struct call *call = m->calls;
+    struct call *call = TAILQ_FIRST(&m->calls);
 
     while (call && (call->link != link || call->question.call != reply->call))
-        call = call->next;
+        call = TAILQ_NEXT(call, entry);
     /* Its caller may have given up, or turned to another coordinator. */
     if (call && (call->callee || link->contact == m->coordinator))
         finish(m, call, -(int)reply->status, reply->body);

@@ -21,13 +21,11 @@ void rdmxi_requests_forget(struct machine *m, const struct link *session)
 
 static void sweep_requests(struct machine *m)
 {
-    m->last_request = &m->requests;
-    for (struct petition *request; (request = *m->last_request);) {
-        if (request->session) {
-            m->last_request = &request->next;
+    for (struct petition *request = TAILQ_FIRST(&m->requests), *next; request; request = next) {
+        next = TAILQ_NEXT(request, entry);
+        if (request->session)
             continue;
-        }
-        *m->last_request = request->next;
+        TAILQ_REMOVE(&m->requests, request, entry);
         rdmxi_blob_put(request->message.body);
         free(request);
     }
@@ -117,8 +115,7 @@ bool rdmxi_take_request(struct machine *m, struct link *session, const struct me
         return false;
     *request = (struct petition){.session = session, .message = *message};
     blob_get(message->body);
-    *m->last_request = request;
-    m->last_request = &request->next;
+    TAILQ_INSERT_TAIL(&m->requests, request, entry);
     return true;
 }
 

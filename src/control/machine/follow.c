@@ -55,7 +55,7 @@ void rdmxi_follow_step(struct machine *m)
     if (link && link != m->followed) {
         /* The coordinator forgets the session's requests at this, and they are all made again. */
         rdmxi_send(m, link, MSG_FOLLOW, rdmxi_blob_of(m->ledger.index, 8));
-        for (struct call *call = m->calls; call; call = call->next)
+        for_each_call(call, m)
             call->link = call->callee ? call->link : NULL;
     }
     m->followed = link;

@@ -18,9 +18,8 @@ void rdmxi_send(struct machine *m, struct link *link, enum message_type type, st
 
 void rdmxi_link_add(struct machine *m, struct link *link)
 {
-    link->next = m->links;
     link->heard_at = m->clock;
-    m->links = link;
+    LIST_INSERT_HEAD(&m->links, link, entry);
 }
 
 struct link *rdmxi_dial(struct machine *m, const union net_addr *addr)
@@ -53,7 +52,7 @@ void rdmxi_link_drop(struct machine *m, struct link *link)
         *(link->is_session ? &link->contact->in : &link->contact->out) = NULL;
     if (link == m->followed)
         m->followed = NULL;
-    for (struct call *call = m->calls; call; call = call->next)
+    for_each_call(call, m)
         call->link = call->link == link ? NULL : call->link;
     for (unsigned i = 0; i < MAX_DOORS; i++)
         m->search.doors[i] = m->search.doors[i] == link ? NULL : m->search.doors[i];
@@ -62,12 +61,11 @@ void rdmxi_link_drop(struct machine *m, struct link *link)
 
 void rdmxi_links_sweep(struct machine *m)
 {
-    for (struct link **at = &m->links, *link; (link = *at);) {
+    for (struct link *link = LIST_FIRST(&m->links), *next; link; link = next) {
+        next = LIST_NEXT(link, entry);
         if (link->dropped) {
-            *at = link->next;
+            LIST_REMOVE(link, entry);
             rdmxi_shell_close(m, link);
-        } else {
-            at = &link->next;
         }
     }
 }
@@ -321,7 +319,7 @@ static bool needs_all_links(const struct machine *m, bool is_tick)
 {
     if (!m->ledger.started || m->me->peer.member.compute_rank < 0)
         return false;
-    for (const struct call *call = m->calls; call; call = call->next)
+    for_each_call(call, m)
         if (call->callee)
             return true;
     return is_tick || m->coordinator->lost;

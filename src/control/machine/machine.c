@@ -21,7 +21,8 @@ void rdmxi_machine_open(struct machine *m, const struct machine_opts *opts, uint
     m->now = now;
     m->clock = UINT32_MAX; /* so that zero is long ago */
     m->nonce = opts->self.at.nonce / 2;
-    m->last_request = &m->requests;
+    TAILQ_INIT(&m->calls);
+    TAILQ_INIT(&m->requests);
 }
 
 struct contact *rdmxi_contact(struct machine *m, uint32_t id)
@@ -50,8 +51,7 @@ struct contact *rdmxi_contact(struct machine *m, uint32_t id)
     }
     if (!contact->present) {
         contact->present = true;
-        contact->next = m->present;
-        m->present = contact;
+        LIST_INSERT_HEAD(&m->present, contact, entry);
     }
     return contact;
 }
@@ -69,7 +69,8 @@ static void forget_job(struct machine *m)
         free(m->contacts[id]);
         m->contacts[id] = NULL;
     }
-    m->present = m->me = m->coordinator = m->hint = NULL;
+    LIST_INIT(&m->present);
+    m->me = m->coordinator = m->hint = NULL;
     m->leading = m->links_to_all = false;
     m->horizon = m->rumour = m->deserted_at = 0;
     free(m->view);
@@ -82,7 +83,7 @@ void rdmxi_machine_close(struct machine *m)
     rdmxi_search_stop(m);
     forget_job(m);
     rdmxi_links_sweep(m);
-    if (m->last_request)
+    if (!TAILQ_EMPTY(&m->requests))
         rdmxi_coordinate(m);
     for (unsigned topic = 0; topic < TOPICS; topic++)
         rdmxi_blob_put(m->answers[topic]);
@@ -304,13 +305,12 @@ enum ending rdmxi_ending(struct machine *m, uint64_t extra_us)
 
 static void dismiss_gone(struct machine *m)
 {
-    for (struct contact **at = &m->present, *contact; (contact = *at);) {
+    for (struct contact *contact = LIST_FIRST(&m->present), *next; contact; contact = next) {
+        next = LIST_NEXT(contact, entry);
         if (!contact->stamp || !state_is_gone(contact->peer.member.state) || contact == m->me ||
-            contact == m->hint || view_keeper(m->view, id_of(contact))) {
-            at = &contact->next;
+            contact == m->hint || view_keeper(m->view, id_of(contact)))
             continue;
-        }
-        *at = contact->next;
+        LIST_REMOVE(contact, entry);
         contact->present = false;
         if (contact->out)
             rdmxi_link_drop(m, contact->out);

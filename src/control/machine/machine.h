@@ -12,6 +12,7 @@
 #define RDMX_CONTROL_MACHINE_H
 
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "control/machine/wire.h"
 #include "control/recovery.h"
@@ -23,7 +24,7 @@
 
 /* A connection to a memory node, which has it as a session. Its end is only suspicion. */
 struct link {
-    struct link *next;
+    LIST_ENTRY(link) entry;
     struct contact *contact; /* NULL for a stranger, or for a door that we knock at */
     bool is_session;
     bool trusted; /* the other end knows the token */
@@ -44,11 +45,11 @@ struct link {
 
 /* What this process knows of one member. */
 struct contact {
-    struct contact *next; /* among those present */
-    bool present;         /* it is not gone, or still in the view */
-    struct peer peer;     /* as the ledger has it; until then, only its id and whereabouts */
-    uint64_t stamp;       /* the index of the batch that last wrote that; or 0 */
-    uint64_t receipt;     /* the serial of its latest write */
+    LIST_ENTRY(contact) entry; /* among those present */
+    bool present;              /* it is not gone, or still in the view */
+    struct peer peer;          /* as the ledger has it; until then, only its id and whereabouts */
+    uint64_t stamp;            /* the index of the batch that last wrote that; or 0 */
+    uint64_t receipt;          /* the serial of its latest write */
     uint64_t receipt_stamp;
     uint64_t fenced_at; /* an index by which every keeper had fenced it; or 0 */
     uint64_t kept_to;   /* of a memory node: the latest index at which it was a keeper */
@@ -78,7 +79,7 @@ struct contact {
     bool entered; /* a mark for counting */
     bool owes[TOPICS];
 
-    struct served_qp *served; /* the shell's */
+    SLIST_HEAD(, served_qp) served; /* the shell's */
 };
 
 /* The parts of the ledger that are one number and some bytes. */
@@ -122,7 +123,7 @@ struct ledger {
 
 /* A question to a memory node. It is put again over each new link until it is answered. */
 struct call {
-    struct call *next;
+    TAILQ_ENTRY(call) entry;
     uint32_t callee; /* an id, or 0 for whoever coordinates */
     struct message question;
     struct link *link; /* on which it is under way */
@@ -134,7 +135,7 @@ struct call {
 
 /* Such a call, while the coordinator has yet to answer it. */
 struct petition {
-    struct petition *next;
+    TAILQ_ENTRY(petition) entry;
     struct link *session;
     struct message message;
     uint64_t round; /* of the survey that serves it */
@@ -197,12 +198,12 @@ struct machine {
 
     struct contact **contacts; /* by id */
     uint32_t contact_slots;
-    struct contact *present;
+    LIST_HEAD(, contact) present;
     struct contact *me; /* NULL until admitted */
-    struct link *links;
+    LIST_HEAD(, link) links;
     bool links_to_all; /* as a compute node, to every memory node */
     uint32_t dials;
-    struct call *calls;
+    TAILQ_HEAD(, call) calls;
     uint32_t last_call;
 
     struct search search;
@@ -221,8 +222,7 @@ struct machine {
 
     struct ledger ledger;
     struct blob *prepared; /* the batch that we hold and have yet to apply */
-    struct petition *requests;
-    struct petition **last_request;
+    TAILQ_HEAD(, petition) requests;
     uint64_t surveys[TOPICS];     /* the round that is under way, or 0 */
     struct blob *answers[TOPICS]; /* its first that is not empty */
 
@@ -232,10 +232,11 @@ struct machine {
     bool leaving;
 };
 
-#define for_each_contact(c, m) for (struct contact * (c) = (m)->present; (c); (c) = (c)->next)
+#define for_each_contact(c, m)                                                                     \
+    for (struct contact * (c) = LIST_FIRST(&(m)->present); (c); (c) = LIST_NEXT(c, entry))
 
 #define for_each_link(l, m)                                                                        \
-    for (struct link * (l) = (m)->links; (l); (l) = (l)->next)                                     \
+    for (struct link * (l) = LIST_FIRST(&(m)->links); (l); (l) = LIST_NEXT(l, entry))              \
         if (!(l)->dropped)
 
 static inline struct contact *contact_of(const struct machine *m, uint32_t id)

@@ -123,8 +123,11 @@ void rdmxi_requests_forget(struct machine *m, const struct link *session);
 /* Answer @request, which is then no longer considered. */
 void rdmxi_answer(struct machine *m, struct petition *request, int rc, struct blob *body);
 
+#define for_each_call(c, m)                                                                        \
+    for (struct call * (c) = TAILQ_FIRST(&(m)->calls); (c); (c) = TAILQ_NEXT(c, entry))
+
 #define for_each_request(r, m)                                                                     \
-    for (struct petition * (r) = (m)->requests; (r); (r) = (r)->next)                              \
+    for (struct petition * (r) = TAILQ_FIRST(&(m)->requests); (r); (r) = TAILQ_NEXT(r, entry))     \
         if ((r)->session)
 
 /* admit.c. Each function that takes a @batch may add to it. */

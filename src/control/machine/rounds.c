@@ -218,7 +218,7 @@ void rdmxi_hold_survey(struct machine *m, enum topic topic, struct sheet *batch)
     uint64_t round = m->ledger.slots[SLOT_SURVEY + topic].number + 1;
     const struct blob *question = NULL;
 
-    if ((!m->surveys[topic] && !m->requests) || !end_survey(m, topic))
+    if ((!m->surveys[topic] && TAILQ_EMPTY(&m->requests)) || !end_survey(m, topic))
         return;
     for_each_request(request, m) {
         if (is_on(request, topic) && (!question || blobs_equal(question, request->message.body))) {
