@@ -13,6 +13,7 @@ add_executable(rdmx-sim
     address.c atomic.c command.c control.c cq.c device.c dma.c doorbell.c engine.c events.c
     folder.c journal.c main.c memory.c object.c options.c process.c qp.c qp_modify.c receive.c
     report.c server.c strict.c transport.c uverbs.c wqe.c)
+target_link_libraries(rdmx-sim PRIVATE PkgConfig::JSON_C)
 
 add_library(rdmx-sim-preload MODULE preload.c preload_memory.c)
 target_link_libraries(rdmx-sim-preload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)

@@ -33,7 +33,7 @@ static void learn_name(struct process *process)
 {
     read_proc(process, "comm", process->name, sizeof(process->name));
     process->name[strcspn(process->name, "\n")] = '\0';
-    /* The name goes into JSON and onto terminals as it is. */
+    /* The name goes onto terminals as it is, and scripts expect no escapes in the JSON. */
     for (char *c = process->name; *c; c++)
         if (!isgraph((unsigned char)*c) || *c == '"' || *c == '\\')
             *c = '_';

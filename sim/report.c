@@ -1,6 +1,7 @@
 /* Everything that the simulator prints: violations, the trace and the summary. */
 #include <errno.h>
 #include <inttypes.h>
+#include <json-c/json.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -192,12 +193,28 @@ static uint64_t column_value(const struct process *process, size_t column)
     return *(const uint64_t *)((const char *)&process->counters + columns[column].offset);
 }
 
+static void add(json_object *row, const char *key, json_object *value)
+{
+    if (!row || !value || json_object_object_add(row, key, value) < 0)
+        die("cannot report the counters");
+}
+
 void report_counters(const struct process *process, FILE *out)
 {
-    fprintf(out, "{\"pid\":%d,\"name\":\"%s\"", process->pid, process->name);
+    json_object *row = json_object_new_object();
+
+    add(row, "pid", json_object_new_int(process->pid));
+    add(row, "name", json_object_new_string(process->name));
     for (size_t i = 0; i < COUNT_OF(columns); i++)
-        fprintf(out, ",\"%s\":%" PRIu64, columns[i].name, column_value(process, i));
-    fputs("}\n", out);
+        add(row, columns[i].name, json_object_new_uint64(column_value(process, i)));
+
+    /* Scripts match the text, so it has no spaces. */
+    const char *text = json_object_to_json_string_ext(row, JSON_C_TO_STRING_NOSLASHESCAPE);
+
+    if (!text)
+        die("cannot report the counters");
+    fprintf(out, "%s\n", text);
+    json_object_put(row);
 }
 
 static void print_table(const struct sim *sim)

@@ -7,7 +7,7 @@ pkg_check_modules(SIM_TEST_VERBS REQUIRED IMPORTED_TARGET libibverbs libmlx5)
 # These tests use raw verbs alone, so that they judge the simulator without the library.
 add_library(sim_rig STATIC rig.c ../support/rng.c)
 target_include_directories(sim_rig PUBLIC ..)
-target_link_libraries(sim_rig PUBLIC PkgConfig::SIM_TEST_VERBS PkgConfig::CMOCKA)
+target_link_libraries(sim_rig PUBLIC PkgConfig::SIM_TEST_VERBS PkgConfig::CMOCKA PkgConfig::JSON_C)
 add_dependencies(sim_rig rdmx-sim)
 
 foreach(name operations faults rings order pages gids contention)

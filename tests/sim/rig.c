@@ -1,5 +1,6 @@
 #include "rig.h"
 
+#include <json-c/json.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -341,14 +342,17 @@ void order(const char *request)
 uint64_t counter(const char *name)
 {
     char reply[512];
-    char key[32];
-    const char *found;
 
     control("counters self", reply);
-    snprintf(key, sizeof(key), "\"%s\":", name);
-    found = strstr(reply, key);
-    assert_non_null(found);
-    return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+
+    json_object *counters = json_tokener_parse(reply), *found;
+
+    assert_true(json_object_object_get_ex(counters, name, &found));
+
+    uint64_t count = json_object_get_uint64(found);
+
+    json_object_put(counters);
+    return count;
 }
 
 void signal_simulator(int number)
