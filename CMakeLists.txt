@@ -14,7 +14,7 @@ find_package(Threads REQUIRED)
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 option(RDMX_TOOLS "Build rdmx, rdmx-ycsb and the simulator" ${top_level})
 option(RDMX_TESTS "Build the tests and examples (needs cmocka)" OFF)
-option(RDMX_BENCHMARKS "Build the benchmarks (needs Google Benchmark and the peers)" OFF)
+option(RDMX_BENCHMARKS "Build the benchmarks (needs RDMX_TOOLS, Google Benchmark and the peers)" OFF)
 option(RDMX_WERROR "Treat warnings as errors" OFF)
 set(RDMX_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize= takes them")
 

@@ -4,6 +4,7 @@
  * as the simulator counts them. Each compute node of a job runs this.
  */
 #include <errno.h>
+#include <json-c/json.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -42,7 +43,7 @@ void die(const char *format, ...)
 
 static uint64_t atomics_so_far(void)
 {
-    static const char request[] = "counters self", field[] = "\"atomics\":";
+    static const char request[] = "counters self";
     const char *path = getenv("RDMX_SIM_CONTROL");
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     char answer[1024] = "";
@@ -61,11 +62,15 @@ static uint64_t atomics_so_far(void)
         die("cannot ask the simulator for its counters: %s", strerror(errno));
     close(fd);
 
-    const char *found = strstr(answer, field);
+    json_object *counters = json_tokener_parse(answer), *atomics;
 
-    if (!found)
+    if (!json_object_object_get_ex(counters, "atomics", &atomics))
         die("the simulator answered: %s", answer);
-    return strtoull(found + strlen(field), NULL, 10);
+
+    uint64_t count = json_object_get_uint64(atomics);
+
+    json_object_put(counters);
+    return count;
 }
 
 /* Zeroed, since nothing here is ever freed. */

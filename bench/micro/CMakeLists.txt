@@ -9,6 +9,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 include_directories(.)
 
 add_library(bench_common OBJECT clients.c results.c)
+target_link_libraries(bench_common PUBLIC PkgConfig::JSON_C)
 add_library(bench_tasks OBJECT tasks.c routes/qp.c routes/uct.c)
 target_link_libraries(bench_tasks PUBLIC rdmx PkgConfig::PEER_HASH PkgConfig::PEER_UCX)
 

@@ -247,6 +247,9 @@ struct result {
     size_t count;
 };
 
+/* The name of the library, followed by its version if it has one. */
+struct json_object *library_of(const struct route *route);
+
 /* A line of JSON for each of our routes beside each peer's best. */
 void print_results(const struct task *task, const char *unit, struct result *results, size_t count);
 

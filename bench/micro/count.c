@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../row.h"
 #include "counter.h"
 
 enum suite {
@@ -132,9 +133,14 @@ static void measure(struct client *client, const struct task *task, unsigned tas
             return;
         total += instructions;
     }
-    printf("{\"task\": \"%s\", \"library\": \"%s%s%s\", \"route\": \"%s\", \"count\": %.2f}\n",
-           task->name, route->library, route->version ? " " : "",
-           route->version ? route->version() : "", route->name, total);
+
+    json_object *row = json_object_new_object();
+
+    row_add_text(row, "task", task->name);
+    row_add(row, "library", library_of(route));
+    row_add_text(row, "route", route->name);
+    row_add_number(row, "count", "%.2f", total);
+    row_print(row);
     fflush(stdout);
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../row.h"
 #include "bench.h"
 
 static char task_names[2048];
@@ -94,6 +95,15 @@ static const char *version_of(const struct route *route)
     return route->version ? route->version() : "";
 }
 
+json_object *library_of(const struct route *route)
+{
+    char text[256];
+
+    snprintf(text, sizeof(text), "%s%s%s", route->library, route->version ? " " : "",
+             version_of(route));
+    return json_object_new_string(text);
+}
+
 static bool is_same_peer(const struct route *one, const struct route *other)
 {
     return strcmp(one->library, other->library) == 0 &&
@@ -118,12 +128,18 @@ static void print_row(const char *name, const char *unit, const struct result *o
                       const struct result *theirs)
 {
     const struct route *route = theirs->route;
+    json_object *row = json_object_new_object();
 
-    printf("{\"case\": \"%s\", \"unit\": \"%s\", \"ours\": %.2f, \"peer\": \"%s%s%s\", "
-           "\"theirs\": %.2f, \"peer_route\": \"%s\", \"repeats\": %zu, "
-           "\"ours_spread\": %.3f, \"theirs_spread\": %.3f}\n",
-           name, unit, median(ours), route->library, route->version ? " " : "", version_of(route),
-           median(theirs), route->name, ours->count, spread(ours), spread(theirs));
+    row_add_text(row, "case", name);
+    row_add_text(row, "unit", unit);
+    row_add_number(row, "ours", "%.2f", median(ours));
+    row_add(row, "peer", library_of(route));
+    row_add_number(row, "theirs", "%.2f", median(theirs));
+    row_add_text(row, "peer_route", route->name);
+    row_add(row, "repeats", json_object_new_uint64(ours->count));
+    row_add_number(row, "ours_spread", "%.3f", spread(ours));
+    row_add_number(row, "theirs_spread", "%.3f", spread(theirs));
+    row_print(row);
 }
 
 void print_results(const struct task *task, const char *unit, struct result *results, size_t count)

@@ -10,7 +10,7 @@ if(RDMX_BENCHMARKS AND RDMX_TOOLS)
     add_executable(bench-views views.c)
     target_include_directories(bench-views PRIVATE ${PROJECT_SOURCE_DIR}/examples)
     foreach(program bench-scale bench-views)
-        target_link_libraries(${program} PRIVATE scale_crowd)
+        target_link_libraries(${program} PRIVATE scale_crowd PkgConfig::JSON_C)
         set_target_properties(${program} PROPERTIES
             RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
         add_dependencies(${program} rdmx_command rdmx-sim)

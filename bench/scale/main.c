@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../row.h"
 #include "crowd.h"
 
 #define REPEATS 5
@@ -116,16 +117,24 @@ static void print_heading(void)
 
 static void print_row(const struct options *options, const struct row *row)
 {
-    printf(options->json ? "{\"where\":\"%s\"" : "| %s", options->label);
+    json_object *line = options->json ? json_object_new_object() : NULL;
+
+    if (options->json)
+        row_add_text(line, "where", options->label);
+    else
+        printf("| %s", options->label);
     for (size_t i = 0; i < COLUMNS; i++) {
         for (size_t half = 0; half < 2 && columns[i].keys[half]; half++) {
             if (options->json)
-                printf(",\"%s\":%.10g", columns[i].keys[half], row->cells[i][half]);
+                row_add_number(line, columns[i].keys[half], "%.10g", row->cells[i][half]);
             else
                 printf(" %c %.0f", half ? '/' : '|', row->cells[i][half]);
         }
     }
-    puts(options->json ? "}" : " |");
+    if (options->json)
+        row_print(line);
+    else
+        puts(" |");
 }
 
 static uint32_t parse_nodes(const char *text)

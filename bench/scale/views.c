@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "../row.h"
 #include "check.h"
 #include "crowd.h"
 
@@ -86,8 +87,12 @@ static int measure_kill(struct layout layout, enum part part)
     }
     join(&node);
     usleep(SETTLE_US);
-    printf("{\"ms\":%.3f}\n",
-           (double)time_a_kill(node.cluster, choose_victim(node.cluster, part)) / 1000);
+
+    double ms = (double)time_a_kill(node.cluster, choose_victim(node.cluster, part)) / 1000;
+    json_object *row = json_object_new_object();
+
+    row_add_number(row, "ms", "%.3f", ms);
+    row_print(row);
     return 0;
 }
 
