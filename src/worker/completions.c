@@ -172,15 +172,15 @@ HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_co
                : poll_next(worker, out);
 }
 
-static NOINLINE int wait_any(struct rdmx_worker *worker, int max, uint64_t timeout_us,
-                             struct rdmx_completion *out)
+static NOINLINE int wait_for_more(struct rdmx_worker *worker, int max, uint64_t timeout_us,
+                                  struct rdmx_completion *out)
 {
-    int rc = poll_any(worker, max, out);
-
-    if (rc != 0)
-        return rc;
+    timeout_us = cluster_timeout(worker->cluster, timeout_us);
+    if (likely(!worker->open_spans))
+        return glance(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out));
 
     uint64_t deadline_us = rdmxi_deadline_us(timeout_us);
+    int rc;
 
     while ((rc = sift(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out))) == 0)
         timeout_us = deadline_us - min_u64(rdmxi_now_us(), deadline_us);
@@ -190,11 +190,9 @@ static NOINLINE int wait_any(struct rdmx_worker *worker, int max, uint64_t timeo
 int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
                      struct rdmx_completion *out)
 {
-    if (worker)
-        timeout_us = cluster_timeout(worker->cluster, timeout_us);
-    if (unlikely(!worker || sifts_completions(worker)))
-        return wait_any(worker, max, timeout_us, out);
-    return glance(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out));
+    int rc = rdmx_worker_poll(worker, max, out);
+
+    return rc != 0 ? rc : wait_for_more(worker, max, timeout_us, out);
 }
 
 /* A QP completes in order, so when a read behind everything has ended, everything has. */
