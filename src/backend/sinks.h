@@ -85,6 +85,8 @@ HOT_INLINE bool call_begin(enum sink sink, struct qp_call *call, struct rdmx_qp 
         return false;
     if (sink_is_ring(sink))
         mlx5_cursor_start(qp, &call->ring);
+    if (sink_is_ring(sink) && !is_alone(&call->build))
+        mlx5_cursor_place(qp, &call->ring);
     return true;
 }
 
@@ -149,6 +151,8 @@ HOT_INLINE bool call_add(enum sink sink, struct qp_call *call, struct draft *dra
     if (sink == SINK_NOW)
         return flags & REQ_PART ? shm_prepare(b->qp, req, &call->lead)
                                 : shm_prepare(b->qp, req, &call->last);
+    if (sink_is_ring(sink) && is_alone(b))
+        mlx5_cursor_place(b->qp, &call->ring);
     return sink_is_slot(sink) || put_in_ring(sink, call, req);
 }
 
@@ -216,7 +220,10 @@ HOT_INLINE bool call_begin_post(enum sink sink, struct qp_call *call, struct rdm
                                 const struct rdmx_prepared *prepared, size_t count, uint32_t peer,
                                 unsigned flags)
 {
-    if (!call_begin(sink, call, qp, 0, sink_is_plain_ring(sink) ? 1 : count, flags & ~RDMX_DEFER))
+    /* A run holds any two requests. For more, the images tell how much it has to hold. */
+    size_t asked = sink_is_plain_ring(sink) && !__builtin_constant_p(count) ? 2 : count;
+
+    if (!call_begin(sink, call, qp, 0, asked, flags & ~RDMX_DEFER))
         return false;
     call->build.count = count;
     return !sink_is_ring(sink) || ((__builtin_constant_p(count) ||
@@ -233,6 +240,8 @@ HOT_INLINE bool call_add_step(enum sink sink, struct qp_call *call, const struct
     struct draft draft;
 
     if (sink_is_ring(sink)) {
+        if (is_alone(b))
+            mlx5_cursor_place(b->qp, &call->ring);
         if (!mlx5_cursor_copy(&call->ring, step, patch, b->ah, keyed))
             return false;
         build_add_step(b, step, patch->remote.peer);

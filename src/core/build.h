@@ -256,6 +256,25 @@ HOT_INLINE unsigned batch_flags(unsigned flags, bool first)
 
 /* ---- Slots and accounts ---- */
 
+/* A call of one request finds its places only once it is checked, and so needs few registers. */
+HOT_INLINE bool is_alone(const struct build *b)
+{
+    return __builtin_constant_p(b->count) && b->count == 1;
+}
+
+HOT_INLINE struct request *slot_in_run(const struct build *b)
+{
+    return (struct request *)(b->qp->run_slots + b->qp->head * sizeof(struct request));
+}
+
+HOT_INLINE void take_slot(enum sink sink, struct build *b)
+{
+    if (!sink_is_ring(sink))
+        b->slot = qp_slot(b->qp, b->seq++);
+    else
+        b->slot = is_alone(b) ? slot_in_run(b) : b->next++;
+}
+
 /* The caller sees to it that there is room for @count requests. */
 HOT_INLINE enum refusal build_begin(enum sink sink, struct build *b, struct rdmx_qp *qp,
                                     size_t count, unsigned flags)
@@ -267,8 +286,8 @@ HOT_INLINE enum refusal build_begin(enum sink sink, struct build *b, struct rdmx
     b->addressed = sink == SINK_ANY ? qp_is_addressed(qp) : sink_is_dc(sink);
     b->ah = NULL;
     b->slot = NULL;
-    b->next = (struct request *)(qp->run_slots + qp->head * sizeof(struct request));
     b->seq = qp->head;
+    b->next = is_alone(b) ? NULL : slot_in_run(b);
     b->bytes = b->fences = 0;
     return check_flags(flags);
 }
@@ -324,7 +343,7 @@ HOT_INLINE enum refusal build_add(enum sink sink, struct build *b, struct draft 
     b->bytes += draft->len;
     if (sink == SINK_NOW)
         return ACCEPTED;
-    b->slot = sink_is_ring(sink) ? b->next++ : qp_slot(b->qp, b->seq++);
+    take_slot(sink, b);
     fill_slot(sink, b, req);
     return ACCEPTED;
 }
@@ -343,7 +362,7 @@ HOT_INLINE bool build_adopt(enum sink sink, struct build *b, const struct rdmx_p
 /* Give the next step of those its slot. */
 HOT_INLINE void build_add_step(struct build *b, const struct step *step, uint32_t peer)
 {
-    b->slot = b->next++;
+    take_slot(SINK_RC, b);
     memcpy(&b->slot->len, &step->req.len, sizeof(step->req.len) + sizeof(step->req.kind));
     if (b->addressed)
         b->slot->remote.peer = peer;

@@ -40,6 +40,7 @@ static int cq_open(struct rdmx_cq *handle)
      */
     cq->step = max_u32(pow2_at_least(dv.cqe_cnt - verbs_cq_entries(handle) + 1) / 4, 1);
     cq->stop = cq->start + cq->step * cq->stride;
+    cq->tail_mask = CQE_TAIL_MASK;
     cq->record = dv.dbrec;
     cq->uar = dv.cq_uar;
     cq->cqn = dv.cqn;

@@ -70,7 +70,8 @@ struct mlx5_cq {
     struct verbs_cq verbs;
     const char *stop; /* where to tell the device how far we have read */
     uint64_t stride;
-    uint64_t expected; /* the CQE_TAIL_MASK bits of a success of expected_qp on this lap */
+    uint64_t expected;  /* the CQE_TAIL_MASK bits of a success of expected_qp on this lap */
+    uint64_t tail_mask; /* that constant, which takes one instruction less from here */
     struct rdmx_qp *expected_qp; /* one whose sink has a ring */
     struct mlx5_bell bell;
 
@@ -178,13 +179,17 @@ struct mlx5_cursor {
     __be32 qpn;
 };
 
+HOT_INLINE void mlx5_cursor_place(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
+{
+    cursor->next = (char *)(to_mlx5_qp(qp)->sq.run_buf + cursor->block * MLX5_BLOCK_BYTES);
+}
+
 HOT_INLINE void mlx5_cursor_start(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
     cursor->qpn = sq->qpn;
     cursor->block = sq->block;
-    cursor->next = (char *)(sq->run_buf + sq->block * MLX5_BLOCK_BYTES);
 }
 
 /* Whether the run goes on for a WQE of @blocks. */
@@ -332,26 +337,35 @@ HOT_INLINE void bell_ring(struct mlx5_bell *bell, const char *last)
     bell_finish(bell, reg);
 }
 
-/*
- * Ring for a lone WQE with all of it (BlueFlame), which saves the device a read over PCIe. A long
- * one, or one that wraps, gets an ordinary doorbell.
- */
+/* Copy a WQE of several blocks to @reg, unless it is too long or wraps. */
+HOT_INLINE bool copy_blocks(const struct mlx5_sq *sq, char *reg, const char *wqe)
+{
+    forget_loads();
+
+    uint8_t segments = (uint8_t)wqe[7];
+
+    if (likely(segments <= 8) && likely(wqe != sq->last_block)) {
+        copy_block(reg, wqe);
+        copy_block(reg + MLX5_BLOCK_BYTES, wqe + MLX5_BLOCK_BYTES);
+        return true;
+    }
+    if (segments > MLX5_BLUEFLAME_SEGMENTS ||
+        wqe + (segments - 1) * MLX5_SEGMENT_BYTES >= sq->last_block + MLX5_BLOCK_BYTES)
+        return false;
+    for (size_t i = 0; i < wqe_blocks(segments); i++)
+        copy_block(reg + i * MLX5_BLOCK_BYTES, wqe + i * MLX5_BLOCK_BYTES);
+    return true;
+}
+
+/* Ring for a lone WQE with all of it (BlueFlame), which saves the device a read over PCIe. */
 HOT_INLINE void bell_ring_lone(const struct mlx5_sq *sq, const char *wqe)
 {
     struct mlx5_bell *bell = sq->bell;
     char *reg = (char *)bell->reg;
-    uint8_t segments = (uint8_t)wqe[7];
 
-    if (likely(segments <= 4)) {
+    if (likely((uint8_t)wqe[7] <= 4)) {
         copy_block(reg, wqe);
-    } else if (likely(segments <= 8) && likely(wqe != sq->last_block)) {
-        copy_block(reg, wqe);
-        copy_block(reg + MLX5_BLOCK_BYTES, wqe + MLX5_BLOCK_BYTES);
-    } else if (segments <= MLX5_BLUEFLAME_SEGMENTS &&
-               wqe + (segments - 1) * MLX5_SEGMENT_BYTES < sq->last_block + MLX5_BLOCK_BYTES) {
-        for (size_t i = 0; i < wqe_blocks(segments); i++)
-            copy_block(reg + i * MLX5_BLOCK_BYTES, wqe + i * MLX5_BLOCK_BYTES);
-    } else {
+    } else if (!copy_blocks(sq, reg, wqe)) {
         bell_ring(bell, wqe);
         return;
     }
@@ -425,12 +439,14 @@ HOT_INLINE uint32_t tail_qp_number(uint64_t tail)
     return __builtin_bswap32((uint32_t)tail) & MLX5_QPN_MASK;
 }
 
-/* Expect the QP of @tail from now on, if that differs in nothing else and needs no search. */
-HOT_INLINE bool expect_another_qp(struct mlx5_cq *cq, uint64_t tail)
+/* Expect a tail with @change from now on, if that is only another QP, and needs no search. */
+HOT_INLINE bool expect_another_qp(struct mlx5_cq *cq, uint64_t change)
 {
-    if ((tail ^ cq->expected) >> 56)
+    if (change >> 56)
         return false;
+    forget_loads();
 
+    uint64_t tail = cq->expected ^ change;
     uint32_t number = tail_qp_number(tail);
     struct rdmx_qp *qp = cq->recent[number % MLX5_RECENT_QPS];
 
@@ -441,14 +457,34 @@ HOT_INLINE bool expect_another_qp(struct mlx5_cq *cq, uint64_t tail)
     return true;
 }
 
+/* completion_fill() for a request over DC or a wide atomic. False if it is left to the core. */
+HOT_INLINE bool complete_unusual(struct rdmx_completion *out, struct rdmx_qp *qp,
+                                 const struct request *req)
+{
+    forget_loads();
+    if (likely(!(req->kind & (REQ_HIDDEN | REQ_GATHER | REQ_SWAPS) << 16))) {
+        completion_fill(out, qp, req);
+        out->peer = req->remote.peer;
+        return true;
+    }
+    forget_loads();
+    if (req->flags & (REQ_HIDDEN | REQ_GATHER))
+        return false;
+    swap_reply(req);
+    completion_fill(out, qp, req);
+    if (req->flags & REQ_ADDRESSED)
+        out->peer = req->remote.peer;
+    return true;
+}
+
 /* The common CQE of a direct CQ: a success that the user signalled. */
 HOT_INLINE bool mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *out)
 {
     struct mlx5_cq *cq = to_mlx5_cq(handle);
     const char *cqe = handle->cqe;
-    uint64_t tail = cq_tail(cq) & CQE_TAIL_MASK;
+    uint64_t change = (cq_tail(cq) ^ cq->expected) & cq->tail_mask;
 
-    if (unlikely(tail != cq->expected) && !expect_another_qp(cq, tail))
+    if (unlikely(change) && !expect_another_qp(cq, change))
         return false;
     /* Pairs with the device's write order: a READ's data, then its CQE. */
     from_device_barrier();
@@ -457,18 +493,10 @@ HOT_INLINE bool mlx5_poll_one(struct rdmx_cq *handle, struct rdmx_completion *ou
     uint64_t done = cqe_done(cqe, qp);
     const struct request *req = qp_slot(qp, done - 1);
 
-    if (likely(!(req->flags & (REQ_HIDDEN | REQ_GATHER | REQ_ADDRESSED | REQ_SWAPS)))) {
+    if (likely(!(req->kind & (REQ_HIDDEN | REQ_GATHER | REQ_ADDRESSED | REQ_SWAPS) << 16)))
         completion_fill(out, qp, req);
-    } else if (likely(!(req->flags & (REQ_HIDDEN | REQ_GATHER | REQ_SWAPS)))) {
-        completion_fill(out, qp, req);
-        out->peer = req->remote.peer;
-    } else if (req->flags & (REQ_HIDDEN | REQ_GATHER)) {
+    else if (!complete_unusual(out, qp, req))
         return false;
-    } else {
-        swap_reply(req);
-        completion_fill(out, qp, req);
-        out->peer = req->flags & REQ_ADDRESSED ? req->remote.peer : out->peer;
-    }
     handle->cqe = cqe + cq->stride;
     qp->done = done;
     return true;
