@@ -42,34 +42,43 @@ struct qp_call {
 /* Whether @sink may be tried on @qp, for a caller that has not chosen it by qp->sink. */
 HOT_INLINE bool sink_suits(enum sink sink, const struct rdmx_qp *qp)
 {
-    unsigned own = sink == SINK_SLOT_CHAIN ? qp->plain_sink : qp->sink;
+    unsigned own = sink_has_chains(sink) ? qp->plain_sink : qp->sink;
 
     if (sink_is_slot(sink))
         return likely(own == SINK_SLOT || own == SINK_NOW);
-    return sink != SINK_NOW || likely(own == SINK_NOW); /* a run vouches for itself */
+    if (sink == SINK_NOW)
+        return likely(own == SINK_NOW);
+    /* A run vouches for itself. */
+    return sink == SINK_ANY || sink_is_plain_ring(sink) || likely(sink_is_ring(own));
 }
 
-/* Finding more room takes a call, and so registers, which the plainest cases cannot spare. */
+/* Finding more room takes a call, and so registers, which those with constant flags cannot spare.
+ */
 HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t count,
                          unsigned flags)
 {
     bool few = __builtin_constant_p(count) && count <= 2;
+    bool may_call = !__builtin_constant_p(flags & RDMX_LINK);
 
     if (sink_is_plain_ring(sink))
         return likely(mlx5_in_run(qp)) &&
                (few || mlx5_run_holds(qp, count, 1 + sink_is_dc(sink) + op_has_payload(op)));
-    if (sink_is_ring(sink)) {
-        if (!__builtin_constant_p(flags & RDMX_LINK) &&
-            unlikely(to_mlx5_qp(qp)->sq.block + MLX5_RUN_BLOCKS * count > qp->run_end))
-            rdmxi_mlx5_start_run(qp);
-        return true; /* each request asks for itself */
-    }
     if (sink == SINK_NOW)
         return likely(qp->head == qp->done) &&
                (count == 1 || likely(count <= min_u32(MOST_STEPS, qp->opts.depth)));
+    /* For the sake of the calls that follow. */
+    if (sink_is_ring(sink) && may_call &&
+        unlikely(to_mlx5_qp(qp)->sq.block + MLX5_RUN_BLOCKS * count > qp->run_end))
+        rdmxi_mlx5_start_run(qp);
     if (likely(count == 1 ? qp->limit != qp->head : qp->limit - qp->head >= count))
         return true;
-    return (!few || sink_has_chains(sink)) && rdmxi_qp_raise_limit(qp, count, false);
+    return may_call && rdmxi_qp_raise_limit(qp, count, false);
+}
+
+/* Whether each WQE of the call finds its own place, once its request has been checked. */
+HOT_INLINE bool places_late(enum sink sink, const struct qp_call *call)
+{
+    return sink_has_chains(sink) || is_alone(&call->build);
 }
 
 /* Begin a call of @count requests, the first of which is an @op. */
@@ -84,8 +93,8 @@ HOT_INLINE bool call_begin(enum sink sink, struct qp_call *call, struct rdmx_qp 
     if (!has_room(sink, qp, op, count, flags) || build_begin(sink, &call->build, qp, count, flags))
         return false;
     if (sink_is_ring(sink))
-        mlx5_cursor_start(qp, &call->ring);
-    if (sink_is_ring(sink) && !is_alone(&call->build))
+        mlx5_cursor_start(qp, &call->ring, sink_is_plain_ring(sink));
+    if (sink_is_ring(sink) && !places_late(sink, call))
         mlx5_cursor_place(qp, &call->ring);
     return true;
 }
@@ -97,30 +106,35 @@ HOT_INLINE void call_is_batch(enum sink sink, struct qp_call *call, struct shm_s
         call->steps = call->steps_end = steps;
 }
 
-/* A run has room for any WQE with up to a cache line of data. A longer one has to ask. */
-HOT_INLINE bool put_in_ring(enum sink sink, struct qp_call *call, const struct request *req)
+/* A run has room for any WQE with up to a cache line of data. Any other has to ask. */
+HOT_INLINE bool put_as(enum sink sink, struct qp_call *call, const struct request *req,
+                       bool inlined)
 {
     struct rdmx_qp *qp = call->build.qp;
     const struct rdmx_ah *ah = call->build.ah;
 
-    if (req->flags & REQ_GATHER) {
-        if (!mlx5_cursor_holds(qp, &call->ring, mlx5_blocks(req, ah, false)))
-            return false;
-        mlx5_cursor_put(qp, &call->ring, req, ah, false);
-    } else if (op_has_payload(req->op) && !(req->flags & REQ_BY_KEY) &&
-               req->len <= mlx5_run_inline(qp)) {
+    if ((sink_has_chains(sink) || req->flags & REQ_GATHER) &&
+        !mlx5_cursor_holds(qp, &call->ring, mlx5_blocks(req, ah, inlined)))
+        return false;
+    if (places_late(sink, call))
+        mlx5_cursor_place(qp, &call->ring);
+    mlx5_cursor_put(qp, &call->ring, req, ah, inlined);
+    return true;
+}
+
+HOT_INLINE bool put_in_ring(enum sink sink, struct qp_call *call, const struct request *req)
+{
+    const struct rdmx_qp *qp = call->build.qp;
+
+    if (op_has_payload(req->op) && !(req->flags & (REQ_BY_KEY | REQ_GATHER)) &&
+        req->len <= mlx5_run_inline(qp)) {
         if (req->len > CACHE_LINE)
             __builtin_unreachable();
-        mlx5_cursor_put(qp, &call->ring, req, ah, true);
-    } else if (!goes_inline(qp, req)) {
-        mlx5_cursor_put(qp, &call->ring, req, ah, false);
-    } else if (sink_has_chains(sink) &&
-               mlx5_cursor_holds(qp, &call->ring, mlx5_blocks(req, ah, true))) {
-        mlx5_cursor_put(qp, &call->ring, req, ah, true);
-    } else {
-        return false;
+        return put_as(sink, call, req, true);
     }
-    return true;
+    if (!goes_inline(qp, req))
+        return put_as(sink, call, req, false);
+    return sink_has_chains(sink) && put_as(sink, call, req, true);
 }
 
 /* What a sink leaves to the next, whatever the QP. */
@@ -141,18 +155,13 @@ HOT_INLINE bool call_add(enum sink sink, struct qp_call *call, struct draft *dra
     if (sink == SINK_ANY)
         return (call->refusal = rdmxi_build_add(b, draft, flags)) == 0;
 
-    if (sink_passes_on(sink, req, flags) ||
-        (sink_is_ring(sink) && sink_has_chains(sink) &&
-         unlikely(!mlx5_cursor_holds(b->qp, &call->ring, 1))) ||
-        build_add(sink, b, draft, flags))
+    if (sink_passes_on(sink, req, flags) || build_add(sink, b, draft, flags))
         return false;
     if (sink == SINK_NOW && call->steps)
         return shm_prepare(b->qp, req, call->steps_end++);
     if (sink == SINK_NOW)
         return flags & REQ_PART ? shm_prepare(b->qp, req, &call->lead)
                                 : shm_prepare(b->qp, req, &call->last);
-    if (sink_is_ring(sink) && is_alone(b))
-        mlx5_cursor_place(b->qp, &call->ring);
     return sink_is_slot(sink) || put_in_ring(sink, call, req);
 }
 
@@ -191,7 +200,7 @@ HOT_INLINE int call_commit(enum sink sink, struct qp_call *call)
 /* Behind a loop of requests, which need then carry nothing but where the next one goes. */
 HOT_INLINE void call_end_loop(enum sink sink, struct qp_call *call)
 {
-    if (!sink_is_ring(sink) || __builtin_constant_p(call->build.count))
+    if (!sink_is_plain_ring(sink) || __builtin_constant_p(call->build.count))
         return;
     forget_origin(call->build.next);
     forget_origin(call->ring.next);
@@ -221,14 +230,14 @@ HOT_INLINE bool call_begin_post(enum sink sink, struct qp_call *call, struct rdm
                                 unsigned flags)
 {
     /* A run holds any two requests. For more, the images tell how much it has to hold. */
-    size_t asked = sink_is_plain_ring(sink) && !__builtin_constant_p(count) ? 2 : count;
+    bool by_images = sink_is_plain_ring(sink) && !__builtin_constant_p(count);
 
-    if (!call_begin(sink, call, qp, 0, asked, flags & ~RDMX_DEFER))
+    if (!call_begin(sink, call, qp, 0, by_images ? 2 : count, flags & ~RDMX_DEFER))
         return false;
     call->build.count = count;
-    return !sink_is_ring(sink) || ((__builtin_constant_p(count) ||
-                                    likely(mlx5_cursor_holds(qp, &call->ring, prepared->blocks))) &&
-                                   build_adopt(sink, &call->build, prepared, peer));
+    if (by_images && !mlx5_cursor_holds(qp, &call->ring, prepared->blocks))
+        return false;
+    return !sink_is_ring(sink) || build_adopt(sink, &call->build, prepared, peer);
 }
 
 /* Add @step. A ring copies its image. For any other sink the builder takes it as a new request. */
@@ -240,11 +249,14 @@ HOT_INLINE bool call_add_step(enum sink sink, struct qp_call *call, const struct
     struct draft draft;
 
     if (sink_is_ring(sink)) {
-        if (is_alone(b))
+        if ((sink_has_chains(sink) && !mlx5_cursor_holds(b->qp, &call->ring, step->image_blocks)) ||
+            (patch->kind == IMAGE_INLINE && step->req.len > b->qp->opts.max_inline))
+            return false;
+        if (places_late(sink, call))
             mlx5_cursor_place(b->qp, &call->ring);
         if (!mlx5_cursor_copy(&call->ring, step, patch, b->ah, keyed))
             return false;
-        build_add_step(b, step, patch->remote.peer);
+        build_add_step(sink, b, step, patch->remote.peer);
         return true;
     }
     if (first && b->flags & (RDMX_FENCE | RDMX_NO_FENCE))

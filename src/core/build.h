@@ -269,7 +269,7 @@ HOT_INLINE struct request *slot_in_run(const struct build *b)
 
 HOT_INLINE void take_slot(enum sink sink, struct build *b)
 {
-    if (!sink_is_ring(sink))
+    if (!sink_is_plain_ring(sink))
         b->slot = qp_slot(b->qp, b->seq++);
     else
         b->slot = is_alone(b) ? slot_in_run(b) : b->next++;
@@ -360,9 +360,10 @@ HOT_INLINE bool build_adopt(enum sink sink, struct build *b, const struct rdmx_p
 }
 
 /* Give the next step of those its slot. */
-HOT_INLINE void build_add_step(struct build *b, const struct step *step, uint32_t peer)
+HOT_INLINE void build_add_step(enum sink sink, struct build *b, const struct step *step,
+                               uint32_t peer)
 {
-    take_slot(SINK_RC, b);
+    take_slot(sink, b);
     memcpy(&b->slot->len, &step->req.len, sizeof(step->req.len) + sizeof(step->req.kind));
     if (b->addressed)
         b->slot->remote.peer = peer;

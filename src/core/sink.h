@@ -12,9 +12,9 @@ enum sink {
     SINK_SLOT, /* the same for the plain requests of an RC QP, outside any open chain */
     SINK_NOW,  /* those again, if they block: carried out at once, with no slot */
     SINK_SLOT_CHAIN, /* SINK_SLOT with any flags, in a chain or not */
-    SINK_DC_CHAIN,   /* straight into the device's ring, during a run */
+    SINK_DC_CHAIN,   /* straight into the device's ring */
     SINK_RC_CHAIN,
-    SINK_DC, /* the same outside any open chain, with no fence */
+    SINK_DC, /* the same during a run, outside any open chain, and with no fence */
     SINK_RC,
 };
 

@@ -171,32 +171,37 @@ HOT_INLINE bool mlx5_run_holds(const struct rdmx_qp *qp, size_t count, size_t bl
     return count - 1 <= (qp->run_end - to_mlx5_qp(qp)->sq.block) / blocks;
 }
 
-/* The WQEs of a call, which are written beyond the head of the ring during a run. */
+/* The WQEs of a call, which are written beyond the head of the ring. */
 struct mlx5_cursor {
+    bool in_run; /* or else the ring may wrap between them */
     uint64_t block;
     char *next;
     size_t last_blocks; /* of the latest WQE */
     __be32 qpn;
 };
 
-HOT_INLINE void mlx5_cursor_place(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
+HOT_INLINE void mlx5_cursor_start(const struct rdmx_qp *qp, struct mlx5_cursor *cursor, bool in_run)
 {
-    cursor->next = (char *)(to_mlx5_qp(qp)->sq.run_buf + cursor->block * MLX5_BLOCK_BYTES);
+    cursor->in_run = in_run;
+    cursor->qpn = to_mlx5_qp(qp)->sq.qpn;
+    cursor->block = to_mlx5_qp(qp)->sq.block;
 }
 
-HOT_INLINE void mlx5_cursor_start(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
+/* Find where the next WQE goes. In a run, that is needed only for the first. */
+HOT_INLINE void mlx5_cursor_place(const struct rdmx_qp *qp, struct mlx5_cursor *cursor)
 {
     const struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
 
-    cursor->qpn = sq->qpn;
-    cursor->block = sq->block;
+    cursor->next = cursor->in_run ? (char *)(sq->run_buf + cursor->block * MLX5_BLOCK_BYTES)
+                                  : sq_block(sq, cursor->block);
 }
 
-/* Whether the run goes on for a WQE of @blocks. */
+/* Whether the next @blocks are in one piece, and in the run if there is one. */
 HOT_INLINE bool mlx5_cursor_holds(const struct rdmx_qp *qp, const struct mlx5_cursor *cursor,
                                   size_t blocks)
 {
-    return cursor->block + blocks <= qp->run_end;
+    return likely(cursor->in_run ? cursor->block + blocks <= qp->run_end
+                                 : !sq_would_wrap(&to_mlx5_qp(qp)->sq, cursor->block, blocks));
 }
 
 /* Take @blocks for a WQE, of which the caller has written the rest. */
@@ -301,10 +306,12 @@ HOT_INLINE void mlx5_cursor_commit(struct rdmx_qp *qp, const struct mlx5_cursor 
                                    bool signalled)
 {
     struct mlx5_sq *sq = &to_mlx5_qp(qp)->sq;
+    uint64_t last = cursor->block - cursor->last_blocks;
 
-    if (signalled)
-        *(uint64_t *)(sq->run_done_at + (cursor->block - cursor->last_blocks) * sizeof(qp->head)) =
-            qp->head;
+    if (signalled && cursor->in_run)
+        *(uint64_t *)(sq->run_done_at + last * sizeof(qp->head)) = qp->head;
+    else if (signalled)
+        sq->done_at[last & sq->mask] = qp->head;
     sq->block = cursor->block;
     sq->last = mlx5_cursor_last(cursor);
 }
