@@ -780,8 +780,8 @@ struct rdmx_patch {
 /**
  * Prepare @count steps as one chain, for an RC QP or a DC initiator. It gets the fences that linked
  * operations would; give each step RDMX_NO_FENCE for a batch. Nothing is queued. It can be posted
- * on any QP for which its keys hold, and is fastest on those like @qp. Returns 0, -ENOMEM, or the
- * refusal that the operations themselves would get.
+ * on any QP for which its keys hold, and is fastest on those like @qp. Returns 0, -ENOMEM, or a
+ * step's refusal. Those that depend on the peer or the device's atomics come from the post.
  */
 int rdmx_qp_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t count,
                     struct rdmx_prepared **out);

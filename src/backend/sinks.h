@@ -68,7 +68,7 @@ HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t
                (count == 1 || likely(count <= min_u32(MOST_STEPS, qp->opts.depth)));
     /* For the sake of the calls that follow. */
     if (sink_is_ring(sink) && may_call &&
-        unlikely(to_mlx5_qp(qp)->sq.block + MLX5_RUN_BLOCKS * count > qp->run_end))
+        unlikely(to_mlx5_qp(qp)->sq.block + (few ? 1 : MLX5_RUN_BLOCKS * count) > qp->run_end))
         rdmxi_mlx5_start_run(qp);
     if (likely(count == 1 ? qp->limit != qp->head : qp->limit - qp->head >= count))
         return true;

@@ -15,6 +15,8 @@ int rdmxi_explain_flags(unsigned flags, enum refusal why)
     case FLAGS_BOTH_FENCES:
         return fail(EINVAL, "RDMX_FENCE with RDMX_NO_FENCE: choose one");
     default:
+        if (flags & RDMX_DEFER)
+            return fail(EINVAL, "RDMX_DEFER is for a post; other calls only queue in any case");
         return fail(EINVAL, "unknown operation flags %#x", flags & ~KNOWN_FLAGS);
     }
 }

@@ -163,13 +163,18 @@ static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion
     return rc;
 }
 
-HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+HOT_INLINE int poll_worker(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
     if (unlikely(!worker) || unlikely(!out) || max != 1)
         return poll_any(worker, max, out);
     return likely(!sifts_completions(worker)) && poll_in_line(worker->cq, out)
                ? 1
                : poll_next(worker, out);
+}
+
+HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+{
+    return poll_worker(worker, max, out);
 }
 
 static NOINLINE int wait_for_more(struct rdmx_worker *worker, int max, uint64_t timeout_us,
@@ -190,7 +195,7 @@ static NOINLINE int wait_for_more(struct rdmx_worker *worker, int max, uint64_t 
 int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
                      struct rdmx_completion *out)
 {
-    int rc = rdmx_worker_poll(worker, max, out);
+    int rc = poll_worker(worker, max, out);
 
     return rc != 0 ? rc : wait_for_more(worker, max, timeout_us, out);
 }

@@ -133,6 +133,7 @@ int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, uint32_t count, ui
 
     span->failure.status = 0;
     span->tag = tag;
+    span->len = (uint32_t)lane_of(worker, worker->last->remote.peer)->share_end[-1].len;
     span->submit = worker->submits;
     span->pending = count;
     span->flags = flags;

@@ -33,6 +33,23 @@ static bool bounce(struct pass *pass, const void *data, size_t len, enum directi
     struct rdmx_worker *worker = pass->worker;
     uint32_t *bounced = pass->bounced;
 
+    /* What an earlier step of a post fetches is still here when a later one sends it. */
+    for (uint32_t i = pass->copy_count; direction == SOURCE && i--;) {
+        const struct copy_out *fetched = &worker->copies[i];
+        uintptr_t at = (uintptr_t)data - (uintptr_t)fetched->to;
+
+        if (!ranges_overlap((uintptr_t)data, len, (uintptr_t)fetched->to, fetched->len))
+            continue;
+        if (!range_fits(at, len, fetched->len))
+            return refuse(
+                SINK_ANY, pass,
+                fail(EFAULT,
+                     "one step fills part of the buffer at %p and a later one sends it, so it "
+                     "must be registered; use the worker's scratch or an added region",
+                     data));
+        *out = (struct rdmx_local){worker->bounce + fetched->offset + at, worker->scratch.key, 0};
+        return true;
+    }
     if (!(pass->flags & RDMX_WAIT) || len > RDMX_BOUNCE_BYTES - bounced[SOURCE] - bounced[TARGET])
         return refuse(SINK_ANY, pass,
                       fail(EFAULT,

@@ -179,7 +179,10 @@ static int reset_lane(struct rdmx_worker *worker, struct lane *lane)
 {
     if (worker->linked)
         return rdmxi_poll_first();
-    rdmx_qp_submit(lane->qp); /* what is queued there fails, and so is not lost in silence */
+    /* What is queued there fails, and so is not lost in silence. Batches go whole. */
+    if (worker->open_spans)
+        rdmx_worker_submit(worker);
+    rdmx_qp_submit(lane->qp);
 
     int rc = rdmxi_gather(worker);
 

@@ -33,6 +33,7 @@ struct span {
     struct rdmx_completion failure; /* if its status is set */
     uint64_t tag;
     uint64_t submit; /* the worker's count of submits when it was queued */
+    uint32_t len;    /* of its last request */
     uint32_t pending;
     unsigned flags; /* of its call */
 };
@@ -282,6 +283,7 @@ HOT_INLINE bool span_filter(struct rdmx_worker *worker, struct rdmx_completion *
         *done = span->failure;
     }
     done->tag = span->tag;
+    done->len = span->len;
     return span->flags & RDMX_SIGNAL || (done->status && !(span->flags & RDMX_WAIT));
 }
 

@@ -79,6 +79,25 @@ static void a_batch_that_fails_on_one_node_never_succeeds(void **state)
     assert_ok(rdmx_worker_read_many(worker, batch + 1, 2, 0, RDMX_WAIT));
 }
 
+static void a_batch_queued_behind_a_failure_can_be_polled(void **state)
+{
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    void *bad = read_only_buffer(job.compute[0]), *good = rdmx_worker_scratch(worker);
+    struct rdmx_gxfer batch[] = {{good, host_at(0, 0), 8, 0}, {good, host_at(1, 0), 8, 0}};
+
+    (void)state;
+    assert_ok(rdmx_worker_read(worker, bad, host_at(0, 0), 8, 8, 0));
+    assert_ok(rdmx_worker_submit(worker));
+    if (on_shm(job.compute[0])) /* the read has failed by now, so nothing is queued behind it */
+        skip();
+    assert_ok(rdmx_worker_read_many(worker, batch, 2, 9, RDMX_SIGNAL));
+    check_failed(next_completion(worker), 8, -EFAULT, HERE);
+    assert_fails(add_one(worker, 0), -EAGAIN);
+    check_failed(next_completion(worker), 9, -ECANCELED, HERE);
+    assert_ok(add_one(worker, 0));
+}
+
 static void a_connection_that_cannot_be_made_fails_the_open(void **state)
 {
     struct plan plan = new_plan(1, 1);
@@ -328,6 +347,7 @@ int main(int argc, char **argv)
         JOB_TEST(nothing_runs_behind_a_failure_that_was_not_polled),
         JOB_TEST(work_queued_on_a_stopped_connection_is_not_lost_in_silence),
         JOB_TEST(a_batch_that_fails_on_one_node_never_succeeds),
+        JOB_TEST(a_batch_queued_behind_a_failure_can_be_polled),
         JOB_TEST(a_connection_that_cannot_be_made_fails_the_open),
         JOB_TEST(a_dead_memory_node_is_named_and_the_other_stays_usable),
         JOB_TEST(an_operation_on_any_node_unmaps_a_dead_one),

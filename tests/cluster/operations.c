@@ -408,6 +408,33 @@ static void a_prepared_chain_goes_to_any_node_and_space(void **state)
     expect_no_completion(b.worker);
 }
 
+static void a_post_sends_what_it_has_fetched(void **state)
+{
+    struct bench b = new_bench();
+    const struct rdmx_step steps[] = {{.op = RDMX_OP_READ, .len = 8},
+                                      {.op = RDMX_OP_WRITE, .len = 8}};
+    struct rdmx_prepared *copy;
+    uint64_t on_stack = 0, *buffers[] = {b.words, &on_stack};
+
+    (void)state;
+    assert_ok(rdmx_worker_prepare(b.worker, steps, 2, &copy));
+    for (uint64_t i = 0; i < 2; i++) {
+        const struct rdmx_gpatch patches[] = {{buffers[i], host_at(0, 0), 0, 0},
+                                              {buffers[i], host_at(0, 8), 0, 0}};
+
+        store(&b, host_at(0, 0), 7 + i);
+        assert_ok(rdmx_worker_post(b.worker, copy, patches, 0, RDMX_WAIT));
+        assert_int_equal(word_at(&b, host_at(0, 8)), 7 + i);
+    }
+
+    char bytes[12] = {0};
+    const struct rdmx_gpatch shifted[] = {{bytes, host_at(0, 0), 0, 0},
+                                          {bytes + 4, host_at(0, 8), 0, 0}};
+
+    assert_fails(rdmx_worker_post(b.worker, copy, shifted, 0, RDMX_WAIT), -EFAULT);
+    rdmx_prepared_close(copy);
+}
+
 static void each_post_has_its_ranges_checked(void **state)
 {
     struct bench b = new_bench();
@@ -457,6 +484,14 @@ static void a_batch_across_nodes_completes_once(void **state)
     }
     expect_no_completion(b.worker);
     assert_int_equal(worker_counters(b.worker).doorbells, 4 * 3 * DEPTH);
+
+    /* Its length is its last request's, whichever node is the last to finish. */
+    for (size_t count = 2; count <= 3; count++) {
+        batch[count - 1].len = count;
+        assert_ok(rdmx_worker_read_many(b.worker, batch, count, 0, RDMX_SIGNAL));
+        assert_ok(rdmx_worker_submit(b.worker));
+        assert_int_equal(next_completion(b.worker).len, count);
+    }
 }
 
 static void a_batch_across_nodes_is_queued_whole_or_not_at_all(void **state)
@@ -714,6 +749,7 @@ int main(int argc, char **argv)
         JOB_TEST(queued_operations_hold_good_for_laps_of_the_queue),
         JOB_TEST(a_refusal_drops_the_open_chain_and_nothing_else),
         JOB_TEST(a_prepared_chain_goes_to_any_node_and_space),
+        JOB_TEST(a_post_sends_what_it_has_fetched),
         JOB_TEST(each_post_has_its_ranges_checked),
         JOB_TEST(a_batch_across_nodes_completes_once),
         JOB_TEST(a_batch_across_nodes_is_queued_whole_or_not_at_all),

@@ -246,7 +246,61 @@ static void a_refused_post_queues_nothing(void **state)
     assert_int_equal(target_word(p, 8), 5);
 }
 
+static void a_post_keeps_to_the_inline_limit_of_its_own_qp(void **state)
+{
+    enum {
+        DEPTH = 64,
+        LEN = 200
+    };
+    struct pair *p =
+        pair_with(state, (struct rdmx_qp_opts){.depth = DEPTH, .max_inline = 8, .max_sge = 1});
+    struct rdmx_qp *roomy = new_qp(new_cq(p->ctx, (struct rdmx_cq_opts){0}),
+                                   (struct rdmx_qp_opts){.type = p->shape.type});
+    struct rdmx_step step = step_at(p, RDMX_OP_WRITE, 0, LEN);
+    uint8_t *expected = pair_scramble(p);
+    struct rdmx_prepared *prepared;
+
+    assert_ok(rdmx_qp_prepare(roomy, &step, 1, &prepared));
+    own(prepared, close_prepared);
+    for (size_t i = 0; i < DEPTH; i++) {
+        struct rdmx_patch patch = {i * LEN, i * LEN, 0, 0};
+
+        assert_ok(
+            rdmx_qp_post(p->qp, prepared, &patch, i, i + 1 < DEPTH ? RDMX_DEFER : RDMX_SIGNAL));
+    }
+    expect_done(p->cq, DEPTH - 1, RDMX_OP_WRITE);
+    memcpy(expected, p->bytes, (size_t)DEPTH * LEN);
+    assert_target(p, expected);
+
+    step.flags = RDMX_INLINE;
+    assert_ok(rdmx_qp_prepare(roomy, &step, 1, &prepared));
+    own(prepared, close_prepared);
+    assert_fails(rdmx_qp_post(p->qp, prepared, &(struct rdmx_patch){0}, 0, RDMX_SIGNAL), -EMSGSIZE);
+}
+
+static void an_inline_step_is_copied_when_it_is_posted(void **state)
+{
+    struct pair *p = pair_of(state);
+    const struct rdmx_step steps[] = {
+        step_at(p, RDMX_OP_READ, 0, 8),
+        {.op = RDMX_OP_WRITE,
+         .flags = RDMX_INLINE,
+         .local = here(p, 0),
+         .remote = there(p, 64),
+         .len = 8},
+    };
+    struct rdmx_prepared *copy = prepare(p, steps, 2);
+
+    for (uint64_t i = 1; i <= 4; i++) {
+        target_set_word(p, 0, i);
+        assert_ok(rdmx_qp_post(p->qp, copy, (struct rdmx_patch[2]){{0}}, i, RDMX_WAIT));
+        assert_int_equal(target_word(p, 64), i - 1);
+    }
+}
+
 static const struct CMUnitTest tests[] = {
+    ON_RELIABLE(a_post_keeps_to_the_inline_limit_of_its_own_qp),
+    ON_RELIABLE(an_inline_step_is_copied_when_it_is_posted),
     ON_EACH_TARGET(any_chain_does_what_its_steps_say),
     ON_RELIABLE(the_commonest_posts_hold_good_for_laps_of_the_queue),
     ON_RELIABLE(a_post_is_fenced_and_counted_as_linked_calls_are),

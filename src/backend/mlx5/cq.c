@@ -190,7 +190,9 @@ int rdmxi_mlx5_poll_next(struct rdmx_cq *handle, struct rdmx_completion *out)
 {
     uint64_t tail = cq_tail(to_mlx5_cq(handle));
 
-    return tail_is_new(to_mlx5_cq(handle), tail) ? poll_new(handle, tail, out) : 0;
+    if (tail_is_new(to_mlx5_cq(handle), tail))
+        return poll_new(handle, tail, out);
+    return unlikely(handle->faulted || handle->lost) ? rdmxi_cq_poll(handle, 1, out) : 0;
 }
 
 /* Mostly the next entry is the one that we wait for. Any other is left to the core. */
