@@ -84,6 +84,7 @@ static void measure(struct footprint *footprint)
     if (clock_us() - measured_us < MEASURE_EVERY_US)
         return;
     measured_us = clock_us();
+    malloc_trim(0); /* a closed worker's pages are malloc's, wherever the next one is placed */
 
     struct mallinfo2 heap = mallinfo2();
     FILE *file = fopen("/proc/self/statm", "re");

@@ -68,5 +68,7 @@ rdmx_test(verbs-vendors ON host
 
 rdmx_test_program(example-adopt ${PROJECT_SOURCE_DIR}/examples/adopt.c LIBS rdmx PkgConfig::IBVERBS)
 rdmx_test(example-adopt ON rxe sim-verbs COMMAND example-adopt)
-set_tests_properties(example-adopt.rxe example-adopt.sim-verbs PROPERTIES
-    PASS_REGULAR_EXPRESSION "0x1ffff became 0x10000\nreceive 7 has 6 bytes: \"hello\"")
+if(RDMX_TOOLS)
+    set_tests_properties(example-adopt.rxe example-adopt.sim-verbs PROPERTIES
+        PASS_REGULAR_EXPRESSION "0x1ffff became 0x10000\nreceive 7 has 6 bytes: \"hello\"")
+endif()
