@@ -454,7 +454,7 @@ HOT_INLINE bool expect_another_qp(struct mlx5_cq *cq, uint64_t change)
     forget_loads();
 
     uint64_t tail = cq->expected ^ change;
-    uint32_t number = tail_qp_number(tail);
+    uint32_t number = __builtin_bswap32((uint32_t)tail); /* all else in that word is masked */
     struct rdmx_qp *qp = cq->recent[number % MLX5_RECENT_QPS];
 
     if (!qp || qp->self.number != number || !sink_is_ring(qp->plain_sink))
