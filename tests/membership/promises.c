@@ -205,6 +205,12 @@ void check_ledger(struct process *p)
         promise(member_of(m, id), "p%u lacks member %u", p->slot, id);
         digest = mix(digest, check_member(p, member_of(m, id)));
     }
+    for (uint32_t rank = 0; rank < world.opts.compute_nodes; rank++) {
+        const struct contact *holder = holder_of(m, RDMX_COMPUTE, rank);
+
+        promise(!holder || holder->present || state_is_gone(holder->announced),
+                "p%u has no event for the end of compute node %u", p->slot, rank);
+    }
     for (unsigned name = 0; name < NAMES; name++)
         digest = mix(digest, check_record(p, name));
     for (unsigned slot = 0; slot < SLOTS; slot++)

@@ -303,12 +303,24 @@ enum ending rdmxi_ending(struct machine *m, uint64_t extra_us)
 
 /* ---- The step ---- */
 
+/* Events begin when the job starts, and one that ends just then may still hold a rank in it. */
+static bool is_owed_an_event(const struct machine *m, const struct contact *contact)
+{
+    const struct rdmx_member *member = &contact->peer.member;
+
+    return !state_is_gone(contact->announced) &&
+           (m->ledger.started ||
+            holder_of(m, RDMX_COMPUTE, (uint32_t)member->compute_rank) == contact ||
+            holder_of(m, RDMX_MEMORY, (uint32_t)member->memory_rank) == contact);
+}
+
 static void dismiss_gone(struct machine *m)
 {
     for (struct contact *contact = LIST_FIRST(&m->present), *next; contact; contact = next) {
         next = LIST_NEXT(contact, entry);
         if (!contact->stamp || !state_is_gone(contact->peer.member.state) || contact == m->me ||
-            contact == m->hint || view_keeper(m->view, id_of(contact)))
+            contact == m->hint || view_keeper(m->view, id_of(contact)) ||
+            is_owed_an_event(m, contact))
             continue;
         LIST_REMOVE(contact, entry);
         contact->present = false;
