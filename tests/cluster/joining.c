@@ -208,28 +208,27 @@ static void another_service_on_the_port_is_named(void **state)
     }
 }
 
-static void a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one(void **state)
+static void expect_refusal_by_a_dead_server(bool tcp)
 {
-    struct memcached *server = new_memcached(false);
+    struct memcached *server = new_memcached(tcp);
     struct plan plan = new_plan(1, 1);
 
-    (void)state;
     use_memcached(&plan, server);
     memcached_kill(server);
     assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, 0), QUIET_US), -ECONNREFUSED);
     assert_says("Connection refused; start one there");
 }
 
+static void a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one(void **state)
+{
+    (void)state;
+    expect_refusal_by_a_dead_server(false);
+}
+
 static void a_port_on_which_nothing_listens_is_not_taken_for_a_full_server(void **state)
 {
-    struct memcached *server = new_memcached(true);
-    struct plan plan = new_plan(1, 1);
-
     (void)state;
-    use_memcached(&plan, server);
-    memcached_kill(server);
-    assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, 0), QUIET_US), -ECONNREFUSED);
-    assert_says("Connection refused; start one there");
+    expect_refusal_by_a_dead_server(true);
 }
 
 static void two_jobs_share_a_server(void **state)
