@@ -13,6 +13,7 @@
 #include "core/sink.h"
 #include "rdma.h"
 #include "util/compiler.h"
+#include "util/simulator.h"
 
 struct backend;
 
@@ -52,6 +53,7 @@ struct endpoint {
 
 struct rdmx_ctx {
     const struct backend *backend;
+    const struct sim_hooks *sim;
     atomic_uint refs;
 
     /* The back end fills in the rest when it opens the context. */

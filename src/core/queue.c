@@ -52,6 +52,8 @@ int rdmxi_build_commit(struct build *b)
     struct rdmx_qp *qp = b->qp;
     uint64_t seq = qp->head, first = build_commit(SINK_ANY, b);
 
+    if (unlikely(qp->ctx->sim))
+        qp->ctx->sim->queued(qp->self.number, seq, b->count);
     for (; qp->staged_end == STAGES_ALL && seq != qp->head; seq++)
         qp->backend->qp_stage(qp, seq);
     return b->flags & RDMX_WAIT ? rdmxi_queue_block(qp, first) : 0;

@@ -44,7 +44,7 @@ static int cq_open(struct rdmx_cq *handle)
     cq->record = dv.dbrec;
     cq->uar = dv.cq_uar;
     cq->cqn = dv.cqn;
-    handle->reads_cqes = true;
+    handle->reads_cqes = !handle->ctx->sim;
     return 0;
 }
 
@@ -206,6 +206,20 @@ static int qp_recv(struct rdmx_qp *handle, uint32_t slot, const struct rdmx_sge 
                                                    : rdmxi_mlx5_qp_recv(handle, slot, sges, count);
 }
 
+static void post_and_tell(struct rdmx_qp *qp, uint64_t first)
+{
+    rdmxi_mlx5_post(qp, first);
+    qp->ctx->sim->rung(qp->self.number);
+}
+
+static int reap_and_tell(struct rdmx_cq *cq, int max)
+{
+    int found = rdmxi_mlx5_reap(cq, max);
+
+    cq->ctx->sim->polled(to_mlx5_cq(cq)->verbs.raw->handle, found);
+    return found;
+}
+
 static struct backend mlx5_backend;
 static pthread_once_t table_once = PTHREAD_ONCE_INIT;
 
@@ -214,6 +228,7 @@ static pthread_once_t table_once = PTHREAD_ONCE_INIT;
 static void fill_table(void)
 {
     struct backend *table = &mlx5_backend;
+    bool tells = find_sim_hooks();
 
     *table = *VERBS;
     table->name = "mlx5";
@@ -221,8 +236,8 @@ static void fill_table(void)
     table->srq_bytes = sizeof(struct mlx5_srq);
     table->qp_bytes = sizeof(struct mlx5_qp);
     table->cq_open = cq_open;
-    table->cq_reap = rdmxi_mlx5_reap;
-    table->cq_poll_one = rdmxi_mlx5_poll_next;
+    table->cq_reap = tells ? reap_and_tell : rdmxi_mlx5_reap;
+    table->cq_poll_one = tells ? NULL : rdmxi_mlx5_poll_next;
     table->cq_arm = rdmxi_mlx5_arm;
     table->srq_open = srq_open;
     table->srq_close = srq_close;
@@ -231,8 +246,8 @@ static void fill_table(void)
     table->qp_close = qp_close;
     table->qp_modify = qp_modify;
     table->qp_recv = qp_recv;
-    table->qp_post = rdmxi_mlx5_post;
-    table->qp_stage = MLX5_CPU_SUITS_SINKS() ? rdmxi_mlx5_stage : NULL;
+    table->qp_post = tells ? post_and_tell : rdmxi_mlx5_post;
+    table->qp_stage = MLX5_CPU_SUITS_SINKS() && !tells ? rdmxi_mlx5_stage : NULL;
     table->qp_encode = rdmxi_mlx5_encode;
     table->qp_unstage = rdmxi_mlx5_unstage;
     table->qp_signal_last = rdmxi_mlx5_signal_last;
