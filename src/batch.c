@@ -38,8 +38,8 @@ HOT_INLINE int do_pair(enum sink sink, struct rdmx_qp *qp, enum rdmx_op lead_op,
     return call_commit(sink, &call);
 }
 
-HOT_INLINE int do_cas_read(enum sink sink, struct rdmx_qp *qp, const struct rdmx_cas *cas,
-                           const struct rdmx_xfer *read, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_cas_read, 0, (const struct rdmx_cas *cas, const struct rdmx_xfer *read), cas,
+               read)
 {
     if (unlikely(!cas) || unlikely(!read))
         return refuse_null(sink, qp);
@@ -48,11 +48,8 @@ HOT_INLINE int do_cas_read(enum sink sink, struct rdmx_qp *qp, const struct rdmx
     return do_pair(sink, qp, RDMX_OP_CAS, cas, RDMX_OP_READ, read, tag, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_cas_read, do_cas_read, 0,
-               (const struct rdmx_cas *cas, const struct rdmx_xfer *read), cas, read)
-
-HOT_INLINE int do_write_cas(enum sink sink, struct rdmx_qp *qp, const struct rdmx_xfer *write,
-                            const struct rdmx_cas *cas, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_write_cas, RDMX_INLINE,
+               (const struct rdmx_xfer *write, const struct rdmx_cas *cas), write, cas)
 {
     if (unlikely(!write) || unlikely(!cas))
         return refuse_null(sink, qp);
@@ -61,11 +58,8 @@ HOT_INLINE int do_write_cas(enum sink sink, struct rdmx_qp *qp, const struct rdm
     return do_pair(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_CAS, cas, tag, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_write_cas, do_write_cas, RDMX_INLINE,
-               (const struct rdmx_xfer *write, const struct rdmx_cas *cas), write, cas)
-
-HOT_INLINE int do_write_faa(enum sink sink, struct rdmx_qp *qp, const struct rdmx_xfer *write,
-                            const struct rdmx_faa *faa, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_write_faa, RDMX_INLINE,
+               (const struct rdmx_xfer *write, const struct rdmx_faa *faa), write, faa)
 {
     if (unlikely(!write) || unlikely(!faa))
         return refuse_null(sink, qp);
@@ -73,9 +67,6 @@ HOT_INLINE int do_write_faa(enum sink sink, struct rdmx_qp *qp, const struct rdm
         return do_pair(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_MASKED_FAA, faa, tag, flags);
     return do_pair(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_FAA, faa, tag, flags);
 }
-
-DEFINE_QP_CALL(rdmx_qp_write_faa, do_write_faa, RDMX_INLINE,
-               (const struct rdmx_xfer *write, const struct rdmx_faa *faa), write, faa)
 
 HOT_INLINE int do_many(enum sink sink, struct rdmx_qp *qp, enum rdmx_op op,
                        const struct rdmx_xfer *xfers, size_t count, uint64_t tag, unsigned flags)
@@ -96,23 +87,16 @@ HOT_INLINE int do_many(enum sink sink, struct rdmx_qp *qp, enum rdmx_op op,
     return call_commit_batch(sink, &call, op);
 }
 
-HOT_INLINE int do_read_many(enum sink sink, struct rdmx_qp *qp, const struct rdmx_xfer *reads,
-                            size_t count, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_read_many, 0, (const struct rdmx_xfer *reads, size_t count), reads, count)
 {
     return do_many(sink, qp, RDMX_OP_READ, reads, count, tag, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_read_many, do_read_many, 0, (const struct rdmx_xfer *reads, size_t count),
-               reads, count)
-
-HOT_INLINE int do_write_many(enum sink sink, struct rdmx_qp *qp, const struct rdmx_xfer *writes,
-                             size_t count, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_write_many, RDMX_INLINE, (const struct rdmx_xfer *writes, size_t count),
+               writes, count)
 {
     return do_many(sink, qp, RDMX_OP_WRITE, writes, count, tag, flags);
 }
-
-DEFINE_QP_CALL(rdmx_qp_write_many, do_write_many, RDMX_INLINE,
-               (const struct rdmx_xfer *writes, size_t count), writes, count)
 
 int rdmx_qp_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t count,
                     struct rdmx_prepared **out)
@@ -165,8 +149,9 @@ HOT_INLINE int post_steps(enum sink sink, enum post_shape shape, struct rdmx_qp 
 DEFINE_SHAPES(SINK_RC, _rc, rdmx_qp, rdmx_patch)
 DEFINE_SHAPES(SINK_DC, _dc, rdmx_qp, rdmx_patch)
 
-HOT_INLINE int do_post(enum sink sink, struct rdmx_qp *qp, const struct rdmx_prepared *prepared,
-                       const struct rdmx_patch *patches, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_post, RDMX_DEFER,
+               (const struct rdmx_prepared *prepared, const struct rdmx_patch *patches), prepared,
+               patches)
 {
     if (!post_is_sound(sink, prepared, patches, false, flags))
         return refusal_of(sink,
@@ -176,7 +161,3 @@ HOT_INLINE int do_post(enum sink sink, struct rdmx_qp *qp, const struct rdmx_pre
                                : post_dc(qp, prepared, patches, tag, flags);
     return post_steps(sink, SHAPE_ANY, qp, prepared, patches, tag, flags);
 }
-
-DEFINE_QP_CALL(rdmx_qp_post, do_post, RDMX_DEFER,
-               (const struct rdmx_prepared *prepared, const struct rdmx_patch *patches), prepared,
-               patches)

@@ -5,8 +5,8 @@
 #include "util/error.h"
 #include "util/wait.h"
 
-HOT_INLINE int do_read(enum sink sink, struct rdmx_qp *qp, struct rdmx_local dst,
-                       struct rdmx_remote src, size_t len, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_read, LONE, (struct rdmx_local dst, struct rdmx_remote src, size_t len), dst,
+               src, len)
 {
     struct draft draft;
 
@@ -14,11 +14,8 @@ HOT_INLINE int do_read(enum sink sink, struct rdmx_qp *qp, struct rdmx_local dst
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_read, do_read, LONE,
-               (struct rdmx_local dst, struct rdmx_remote src, size_t len), dst, src, len)
-
-HOT_INLINE int do_write(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote dst,
-                        struct rdmx_local src, size_t len, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_write, LONE | RDMX_INLINE,
+               (struct rdmx_remote dst, struct rdmx_local src, size_t len), dst, src, len)
 {
     struct draft draft;
 
@@ -26,12 +23,9 @@ HOT_INLINE int do_write(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote d
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_write, do_write, LONE | RDMX_INLINE,
-               (struct rdmx_remote dst, struct rdmx_local src, size_t len), dst, src, len)
-
-HOT_INLINE int do_write_imm(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote dst,
-                            struct rdmx_local src, size_t len, uint32_t imm, uint64_t tag,
-                            unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_write_imm, RDMX_INLINE,
+               (struct rdmx_remote dst, struct rdmx_local src, size_t len, uint32_t imm), dst, src,
+               len, imm)
 {
     struct draft draft;
 
@@ -40,12 +34,9 @@ HOT_INLINE int do_write_imm(enum sink sink, struct rdmx_qp *qp, struct rdmx_remo
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_write_imm, do_write_imm, RDMX_INLINE,
-               (struct rdmx_remote dst, struct rdmx_local src, size_t len, uint32_t imm), dst, src,
-               len, imm)
-
-HOT_INLINE int do_cas(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t expect,
-                      uint64_t desired, struct rdmx_local old, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_cas, LONE,
+               (struct rdmx_remote word, uint64_t expect, uint64_t desired, struct rdmx_local old),
+               word, expect, desired, old)
 {
     struct draft draft;
 
@@ -55,12 +46,8 @@ HOT_INLINE int do_cas(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote wor
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_cas, do_cas, LONE,
-               (struct rdmx_remote word, uint64_t expect, uint64_t desired, struct rdmx_local old),
-               word, expect, desired, old)
-
-HOT_INLINE int do_faa(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote word, uint64_t add,
-                      struct rdmx_local old, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_faa, LONE, (struct rdmx_remote word, uint64_t add, struct rdmx_local old),
+               word, add, old)
 {
     struct draft draft;
 
@@ -69,41 +56,32 @@ HOT_INLINE int do_faa(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote wor
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_faa, do_faa, LONE,
-               (struct rdmx_remote word, uint64_t add, struct rdmx_local old), word, add, old)
-
-HOT_INLINE int do_masked_cas(enum sink sink, struct rdmx_qp *qp, const struct rdmx_cas *cas,
-                             uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_masked_cas, 0, (const struct rdmx_cas *cas), cas)
 {
     struct draft draft;
 
     if (unlikely(!cas))
         return refuse_null(sink, qp);
     if (!cas_is_masked(cas))
-        return do_cas(sink, qp, cas->word, cas->expect, cas->desired, cas->old, tag, flags);
+        return rdmx_qp_cas_body(sink, qp, cas->word, cas->expect, cas->desired, cas->old, tag,
+                                flags);
     draft_cas(&draft, RDMX_OP_MASKED_CAS, cas, tag);
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_masked_cas, do_masked_cas, 0, (const struct rdmx_cas *cas), cas)
-
-HOT_INLINE int do_masked_faa(enum sink sink, struct rdmx_qp *qp, const struct rdmx_faa *faa,
-                             uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_masked_faa, 0, (const struct rdmx_faa *faa), faa)
 {
     struct draft draft;
 
     if (unlikely(!faa))
         return refuse_null(sink, qp);
     if (!faa->boundary)
-        return do_faa(sink, qp, faa->word, faa->add, faa->old, tag, flags);
+        return rdmx_qp_faa_body(sink, qp, faa->word, faa->add, faa->old, tag, flags);
     draft_faa(&draft, RDMX_OP_MASKED_FAA, faa, tag);
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_masked_faa, do_masked_faa, 0, (const struct rdmx_faa *faa), faa)
-
-HOT_INLINE int do_wide_cas(enum sink sink, struct rdmx_qp *qp, const struct rdmx_wide_cas *cas,
-                           uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_wide_cas, 0, (const struct rdmx_wide_cas *cas), cas)
 {
     struct rdmx_wide_cas unmasked;
     struct draft draft;
@@ -121,10 +99,7 @@ HOT_INLINE int do_wide_cas(enum sink sink, struct rdmx_qp *qp, const struct rdmx
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_wide_cas, do_wide_cas, 0, (const struct rdmx_wide_cas *cas), cas)
-
-HOT_INLINE int do_wide_faa(enum sink sink, struct rdmx_qp *qp, const struct rdmx_wide_faa *faa,
-                           uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_wide_faa, 0, (const struct rdmx_wide_faa *faa), faa)
 {
     struct draft draft;
 
@@ -135,15 +110,13 @@ HOT_INLINE int do_wide_faa(enum sink sink, struct rdmx_qp *qp, const struct rdmx
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_wide_faa, do_wide_faa, 0, (const struct rdmx_wide_faa *faa), faa)
-
 HOT_INLINE struct rdmx_remote to_peer(uint32_t peer)
 {
     return (struct rdmx_remote){.peer = peer};
 }
 
-HOT_INLINE int do_send(enum sink sink, struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src,
-                       size_t len, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_send, RDMX_INLINE, (uint32_t peer, struct rdmx_local src, size_t len), peer,
+               src, len)
 {
     struct draft draft;
 
@@ -151,11 +124,9 @@ HOT_INLINE int do_send(enum sink sink, struct rdmx_qp *qp, uint32_t peer, struct
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_send, do_send, RDMX_INLINE,
-               (uint32_t peer, struct rdmx_local src, size_t len), peer, src, len)
-
-HOT_INLINE int do_send_imm(enum sink sink, struct rdmx_qp *qp, uint32_t peer, struct rdmx_local src,
-                           size_t len, uint32_t imm, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_send_imm, RDMX_INLINE,
+               (uint32_t peer, struct rdmx_local src, size_t len, uint32_t imm), peer, src, len,
+               imm)
 {
     struct draft draft;
 
@@ -163,10 +134,6 @@ HOT_INLINE int do_send_imm(enum sink sink, struct rdmx_qp *qp, uint32_t peer, st
     draft.req.imm = imm;
     return call_chain(sink, qp, NULL, &draft, flags);
 }
-
-DEFINE_QP_CALL(rdmx_qp_send_imm, do_send_imm, RDMX_INLINE,
-               (uint32_t peer, struct rdmx_local src, size_t len, uint32_t imm), peer, src, len,
-               imm)
 
 /* A scatter or gather list without its empty pieces, which devices do not agree on. */
 struct pieces {
@@ -227,32 +194,23 @@ HOT_INLINE int do_list(enum sink sink, struct rdmx_qp *qp, enum rdmx_op op,
     return call_chain(sink, qp, NULL, &draft, flags);
 }
 
-HOT_INLINE int do_readv(enum sink sink, struct rdmx_qp *qp, const struct rdmx_sge *dst,
-                        size_t count, struct rdmx_remote src, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_readv, 0, (const struct rdmx_sge *dst, size_t count, struct rdmx_remote src),
+               dst, count, src)
 {
     return do_list(sink, qp, RDMX_OP_READ, dst, count, src, tag, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_readv, do_readv, 0,
-               (const struct rdmx_sge *dst, size_t count, struct rdmx_remote src), dst, count, src)
-
-HOT_INLINE int do_writev(enum sink sink, struct rdmx_qp *qp, struct rdmx_remote dst,
-                         const struct rdmx_sge *src, size_t count, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_writev, 0,
+               (struct rdmx_remote dst, const struct rdmx_sge *src, size_t count), dst, src, count)
 {
     return do_list(sink, qp, RDMX_OP_WRITE, src, count, dst, tag, flags);
 }
 
-DEFINE_QP_CALL(rdmx_qp_writev, do_writev, 0,
-               (struct rdmx_remote dst, const struct rdmx_sge *src, size_t count), dst, src, count)
-
-HOT_INLINE int do_sendv(enum sink sink, struct rdmx_qp *qp, uint32_t peer,
-                        const struct rdmx_sge *src, size_t count, uint64_t tag, unsigned flags)
+DEFINE_QP_CALL(rdmx_qp_sendv, 0, (uint32_t peer, const struct rdmx_sge *src, size_t count), peer,
+               src, count)
 {
     return do_list(sink, qp, RDMX_OP_SEND, src, count, to_peer(peer), tag, flags);
 }
-
-DEFINE_QP_CALL(rdmx_qp_sendv, do_sendv, 0,
-               (uint32_t peer, const struct rdmx_sge *src, size_t count), peer, src, count)
 
 /* Post a receive to @rq, which is that of @srq, or else of @qp. */
 HOT_INLINE int receive(struct rdmx_qp *qp, struct rdmx_srq *srq, struct recv_queue *rq,

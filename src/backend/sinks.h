@@ -337,14 +337,14 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
 #define APART static __attribute__((noipa, unused))
 #endif
 
-/* @body for @sink and the flags @own. What it declines goes to @next. */
-#define DEFINE_SINK(linkage, sink, suffix, own, next, type, body, params, ...)                     \
-    linkage int body##suffix(struct type *self, UNPACK params, uint64_t tag, unsigned flags)       \
+/* The body of @name for @sink and the flags @own. What it declines goes to @next. */
+#define DEFINE_SINK(linkage, sink, suffix, own, next, type, name, params, ...)                     \
+    linkage int name##suffix(struct type *self, UNPACK params, uint64_t tag, unsigned flags)       \
     {                                                                                              \
         unsigned known = ((void)flags, (own));                                                     \
-        int rc = body(sink, self, __VA_ARGS__, tag, known);                                        \
+        int rc = name##_body(sink, self, __VA_ARGS__, tag, known);                                 \
                                                                                                    \
-        return likely(rc != DECLINED) ? rc : body##next(self, __VA_ARGS__, tag, known);            \
+        return likely(rc != DECLINED) ? rc : name##next(self, __VA_ARGS__, tag, known);            \
     }
 
 /*
@@ -374,23 +374,24 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
     ((lone) && (own) == RDMX_SIGNAL ? stem##_end(__VA_ARGS__) : stem##_mixed(__VA_ARGS__))
 
 /*
- * Define the public call @name by its @body. It takes @self, a struct @type with a member sink,
- * then
- * @params, a tag and flags. Each sink's function is reached by a jump, so that none pays for
- * another's registers; @rc_linkage says whether that of a signalled call on SINK_RC is too.
+ * Define the public call @name. It takes @self, a struct @type with a member sink, then @params,
+ * then tag and flags. Its body follows the macro, and has all of those and the constant sink.
+ * Each sink's function is reached by a jump, so that none pays for another's registers;
+ * @rc_linkage says whether that of a signalled call on SINK_RC is too.
  */
-#define DEFINE_CALL(name, type, self, rc_linkage, body, traits, params, ...)                       \
-    APART int body##_any(struct type *self, UNPACK params, uint64_t tag, unsigned flags)           \
+#define DEFINE_CALL(name, type, self, rc_linkage, traits, params, ...)                             \
+    HOT_INLINE int name##_body(enum sink, struct type *, UNPACK params, uint64_t, unsigned);       \
+    APART int name##_any(struct type *self, UNPACK params, uint64_t tag, unsigned flags)           \
     {                                                                                              \
-        return body(SINK_ANY, self, __VA_ARGS__, tag, flags);                                      \
+        return name##_body(SINK_ANY, self, __VA_ARGS__, tag, flags);                               \
     }                                                                                              \
-    DEFINE_SINK(APART, SINK_SLOT_CHAIN, _slot, flags, _any, type, body, params, __VA_ARGS__)       \
-    DEFINE_SINK(APART, SINK_SLOT, _stored, RDMX_SIGNAL, _slot, type, body, params, __VA_ARGS__)    \
-    DEFINE_SINK(APART, SINK_SLOT, _quiet, 0, _slot, type, body, params, __VA_ARGS__)               \
-    DEFINE_SINK(APART, SINK_NOW, _now, RDMX_WAIT | (flags & (traits) & ~LONE), _slot, type, body,  \
+    DEFINE_SINK(APART, SINK_SLOT_CHAIN, _slot, flags, _any, type, name, params, __VA_ARGS__)       \
+    DEFINE_SINK(APART, SINK_SLOT, _stored, RDMX_SIGNAL, _slot, type, name, params, __VA_ARGS__)    \
+    DEFINE_SINK(APART, SINK_SLOT, _quiet, 0, _slot, type, name, params, __VA_ARGS__)               \
+    DEFINE_SINK(APART, SINK_NOW, _now, RDMX_WAIT | (flags & (traits) & ~LONE), _slot, type, name,  \
                 params, __VA_ARGS__)                                                               \
-    DEFINE_RING(APART, SINK_DC, _dc, flags &(traits) & ~LONE, type, body, params, __VA_ARGS__)     \
-    DEFINE_RING(rc_linkage, SINK_RC, _rc, flags &(traits) & ~LONE, type, body, params,             \
+    DEFINE_RING(APART, SINK_DC, _dc, flags &(traits) & ~LONE, type, name, params, __VA_ARGS__)     \
+    DEFINE_RING(rc_linkage, SINK_RC, _rc, flags &(traits) & ~LONE, type, name, params,             \
                 __VA_ARGS__)                                                                       \
                                                                                                    \
     HOT_API int name(struct type *self, UNPACK params, uint64_t tag, unsigned flags)               \
@@ -398,32 +399,37 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
         unsigned own = flags & ~((traits) & ~LONE), lone = (traits)&LONE;                          \
                                                                                                    \
         if (unlikely(!self))                                                                       \
-            return body##_any(self, __VA_ARGS__, tag, flags);                                      \
+            return name##_any(self, __VA_ARGS__, tag, flags);                                      \
         if (likely(self->sink == SINK_RC))                                                         \
-            return PLAIN_FUNCTION(body##_rc, lone, own, self, __VA_ARGS__, tag, flags);            \
+            return PLAIN_FUNCTION(name##_rc, lone, own, self, __VA_ARGS__, tag, flags);            \
         forget_loads();                                                                            \
         if (self->sink == SINK_NOW && own == RDMX_WAIT)                                            \
-            return body##_now(self, __VA_ARGS__, tag, flags);                                      \
+            return name##_now(self, __VA_ARGS__, tag, flags);                                      \
         if (self->sink == SINK_DC)                                                                 \
-            return PLAIN_FUNCTION(body##_dc, lone, own, self, __VA_ARGS__, tag, flags);            \
+            return PLAIN_FUNCTION(name##_dc, lone, own, self, __VA_ARGS__, tag, flags);            \
         forget_loads();                                                                            \
         if (self->sink == SINK_RC_CHAIN)                                                           \
-            return CHAIN_FUNCTION(body##_rc, lone, own, self, __VA_ARGS__, tag, flags);            \
+            return CHAIN_FUNCTION(name##_rc, lone, own, self, __VA_ARGS__, tag, flags);            \
         forget_loads();                                                                            \
         if (self->sink == SINK_SLOT || self->sink == SINK_NOW)                                     \
-            return flags == RDMX_SIGNAL ? body##_stored(self, __VA_ARGS__, tag, flags)             \
-                   : lone && !flags     ? body##_quiet(self, __VA_ARGS__, tag, flags)              \
-                                        : body##_slot(self, __VA_ARGS__, tag, flags);                  \
+            return flags == RDMX_SIGNAL ? name##_stored(self, __VA_ARGS__, tag, flags)             \
+                   : lone && !flags     ? name##_quiet(self, __VA_ARGS__, tag, flags)              \
+                                        : name##_slot(self, __VA_ARGS__, tag, flags);                  \
         forget_loads();                                                                            \
         if (self->sink == SINK_DC_CHAIN)                                                           \
-            return CHAIN_FUNCTION(body##_dc, lone, own, self, __VA_ARGS__, tag, flags);            \
-        return self->sink == SINK_ANY ? body##_any(self, __VA_ARGS__, tag, flags)                  \
-                                      : body##_slot(self, __VA_ARGS__, tag, flags);                \
-    }
+            return CHAIN_FUNCTION(name##_dc, lone, own, self, __VA_ARGS__, tag, flags);            \
+        return self->sink == SINK_ANY ? name##_any(self, __VA_ARGS__, tag, flags)                  \
+                                      : name##_slot(self, __VA_ARGS__, tag, flags);                \
+    }                                                                                              \
+                                                                                                   \
+    HOT_INLINE int name##_body(enum sink sink, struct type *self, UNPACK params, uint64_t tag,     \
+                               unsigned flags)
 
 #define POST_PARAMS(type, patch_type)                                                              \
     struct type *self, const struct rdmx_prepared *prepared, const struct patch_type *patches,     \
         uint64_t tag, unsigned flags
+
+#define POST_MIXED(ring, type, patch_type) type##_post##ring##_mixed
 
 #define DEFINE_SHAPE(shape, sink, ring, ...)                                                       \
     APART int post##ring##_##shape(POST_PARAMS(__VA_ARGS__))                                       \
@@ -433,15 +439,15 @@ HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
                                                                                                    \
         return likely(rc != DECLINED)                                                              \
                    ? rc                                                                            \
-                   : do_post##ring##_mixed(self, prepared, patches, tag, flags);                   \
+                   : POST_MIXED(ring, __VA_ARGS__)(self, prepared, patches, tag, flags);           \
     }
 
 /*
  * Define post@ring(), for a signalled post that is sound, by the file's post_steps(). It is for the
- * file's do_post() to call, and goes on with the next function of that.
+ * body of the file's post to call, and goes on with the next function of that.
  */
 #define DEFINE_SHAPES(sink, ring, ...)                                                             \
-    APART int do_post##ring##_mixed(POST_PARAMS(__VA_ARGS__));                                     \
+    APART int POST_MIXED(ring, __VA_ARGS__)(POST_PARAMS(__VA_ARGS__));                             \
     DEFINE_SHAPE(SHAPE_ANY, sink, ring, __VA_ARGS__)                                               \
     DEFINE_SHAPE(SHAPE_PLAIN, sink, ring, __VA_ARGS__)                                             \
     DEFINE_SHAPE(SHAPE_CAS_PLAIN, sink, ring, __VA_ARGS__)                                         \

@@ -1,40 +1,29 @@
 /* A worker's calls of several requests: named chains, batches and prepared requests. */
 #include "worker/translate.h"
 
-HOT_INLINE int do_cas_read(enum sink sink, struct rdmx_worker *worker, const struct rdmx_gcas *cas,
-                           const struct rdmx_gxfer *read, uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_cas_read, 0,
+                   (const struct rdmx_gcas *cas, const struct rdmx_gxfer *read), cas, read)
 {
     if (has_masks(cas))
         return do_ops(sink, worker, RDMX_OP_MASKED_CAS, cas, RDMX_OP_READ, read, tag, flags);
     return do_ops(sink, worker, RDMX_OP_CAS, cas, RDMX_OP_READ, read, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_cas_read, do_cas_read, 0,
-                   (const struct rdmx_gcas *cas, const struct rdmx_gxfer *read), cas, read)
-
-HOT_INLINE int do_write_cas(enum sink sink, struct rdmx_worker *worker,
-                            const struct rdmx_gxfer *write, const struct rdmx_gcas *cas,
-                            uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_write_cas, RDMX_INLINE,
+                   (const struct rdmx_gxfer *write, const struct rdmx_gcas *cas), write, cas)
 {
     if (has_masks(cas))
         return do_ops(sink, worker, RDMX_OP_WRITE, write, RDMX_OP_MASKED_CAS, cas, tag, flags);
     return do_ops(sink, worker, RDMX_OP_WRITE, write, RDMX_OP_CAS, cas, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_write_cas, do_write_cas, RDMX_INLINE,
-                   (const struct rdmx_gxfer *write, const struct rdmx_gcas *cas), write, cas)
-
-HOT_INLINE int do_write_faa(enum sink sink, struct rdmx_worker *worker,
-                            const struct rdmx_gxfer *write, const struct rdmx_gfaa *faa,
-                            uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_write_faa, RDMX_INLINE,
+                   (const struct rdmx_gxfer *write, const struct rdmx_gfaa *faa), write, faa)
 {
     if (likely(faa) && unlikely(faa->boundary))
         return do_ops(sink, worker, RDMX_OP_WRITE, write, RDMX_OP_MASKED_FAA, faa, tag, flags);
     return do_ops(sink, worker, RDMX_OP_WRITE, write, RDMX_OP_FAA, faa, tag, flags);
 }
-
-DEFINE_WORKER_CALL(rdmx_worker_write_faa, do_write_faa, RDMX_INLINE,
-                   (const struct rdmx_gxfer *write, const struct rdmx_gfaa *faa), write, faa)
 
 /* Add @item to the share of its lane, and that lane to the list that ends at @end. */
 HOT_INLINE void add_share(const struct rdmx_worker *worker, struct lane ***end,
@@ -130,25 +119,17 @@ HOT_INLINE int do_many(enum sink sink, struct rdmx_worker *worker, enum rdmx_op 
     return conclude(sink, &pass, call_commit_batch(sink, &pass.call, op));
 }
 
-HOT_INLINE int do_read_many(enum sink sink, struct rdmx_worker *worker,
-                            const struct rdmx_gxfer *reads, size_t count, uint64_t tag,
-                            unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_read_many, 0, (const struct rdmx_gxfer *reads, size_t count), reads,
+                   count)
 {
     return do_many(sink, worker, RDMX_OP_READ, reads, count, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_read_many, do_read_many, 0,
-                   (const struct rdmx_gxfer *reads, size_t count), reads, count)
-
-HOT_INLINE int do_write_many(enum sink sink, struct rdmx_worker *worker,
-                             const struct rdmx_gxfer *writes, size_t count, uint64_t tag,
-                             unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_write_many, RDMX_INLINE,
+                   (const struct rdmx_gxfer *writes, size_t count), writes, count)
 {
     return do_many(sink, worker, RDMX_OP_WRITE, writes, count, tag, flags);
 }
-
-DEFINE_WORKER_CALL(rdmx_worker_write_many, do_write_many, RDMX_INLINE,
-                   (const struct rdmx_gxfer *writes, size_t count), writes, count)
 
 int rdmx_worker_prepare(struct rdmx_worker *worker, const struct rdmx_step *steps, size_t count,
                         struct rdmx_prepared **out)
@@ -234,9 +215,9 @@ HOT_INLINE int post_steps(enum sink sink, enum post_shape shape, struct rdmx_wor
 DEFINE_SHAPES(SINK_RC, _rc, rdmx_worker, rdmx_gpatch)
 DEFINE_SHAPES(SINK_DC, _dc, rdmx_worker, rdmx_gpatch)
 
-HOT_INLINE int do_post(enum sink sink, struct rdmx_worker *worker,
-                       const struct rdmx_prepared *prepared, const struct rdmx_gpatch *patches,
-                       uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_post, RDMX_DEFER,
+                   (const struct rdmx_prepared *prepared, const struct rdmx_gpatch *patches),
+                   prepared, patches)
 {
     if ((sink != SINK_ANY || worker) && !post_is_sound(sink, prepared, patches, true, flags))
         return refusal_of(sink, rdmxi_refuse(worker, rdmxi_explain_post(prepared, patches, flags)));
@@ -245,7 +226,3 @@ HOT_INLINE int do_post(enum sink sink, struct rdmx_worker *worker,
                                : post_dc(worker, prepared, patches, tag, flags);
     return post_steps(sink, SHAPE_ANY, worker, prepared, patches, tag, flags);
 }
-
-DEFINE_WORKER_CALL(rdmx_worker_post, do_post, RDMX_DEFER,
-                   (const struct rdmx_prepared *prepared, const struct rdmx_gpatch *patches),
-                   prepared, patches)

@@ -13,67 +13,48 @@ HOT_INLINE int do_xfer(enum sink sink, struct rdmx_worker *worker, enum rdmx_op 
     return finish(sink, &pass);
 }
 
-HOT_INLINE int do_read(enum sink sink, struct rdmx_worker *worker, void *dst, struct rdmx_gaddr src,
-                       size_t len, uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_read, LONE, (void *dst, struct rdmx_gaddr src, size_t len), dst, src,
+                   len)
 {
     return do_xfer(sink, worker, RDMX_OP_READ, dst, src, len, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_read, do_read, LONE, (void *dst, struct rdmx_gaddr src, size_t len),
-                   dst, src, len)
-
-HOT_INLINE int do_write(enum sink sink, struct rdmx_worker *worker, struct rdmx_gaddr dst,
-                        const void *src, size_t len, uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_write, LONE | RDMX_INLINE,
+                   (struct rdmx_gaddr dst, const void *src, size_t len), dst, src, len)
 {
     return do_xfer(sink, worker, RDMX_OP_WRITE, src, dst, len, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_write, do_write, LONE | RDMX_INLINE,
-                   (struct rdmx_gaddr dst, const void *src, size_t len), dst, src, len)
-
-HOT_INLINE int do_masked_cas(enum sink sink, struct rdmx_worker *worker,
-                             const struct rdmx_gcas *cas, uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_masked_cas, 0, (const struct rdmx_gcas *cas), cas)
 {
     if (has_masks(cas))
         return do_ops(sink, worker, 0, NULL, RDMX_OP_MASKED_CAS, cas, tag, flags);
     return do_ops(sink, worker, 0, NULL, RDMX_OP_CAS, cas, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_masked_cas, do_masked_cas, 0, (const struct rdmx_gcas *cas), cas)
-
-HOT_INLINE int do_masked_faa(enum sink sink, struct rdmx_worker *worker,
-                             const struct rdmx_gfaa *faa, uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_masked_faa, 0, (const struct rdmx_gfaa *faa), faa)
 {
     if (likely(faa) && faa->boundary)
         return do_ops(sink, worker, 0, NULL, RDMX_OP_MASKED_FAA, faa, tag, flags);
     return do_ops(sink, worker, 0, NULL, RDMX_OP_FAA, faa, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_masked_faa, do_masked_faa, 0, (const struct rdmx_gfaa *faa), faa)
-
-HOT_INLINE int do_cas(enum sink sink, struct rdmx_worker *worker, struct rdmx_gaddr word,
-                      uint64_t expect, uint64_t desired, uint64_t *old, uint64_t tag,
-                      unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_cas, LONE,
+                   (struct rdmx_gaddr word, uint64_t expect, uint64_t desired, uint64_t *old), word,
+                   expect, desired, old)
 {
     const struct rdmx_gcas cas = {.word = word, .old = old, .expect = expect, .desired = desired};
 
     return do_ops(sink, worker, 0, NULL, RDMX_OP_CAS, &cas, tag, flags);
 }
 
-DEFINE_WORKER_CALL(rdmx_worker_cas, do_cas, LONE,
-                   (struct rdmx_gaddr word, uint64_t expect, uint64_t desired, uint64_t *old), word,
-                   expect, desired, old)
-
-HOT_INLINE int do_faa(enum sink sink, struct rdmx_worker *worker, struct rdmx_gaddr word,
-                      uint64_t add, uint64_t *old, uint64_t tag, unsigned flags)
+DEFINE_WORKER_CALL(rdmx_worker_faa, LONE, (struct rdmx_gaddr word, uint64_t add, uint64_t *old),
+                   word, add, old)
 {
     const struct rdmx_gfaa faa = {.word = word, .old = old, .add = add};
 
     return do_ops(sink, worker, 0, NULL, RDMX_OP_FAA, &faa, tag, flags);
 }
-
-DEFINE_WORKER_CALL(rdmx_worker_faa, do_faa, LONE,
-                   (struct rdmx_gaddr word, uint64_t add, uint64_t *old), word, add, old)
 
 /* ---- The calls that translate as for SINK_ANY, and then call their twins of rdma.h ---- */
 
