@@ -3,69 +3,28 @@
 
 #include "backend/sinks.h"
 
-/* Draft @op from @args, which is a struct of its kind. */
-HOT_INLINE void draft_op(struct draft *draft, enum rdmx_op op, const void *args, uint64_t tag)
-{
-    const struct rdmx_xfer *xfer = args;
-
-    if (op == RDMX_OP_CAS || op == RDMX_OP_MASKED_CAS)
-        draft_cas(draft, op, args, tag);
-    else if (op == RDMX_OP_FAA || op == RDMX_OP_MASKED_FAA)
-        draft_faa(draft, op, args, tag);
-    else
-        draft_transfer(draft, op, xfer->local, xfer->remote, xfer->len, tag);
-}
-
-/* Each request is drafted only when it is due, so that it fits in the registers. */
-HOT_INLINE bool add_op(enum sink sink, struct qp_call *call, enum rdmx_op op, const void *args,
-                       uint64_t tag, unsigned flags)
-{
-    struct draft draft;
-
-    draft_op(&draft, op, args, tag);
-    return call_add(sink, call, &draft, flags);
-}
-
-HOT_INLINE int do_pair(enum sink sink, struct rdmx_qp *qp, enum rdmx_op lead_op, const void *lead,
-                       enum rdmx_op last_op, const void *last, uint64_t tag, unsigned flags)
-{
-    struct qp_call call;
-
-    if (!call_begin(sink, &call, qp, lead_op, 2, flags) ||
-        !add_op(sink, &call, lead_op, lead, tag, lead_flags(flags, lead_op)) ||
-        !add_op(sink, &call, last_op, last, tag, tail_flags(flags, lead_op)))
-        return call_refusal(sink, &call);
-    return call_commit(sink, &call);
-}
-
 DEFINE_QP_CALL(rdmx_qp_cas_read, 0, (const struct rdmx_cas *cas, const struct rdmx_xfer *read), cas,
                read)
 {
-    if (unlikely(!cas) || unlikely(!read))
-        return refuse_null(sink, qp);
-    if (cas_is_masked(cas))
-        return do_pair(sink, qp, RDMX_OP_MASKED_CAS, cas, RDMX_OP_READ, read, tag, flags);
-    return do_pair(sink, qp, RDMX_OP_CAS, cas, RDMX_OP_READ, read, tag, flags);
+    if (has_masks(cas))
+        return call_chain(sink, qp, RDMX_OP_MASKED_CAS, cas, RDMX_OP_READ, read, tag, flags);
+    return call_chain(sink, qp, RDMX_OP_CAS, cas, RDMX_OP_READ, read, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_write_cas, RDMX_INLINE,
                (const struct rdmx_xfer *write, const struct rdmx_cas *cas), write, cas)
 {
-    if (unlikely(!write) || unlikely(!cas))
-        return refuse_null(sink, qp);
-    if (cas_is_masked(cas))
-        return do_pair(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_MASKED_CAS, cas, tag, flags);
-    return do_pair(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_CAS, cas, tag, flags);
+    if (has_masks(cas))
+        return call_chain(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_MASKED_CAS, cas, tag, flags);
+    return call_chain(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_CAS, cas, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_write_faa, RDMX_INLINE,
                (const struct rdmx_xfer *write, const struct rdmx_faa *faa), write, faa)
 {
-    if (unlikely(!write) || unlikely(!faa))
-        return refuse_null(sink, qp);
-    if (faa->boundary)
-        return do_pair(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_MASKED_FAA, faa, tag, flags);
-    return do_pair(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_FAA, faa, tag, flags);
+    if (likely(faa) && faa->boundary)
+        return call_chain(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_MASKED_FAA, faa, tag, flags);
+    return call_chain(sink, qp, RDMX_OP_WRITE, write, RDMX_OP_FAA, faa, tag, flags);
 }
 
 HOT_INLINE int do_many(enum sink sink, struct rdmx_qp *qp, enum rdmx_op op,
@@ -73,16 +32,15 @@ HOT_INLINE int do_many(enum sink sink, struct rdmx_qp *qp, enum rdmx_op op,
 {
     struct shm_step steps[MOST_STEPS];
     struct qp_call call;
+    struct draft spare;
 
     if (unlikely(!xfers) || unlikely(!count))
         return refuse_null(sink, qp);
-    if (!call_begin(sink, &call, qp, op, count, flags))
-        return call_refusal(sink, &call);
-    call_is_batch(sink, &call, steps);
-    if (!add_op(sink, &call, op, xfers, tag, batch_flags(flags, true)))
+    if (!call_begin(sink, &call, qp, op, count, flags, steps) ||
+        !call_add(sink, &call, draft_op(&spare, op, xfers, tag), batch_flags(flags, true)))
         return call_refusal(sink, &call);
     for (const struct rdmx_xfer *end = xfers + count; ++xfers != end;)
-        if (!add_op(sink, &call, op, xfers, tag, batch_flags(flags, false)))
+        if (!call_add(sink, &call, draft_op(&spare, op, xfers, tag), batch_flags(flags, false)))
             return call_refusal(sink, &call);
     return call_commit_batch(sink, &call, op);
 }
@@ -128,9 +86,8 @@ HOT_INLINE int post_steps(enum sink sink, enum post_shape shape, struct rdmx_qp 
     struct shm_step steps[MOST_STEPS];
     struct qp_call call;
 
-    if (!call_begin_post(sink, &call, qp, prepared, count, step->req.remote.peer, flags))
+    if (!call_begin_post(sink, &call, qp, prepared, count, step->req.remote.peer, flags, steps))
         return call_refusal(sink, &call);
-    call_is_batch(sink, &call, steps);
     if (shape == SHAPE_CAS_PLAIN && !add_step(sink, &call, step++, IMAGE_CAS, patch++, tag, true))
         return DECLINED;
     do {

@@ -8,19 +8,17 @@
 DEFINE_QP_CALL(rdmx_qp_read, LONE, (struct rdmx_local dst, struct rdmx_remote src, size_t len), dst,
                src, len)
 {
-    struct draft draft;
+    const struct rdmx_xfer xfer = {.local = dst, .remote = src, .len = len};
 
-    draft_transfer(&draft, RDMX_OP_READ, dst, src, len, tag);
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, RDMX_OP_READ, &xfer, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_write, LONE | RDMX_INLINE,
                (struct rdmx_remote dst, struct rdmx_local src, size_t len), dst, src, len)
 {
-    struct draft draft;
+    const struct rdmx_xfer xfer = {.local = src, .remote = dst, .len = len};
 
-    draft_transfer(&draft, RDMX_OP_WRITE, src, dst, len, tag);
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, RDMX_OP_WRITE, &xfer, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_write_imm, RDMX_INLINE,
@@ -31,54 +29,38 @@ DEFINE_QP_CALL(rdmx_qp_write_imm, RDMX_INLINE,
 
     draft_transfer(&draft, RDMX_OP_WRITE_IMM, src, dst, len, tag);
     draft.req.imm = imm;
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, DRAFTED, &draft, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_cas, LONE,
                (struct rdmx_remote word, uint64_t expect, uint64_t desired, struct rdmx_local old),
                word, expect, desired, old)
 {
-    struct draft draft;
+    const struct rdmx_cas cas = {.word = word, .old = old, .expect = expect, .desired = desired};
 
-    draft_transfer(&draft, RDMX_OP_CAS, old, word, 8, tag);
-    draft.req.expect = expect;
-    draft.req.desired = desired;
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, RDMX_OP_CAS, &cas, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_faa, LONE, (struct rdmx_remote word, uint64_t add, struct rdmx_local old),
                word, add, old)
 {
-    struct draft draft;
+    const struct rdmx_faa faa = {.word = word, .old = old, .add = add};
 
-    draft_transfer(&draft, RDMX_OP_FAA, old, word, 8, tag);
-    draft.req.add = add;
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, RDMX_OP_FAA, &faa, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_masked_cas, 0, (const struct rdmx_cas *cas), cas)
 {
-    struct draft draft;
-
-    if (unlikely(!cas))
-        return refuse_null(sink, qp);
-    if (!cas_is_masked(cas))
-        return rdmx_qp_cas_body(sink, qp, cas->word, cas->expect, cas->desired, cas->old, tag,
-                                flags);
-    draft_cas(&draft, RDMX_OP_MASKED_CAS, cas, tag);
-    return call_chain(sink, qp, NULL, &draft, flags);
+    if (has_masks(cas))
+        return call_one(sink, qp, RDMX_OP_MASKED_CAS, cas, tag, flags);
+    return call_one(sink, qp, RDMX_OP_CAS, cas, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_masked_faa, 0, (const struct rdmx_faa *faa), faa)
 {
-    struct draft draft;
-
-    if (unlikely(!faa))
-        return refuse_null(sink, qp);
-    if (!faa->boundary)
-        return rdmx_qp_faa_body(sink, qp, faa->word, faa->add, faa->old, tag, flags);
-    draft_faa(&draft, RDMX_OP_MASKED_FAA, faa, tag);
-    return call_chain(sink, qp, NULL, &draft, flags);
+    if (likely(faa) && faa->boundary)
+        return call_one(sink, qp, RDMX_OP_MASKED_FAA, faa, tag, flags);
+    return call_one(sink, qp, RDMX_OP_FAA, faa, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_wide_cas, 0, (const struct rdmx_wide_cas *cas), cas)
@@ -96,7 +78,7 @@ DEFINE_QP_CALL(rdmx_qp_wide_cas, 0, (const struct rdmx_wide_cas *cas), cas)
         memset(unmasked.swap_mask, 0xff, sizeof(unmasked.swap_mask));
         draft.req.wide_cas = &unmasked;
     }
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, DRAFTED, &draft, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_wide_faa, 0, (const struct rdmx_wide_faa *faa), faa)
@@ -107,7 +89,7 @@ DEFINE_QP_CALL(rdmx_qp_wide_faa, 0, (const struct rdmx_wide_faa *faa), faa)
         return refuse_null(sink, qp);
     draft_transfer(&draft, RDMX_OP_WIDE_FAA, faa->old, faa->word, 16, tag);
     draft.req.wide_faa = faa;
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, DRAFTED, &draft, tag, flags);
 }
 
 HOT_INLINE struct rdmx_remote to_peer(uint32_t peer)
@@ -118,10 +100,9 @@ HOT_INLINE struct rdmx_remote to_peer(uint32_t peer)
 DEFINE_QP_CALL(rdmx_qp_send, RDMX_INLINE, (uint32_t peer, struct rdmx_local src, size_t len), peer,
                src, len)
 {
-    struct draft draft;
+    const struct rdmx_xfer xfer = {.local = src, .remote = to_peer(peer), .len = len};
 
-    draft_transfer(&draft, RDMX_OP_SEND, src, to_peer(peer), len, tag);
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, RDMX_OP_SEND, &xfer, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_send_imm, RDMX_INLINE,
@@ -132,7 +113,7 @@ DEFINE_QP_CALL(rdmx_qp_send_imm, RDMX_INLINE,
 
     draft_transfer(&draft, RDMX_OP_SEND_IMM, src, to_peer(peer), len, tag);
     draft.req.imm = imm;
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, DRAFTED, &draft, tag, flags);
 }
 
 /* A scatter or gather list without its empty pieces, which devices do not agree on. */
@@ -191,7 +172,7 @@ HOT_INLINE int do_list(enum sink sink, struct rdmx_qp *qp, enum rdmx_op op,
     } else if (pieces.count) {
         draft.req.local = pieces.sges->local;
     }
-    return call_chain(sink, qp, NULL, &draft, flags);
+    return call_one(sink, qp, DRAFTED, &draft, tag, flags);
 }
 
 DEFINE_QP_CALL(rdmx_qp_readv, 0, (const struct rdmx_sge *dst, size_t count, struct rdmx_remote src),

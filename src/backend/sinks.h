@@ -81,11 +81,11 @@ HOT_INLINE bool places_late(enum sink sink, const struct qp_call *call)
     return sink_has_chains(sink) || is_alone(&call->build);
 }
 
-/* Begin a call of @count requests, the first of which is an @op. */
+/* Begin a call of @count requests. A batch names its @op, and has room for MOST_STEPS at @steps. */
 HOT_INLINE bool call_begin(enum sink sink, struct qp_call *call, struct rdmx_qp *qp, unsigned op,
-                           size_t count, unsigned flags)
+                           size_t count, unsigned flags, struct shm_step *steps)
 {
-    call->steps = call->steps_end = NULL;
+    call->steps = call->steps_end = sink == SINK_NOW ? steps : NULL;
     if (sink == SINK_NOW)
         call->lead = call->last = (struct shm_step){0};
     if (sink == SINK_ANY)
@@ -97,13 +97,6 @@ HOT_INLINE bool call_begin(enum sink sink, struct qp_call *call, struct rdmx_qp 
     if (sink_is_ring(sink) && !places_late(sink, call))
         mlx5_cursor_place(qp, &call->ring);
     return true;
-}
-
-/* Make it a batch, with room for MOST_STEPS at @steps. */
-HOT_INLINE void call_is_batch(enum sink sink, struct qp_call *call, struct shm_step *steps)
-{
-    if (sink == SINK_NOW)
-        call->steps = call->steps_end = steps;
 }
 
 /* A run has room for any WQE with up to a cache line of data. Any other has to ask. */
@@ -227,12 +220,12 @@ HOT_INLINE int call_commit_batch(enum sink sink, struct qp_call *call, unsigned 
 /* Begin a post of @prepared, which has @count steps and goes to @peer. */
 HOT_INLINE bool call_begin_post(enum sink sink, struct qp_call *call, struct rdmx_qp *qp,
                                 const struct rdmx_prepared *prepared, size_t count, uint32_t peer,
-                                unsigned flags)
+                                unsigned flags, struct shm_step *steps)
 {
     /* A run holds any two requests. For more, the images tell how much it has to hold. */
     bool by_images = sink_is_plain_ring(sink) && !__builtin_constant_p(count);
 
-    if (!call_begin(sink, call, qp, 0, by_images ? 2 : count, flags & ~RDMX_DEFER))
+    if (!call_begin(sink, call, qp, 0, by_images ? 2 : count, flags & ~RDMX_DEFER, steps))
         return false;
     call->build.count = count;
     if (by_images && !mlx5_cursor_holds(qp, &call->ring, prepared->blocks))
@@ -307,27 +300,42 @@ HOT_INLINE void submit_after(enum sink sink, struct rdmx_qp *qp, unsigned flags)
         rdmx_qp_submit(qp);
 }
 
-/* A whole call: @last, behind @lead unless that is NULL. */
-HOT_INLINE int call_chain(enum sink sink, struct rdmx_qp *qp, struct draft *lead,
-                          struct draft *last, unsigned flags)
-{
-    struct qp_call call;
-
-    if (sink == SINK_ANY && !lead)
-        return rdmxi_queue(qp, last, flags);
-    if (!call_begin(sink, &call, qp, last->req.op, lead ? 2 : 1, flags) ||
-        (lead && !call_add(sink, &call, lead, lead_flags(flags, lead->req.op))) ||
-        !call_add(sink, &call, last, lead ? tail_flags(flags, lead->req.op) : flags))
-        return call_refusal(sink, &call);
-    return call_commit(sink, &call);
-}
-
 /* For a body whose argument struct is NULL. */
 HOT_INLINE int refuse_null(enum sink sink, struct rdmx_qp *qp)
 {
     return refusal_of(
         sink, rdmxi_queue_refuse(qp, fail(EINVAL, "an operation's argument is NULL or empty")));
 }
+
+/*
+ * A whole call: @last, behind @lead if there is a @lead_op. Each is a struct of its op's kind, and
+ * is drafted only when it is due, so that it fits in the registers.
+ */
+HOT_INLINE int call_chain(enum sink sink, struct rdmx_qp *qp, unsigned lead_op, const void *lead,
+                          unsigned last_op, const void *last, uint64_t tag, unsigned flags)
+{
+    struct qp_call call;
+    struct draft spare;
+
+    if ((lead_op && unlikely(!lead)) || unlikely(!last))
+        return refuse_null(sink, qp);
+    if (sink == SINK_ANY && !lead_op)
+        return rdmxi_queue(qp, draft_op(&spare, last_op, last, tag), flags);
+    if (!call_begin(sink, &call, qp, last_op, lead_op ? 2 : 1, flags, NULL))
+        return call_refusal(sink, &call);
+    if (lead_op) {
+        struct draft *first = draft_op(&spare, lead_op, lead, tag);
+
+        if (!call_add(sink, &call, first, lead_flags(flags, first->req.op)))
+            return call_refusal(sink, &call);
+        flags = tail_flags(flags, first->req.op);
+    }
+    if (!call_add(sink, &call, draft_op(&spare, last_op, last, tag), flags))
+        return call_refusal(sink, &call);
+    return call_commit(sink, &call);
+}
+
+#define call_one(sink, qp, op, args, tag, flags) call_chain(sink, qp, 0, NULL, op, args, tag, flags)
 
 /* GCC would give each sink's function arguments of its own, and its callers the work to move them.
  */

@@ -126,27 +126,43 @@ HOT_INLINE void draft_transfer(struct draft *draft, enum rdmx_op op, struct rdmx
     draft->req.compare_mask = draft->req.swap_mask = 0;
 }
 
-HOT_INLINE void draft_cas(struct draft *draft, enum rdmx_op op, const struct rdmx_cas *cas,
-                          uint64_t tag)
-{
-    draft_transfer(draft, op, cas->old, cas->word, 8, tag);
-    draft->req.expect = cas->expect;
-    draft->req.desired = cas->desired;
-    draft->req.compare_mask = cas->compare_mask;
-    draft->req.swap_mask = cas->swap_mask;
-}
+/* These two serve the structs of rdma.h and those of a worker, whose operands have the same names.
+ */
+#define has_masks(cas) (likely(cas) && unlikely((cas)->compare_mask | (cas)->swap_mask))
 
-HOT_INLINE void draft_faa(struct draft *draft, enum rdmx_op op, const struct rdmx_faa *faa,
-                          uint64_t tag)
-{
-    draft_transfer(draft, op, faa->old, faa->word, 8, tag);
-    draft->req.add = faa->add;
-    draft->req.boundary = faa->boundary;
-}
+#define draft_operands(draft, op, cas, faa)                                                        \
+    do {                                                                                           \
+        if ((op) == RDMX_OP_CAS || (op) == RDMX_OP_MASKED_CAS) {                                   \
+            (draft)->req.expect = (cas)->expect;                                                   \
+            (draft)->req.desired = (cas)->desired;                                                 \
+            (draft)->req.compare_mask = (cas)->compare_mask;                                       \
+            (draft)->req.swap_mask = (cas)->swap_mask;                                             \
+        } else if (op_is_atomic(op)) {                                                             \
+            (draft)->req.add = (faa)->add;                                                         \
+            (draft)->req.boundary = (faa)->boundary;                                               \
+        }                                                                                          \
+    } while (0)
 
-HOT_INLINE bool cas_is_masked(const struct rdmx_cas *cas)
+/* In place of an op, for a request whose struct is a draft already. */
+#define DRAFTED RDMX_OP_RAW
+
+/* The draft of @op from @args, which is a struct of its kind. A new one is made in @spare. */
+HOT_INLINE struct draft *draft_op(struct draft *spare, unsigned op, const void *args, uint64_t tag)
 {
-    return cas->compare_mask | cas->swap_mask;
+    const struct rdmx_xfer *xfer = args;
+    const struct rdmx_cas *cas = args;
+    const struct rdmx_faa *faa = args;
+
+    if (op == DRAFTED)
+        return (struct draft *)args;
+    if (op_is_cas(op))
+        draft_transfer(spare, op, cas->old, cas->word, 8, tag);
+    else if (op_is_atomic(op))
+        draft_transfer(spare, op, faa->old, faa->word, 8, tag);
+    else
+        draft_transfer(spare, op, xfer->local, xfer->remote, xfer->len, tag);
+    draft_operands(spare, op, cas, faa);
+    return spare;
 }
 
 #endif

@@ -99,18 +99,16 @@ HOT_INLINE int do_many(enum sink sink, struct rdmx_worker *worker, enum rdmx_op 
                        const struct rdmx_gxfer *list, size_t count, uint64_t tag, unsigned flags)
 {
     struct shm_step steps[MOST_STEPS];
-    struct draft first;
     struct pass pass;
 
     /* Most batches that span nodes show it at their ends, before any work is wasted. */
     if (sink == SINK_ANY || unlikely(!list) || unlikely(count - 1 >= worker->opts.depth) ||
         unlikely(rdmx_gaddr_node(list->remote) != rdmx_gaddr_node(list[count - 1].remote)))
         return never_declined(share_out(worker, op, list, count, tag, flags));
-    if (!begin(sink, &pass, worker, count, tag, flags) ||
-        !translate(sink, &pass, &first, op, list->local, list->remote, list->len))
+    if (!begin(sink, &pass, worker, count, tag, flags))
         return DECLINED;
-    call_is_batch(sink, &pass.call, steps);
-    if (!call_add(sink, &pass.call, &first, batch_flags(flags, true)))
+    pass.steps = steps;
+    if (!add_op(sink, &pass, op, list, batch_flags(flags, true)))
         return DECLINED;
     for (const struct rdmx_gxfer *end = list + count; ++list != end;)
         if (!add_op(sink, &pass, op, list, batch_flags(flags, false)))
@@ -189,10 +187,9 @@ HOT_INLINE int post_steps(enum sink sink, enum post_shape shape, struct rdmx_wor
 
     if (sink == SINK_ANY)
         note_route(sink, &pass);
-    if (!sink_suits(sink, qp) ||
-        !call_begin_post(sink, &pass.call, qp, prepared, count, pass.route->remote.peer, flags))
+    if (!sink_suits(sink, qp) || !call_begin_post(sink, &pass.call, qp, prepared, count,
+                                                  pass.route->remote.peer, flags, steps))
         return sink == SINK_ANY ? conclude(sink, &pass, pass.call.refusal) : DECLINED;
-    call_is_batch(sink, &pass.call, steps);
     if (shape == SHAPE_CAS_PLAIN && !add_step(sink, &pass, step++, IMAGE_CAS, patch++, true))
         return DECLINED;
     do {

@@ -1,28 +1,20 @@
 /* A worker's single operations. */
 #include "worker/translate.h"
 
-HOT_INLINE int do_xfer(enum sink sink, struct rdmx_worker *worker, enum rdmx_op op,
-                       const void *data, struct rdmx_gaddr addr, size_t len, uint64_t tag,
-                       unsigned flags)
-{
-    struct pass pass;
-
-    if (!begin(sink, &pass, worker, 1, tag, flags) ||
-        !add_xfer(sink, &pass, op, data, addr, len, flags))
-        return give_up(sink, &pass);
-    return finish(sink, &pass);
-}
-
 DEFINE_WORKER_CALL(rdmx_worker_read, LONE, (void *dst, struct rdmx_gaddr src, size_t len), dst, src,
                    len)
 {
-    return do_xfer(sink, worker, RDMX_OP_READ, dst, src, len, tag, flags);
+    const struct rdmx_gxfer xfer = {.local = dst, .remote = src, .len = len};
+
+    return do_ops(sink, worker, 0, NULL, RDMX_OP_READ, &xfer, tag, flags);
 }
 
 DEFINE_WORKER_CALL(rdmx_worker_write, LONE | RDMX_INLINE,
                    (struct rdmx_gaddr dst, const void *src, size_t len), dst, src, len)
 {
-    return do_xfer(sink, worker, RDMX_OP_WRITE, src, dst, len, tag, flags);
+    const struct rdmx_gxfer xfer = {.local = (void *)src, .remote = dst, .len = len};
+
+    return do_ops(sink, worker, 0, NULL, RDMX_OP_WRITE, &xfer, tag, flags);
 }
 
 DEFINE_WORKER_CALL(rdmx_worker_masked_cas, 0, (const struct rdmx_gcas *cas), cas)

@@ -86,14 +86,14 @@ bool rdmxi_find_local(struct pass *pass, const void *data, size_t len, enum dire
 int rdmxi_queue_drafts(struct pass *pass)
 {
     struct draft *last = &pass->drafts[pass->drafted - 1];
-    struct draft *lead = pass->drafted == 2 ? pass->drafts : NULL;
+    unsigned lead_op = pass->drafted == 2 ? DRAFTED : 0;
     struct rdmx_qp *qp = pass->route->qp;
     int rc = DECLINED;
 
     note_route(SINK_ANY, pass);
     if (qp->sink == SINK_NOW && pass->flags == RDMX_WAIT)
-        rc = call_chain(SINK_NOW, qp, lead, last, RDMX_WAIT);
+        rc = call_chain(SINK_NOW, qp, lead_op, pass->drafts, DRAFTED, last, 0, RDMX_WAIT);
     if (rc == DECLINED)
-        rc = call_chain(SINK_ANY, qp, lead, last, pass->flags);
+        rc = call_chain(SINK_ANY, qp, lead_op, pass->drafts, DRAFTED, last, 0, pass->flags);
     return conclude(SINK_ANY, pass, rc);
 }

@@ -20,7 +20,8 @@ struct pass {
     size_t count;
     uint64_t tag;
     unsigned flags;
-    bool may_span; /* its requests may be for several nodes */
+    bool may_span;          /* its requests may be for several nodes */
+    struct shm_step *steps; /* of a batch, for call_begin() */
     struct qp_call call;
 
     /* For SINK_ANY. */
@@ -54,6 +55,7 @@ HOT_INLINE bool begin(enum sink sink, struct pass *pass, struct rdmx_worker *wor
     pass->tag = tag;
     pass->flags = flags;
     pass->may_span = false;
+    pass->steps = NULL;
     /* A blocking call sends what is queued on the other QPs too. */
     if (sink != SINK_ANY)
         return !(flags & RDMX_WAIT) || likely(!worker->queued);
@@ -139,28 +141,14 @@ HOT_INLINE bool translate(enum sink sink, struct pass *pass, struct draft *draft
 
     if (!choose_route(sink, pass, addr, len))
         return false;
-    if (begins && !(sink_suits(sink, pass->route->qp) &&
-                    call_begin(sink, &pass->call, pass->route->qp, op, pass->count, pass->flags)))
+    if (begins &&
+        !(sink_suits(sink, pass->route->qp) && call_begin(sink, &pass->call, pass->route->qp, op,
+                                                          pass->count, pass->flags, pass->steps)))
         return false;
     if (!to_local(sink, pass, op, data, len, &local))
         return false;
     draft_transfer(draft, op, local, route_remote(pass->route, addr), len, pass->tag);
     return true;
-}
-
-/* Where to draft the next request: in @spare, unless it has to be kept. */
-HOT_INLINE struct draft *next_draft(enum sink sink, struct pass *pass, struct draft *spare)
-{
-    return sink == SINK_ANY ? &pass->drafts[pass->drafted++] : spare;
-}
-
-HOT_INLINE bool add_xfer(enum sink sink, struct pass *pass, enum rdmx_op op, const void *data,
-                         struct rdmx_gaddr addr, size_t len, unsigned flags)
-{
-    struct draft spare, *draft = next_draft(sink, pass, &spare);
-
-    return translate(sink, pass, draft, op, data, addr, len) &&
-           (sink == SINK_ANY || call_add(sink, &pass->call, draft, flags));
 }
 
 /* Add @op from @args, which is a struct of its kind. */
@@ -170,25 +158,15 @@ HOT_INLINE bool add_op(enum sink sink, struct pass *pass, enum rdmx_op op, const
     const struct rdmx_gxfer *xfer = args;
     const struct rdmx_gcas *cas = args;
     const struct rdmx_gfaa *faa = args;
+    struct draft spare, *draft = sink == SINK_ANY ? &pass->drafts[pass->drafted++] : &spare;
 
     if (!op_is_atomic(op))
-        return add_xfer(sink, pass, op, xfer->local, xfer->remote, xfer->len, flags);
-
-    struct draft spare, *draft = next_draft(sink, pass, &spare);
-
-    if (op == RDMX_OP_CAS || op == RDMX_OP_MASKED_CAS) {
-        if (!translate(sink, pass, draft, op, cas->old, cas->word, 8))
-            return false;
-        draft->req.expect = cas->expect;
-        draft->req.desired = cas->desired;
-        draft->req.compare_mask = cas->compare_mask;
-        draft->req.swap_mask = cas->swap_mask;
-    } else {
-        if (!translate(sink, pass, draft, op, faa->old, faa->word, 8))
-            return false;
-        draft->req.add = faa->add;
-        draft->req.boundary = faa->boundary;
-    }
+        return translate(sink, pass, draft, op, xfer->local, xfer->remote, xfer->len) &&
+               (sink == SINK_ANY || call_add(sink, &pass->call, draft, flags));
+    if (!translate(sink, pass, draft, op, op_is_cas(op) ? cas->old : faa->old,
+                   op_is_cas(op) ? cas->word : faa->word, 8))
+        return false;
+    draft_operands(draft, op, cas, faa);
     return sink == SINK_ANY || call_add(sink, &pass->call, draft, flags);
 }
 
@@ -230,15 +208,7 @@ HOT_INLINE int conclude(enum sink sink, const struct pass *pass, int rc)
     return rc;
 }
 
-HOT_INLINE int finish(enum sink sink, struct pass *pass)
-{
-    if (sink == SINK_ANY)
-        return rdmxi_queue_drafts(pass);
-    note_route(sink, pass);
-    return conclude(sink, pass, call_commit(sink, &pass->call));
-}
-
-/* A call of one atomic, or of @last behind @lead. Each is a struct of its op's kind. */
+/* A call of @last, behind @lead if there is a @lead_op. Each is a struct of its op's kind. */
 HOT_INLINE int do_ops(enum sink sink, struct rdmx_worker *worker, unsigned lead_op,
                       const void *lead, enum rdmx_op last_op, const void *last, uint64_t tag,
                       unsigned flags)
@@ -250,12 +220,10 @@ HOT_INLINE int do_ops(enum sink sink, struct rdmx_worker *worker, unsigned lead_
                       add_op(sink, &pass, lead_op, lead, lead_flags(flags, lead_op)))) ||
         !add_op(sink, &pass, last_op, last, tail_flags(flags, lead_op)))
         return give_up(sink, &pass);
-    return finish(sink, &pass);
-}
-
-HOT_INLINE bool has_masks(const struct rdmx_gcas *cas)
-{
-    return likely(cas) && unlikely(cas->compare_mask | cas->swap_mask);
+    if (sink == SINK_ANY)
+        return rdmxi_queue_drafts(&pass);
+    note_route(sink, &pass);
+    return conclude(sink, &pass, call_commit(sink, &pass.call));
 }
 
 /* Unless it is inlined, SINK_RC saves registers first, which other devices need not pay for. */
