@@ -18,14 +18,6 @@
 /* Only SINK_ANY works out the reason @rc. */
 #define refusal_of(sink, rc) ((sink) == SINK_ANY ? (rc) : DECLINED)
 
-/* For the result of a function that has tried every sink, so that a body can end by calling it. */
-HOT_INLINE int never_declined(int rc)
-{
-    if (rc > 0)
-        __builtin_unreachable();
-    return rc;
-}
-
 /* The longest batch that SINK_NOW takes. */
 #define MOST_STEPS 64
 
@@ -121,8 +113,7 @@ HOT_INLINE bool put_in_ring(enum sink sink, struct qp_call *call, const struct r
 
     if (op_has_payload(req->op) && !(req->flags & (REQ_BY_KEY | REQ_GATHER)) &&
         req->len <= mlx5_run_inline(qp)) {
-        if (req->len > CACHE_LINE)
-            __builtin_unreachable();
+        assume(req->len <= CACHE_LINE);
         return put_as(sink, call, req, true);
     }
     if (!goes_inline(qp, req))
@@ -186,7 +177,7 @@ HOT_INLINE int call_commit(enum sink sink, struct qp_call *call)
         mlx5_cursor_commit(b->qp, &call->ring, b->flags & (RDMX_SIGNAL | RDMX_WAIT));
     if (!(b->flags & RDMX_WAIT))
         return 0;
-    return never_declined(sink_is_ring(sink) ? rdmxi_mlx5_block(b->qp, first)
+    return never_positive(sink_is_ring(sink) ? rdmxi_mlx5_block(b->qp, first)
                                              : rdmxi_queue_block(b->qp, first));
 }
 
@@ -258,8 +249,7 @@ HOT_INLINE bool call_add_step(enum sink sink, struct qp_call *call, const struct
         draft_transfer(&draft, RDMX_OP_READ, patch->local, patch->remote, step->req.len, tag);
         return call_add(sink, call, &draft, flags & ~RDMX_INLINE);
     }
-    if (step->req.op > RDMX_OP_MASKED_FAA)
-        __builtin_unreachable();
+    assume(step->req.op <= RDMX_OP_MASKED_FAA);
     draft_transfer(&draft, step->req.op, patch->local, patch->remote, step->req.len, tag);
     if (op_is_cas(step->req.op)) {
         draft.req.expect = *patch->expect;
@@ -467,7 +457,7 @@ HOT_INLINE int call_chain(enum sink sink, struct rdmx_qp *qp, unsigned lead_op, 
             post##ring##_SHAPE_ANY, post##ring##_SHAPE_PLAIN, post##ring##_SHAPE_CAS_PLAIN,        \
             post##ring##_SHAPE_ALL_PLAIN};                                                         \
                                                                                                    \
-        return never_declined(shapes[prepared->shape](self, prepared, patches, tag, flags));       \
+        return never_positive(shapes[prepared->shape](self, prepared, patches, tag, flags));       \
     }
 
 #define DEFINE_QP_CALL(name, ...) DEFINE_CALL(name, rdmx_qp, qp, HOT_INLINE, __VA_ARGS__)

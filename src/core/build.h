@@ -330,8 +330,7 @@ HOT_INLINE enum refusal build_add(enum sink sink, struct build *b, struct draft 
     if (why)
         return why;
     /* The compiler cannot tell this from the check of the full length, and would test it again. */
-    if (sink != SINK_ANY && (req->len == 0 || draft->len != req->len))
-        __builtin_unreachable();
+    assume(sink == SINK_ANY || (req->len != 0 && draft->len == req->len));
 
     unsigned order = order_request(sink, b, req, flags);
 

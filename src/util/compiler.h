@@ -39,13 +39,19 @@
 
 #define CACHE_LINE 64
 
-/* Tell the compiler that @rc, from a function that only ever fails, is an error. */
-HOT_INLINE int negative(int rc)
+/* Tell the compiler what it cannot work out. */
+#define assume(condition) ((condition) ? (void)0 : __builtin_unreachable())
+
+/* Likewise, that a function's result @rc is at most @most, so that its caller can end with it. */
+HOT_INLINE int at_most(int most, int rc)
 {
-    if (rc >= 0)
-        __builtin_unreachable();
+    assume(rc <= most);
     return rc;
 }
+
+/* For a function that only ever fails, and for one that gives zero or an error. */
+#define negative(rc)       at_most(-1, rc)
+#define never_positive(rc) at_most(0, rc)
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {

@@ -104,7 +104,7 @@ HOT_INLINE int do_many(enum sink sink, struct rdmx_worker *worker, enum rdmx_op 
     /* Most batches that span nodes show it at their ends, before any work is wasted. */
     if (sink == SINK_ANY || unlikely(!list) || unlikely(count - 1 >= worker->opts.depth) ||
         unlikely(rdmx_gaddr_node(list->remote) != rdmx_gaddr_node(list[count - 1].remote)))
-        return never_declined(share_out(worker, op, list, count, tag, flags));
+        return never_positive(share_out(worker, op, list, count, tag, flags));
     if (!begin(sink, &pass, worker, count, tag, flags))
         return DECLINED;
     pass.steps = steps;
@@ -206,7 +206,7 @@ HOT_INLINE int post_steps(enum sink sink, enum post_shape shape, struct rdmx_wor
 
     int rc = conclude(sink, &pass, call_commit_post(sink, &pass.call, prepared, tag));
 
-    return rc == 0 && post_submits(flags) ? never_declined(rdmx_worker_submit(worker)) : rc;
+    return rc == 0 && post_submits(flags) ? never_positive(rdmx_worker_submit(worker)) : rc;
 }
 
 DEFINE_SHAPES(SINK_RC, _rc, rdmx_worker, rdmx_gpatch)

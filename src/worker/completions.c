@@ -37,8 +37,7 @@ HOT_API int rdmx_worker_submit(struct rdmx_worker *worker)
     if (unlikely(!worker || !worker->bit_is_lane || worker->queued != worker->last->lane_bit))
         return submit_any(worker);
     worker->queued = 0;
-    if (!worker->last->qp)
-        __builtin_unreachable();
+    assume(worker->last->qp);
     return rdmx_qp_submit(worker->last->qp);
 }
 

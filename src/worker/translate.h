@@ -126,8 +126,7 @@ HOT_INLINE bool to_local(enum sink sink, struct pass *pass, unsigned op, const v
                    rdmxi_find_local(pass, data, len, op_has_payload(op) ? SOURCE : TARGET, out);
         *out = bin_of(pass->worker, pass->route);
     }
-    if (sink != SINK_ANY && !out->addr)
-        __builtin_unreachable();
+    assume(sink == SINK_ANY || out->addr);
     return true;
 }
 
@@ -201,7 +200,7 @@ HOT_INLINE int conclude(enum sink sink, const struct pass *pass, int rc)
     struct rdmx_worker *worker = pass->worker;
 
     if (unlikely(rc < 0))
-        rc = never_declined(rdmxi_failed(worker, rc));
+        rc = never_positive(rdmxi_failed(worker, rc));
     for (uint32_t i = 0; sink == SINK_ANY && rc == 0 && i < pass->copy_count; i++)
         memcpy(worker->copies[i].to, worker->bounce + worker->copies[i].offset,
                worker->copies[i].len);
