@@ -111,6 +111,8 @@ bool rdmxi_mlx5_check_on_chip(struct rdmx_mr *mr);
 
 /* Fill in what @opts leaves unset from the RDMX_* variables, and check the values. */
 int rdmxi_settings_from_env(struct rdmx_ctx_opts *opts);
+/* Fill in what is still unset from the file that @opts names, if any, for this kind of device. */
+int rdmxi_settings_from_file(struct rdmx_ctx_opts *opts, uint32_t vendor_id, uint32_t part_id);
 /* Give the timers, attempts and read depth that are still unset their defaults. */
 void rdmxi_settings_defaults(struct rdmx_ctx_opts *opts);
 

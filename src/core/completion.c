@@ -112,12 +112,6 @@ static void mark_failed(struct rdmx_qp *qp, const struct rdmx_completion *culpri
     qp->opts.recv_cq->faulted = true;
 }
 
-void rdmxi_qp_blame_nodes(struct rdmx_qp *qp, node_check *check, void *worker)
-{
-    qp->check_node = check;
-    qp->worker = worker;
-}
-
 /* Give @done, a failure, its @detail and what rdmxi_explain() needs to know of @qp. */
 static void note_circumstances(const struct rdmx_qp *qp, struct rdmx_completion *done,
                                struct verbs_detail detail)

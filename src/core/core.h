@@ -9,7 +9,6 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "core/blame.h"
 #include "core/sink.h"
 #include "rdma.h"
 #include "util/compiler.h"
@@ -277,8 +276,11 @@ struct rdmx_qp {
     struct rdmx_completion blocked; /* the first failure of the current blocking call */
     struct rdmx_completion partial; /* that of a call whose last request has yet to be flushed */
 
-    node_check *check_node; /* set if it is a worker's */
+    /* Set if it is a worker's, whose user has no QP to mend and whose peers are memory nodes. */
     void *worker;
+    /* Returns 0, or what is known against reaching @node: -EHOSTDOWN, -ETIMEDOUT or -EKEYREVOKED.
+     */
+    int (*check_node)(void *worker, uint32_t node);
 };
 
 /* What verbs says of a completion beyond its public fields. It lives in private_. */
@@ -296,7 +298,7 @@ struct verbs_detail {
     /* What the core adds to a failure, to explain it when the QP may be gone. */
     uint8_t failed_op;  /* of a named chain's two, the one that failed; or zero */
     uint8_t where;      /* enum circumstances */
-    uint8_t node_error; /* the errno of the worker's node_check */
+    uint8_t node_error; /* the errno of the QP's check_node() */
 };
 
 enum circumstances {

@@ -1,6 +1,4 @@
 /* A context's settings: options in code, then variables, then the settings file, then defaults. */
-#include "core/settings.h"
-
 #include <ctype.h>
 #include <ini.h>
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/blame.h"
+#include "core/objects.h"
 #include "core/queue.h"
 #include "util/opts.h"
 #include "util/random.h"
@@ -269,7 +269,8 @@ static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t in
         return rc;
     }
     lane->share = lane->share_end = share;
-    rdmxi_qp_blame_nodes(lane->qp, check_node, worker);
+    lane->qp->worker = worker;
+    lane->qp->check_node = check_node;
     return 0;
 }
 

@@ -1,5 +1,4 @@
 /* The settings file. */
-#include "core/settings.h"
 #include "core/backend.h"
 #include "fuzz/fuzz.h"
 

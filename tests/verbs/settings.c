@@ -1,7 +1,6 @@
 /* Options, variables and the settings file: which wins, and what a mistake is told. */
 #include <string.h>
 
-#include "core/settings.h"
 #include "scratch.h"
 
 #include "core/backend.h"

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "backend/verbs/internal.h"
-#include "core/settings.h"
 #include "util/fd.h"
 #include "util/opts.h"
 
