@@ -9,14 +9,10 @@
 #include "util/error.h"
 #include "util/random.h"
 
-#define DEFAULT_CQ_DEPTH  1024
-#define DEFAULT_SRQ_DEPTH 256
-#define DEFAULT_QP_DEPTH  128
-#define DEFAULT_MAX_SGE   4
-#define DEFAULT_MAX_INLINE                                                                         \
-    220 /* with its headers, a write that fills four blocks of a ConnectX                          \
-         */
-#define DEFAULT_TIMEOUT_US 10000000
+#define DEFAULT_CQ_DEPTH   1024
+#define DEFAULT_SRQ_DEPTH  256
+#define DEFAULT_MAX_SGE    4
+#define DEFAULT_MAX_INLINE 220 /* with its headers, a write of four blocks on a ConnectX */
 #define MAX_INLINE         4096
 
 /* With this bit, a Q_Key in a request means "use my own". */
@@ -374,7 +370,7 @@ int rdmxi_qp_open(struct rdmx_cq *cq, const struct rdmx_qp_opts *opts, void *ado
     qp->adopted = adopted;
     qp->opts = *opts;
     qp->opts.recv_cq = opts->recv_cq ? opts->recv_cq : cq;
-    qp->opts.timeout_us = opts->timeout_us ? opts->timeout_us : DEFAULT_TIMEOUT_US;
+    qp->opts.timeout_us = opts->timeout_us ? opts->timeout_us : DEFAULT_QP_TIMEOUT_US;
     qp->type = (uint8_t)opts->type;
     qp->origin = (struct origin){.peer = opts->peer, .qp = qp};
     qp->max_len = cq->ctx->info.max_message_bytes;

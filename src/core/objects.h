@@ -5,6 +5,9 @@
 #include "core/backend.h"
 #include "core/hold.h"
 
+#define DEFAULT_QP_DEPTH      128
+#define DEFAULT_QP_TIMEOUT_US 10000000
+
 /* Zeroed, and aligned so that no two threads' objects share a cache line. */
 void *rdmxi_object_alloc(size_t bytes);
 

@@ -12,8 +12,6 @@
 
 #define DEFAULT_SCRATCH_BYTES (UINT64_C(256) << 10)
 #define DEFAULT_CHUNK_BYTES   (UINT64_C(1) << 20)
-#define DEFAULT_TIMEOUT_US    10000000
-#define DEFAULT_DEPTH         128
 #define BIN_BYTES             16
 #define DC_LANES              8   /* so that a slow or dead node holds up few others */
 #define SPARE_LANES           8   /* for late nodes, before the CQ has to be rationed */
@@ -93,14 +91,10 @@ int rdmxi_failed(struct rdmx_worker *worker, int rc)
 
 int rdmxi_refuse(struct rdmx_worker *worker, int rc)
 {
-    char sentence[MAX_SENTENCE_BYTES];
-
     if (!worker->linked)
         return rc;
-    rdmxi_printable(sentence, sizeof(sentence), rdmx_last_error(), SIZE_MAX);
-    rdmx_qp_submit(worker->last->qp); /* on an open chain, this drops that and sends nothing */
     close_chain(worker);
-    return fail(-rc, "%s", sentence);
+    return rdmxi_queue_refuse(worker->last->qp, rc);
 }
 
 static int check_node(void *arg, uint32_t node)
@@ -111,40 +105,37 @@ static int check_node(void *arg, uint32_t node)
     return rc < 0 ? rc : cluster_unlock(cluster, rdmxi_check_reachable(cluster, node));
 }
 
-/* Under the cluster's lock, as is the next. */
-static int connect_rc(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
+static int address_target(struct rdmx_worker *worker, uint32_t node,
+                          const struct rdmx_qp_addr *addr)
 {
-    struct lane *lane = &worker->lanes[node];
-    struct rdmx_qp_addr addr;
-    int rc = rdmx_qp_pack(lane->qp, &addr);
+    struct rdmx_ah *target = NULL;
+    int rc = rdmx_ah_open(worker->port->ctx, addr, &target);
 
     if (rc == 0)
-        rc = rdmxi_serve_me(worker->cluster, node, worker->number, false, &addr, deadline_us);
+        rc = rdmx_qp_set_peer(lane_of(worker, node)->qp, node, target);
+    rdmx_ah_close(target);
+    return rc;
+}
+
+/*
+ * Have @node serve the worker anew, and lead its lane there. Over DC the node closes the worker's
+ * former target, and the new one has another key. The caller holds the cluster's lock.
+ */
+static int dial(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
+{
+    struct rdmx_qp *qp = lane_of(worker, node)->qp;
+    bool dc = worker_uses_dc(worker);
+    struct rdmx_qp_addr addr;
+    int rc = dc ? 0 : rdmx_qp_pack(qp, &addr);
+
+    if (rc == 0)
+        rc = rdmxi_serve_me(worker->cluster, node, worker->number, dc, &addr, deadline_us);
     if (rc < 0)
         return rc;
 
     /* The device may take long over this, and other workers are waiting. */
     cluster_unlock(worker->cluster, 0);
-    rc = rdmx_qp_connect(lane->qp, &addr);
-    cluster_lock(worker->cluster);
-    return rc;
-}
-
-/* The node closes the worker's former target, and the new one has another key. */
-static int address_target(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
-{
-    struct rdmx_ah *target = NULL;
-    struct rdmx_qp_addr addr;
-    int rc = rdmxi_serve_me(worker->cluster, node, worker->number, true, &addr, deadline_us);
-
-    if (rc < 0)
-        return rc;
-    cluster_unlock(worker->cluster, 0);
-    rc = rdmx_ah_open(worker->port->ctx, &addr, &target);
-    if (rc == 0)
-        rc = rdmx_qp_set_peer(lane_of(worker, node)->qp, node, target);
-    rdmx_ah_close(target);
-    worker->peer_is_set[node] = rc == 0;
+    rc = dc ? address_target(worker, node, &addr) : rdmx_qp_connect(qp, &addr);
     cluster_lock(worker->cluster);
     return rc;
 }
@@ -160,14 +151,16 @@ static int connect_lane(struct rdmx_worker *worker, uint32_t node)
         return rc;
     rc = rdmxi_check_reachable(worker->cluster, node);
     if (rc == 0 && !lane->connected) {
-        rc = dc ? rdmx_qp_connect(lane->qp, NULL) : connect_rc(worker, node, deadline_us);
+        rc = dc ? rdmx_qp_connect(lane->qp, NULL) : dial(worker, node, deadline_us);
         lane->connected = rc == 0;
         /* The network may still hold requests of the former connection, for any of its targets. */
         for_each_node_of_lane(each, worker, node)
             worker->peer_is_set[each] = false;
     }
-    if (rc == 0 && dc && !worker->peer_is_set[node])
-        rc = address_target(worker, node, deadline_us);
+    if (rc == 0 && dc && !worker->peer_is_set[node]) {
+        rc = dial(worker, node, deadline_us);
+        worker->peer_is_set[node] = rc == 0;
+    }
     return cluster_unlock(worker->cluster, rc);
 }
 
@@ -231,9 +224,9 @@ static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_inf
     if (!opts->chunk_bytes)
         opts->chunk_bytes = DEFAULT_CHUNK_BYTES;
     if (!opts->timeout_us)
-        opts->timeout_us = DEFAULT_TIMEOUT_US;
+        opts->timeout_us = DEFAULT_QP_TIMEOUT_US;
     if (!opts->depth)
-        opts->depth = DEFAULT_DEPTH;
+        opts->depth = DEFAULT_QP_DEPTH;
     return 0;
 }
 
@@ -316,10 +309,8 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
 static int open_tables(struct rdmx_worker *worker)
 {
     uint32_t nodes = worker->most_nodes, depth = worker->opts.depth;
-    size_t route_bytes =
-        align_up((uint64_t)nodes * SPACES * sizeof(struct space_route), CACHE_LINE);
 
-    worker->routes = aligned_alloc(CACHE_LINE, route_bytes);
+    worker->routes = rdmxi_object_alloc((size_t)nodes * SPACES * sizeof(*worker->routes));
     worker->peer_is_set = calloc(nodes, sizeof(*worker->peer_is_set));
     worker->spans = calloc(depth, sizeof(*worker->spans));
     worker->sharers = calloc(depth, sizeof(struct lane *));
@@ -328,7 +319,6 @@ static int open_tables(struct rdmx_worker *worker)
     if (!worker->routes || !worker->peer_is_set || !worker->spans || !worker->sharers ||
         !worker->sges || !worker->copies)
         return fail_memory();
-    memset(worker->routes, 0, route_bytes);
     worker->last = worker->routes;
     return random_bytes(&worker->span_tags, sizeof(worker->span_tags));
 }
@@ -501,11 +491,10 @@ static void destroy(struct rdmx_worker *worker)
 static int create(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *opts,
                   bool in_background, struct rdmx_worker **out)
 {
-    struct rdmx_worker *worker = aligned_alloc(CACHE_LINE, align_up(sizeof(*worker), CACHE_LINE));
+    struct rdmx_worker *worker = rdmxi_object_alloc(sizeof(*worker));
 
     if (!worker)
         return fail_memory();
-    memset(worker, 0, sizeof(*worker));
     worker->in_background = in_background;
 
     struct port *port = NULL;
