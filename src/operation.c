@@ -223,8 +223,7 @@ HOT_INLINE int receive(struct rdmx_qp *qp, struct rdmx_srq *srq, struct recv_que
     return 0;
 }
 
-HOT_INLINE int receive_on_qp(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count,
-                             uint64_t tag)
+int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, uint64_t tag)
 {
     if (!qp)
         return fail(EINVAL, "the QP is NULL");
@@ -240,14 +239,9 @@ HOT_INLINE int receive_on_qp(struct rdmx_qp *qp, const struct rdmx_sge *dst, siz
     return receive(qp, NULL, &qp->rq, dst, count, tag);
 }
 
-int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, uint64_t tag)
+FLATTEN int rdmx_qp_recv(struct rdmx_qp *qp, struct rdmx_local dst, size_t len, uint64_t tag)
 {
-    return receive_on_qp(qp, dst, count, tag);
-}
-
-int rdmx_qp_recv(struct rdmx_qp *qp, struct rdmx_local dst, size_t len, uint64_t tag)
-{
-    return receive_on_qp(qp, &(struct rdmx_sge){.local = dst, .len = len}, 1, tag);
+    return rdmx_qp_recvv(qp, &(struct rdmx_sge){.local = dst, .len = len}, 1, tag);
 }
 
 int rdmx_srq_recvv(struct rdmx_srq *srq, const struct rdmx_sge *dst, size_t count, uint64_t tag)

@@ -59,7 +59,7 @@ int rdmxi_build_commit(struct build *b)
     return b->flags & RDMX_WAIT ? rdmxi_queue_block(qp, first) : 0;
 }
 
-__attribute__((flatten)) int rdmxi_queue(struct rdmx_qp *qp, struct draft *draft, unsigned flags)
+FLATTEN int rdmxi_queue(struct rdmx_qp *qp, struct draft *draft, unsigned flags)
 {
     struct build b;
     int rc = rdmxi_build_begin(&b, qp, 1, flags);

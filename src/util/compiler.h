@@ -16,6 +16,7 @@
 #endif
 
 #define NOINLINE     __attribute__((noinline))
+#define FLATTEN      __attribute__((flatten))
 #define COLD         __attribute__((cold, noinline))
 #define PRINTF(f, a) __attribute__((format(printf, f, a)))
 

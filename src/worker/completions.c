@@ -6,7 +6,7 @@
 
 #define GATHER_BATCH 32
 
-HOT_INLINE void submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except)
+void rdmxi_submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except)
 {
     for (uint64_t left = worker->queued; left; left &= left - 1)
         for (size_t i = __builtin_ctzll(left); i < worker->lane_count; i += 64)
@@ -16,19 +16,14 @@ HOT_INLINE void submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *e
     worker->submits++;
 }
 
-void rdmxi_submit_others(struct rdmx_worker *worker)
-{
-    submit_lanes(worker, worker->last->qp);
-}
-
-static NOINLINE int submit_any(struct rdmx_worker *worker)
+static NOINLINE FLATTEN int submit_any(struct rdmx_worker *worker)
 {
     if (!worker)
         return fail(EINVAL, "rdmx_worker_submit: the worker is NULL");
     if (worker->linked)
         return rdmxi_refuse(
             worker, fail(EINVAL, "the last operation has RDMX_LINK but nothing follows it"));
-    submit_lanes(worker, NULL);
+    rdmxi_submit_lanes(worker, NULL);
     return 0;
 }
 
@@ -162,18 +157,13 @@ static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion
     return rc;
 }
 
-HOT_INLINE int poll_worker(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
     if (unlikely(!worker) || unlikely(!out) || max != 1)
         return poll_any(worker, max, out);
     return likely(!sifts_completions(worker)) && poll_in_line(worker->cq, out)
                ? 1
                : poll_next(worker, out);
-}
-
-HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
-{
-    return poll_worker(worker, max, out);
 }
 
 static NOINLINE int wait_for_more(struct rdmx_worker *worker, int max, uint64_t timeout_us,
@@ -191,10 +181,10 @@ static NOINLINE int wait_for_more(struct rdmx_worker *worker, int max, uint64_t 
     return rc;
 }
 
-int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
-                     struct rdmx_completion *out)
+FLATTEN int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
+                             struct rdmx_completion *out)
 {
-    int rc = poll_worker(worker, max, out);
+    int rc = rdmx_worker_poll(worker, max, out);
 
     return rc != 0 ? rc : wait_for_more(worker, max, timeout_us, out);
 }

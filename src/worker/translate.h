@@ -184,7 +184,7 @@ HOT_INLINE void note_route(enum sink sink, const struct pass *pass)
     if (!(pass->flags & RDMX_WAIT))
         worker->queued |= pass->route->lane_bit;
     else if (sink == SINK_ANY && worker->queued)
-        rdmxi_submit_others(worker);
+        rdmxi_submit_lanes(worker, pass->route->qp);
 }
 
 HOT_INLINE int give_up(enum sink sink, const struct pass *pass)

@@ -245,8 +245,8 @@ static inline int mind_port(struct rdmx_worker *worker)
 
 /* completions.c */
 
-/* Submit for a blocking call, which itself sends what is queued on the latest route's QP. */
-void rdmxi_submit_others(struct rdmx_worker *worker);
+/* Submit every lane, but for the QP @except, whose work a blocking call sends itself. */
+void rdmxi_submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except);
 /* Hold all that the CQ has. */
 int rdmxi_gather(struct rdmx_worker *worker);
 /* The first failure that the user has yet to poll, or NULL. */

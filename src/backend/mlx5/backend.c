@@ -190,20 +190,11 @@ static int qp_modify(struct rdmx_qp *handle, enum rdmx_qp_state to)
     int rc = VERBS->qp_modify(handle, to);
 
     mlx5_expect_nothing(handle->cq);
-    if (rc < 0)
-        return rc;
-    if (to == RDMX_QP_RESET) { /* libmlx5 has zeroed the records */
+    if (rc == 0 && to == RDMX_QP_RESET) { /* libmlx5 has zeroed the records */
         qp->sq.block = 0;
         qp->rq.head = qp->rq.tail = 0;
     }
-    return 0;
-}
-
-/* Whoever reads the receives' CQEs must also write their ring. */
-static int qp_recv(struct rdmx_qp *handle, uint32_t slot, const struct rdmx_sge *sges, size_t count)
-{
-    return unlikely(handle->opts.recv_cq->adopted) ? VERBS->qp_recv(handle, slot, sges, count)
-                                                   : rdmxi_mlx5_qp_recv(handle, slot, sges, count);
+    return rc;
 }
 
 static void post_and_tell(struct rdmx_qp *qp, uint64_t first)
@@ -245,7 +236,7 @@ static void fill_table(void)
     table->qp_open = qp_open;
     table->qp_close = qp_close;
     table->qp_modify = qp_modify;
-    table->qp_recv = qp_recv;
+    table->qp_recv = rdmxi_mlx5_qp_recv;
     table->qp_post = tells ? post_and_tell : rdmxi_mlx5_post;
     table->qp_stage = MLX5_CPU_SUITS_SINKS() && !tells ? rdmxi_mlx5_stage : NULL;
     table->qp_encode = rdmxi_mlx5_encode;

@@ -27,6 +27,10 @@ static void publish(const struct mlx5_rq *rq, uint32_t count)
 
 int rdmxi_mlx5_qp_recv(struct rdmx_qp *qp, uint32_t slot, const struct rdmx_sge *sges, size_t count)
 {
+    /* Whoever reads the receives' CQEs must also write their ring. */
+    if (unlikely(qp->opts.recv_cq->adopted))
+        return rdmxi_verbs_backend.qp_recv(qp, slot, sges, count);
+
     struct mlx5_rq *rq = &to_mlx5_qp(qp)->rq;
     char *entry = entry_at(rq, rq->head & rq->mask);
 
