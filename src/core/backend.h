@@ -172,16 +172,21 @@ HOT_INLINE uint32_t cq_lower_bound(const struct rdmx_cq *cq, uint32_t number)
     return low;
 }
 
+/* The QP of @cq that was last looked up by a number like this one, or NULL. */
+#define cq_recent(cq, number) ((cq)->recent[(number) % ARRAY_LEN((cq)->recent)])
+
 /* The QP of @cq with this number, or NULL if it has closed. */
 HOT_INLINE struct rdmx_qp *cq_find(struct rdmx_cq *cq, uint32_t number)
 {
-    if (likely(cq->found) && likely(cq->found->self.number == number))
-        return cq->found;
+    struct rdmx_qp **recent = &cq_recent(cq, number);
+
+    if (likely(*recent) && likely((*recent)->self.number == number))
+        return *recent;
 
     uint32_t at = cq_lower_bound(cq, number);
 
-    cq->found = at < cq->qp_count && cq->qps[at]->self.number == number ? cq->qps[at] : NULL;
-    return cq->found;
+    *recent = at < cq->qp_count && cq->qps[at]->self.number == number ? cq->qps[at] : NULL;
+    return *recent;
 }
 
 /* The full number of the request in flight whose low bits, as far as @mask, are @low. */

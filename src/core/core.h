@@ -183,7 +183,6 @@ struct rdmx_cq {
 
     /* The QPs that complete here, sorted by number. */
     struct rdmx_qp **qps;
-    struct rdmx_qp *found; /* by the latest search, or NULL */
     uint32_t qp_count;
 
     uint64_t demand;      /* the entries that they could fill at once */
@@ -191,6 +190,8 @@ struct rdmx_cq {
     bool tight;           /* demand exceeds depth, so each operation asks for room */
     bool faulted;         /* one of them has failed and is not yet flushed */
     bool lost;            /* the backlog could not grow */
+
+    struct rdmx_qp *recent[64]; /* by the low bits of their number, to save most searches */
 };
 
 /* As staged_end: every request goes into the device's ring as it is queued. */

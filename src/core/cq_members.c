@@ -23,7 +23,7 @@ static void list_remove(struct rdmx_cq *cq, const struct rdmx_qp *qp)
         if (cq->qps[i] != qp)
             cq->qps[kept++] = cq->qps[i];
     cq->qp_count = kept;
-    cq->found = NULL;
+    memset(cq->recent, 0, sizeof(cq->recent));
 }
 
 /* The entries that the SRQ of @qp needs in @cq, unless another QP there accounts for them. */

@@ -149,14 +149,6 @@ static int find_rings(struct mlx5_qp *qp)
     return rq_init(&qp->rq, dv.rq.buf, dv.rq.wqe_cnt, dv.rq.stride, &dv.dbrec[MLX5_RCV_DBR]);
 }
 
-static void forget(struct rdmx_cq *handle, const struct rdmx_qp *qp)
-{
-    struct mlx5_cq *cq = to_mlx5_cq(handle);
-
-    cq->recent[qp->self.number % MLX5_RECENT_QPS] = NULL;
-    mlx5_expect_nothing(handle);
-}
-
 static void qp_close(struct rdmx_qp *handle)
 {
     struct mlx5_qp *qp = to_mlx5_qp(handle);
@@ -165,9 +157,7 @@ static void qp_close(struct rdmx_qp *handle)
     /* The device has stopped, so these are the last entries that name receives of its SRQ. */
     if (handle->opts.srq)
         rdmxi_mlx5_reap(handle->opts.recv_cq, (int)handle->opts.recv_cq->depth);
-    forget(handle->cq, handle);
-    if (!handle->opts.recv_cq->adopted)
-        forget(handle->opts.recv_cq, handle);
+    mlx5_expect_nothing(handle->cq);
     free(qp->sq.done_at);
     free(qp->rq.slot_at);
 }

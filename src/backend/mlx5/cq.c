@@ -73,16 +73,6 @@ static void report_receive(struct rdmx_qp *qp, const struct mlx5_cqe64 *cqe, uns
     rdmxi_recv_done(qp, rdmxi_mlx5_recv_taken(qp, be16toh(cqe->wqe_counter)), &done);
 }
 
-static struct rdmx_qp *find_qp(struct mlx5_cq *cq, uint64_t tail)
-{
-    uint32_t number = tail_qp_number(tail);
-    struct rdmx_qp **recent = &cq->recent[number % MLX5_RECENT_QPS];
-
-    if (unlikely(!*recent || (*recent)->self.number != number))
-        *recent = cq_find(&cq->verbs.core, number);
-    return *recent;
-}
-
 bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle)
 {
     struct mlx5_cq *cq = to_mlx5_cq(handle);
@@ -94,7 +84,7 @@ bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle)
         (cq_is_direct(handle) && (tail & CQE_TAIL_MASK) == cq->expected))
         return false;
 
-    struct rdmx_qp *qp = find_qp(cq, tail);
+    struct rdmx_qp *qp = cq_find(handle, tail_qp_number(tail));
 
     if (!qp || !sink_is_ring(qp->plain_sink))
         return false;
@@ -107,7 +97,7 @@ bool rdmxi_mlx5_expect_next(struct rdmx_cq *handle)
 static void report(struct mlx5_cq *cq, uint64_t tail)
 {
     const struct mlx5_cqe64 *cqe = (const void *)cq->verbs.core.cqe;
-    struct rdmx_qp *qp = find_qp(cq, tail);
+    struct rdmx_qp *qp = cq_find(&cq->verbs.core, tail_qp_number(tail));
 
     if (unlikely(!qp))
         return;

@@ -64,8 +64,6 @@ struct mlx5_srq {
     struct mlx5_rq rq;
 };
 
-#define MLX5_RECENT_QPS 64
-
 struct mlx5_cq {
     struct verbs_cq verbs;
     const char *stop; /* where to tell the device how far we have read */
@@ -84,9 +82,6 @@ struct mlx5_cq {
     char *uar;
     uint32_t cqn;
     uint32_t events;
-
-    /* QPs by the low bits of their number, to save most searches. */
-    struct rdmx_qp *recent[MLX5_RECENT_QPS];
 };
 
 #define to_mlx5_qp(handle)  container_of(handle, struct mlx5_qp, verbs.core)
@@ -455,7 +450,7 @@ HOT_INLINE bool expect_another_qp(struct mlx5_cq *cq, uint64_t change)
 
     uint64_t tail = cq->expected ^ change;
     uint32_t number = __builtin_bswap32((uint32_t)tail); /* all else in that word is masked */
-    struct rdmx_qp *qp = cq->recent[number % MLX5_RECENT_QPS];
+    struct rdmx_qp *qp = cq_recent(&cq->verbs.core, number);
 
     if (!qp || qp->self.number != number || !sink_is_ring(qp->plain_sink))
         return false;

@@ -197,7 +197,7 @@ int rdmxi_verbs_cq_reap(struct rdmx_cq *handle, int max)
     return taken;
 }
 
-/* The common entry: a success that the user signalled, on the same QP as before. */
+/* The common entry: a success that the user signalled, on a QP that needs no search. */
 HOT_INLINE bool complete_plain(struct rdmx_qp *qp, const struct ibv_wc *wc,
                                struct rdmx_completion *out)
 {
@@ -229,7 +229,7 @@ int rdmxi_verbs_cq_poll_one(struct rdmx_cq *cq, struct rdmx_completion *out)
     int count = ibv_poll_cq(to_verbs_cq(cq)->raw, 1, &wc);
 
     if (likely(count == 1))
-        return complete_plain(cq->found, &wc, out) ? 1 : complete_any(cq, &wc, out);
+        return complete_plain(cq_recent(cq, wc.qp_num), &wc, out) ? 1 : complete_any(cq, &wc, out);
     if (unlikely(count < 0))
         return poll_failed(cq);
     return unlikely(cq->faulted || cq->lost) ? rdmxi_cq_poll(cq, 1, out) : 0;
