@@ -207,10 +207,9 @@ HOT_INLINE int receive(struct rdmx_qp *qp, struct rdmx_srq *srq, struct recv_que
     if (unlikely(pieces.len > longest))
         return fail(EMSGSIZE, "a receive of %s exceeds the device's limit of %s",
                     SIZE_TEXT(pieces.len), SIZE_TEXT(longest));
-    if (unlikely(rq->posted == rq->depth)) {
-        rdmxi_set_error_literal("the receive queue is full; poll it, or open it with more depth");
-        return -EAGAIN;
-    }
+    if (unlikely(rq->posted == rq->depth))
+        return fail_literal(EAGAIN,
+                            "the receive queue is full; poll it, or open it with more depth");
     while (rq->slots[rq->next].posted)
         rq->next = rq->next + 1 == rq->depth ? 0 : rq->next + 1;
     rc = srq ? srq->backend->srq_recv(srq, rq->next, pieces.sges, pieces.count)
@@ -232,10 +231,8 @@ int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, 
                     rdmxi_type_name(qp->type), qp->opts.srq ? "; post to its SRQ" : "");
     if (qp->state == RDMX_QP_RESET || qp_has_failed(qp))
         return rdmxi_qp_not_ready(qp);
-    if (qp->opts.recv_cq->tight && rdmxi_cq_room(qp->opts.recv_cq).now == 0) {
-        rdmxi_set_error_literal("the CQ has no room for another receive; use a deeper CQ");
-        return -EAGAIN;
-    }
+    if (qp->opts.recv_cq->tight && rdmxi_cq_room(qp->opts.recv_cq).now == 0)
+        return fail_literal(EAGAIN, "the CQ has no room for another receive; use a deeper CQ");
     return receive(qp, NULL, &qp->rq, dst, count, tag);
 }
 

@@ -70,15 +70,13 @@ bool rdmxi_qp_raise_limit(struct rdmx_qp *qp, size_t count, bool blocking)
 static int refuse_full(const struct rdmx_qp *qp, uint32_t count)
 {
     if (backlog_is_full(qp->cq))
-        rdmxi_set_error_literal("too many completions are waiting; poll them and try again");
-    else if (qp->head - qp->sent + count > qp->opts.depth)
-        rdmxi_set_error_literal("the send queue is full; submit it, or raise the depth option");
-    else if (qp->head - qp->done + count > qp->capacity)
-        rdmxi_set_error_literal("the send queue is full of work in flight; poll and try again");
-    else
-        rdmxi_set_error_literal("the CQ has no room for more outstanding work; submit, poll and "
+        return fail_literal(EAGAIN, "too many completions are waiting; poll them and try again");
+    if (qp->head - qp->sent + count > qp->opts.depth)
+        return fail_literal(EAGAIN, "the send queue is full; submit it, or raise the depth option");
+    if (qp->head - qp->done + count > qp->capacity)
+        return fail_literal(EAGAIN, "the send queue is full of work in flight; poll and try again");
+    return fail_literal(EAGAIN, "the CQ has no room for more outstanding work; submit, poll and "
                                 "try again");
-    return -EAGAIN;
 }
 
 int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking)

@@ -222,8 +222,7 @@ int rdmxi_request_refuse(const struct rdmx_msg *msg, const void *data, size_t le
         return fail(EINVAL, "the flags %#x are unknown to this call, or clash", flags);
     if (flags & RDMX_WAIT && msg->in_handler)
         return rdmxi_nesting_refuse();
-    rdmxi_set_error_literal("all requests are in use; poll, or open the endpoint with more");
-    return -EAGAIN;
+    return fail_literal(EAGAIN, "all requests are in use; poll, or open the endpoint with more");
 }
 
 int rdmxi_poll_refuse(const struct rdmx_msg *msg)

@@ -129,8 +129,7 @@ static NOINLINE int refuse_now(size_t len)
     if (len > RDMX_MSG_COPY_BYTES)
         return fail(EMSGSIZE, "RDMX_MSG_NOW is for at most %s, not %s; leave it out",
                     SIZE_TEXT(RDMX_MSG_COPY_BYTES), SIZE_TEXT(len));
-    rdmxi_set_error_literal("the peer is not yet connected or has no room; poll and try again");
-    return -EAGAIN;
+    return fail_literal(EAGAIN, "the peer is not yet connected or has no room; poll and try again");
 }
 
 static NOINLINE int send_queue(struct peer *peer, const void *data, size_t len,

@@ -413,10 +413,8 @@ static int leave_line(struct rdmx_task *task, int rc)
 
 static int outwaited(const struct rdmx_task *task)
 {
-    if (task->timeout_us == 0) {
-        rdmxi_set_error_literal("the lock is held or wanted within this process");
-        return -EBUSY;
-    }
+    if (task->timeout_us == 0)
+        return fail_literal(EBUSY, "the lock is held or wanted within this process");
     if (is_forsaken(task->locks, task->index))
         return fail(ETIMEDOUT,
                     "lock %u waits to be put right after a failure, which takes a new connection "

@@ -94,10 +94,8 @@ int rdmxi_holder_outlasted(const struct rdmx_task *task)
 {
     struct rdmx_member member;
 
-    if (task->timeout_us == 0) {
-        rdmxi_set_error_literal("the lock is held by another process");
-        return -EBUSY;
-    }
+    if (task->timeout_us == 0)
+        return fail_literal(EBUSY, "the lock is held by another process");
     if (!find_holder(task, &member))
         return fail(ETIMEDOUT,
                     "lock %u holds %#" PRIx64 ", which is no compute process of this job; zero the "

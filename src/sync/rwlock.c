@@ -239,8 +239,7 @@ static struct rdmx_gcas careful_arrival(const struct rdmx_task *task)
 
 static int busy(void)
 {
-    rdmxi_set_error_literal("the reader-writer lock is taken, or another caller was faster");
-    return -EBUSY;
+    return fail_literal(EBUSY, "the reader-writer lock is taken, or another caller was faster");
 }
 
 static int swapped(struct rdmx_task *task)

@@ -29,8 +29,7 @@ static void store_le64(void *at, uint64_t value)
 
 static int torn(void)
 {
-    rdmxi_set_error_literal("the block is torn or stale; read it again");
-    return -EBADMSG;
+    return fail_literal(EBADMSG, "the block is torn or stale; read it again");
 }
 
 static int check_sealed_size(const void *block, size_t len)

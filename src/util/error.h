@@ -16,6 +16,8 @@ void rdmxi_set_error_literal(const char *sentence);
 /* Set the sentence, which gives the cause and the cure, and yield -@code. */
 #define fail(code, ...) (rdmxi_set_error(__VA_ARGS__), -(code))
 
+#define fail_literal(code, sentence) (rdmxi_set_error_literal(sentence), -(code))
+
 #define fail_null()   fail(EINVAL, "%s: a required argument is NULL", __func__)
 #define fail_memory() fail(ENOMEM, "%s: out of memory", __func__)
 

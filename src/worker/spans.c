@@ -41,10 +41,8 @@ static int find_span(struct rdmx_worker *worker)
     /* The caller of unsignalled batches may never poll. */
     if (worker->open_spans == worker->opts.depth && worker->held_count < worker->opts.depth)
         rdmxi_gather(worker);
-    if (worker->open_spans == worker->opts.depth) {
-        rdmxi_set_error_literal("as many batches as the worker's depth are unfinished; poll");
-        return -EAGAIN;
-    }
+    if (worker->open_spans == worker->opts.depth)
+        return fail_literal(EAGAIN, "as many batches as the worker's depth are unfinished; poll");
     while (worker->spans[worker->next_span].pending)
         worker->next_span = (worker->next_span + 1) % worker->opts.depth;
     return 0;

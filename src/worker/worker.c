@@ -73,9 +73,8 @@ void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node)
 
 int rdmxi_poll_first(void)
 {
-    rdmxi_set_error_literal("the connection has stopped after a failure; poll the worker's "
-                            "completions, and it connects again");
-    return -EAGAIN;
+    return fail_literal(EAGAIN, "the connection has stopped after a failure; poll the worker's "
+                                "completions, and it connects again");
 }
 
 int rdmxi_failed(struct rdmx_worker *worker, int rc)
