@@ -1,7 +1,7 @@
 /* The calls that queue several requests: named chains, batches and prepared requests. */
 #include <stdlib.h>
 
-#include "backend/sinks.h"
+#include "backend/posts.h"
 
 DEFINE_QP_CALL(rdmx_qp_cas_read, 0, (const struct rdmx_cas *cas, const struct rdmx_xfer *read), cas,
                read)

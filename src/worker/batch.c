@@ -1,4 +1,5 @@
 /* A worker's calls of several requests: named chains, batches and prepared requests. */
+#include "backend/posts.h"
 #include "worker/translate.h"
 
 DEFINE_WORKER_CALL(rdmx_worker_cas_read, 0,

@@ -21,13 +21,14 @@ allowed() {
     src/backend/verbs/*) echo "$base|$core|rdmx_verbs.h|backend/(verbs/.*|mlx5/wqe.h)" ;;
     src/backend/mlx5/*) echo "$base|$core|backend/(mlx5/.*|verbs/verbs.h)" ;;
     src/backend/sinks.h) echo "$base|$core|backend/(mlx5/ring|shm/fast).h" ;;
+    src/backend/posts.h) echo "$base|$core|backend/sinks.h" ;;
     src/cache/*) echo "$base|core/hold.h|rdmx_cache.h|cache/.*" ;;
     src/msg/*) echo "$base|rdmx_(cache|msg).h|cache/cache.h|msg/.*" ;;
     src/control/*) echo "$base|core/hold.h|rdmx_cluster.h|control/.*" ;;
-    src/worker/*) echo "$base|$core|backend/sinks.h|rdmx_cluster.h|(control|worker)/.*" ;;
+    src/worker/*) echo "$base|$core|backend/(sinks|posts).h|rdmx_cluster.h|(control|worker)/.*" ;;
     src/alloc/*) echo "$base|rdmx_cluster.h|(control|worker|alloc)/.*" ;;
     src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/mending.h|sync/.*" ;;
-    src/@(resource|state_trans|operation|batch|utility).c) echo "$base|$core|backend/sinks.h" ;;
+    src/@(resource|state_trans|operation|batch|utility).c) echo "$base|$core|backend/(sinks|posts).h" ;;
     src/*) ;;
     tools/*) echo 'rdma.h|rdmx_.*|util/(procfs|launchers).h' ;;
     *) echo 'rdma.h|rdmx_.*' ;;
