@@ -5,7 +5,9 @@ set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
-set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L ${CMAKE_SYSROOT}/)
+# QEMU keeps a record of each page that was ever mapped, and copies them all at a fork. In a bounded
+# address space it uses the same pages again.
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -R 8G -L ${CMAKE_SYSROOT}/)
 
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
 foreach(kind LIBRARY INCLUDE PACKAGE)
