@@ -3,10 +3,15 @@ target_include_directories(rdmx_fuzz PUBLIC ..)
 add_library(rdmx_fuzz_driver STATIC EXCLUDE_FROM_ALL driver.c ../support/rng.c)
 target_link_libraries(rdmx_fuzz_driver PUBLIC rdmx_fuzz)
 
+set(threadless records control settings properties traces)
+
 # fuzz_target(NAME RUNS LIB...): NAME.c as fuzz-NAME, whose test runs that many mutations, and as
 # libfuzzer-NAME if the build is instrumented for that.
 function(fuzz_target name runs)
-    if(RDMX_SANITIZE MATCHES "thread") # slow, and few targets have threads
+    if(RDMX_SANITIZE MATCHES "thread") # slow
+        if(name IN_LIST threadless)
+            return()
+        endif()
         math(EXPR runs "${runs} / 5")
     endif()
     rdmx_test_program(fuzz-${name} ${name}.c LIBS rdmx_fuzz_driver ${ARGN})
