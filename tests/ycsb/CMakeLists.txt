@@ -35,7 +35,7 @@ ycsb_runs(ON ${everywhere} LABELS sanitize TESTS
     hot_records_stay_right)
 ycsb_runs(ON sim-verbs sim-mlx5 TESTS core_workloads_pass_over_dc)
 ycsb_runs(ON sim-unordered sim-unordered-verbs TESTS both_stores_pass_out_of_order)
-ycsb_runs(ON shm rxe LABELS sanitize TESTS the_tree_passes_all_six_workloads)
+ycsb_runs(ON shm rxe LABELS sanitize TESTS the_tree_passes_the_core_workloads)
 ycsb_runs(ON host TESTS
     hot_records_survive_a_strict_nic
     the_tree_passes_on_strict_verbs

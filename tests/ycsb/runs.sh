@@ -8,6 +8,10 @@ set -euo pipefail
 modules=$2
 wrapper=()
 
+# B and C only mix A's operations otherwise, and in a guest each job takes seconds to start.
+other_mixes=(b c)
+[[ ${RDMX_DEVICE-} != rxe* ]] || other_mixes=()
+
 # ycsb STATUS LETTER ARG...: runs that workload, checking its data.
 ycsb() {
     expect_status "$1" "${wrapper[@]}" rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workload$2" \
@@ -38,7 +42,7 @@ expect_clean() {
 
 core_workloads_pass_on_four_nodes() {
     local letter
-    for letter in a b c d f; do
+    for letter in a "${other_mixes[@]}" d f; do
         ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 -threads 2 --depth 4
         expect_clean 1000
         expect_line out "^\[RDMA\], Device, $RDMX_DEVICE$"
@@ -54,10 +58,10 @@ core_workloads_pass_over_dc() {
     expect_line out '^\[RDMA\], Transport, dc$'
 }
 
-# six_workloads OPERATIONS LONG ARG...: the letters in LONG with long records, the others with short.
-six_workloads() {
+# tree_workloads OPERATIONS LONG ARG...: the letters in LONG with long records, the others with short.
+tree_workloads() {
     local letter size
-    for letter in a b c d e f; do
+    for letter in a "${other_mixes[@]}" d e f; do
         size=()
         [[ $letter == [$2] ]] || size=(-p fieldcount=1 -p fieldlength=8)
         ycsb 0 "$letter" --store btree --memory-nodes 2 --compute-nodes 2 --depth 4 \
@@ -67,23 +71,23 @@ six_workloads() {
     done
 }
 
-the_tree_passes_all_six_workloads() {
+the_tree_passes_the_core_workloads() {
     if [[ $RDMX_DEVICE == shm ]]; then
-        six_workloads 2000 ace -threads 2
-        six_workloads 2000 bdf -threads 2
+        tree_workloads 2000 ace -threads 2
+        tree_workloads 2000 bdf -threads 2
     else
-        six_workloads 100 ace
+        tree_workloads 100 ace
     fi
 }
 
 the_tree_passes_on_strict_verbs() {
     wrapper=(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=verbs rdmx sim --strict 5 --)
-    six_workloads 200 ace
+    tree_workloads 200 ace
 }
 
 the_tree_passes_on_strict_mlx5() {
     wrapper=(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=mlx5 rdmx sim --strict 6 --)
-    six_workloads 200 ace
+    tree_workloads 200 ace
 }
 
 # Here a write may be passed by the next, and its own cache lines land in any order.
@@ -100,7 +104,7 @@ both_stores_pass_out_of_order() {
             -p operationcount=400 -p hash.buckets=8
         expect_clean 400
     done
-    six_workloads 100 ade -p btree.nodebytes=256
+    tree_workloads 100 ade -p btree.nodebytes=256
     expect_line out '^\[RDMA\], WriteOrder, emulated$'
 }
 
