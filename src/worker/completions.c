@@ -129,13 +129,15 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
         return fail(EINVAL, "cannot poll a worker that is NULL");
     if (likely(!sifts_completions(worker)))
         return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
+    if (!out)
+        return rdmx_cq_poll(worker->cq, max, NULL);
 
     int taken = 0, rc;
 
-    for (; out && taken < max && worker->held_count; worker->held_count--)
+    for (; taken < max && worker->held_count; worker->held_count--)
         out[taken++] = worker->held[worker->held_first++];
     do {
-        rc = rdmx_cq_poll(worker->cq, max - taken, taken ? out + taken : out);
+        rc = rdmx_cq_poll(worker->cq, max - taken, out + taken);
         if (rc > 0)
             taken += sift(worker, out + taken, rc);
     } while (rc > 0 && taken < max);
