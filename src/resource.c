@@ -46,7 +46,7 @@ int rdmx_ctx_open(const struct rdmx_ctx_opts *user_opts, struct rdmx_ctx **out)
     if (rc < 0)
         return rc;
 
-    rdmxi_ctx_finish(ctx, &ctx);
+    rdmxi_ctx_finish(ctx);
     if (ctx->info.link != RDMX_LINK_LAYER_SHM && is(opts.backend, "verbs"))
         rdmxi_mlx5_check_claims(ctx);
     else if (ctx->info.link != RDMX_LINK_LAYER_SHM)

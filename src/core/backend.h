@@ -124,7 +124,7 @@ int rdmxi_endpoint_unpack(const struct rdmx_qp_addr *addr, struct endpoint *out)
  * The public open calls, around an object of the caller's; backend/verbs/ checks and describes it.
  * The context takes its first reference and the checks of rdmx_ctx_open() from ctx_finish().
  */
-int rdmxi_ctx_finish(struct rdmx_ctx *ctx, struct rdmx_ctx **out);
+void rdmxi_ctx_finish(struct rdmx_ctx *ctx);
 int rdmxi_mr_open(const struct rdmx_mr *wanted, struct rdmx_mr **out);
 int rdmxi_cq_open(struct rdmx_ctx *ctx, const struct backend *backend,
                   const struct rdmx_cq_opts *opts, void *adopted, struct rdmx_cq **out);

@@ -37,13 +37,11 @@ static int resolve(uint32_t *value, uint32_t fallback, uint32_t limit, const cha
     return 0;
 }
 
-int rdmxi_ctx_finish(struct rdmx_ctx *ctx, struct rdmx_ctx **out)
+void rdmxi_ctx_finish(struct rdmx_ctx *ctx)
 {
     atomic_init(&ctx->refs, 1);
     ctx->sim = ctx->info.link == RDMX_LINK_LAYER_SHM ? NULL : find_sim_hooks();
     ctx->info.max_sge = min_u32(ctx->info.max_sge, MAX_SGE);
-    *out = ctx;
-    return 0;
 }
 
 struct rdmx_ctx *rdmxi_ctx_hold(struct rdmx_ctx *ctx)

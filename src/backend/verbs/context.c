@@ -168,9 +168,10 @@ int rdmx_ctx_adopt(struct ibv_pd *pd, const struct rdmx_ctx_opts *opts, struct r
         ctx_close(&ctx->core);
         return rc;
     }
-    rc = rdmxi_ctx_finish(&ctx->core, out);
+    *out = &ctx->core;
+    rdmxi_ctx_finish(*out);
     rdmxi_mlx5_check_claims(*out);
-    return rc;
+    return 0;
 }
 
 const struct backend rdmxi_verbs_backend = {
