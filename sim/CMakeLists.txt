@@ -9,20 +9,41 @@ foreach(property COMPILE_OPTIONS LINK_OPTIONS)
     set_directory_properties(PROPERTIES ${property} "${flags}")
 endforeach()
 
+pkg_check_modules(SIM_INIH REQUIRED IMPORTED_TARGET GLOBAL inih)
+
 add_executable(rdmx-sim
-    address.c atomic.c command.c control.c cq.c device.c dma.c doorbell.c engine.c events.c
+    address.c agenda.c atomic.c command.c control.c cq.c device.c dma.c doorbell.c engine.c events.c
     folder.c journal.c main.c memory.c object.c options.c process.c qp.c qp_modify.c receive.c
-    report.c server.c strict.c transport.c uverbs.c wqe.c)
-target_link_libraries(rdmx-sim PRIVATE PkgConfig::JSON_C)
+    report.c server.c strict.c transport.c uverbs.c wqe.c
+    explain/accesses.c explain/bisect.c explain/incidents.c explain/listing.c explain/stacks.c
+    schedule/clocks.c schedule/files.c schedule/filter.c schedule/futex.c schedule/idle.c
+    schedule/isolate.c schedule/posts.c schedule/scheduler.c schedule/settle.c schedule/signals.c
+    schedule/spin.c schedule/threads.c
+    timing/prediction.c timing/profile.c timing/timing.c)
+target_link_libraries(rdmx-sim PRIVATE PkgConfig::JSON_C PkgConfig::SIM_INIH m)
 
 add_library(rdmx-sim-preload MODULE preload.c preload_memory.c)
-target_link_libraries(rdmx-sim-preload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
-add_dependencies(rdmx-sim rdmx-sim-preload)
-target_compile_definitions(rdmx-sim PRIVATE PRELOAD_NAME="$<TARGET_FILE_NAME:rdmx-sim-preload>")
+add_library(rdmx-sim-time MODULE
+    schedule/preload_clock.c schedule/preload_exec.c schedule/preload_signals.c
+    schedule/preload_sockets.c schedule/preload_verbs.c)
+target_compile_definitions(rdmx-sim PRIVATE
+    PRELOAD_NAME="$<TARGET_FILE_NAME:rdmx-sim-preload>"
+    TIME_PRELOAD_NAME="$<TARGET_FILE_NAME:rdmx-sim-time>")
+foreach(preload rdmx-sim-preload rdmx-sim-time)
+    target_link_libraries(${preload} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+    add_dependencies(rdmx-sim ${preload})
+endforeach()
 
-rdmx_strict(rdmx-sim)
-rdmx_strict(rdmx-sim-preload)
-set_target_properties(rdmx-sim rdmx-sim-preload PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/rdmx
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/rdmx)
-install(TARGETS rdmx-sim rdmx-sim-preload DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/rdmx)
+foreach(target rdmx-sim rdmx-sim-preload rdmx-sim-time)
+    rdmx_strict(${target})
+    target_include_directories(${target} PRIVATE .)
+    set_target_properties(${target} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/rdmx
+        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/rdmx)
+    install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/rdmx)
+endforeach()
+
+foreach(profile cx5.ini cx6.ini)
+    configure_file(timing/${profile} ${PROJECT_BINARY_DIR}/share/rdmx/models/${profile} COPYONLY)
+    install(FILES timing/${profile} DESTINATION share/rdmx/models)
+endforeach()

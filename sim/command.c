@@ -1,6 +1,7 @@
 /* The user's command: its environment, the signals meant for it, and its end. */
 #include <errno.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,9 +13,8 @@
 #include <unistd.h>
 
 #include "host.h"
-#include "protocol.h"
-
-#define GRACE_NS (2 * SECOND)
+#include "schedule/schedule.h"
+#include "timing/timing.h"
 
 static void set_variable(const char *name, const char *value)
 {
@@ -25,40 +25,47 @@ static void set_variable(const char *name, const char *value)
 static void append_to_variable(const char *name, const char *item)
 {
     const char *old = getenv(name);
-    char *joined;
+    char *joined = text_of("%s%s%s", old ? old : "", old && *old ? ":" : "", item);
 
-    if (asprintf(&joined, "%s%s%s", old ? old : "", old && *old ? ":" : "", item) < 0)
-        die("cannot set %s", name);
     set_variable(name, joined);
     free(joined);
 }
 
-static void add_preload(const struct sim *sim)
+char *installed_file(const char *name)
 {
-    char path[PATH_MAX + sizeof(PRELOAD_NAME)];
-    char link[sizeof(sim->folder) + sizeof(PRELOAD_NAME)];
+    char self[PATH_MAX];
+    char *path;
 
-    if (!realpath("/proc/self/exe", path))
+    if (!realpath("/proc/self/exe", self))
         die("cannot resolve /proc/self/exe");
-    memcpy(strrchr(path, '/') + 1, PRELOAD_NAME, sizeof(PRELOAD_NAME));
+    path = text_of("%s/%s", dirname(self), name);
     if (access(path, R_OK))
         die("cannot read %s, which is installed with the simulator", path);
-    if (!strpbrk(path, " :")) {
-        append_to_variable("LD_PRELOAD", path);
-        return;
-    }
-    /* The loader would split this path. */
-    snprintf(link, sizeof(link), "%s/%s", sim->folder, PRELOAD_NAME);
-    if (symlink(path, link))
+    return path;
+}
+
+static void add_preload(const struct sim *sim, const char *name)
+{
+    char *path = installed_file(name);
+    char *link = text_of("%s/%s", sim->folder, name);
+    bool splits = strpbrk(path, " :"); /* as the loader sees it */
+
+    if (splits && symlink(path, link) && errno != EEXIST)
         die("cannot create %s", link);
-    append_to_variable("LD_PRELOAD", link);
+    append_to_variable("LD_PRELOAD", splits ? link : path);
+    free(link);
+    free(path);
 }
 
 static void prepare_environment(const struct sim *sim)
 {
     char text[sizeof(sim->folder) + sizeof(CONTROL_SOCKET)];
 
-    add_preload(sim);
+    add_preload(sim, PRELOAD_NAME);
+    if (sim->virtual_time) {
+        add_preload(sim, TIME_PRELOAD_NAME);
+        set_variable("RDMX_SIM_TIME", sim->model ? timing_name(sim) : "virtual");
+    }
     /* ASan wants to be first in line, though it works behind a preload that calls on to it. */
     append_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
     /* UCX would patch our mmap() into a bare system call, which cannot map a simulated device. */
@@ -84,7 +91,7 @@ static void reap(struct sim *sim)
         if (pid != sim->command)
             continue;
         sim->command = 0;
-        sim->command_ended_ns = clock_ns();
+        sim->command_ended_ns = sim->now_ns;
         sim->exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     }
 }
@@ -103,7 +110,7 @@ static void take_signals(void *owner)
          * The command decides what a signal means: gdb, for one, carries on after Ctrl-C. The
          * terminal's keys have reached it already.
          */
-        sim->interrupted = true;
+        sim->interrupted = sim->signalled = true;
         if (sim->command && (info.ssi_code != SI_KERNEL || info.ssi_signo == SIGHUP))
             kill(sim->command, (int)info.ssi_signo);
     }
@@ -120,33 +127,65 @@ __attribute__((noreturn)) static void become_command(char **command, const sigse
     _exit(error == ENOENT ? 127 : 126);
 }
 
-void command_start(struct sim *sim)
+sigset_t command_signals(void)
 {
     static const int handled[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT};
     sigset_t mask;
-    sigset_t original;
+
+    sigemptyset(&mask);
+    for (size_t i = 0; i < COUNT_OF(handled); i++)
+        sigaddset(&mask, handled[i]);
+    return mask;
+}
+
+void command_start(struct sim *sim)
+{
+    sigset_t mask = command_signals();
 
     prepare_environment(sim);
     /* Yama lets us reach only our descendants' memory, so orphans must become our children. */
     if (prctl(PR_SET_CHILD_SUBREAPER, 1))
         die("cannot adopt the command's orphans");
-    signal(SIGCHLD, SIG_DFL);
-    sigemptyset(&mask);
-    for (size_t i = 0; i < COUNT_OF(handled); i++)
-        sigaddset(&mask, handled[i]);
-    sigprocmask(SIG_BLOCK, &mask, &original);
+    sigprocmask(SIG_BLOCK, &mask, NULL);
     sim->signals =
         (struct watch){signalfd(-1, &mask, SFD_CLOEXEC | SFD_NONBLOCK), sim, take_signals};
     watch_add(sim->calls_epoll, &sim->signals, EPOLLIN);
 
-    sim->command = fork();
+    sim->command = sim->virtual_time ? schedule_fork(sim) : fork();
     if (sim->command < 0)
         die("cannot start %s", sim->options.command[0]);
     if (!sim->command)
-        become_command(sim->options.command, &original);
+        become_command(sim->options.command, &sim->command_mask);
     signal(SIGPIPE, SIG_IGN);
     /* gdb gives the terminal to the program it runs, and reports must still get through. */
     signal(SIGTTOU, SIG_IGN);
+}
+
+static void print_quoted(const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+                                "_-+=:,./@%";
+    bool quotes = !*word || word[strspn(word, plain)];
+
+    fputs(quotes ? " '" : " ", stderr);
+    for (; *word; word++)
+        *word == '\'' ? fputs("'\\''", stderr) : fputc(*word, stderr);
+    fputs(quotes ? "'" : "", stderr);
+}
+
+void command_print_replay(const struct sim *sim)
+{
+    if (!sim->virtual_time || !sim->requests || sim->interrupted || sim->options.measures_cpu)
+        return;
+    fputs("rdmx sim: to replay this failure, and with --explain to find its cause:\n    env",
+          stderr);
+    for (char **entry = environ; *entry; entry++)
+        if (strncmp(*entry, "RDMX_", 5) == 0 && strncmp(*entry, "RDMX_SIM_", 9) != 0)
+            print_quoted(*entry);
+    fputs(" rdmx sim", stderr);
+    for (char **word = sim->options.words + 1; *word; word++)
+        print_quoted(*word);
+    fputc('\n', stderr);
 }
 
 /* Programs that outlive the command with a device open get a moment, or they would spin forever. */

@@ -37,12 +37,30 @@ static struct port *find_port(struct sim *sim, char *name)
     return device_port(device, (unsigned)number);
 }
 
+/* The process with that number, or with none one that the seed picks among those with a device. */
+static struct process *pick_process(struct sim *sim, uint64_t number)
+{
+    struct process *process, *picked = NULL;
+    uint64_t seen = 0;
+
+    TAILQ_FOREACH(process, &sim->processes, link)
+        if (!process->dead &&
+            (number ? process->number == number
+                    : !TAILQ_EMPTY(&process->contexts) && draw(&sim->random) % ++seen == 0))
+            picked = process;
+    return picked;
+}
+
 static struct process *find_process(const struct client *client, const char *word)
 {
     uint64_t pid;
 
     if (strcmp(word, "self") == 0)
-        return process_get(client->sim, client->pid);
+        return client->pid ? process_get(client->sim, client->pid) : NULL;
+    if (strcmp(word, "any") == 0)
+        return pick_process(client->sim, 0);
+    if (*word == '#')
+        return parse_number(word + 1, &pid) && pid ? pick_process(client->sim, pid) : NULL;
     if (!parse_number(word, &pid) || pid > INT_MAX)
         return NULL;
     return process_find(client->sim, (pid_t)pid);
@@ -145,13 +163,32 @@ static const char *expect_violations(struct process *process, const char *count)
                : "the count of violations must be a whole number";
 }
 
+static const char requests_help[] =
+    "the requests are 'port DEVICE:PORT down|up', 'gid DEVICE:PORT remove|add', "
+    "'lid DEVICE:PORT LID', 'pkey DEVICE:PORT KEY', 'fatal DEVICE', 'kill PID N', "
+    "'expect PID N', 'counters PID' and 'at TIME REQUEST'";
+
+static bool is_request(char **words, size_t count)
+{
+    static const struct {
+        const char *name;
+        size_t words;
+    } forms[] = {{"port", 3},  {"gid", 3},  {"lid", 3},    {"pkey", 3},
+                 {"fatal", 2}, {"kill", 3}, {"expect", 3}, {"counters", 2}};
+
+    for (size_t i = 0; i < COUNT_OF(forms); i++)
+        if (count == forms[i].words && strcmp(words[0], forms[i].name) == 0)
+            return true;
+    return false;
+}
+
 static const char *obey(const struct client *client, char **words, size_t count, FILE *reply)
 {
-    bool kills = count == 3 && strcmp(words[0], "kill") == 0;
-    bool expects = count == 3 && strcmp(words[0], "expect") == 0;
     struct process *process;
 
-    for (size_t i = 0; count == 3 && i < COUNT_OF(port_requests); i++) {
+    if (!is_request(words, count))
+        return requests_help;
+    for (size_t i = 0; i < COUNT_OF(port_requests); i++) {
         struct port *port;
 
         if (strcmp(words[0], port_requests[i].name) != 0)
@@ -159,21 +196,78 @@ static const char *obey(const struct client *client, char **words, size_t count,
         port = find_port(client->sim, words[1]);
         return port ? port_requests[i].set(port, words[2]) : "no such port; name one like mlx5_0:1";
     }
-    if (count == 2 && strcmp(words[0], "fatal") == 0)
+    if (strcmp(words[0], "fatal") == 0)
         return break_device(client->sim, words[1]);
-    if (!kills && !expects && (count != 2 || strcmp(words[0], "counters") != 0))
-        return "the requests are 'port DEVICE:PORT down|up', 'gid DEVICE:PORT remove|add', "
-               "'lid DEVICE:PORT LID', 'pkey DEVICE:PORT KEY', 'fatal DEVICE', 'kill PID N', "
-               "'expect PID N' and 'counters PID'";
     process = find_process(client, words[1]);
     if (!process)
         return "no living process with that PID has opened a simulated device";
-    if (kills)
+    if (strcmp(words[0], "kill") == 0)
         return plan_kill(process, words[2]);
-    if (expects)
+    if (strcmp(words[0], "expect") == 0)
         return expect_violations(process, words[2]);
     report_counters(process, reply);
     return NULL;
+}
+
+static size_t split(char *line, char *words[MAX_WORDS + 1])
+{
+    char *rest = NULL;
+    size_t count = 0;
+
+    for (char *word = strtok_r(line, " \n", &rest); word && count <= MAX_WORDS;
+         word = strtok_r(NULL, " \n", &rest))
+        words[count++] = word;
+    return count;
+}
+
+/* A request for later. */
+struct plan {
+    struct alarm alarm;
+    struct client client;
+    char *words[MAX_WORDS + 1];
+    size_t count;
+    char line[LINE_BYTES];
+};
+
+static void carry_out(struct alarm *alarm)
+{
+    struct plan *plan = CONTAINER_OF(alarm, struct plan, alarm);
+    struct sim *sim = plan->client.sim;
+    char *text = text_of("at %.9f s: %s %s %s", (double)(sim->now_ns - sim->started_ns) / SECOND,
+                         plan->words[0], plan->words[1], plan->count > 2 ? plan->words[2] : "");
+    const char *error = obey(&plan->client, plan->words, plan->count, stderr);
+
+    say("%s%s%s", text, error ? ": " : "", error ? error : "");
+    free(text);
+    free(plan);
+}
+
+static const char *plan_request(const struct client *client, const char *text)
+{
+    struct sim *sim = client->sim;
+    uint64_t from_ns, to_ns;
+    const char *request = parse_times(text, &from_ns, &to_ns);
+    struct plan *plan;
+
+    if (!request)
+        return "a time is a number and ns, us, ms or s, and a range is like 1ms..20ms";
+    plan = allocate(sizeof(*plan));
+    snprintf(plan->line, sizeof(plan->line), "%s", request);
+    plan->count = split(plan->line, plan->words);
+    if (!is_request(plan->words, plan->count)) {
+        free(plan);
+        return requests_help;
+    }
+    plan->client = *client;
+    plan->alarm.ring = carry_out;
+    agenda_set(&sim->agenda, &plan->alarm,
+               sim->now_ns + from_ns + draw(&sim->random) % (to_ns - from_ns + 1));
+    return NULL;
+}
+
+const char *control_plan(struct sim *sim, const char *text)
+{
+    return plan_request(&(struct client){.sim = sim}, text);
 }
 
 static void answer(const struct client *client, char *line)
@@ -181,16 +275,14 @@ static void answer(const struct client *client, char *line)
     char text[LINE_BYTES] = "";
     FILE *reply = fmemopen(text, sizeof(text), "w");
     char *words[MAX_WORDS + 1];
-    char *rest = NULL;
-    size_t count = 0;
     const char *error;
 
     if (!reply)
         die("cannot answer a request");
-    for (char *word = strtok_r(line, " \n", &rest); word && count < COUNT_OF(words);
-         word = strtok_r(NULL, " \n", &rest))
-        words[count++] = word;
-    error = obey(client, words, count, reply);
+    if (strncmp(line, "at ", 3) == 0)
+        error = plan_request(client, line + 3);
+    else
+        error = obey(client, words, split(line, words), reply);
     if (error)
         fprintf(reply, ERROR_PREFIX "%s\n", error);
     else if (!ftell(reply))

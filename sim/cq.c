@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "nic.h"
+#include "schedule/schedule.h"
 
 #define SCATTER_BYTES     32
 #define ARM_RECORD_OFFSET 4
@@ -177,12 +178,8 @@ static uint8_t *next_entry(struct cq *cq)
     if (!cq->pending_count)
         SLIST_INSERT_HEAD(&cq->object.context->sim->unpublished_cqs, cq, unpublished);
     if (cq->pending_count == cq->pending_room) {
-        uint8_t *larger = reallocarray(cq->pending, 2 * cq->pending_room + 4, cq->entry_bytes);
-
-        if (!larger)
-            die("cannot hold more completions");
-        cq->pending = larger;
         cq->pending_room = 2 * cq->pending_room + 4;
+        cq->pending = resize(cq->pending, cq->pending_room, cq->entry_bytes);
     }
     return memset(cq->pending + (size_t)cq->pending_count++ * cq->entry_bytes, 0, cq->entry_bytes);
 }
@@ -226,6 +223,8 @@ void cq_push(struct cq *cq, const struct qp *qp, const struct completion *comple
     cqe[AT_TYPE_AND_OWNER] |= !!(cq->produced++ & cq->entries);
     if (completion->solicited || completion->syndrome)
         cq->solicited_end = cq->produced;
+    if (cq->poller)
+        schedule_completion(cq);
 }
 
 /* A copy's bytes land in no set order, so entries go out first as invalid and then as they are. */
@@ -240,7 +239,8 @@ static void publish_run(struct cq *cq, uint8_t *entries, uint32_t slot, uint32_t
         types[i] = entries[i * size + size - 1];
         entries[i * size + size - 1] = NOT_YET_VALID | (~types[i] & 1);
     }
-    dma_write(sim, to, entries);
+    if (!sim->virtual_time) /* where no thread runs meanwhile */
+        dma_write(sim, to, entries);
     for (size_t i = 0; i < count; i++)
         entries[i * size + size - 1] = types[i];
     dma_write(sim, to, entries);
@@ -273,7 +273,8 @@ void cq_publish_all(struct sim *sim)
             publish(cq);
         cq->pending_count = 0;
     }
-    dma_flush(sim);
+    if (!sim->virtual_time) /* there they wait until a thread is to run */
+        dma_flush(sim);
 }
 
 void cq_notify(struct cq *cq)
@@ -290,5 +291,6 @@ void cq_notify(struct cq *cq)
     if (!unseen || unseen > NUMBER_MASK / 2)
         return;
     cq->arm_sequence = (cq->arm_sequence + 1) & 3;
+    cq->object.context->sim->posted_event = true;
     cq->events += channel_post(cq->channel, &cq->object.cookie, sizeof(cq->object.cookie));
 }

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "kernel.h"
@@ -12,13 +11,10 @@
 #define MMAP_DOORBELL 9 /* the first mapping command that libmlx5 has no meaning for */
 
 /* How to turn the timestamp of a CQE into the time of day. */
-static struct mlx5_ib_clock_info describe_clock(void)
+static struct mlx5_ib_clock_info describe_clock(const struct sim *sim)
 {
-    struct timespec day;
-
-    clock_gettime(CLOCK_REALTIME, &day);
-    return (struct mlx5_ib_clock_info){.nsec = day.tv_sec * SECOND + day.tv_nsec,
-                                       .cycles = clock_ns(),
+    return (struct mlx5_ib_clock_info){.nsec = sim->now_ns + sim->day_ns,
+                                       .cycles = sim->now_ns,
                                        .mult = 1,
                                        .mask = INT64_MAX,
                                        .overflow_period = INT64_MAX / 2};
@@ -27,7 +23,6 @@ static struct mlx5_ib_clock_info describe_clock(void)
 void device_init(struct sim *sim, unsigned index)
 {
     struct device *device = &sim->devices[index];
-    size_t size;
 
     device->sim = sim;
     device->index = index;
@@ -46,6 +41,12 @@ void device_init(struct sim *sim, unsigned index)
     }
     TAILQ_INIT(&device->chip_allocations);
     table_init(&device->doorbell_pages, 1, (uint32_t)sim->options.doorbell_pages);
+}
+
+void device_map_memory(struct device *device)
+{
+    const struct sim *sim = device->sim;
+    size_t size;
 
     device->doorbell_offset = roundup(sim->options.on_chip_bytes, sim->page_bytes);
     size = device->doorbell_offset + (sim->options.doorbell_pages + 1) * sim->page_bytes;
@@ -58,7 +59,7 @@ void device_init(struct sim *sim, unsigned index)
     /* Nothing clears on-chip memory on a real device, so it must not happen to be zero here. */
     memset(device->bar, 0xa5, sim->options.on_chip_bytes);
     /* Doorbell pages are numbered from 1, which leaves the first page for this. */
-    *(struct mlx5_ib_clock_info *)(device->bar + device->doorbell_offset) = describe_clock();
+    *(struct mlx5_ib_clock_info *)(device->bar + device->doorbell_offset) = describe_clock(sim);
 }
 
 int get_context(struct call *call)

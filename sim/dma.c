@@ -66,10 +66,10 @@ static bool fits(const struct batch *batch, struct span span)
 
 void dma_flush(struct sim *sim)
 {
-    struct batch *batch = &sim->writes;
+    struct batch *batch = &sim->deferred;
 
     for (unsigned at = 0; at < batch->count; at++) {
-        at += transfer(batch->process, true, batch->local + at, batch->remote + at,
+        at += transfer(batch->process, batch->writes, batch->local + at, batch->remote + at,
                        batch->count - at);
         if (at < batch->count && !process_is_letting_go(batch->process))
             violation(batch->process, "memory at %p was unmapped or protected while the NIC had it",
@@ -86,17 +86,37 @@ void dma_write(struct sim *sim, struct span to, const void *from)
     /* A NIC would write to the pages it had pinned, which the program no longer sees. */
     if (!to.length || journal_finds_stale(to))
         return;
-    if (!to.process || !fits(&sim->writes, to) || sim->staged_bytes + to.length > BATCH_BYTES)
+    if (!to.process || !sim->deferred.writes || !fits(&sim->deferred, to) ||
+        sim->staged_bytes + to.length > BATCH_BYTES)
         dma_flush(sim);
+    sim->deferred.writes = true;
     if (!to.process) {
         memcpy((void *)(uintptr_t)to.address, from, to.length);
     } else if (large) {
-        add(&sim->writes, to, (void *)from);
+        add(&sim->deferred, to, (void *)from);
         dma_flush(sim);
     } else {
-        add(&sim->writes, to, memcpy(sim->staging + sim->staged_bytes, from, to.length));
+        add(&sim->deferred, to, memcpy(sim->staging + sim->staged_bytes, from, to.length));
         sim->staged_bytes += to.length;
     }
+}
+
+void dma_read_later(struct sim *sim, struct span from, void *to)
+{
+    if (!from.process || !from.length || journal_finds_stale(from)) {
+        dma_read(sim, from, to);
+        return;
+    }
+    if (sim->deferred.writes || !fits(&sim->deferred, from))
+        dma_flush(sim);
+    sim->deferred.writes = false;
+    add(&sim->deferred, from, to);
+}
+
+void dma_finish_later_reads(struct sim *sim)
+{
+    if (!sim->deferred.writes)
+        dma_flush(sim);
 }
 
 static void run_reads(struct sim *sim)

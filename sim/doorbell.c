@@ -3,6 +3,7 @@
  * overwrite each other's doorbells. A write therefore only says where to look: each QP's doorbell
  * record says how far to go, and the write that survived is checked against the ring.
  */
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 #define REGISTER_OFFSET 0x800
 #define HALVES          2 /* software alternates between them */
 #define MAX_PASSES      64
+#define AUDIT_NS        (250 * MILLISECOND)
 #define SILENT_AUDITS   4
 #define SETTLE_NS       (8 * MICROSECOND)
 
@@ -28,6 +30,8 @@ static void release_page(struct object *object)
 {
     struct doorbell_page *page = (struct doorbell_page *)object;
 
+    for (int index = 0; index < PAGE_REGISTERS; index++)
+        free(page->locks[index]);
     LIST_REMOVE(page, link);
     table_remove(&object->context->device->doorbell_pages, page->number);
 }
@@ -230,7 +234,8 @@ static void fetch(struct qp *qp, const struct doorbell *doorbells)
     }
     free(bytes);
     sq->silent_audits = 0;
-    owner_of(&qp->object)->counters.doorbells += MAX(rung, 1);
+    if (!sq->announced)
+        owner_of(&qp->object)->counters.doorbells += MAX(rung, 1);
 }
 
 static bool has_register_alone(const struct qp *qp)
@@ -319,6 +324,7 @@ static bool serve_register(struct doorbell_page *page, int index)
     struct doorbell doorbells[HALVES];
     struct qp *ringers[HALVES] = {0};
     uint64_t totals[HALVES] = {0};
+    bool announced = true;
     struct qp *qp;
 
     for (int half = 0; half < HALVES; half++)
@@ -330,9 +336,13 @@ static bool serve_register(struct doorbell_page *page, int index)
             continue;
         take_body(half_of(page, index, half), &doorbells[half]);
         ringers[half] = find_ringer(page, index, &doorbells[half]);
-        totals[half] = ringers[half] ? ringers[half]->sq.total : 0;
+        announced &= ringers[half] && ringers[half]->sq.announced;
+        if (!ringers[half])
+            continue;
+        totals[half] = ringers[half]->sq.total;
+        ringers[half]->sq.blueflame |= doorbells[half].words[1] || doorbells[half].words[2];
     }
-    if (!read_records(page, index))
+    if (!announced && !read_records(page, index))
         return true;
     LIST_FOREACH(qp, &page->qps, on_page)
         if (is_in_service(qp) && may_use(qp, index))
@@ -370,6 +380,24 @@ static bool scan_process(struct process *process)
     return rung;
 }
 
+void doorbells_collect_from(struct process *process)
+{
+    scan_process(process);
+}
+
+void doorbell_announce(struct qp *qp, uint32_t record)
+{
+    memcpy(qp->sq.record_bytes, &record, sizeof(record));
+    qp->sq.announced = true;
+}
+
+void doorbell_serve_announced(struct qp *qp)
+{
+    for (int index = 0; index < PAGE_REGISTERS; index++)
+        if (may_use(qp, index))
+            serve_register(qp->page, index);
+}
+
 /* Under --strict a burst of posts arrives as one, so that the seed and not the host orders it. */
 static bool scan_again(struct process *process, bool settle)
 {
@@ -384,11 +412,11 @@ static bool scan_again(struct process *process, bool settle)
 
 bool doorbells_collect(struct sim *sim)
 {
-    bool settle = sim->options.strict && TAILQ_EMPTY(&sim->busy_qps);
+    bool settle = sim->options.strict && !sim->nic_agenda.count;
     struct process *process;
     bool rung = false;
 
-    sim->now_ns = clock_ns();
+    clock_update(sim);
     TAILQ_FOREACH(process, &sim->processes, link) {
         journal_read(process);
         if (!scan_process(process))
@@ -411,7 +439,7 @@ static void audit_page(struct doorbell_page *page)
         if (!is_in_service(qp) || record_of(qp) == qp->sq.fetched)
             continue;
         /* A debugger can hold a thread between the two writes for as long as it likes. */
-        if (process_is_stopped(owner_of(&page->object)))
+        if (tolower(proc_state(owner_of(&page->object)->pid)) == 't')
             qp->sq.silent_audits = 0;
         if (++qp->sq.silent_audits <= SILENT_AUDITS)
             continue;
@@ -429,6 +457,9 @@ void doorbells_audit(struct sim *sim)
     struct process *process;
     struct context *context;
 
+    if (sim->now_ns - sim->audited_ns < AUDIT_NS)
+        return;
+    sim->audited_ns = sim->now_ns;
     TAILQ_FOREACH(process, &sim->processes, link) {
         journal_audit(process);
         TAILQ_FOREACH(context, &process->contexts, link)

@@ -2,13 +2,15 @@
  * When requests run. A request is accepted in its QP's order, executed in steps, and retired in
  * order again. Ordinarily its steps follow each other at once. Under --strict each step has a
  * time of its own, and the earliest one that the ordering rules allow goes next. --unordered does
- * that to WRITEs alone.
+ * that to WRITEs alone. Under --model, timing/ says how long each part of the way takes.
  */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "explain/explain.h"
 #include "nic.h"
+#include "timing/timing.h"
 
 #define WINDOW        64 /* requests of one QP that execute at once */
 #define STRICT_WINDOW 16
@@ -37,18 +39,15 @@ static uint64_t plan_time_ns(const struct sim *sim)
     return sim->backlog_ns && !sim->options.latency_us ? sim->backlog_ns : sim->now_ns;
 }
 
-void engine_wake(struct qp *qp)
+static void plan(struct qp *qp, uint64_t due_ns)
 {
-    if (!qp->busy)
-        TAILQ_INSERT_TAIL(&sim_of(qp)->busy_qps, qp, on_busy);
-    qp->busy = true;
+    if (alarm_due_ns(&qp->alarm) != due_ns)
+        agenda_set(&sim_of(qp)->nic_agenda, &qp->alarm, due_ns);
 }
 
-static void put_to_sleep(struct qp *qp)
+void engine_wake(struct qp *qp)
 {
-    if (qp->busy)
-        TAILQ_REMOVE(&sim_of(qp)->busy_qps, qp, on_busy);
-    qp->busy = false;
+    plan(qp, 0);
 }
 
 /* A request follows every completion already written, and a fenced one also the replies due. */
@@ -71,11 +70,12 @@ void engine_enqueue(struct qp *qp, const uint8_t *bytes, unsigned blocks)
 {
     struct request *request = allocate(sizeof(*request) + (size_t)blocks * WQE_BLOCK);
     struct send_queue *sq = &qp->sq;
+    struct sim *sim = sim_of(qp);
 
     memcpy(request->bytes, bytes, (size_t)blocks * WQE_BLOCK);
     request->malformed = wqe_decode(request->bytes, qp->transport, &request->wqe);
     request->position = sq->fetched;
-    request->due_ns = plan_time_ns(sim_of(qp));
+    request->due_ns = plan_time_ns(sim);
     strict_seed(qp, request);
     count_round_trips(qp, request);
     TAILQ_INSERT_TAIL(&sq->requests, request, link);
@@ -83,6 +83,13 @@ void engine_enqueue(struct qp *qp, const uint8_t *bytes, unsigned blocks)
         sq->running = request;
     if (!sq->waiting)
         sq->waiting = request;
+    if (!sq->fresh && sim->virtual_time) {
+        sq->fresh = request;
+        SLIST_INSERT_HEAD(&sim->fresh_qps, qp, on_fresh);
+    }
+    qp->send_cq->outstanding++;
+    sim->requests++;
+    sim->requested_ns = sim->now_ns;
     engine_wake(qp);
 }
 
@@ -105,7 +112,13 @@ static struct request *remove_oldest(struct qp *qp, struct request *request)
     if (next)
         next->stalled = false;
     TAILQ_REMOVE(&sq->requests, request, link);
-    transport_release(sim_of(qp), request);
+    qp->send_cq->outstanding--;
+    if (request->journey.from)
+        timing_end(qp, request);
+    if (request->access)
+        access_end(request);
+    dma_finish_later_reads(sim_of(qp));
+    transport_release(request);
     free(request);
     return next;
 }
@@ -114,7 +127,7 @@ void engine_discard(struct qp *qp)
 {
     for (struct request *request = TAILQ_FIRST(&qp->sq.requests); request;)
         request = remove_oldest(qp, request);
-    put_to_sleep(qp);
+    plan(qp, NEVER);
 }
 
 static struct request *complete_oldest(struct qp *qp, struct request *request,
@@ -164,8 +177,12 @@ static void executed(struct qp *qp, struct request *request)
 
     sq->executing--;
     request->due_ns += one_way_ns(sim_of(qp));
+    if (request->journey.from)
+        request->due_ns += timing_back_ns(qp, request);
     while (sq->running && sq->running->stage == DONE)
         sq->running = TAILQ_NEXT(sq->running, link);
+    if (request->access)
+        access_executed(request);
     count_executed(qp, &request->wqe);
 }
 
@@ -306,7 +323,7 @@ static void accept_requests(struct qp *qp)
             handle_fault(qp, request, &fault);
             continue;
         }
-        if (sq->paused)
+        if (sq->paused || sim->virtual_time)
             sq->resumed_ns = plan_time_ns(sim);
         sq->paused = false;
         sq->waiting = TAILQ_NEXT(request, link);
@@ -314,12 +331,16 @@ static void accept_requests(struct qp *qp)
         sq->replies_due += wqe_has_reply(&request->wqe);
         request->give_up_ns = 0;
         request->due_ns = MAX(request->due_ns, sq->resumed_ns) + one_way_ns(sim);
+        if (sim->model && request->stage != DONE)
+            request->due_ns += timing_out_ns(qp, request);
         if (reorders(sim)) {
             strict_plan(sim, request);
             strict_delay(sim, request, true);
         }
         if (request->stage == DONE)
             executed(qp, request);
+        else if (sim->liberties && sim->virtual_time)
+            access_begin(qp, request);
     }
 }
 
@@ -330,6 +351,7 @@ static void retire(struct qp *qp, struct request *request)
                   cq_can_scatter(qp->send_cq, wqe->length);
     struct fault fault;
 
+    dma_finish_later_reads(sim_of(qp));
     if (wqe_has_reply(wqe) && !in_cqe && !transport_return_reply(qp, request, &fault))
         handle_fault(qp, request, &fault);
     else
@@ -341,12 +363,18 @@ static void step(struct qp *qp, struct request *request)
     struct sim *sim = sim_of(qp);
     struct fault fault;
 
+    if (sim->virtual_time)
+        request->due_ns = sim->now_ns;
+    else if (sim->options.strict)
+        sim->backlog_ns = MAX(sim->backlog_ns, request->due_ns);
+    if (request->journey.from && (request->due_ns += timing_wait_ns(qp, request)) > sim->now_ns)
+        return;
     if (request->stage == DONE) {
         retire(qp, request);
         return;
     }
     sim->turn_bytes += request->wqe.length;
-    if (!reorders(sim))
+    if (!reorders(sim) && !sim->model)
         transport_preload(qp, request);
     if (!transport_step(qp, request, &fault)) {
         handle_fault(qp, request, &fault);
@@ -379,112 +407,73 @@ static struct request *next_to_step(const struct qp *qp)
     return best;
 }
 
-/* Accepts and flushes what it can. Returns the QP's next step, and lowers *due_ns to its time. */
-static struct request *prepare(struct qp *qp, uint64_t *due_ns)
+/* Accepts and flushes what it can. Returns the QP's next step. */
+static struct request *prepare(struct qp *qp)
 {
-    struct request *request;
-
     accept_requests(qp);
     if (is_flushing(qp) && !qp->object.context->closed) {
-        for (request = TAILQ_FIRST(&qp->sq.requests); request;)
+        for (struct request *request = TAILQ_FIRST(&qp->sq.requests); request;)
             request = complete_oldest(qp, request, FLUSHED, NULL);
         if (qp->flushing)
             receive_flush(qp);
     }
-    request = next_to_accept(qp);
-    if (request)
-        *due_ns = MIN(*due_ns, request->due_ns);
-    request = next_to_step(qp);
-    if (request && request->due_ns > sim_of(qp)->now_ns)
-        *due_ns = MIN(*due_ns, request->due_ns);
-    return request;
+    return next_to_step(qp);
 }
 
-static bool is_due(const struct qp *qp, const struct request *request)
+static uint64_t due_ns_of(const struct request *request)
 {
-    return request && request->due_ns <= sim_of(qp)->now_ns;
+    return request ? request->due_ns : NEVER;
 }
 
-/* Each QP runs all that it can, in order. One that uses up the turn goes last in the next. */
-static uint64_t run_in_order(struct sim *sim, bool *worked)
+/* Under --strict a QP goes only as far as it was planned to, so that others come in between. */
+static void serve(struct qp *qp, bool *worked)
 {
-    uint64_t due_ns = NEVER;
-    struct qp *next;
+    struct sim *sim = sim_of(qp);
+    uint64_t until_ns = sim->options.strict ? qp->alarm.due_ns : sim->now_ns;
+    struct request *request = prepare(qp);
 
-    for (struct qp *qp = TAILQ_FIRST(&sim->busy_qps); qp; qp = next) {
-        struct request *request = prepare(qp, &due_ns);
-
+    while (due_ns_of(request) <= until_ns && sim->turn_bytes < TURN_BYTES) {
+        *worked |= !request->give_up_ns;
+        step(qp, request);
         /* Accepting more only when these are done keeps the runs of preloaded requests long. */
-        while (is_due(qp, request)) {
-            if (sim->turn_bytes >= TURN_BYTES) {
-                put_to_sleep(qp);
-                engine_wake(qp);
-                return sim->now_ns;
-            }
-            *worked |= !request->give_up_ns;
-            step(qp, request);
-            request = next_to_step(qp);
-            if (!is_due(qp, request))
-                request = prepare(qp, &due_ns);
-        }
-        next = TAILQ_NEXT(qp, on_busy);
-        if (TAILQ_EMPTY(&qp->sq.requests))
-            put_to_sleep(qp);
+        request = next_to_step(qp);
+        if (due_ns_of(request) > until_ns)
+            request = prepare(qp);
     }
-    return due_ns;
+    until_ns = MIN(due_ns_of(request), due_ns_of(next_to_accept(qp)));
+    /* One that has used up the turn goes last in the next. */
+    plan(qp, sim->turn_bytes < TURN_BYTES ? until_ns : MAX(until_ns, sim->now_ns));
 }
 
-static bool step_earliest(struct sim *sim, uint64_t *due_ns)
+void engine_look_for_receives(struct sim *sim)
 {
-    struct request *earliest = NULL;
-    struct qp *chosen = NULL;
-    struct qp *next;
+    struct qp *qp;
 
-    for (struct qp *qp = TAILQ_FIRST(&sim->busy_qps); qp; qp = next) {
-        struct request *request = prepare(qp, due_ns);
-
-        if (is_due(qp, request) && (!earliest || request->due_ns < earliest->due_ns)) {
-            earliest = request;
-            chosen = qp;
-        }
-        next = TAILQ_NEXT(qp, on_busy);
-        if (TAILQ_EMPTY(&qp->sq.requests))
-            put_to_sleep(qp);
-    }
-    sim->backlog_ns = earliest ? MAX(sim->backlog_ns, earliest->due_ns) : 0;
-    if (earliest && is_working(chosen))
-        step(chosen, earliest);
-    return earliest;
-}
-
-static uint64_t run_interleaved(struct sim *sim, bool *worked)
-{
-    for (int steps = 0; steps < STRICT_STEPS && sim->turn_bytes < TURN_BYTES; steps++) {
-        uint64_t due_ns = NEVER;
-
-        if (!step_earliest(sim, &due_ns))
-            return due_ns;
-        *worked = true;
-        cq_publish_all(sim);
-        sim->now_ns = clock_ns();
-    }
-    return sim->now_ns;
+    sim->flushed_ns = sim->now_ns;
+    LIST_FOREACH(qp, &sim->flushing_qps, on_flushing)
+        engine_wake(qp);
 }
 
 uint64_t engine_run(struct sim *sim, bool *worked)
 {
-    uint64_t due_ns;
-    struct qp *qp;
+    struct agenda *agenda = &sim->nic_agenda;
+    bool racing = sim->options.strict && !sim->virtual_time; /* with the programs themselves */
 
-    sim->now_ns = clock_ns();
+    clock_update(sim);
     sim->turn_bytes = 0;
-    /* Receives posted to a broken QP are flushed too, and nothing announces them. */
-    if (sim->now_ns - sim->flushed_ns >= RECHECK_NS) {
-        sim->flushed_ns = sim->now_ns;
-        LIST_FOREACH(qp, &sim->flushing_qps, on_flushing)
-            engine_wake(qp);
+    if (sim->now_ns - sim->flushed_ns >= RECHECK_NS)
+        engine_look_for_receives(sim);
+    for (int steps = 0; agenda_due_ns(agenda) <= sim->now_ns && sim->turn_bytes < TURN_BYTES &&
+                        steps < STRICT_STEPS;
+         steps += racing) {
+        serve(CONTAINER_OF(agenda->heap[1], struct qp, alarm), worked);
+        if (racing) {
+            cq_publish_all(sim);
+            clock_update(sim);
+        }
     }
-    due_ns = sim->options.strict ? run_interleaved(sim, worked) : run_in_order(sim, worked);
+    if (agenda_due_ns(agenda) > sim->now_ns)
+        sim->backlog_ns = 0;
     cq_publish_all(sim);
-    return due_ns;
+    return agenda_due_ns(agenda);
 }

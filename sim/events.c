@@ -120,6 +120,7 @@ static bool post_event(struct context *context, uint64_t element, enum ibv_event
 {
     struct ib_uverbs_async_event_desc event = {.element = element, .event_type = type};
 
+    context->sim->posted_event = true;
     return channel_post(context->async, &event, sizeof(event));
 }
 

@@ -10,7 +10,13 @@
 
 PRINTF_LIKE(1) __attribute__((noreturn)) void die(const char *format, ...);
 void *allocate(size_t size);
+void *resize(void *array, size_t count, size_t size);
+PRINTF_LIKE(1) char *text_of(const char *format, ...);
 uint64_t clock_ns(void);
+/* Brings sim->now_ns up to date, unless time is virtual. */
+void clock_update(struct sim *sim);
+/* A line on standard error that is about the whole run. */
+PRINTF_LIKE(1) void say(const char *format, ...);
 
 /* A violation is a program's mistake. A remark explains a failure that may be nobody's. */
 PRINTF_LIKE(2) void violation(struct process *process, const char *format, ...);
@@ -33,7 +39,15 @@ void folder_remove(struct sim *sim);
 
 /* command.c */
 
+/* How long the command's other programs may outlive it. */
+#define GRACE_NS (2 * SECOND)
+
+/* The path of a file that is installed with the simulator, to be freed. */
+char *installed_file(const char *name);
+/* Those that the simulator takes, and passes on. */
+sigset_t command_signals(void);
 void command_start(struct sim *sim);
+void command_print_replay(const struct sim *sim);
 bool command_finished(struct sim *sim);
 
 /* server.c */
@@ -41,6 +55,9 @@ bool command_finished(struct sim *sim);
 void watch_add(int epoll, struct watch *watch, uint32_t events);
 int accept_own_user(int listener, pid_t *pid);
 void server_open(struct sim *sim);
+void server_tune(void);
+/* One turn. @signalled says that a descriptor is ready. Returns when the NIC next has work. */
+uint64_t server_serve(struct sim *sim, bool signalled, bool *worked);
 void server_run(struct sim *sim);
 
 /* control.c */
@@ -50,14 +67,22 @@ void server_run(struct sim *sim);
 
 void control_open(struct sim *sim);
 int control_send(const char *request);
+/* Takes a value of --at. Returns what is wrong with it, or NULL. */
+const char *control_plan(struct sim *sim, const char *text);
 
 /* process.c */
 
+FILE *proc_open(pid_t pid, const char *name);
+/* The start of such a file, or nothing if the process or thread has gone. Returns its length. */
+size_t proc_read(pid_t pid, const char *name, char *text, size_t size);
+/* The letter by which ps shows it, or zero. */
+char proc_state(pid_t pid);
+/* Fit to be printed. */
+void proc_name(pid_t pid, char name[16]);
 struct process *process_find(struct sim *sim, pid_t pid);
 struct process *process_get(struct sim *sim, pid_t pid);
 void process_mark_dead(struct process *process);
 void process_kill(struct process *process);
-bool process_is_stopped(const struct process *process);
 /* *files is a digest of the shared memory that is mapped there, or zero if there is none. */
 bool process_has_mapped(struct span span, bool writable, uint64_t *files);
 /* Whether it has just closed a device, or run another program, which takes its memory away. */
@@ -87,6 +112,10 @@ bool copy_to(struct process *process, uint64_t address, const void *from, size_t
 /* Reads see every earlier write. Their buffers are filled once dma_finish_reads() succeeds. */
 void dma_read(struct sim *sim, struct span from, void *to);
 bool dma_finish_reads(struct sim *sim);
+
+/* A read that keeps its place among the writes. If it fails, that is only reported. */
+void dma_read_later(struct sim *sim, struct span from, void *to);
+void dma_finish_later_reads(struct sim *sim);
 
 /* Writes land in the order given, by dma_flush() at the latest. @from is free on return. */
 void dma_write(struct sim *sim, struct span to, const void *from);

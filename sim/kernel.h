@@ -77,6 +77,7 @@ void device_event(struct device *device, enum ibv_event_type type, unsigned port
 #define FIRMWARE_MINOR 35
 
 void device_init(struct sim *sim, unsigned index);
+void device_map_memory(struct device *device);
 int get_context(struct call *call);
 int query_device(struct call *call);
 int query_device_ex(struct call *call);

@@ -1,23 +1,51 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "explain/explain.h"
 #include "kernel.h"
+#include "schedule/schedule.h"
+#include "timing/timing.h"
+
+/* Virtual time starts on 1 January 2026, at a second of the day that the seed picks. */
+#define VIRTUAL_DAY_S UINT64_C(1767225600)
+#define DAY_S         86400
+
+static void set_clocks(struct sim *sim)
+{
+    struct timespec day;
+
+    sim->random = stream_of(sim, 0, 0);
+    sim->started_ns = sim->now_ns = sim->virtual_time ? VIRTUAL_START_NS : clock_ns();
+    clock_gettime(CLOCK_REALTIME, &day);
+    if (sim->virtual_time)
+        day = (struct timespec){.tv_sec = (time_t)(VIRTUAL_DAY_S + draw(&sim->random) % DAY_S)};
+    sim->day_ns = day.tv_sec * SECOND + day.tv_nsec - sim->now_ns;
+}
 
 static void sim_init(struct sim *sim)
 {
     TAILQ_INIT(&sim->processes);
     TAILQ_INIT(&sim->departed);
-    TAILQ_INIT(&sim->busy_qps);
     table_init(&sim->objects, 1, MAX_OBJECTS);
-    /* Low QP numbers belong to management, and index 1 would form the list terminator's key. */
-    table_init(&sim->qps, 0x100, MAX_QPS);
+    table_init(&sim->qps, SIM_FIRST_QP, MAX_QPS);
+    /* Index 1 would form the list terminator's key. */
     table_init(&sim->keys, 0x100, MAX_KEYS);
     sim->page_bytes = (size_t)sysconf(_SC_PAGESIZE);
-    sim->started_ns = sim->now_ns = clock_ns();
+    set_clocks(sim);
     for (unsigned i = 0; i < sim->options.devices; i++)
         device_init(sim, i);
+    for (unsigned i = 0; i < sim->options.planned_count; i++) {
+        const char *error = control_plan(sim, sim->options.planned[i]);
+
+        if (error) {
+            say("--at '%s': %s", sim->options.planned[i], error);
+            exit(EXIT_USAGE);
+        }
+    }
 }
 
 /* So that no file of ours takes a closed one's number. The command still finds it closed. */
@@ -32,35 +60,126 @@ static int conclude(struct sim *sim)
 {
     bool written = report_close(sim);
 
-    if (sim->exit_status)
-        return sim->exit_status;
-    if (!sim->violations || sim->options.allow_violations)
-        return written ? EXIT_SUCCESS : EXIT_FAILURE;
-    fprintf(stderr,
-            "rdmx sim: the command succeeded, but with %" PRIu64 " violation%s; if that is on "
-            "purpose, pass --allow-violations\n",
+    if (!sim->exit_status && sim->violations && !sim->options.allow_violations) {
+        say("the command succeeded, but with %" PRIu64 " violation%s; if that is on purpose, pass "
+            "--allow-violations",
             sim->violations, sim->violations == 1 ? "" : "s");
-    return EXIT_VIOLATION;
+        sim->exit_status = EXIT_VIOLATION;
+    }
+    if (sim->liberties)
+        liberties_close(sim);
+    if (sim->model && !sim->unscheduled)
+        prediction_print(sim);
+    if (sim->exit_status && sim->options.strict && !sim->options.explain)
+        command_print_replay(sim);
+    return sim->exit_status ? sim->exit_status : !written;
+}
+
+static int simulate(struct sim *sim, struct rerun *rerun)
+{
+    struct process *process;
+
+    for (unsigned i = 0; i < sim->options.devices; i++)
+        device_map_memory(&sim->devices[i]);
+    if (sim->virtual_time && sim->options.strict)
+        liberties_open(sim, rerun);
+    server_open(sim);
+    control_open(sim);
+    command_start(sim);
+    server_tune();
+    if (sim->virtual_time)
+        schedule_run(sim);
+    if (!sim->virtual_time)
+        server_run(sim);
+    if (sim->scheduler)
+        schedule_close(sim);
+    TAILQ_FOREACH(process, &sim->processes, link)
+        process_mark_dead(process);
+    process_sweep(sim);
+    return conclude(sim);
+}
+
+static void silence(struct sim *sim, bool output)
+{
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    for (int fd = 0; fd <= (output ? STDERR_FILENO : STDIN_FILENO); fd++)
+        dup2(null, fd);
+    if (output)
+        sim->trace = sim->json = NULL;
+}
+
+/* One run in virtual time, in a process of its own that we pass signals on to. */
+static int run_apart(struct sim *sim, struct rerun *rerun, bool quietly)
+{
+    sigset_t signals = command_signals();
+    siginfo_t signal;
+    int status = 0;
+    pid_t child;
+
+    folder_create(sim);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    fflush(NULL);
+    child = fork_isolated();
+    if (child < 0)
+        die("cannot start a process");
+    if (!child) {
+        sim->janitor = 0;
+        if (rerun) /* every run must read the same */
+            silence(sim, quietly);
+        exit(simulate(sim, rerun));
+    }
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        if (sigwaitinfo(&signals, &signal) < 0 || signal.si_signo == SIGCHLD)
+            continue;
+        sim->interrupted = true;
+        if (signal.si_code != SI_KERNEL || signal.si_signo == SIGHUP)
+            kill(child, signal.si_signo);
+    }
+    folder_remove(sim);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+static bool can_be_virtual(const struct options *options)
+{
+    const char *obstacle;
+
+    if (options->real_time || (!options->strict && !options->model))
+        return false;
+    obstacle = schedule_obstacle();
+    if (obstacle && (options->model || options->explain)) {
+        say("--%s needs virtual time, but %s", options->model ? "model" : "explain", obstacle);
+        exit(EXIT_USAGE);
+    }
+    if (obstacle)
+        say("this run is in real time and will not replay, as %s", obstacle);
+    return !obstacle;
 }
 
 int main(int argc, char **argv)
 {
     static struct sim sim;
+    int status;
 
     hold_standard_descriptors();
     /* Keeps each report in one piece beside the programs' own output. */
     setvbuf(stderr, NULL, _IOFBF, BUFSIZ);
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, NULL, &sim.command_mask);
     options_parse(argc, argv, &sim.options);
     if (sim.options.control)
         return control_send(sim.options.control);
 
-    report_open(&sim);
+    if (sim.options.model)
+        timing_open(&sim);
+    sim.virtual_time = can_be_virtual(&sim.options);
     sim_init(&sim);
+    report_open(&sim);
+    if (sim.virtual_time)
+        return sim.options.explain ? explain_failure(&sim, run_apart)
+                                   : run_apart(&sim, NULL, false);
     folder_create(&sim);
-    server_open(&sim);
-    control_open(&sim);
-    command_start(&sim);
-    server_run(&sim);
+    status = simulate(&sim, NULL);
     folder_remove(&sim);
-    return conclude(&sim);
+    return status;
 }

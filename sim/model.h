@@ -7,25 +7,23 @@
 
 #include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
+#include <signal.h>
 #include <sys/param.h>
 #include <sys/queue.h>
 #include <sys/uio.h>
 
+#include "agenda.h"
 #include "options.h"
+#include "protocol.h"
 #include "wqe.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
 #define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
 
-#define MICROSECOND UINT64_C(1000)
-#define MILLISECOND (1000 * MICROSECOND)
-#define SECOND      (1000 * MILLISECOND)
-#define NEVER       UINT64_MAX
-
 /* The limits of a ConnectX-5, where they cost the simulator nothing. */
-#define MAX_QPS            (1U << 18)
+#define MAX_QPS            SIM_MAX_QPS
 #define MAX_KEYS           (1U << 20)
-#define MAX_OBJECTS        (1U << 22)
+#define MAX_OBJECTS        SIM_MAX_OBJECTS
 #define MAX_RING           (1U << 15)
 #define MAX_CQ_ENTRIES     (1U << 22)
 #define MAX_RECEIVE_BYTES  512
@@ -80,6 +78,7 @@ struct process {
     struct sim_journal *journal;
     uint64_t registrations;
     struct sim *sim;
+    struct host *host; /* in the timing model */
     struct watch death;
     struct counters counters;
     uint64_t known_depth; /* the longest chain of requests whose end the process can have seen */
@@ -87,6 +86,7 @@ struct process {
     uint64_t locked_bytes;
     uint64_t kill_after; /* requests left before SIGKILL, or zero */
     uint64_t expected_violations;
+    unsigned number; /* from 1, in the order of their first use of the simulator */
     pid_t pid;
     bool dead;
     char name[16];
@@ -101,13 +101,16 @@ struct port {
     bool has_ipv4, lost_ipv4, up;
 };
 
+/* An atomic keeps the device's others from any word at the same place in a page. */
+#define ATOMIC_LOCKS (4096 / ATOMIC_MAX_BYTES)
+
 struct device {
     struct sim *sim;
     struct watch listener;
     struct port ports[MAX_PORTS];
     struct table doorbell_pages;
     TAILQ_HEAD(, chip_memory) chip_allocations; /* by offset */
-    const struct request *atomic_in_progress;
+    const struct request *atomics_in_progress[ATOMIC_LOCKS];
     uint8_t *bar; /* on-chip memory and then doorbell pages, shared with the programs */
     size_t doorbell_offset;
     int bar_fd;
@@ -207,6 +210,7 @@ struct doorbell_page {
     struct object object;
     LIST_ENTRY(doorbell_page) link;
     LIST_HEAD(, qp) qps;
+    struct register_lock *locks[PAGE_REGISTERS]; /* in the timing model */
     uint8_t *memory;
     uint32_t number;
 };
@@ -221,6 +225,8 @@ struct cq {
     uint32_t entries, entry_bytes, pending_count, pending_room;
     uint32_t produced, consumed, solicited_end;
     uint32_t arm_sequence, events;
+    uint32_t outstanding; /* requests of its QPs that have yet to retire */
+    pid_t poller;         /* in virtual time, the thread that last found it empty */
     bool ignore_overrun, broken;
 };
 
@@ -251,9 +257,36 @@ enum stage {
 
 #define MAX_PIECES 32
 
+/* Who posted a request. It is known in virtual time. */
+struct origin {
+    const struct stack *stack; /* under --strict */
+    pid_t thread;
+};
+
+/* Where a request lands, for what merely observes it. Its steps each look again. */
+struct destination {
+    struct process *process;
+    struct device *device;
+    uint64_t address, region_offset;
+    bool on_chip;
+};
+
+/* A request's part in the timing model. */
+struct journey {
+    struct nic *from, *to;
+    uint32_t crowding_ns, queued_ns; /* on its way back */
+    bool fetched;                    /* the NIC had to read its WQE */
+    bool crowds;                     /* it counts among the NICs' requests in flight */
+    bool arrived, gathered;
+};
+
 struct request {
     TAILQ_ENTRY(request) link;
     struct wqe wqe;
+    struct origin origin;
+    struct destination destination;
+    struct journey journey;
+    struct access *access; /* what explain/ knows of it */
     const char *malformed;
     uint8_t *data; /* the message in flight */
     uint64_t due_ns, give_up_ns;
@@ -284,7 +317,11 @@ struct send_queue {
     TAILQ_HEAD(request_list, request) requests;
     struct request *running; /* the oldest that is not DONE */
     struct request *waiting; /* the oldest that is QUEUED */
+    struct request *fresh;   /* in virtual time, the oldest that has no time of posting yet */
     struct blueflame_log *log;
+    struct call_sites *sites;
+    struct resource *rate; /* in the timing model, as is the next */
+    uint32_t dc_target, crowding, held_back;
     uint64_t ring, record;
     uint64_t total; /* WQEs ever fetched */
     uint64_t depth, reply_depth;
@@ -294,13 +331,16 @@ struct send_queue {
     int doorbell_register;      /* -1 until a doorbell shows which */
     uint16_t fetched, reported; /* in blocks; software may reuse only what a CQE has reported */
     uint8_t record_bytes[4];
-    bool paused; /* by a fence, or by the limit on READs and atomics */
+    bool paused;    /* by a fence, or by the limit on READs and atomics */
+    bool announced; /* its thread has told us of its record */
+    bool blueflame; /* it has been seen to copy a WQE to its register */
 };
 
 struct qp {
     struct object object;
     LIST_ENTRY(qp) on_page;
-    TAILQ_ENTRY(qp) on_busy;
+    struct alarm alarm; /* for when it next has something to do */
+    SLIST_ENTRY(qp) on_fresh;
     LIST_ENTRY(qp) on_flushing;
     struct object *pd;
     struct cq *send_cq, *receive_cq;
@@ -313,7 +353,7 @@ struct qp {
     uint32_t number, user_index;
     enum transport transport;
     enum ibv_qp_state state;
-    bool signal_all, scatter_receives, scatter_replies, established, busy, flushing;
+    bool signal_all, scatter_receives, scatter_replies, established, flushing;
     bool cut_short; /* something broke it on its way to RTS */
 };
 
@@ -325,33 +365,50 @@ struct batch {
     struct process *process;
     struct iovec local[BATCH_SPANS], remote[BATCH_SPANS];
     unsigned count;
+    bool writes;
 };
 
 struct sim {
     struct options options;
     struct device devices[MAX_DEVICES];
     TAILQ_HEAD(, process) processes, departed;
-    TAILQ_HEAD(, qp) busy_qps;
+    struct agenda nic_agenda; /* of the QPs */
+    struct agenda agenda;     /* of threads, timers and planned faults */
+    struct scheduler *scheduler;
+    struct model *model;
+    struct liberties *liberties;
+    SLIST_HEAD(, qp) fresh_qps;
     LIST_HEAD(, qp) flushing_qps;
     SLIST_HEAD(, cq) unpublished_cqs;
     struct table objects, qps, keys;
     struct closed_key closed_keys[MAX_KEYS];
-    struct batch reads, writes;
+    struct batch reads, deferred;
     struct watch signals, control;
     FILE *trace, *json;
-    uint64_t started_ns, now_ns, flushed_ns;
+    uint64_t started_ns, now_ns, flushed_ns, audited_ns;
+    uint64_t clock_offset_ns; /* from the host's clock to ours, in real time */
+    uint64_t day_ns;          /* from ours to the time of day */
+    uint64_t requests;        /* ever fetched */
+    uint64_t requested_ns;    /* the latest of them */
+    uint64_t random;
     uint64_t backlog_ns; /* under --strict, when the step that is running late was due; or zero */
     uint64_t command_ended_ns;
     uint64_t turn_bytes; /* moved since the last look at calls and signals */
     size_t page_bytes, staged_bytes;
     uint64_t violations; /* without the expected ones */
     uint64_t remarks;
-    uint32_t contexts_opened;
+    uint32_t contexts_opened, processes_seen;
     uint8_t key_variant;
     int calls_epoll, endings_epoll;
+    sigset_t command_mask; /* the signals that were blocked when we started */
     pid_t command, janitor;
     int janitor_fd, exit_status;
     bool read_failed, needs_sweep, interrupted;
+    bool virtual_time;
+    bool unscheduled;  /* some program could not be run in it */
+    bool tame;         /* --strict takes no more liberties */
+    bool posted_event; /* to a channel */
+    bool signalled;    /* someone may have been sent a signal */
     char folder[80];
     uint8_t staging[BATCH_BYTES];
 };
@@ -364,6 +421,25 @@ static inline struct sim *sim_of(const struct qp *qp)
 static inline struct process *owner_of(const struct object *object)
 {
     return object->context->process;
+}
+
+/* SplitMix64. */
+static inline uint64_t draw(uint64_t *state)
+{
+    uint64_t value = *state += UINT64_C(0x9e3779b97f4a7c15);
+
+    value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
+    return value ^ value >> 31;
+}
+
+/* The start of a stream of numbers that only the seed and these two decide. */
+static inline uint64_t stream_of(const struct sim *sim, uint64_t first, uint64_t second)
+{
+    uint64_t state = sim->options.seed;
+
+    state = draw(&state) ^ first;
+    return draw(&state) ^ second;
 }
 
 static inline uint32_t mtu_bytes(unsigned code)

@@ -8,7 +8,12 @@
 
 /* Fetches the WQEs of every doorbell rung since the last call. Returns whether there were any. */
 bool doorbells_collect(struct sim *sim);
-/* Looks for work that was published and never rung for. */
+/* The same for one process, where no thread runs meanwhile. */
+void doorbells_collect_from(struct process *process);
+/* Spares the search and the reading of the record: announce each QP, and then serve each. */
+void doorbell_announce(struct qp *qp, uint32_t record);
+void doorbell_serve_announced(struct qp *qp);
+/* Now and then, looks for work that was published and never rung for. */
 void doorbells_audit(struct sim *sim);
 void doorbell_detach(struct qp *qp);
 
@@ -17,6 +22,8 @@ void doorbell_detach(struct qp *qp);
 void engine_enqueue(struct qp *qp, const uint8_t *bytes, unsigned blocks);
 void engine_wake(struct qp *qp);
 void engine_discard(struct qp *qp);
+/* Receives posted to a broken QP are flushed too, and nothing announces them. */
+void engine_look_for_receives(struct sim *sim);
 /* Does what is due. Returns when it next has something to do, or NEVER. */
 uint64_t engine_run(struct sim *sim, bool *worked);
 
@@ -26,6 +33,8 @@ void strict_seed(const struct qp *qp, struct request *request);
 void strict_plan(const struct sim *sim, struct request *request);
 /* Sets the time of a request's next step. */
 void strict_delay(const struct sim *sim, struct request *request, bool first);
+/* Takes no more liberties, and ends those that are under way as soon as it can. */
+void strict_tame(struct sim *sim);
 bool strict_may_step(const struct qp *qp, const struct request *request);
 
 /* transport.c */
@@ -54,7 +63,9 @@ bool transport_step(struct qp *qp, struct request *request, struct fault *fault)
 bool transport_return_reply(struct qp *qp, const struct request *request, struct fault *fault);
 /* Reads the data of a run of WRITEs, or of READs, with one system call. */
 void transport_preload(struct qp *qp, struct request *first);
-void transport_release(struct sim *sim, struct request *request);
+void transport_release(struct request *request);
+/* Copies a WRITE's or SEND's source as it is now to @to. */
+bool transport_peek(const struct qp *qp, const struct request *request, uint8_t *to);
 struct range request_piece(const struct request *request, unsigned turn);
 
 /* cq.c */

@@ -16,7 +16,12 @@ static const char help[] =
     "Runs a verbs program, with its children, on a simulated ConnectX. Processes that should\n"
     "reach each other run under one rdmx sim.\n"
     "\n"
-    "  --strict SEED         reorder and delay requests in the ways that hardware may\n"
+    "  --strict SEED         reorder and delay requests as hardware may, alike on every run\n"
+    "  --explain             rerun a failure of --strict to find the guilty pair of requests\n"
+    "  --real-time           keep --strict on the host's clock, where threads truly overlap\n"
+    "  --model cx5|cx6|FILE  make the program's clocks show what such NICs would take\n"
+    "  --cpu none|measured   the time that the program's own code takes in that model (none)\n"
+    "  --at 'TIME REQUEST'   make a request at a time such as 5ms, or one drawn from 1ms..2s\n"
     "  --unordered           let WRITEs land out of order, as with adaptive routing\n"
     "  --kernel 6.12|6.1     the Linux whose driver answers (6.12)\n"
     "  --no-atomics          devices that have no atomics\n"
@@ -46,6 +51,8 @@ static const char help[] =
     "  kill PID N                  SIGKILL a process once N more of its requests have executed\n"
     "  expect PID N                a process's next N violations are on purpose, and do not count\n"
     "  counters PID                print a process's counters so far, as JSON\n"
+    "  at TIME REQUEST             make another request later\n"
+    "For a PID, #N is the Nth process to use the simulator, and 'any' one that the seed picks.\n"
     "\n"
     "Exit status: that of CMD, 128 plus the signal if it was killed, 2 for a usage error,\n"
     "3 if CMD succeeded and a rule was broken.\n"
@@ -55,6 +62,11 @@ static const char help[] =
 
 static const struct option names[] = {
     {"strict", required_argument, NULL, 's'},
+    {"explain", no_argument, NULL, 'x'},
+    {"real-time", no_argument, NULL, 'R'},
+    {"model", required_argument, NULL, 'M'},
+    {"cpu", required_argument, NULL, 'C'},
+    {"at", required_argument, NULL, 'A'},
     {"unordered", no_argument, NULL, 'r'},
     {"kernel", required_argument, NULL, 'n'},
     {"no-atomics", no_argument, NULL, 'a'},
@@ -111,6 +123,35 @@ bool parse_number(const char *text, uint64_t *value)
     return true;
 }
 
+static const char *parse_time(const char *text, uint64_t *ns)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    size_t whole = strspn(text, "0123456789");
+    size_t digits = text[whole] == '.' ? strspn(text + whole + 1, "0123456789") : 0;
+    const char *unit = text + whole + (digits ? digits + 1 : 0);
+    double value = strtod(text, NULL);
+
+    for (size_t i = 0; whole && i < sizeof(units) / sizeof(*units) && value < 1e18; i++) {
+        if (strncmp(unit, units[i], strlen(units[i])) == 0) {
+            *ns = (uint64_t)(value + 0.5);
+            return unit + strlen(units[i]);
+        }
+        value *= 1000;
+    }
+    return NULL;
+}
+
+const char *parse_times(const char *text, uint64_t *from_ns, uint64_t *to_ns)
+{
+    text = parse_time(text, from_ns);
+    if (!text)
+        return NULL;
+    *to_ns = *from_ns;
+    if (strncmp(text, "..", 2) == 0)
+        text = parse_time(text + 2, to_ns);
+    return text && *to_ns >= *from_ns && (!*text || *text == ' ') ? text : NULL;
+}
+
 static uint64_t number(const char *name, uint64_t least, uint64_t most)
 {
     uint64_t value;
@@ -135,6 +176,23 @@ static void apply(struct options *options, int letter, const char *name)
     case 's':
         options->strict = true;
         options->seed = number(name, 0, UINT64_MAX);
+        break;
+    case 'x':
+        options->explain = true;
+        break;
+    case 'R':
+        options->real_time = true;
+        break;
+    case 'M':
+        options->model = optarg;
+        break;
+    case 'C':
+        options->measures_cpu = choice(name, "none", "measured");
+        break;
+    case 'A':
+        if (options->planned_count == MAX_PLANNED)
+            reject("--at can be given at most %d times", MAX_PLANNED);
+        options->planned[options->planned_count++] = optarg;
         break;
     case 'r':
         options->unordered = true;
@@ -201,6 +259,7 @@ void options_parse(int argc, char **argv, struct options *options)
     int which = 0;
 
     *options = (struct options){
+        .words = argv,
         .devices = 1,
         .ports = 1,
         .mtu_bytes = 4096,
@@ -219,6 +278,15 @@ void options_parse(int argc, char **argv, struct options *options)
     }
     if (options->moving_gids && !options->roce)
         reject("--moving-gids needs RoCE, so leave out --link ib");
+    if (options->real_time && (options->model || options->explain))
+        reject("--%s needs virtual time, so leave out --real-time",
+               options->model ? "model" : "explain");
+    if (options->explain && !options->strict)
+        reject("--explain needs the --strict SEED under which the command fails");
+    if (options->measures_cpu && !options->model)
+        reject("--cpu measured needs --model");
+    if (options->measures_cpu && options->explain)
+        reject("--explain needs runs that replay, so leave out --cpu measured");
     options->command = argv + optind;
     if (options->control && optind < argc)
         reject("--control takes one request, in quotes, and no command");

@@ -284,15 +284,19 @@ static int device_ioctl(int fd, const struct ib_uverbs_ioctl_hdr *header)
 {
     struct sim_call call = {.kind = SIM_CALL_IOCTL, .argument = (uintptr_t)header};
     struct sim_reply reply = {0};
-    int passed;
-    int error = call_simulator(fd, call, &reply, &passed);
+    int passed, error;
 
+    if (sim_time_before_verb)
+        sim_time_before_verb();
+    error = call_simulator(fd, call, &reply, &passed);
     /* libmlx5 aborts if it cannot give back a doorbell page, even to a lost device. */
     if ((error == EIO || error == EACCES) && header->object_id == MLX5_IB_OBJECT_UAR &&
         header->method_id == MLX5_IB_METHOD_UAR_OBJ_DESTROY)
         return 0;
     if (error)
         return fail(error);
+    if (sim_time_adopt && reply.modified.qp)
+        sim_time_adopt(&reply.modified);
     if (passed >= 0) {
         int64_t wide = passed;
 

@@ -1,5 +1,6 @@
 /* The programs that use the simulator, and the devices that each has open. */
 #include <ctype.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,41 +13,53 @@
 
 #define DIGEST_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 
-static FILE *open_proc(const struct process *process, const char *name)
+static int open_in_proc(pid_t pid, const char *name)
 {
     char path[64];
 
-    snprintf(path, sizeof(path), "/proc/%d/%s", process->pid, name);
-    return fopen(path, "re");
+    /* A thread has a folder of its own here too, though it is not listed. */
+    snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
 }
 
-static void read_proc(const struct process *process, const char *name, char *text, size_t size)
+FILE *proc_open(pid_t pid, const char *name)
 {
-    FILE *file = open_proc(process, name);
+    int fd = open_in_proc(pid, name);
 
-    text[file ? fread(text, 1, size - 1, file) : 0] = '\0';
-    if (file)
-        fclose(file);
+    return fd < 0 ? NULL : fdopen(fd, "r");
 }
 
-static void learn_name(struct process *process)
+size_t proc_read(pid_t pid, const char *name, char *text, size_t size)
 {
-    read_proc(process, "comm", process->name, sizeof(process->name));
-    process->name[strcspn(process->name, "\n")] = '\0';
+    int fd = open_in_proc(pid, name);
+    ssize_t got = fd < 0 ? 0 : read(fd, text, size - 1);
+
+    text[MAX(got, 0)] = '\0';
+    if (fd >= 0)
+        close(fd);
+    return (size_t)MAX(got, 0);
+}
+
+void proc_name(pid_t pid, char name[16])
+{
+    proc_read(pid, "comm", name, 16);
+    name[strcspn(name, "\n")] = '\0';
     /* The name goes onto terminals as it is, and scripts expect no escapes in the JSON. */
-    for (char *c = process->name; *c; c++)
+    for (char *c = name; *c; c++)
         if (!isgraph((unsigned char)*c) || *c == '"' || *c == '\\')
             *c = '_';
 }
 
-bool process_is_stopped(const struct process *process)
+char proc_state(pid_t pid)
 {
-    char text[128];
+    char name[32], text[128];
     const char *name_end;
 
-    read_proc(process, "stat", text, sizeof(text));
+    /* The process's own file would add up all of its threads. */
+    snprintf(name, sizeof(name), "task/%d/stat", pid);
+    proc_read(pid, name, text, sizeof(text));
     name_end = strrchr(text, ')');
-    return name_end && strncasecmp(name_end, ") t", 3) == 0;
+    return (char)(name_end && name_end[1] ? name_end[2] : '\0');
 }
 
 /* @rest is a line of /proc/PID/maps from the offset on. A split mapping gives the same twice. */
@@ -61,7 +74,7 @@ static uint64_t identify_file(char *rest, uint64_t address)
 
 bool process_has_mapped(struct span span, bool writable, uint64_t *files)
 {
-    FILE *maps = open_proc(span.process, "maps");
+    FILE *maps = proc_open(span.process->pid, "maps");
     uint64_t covered = span.address;
     uint64_t last_file = 0;
     char *line = NULL;
@@ -137,6 +150,7 @@ void process_kill(struct process *process)
 {
     if (!process->dead)
         kill(process->pid, SIGKILL);
+    process->sim->signalled = true;
     process_mark_dead(process);
 }
 
@@ -169,9 +183,10 @@ struct process *process_get(struct sim *sim, pid_t pid)
     process = allocate(sizeof(*process));
     process->sim = sim;
     process->pid = pid;
+    process->number = ++sim->processes_seen;
     TAILQ_INIT(&process->contexts);
     TAILQ_INSERT_TAIL(&sim->processes, process, link);
-    learn_name(process);
+    proc_name(pid, process->name);
     /* Its sockets would show its death too, were no forked child holding them open. */
     process->death = (struct watch){(int)syscall(SYS_pidfd_open, pid, 0), process, notice_death};
     if (process->death.fd >= 0)
@@ -192,7 +207,7 @@ void context_open(struct device *device, int fd, pid_t pid)
     context->hangup = (struct watch){fd, context, notice_hangup};
     TAILQ_INIT(&context->objects);
     TAILQ_INSERT_TAIL(&context->process->contexts, context, link);
-    learn_name(context->process);
+    proc_name(pid, context->process->name);
     watch_add(sim->calls_epoll, &context->calls, EPOLLIN);
     watch_add(sim->endings_epoll, &context->hangup, EPOLLRDHUP);
 }
@@ -236,6 +251,7 @@ void process_sweep(struct sim *sim)
     if (!sim->needs_sweep)
         return;
     sim->needs_sweep = false;
+    dma_flush(sim);
     for (struct process *process = TAILQ_FIRST(&sim->processes); process; process = next) {
         next = TAILQ_NEXT(process, link);
         sweep_one(sim, process);

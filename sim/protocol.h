@@ -15,6 +15,11 @@
 /* libibverbs wants a character device. This one lends its identity to every simulated node. */
 #define SIM_STAND_IN_NODE "/dev/null"
 
+/* The numbers that a device hands out. Those below the first QP's belong to management. */
+#define SIM_FIRST_QP    0x100
+#define SIM_MAX_QPS     (1U << 18)
+#define SIM_MAX_OBJECTS (1U << 22)
+
 enum sim_call_kind {
     SIM_CALL_IOCTL,
     SIM_CALL_MMAP,
@@ -29,11 +34,23 @@ struct sim_call {
     uint64_t length;   /* of the mapping */
 };
 
+/* Where a program keeps a QP that it has modified. */
+struct sim_qp {
+    uint64_t qp, cqs[2]; /* libibverbs' structures */
+    uint64_t record;     /* of its send ring */
+    uint64_t number;
+};
+
+/* For the preload to call, if the one for virtual time is there too. */
+__attribute__((weak)) void sim_time_before_verb(void);
+__attribute__((weak)) void sim_time_adopt(const struct sim_qp *adopted);
+
 /* A descriptor may come with the reply. */
 struct sim_reply {
     int32_t error;
     uint32_t fd_bytes; /* after an ioctl: the width of the field that takes its number */
     uint64_t place;    /* that field's address, or after mmap the offset within the descriptor */
+    struct sim_qp modified;
 };
 
 enum sim_loss_cause {

@@ -1,6 +1,8 @@
 /* Creating, querying and destroying QPs, and taking them out of service. */
 #include <stdlib.h>
+#include <string.h>
 
+#include "explain/explain.h"
 #include "nic.h"
 
 #define DC_FLAGS (MLX5_QP_FLAG_TYPE_DCI | MLX5_QP_FLAG_TYPE_DCT)
@@ -17,6 +19,8 @@ struct port *qp_port(const struct qp *qp)
 void qp_reset(struct qp *qp)
 {
     engine_discard(qp);
+    sites_forget(qp);
+    memset(qp->sq.record_bytes, 0, sizeof(qp->sq.record_bytes));
     if (qp->flushing)
         LIST_REMOVE(qp, on_flushing);
     qp->flushing = qp->established = false;

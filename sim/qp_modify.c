@@ -190,6 +190,12 @@ int modify_qp(struct call *call)
     enter(qp, to, next);
     if (qp->transport == DCT && to == IBV_QPS_RTR)
         driver.dctn = qp->number;
+    call->reply.modified = (struct sim_qp){
+        .qp = qp->object.cookie,
+        .cqs = {qp->send_cq->object.cookie, qp->receive_cq->object.cookie},
+        .record = qp->sq.blocks ? qp->sq.record : 0,
+        .number = qp->number,
+    };
     CORE_OUT(call, &response);
     DRIVER_OUT(call, &driver);
     return 0;

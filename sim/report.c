@@ -44,12 +44,50 @@ void *allocate(size_t size)
     return memory;
 }
 
+void *resize(void *array, size_t count, size_t size)
+{
+    array = reallocarray(array, count, size);
+    if (!array)
+        die("cannot allocate %zu times %zu bytes", count, size);
+    return array;
+}
+
+char *text_of(const char *format, ...)
+{
+    va_list arguments;
+    char *text;
+
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) < 0)
+        die("cannot allocate a text");
+    va_end(arguments);
+    return text;
+}
+
+void say(const char *format, ...)
+{
+    va_list arguments;
+
+    fputs("rdmx sim: ", stderr);
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    fflush(stderr);
+}
+
 uint64_t clock_ns(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+void clock_update(struct sim *sim)
+{
+    if (!sim->virtual_time)
+        sim->now_ns = clock_ns() + sim->clock_offset_ns;
 }
 
 const char *transport_name(enum transport transport)
@@ -87,10 +125,8 @@ print_report(struct process *process, const char *kind, const struct qp *qp, con
 /* Counts one more of its @kind. Returns whether it is still to be printed. */
 static bool is_within_cap(uint64_t *count, const char *kind)
 {
-    if (++*count == MAX_REPORTS + 1) {
-        fprintf(stderr, "rdmx sim: further %s are not printed\n", kind);
-        fflush(stderr);
-    }
+    if (++*count == MAX_REPORTS + 1)
+        say("further %s are not printed", kind);
     return *count <= MAX_REPORTS;
 }
 
@@ -181,7 +217,7 @@ void report_request(const struct qp *qp, const struct request *request, enum syn
 
     if (!sim->trace)
         return;
-    fprintf(sim->trace, "%.6f pid=%d qp=%#" PRIx32 " %s ",
+    fprintf(sim->trace, "%.*f pid=%d qp=%#" PRIx32 " %s ", sim->virtual_time ? 9 : 6,
             (double)(sim->now_ns - sim->started_ns) / SECOND, owner_of(&qp->object)->pid,
             qp->number, transport_name(qp->transport));
     wqe_describe(&request->wqe, sim->trace);

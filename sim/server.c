@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include "nic.h"
+#include "schedule/schedule.h"
 
 #define SPIN_NS      (30 * MICROSECOND) /* about what a sleep and a wake-up would cost */
 #define MIN_SLEEP_NS (20 * MICROSECOND)
 #define MAX_SLEEP_NS MILLISECOND
-#define AUDIT_NS     (250 * MILLISECOND)
 #define MAX_EVENTS   256
 
 void watch_add(int epoll, struct watch *watch, uint32_t events)
@@ -70,7 +70,7 @@ void server_open(struct sim *sim)
 }
 
 /* All of this is optional, and comes after the fork so that the command inherits none of it. */
-static void tune_self(void)
+void server_tune(void)
 {
     struct {
         uint32_t size, policy;
@@ -116,17 +116,18 @@ static void notice_endings(struct sim *sim)
  * The order keeps cause before effect. What a program posted before a call is fetched before that
  * call, and a peer that ended before a request was posted does not answer it.
  */
-static uint64_t turn(struct sim *sim, bool signalled, bool *worked)
+uint64_t server_serve(struct sim *sim, bool signalled, bool *worked)
 {
     struct epoll_event calls[MAX_EVENTS];
     int count = signalled ? epoll_wait(sim->calls_epoll, calls, MAX_EVENTS, 0) : 0;
     uint64_t due_ns;
 
-    *worked = doorbells_collect(sim);
+    *worked = !sim->virtual_time && doorbells_collect(sim);
     if (*worked || signalled)
         notice_endings(sim);
     due_ns = engine_run(sim, worked);
     if (count > 0) {
+        dma_flush(sim);
         dispatch(calls, count);
         *worked = true;
         due_ns = 0;
@@ -156,26 +157,22 @@ static uint64_t rest_length_ns(uint64_t idle_ns, uint64_t until_due_ns)
 void server_run(struct sim *sim)
 {
     uint64_t worked_ns = 0;
-    uint64_t audited_ns = 0;
     bool signalled = true;
-    struct process *process;
 
-    tune_self();
     while (!command_finished(sim)) {
         bool worked;
-        uint64_t due_ns = turn(sim, signalled, &worked);
+        uint64_t due_ns = server_serve(sim, signalled, &worked);
 
-        sim->now_ns = clock_ns();
+        clock_update(sim);
+        if (sim->scheduler)
+            worked |= schedule_freely(sim);
+        while (agenda_due_ns(&sim->agenda) <= sim->now_ns)
+            agenda_ring(&sim->agenda);
+        due_ns = MIN(due_ns, agenda_due_ns(&sim->agenda));
         if (worked)
             worked_ns = sim->now_ns;
-        if (sim->now_ns - audited_ns > AUDIT_NS) {
-            audited_ns = sim->now_ns;
-            doorbells_audit(sim);
-        }
+        doorbells_audit(sim);
         signalled =
             rest(sim, rest_length_ns(sim->now_ns - worked_ns, due_ns - MIN(due_ns, sim->now_ns)));
     }
-    TAILQ_FOREACH(process, &sim->processes, link)
-        process_mark_dead(process);
-    process_sweep(sim);
 }

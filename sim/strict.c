@@ -11,21 +11,9 @@
 #define PAUSE_NS (100 * MICROSECOND) /* now and then, for other processes to get in between */
 #define LAG_NS   (250 * MICROSECOND) /* before a start, for the program to see another QP finish */
 
-/* SplitMix64. */
-static uint64_t draw(struct request *request)
-{
-    uint64_t value = request->random += UINT64_C(0x9e3779b97f4a7c15);
-
-    value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
-    return value ^ value >> 31;
-}
-
 void strict_seed(const struct qp *qp, struct request *request)
 {
-    request->random = sim_of(qp)->options.seed;
-    request->random = draw(request) ^ qp->number;
-    request->random = draw(request) ^ qp->sq.total;
+    request->random = stream_of(sim_of(qp), qp->number, qp->sq.total);
 }
 
 /* Cuts a READ or WRITE at the responder's cache lines; a long one at every so many lines. */
@@ -36,14 +24,14 @@ void strict_plan(const struct sim *sim, struct request *request)
     uint64_t lines = howmany(skew + wqe->length, LINE_BYTES);
     bool shuffled = wqe->operation == OP_READ || request->relaxed || sim->options.unordered;
 
-    if (!wqe->length ||
+    if (!wqe->length || sim->tame ||
         (wqe->operation != OP_WRITE && (wqe->operation != OP_READ || !sim->options.strict)))
         return;
     request->piece_skew = (uint32_t)skew;
     request->piece_bytes = (uint32_t)howmany(lines, MAX_PIECES) * LINE_BYTES;
     request->pieces = (uint8_t)howmany(skew + wqe->length, request->piece_bytes);
     for (uint8_t piece = 0; piece < request->pieces; piece++) {
-        uint64_t turn = shuffled ? draw(request) % (piece + 1U) : piece;
+        uint64_t turn = shuffled ? draw(&request->random) % (piece + 1U) : piece;
 
         request->piece_order[piece] = request->piece_order[turn];
         request->piece_order[turn] = piece;
@@ -54,24 +42,52 @@ static uint64_t strict_gap_ns(struct request *request, bool first)
 {
     bool reads_source = request->stage == GATHER && request->wqe.has_pointers;
 
-    if (first && draw(request) % (reads_source ? 8 : 32) == 0)
-        return draw(request) % LAG_NS;
-    return 1 + draw(request) % (draw(request) % 128 ? GAP_NS : PAUSE_NS);
+    if (first && draw(&request->random) % (reads_source ? 8 : 32) == 0)
+        return draw(&request->random) % LAG_NS;
+    return 1 + draw(&request->random) % (draw(&request->random) % 128 ? GAP_NS : PAUSE_NS);
 }
 
 /* About one WRITE in three has a piece that takes a longer route, for long enough to be missed. */
 static bool is_rerouted(struct request *request)
 {
-    return request->stage == PLACE && draw(request) % (3U * request->pieces) == 0;
+    return request->stage == PLACE && draw(&request->random) % (3U * request->pieces) == 0;
 }
 
 void strict_delay(const struct sim *sim, struct request *request, bool first)
 {
+    if (sim->tame) {
+        request->due_ns += first ? GAP_NS : 0;
+        return;
+    }
     if (sim->options.strict)
         request->due_ns =
             MAX(request->due_ns, first ? 0 : sim->backlog_ns) + strict_gap_ns(request, first);
     if (sim->options.unordered && is_rerouted(request))
-        request->due_ns = MAX(request->due_ns, sim->now_ns) + 1 + draw(request) % LAG_NS;
+        request->due_ns = MAX(request->due_ns, sim->now_ns) + 1 + draw(&request->random) % LAG_NS;
+}
+
+/* A READ starts again, just after the WRITEs have ended. */
+static void hurry(const struct sim *sim, struct request *request)
+{
+    request->due_ns = sim->now_ns + wqe_has_reply(&request->wqe);
+    if (request->wqe.operation == OP_READ)
+        request->pieces_done = 0;
+}
+
+void strict_tame(struct sim *sim)
+{
+    sim->tame = true;
+    for (uint32_t i = 0; i < sim->qps.size; i++) {
+        struct qp *qp = sim->qps.slots[i];
+
+        if (!qp)
+            continue;
+        for (struct request *request = qp->sq.running; request != qp->sq.waiting;
+             request = TAILQ_NEXT(request, link))
+            if (request->stage != DONE)
+                hurry(sim, request);
+        engine_wake(qp);
+    }
 }
 
 static bool overlap(const struct request *one, struct range of_one, const struct request *other,
@@ -134,6 +150,8 @@ bool strict_may_step(const struct qp *qp, const struct request *request)
     /* It holds up the device's other atomics, which an earlier request may be waiting for. */
     if (request->stage == MODIFY)
         return true;
+    if (sim_of(qp)->tame)
+        return request == qp->sq.running || (request->stage == PLACE && request->pieces_done);
     for (const struct request *earlier = qp->sq.running; earlier != request;
          earlier = TAILQ_NEXT(earlier, link))
         if (earlier->stage != DONE && !may_pass(&sim_of(qp)->options, earlier, request))

@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "explain/explain.h"
 #include "nic.h"
+#include "schedule/schedule.h"
 
 #define OWN_QKEY_BIT 0x80000000U
 
@@ -147,10 +149,9 @@ enum local_action {
 };
 
 /* Applies @action to the requester's own buffers. Loads are left for dma_finish_reads(). */
-static bool visit_local(const struct qp *qp, const struct request *request,
-                        enum local_action action, struct fault *fault)
+static bool visit_local(const struct qp *qp, const struct wqe *wqe, enum local_action action,
+                        uint8_t *data, struct fault *fault)
 {
-    const struct wqe *wqe = &request->wqe;
     unsigned access = wqe_has_reply(wqe) ? IBV_ACCESS_LOCAL_WRITE : 0;
     struct segment segment;
     size_t done = 0;
@@ -165,11 +166,11 @@ static bool visit_local(const struct qp *qp, const struct request *request,
                         segment.length > MAX_MESSAGE_BYTES ? "; a byte count of 0 means 2 GiB"
                                                            : "");
         if (action == LOAD && segment.inlined)
-            memcpy(request->data + done, segment.inlined, segment.length);
+            memcpy(data + done, segment.inlined, segment.length);
         else if (action == LOAD)
-            dma_read(sim_of(qp), span, request->data + done);
+            dma_read(sim_of(qp), span, data + done);
         else if (action == STORE)
-            dma_write(sim_of(qp), span, request->data + done);
+            dma_write(sim_of(qp), span, data + done);
     }
     return true;
 }
@@ -192,7 +193,7 @@ static bool check_local(const struct qp *qp, const struct request *request, stru
         return true;
     if (wqe_is_atomic(wqe) && sim_of(qp)->options.no_atomics)
         return FAIL(fault, LOCAL_OPERATION, "the device has no atomics, as its atomic_cap says");
-    if (!visit_local(qp, request, CHECK, fault))
+    if (!visit_local(qp, wqe, CHECK, NULL, fault))
         return false;
     if (wqe->length > (qp->transport == UD ? path_mtu(qp) : MAX_MESSAGE_BYTES))
         return FAIL(fault, LOCAL_LENGTH, "a message is at most 1 GiB, and a datagram one MTU");
@@ -233,9 +234,23 @@ bool transport_accept(struct qp *qp, struct request *request, struct fault *faul
     request->stage = wqe_has_reply(wqe) ? FETCH : GATHER;
     request->pieces = 1;
     request->piece_bytes = (uint32_t)wqe->length;
-    if (target.memory.length)
-        request->relaxed = mr_find(sim_of(qp), wqe->rkey)->access & IBV_ACCESS_RELAXED_ORDERING;
+    request->destination = (struct destination){.process = owner_of(&target.qp->object),
+                                                .device = target.qp->object.context->device,
+                                                .address = target.memory.address};
+    if (target.memory.mr) {
+        request->relaxed = target.memory.mr->access & IBV_ACCESS_RELAXED_ORDERING;
+        request->destination.region_offset = wqe->remote_address - target.memory.mr->iova;
+        request->destination.on_chip = !target.memory.process;
+    }
     return true;
+}
+
+bool transport_peek(const struct qp *qp, const struct request *request, uint8_t *to)
+{
+    struct fault ignored;
+    bool valid = visit_local(qp, &request->wqe, LOAD, to, &ignored);
+
+    return dma_finish_reads(sim_of(qp)) && valid;
 }
 
 struct range request_piece(const struct request *request, unsigned turn)
@@ -257,11 +272,11 @@ static void need_buffer(struct request *request)
         die("cannot hold a message of %" PRIu64 " bytes", request->wqe.length);
 }
 
-static void end_atomic(struct sim *sim, const struct request *request)
+static const struct request **lock_of(const struct request *request)
 {
-    for (unsigned i = 0; i < sim->options.devices; i++)
-        if (sim->devices[i].atomic_in_progress == request)
-            sim->devices[i].atomic_in_progress = NULL;
+    const struct destination *word = &request->destination;
+
+    return &word->device->atomics_in_progress[word->address / ATOMIC_MAX_BYTES % ATOMIC_LOCKS];
 }
 
 static void drop_buffer(struct request *request)
@@ -271,10 +286,10 @@ static void drop_buffer(struct request *request)
     request->data = NULL;
 }
 
-void transport_release(struct sim *sim, struct request *request)
+void transport_release(struct request *request)
 {
     if (request->stage == MODIFY)
-        end_atomic(sim, request);
+        *lock_of(request) = NULL;
     drop_buffer(request);
 }
 
@@ -289,10 +304,12 @@ static bool finish_remote_read(const struct target *target, struct fault *fault)
 
 static bool gather(struct qp *qp, struct request *request, struct fault *fault)
 {
-    bool valid = request->loaded || visit_local(qp, request, LOAD, fault);
+    bool valid = request->loaded || visit_local(qp, &request->wqe, LOAD, request->data, fault);
 
     if (!dma_finish_reads(sim_of(qp)))
         return FAIL(fault, LOCAL_PROTECTION, "the source was unmapped while still registered");
+    if (valid && request->access)
+        access_gathered(request);
     if (valid)
         request->stage = request->wqe.operation == OP_SEND ? DELIVER : PLACE;
     return valid;
@@ -301,6 +318,15 @@ static bool gather(struct qp *qp, struct request *request, struct fault *fault)
 static struct span part_of(struct span whole, struct range part)
 {
     return (struct span){whole.process, whole.address + part.offset, part.length, whole.mr};
+}
+
+static void store(struct request *request, const struct target *target, struct range range,
+                  const uint8_t *from)
+{
+    if (request->access)
+        access_storing(request, part_of(target->memory, range), from);
+    dma_write(sim_of(target->qp), part_of(target->memory, range), from);
+    schedule_arrival(request->destination.process);
 }
 
 /* Only the last packet carries the immediate and needs a receive, and only it is sent again. */
@@ -318,8 +344,7 @@ static bool place_piece(const struct qp *qp, struct request *request, const stru
         request->early_bytes = (uint32_t)end;
     }
     if (start < end)
-        dma_write(sim_of(qp), part_of(target->memory, (struct range){start, end - start}),
-                  request->data + start);
+        store(request, target, (struct range){start, end - start}, request->data + start);
     return accepted;
 }
 
@@ -331,10 +356,15 @@ static bool move_piece(const struct qp *qp, struct request *request, const struc
     if (request->stage == PLACE) {
         if (!place_piece(qp, request, target, piece, fault))
             return false;
+    } else if (sim_of(qp)->model && !request->access) {
+        /* No thread runs and no process ends before it is done, so it can share a system call. */
+        dma_read_later(sim_of(qp), part_of(target->memory, piece), request->data + piece.offset);
     } else if (!request->loaded) {
         dma_read(sim_of(qp), part_of(target->memory, piece), request->data + piece.offset);
         if (!finish_remote_read(target, fault))
             return false;
+        if (request->access && !access_loaded(request))
+            return true;
     }
     if (++request->pieces_done == request->pieces)
         request->stage = request->wqe.has_immediate ? DELIVER : DONE;
@@ -351,7 +381,7 @@ static bool finish_atomic(struct request *request, const struct target *target, 
                     "a carry between the 8-byte words of a wide FAA is not modelled; set bit 63 of "
                     "each word's boundary");
     if (effect == ATOMIC_STORES)
-        dma_write(sim_of(target->qp), target->memory, updated);
+        store(request, target, (struct range){0, target->memory.length}, updated);
     atomic_to_reply(&request->wqe, request->data);
     request->stage = DONE;
     return true;
@@ -363,18 +393,21 @@ static bool finish_atomic(struct request *request, const struct target *target, 
  */
 static bool begin_atomic(struct request *request, const struct target *target, struct fault *fault)
 {
-    struct device *device = target->qp->object.context->device;
+    struct sim *sim = sim_of(target->qp);
+    const struct request *holder = *lock_of(request);
 
-    if (device->atomic_in_progress) {
-        request->due_ns = MAX(request->due_ns, device->atomic_in_progress->due_ns);
+    if (holder) {
+        request->due_ns = MAX(request->due_ns, holder->due_ns + 1);
         return true;
     }
-    dma_read(device->sim, target->memory, request->data);
+    dma_read(sim, target->memory, request->data);
     if (!finish_remote_read(target, fault))
         return false;
-    if (!device->sim->options.strict)
+    if (request->access)
+        access_loaded(request);
+    if (!sim->options.strict || sim->tame)
         return finish_atomic(request, target, fault);
-    device->atomic_in_progress = request;
+    *lock_of(request) = request;
     request->stage = MODIFY;
     return true;
 }
@@ -389,12 +422,12 @@ bool transport_step(struct qp *qp, struct request *request, struct fault *fault)
         return gather(qp, request, fault);
     if (stage == MODIFY) {
         /* Should this step fail, the atomic lets others by and starts again. */
-        end_atomic(sim_of(qp), request);
+        *lock_of(request) = NULL;
         request->stage = FETCH;
     }
     if (!find_target(qp, &request->wqe, &target, fault))
         return false;
-    if (stage == MODIFY)
+    if (stage == MODIFY && (!request->access || access_may_store(request)))
         return finish_atomic(request, &target, fault);
     if (wqe_is_atomic(&request->wqe))
         return begin_atomic(request, &target, fault);
@@ -408,7 +441,7 @@ bool transport_step(struct qp *qp, struct request *request, struct fault *fault)
 
 bool transport_return_reply(struct qp *qp, const struct request *request, struct fault *fault)
 {
-    return visit_local(qp, request, STORE, fault);
+    return visit_local(qp, &request->wqe, STORE, request->data, fault);
 }
 
 static bool start_load(struct qp *qp, struct request *request)
@@ -418,7 +451,7 @@ static bool start_load(struct qp *qp, struct request *request)
 
     need_buffer(request);
     if (request->stage == GATHER)
-        return visit_local(qp, request, LOAD, &ignored);
+        return visit_local(qp, &request->wqe, LOAD, request->data, &ignored);
     if (!find_target(qp, &request->wqe, &target, &ignored))
         return false;
     dma_read(sim_of(qp), target.memory, request->data);

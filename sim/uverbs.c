@@ -257,11 +257,13 @@ static void send_reply(struct call *call)
 
 static bool has_unfinished_requests(const struct process *process)
 {
-    struct qp *qp;
+    const struct context *context;
+    const struct object *object;
 
-    TAILQ_FOREACH(qp, &process->sim->busy_qps, on_busy)
-        if (owner_of(&qp->object) == process && qp->sq.running)
-            return true;
+    TAILQ_FOREACH(context, &process->contexts, link)
+        TAILQ_FOREACH(object, &context->objects, link)
+            if (object->kind == KIND_QP && ((const struct qp *)object)->sq.running)
+                return true;
     return false;
 }
 

@@ -90,12 +90,12 @@ static void start(void)
                                    .memlock_bytes = UINT64_MAX};
     TAILQ_INIT(&sim.processes);
     TAILQ_INIT(&sim.departed);
-    TAILQ_INIT(&sim.busy_qps);
     table_init(&sim.objects, 1, 16);
     table_init(&sim.qps, 0x100, 4);
     table_init(&sim.keys, 0x100, 4);
     sim.page_bytes = (size_t)getpagesize();
     device_init(&sim, 0);
+    device_map_memory(&sim.devices[0]);
     snprintf(sim.folder, sizeof(sim.folder), "/tmp/rdmx-fuzz.XXXXXX");
     require(mkdtemp(sim.folder));
     atexit(remove_folder);

@@ -1,0 +1,116 @@
+/*
+ * Threads that spin on plain memory. Ticks sample a thread that has long made no call. If its
+ * registers and stack come round to the same state, it can only be waiting, and gives way. If not,
+ * it goes on at no charge, so the run does not depend on how fast the host computes.
+ */
+#include <stdlib.h>
+
+#include "explain/explain.h"
+#include "schedule/threads.h"
+
+#define STACK_BYTES   1024
+#define RED_ZONE      128
+#define PROGRESS_NS   (8 * MICROSECOND) /* of CPU time, in which a loop has surely gone round */
+#define EAGER_SAMPLES 8
+#define TIGHT_BYTES   256
+#define COUNTING_NS   (5 * SECOND)
+#define COMPUTING_NS  (60 * SECOND)
+
+void spin_forget(struct thread *thread)
+{
+    if (thread->spin)
+        *thread->spin =
+            (struct spin){.eager = thread->spin->has_spun, .has_spun = thread->spin->has_spun};
+}
+
+static uint64_t state_of(const struct thread *thread, const struct sim_sample *sample)
+{
+    uint64_t stack[STACK_BYTES / sizeof(uint64_t)] = {0};
+    uint64_t state = sample->pc ^ sample->vectors;
+
+    peek(thread, sample->sp - RED_ZONE, stack, sizeof(stack)); /* as far as it goes */
+    for (size_t i = 0; i < COUNT_OF(sample->registers); i++)
+        state = draw(&state) ^ sample->registers[i];
+    for (size_t i = 0; i < COUNT_OF(stack); i++)
+        state = draw(&state) ^ stack[i];
+    return state;
+}
+
+static bool repeats(struct spin *spin, uint64_t state)
+{
+    for (size_t i = 0; i < MIN(spin->samples, SPIN_SAMPLES); i++)
+        if (spin->states[i] == state)
+            return true;
+    spin->states[spin->samples++ % SPIN_SAMPLES] = state;
+    return false;
+}
+
+/* A loop that counts its turns cannot be told from one that computes, but for its smallness. */
+static bool looks_like_counting(struct spin *spin, const struct sim_sample *sample)
+{
+    if (!spin->highest_pc) {
+        spin->first = *sample;
+        spin->lowest_pc = sample->pc;
+    }
+    spin->lowest_pc = MIN(spin->lowest_pc, sample->pc);
+    spin->highest_pc = MAX(spin->highest_pc, sample->pc);
+    for (size_t i = 0; i < COUNT_OF(sample->registers); i++)
+        spin->changed |= (uint32_t)(sample->registers[i] != spin->first.registers[i]) << i;
+    if (spin->highest_pc - spin->lowest_pc < TIGHT_BYTES &&
+        sample->vectors == spin->first.vectors && __builtin_popcount(spin->changed) <= 2)
+        return true;
+    spin->highest_pc = spin->changed = 0;
+    spin->counting_ns = 0;
+    return false;
+}
+
+static void check_patience(struct thread *thread, const struct sim_sample *sample)
+{
+    const struct sim *sim = scheduler_of(thread)->sim;
+    struct spin *spin = thread->spin;
+    uint64_t cpu_ns = MIN(sample->cpu_ns, 10 * MILLISECOND);
+    char *place;
+
+    spin->cpu_ns += cpu_ns;
+    if (looks_like_counting(spin, sample))
+        spin->counting_ns += cpu_ns;
+    /* With nobody else to run, it loses nothing by going on. */
+    if ((spin->counting_ns < COUNTING_NS && spin->cpu_ns < COMPUTING_NS) ||
+        (!sim->agenda.count && !sim->nic_agenda.count))
+        return;
+    stop_ticks();
+    place = describe_address(thread->program->pid, sample->pc);
+    give_up(thread->program,
+            "a thread has run for %.0f s without a call, at %s; if it waits there, have its loop "
+            "call sched_yield() or read a clock",
+            (double)spin->cpu_ns / SECOND, place);
+    free(place);
+}
+
+bool spin_is_found(struct thread *thread, uint64_t sample_address)
+{
+    struct sim_sample sample;
+    struct spin *spin;
+
+    if (!peek(thread, sample_address, &sample, sizeof(sample)))
+        return false;
+    if (!thread->spin)
+        thread->spin = allocate(sizeof(*thread->spin));
+    spin = thread->spin;
+    if (!repeats(spin, state_of(thread, &sample)))
+        spin->repeats = 0;
+    else if (sample.cpu_ns >= PROGRESS_NS)
+        spin->repeats++;
+    spin->eager = spin->repeats || spin->samples < EAGER_SAMPLES;
+    if (spin->repeats < (spin->has_spun ? 2 : 4)) {
+        check_patience(thread, &sample);
+        if (spin->eager)
+            tick_soon();
+        return false;
+    }
+    spin->repeats = 0;
+    spin->cpu_ns = spin->counting_ns = 0;
+    spin->has_spun = true;
+    spin->eager = true;
+    return true;
+}

@@ -1,0 +1,155 @@
+/* The report at the end of a run under --model: what was busiest, and which words were hottest. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "timing/resources.h"
+
+#define SATURATED 0.8
+#define NOTABLE   0.05
+#define LISTED    5
+
+static const char *const labels[] = {
+    [THREAD_CPU] = "the posting and polling of thread %u",
+    [DOORBELL_REGISTER] = "doorbell register %u, which threads share",
+    [QP_RATE] = "the message rate of QP %#x",
+    [NIC_RATE] = "the message rate of mlx5_%u",
+    [NIC_ATOMICS] = "the atomics of mlx5_%u",
+    [LINK_OUT] = "the link from mlx5_%u",
+    [LINK_IN] = "the link to mlx5_%u",
+    [PCIE_READS] = "PCIe, read by mlx5_%u",
+    [PCIE_WRITES] = "PCIe, written by mlx5_%u",
+};
+
+struct finding {
+    const struct process *process;
+    double share;
+    char text[160];
+};
+
+/* Keeps the greatest in order. */
+static void consider(struct finding list[LISTED], struct finding finding)
+{
+    size_t place = LISTED;
+
+    for (; place && finding.share > list[place - 1].share; place--)
+        if (place < LISTED)
+            list[place] = list[place - 1];
+    if (place < LISTED)
+        list[place] = finding;
+}
+
+/* The busiest of each kind. A register that one thread has to itself is part of that thread. */
+static void rank_resources(const struct model *model, struct finding list[LISTED])
+{
+    const struct resource *busiest[RESOURCE_KINDS] = {0}, *resource;
+
+    SLIST_FOREACH(resource, &model->resources, link)
+        if ((resource->kind != DOORBELL_REGISTER || resource->shared) &&
+            (!busiest[resource->kind] || resource->busy_ns >= busiest[resource->kind]->busy_ns))
+            busiest[resource->kind] = resource;
+    for (size_t kind = 0; kind < RESOURCE_KINDS; kind++) {
+        struct finding finding;
+
+        if (!(resource = busiest[kind]))
+            continue;
+        finding =
+            (struct finding){resource->process, resource->busy_ns / (double)model->active_ns, ""};
+#pragma GCC diagnostic ignored "-Wformat-nonliteral"
+        snprintf(finding.text, sizeof(finding.text), labels[kind], resource->number);
+        consider(list, finding);
+    }
+}
+
+static void rank_words(const struct model *model, struct finding list[LISTED])
+{
+    for (const struct word *word = model->words; word < model->words + COUNT_OF(model->words);
+         word++) {
+        struct finding finding = {word->place.process, word->busy_ns / (double)model->active_ns,
+                                  ""};
+
+        if (finding.share < NOTABLE / 5)
+            continue;
+        snprintf(finding.text, sizeof(finding.text),
+                 "the word at %#" PRIx64 " in %s region %#" PRIx32 " (%" PRIu64 " CAS, %" PRIu64
+                 " FAA, %" PRIu64 " READ, %" PRIu64 " WRITE)",
+                 word->place.region_offset, word->place.on_chip ? "on-chip" : "host", word->rkey,
+                 word->uses[OP_CAS], word->uses[OP_FAA], word->uses[OP_READ], word->uses[OP_WRITE]);
+        consider(list, finding);
+    }
+}
+
+static void print_list(const char *title, const struct finding list[LISTED], double least)
+{
+    for (size_t i = 0; i < LISTED && list[i].share >= least; i++)
+        fprintf(stderr, "  %-14s %3.0f%%  %s[%d]: %s\n", i ? "" : title,
+                MIN(list[i].share, 1) * 100, list[i].process->name, list[i].process->pid,
+                list[i].text);
+}
+
+static void print_spare_time(const struct sim *sim)
+{
+    const struct resource *resource;
+    double spare_ns = 0, requests = 0;
+
+    SLIST_FOREACH(resource, &sim->model->resources, link) {
+        if (resource->kind != THREAD_CPU)
+            continue;
+        spare_ns += MAX(resource->last_ns - resource->first_ns - resource->busy_ns, 0);
+        requests += (double)resource->uses;
+    }
+    if (sim->options.measures_cpu)
+        fprintf(stderr, "  %-14s took what it took on this host, so the run does not replay\n",
+                "Own code");
+    else
+        fprintf(
+            stderr,
+            "  %-14s took no time. The threads would bear %.0f ns of it for each request before "
+            "they became the bottleneck\n",
+            "Own code", spare_ns / requests);
+}
+
+static void print_estimates(unsigned estimates)
+{
+    static const char *const names[] = {"DC", "fences", "masked atomics", "messages"};
+    const char *before = "  Estimates      no published figure covers ";
+
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (estimates >> i & 1) {
+            fprintf(stderr, "%s%s", before, names[i]);
+            before = ", ";
+        }
+    }
+    if (estimates)
+        fputs(", which this run used\n", stderr);
+}
+
+void prediction_print(const struct sim *sim)
+{
+    const struct model *model = sim->model;
+    struct finding resources[LISTED] = {0}, words[LISTED] = {0};
+    const struct finding *worst;
+
+    say("the times and rates of this run are modelled (%s), not measured%s", model->name,
+        sim->options.strict ? ", and include the delays of --strict" : "");
+    if (!model->active_ns)
+        return;
+    rank_resources(model, resources);
+    rank_words(model, words);
+    worst = words[0].share > resources[0].share ? words : resources;
+    fprintf(stderr, "  %-14s %" PRIu64 ", with some in flight for %.3f ms\n", "Requests",
+            model->requests, (double)model->active_ns / MILLISECOND);
+    if (worst->share >= SATURATED)
+        fprintf(stderr, "  %-14s %s[%d]: %s\n", "Bottleneck", worst->process->name,
+                worst->process->pid, worst->text);
+    else
+        fprintf(stderr, "  %-14s round trips: nothing was busy for %.0f%% of that time\n",
+                "Bottleneck", SATURATED * 100);
+    if (model->cache_misses > model->requests / 10)
+        fprintf(stderr, "  %-14s a NIC had more than %.0f requests in flight, which slows it\n", "",
+                model->profile.cached_requests);
+    print_list("Busiest", resources, NOTABLE);
+    print_list("Hottest words", words, NOTABLE / 5);
+    print_spare_time(sim);
+    print_estimates(model->estimates);
+    fflush(stderr);
+}
