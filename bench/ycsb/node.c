@@ -63,11 +63,11 @@ static void show_progress(struct node *node)
     /* A count that time may cut short says nothing of how far the run has come. */
     if (!node->plan->settings.seconds || node->phase != plan_last_phase(node->plan))
         snprintf(share, sizeof(share), " (%.0f%%)", 100.0 * (double)done / (double)total);
-    fprintf(stderr, "%s%s%s: %.1f s, %" PRIu64 " operations%s, now %.0f a second%s",
+    fprintf(stderr, "%s%s%s: %.1f s, %" PRIu64 " operations%s, now %.0f a second%s%s",
             report->label ? report->label : "", report->label ? " " : "", phase_names[node->phase],
             (double)(now - node->start_ns) / NS_PER_S, done, share,
             (double)(done - node->shown_done) * NS_PER_S / (double)(now - node->shown_ns),
-            node->terminal ? "\033[K\r" : "\n");
+            time_label().suffix, node->terminal ? "\033[K\r" : "\n");
     node->shown_ns = now;
     node->shown_done = done;
 }
@@ -350,8 +350,9 @@ static int benchmark(struct node *node)
         rc = run_phase(node, PHASE_LOAD);
     if (rc == 0 && last == PHASE_RUN) {
         if (node->job->rank == 0)
-            notice("loaded %" PRIu64 " records in %.3f s", load->totals[TOTAL_OPERATIONS],
-                   (double)load->runtime_ns / NS_PER_S);
+            notice("loaded %" PRIu64 " records in %.*f s%s", load->totals[TOTAL_OPERATIONS],
+                   time_label().kind ? 6 : 3, (double)load->runtime_ns / NS_PER_S,
+                   time_label().suffix);
         rc = run_phase(node, PHASE_RUN);
     }
     if (rc < 0 && rc != -ECANCELED)

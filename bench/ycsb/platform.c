@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "platform.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +21,35 @@ bool native_only(void)
     const char *text = getenv("RDMX_NATIVE_ONLY");
 
     return text && strcmp(text, "1") == 0;
+}
+
+struct time_label time_label(void)
+{
+    const char *name = getenv("RDMX_SIM_TIME");
+    struct time_label label = {.kind = "modelled", .model = name};
+    size_t len = name ? strlen(name) : 0;
+    size_t cut = len - min_u64(len, sizeof(label.field) - sizeof("..."));
+
+    if (len == 0)
+        return (struct time_label){0};
+    if (strcmp(name, "virtual") == 0)
+        return (struct time_label){.kind = "virtual", .suffix = " (" VIRTUAL_NOTE ")"};
+    snprintf(label.field, sizeof(label.field), "%s%s", cut ? "..." : "", name + cut);
+    for (char *at = label.field; *at; at++) {
+        if (*at == ',' || iscntrl((unsigned char)*at))
+            *at = '?';
+    }
+    snprintf(label.suffix, sizeof(label.suffix), " (modelled: %s)", label.field);
+    return label;
+}
+
+const char *time_note(const struct platform *platform)
+{
+    struct time_label label = time_label();
+
+    if (label.model && *platform->devices && !platform->simulated)
+        return "the model does not cover shm: its times say nothing of speed";
+    return label.kind && !label.model ? VIRTUAL_NOTE : NULL;
 }
 
 static struct rdmx_cluster_info job_of(struct rdmx_cluster *cluster)

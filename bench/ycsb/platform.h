@@ -37,6 +37,23 @@ const char *platform_support(uint8_t ways);
 /* The enum rdmx_support of masked atomics on this process's device. */
 uint32_t own_masked_atomics(struct rdmx_cluster *cluster);
 
+/* What the clocks show. The nodes of a simulated job share one simulator, and so one answer. */
+struct time_label {
+    const char *kind;  /* "modelled" or "virtual"; NULL on the host's clock */
+    const char *model; /* its name or its profile's path, as the user gave it; else NULL */
+    /* The same as a field of a line: '?' for a comma or a control character, and cut if long. */
+    char field[NAMES_BYTES];
+    /* To follow a figure, as in " (modelled: cx5)"; empty on the host's clock. */
+    char suffix[NAMES_BYTES + 16];
+};
+
+#define VIRTUAL_NOTE "virtual time says nothing of speed"
+
+struct time_label time_label(void);
+
+/* Why the times of a job on @platform are no prediction though the clock is virtual, or NULL. */
+const char *time_note(const struct platform *platform);
+
 /* Whether the user has refused all emulation. */
 bool native_only(void);
 

@@ -176,12 +176,27 @@ static void put_device(struct lister *lister, const struct report *report, const
         put_ratio(lister, names[i], (double)totals[i], totals[TOTAL_OPERATIONS]);
 }
 
+static void put_time(struct lister *lister, const char *note)
+{
+    struct time_label label = time_label();
+
+    if (!label.kind)
+        return;
+    section(lister, "TIME", "");
+    put(lister, "Clock", label.kind, false);
+    if (label.model)
+        put(lister, "Model", label.field, false);
+    if (note)
+        put(lister, "Note", note, false);
+}
+
 void report_metrics(const struct report *report, enum phase phase,
                     void (*emit)(const struct metric *metric, void *arg), void *arg)
 {
     const struct results *results = report->phases[phase];
     struct lister lister = {.emit = emit, .arg = arg};
 
+    put_time(&lister, time_note(&report->platform));
     if (!results) {
         put_job(&lister, report, phase);
         return;

@@ -17,6 +17,7 @@ static const char style[] =
     ":root{color-scheme:light dark;--rule:#8884;--soft:#777}\n"
     "body{font:15px/1.45 system-ui,sans-serif;max-width:72rem;margin:2rem auto;padding:0 1rem}\n"
     "h1{font-size:1.6rem;margin:0}h2{font-size:1.1rem;margin:1.8rem 0 .5rem}\n"
+    "small{font-weight:400;overflow-wrap:anywhere}\n"
     "p{margin:.3rem 0}.rate{font-size:1.5rem;margin-top:.8rem}\n"
     ".failure{border:2px solid #d33;padding:.6rem;margin:1rem 0}\n"
     ".grid{display:grid;gap:0 2rem;align-items:start;"
@@ -72,10 +73,31 @@ static double microseconds(uint64_t ns)
     return (double)max_u64(ns, 1) / NS_PER_US;
 }
 
+/* End a heading or a line of figures with @tag, after saying which clock they are from. */
+static void end_labelled(FILE *out, const char *tag)
+{
+    const struct time_label label = time_label();
+
+    if (label.kind) {
+        fputs(" <small>(", out);
+        fputs(label.model ? "modelled: " : VIRTUAL_NOTE, out);
+        put_text(out, label.model ? label.model : "");
+        fputs(")</small>", out);
+    }
+    fprintf(out, "</%s>\n", tag);
+}
+
+static void begin_section(FILE *out, const char *title)
+{
+    fprintf(out, "<section><h2>%s", title);
+    end_labelled(out, "h2");
+}
+
 static void put_heading(FILE *out, const struct report *report)
 {
     const struct rdmx_ycsb_job *job = &report->plan->store.job;
     const char *label = report->plan->settings.report.label;
+    const char *note = time_note(&report->platform);
 
     label = label ? label : "rdmx-ycsb";
     fputs("<!DOCTYPE html>\n<html lang='en'><meta charset='utf-8'>\n"
@@ -91,6 +113,8 @@ static void put_heading(FILE *out, const struct report *report)
     fputs(report->platform.simulated ? " of the simulator" : "", out);
     fprintf(out, "</b>; nodes: %u memory, %u compute; threads per node: %u; depth: %u</p>\n",
             job->memory_nodes, job->compute_nodes, job->threads, job->depth);
+    if (note)
+        fprintf(out, "<p><b>Note:</b> %s</p>\n", note);
     if (report->failure) {
         fputs("<p class='failure'><b>This run failed:</b> ", out);
         put_text(out, report->failure);
@@ -105,9 +129,12 @@ static void put_rate(FILE *out, const struct results *results)
 
     fputs("<p class='rate'><b>", out);
     put_count(out, (uint64_t)((double)operations / seconds + 0.5));
-    fputs("</b> operations a second</p>\n<p>", out);
+    fputs("</b> operations a second", out);
+    end_labelled(out, "p");
+    fputs("<p>", out);
     put_count(out, operations);
-    fprintf(out, " operations in %.3f s</p>\n", seconds);
+    fprintf(out, " operations in %.*f s", time_label().kind ? 6 : 3, seconds);
+    end_labelled(out, "p");
 }
 
 static void put_latency_table(FILE *out, const struct results *results,
@@ -115,7 +142,9 @@ static void put_latency_table(FILE *out, const struct results *results,
 {
     char name[NAME_BYTES];
 
-    fputs("<h2>Latency (&micro;s)</h2>\n<div class='wide'><table><thead>"
+    fputs("<h2>Latency (&micro;s)", out);
+    end_labelled(out, "h2");
+    fputs("<div class='wide'><table><thead>"
           "<tr><th>Operation<th>Succeeded<th>Failed<th>Mean<th>Min",
           out);
     for (size_t i = 0; i < settings->percentile_count; i++)
@@ -164,7 +193,8 @@ static void put_throughput(FILE *out, const struct results *results, const char 
 
     for (size_t bin = 0; bin < bins; bin++)
         chart.y.max = fmax(chart.y.max, (double)timeline.bins[bin] / width);
-    fprintf(out, "<section><h2>%s</h2>\n<p>In steps of %.3g ms</p>\n", title, width * 1000);
+    begin_section(out, title);
+    fprintf(out, "<p>In steps of %.3g ms</p>\n", width * 1000);
     chart_begin(&chart, title);
     chart_line_begin(&chart, 0);
     for (size_t bin = 0; bin < bins; bin++)
@@ -179,7 +209,8 @@ static struct axis begin_latencies(FILE *out, const struct results *results, con
 {
     struct axis axis = {"latency (&micro;s)", SCALE_LOG, INFINITY, 0, 0};
 
-    fprintf(out, "<section><h2>%s</h2>\n<p>", title);
+    begin_section(out, title);
+    fputs("<p>", out);
     for (unsigned op = 0; op < OP_VERIFY; op++) {
         const struct histogram *ok = &results->measures[op].ok;
 
@@ -287,9 +318,9 @@ bool report_html(const struct report *report, FILE *out)
     }
     if (last != PHASE_LOAD && report->phases[PHASE_LOAD])
         put_throughput(out, report->phases[PHASE_LOAD], "Throughput while loading");
-    fputs("</div>\n<h2>Settings and all results</h2>\n"
-          "<div class='columns'><table><caption>Properties</caption>\n",
-          out);
+    fputs("</div>\n<h2>Settings and all results", out);
+    end_labelled(out, "h2");
+    fputs("<div class='columns'><table><caption>Properties</caption>\n", out);
     for (size_t i = 0; i < props->count; i++)
         put_row(out, props->items[i].key, props->items[i].value);
     report_metrics(report, last, put_metric, out);

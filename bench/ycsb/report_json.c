@@ -103,9 +103,14 @@ bool report_json(const struct report *report, FILE *out)
 {
     const struct properties *props = &report->plan->props;
     json_object *root = json_object_new_object();
+    struct time_label label = time_label();
     struct tree tree = {0};
 
     add_text(&tree, root, "version", rdmx_version());
+    if (label.kind)
+        add_text(&tree, root, "clock", label.kind);
+    if (label.model)
+        add_text(&tree, root, "model", label.model);
     if (report->failure)
         add_text(&tree, root, "failure", report->failure);
     else

@@ -41,6 +41,7 @@ ycsb_runs(ON host TESTS
     the_tree_passes_on_strict_verbs
     the_tree_passes_on_strict_mlx5
     the_report_says_what_was_used
+    virtual_times_are_labelled
     the_suite_keeps_its_round_trips)
 if(TARGET ycsb-pacer)
     ycsb_runs(ON host TESTS instructions_are_counted_without_spinning)

@@ -285,6 +285,51 @@ time_and_rate_limit_a_run() {
     expect "$(grep -c 'warning: measurement.interval=both' "$scratch/err") == 1"
 }
 
+# expect_labels TEXT: on standard error, and on each heading and headline figure of the page.
+expect_labels() {
+    grep -E 'loaded [0-9]+ records| a second' "$scratch/err" >told
+    expect_line work/told '^rdmx-ycsb: loaded '
+    expect_line work/told '^run: '
+    ! grep -vF " ($1)" told || fail "those lines lack the label"
+    grep -E "<h2>|class='rate'| operations in " report.html >headings
+    expect "$(grep -cF "<small>($1)</small>" headings) == 8 && $(wc -l <headings) == 8"
+}
+
+virtual_times_are_labelled() {
+    local slow=(-p recordcount=10 -p operationcount=12 -target 1 -s --size 8M
+        --json report.json --html report.html)
+    local profile=$'<b>"a, b\n\xe9.ini'
+    touch "$profile"
+    wrapper=(rdmx sim --model "$profile" --)
+    RDMX_DEVICE=mlx5_0 ycsb 0 a "${slow[@]}"
+    expect_line out '^\[TIME\], Clock, modelled$'
+    ! grep Note "$scratch/out" || fail "the model covers this device"
+    expect_line out '^\[TIME\], Model, <b>"a\? b\?'
+    ! LC_ALL=C grep -vE '^\[[A-Z]+\], [^,]+, [^,]+$' "$scratch/out" || fail "those lines are broken"
+    jq -e '.clock == "modelled" and .model == "<b>\"a, b\n\u00e9.ini" and
+        .load.metrics.TIME.Clock == "modelled"' report.json
+    expect_line work/report.html '<small>\(modelled: &#60;b&#62;&#34;a, b$'
+    ! grep -F '<b>"' report.html || fail "the path became markup"
+
+    export RDMX_DEVICE=shm
+    wrapper=(rdmx sim --model cx6 --)
+    ycsb 0 a "${slow[@]}"
+    expect_line out '^\[TIME\], Model, cx6$'
+    expect_line out '^\[TIME\], Note, the model does not cover shm'
+    expect_line work/report.html '^<p><b>Note:</b> the model does not cover shm'
+    expect_labels 'modelled: cx6'
+
+    wrapper=(rdmx sim --strict 1 --)
+    ycsb 0 a "${slow[@]}"
+    expect_line out '^\[TIME\], Clock, virtual$'
+    jq -e '.clock == "virtual" and (has("model") | not)' report.json
+    expect_labels 'virtual time says nothing of speed'
+
+    wrapper=(rdmx sim --strict 1 --real-time --)
+    ycsb 0 a "${slow[@]}" -target 1000
+    ! grep -E 'TIME|modelled|virtual|"clock"' "$scratch/out" report.* || fail "real time is labelled"
+}
+
 a_terminal_gets_a_progress_line() {
     local run='rdmx-ycsb -p recordcount=10 -p operationcount=100 -target 100'
     expect_status 0 script -qec "$run" /dev/null </dev/null
