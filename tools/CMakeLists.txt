@@ -3,6 +3,7 @@ if(NOT RDMX_TOOLS)
 endif()
 
 add_executable(rdmx_command
+    calibrate.c
     checks.c
     cli.c
     describe.c
@@ -21,6 +22,6 @@ add_executable(rdmx_command
     ../src/util/fd.c
     ../src/util/procfs.c)
 target_include_directories(rdmx_command PRIVATE ../src)
-target_link_libraries(rdmx_command PRIVATE rdmx PkgConfig::JSON_C)
+target_link_libraries(rdmx_command PRIVATE rdmx PkgConfig::JSON_C Threads::Threads m)
 set_target_properties(rdmx_command PROPERTIES OUTPUT_NAME rdmx)
 rdmx_strict(rdmx_command)

@@ -22,6 +22,9 @@ int run_selftest(int argc, char **argv);
 int run_serve(int argc, char **argv);
 int run_sim(int argc, char **argv);
 
+/* rdmx selftest --calibrate. With no @path, or "-", the profile goes to standard output. */
+int calibrate(const char *path);
+
 /* The subcommand that messages are to name. */
 void set_subcommand(const char *name);
 

@@ -9,16 +9,18 @@
 #include "rig.h"
 
 static const char help[] =
-    "Usage: rdmx selftest\n"
+    "Usage: rdmx selftest [--calibrate [FILE]]\n"
     "\n"
     "Runs every primitive on the device that a program would get, from this process to itself,\n"
     "and checks the results. On a ConnectX it runs both back ends, unless $RDMX_BACKEND names\n"
     "one. The output starts with that of rdmx info, and is meant to go into a bug report.\n"
     "\n"
-    "  -h, --help  print this text\n"
-    "  --version   print the version\n"
+    "  --calibrate [FILE]  instead, time the device and write a profile for rdmx sim --model\n"
+    "                      to FILE, or to standard output\n"
+    "  -h, --help          print this text\n"
+    "  --version           print the version\n"
     "\n"
-    "Exit status: 1 if a check failed, 2 for a usage error.\n";
+    "Exit status: 1 if a check or the calibration failed, 2 for a usage error.\n";
 
 struct tally {
     unsigned count[SKIPPED + 1];
@@ -87,12 +89,24 @@ static void run_backends(struct tally *tally, struct rdmx_ctx *ctx)
 
 int run_selftest(int argc, char **argv)
 {
-    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
+    static const struct option options[] = {
+        {"calibrate", optional_argument, NULL, 'c'}, {"help", no_argument, NULL, 'h'}, {0}};
     struct tally tally = {0};
+    const char *profile = NULL;
+    bool calibrating = false;
     struct rdmx_ctx *ctx;
 
-    next_option(argc, argv, options, help);
+    while (next_option(argc, argv, options, help) == 'c') {
+        calibrating = true;
+        profile = optarg;
+    }
+    if (calibrating && !profile && optind < argc)
+        profile = argv[optind++];
     refuse_operands(argc, argv);
+    if (profile && !*profile)
+        usage_error("the file's name is empty");
+    if (calibrating)
+        return calibrate(profile);
 
     struct json_object *report = describe(&ctx);
 

@@ -58,6 +58,8 @@ tool_tests(serve ON shm ARGS $<TARGET_FILE:survivor> TESTS
 tool_tests(report ON host TESTS
     commands_have_help_and_refuse_bad_usage
     closed_output_fails_alone
+    calibration_finds_the_models_constants
+    calibration_leaves_out_or_refuses
     selftest_skips_what_the_device_lacks
     missing_simulator_is_explained
     simulated_memlock_is_named_for_the_region_that_passes_it

@@ -38,6 +38,66 @@ selftest_skips_what_the_device_lacks() {
     expect_line out 'skipped +CAS and FAA: the device has no atomics'
 }
 
+# Each time comes back within 5% or 1 ns, and the port's keys from the port.
+calibration_finds_the_models_constants() {
+    cat >given.ini <<END
+tsc_mhz = 3100
+doorbell_ns = 200
+request_ns = 40
+qp_request_ns = 90
+qp_gather_ns = 50
+nic_request_ns = 14
+nic_gather_ns = 6
+nic_atomic_ns = 35
+crowding = 13
+round_trip_ns = 2600
+pcie_read_ns = 600
+pcie_write_ns = 250
+pcie_gbps = 60
+host_read_ns = 0
+host_write_ns = 80
+host_cas_ns = 520
+host_faa_ns = 250
+chip_read_ns = 60
+chip_write_ns = 0
+chip_cas_ns = 180
+chip_faa_ns = 75
+END
+    expect_status 0 rdmx sim --model given.ini --link roce --mtu 2048 -- \
+        rdmx selftest --calibrate found.ini
+    [[ $(uname -m) == x86_64 ]] || sed -i /tsc_mhz/d given.ini
+    awk 'NR == FNR { found[$1] = $3; next }
+        !($1 in found) || (found[$1] - $3) ^ 2 > ($3 > 20 ? $3 / 20 : 1) ^ 2 {
+            print $0 ", but found " found[$1]; wrong = 1
+        }
+        END { exit wrong }' found.ini given.ini || fail "those keys did not come back"
+    expect_line work/found.ini '^packet_bytes = 2048'
+    expect_line work/found.ini '^header_bytes = 82'
+    expect_line work/found.ini '^# .*model \(given.ini\), and not a NIC'
+    expect_status 0 rdmx sim --model found.ini -- true
+}
+
+calibration_leaves_out_or_refuses() {
+    expect_status 0 rdmx sim --model cx5 --no-atomics --on-chip 0 -- rdmx selftest --calibrate
+    expect_line out '^host_read_ns = '
+    expect_line out '^# host_cas_ns was not measured'
+    ! grep -E '^(chip_|.*(atomic|cas|faa)_ns)' "$scratch/out" | grep -v '^#' ||
+        fail "the device cannot have shown those"
+
+    echo old >kept.ini
+    RDMX_DEVICE=shm expect_status 1 rdmx selftest --calibrate kept.ini
+    expect_line err 'shm, which has no NIC'
+    expect_status 1 rdmx sim -- rdmx selftest --calibrate kept.ini
+    expect_line err 'without --model'
+    expect_status 1 rdmx sim --strict 1 -- rdmx selftest --calibrate=kept.ini
+    expect_line err 'without --model'
+    expect_status 1 rdmx sim --model cx5 --at '30ms fatal mlx5_0' -- \
+        rdmx selftest --calibrate kept.ini
+    expect_line err 'cannot time '
+    [[ $(ls) == kept.ini && $(<kept.ini) == old ]] || fail "a failure left its mark"
+    expect_status 2 rdmx selftest --calibrate one two
+}
+
 missing_simulator_is_explained() {
     mkdir bin
     cp "$(command -v rdmx)" bin
