@@ -25,6 +25,7 @@ int journal_open(struct call *call)
     void *memory;
 
     journal_close(process);
+    process->code = NULL; /* it may be another program now */
     call->reply_fd = memfd_create("journal", MFD_CLOEXEC);
     if (call->reply_fd < 0 || ftruncate(call->reply_fd, SIM_JOURNAL_BYTES))
         return errno;

@@ -79,6 +79,7 @@ struct process {
     uint64_t registrations;
     struct sim *sim;
     struct host *host; /* in the timing model */
+    struct code_map *code; /* for its stacks */
     struct watch death;
     struct counters counters;
     uint64_t known_depth; /* the longest chain of requests whose end the process can have seen */

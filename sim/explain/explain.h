@@ -7,7 +7,7 @@
 /* stacks.c */
 
 /* One object for each distinct list of return addresses. */
-const struct stack *stack_intern(const struct process *process, void *const *frames);
+const struct stack *stack_intern(struct process *process, void *const *frames);
 /* Prints up to @most of the program's own frames, innermost first. */
 void stack_print(const struct stack *stack, size_t most, const char *between, FILE *out);
 /* The source line of code in a living process, to be freed. */

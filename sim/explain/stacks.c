@@ -12,9 +12,20 @@
 
 #define MAX_LINES 24
 
+#define MAX_READINGS 64 /* of one process's maps; code that is in no file is never found */
+
 struct frame {
     char *file;
-    uint64_t address; /* as the file's debugging information has it */
+    uint64_t address, base; /* at which the file is loaded */
+};
+
+/* The files whose code a process has. */
+struct code_map {
+    struct code {
+        char *file;
+        uint64_t from, to, base;
+    } *parts;
+    size_t count, readings;
 };
 
 struct stack {
@@ -42,7 +53,7 @@ static bool is_position_independent(const char *path)
     return independent;
 }
 
-static void locate(pid_t pid, void *const *addresses, size_t count, struct frame *frames)
+static void read_maps(struct code_map *map, pid_t pid)
 {
     FILE *maps = proc_open(pid, "maps");
     uint64_t base = 0;
@@ -53,22 +64,33 @@ static void locate(pid_t pid, void *const *addresses, size_t count, struct frame
         char *rest, *path = strchr(line, '/');
         uint64_t from = strtoull(line, &rest, 16), to = strtoull(rest + 1, &rest, 16);
 
-        if (!path)
+        if (path && !strtoull(rest + sizeof("rwxp"), NULL, 16)) /* the offset in the file */
+            base = from;
+        if (!path || rest[3] != 'x')
             continue;
         path[strcspn(path, "\n")] = '\0';
-        if (!strtoull(rest + sizeof("rwxp"), NULL, 16)) /* the offset in the file */
-            base = from;
-        for (size_t i = 0; i < count; i++) {
-            uint64_t address = (uintptr_t)addresses[i];
-
-            if (address >= from && address < to)
-                frames[i] = (struct frame){text_of("%s", path),
-                                           address - (is_position_independent(path) ? base : 0)};
-        }
+        map->parts = resize(map->parts, map->count + 1, sizeof(*map->parts));
+        map->parts[map->count++] = (struct code){text_of("%s", path), from, to, base};
     }
     free(line);
     if (maps)
         fclose(maps);
+}
+
+/* What was read last comes first. */
+static struct frame find_in(const struct code_map *map, uint64_t address)
+{
+    for (const struct code *code = map->parts + map->count; code-- != map->parts;)
+        if (address >= code->from && address < code->to)
+            return (struct frame){code->file, address, code->base};
+    return (struct frame){0};
+}
+
+static struct frame locate(struct code_map *map, pid_t pid, uint64_t address)
+{
+    if (!find_in(map, address).file && map->readings++ < MAX_READINGS)
+        read_maps(map, pid);
+    return find_in(map, address);
 }
 
 /* The libraries through which a request is posted, and which start a thread. */
@@ -88,15 +110,20 @@ static int compare_raw(const void *one, const void *other)
     return memcmp(one, other, offsetof(struct raw_stack, stack));
 }
 
+static int compare_frames(const struct frame *one, const struct frame *other)
+{
+    int64_t distance = (int64_t)((one->address - one->base) - (other->address - other->base));
+
+    return distance ? (distance > 0) - (distance < 0) : strcmp(one->file, other->file);
+}
+
 static int compare_stacks(const void *left, const void *right)
 {
     const struct stack *one = left, *other = right;
     int order = (int)one->depth - (int)other->depth;
 
     for (size_t i = 0; !order && i < one->depth; i++)
-        order = one->frames[i].address == other->frames[i].address
-                    ? strcmp(one->frames[i].file, other->frames[i].file)
-                    : (one->frames[i].address < other->frames[i].address ? -1 : 1);
+        order = compare_frames(&one->frames[i], &other->frames[i]);
     return order;
 }
 
@@ -110,29 +137,26 @@ static void *add_to(void **tree, void *item, int (*compare)(const void *, const 
     return *found;
 }
 
-static const struct stack *stack_of(const struct raw_stack *raw)
+static const struct stack *stack_of(struct process *process, void *const *addresses)
 {
     struct stack *stack = allocate(sizeof(*stack)), *known;
-    struct frame frames[SIM_FRAMES] = {0};
 
-    locate(raw->process->pid, raw->frames, SIM_FRAMES, frames);
-    for (size_t i = 0; i < SIM_FRAMES; i++) {
-        frames[i].address--; /* a return address is behind its call */
-        if (is_plumbing(frames[i].file))
-            free(frames[i].file);
-        else
-            stack->frames[stack->depth++] = frames[i];
+    if (!process->code)
+        process->code = allocate(sizeof(*process->code));
+    for (size_t i = 0; i < SIM_FRAMES && addresses[i]; i++) {
+        /* A return address is behind its call. */
+        struct frame frame = locate(process->code, process->pid, (uintptr_t)addresses[i] - 1);
+
+        if (!is_plumbing(frame.file))
+            stack->frames[stack->depth++] = frame;
     }
     known = add_to(&stacks, stack, compare_stacks);
-    if (known != stack) {
-        while (stack->depth)
-            free(stack->frames[--stack->depth].file);
+    if (known != stack)
         free(stack);
-    }
     return known;
 }
 
-const struct stack *stack_intern(const struct process *process, void *const *frames)
+const struct stack *stack_intern(struct process *process, void *const *frames)
 {
     struct raw_stack key = {.process = process}, *raw, **found;
 
@@ -140,7 +164,7 @@ const struct stack *stack_intern(const struct process *process, void *const *fra
     found = tfind(&key, &raw_stacks, compare_raw);
     if (found)
         return (*found)->stack;
-    key.stack = stack_of(&key);
+    key.stack = stack_of(process, frames);
     raw = memcpy(allocate(sizeof(key)), &key, sizeof(key));
     add_to(&raw_stacks, raw, compare_raw);
     return key.stack;
@@ -216,8 +240,11 @@ static char *tidy(const struct frame *frame, char *line, bool whole_path)
 }
 
 /* Adds a line for the frame, and one for each function that is inlined there. */
-static size_t describe(const struct frame *frame, bool whole_path, char **lines, size_t room)
+static size_t describe(const struct frame *loaded, bool whole_path, char **lines, size_t room)
 {
+    const struct frame *frame = &(struct frame){
+        .file = loaded->file,
+        .address = loaded->address - (is_position_independent(loaded->file) ? loaded->base : 0)};
     FILE *answers = translator_for(frame->file);
     char line[4096];
     size_t count = 0;
@@ -252,13 +279,12 @@ void stack_print(const struct stack *stack, size_t most, const char *between, FI
 
 char *describe_address(pid_t pid, uint64_t address)
 {
-    struct frame frame = {0};
+    static struct code_map map;
+    struct frame frame = locate(&map, pid, address);
     char *line = NULL;
 
-    locate(pid, (void *[]){(void *)(uintptr_t)address}, 1, &frame);
     if (frame.file)
         describe(&frame, false, &line, 1);
-    free(frame.file);
     return line ? line : text_of("%#" PRIx64, address);
 }
 

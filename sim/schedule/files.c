@@ -153,16 +153,22 @@ static bool has_signal(const struct thread *thread, int fd)
     return wanted && signals_pending(thread) & wanted;
 }
 
-/* Fills in the revents of the program's @fds, and keeps our copies. Returns how many have any. */
-static int look(struct thread *thread, struct pollfd *fds, size_t count)
+static void borrow_files(struct thread *thread, const struct pollfd *fds, size_t count)
 {
-    int ready = 0;
-
     thread->files = resize(NULL, count + 1, sizeof(*fds));
     thread->file_count = count;
     for (size_t i = 0; i < count; i++)
         thread->files[i] = (struct pollfd){
             .fd = fds[i].fd < 0 ? -1 : borrow(thread->program, fds[i].fd), .events = fds[i].events};
+}
+
+/* Fills in the revents of the program's @fds, and keeps our copies. Returns how many have any. */
+static int look(struct thread *thread, struct pollfd *fds, size_t count)
+{
+    int ready = 0;
+
+    if (!thread->files)
+        borrow_files(thread, fds, count);
     while (poll(thread->files, count, 0) < 0 && errno == EINTR)
         ;
     for (size_t i = 0; i < count; i++) {
@@ -220,12 +226,11 @@ static int flags_of_call(const struct thread *thread)
 static int64_t transfer(struct thread *thread, short events, const struct stat *status)
 {
     struct pollfd wanted = {INT_ARG(thread, 0), events, 0};
+    int fd = thread->files[0].fd, flags;
     struct timeval timeout = {0};
-    int fd, flags;
 
     if (look(thread, &wanted, 1))
         return PROCEED;
-    fd = thread->files[0].fd;
     flags = fcntl(fd, F_GETFL);
     if (flags & O_NONBLOCK || flags_of_call(thread) & (MSG_DONTWAIT | MSG_ERRQUEUE | MSG_OOB) ||
         (flags & O_ACCMODE) == (events == POLLIN ? O_WRONLY : O_RDONLY))
@@ -239,32 +244,27 @@ static int64_t transfer(struct thread *thread, short events, const struct stat *
                           thread->deadline_ns == NEVER ? RESTART_IF_ALLOWED : -EINTR);
 }
 
-/* Whether a call on the descriptor may wait for another of the job's. */
-static bool may_wait(struct thread *thread, bool reading, struct stat *status)
+/* Borrows the call's descriptor. Returns whether it may have to wait for another of the job. */
+static bool may_wait(struct thread *thread, short events, struct stat *status)
 {
-    int fd = borrow(thread->program, INT_ARG(thread, 0));
-    bool found = fd >= 0 && !fstat(fd, status);
-
-    if (found && S_ISSOCK(status->st_mode) && reading)
-        set_tcp(fd, TCP_QUICKACK);
-    else if (found && S_ISSOCK(status->st_mode))
-        check_peer(thread->program, fd);
-    if (fd >= 0)
-        close(fd);
+    borrow_files(thread, &(struct pollfd){INT_ARG(thread, 0), events, 0}, 1);
     if ((thread->call.nr == SYS_read || thread->call.nr == SYS_write) && !ARG(thread, 2))
         return false;
-    return found && !S_ISREG(status->st_mode) && !S_ISDIR(status->st_mode);
+    return !fstat(thread->files[0].fd, status) && !S_ISREG(status->st_mode) &&
+           !S_ISDIR(status->st_mode);
 }
 
 int64_t on_read(struct thread *thread)
 {
     struct stat status;
 
-    if (!may_wait(thread, true, &status))
+    if (!may_wait(thread, POLLIN, &status))
         return PROCEED;
     if (thread->call.nr == SYS_read && S_ISCHR(status.st_mode) &&
         (status.st_rdev == makedev(1, 8) || status.st_rdev == makedev(1, 9)))
         return give_random(thread, ARG(thread, 1), ARG(thread, 2));
+    if (S_ISSOCK(status.st_mode))
+        set_tcp(thread->files[0].fd, TCP_QUICKACK);
     return transfer(thread, POLLIN, &status);
 }
 
@@ -273,8 +273,10 @@ int64_t on_write(struct thread *thread)
 {
     struct stat status;
 
-    if (!may_wait(thread, false, &status))
+    if (!may_wait(thread, POLLOUT, &status))
         return PROCEED;
+    if (S_ISSOCK(status.st_mode))
+        check_peer(thread->program, thread->files[0].fd);
     thread->writes_outside = is_ours(scheduler_of(thread), &status);
     return thread->writes_outside ? PROCEED : transfer(thread, POLLOUT, &status);
 }

@@ -16,6 +16,7 @@
 #define NOTICE_NS     500 /* for a thread to see what another of its process has done */
 #define VERB_NS       (20 * MICROSECOND)
 #define NAP_NS        MILLISECOND
+#define COUNTED_NAPS_NS (2 * SECOND)
 #define NAP_GROWTH    64
 #define SEARCH_SLICES 64
 
@@ -44,7 +45,7 @@ static void nudge_watchers(struct program *program, uint64_t within_ns)
 
 void made_progress(struct thread *thread)
 {
-    thread->idle_ns = 0;
+    thread->idle_ns = thread->napped_ns = 0;
     nudge_watchers(thread->program, NOTICE_NS);
 }
 
@@ -147,22 +148,23 @@ int64_t idle(struct thread *thread, int64_t answer)
     return WAIT;
 }
 
-/* Only while the whole job is quiet, and only if the thread goes by the clock. */
+/* Only while the whole job is quiet. One that reads no clock may count its naps, so it has longer. */
 uint64_t stretch_nap_ns(struct thread *thread, uint64_t nap_ns)
 {
     const struct sim *sim = scheduler_of(thread)->sim;
-    bool goes_by_clock = thread->read_clock;
+    uint64_t quiet_ns = MIN(thread->napped_ns, sim->now_ns - sim->requested_ns);
+    bool stretches = thread->read_clock || quiet_ns > COUNTED_NAPS_NS;
 
     if (!nap_ns)
         return 0;
     thread->read_clock = false;
-    if (!goes_by_clock || nap_ns >= NAP_NS || !sim->virtual_time) {
-        thread->idle_ns = thread->napped_ns = 0;
+    thread->idle_ns = 0;
+    if (nap_ns >= NAP_NS || !sim->virtual_time) {
+        thread->napped_ns = 0;
         return nap_ns;
     }
-    nap_ns = MAX(nap_ns, MIN(thread->napped_ns, sim->now_ns - sim->requested_ns) / NAP_GROWTH);
+    nap_ns = MAX(nap_ns, stretches * quiet_ns / NAP_GROWTH);
     thread->napped_ns += nap_ns;
-    thread->idle_ns = 0;
     return nap_ns;
 }
 
