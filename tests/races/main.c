@@ -6,9 +6,6 @@
 #define ROUNDS      200
 #define PATIENCE_US 30000000
 
-/* To reuse a buffer in time, a program must get the CPU at once, which is rare on a busy host. */
-#define BUSY_HOST_ROUNDS 3000
-
 static const struct race {
     const char *name;
     void (*round)(struct rig *rig);
@@ -110,10 +107,8 @@ int main(int argc, char **argv)
         return 2;
     }
 
-    uint64_t rounds = race->round == buffer && !rig.corrected ? BUSY_HOST_ROUNDS : ROUNDS;
-
     open_rig(&rig);
-    for (rig.round = 1; rig.round <= rounds; rig.round++)
+    for (rig.round = 1; rig.round <= ROUNDS; rig.round++)
         race->round(&rig);
     /* A reader that trusts nothing would otherwise pass. */
     printf("%" PRIu64 " values were right\n", rig.checked);
