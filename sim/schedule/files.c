@@ -130,11 +130,14 @@ int64_t on_connect(struct thread *thread)
 {
     struct sockaddr_storage address = {0};
     int fd = borrow(thread->program, INT_ARG(thread, 0));
+    int type = 0;
     unsigned port;
 
+    /* getaddrinfo() connects datagram sockets that it never uses. */
+    getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)});
     peek(thread, ARG(thread, 1), &address, MIN(ARG(thread, 2), sizeof(address)));
     port = port_of(&address);
-    if (port && isclr(scheduler_of(thread)->ports, port) && !is_loopback(&address))
+    if (type == SOCK_STREAM && port && isclr(scheduler_of(thread)->ports, port) && !is_loopback(&address))
         note_outside(thread->program, port);
     send_at_once(fd);
     close(fd);

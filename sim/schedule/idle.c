@@ -37,9 +37,14 @@ static void nudge_watchers(struct program *program, uint64_t within_ns)
     struct thread *watcher;
 
     while ((watcher = LIST_FIRST(&program->watchers))) {
+        /* One that only reads a clock is probably waiting for a time. */
+        bool backs_off = watcher->handler == on_request && watcher->slice.read_clock &&
+                         !watcher->slice.polls;
+        uint64_t limit_ns = MAX(within_ns, backs_off * watcher->idle_ns / GROWTH);
+
         LIST_REMOVE(watcher, on_watchers);
         watcher->watches = false;
-        thread_wake_at(watcher, now_of(watcher) + 1 + draw(&watcher->random) % within_ns);
+        thread_wake_at(watcher, now_of(watcher) + 1 + draw(&watcher->random) % limit_ns);
     }
 }
 

@@ -21,6 +21,9 @@
 /* A reading of the TSC is a fault, and takes the host as long as this many of a clock. */
 #define TSC_CREDIT 4
 
+/* Two readings in a row differ, as far as that keeps the clock from running ahead. */
+#define MOST_LEAD_NS 16
+
 static struct sim_time *shared;
 static bool greeted;
 static THREAD_LOCAL uint64_t billed_ns;
@@ -177,7 +180,10 @@ static uint64_t read_clock_ns(int64_t credit)
         ask(SIM_CATCH_UP, 0);
     time->slice.read_clock = true;
     spend(time, credit);
-    time->shown_ns = time->shown_ns < time->now_ns ? time->now_ns : time->shown_ns + 1;
+    if (time->shown_ns < time->now_ns)
+        time->shown_ns = time->now_ns;
+    else if (time->shown_ns < time->now_ns + MOST_LEAD_NS)
+        time->shown_ns++;
     resume_billing(time);
     return time->shown_ns;
 }

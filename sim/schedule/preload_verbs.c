@@ -16,6 +16,7 @@ typedef int start_poll_fn(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attribu
 /* What libmlx5 had in those pointers. Only the pages in use are ever touched. */
 static __typeof__(((struct ibv_context_ops *)NULL)->post_send) real_post_send;
 static __typeof__(((struct ibv_context_ops *)NULL)->poll_cq) real_poll_cq;
+static void (*real_start)(struct ibv_qp_ex *qp);
 static start_poll_fn *real_start_poll[SIM_MAX_OBJECTS + 1];
 static struct {
     int (*complete)(struct ibv_qp_ex *qp);
@@ -128,6 +129,22 @@ static void stop_billing(void)
     }
 }
 
+/* Others may have put a function of their own in front of ours, as Rdma.h does. */
+static bool is_libmlx5s(void *function)
+{
+    Dl_info found;
+
+    return dladdr(function, &found) && strstr(found.dli_fname, "libmlx5");
+}
+
+#define REDIRECT(pointer, ours, real)                                                              \
+    do {                                                                                           \
+        if ((pointer) != (ours) && is_libmlx5s((void *)(pointer))) {                               \
+            (real) = (pointer);                                                                    \
+            (pointer) = (ours);                                                                    \
+        }                                                                                          \
+    } while (0)
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *requests, struct ibv_send_wr **bad)
 {
     int error;
@@ -148,6 +165,13 @@ static int complete(struct ibv_qp_ex *qp)
     return error;
 }
 
+/* libmlx5 sets that pointer afresh when the QP changes its state. */
+static void start(struct ibv_qp_ex *qp)
+{
+    REDIRECT(qp->wr_complete, complete, qps[qp->qp_base.qp_num].complete);
+    real_start(qp);
+}
+
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *out)
 {
     int found = real_poll_cq(cq, most, out);
@@ -164,22 +188,6 @@ static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attributes)
     return error;
 }
 
-/* Others may have put a function of their own in front of ours, as Rdma.h does. */
-static bool is_libmlx5s(void *function)
-{
-    Dl_info found;
-
-    return dladdr(function, &found) && strstr(found.dli_fname, "libmlx5");
-}
-
-#define REDIRECT(pointer, ours, real)                                                              \
-    do {                                                                                           \
-        if ((pointer) != (ours) && is_libmlx5s((void *)(pointer))) {                               \
-            (real) = (pointer);                                                                    \
-            (pointer) = (ours);                                                                    \
-        }                                                                                          \
-    } while (0)
-
 /* libmlx5 has room for the extended form in every QP and CQ, and leaves it zero if unused. */
 void sim_time_adopt(const struct sim_qp *adopted)
 {
@@ -189,7 +197,7 @@ void sim_time_adopt(const struct sim_qp *adopted)
     REDIRECT(ops->post_send, post_send, real_post_send);
     REDIRECT(ops->poll_cq, poll_cq, real_poll_cq);
     qps[adopted->number].record = (void *)(uintptr_t)adopted->record;
-    REDIRECT(qp->wr_complete, complete, qps[adopted->number].complete);
+    REDIRECT(qp->wr_start, start, real_start);
     for (int i = 0; i < 2; i++) {
         struct ibv_cq_ex *cq = (void *)(uintptr_t)adopted->cqs[i];
 

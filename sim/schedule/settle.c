@@ -283,7 +283,8 @@ void await_running(struct scheduler *scheduler)
 {
     struct thread *thread;
 
-    while ((thread = scheduler->running) && !thread->held && !thread->ending) {
+    while ((thread = scheduler->running) && !thread->held && !thread->ending &&
+           !scheduler->sim->unscheduled) {
         uint64_t waited_ns;
 
         if (thread->forks && !scheduler->expected_parent)

@@ -68,7 +68,7 @@ struct sim_slice {
 
 struct sim_time {
     uint64_t now_ns;   /* CLOCK_MONOTONIC */
-    uint64_t shown_ns; /* its latest reading, which the next one exceeds */
+    uint64_t shown_ns; /* its latest reading */
     uint64_t day_ns;   /* what CLOCK_REALTIME is ahead of it */
     uint64_t tsc_mhz;
     pid_t simulator;

@@ -13,7 +13,7 @@
 #define PROGRESS_NS   (8 * MICROSECOND) /* of CPU time, in which a loop has surely gone round */
 #define EAGER_SAMPLES 8
 #define TIGHT_BYTES   256
-#define COUNTING_NS   (5 * SECOND)
+#define COUNTING_NS   (3 * SECOND)
 #define COMPUTING_NS  (60 * SECOND)
 
 void spin_forget(struct thread *thread)
@@ -48,20 +48,19 @@ static bool repeats(struct spin *spin, uint64_t state)
 /* A loop that counts its turns cannot be told from one that computes, but for its smallness. */
 static bool looks_like_counting(struct spin *spin, const struct sim_sample *sample)
 {
-    if (!spin->highest_pc) {
+    uint32_t changed = spin->changed;
+
+    if (!spin->counting_ns) {
         spin->first = *sample;
-        spin->lowest_pc = sample->pc;
+        changed = 0;
     }
-    spin->lowest_pc = MIN(spin->lowest_pc, sample->pc);
-    spin->highest_pc = MAX(spin->highest_pc, sample->pc);
     for (size_t i = 0; i < COUNT_OF(sample->registers); i++)
-        spin->changed |= (uint32_t)(sample->registers[i] != spin->first.registers[i]) << i;
-    if (spin->highest_pc - spin->lowest_pc < TIGHT_BYTES &&
-        sample->vectors == spin->first.vectors && __builtin_popcount(spin->changed) <= 2)
-        return true;
-    spin->highest_pc = spin->changed = 0;
-    spin->counting_ns = 0;
-    return false;
+        changed |= (uint32_t)(sample->registers[i] != spin->first.registers[i]) << i;
+    if (sample->pc - spin->first.pc + TIGHT_BYTES > 2 * TIGHT_BYTES ||
+        sample->vectors != spin->first.vectors || __builtin_popcount(changed) > 2)
+        return false;
+    spin->changed = changed;
+    return true;
 }
 
 static void check_patience(struct thread *thread, const struct sim_sample *sample)
@@ -74,6 +73,8 @@ static void check_patience(struct thread *thread, const struct sim_sample *sampl
     spin->cpu_ns += cpu_ns;
     if (looks_like_counting(spin, sample))
         spin->counting_ns += cpu_ns;
+    else /* a few samples land in a signal's handler */
+        spin->counting_ns -= MIN(spin->counting_ns, 4 * cpu_ns);
     /* With nobody else to run, it loses nothing by going on. */
     if ((spin->counting_ns < COUNTING_NS && spin->cpu_ns < COMPUTING_NS) ||
         (!sim->agenda.count && !sim->nic_agenda.count))

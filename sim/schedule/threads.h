@@ -52,7 +52,7 @@ struct program {
 /* What is known of a thread that ticks have interrupted. */
 struct spin {
     uint64_t states[SPIN_SAMPLES];
-    uint64_t cpu_ns, counting_ns, lowest_pc, highest_pc;
+    uint64_t cpu_ns, counting_ns;
     struct sim_sample first;
     uint32_t changed; /* a bit for each register that has differed from the first */
     unsigned samples, repeats;

@@ -6,6 +6,7 @@
 
 #define SATURATED 0.8
 #define NOTABLE   0.05
+#define WARM 32 /* requests */
 #define LISTED    5
 
 static const char *const labels[] = {
@@ -67,7 +68,7 @@ static void rank_words(const struct model *model, struct finding list[LISTED])
         struct finding finding = {word->place.process, word->busy_ns / (double)model->active_ns,
                                   ""};
 
-        if (finding.share < NOTABLE / 5)
+        if (finding.share < NOTABLE / 5 || word->heat < WARM)
             continue;
         snprintf(finding.text, sizeof(finding.text),
                  "the word at %#" PRIx64 " in %s region %#" PRIx32 " (%" PRIu64 " CAS, %" PRIu64
@@ -129,10 +130,11 @@ void prediction_print(const struct sim *sim)
     struct finding resources[LISTED] = {0}, words[LISTED] = {0};
     const struct finding *worst;
 
-    say("the times and rates of this run are modelled (%s), not measured%s", model->name,
-        sim->options.strict ? ", and include the delays of --strict" : "");
-    if (!model->active_ns)
+    if (!model->active_ns) {
+        say("no request reached the modelled NIC, so the times of this run predict nothing");
         return;
+    }
+    say("the times and rates of this run are modelled (%s), not measured", model->name);
     rank_resources(model, resources);
     rank_words(model, words);
     worst = words[0].share > resources[0].share ? words : resources;

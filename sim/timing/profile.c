@@ -25,7 +25,7 @@ struct reading {
     int line, lines_of_keys[COUNT_OF(keys)];
 };
 
-/* Feeds inih a line without its comment and its indent, which it would take for a continuation. */
+/* Feeds inih a line without comment or quotes, or an indent that it would take for a continuation. */
 static char *read_line(char *line, int size, void *stream)
 {
     struct reading *reading = stream;
@@ -43,7 +43,9 @@ static char *read_line(char *line, int size, void *stream)
                         c ? "the line is too long" : "this is not plain text; save it as UTF-8");
             return NULL;
         }
-        if (!comment && (length || !isspace(c)))
+        if (c == 0xa0 && length && line[length - 1] == '\xc2') /* a space that does not break */
+            c = ' ', length--;
+        if (!comment && c != '"' && c != '\'' && (length || !isspace(c)))
             line[length++] = (char)c;
     }
     if (c == '\r' && (c = getc(reading->file)) != '\n')
@@ -55,7 +57,9 @@ static char *read_line(char *line, int size, void *stream)
 /* These divide, so they cannot be zero. */
 static double least_of(const char *name)
 {
-    return strstr(name, "_gbps") || strstr(name, "_mhz") || strcmp(name, "packet_bytes") == 0;
+    if (strstr(name, "_gbps"))
+        return 0.001;
+    return strstr(name, "_mhz") || strcmp(name, "packet_bytes") == 0;
 }
 
 static int take_key(void *user, const char *section, const char *name, const char *text)
@@ -74,7 +78,7 @@ static int take_key(void *user, const char *section, const char *name, const cha
         reading->error = text_of("%d: %s was already set on line %d", reading->line, name,
                                  reading->lines_of_keys[i]);
     else if (end == text || *end || !(value >= least_of(keys[i].name) && value <= MOST))
-        reading->error = text_of("%d: %s takes a plain number from %.0f to %.0f, such as 12.5, not "
+        reading->error = text_of("%d: %s takes a plain number from %g to %.0f, such as 12.5, not "
                                  "'%s'",
                                  reading->line, name, least_of(keys[i].name), MOST, text);
     if (reading->error)

@@ -17,6 +17,7 @@
 #define OPERAND_BYTES   12   /* and what an atomic has besides */
 #define UNBROKEN_BYTES  4096 /* of a message, which each hop takes whole before it sends any */
 #define QP_BURST        8    /* requests that a QP may send ahead of its rate */
+#define PROBE_REQUESTS 32
 #define QP_WINDOW       48   /* requests of one QP that the NIC works on */
 
 static void load_profile(const char *path, struct profile *profile)
@@ -48,7 +49,7 @@ void timing_open(struct sim *sim)
     const char *name = sim->options.model;
 
     sim->model = allocate(sizeof(*sim->model));
-    sim->model->name = name;
+    sim->model->name = text_of("%s%s", name, sim->options.strict ? " with the delays of --strict" : "");
     load_built_in("cx5", &sim->model->profile);
     if (strcmp(name, "cx6") == 0)
         load_built_in(name, &sim->model->profile);
@@ -245,7 +246,9 @@ uint64_t timing_out_ns(struct qp *qp, struct request *request)
     model->requests++;
     if (!model->in_flight++)
         model->active_since_ns = sim->now_ns;
-    note_estimates(model, qp, wqe);
+    /* rdmx tries a few requests of each kind on itself, when it opens a device. */
+    if (journey->from != journey->to || qp->sq.total > PROBE_REQUESTS)
+        note_estimates(model, qp, wqe);
     /* A DC initiator talks to one target at a time. */
     if (qp->transport == DCI && qp->sq.dc_target != wqe->target) {
         qp->sq.dc_target = wqe->target;

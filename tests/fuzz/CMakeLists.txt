@@ -58,6 +58,7 @@ if(TARGET rdmx-sim)
     target_link_options(sim_inside INTERFACE
         LINKER:--wrap=process_vm_readv,--wrap=process_vm_writev,--wrap=kill)
     fuzz_target(wqes 20000 sim_inside)
+    fuzz_target(profiles 3000 sim_inside)
     fuzz_target(commands 1500 sim_inside)
 endif()
 

@@ -11,6 +11,8 @@
 #define ROUNDS        4
 #define NOBODY        (-1)
 
+#define FAILURE_TIMEOUT_US 40000
+
 struct block {
     struct rdmx_gaddr at;
     uint64_t len;

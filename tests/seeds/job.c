@@ -37,7 +37,7 @@ static void strike(struct board *board, enum fault fault, pid_t victim)
     board->struck = true;
     kill(victim, fault == STOP_COMPUTE ? SIGSTOP : SIGKILL);
     if (fault == STOP_COMPUTE) { /* for less than the failure timeout, or for more */
-        usleep((useconds_t)below(6000000));
+        usleep((useconds_t)below(2 * FAILURE_TIMEOUT_US));
         kill(victim, SIGCONT);
     }
 }

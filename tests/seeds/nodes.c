@@ -7,7 +7,7 @@
 #include "board.h"
 
 #define PATIENCE_US 30000000
-#define SUCCESSOR_US 500000 /* for which a memory node outlasts a death */
+#define SUCCESSOR_US 100000 /* for which a memory node outlasts a death */
 
 /* On the data node. The two counts are on different cache lines, and equal between updates. */
 struct guarded {
@@ -53,6 +53,7 @@ static void join(uint32_t role, uint32_t rank, uint32_t transport)
     struct rdmx_cluster_opts opts = {.size = sizeof(opts),
                                      .memory_bytes = role == RDMX_MEMORY ? 2 << 20 : 0,
                                      .timeout_us = role == RDMX_MEMORY ? SUCCESSOR_US : 0,
+                                     .failure_timeout_us = FAILURE_TIMEOUT_US,
                                      .roles = role,
                                      .flags = RDMX_CLUSTER_RANK,
                                      .memory_nodes = MEMORY_NODES,

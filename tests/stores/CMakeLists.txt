@@ -18,9 +18,9 @@ rdmx_test(stores.kills ON sim-verbs COMMAND test-stores-kills)
 function(strict_test name backend seed)
     rdmx_test(stores.${name}.strict-${backend} ON host
         COMMAND env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=${backend} RDMX_TEST_SEED=${seed}
-            rdmx sim --strict ${seed} -- ${ARGN})
+            rdmx sim --strict ${seed} ${ARGN})
 endfunction()
 
-strict_test(crowds verbs 2 $<TARGET_FILE:test-stores-crowds>)
+strict_test(crowds verbs 2 --real-time $<TARGET_FILE:test-stores-crowds>)
 strict_test(crowds mlx5 3 $<TARGET_FILE:test-stores-crowds> dc)
 strict_test(kills mlx5 4 $<TARGET_FILE:test-stores-kills>)

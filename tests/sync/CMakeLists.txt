@@ -18,26 +18,26 @@ if(NOT RDMX_TOOLS)
     return()
 endif()
 
-foreach(suite leftovers recovery kills)
-    rdmx_test(sync.${suite}.dc ON sim-mlx5 COMMAND test-sync-${suite} dc)
-endforeach()
+rdmx_test(sync.recovery.dc ON sim-mlx5 COMMAND test-sync-recovery dc)
 foreach(suite locks rwlock kills)
     rdmx_test(sync.${suite} ON sim-unordered COMMAND test-sync-${suite})
 endforeach()
 
-# strict_test(SUITE BACKEND TRANSPORT SEED)
+# strict_test(SUITE BACKEND TRANSPORT SEED [OPTION...])
 function(strict_test suite backend transport seed)
     if(test-sync-${suite} IN_LIST breaks_rules)
         set(allow --allow-violations)
     endif()
     rdmx_test(sync.${suite}.strict-${backend}-${transport} ON host LABELS simulator
-        COMMAND rdmx-sim --strict ${seed} ${allow} --
+        COMMAND rdmx-sim --strict ${seed} ${allow} ${ARGN} --
             env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=${backend} STRICT=1
             $<TARGET_FILE:test-sync-${suite}> ${transport})
 endfunction()
 
 foreach(suite locks rwlock validate)
-    strict_test(${suite} verbs rc 1)
+    strict_test(${suite} verbs rc 1 --real-time)
     strict_test(${suite} mlx5 dc 2)
 endforeach()
 strict_test(recovery mlx5 rc 3)
+strict_test(kills mlx5 dc 4)
+strict_test(leftovers mlx5 dc 5)

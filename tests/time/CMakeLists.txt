@@ -20,7 +20,7 @@ endforeach()
 file(STRINGS runs.sh tests REGEX "^[a-z]+(_[a-z]+)+\\(\\) {$")
 list(TRANSFORM tests REPLACE "\\(.*" "")
 foreach(test ${tests})
-    rdmx_test(time.${test} ON host LABELS simulator
+    rdmx_test(time.${test} ON host LABELS simulator TIMEOUT 120
         COMMAND env
             PATH=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}:${PROJECT_BINARY_DIR}/tests/bin:${PROJECT_BINARY_DIR}/bench:$ENV{PATH}
             ${CMAKE_CURRENT_SOURCE_DIR}/runs.sh ${test})

@@ -161,6 +161,26 @@ static void spins_give_way(void **state)
     assert_took(10000 * MS);
 }
 
+static void *watch_clock(void *unused)
+{
+    while (read_ns(CLOCK_MONOTONIC) < started_ns + 20 * MS)
+        ;
+    return unused;
+}
+
+static void many_readers_do_not_hurry_the_clock(void **state)
+{
+    pthread_t threads[64];
+
+    (void)state;
+    for (int i = 0; i < 64; i++)
+        pthread_create(&threads[i], NULL, watch_clock, NULL);
+    usleep(100);
+    assert_in_range(read_ns(CLOCK_MONOTONIC) - started_ns, 99900, 101000);
+    for (int i = 0; i < 64; i++)
+        pthread_join(threads[i], NULL);
+}
+
 static void computing_takes_no_time(void **state)
 {
     volatile uint64_t sum = 0;
@@ -321,6 +341,7 @@ int main(void)
         TEST(waits_for_descriptors_time_out),
         TEST(conditions_and_joins_wait),
         TEST(spins_give_way),
+        TEST(many_readers_do_not_hurry_the_clock),
         TEST(computing_takes_no_time),
         TEST(timers_expire),
         TEST(signals_interrupt_or_restart_a_read),

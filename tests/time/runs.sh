@@ -50,7 +50,7 @@ gdb_changes_nothing() {
     expect_status 0 rdmx sim --strict 5 --trace first -- "${race[@]}"
     expect_status 0 rdmx sim --strict 5 --trace again -- gdb -batch -ex 'tbreak run' -ex run \
         -ex 'shell sleep 0.2' -ex continue --args "${race[@]}"
-    expect_line out '^Temporary breakpoint [0-9]+, .*run'
+    expect_line out '^Temporary breakpoint [0-9.]+, run'
     cmp first again || fail "the run differs under gdb"
 }
 
@@ -119,7 +119,8 @@ the_model_is_near_the_published_figures() {
 
 # rate MEMORY CLIENTS PATTERN: thousands of locks a second.
 rate() {
-    rdmx sim --model cx5 -- bench-model none lock "$1" one 8 "$2" 1 "$3" 2000 2>"$scratch/err" |
+    rdmx sim --model cx5 -- bench-model none lock "$1" one 8 "$2" 1 "$3" 1000 2>"$scratch/err" |
+        tee "$scratch/out" |
         awk '{ printf "%d", $1 * 1000 }'
 }
 
@@ -143,7 +144,7 @@ perftest_shows_the_models_latency() {
 }
 
 a_bad_profile_is_refused() {
-    local -A causes=(['round_trip = 5']='1: there is no key' ['link_gbps = 0']='from 1 to'
+    local -A causes=(['round_trip = 5']='1: there is no key' ['link_gbps = 0']='from 0.001 to'
         [$'\ndoorbell_ns = 1,5']='2: doorbell_ns takes a plain number' [words]='expected key = value'
         [$'crowding=1\ncrowding=2']='already set on line 1')
     for text in "${!causes[@]}"; do

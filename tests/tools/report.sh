@@ -63,14 +63,16 @@ chip_write_ns = 0
 chip_cas_ns = 180
 chip_faa_ns = 75
 END
-    expect_status 0 rdmx sim --model given.ini --link roce --mtu 2048 -- \
-        rdmx selftest --calibrate found.ini
     [[ $(uname -m) == x86_64 ]] || sed -i /tsc_mhz/d given.ini
-    awk 'NR == FNR { found[$1] = $3; next }
-        !($1 in found) || (found[$1] - $3) ^ 2 > ($3 > 20 ? $3 / 20 : 1) ^ 2 {
-            print $0 ", but found " found[$1]; wrong = 1
-        }
-        END { exit wrong }' found.ini given.ini || fail "those keys did not come back"
+    for backend in mlx5 verbs; do
+        RDMX_BACKEND=$backend expect_status 0 rdmx sim --model given.ini --link roce --mtu 2048 -- \
+            rdmx selftest --calibrate found.ini
+        awk 'NR == FNR { found[$1] = $3; next }
+            !($1 in found) || (found[$1] - $3) ^ 2 > ($3 > 20 ? $3 / 20 : 1) ^ 2 {
+                print $0 ", but found " found[$1]; wrong = 1
+            }
+            END { exit wrong }' found.ini given.ini || fail "on $backend, those did not come back"
+    done
     expect_line work/found.ini '^packet_bytes = 2048'
     expect_line work/found.ini '^header_bytes = 82'
     expect_line work/found.ini '^# .*model \(given.ini\), and not a NIC'

@@ -8,7 +8,9 @@ own_program() {
     grep -q READ requests.log || fail "the trace has no READ"
 }
 
-wrong_and_corrected() {
+# Which bytes are old depends on the C library, through the run.
+explaining() {
     ln -s "$build" build-test
-    run_console
+    sed -E 's/(at|from) tests/...tests/; s/(bytes [0-9]+ to [0-9]+),.*/\1/' "$block" >"$scratch/edited"
+    block=$scratch/edited run_console
 }
