@@ -78,7 +78,7 @@ struct process {
     struct sim_journal *journal;
     uint64_t registrations;
     struct sim *sim;
-    struct host *host; /* in the timing model */
+    struct host *host;     /* in the timing model */
     struct code_map *code; /* for its stacks */
     struct watch death;
     struct counters counters;

@@ -24,7 +24,7 @@ struct code_map {
     struct code {
         char *file;
         uint64_t from, to, base;
-    } *parts;
+    } * parts;
     size_t count, readings;
 };
 

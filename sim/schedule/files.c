@@ -16,7 +16,8 @@
 
 #include "schedule/threads.h"
 
-#define MAX_FILES (1 << 20)
+#define MAX_FILES  (1 << 20)
+#define FREE_BYTES (64 << 20) /* in one turn, so that a loop around a file ends too */
 
 void files_leave(struct thread *thread)
 {
@@ -137,7 +138,8 @@ int64_t on_connect(struct thread *thread)
     getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)});
     peek(thread, ARG(thread, 1), &address, MIN(ARG(thread, 2), sizeof(address)));
     port = port_of(&address);
-    if (type == SOCK_STREAM && port && isclr(scheduler_of(thread)->ports, port) && !is_loopback(&address))
+    if (type == SOCK_STREAM && port && isclr(scheduler_of(thread)->ports, port) &&
+        !is_loopback(&address))
         note_outside(thread->program, port);
     send_at_once(fd);
     close(fd);
@@ -253,8 +255,29 @@ static bool may_wait(struct thread *thread, short events, struct stat *status)
     borrow_files(thread, &(struct pollfd){INT_ARG(thread, 0), events, 0}, 1);
     if ((thread->call.nr == SYS_read || thread->call.nr == SYS_write) && !ARG(thread, 2))
         return false;
-    return !fstat(thread->files[0].fd, status) && !S_ISREG(status->st_mode) &&
-           !S_ISDIR(status->st_mode);
+    if (fstat(thread->files[0].fd, status))
+        return false;
+    thread->writes_outside = events == POLLOUT && is_ours(scheduler_of(thread), status);
+    return !thread->writes_outside && !S_ISREG(status->st_mode) && !S_ISDIR(status->st_mode);
+}
+
+bool files_are_free(struct thread *thread)
+{
+    int number = thread->call.nr;
+    bool reads = number == SYS_read || number == SYS_readv, waits;
+    struct stat status;
+
+    if (!reads && number != SYS_write && number != SYS_writev)
+        return false;
+    waits = may_wait(thread, reads ? POLLIN : POLLOUT, &status);
+    files_leave(thread);
+    thread->free_bytes +=
+        number == SYS_read || number == SYS_write ? MIN(ARG(thread, 2), BUFSIZ) + 1 : BUFSIZ;
+    if (waits || thread->free_bytes < FREE_BYTES)
+        return !waits;
+    thread->free_bytes = 0;
+    thread->busy_ns = now_of(thread) + MILLISECOND;
+    return false;
 }
 
 int64_t on_read(struct thread *thread)
@@ -271,7 +294,6 @@ int64_t on_read(struct thread *thread)
     return transfer(thread, POLLIN, &status);
 }
 
-/* However slowly our own output is read, and whatever kind of file it is, the run is the same. */
 int64_t on_write(struct thread *thread)
 {
     struct stat status;
@@ -280,8 +302,7 @@ int64_t on_write(struct thread *thread)
         return PROCEED;
     if (S_ISSOCK(status.st_mode))
         check_peer(thread->program, thread->files[0].fd);
-    thread->writes_outside = is_ours(scheduler_of(thread), &status);
-    return thread->writes_outside ? PROCEED : transfer(thread, POLLOUT, &status);
+    return transfer(thread, POLLOUT, &status);
 }
 
 static void set_timeout_ms(struct thread *thread, int timeout_ms)

@@ -3,22 +3,25 @@
  * a step of time. The steps grow while the thread achieves nothing, and are cut short by whatever
  * it may be looking for.
  */
+#include <math.h>
+
 #include "nic.h"
 #include "schedule/threads.h"
 
-#define LOOK_NS       25 /* what a clock read or an empty poll stands for */
-#define LEAST_CREDIT  8
-#define MOST_CREDIT   1024
-#define LEAST_STEP_NS 100
-#define POLL_STEP_NS  (10 * MICROSECOND) /* for one that a completion will wake */
-#define MOST_STEP_NS  MILLISECOND
-#define GROWTH        8   /* a step is this part of the time so far */
-#define NOTICE_NS     500 /* for a thread to see what another of its process has done */
-#define VERB_NS       (20 * MICROSECOND)
-#define NAP_NS        MILLISECOND
+#define LOOK_NS         25 /* what a clock read or an empty poll stands for */
+#define LEAST_CREDIT    8
+#define MOST_CREDIT     1024
+#define LEAST_STEP_NS   100
+#define POLL_STEP_NS    (10 * MICROSECOND) /* for one that a completion will wake */
+#define LONG_STEP_NS    MILLISECOND
+#define ROOT_NS         (16 * MICROSECOND)
+#define GROWTH          8   /* a step is this part of the time so far */
+#define NOTICE_NS       500 /* for a thread to see what another of its process has done */
+#define VERB_NS         (20 * MICROSECOND)
+#define NAP_NS          MILLISECOND
 #define COUNTED_NAPS_NS (2 * SECOND)
-#define NAP_GROWTH    64
-#define SEARCH_SLICES 64
+#define NAP_GROWTH      64
+#define SEARCH_SLICES   64
 
 static uint64_t jitter_ns(struct thread *thread, uint64_t ns)
 {
@@ -38,8 +41,8 @@ static void nudge_watchers(struct program *program, uint64_t within_ns)
 
     while ((watcher = LIST_FIRST(&program->watchers))) {
         /* One that only reads a clock is probably waiting for a time. */
-        bool backs_off = watcher->handler == on_request && watcher->slice.read_clock &&
-                         !watcher->slice.polls;
+        bool backs_off =
+            watcher->handler == on_request && watcher->slice.read_clock && !watcher->slice.polls;
         uint64_t limit_ns = MAX(within_ns, backs_off * watcher->idle_ns / GROWTH);
 
         LIST_REMOVE(watcher, on_watchers);
@@ -51,6 +54,11 @@ static void nudge_watchers(struct program *program, uint64_t within_ns)
 void made_progress(struct thread *thread)
 {
     thread->idle_ns = thread->napped_ns = 0;
+    may_change_memory(thread);
+}
+
+void may_change_memory(struct thread *thread)
+{
     nudge_watchers(thread->program, NOTICE_NS);
 }
 
@@ -119,7 +127,7 @@ void slice_end(struct thread *thread)
         /* A thread that is at work through the hooks is seldom ringing doorbells without them. */
         posts_collect(thread, process,
                       !hooked || !(thread->slice.doorbells || claim_cqs(thread)) ||
-                          scheduler->slices % SEARCH_SLICES == 0);
+                          ++thread->hooked_slices % SEARCH_SLICES == 0);
         thread->slice.found |= scheduler->sim->requests != requests;
     } else {
         thread->busy_ns += thread->slice.cpu_ns;
@@ -138,7 +146,8 @@ int64_t idle(struct thread *thread, int64_t answer)
 
     if (thread->waited || !scheduler_of(thread)->sim->virtual_time)
         return answer;
-    step_ns = MIN(step_ns, MOST_STEP_NS);
+    /* A loop may be counting its looks, so the later steps grow only as the root of the time. */
+    step_ns = MIN(step_ns, MAX(LONG_STEP_NS, (uint64_t)sqrt((double)thread->idle_ns * ROOT_NS)));
     /* One that has just achieved something may have more to do than it has CQs to poll. */
     if (!thread->idle_ns && thread->handler != on_request)
         step_ns = LEAST_STEP_NS;
@@ -153,7 +162,8 @@ int64_t idle(struct thread *thread, int64_t answer)
     return WAIT;
 }
 
-/* Only while the whole job is quiet. One that reads no clock may count its naps, so it has longer. */
+/* Only while the whole job is quiet. One that reads no clock may count its naps, so it has longer.
+ */
 uint64_t stretch_nap_ns(struct thread *thread, uint64_t nap_ns)
 {
     const struct sim *sim = scheduler_of(thread)->sim;

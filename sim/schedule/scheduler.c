@@ -141,7 +141,7 @@ void thread_attempt(struct thread *thread)
     }
     if (answer == WAIT) {
         thread->waited = true;
-        thread->free_calls = 0;
+        thread->free_bytes = thread->free_calls = 0;
         return;
     }
     thread_leave_waits(thread);
@@ -180,8 +180,11 @@ int64_t block(struct thread *thread, int64_t timed_out, int64_t interrupted)
 {
     int64_t answer;
 
+    if (thread->deadline_ns <= now_of(thread) && thread->sleeps)
+        may_change_memory(thread);
     if (thread->deadline_ns <= now_of(thread))
-        return thread->waited ? timed_out : idle(thread, timed_out);
+        return idle(thread, timed_out);
+    thread->sleeps = true;
     answer = signals_interrupt(thread, interrupted);
     if (answer == WAIT)
         thread_wake_at(thread, thread->deadline_ns);
@@ -260,8 +263,8 @@ pid_t schedule_fork(struct sim *sim)
                sim_is_debugger(basename(sim->options.command[0])) ? 2 : scheduler->first_pid);
 
     child = fork_filtered(&scheduler->listener.fd);
-    if (!child)
-        personality(personality(UINT32_MAX) | ADDR_NO_RANDOMIZE);
+    if (!child && personality(personality(UINT32_MAX) | ADDR_NO_RANDOMIZE) < 0)
+        say("addresses cannot be fixed here, so what depends on them will not replay");
     if (child <= 0)
         return child;
     ioctl(scheduler->listener.fd, SET_FLAGS, SYNC_WAKE_UP);
@@ -438,6 +441,11 @@ static void run_thread(struct scheduler *scheduler)
         struct thread *thread;
 
         await_running(scheduler);
+        if ((thread = scheduler->running) && thread->held && files_are_free(thread)) {
+            scheduler->resumed_host_ns = 0;
+            thread_answer(thread, PROCEED);
+            continue;
+        }
         settle(scheduler);
         thread = scheduler->running;
         scheduler->running = NULL;

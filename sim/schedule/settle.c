@@ -90,7 +90,7 @@ static void begin_call(struct thread *thread, const struct seccomp_data *call)
     thread->handler = handler_of(call);
     thread->deadline_ns = NEVER;
     thread->waited = thread->woken = thread->overdue = thread->bounced = false;
-    thread->forks = thread->writes_outside = false;
+    thread->forks = thread->writes_outside = thread->stops_at_tick = thread->sleeps = false;
 }
 
 /* The calls of a program that is not scheduled matter only where they concern those that are. */
@@ -121,11 +121,14 @@ static void arrive(struct scheduler *scheduler, const struct seccomp_notif *call
     thread->ticked = false;
     thread->call_id = call->id;
     thread_set_held(thread, true);
+    if (is_sample(&call->data) && !thread->stops_at_tick &&
+        (thread->bounced || !spin_is_found(thread, call->data.args[1]))) {
+        thread_answer(thread, 0);
+        return;
+    }
     /* A tick is taken at once, so that it interrupts nothing later. */
-    if (is_sample(&call->data) ? thread->bounced || (thread == scheduler->running &&
-                                                     !spin_is_found(thread, call->data.args[1]))
-                               : was_ticked && tick_is_pending(thread)) {
-        thread_answer(thread, is_sample(&call->data) ? 0 : RESTART);
+    if (!is_sample(&call->data) && was_ticked && tick_is_pending(thread)) {
+        thread_answer(thread, RESTART);
         return;
     }
     if (thread->bounced && !memcmp(&thread->call, &call->data, sizeof(call->data))) {
@@ -190,11 +193,13 @@ static bool sleeps_for_others(struct thread *thread, char state, uint64_t waited
 {
     long call;
 
-    if (thread->forks && state == 'D')
-        return !scheduler_of(thread)->expected_parent; /* until its child has run a program */
-    if (awaits_userfaultfd(thread)) {
-        if (!thread->ticked)
-            send_tick(thread); /* which stops it as soon as it returns */
+    if (thread->forks && state == 'D' && scheduler_of(thread)->expected_parent)
+        return false;
+    /* No signal ends these two sleeps, so a tick stops the thread as soon as it returns. */
+    if ((thread->forks && state == 'D') || awaits_userfaultfd(thread)) {
+        if (!thread->stops_at_tick)
+            send_tick(thread);
+        thread->stops_at_tick = true;
         return true;
     }
     call = present_call(thread);
@@ -248,6 +253,9 @@ static enum motion look_at(struct thread *thread, uint64_t waited_ns)
         stop_program(program);
         return STILL;
     }
+    /* One that has woken by itself may spin, as the running one may. */
+    if (state == 'R' && waited_ns > PATIENCE_NS && !thread->ending && !thread->ticked)
+        send_tick(thread);
     /* A call that is on its way to us shows as a sleep too. */
     if (state == 'R' || state == 't' || thread->ending || program->ending ||
         poll(&(struct pollfd){scheduler->listener.fd, POLLIN, 0}, 1, 0) > 0 ||

@@ -26,7 +26,8 @@ void spin_forget(struct thread *thread)
 static uint64_t state_of(const struct thread *thread, const struct sim_sample *sample)
 {
     uint64_t stack[STACK_BYTES / sizeof(uint64_t)] = {0};
-    uint64_t state = sample->pc ^ sample->vectors;
+    /* A loop that uses up its credit gives way by itself, and at the same turn on every host. */
+    uint64_t state = sample->pc ^ sample->vectors ^ scheduler_of(thread)->time->slice.credit << 48;
 
     peek(thread, sample->sp - RED_ZONE, stack, sizeof(stack)); /* as far as it goes */
     for (size_t i = 0; i < COUNT_OF(sample->registers); i++)

@@ -80,18 +80,20 @@ struct thread {
     struct pollfd *files; /* our copies of what it waits for */
     size_t file_count;
     struct watch file_ready;
-    bool held, waited, woken, waits_for_futex, waits_outside, watches, polls;
+    bool held, waited, sleeps, woken, waits_for_futex, waits_outside, watches, polls;
     bool signalled; /* it may have a signal to take */
     bool bounced;   /* it was let go for a signal, and will make the same call again */
-    bool ticked;    /* a tick may be on its way */
-    bool asleep;    /* in a call that we do not hold */
+    bool stops_at_tick;
+    bool ticked; /* a tick may be on its way */
+    bool asleep; /* in a call that we do not hold */
     bool ending, forks, writes_outside, stopped, overdue;
 
     uint64_t idle_ns; /* the steps that it has taken since it last achieved something */
     uint64_t ran_ns, napped_ns;
     bool expects;    /* a completion on a CQ that it has polled */
     bool read_clock; /* since its last nap */
-    unsigned free_calls;
+    uint64_t free_bytes;
+    unsigned free_calls, hooked_slices;
     struct sim_slice slice;
     struct spin *spin;
     struct resource *cpu; /* in the timing model */
@@ -251,6 +253,11 @@ void futex_review(struct scheduler *scheduler);
 
 handler_fn on_read, on_write, on_poll, on_select, on_epoll, on_connect, on_bind;
 void files_leave(struct thread *thread);
+/*
+ * Whether the call is on a file, or is output of the job. Those are no events, so that the run is
+ * the same whatever /proc says, and wherever the output goes and however it is buffered.
+ */
+bool files_are_free(struct thread *thread);
 
 /* idle.c */
 
@@ -258,6 +265,8 @@ void files_leave(struct thread *thread);
 void slice_end(struct thread *thread);
 void slice_begin(struct thread *thread);
 void made_progress(struct thread *thread);
+/* It may change what the other threads of its process are looking at. */
+void may_change_memory(struct thread *thread);
 void idle_leave(struct thread *thread);
 /* For a call that found nothing and does not wait: gives way for a step, and then gives @answer. */
 int64_t idle(struct thread *thread, int64_t answer);

@@ -6,7 +6,7 @@
 
 #define SATURATED 0.8
 #define NOTABLE   0.05
-#define WARM 32 /* requests */
+#define WARM      32 /* requests */
 #define LISTED    5
 
 static const char *const labels[] = {

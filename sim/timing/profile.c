@@ -25,7 +25,8 @@ struct reading {
     int line, lines_of_keys[COUNT_OF(keys)];
 };
 
-/* Feeds inih a line without comment or quotes, or an indent that it would take for a continuation. */
+/* Feeds inih a line without comment or quotes, or an indent that it would take for a continuation.
+ */
 static char *read_line(char *line, int size, void *stream)
 {
     struct reading *reading = stream;

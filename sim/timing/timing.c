@@ -17,8 +17,8 @@
 #define OPERAND_BYTES   12   /* and what an atomic has besides */
 #define UNBROKEN_BYTES  4096 /* of a message, which each hop takes whole before it sends any */
 #define QP_BURST        8    /* requests that a QP may send ahead of its rate */
-#define PROBE_REQUESTS 32
-#define QP_WINDOW       48   /* requests of one QP that the NIC works on */
+#define PROBE_REQUESTS  32
+#define QP_WINDOW       48 /* requests of one QP that the NIC works on */
 
 static void load_profile(const char *path, struct profile *profile)
 {
@@ -49,7 +49,8 @@ void timing_open(struct sim *sim)
     const char *name = sim->options.model;
 
     sim->model = allocate(sizeof(*sim->model));
-    sim->model->name = text_of("%s%s", name, sim->options.strict ? " with the delays of --strict" : "");
+    sim->model->name =
+        text_of("%s%s", name, sim->options.strict ? " with the delays of --strict" : "");
     load_built_in("cx5", &sim->model->profile);
     if (strcmp(name, "cx6") == 0)
         load_built_in(name, &sim->model->profile);

@@ -6,7 +6,7 @@
 
 #include "board.h"
 
-#define PATIENCE_US 30000000
+#define PATIENCE_US  30000000
 #define SUCCESSOR_US 100000 /* for which a memory node outlasts a death */
 
 /* On the data node. The two counts are on different cache lines, and equal between updates. */

@@ -12,6 +12,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/time.h>
@@ -156,9 +157,9 @@ static void spins_give_way(void **state)
         ;
     assert_took(1000 * MS);
     pthread_join(thread, NULL);
-    while (read_ns(CLOCK_MONOTONIC) < started_ns + 10000 * MS)
+    while (read_ns(CLOCK_MONOTONIC) < started_ns + 60000 * MS)
         ;
-    assert_took(10000 * MS);
+    assert_in_range(read_ns(CLOCK_MONOTONIC) - started_ns, 60000 * MS, 60100 * MS);
 }
 
 static void *watch_clock(void *unused)
@@ -325,6 +326,30 @@ static void tcp_delivers_small_messages_at_once(void **state)
     }
 }
 
+static void *lock_and_spin(void *flag)
+{
+    flock(open("/proc/self/exe", O_RDONLY), LOCK_EX);
+    while (!*(atomic_bool *)flag)
+        ;
+    return NULL;
+}
+
+static void a_thread_that_wakes_unseen_may_spin(void **state)
+{
+    int fd = open("/proc/self/exe", O_RDONLY);
+    atomic_bool flag = false;
+    pthread_t thread;
+
+    (void)state;
+    assert_int_equal(flock(fd, LOCK_EX), 0);
+    pthread_create(&thread, NULL, lock_and_spin, &flag);
+    usleep(1000);
+    close(fd);
+    usleep(1000);
+    flag = true;
+    assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
 static void other_programs_join_the_job(void **state)
 {
     (void)state;
@@ -349,6 +374,7 @@ int main(void)
         TEST(a_stopped_process_stands_still),
         TEST(a_long_write_lets_its_reader_run),
         TEST(tcp_delivers_small_messages_at_once),
+        TEST(a_thread_that_wakes_unseen_may_spin),
         TEST(other_programs_join_the_job),
     };
 

@@ -20,6 +20,9 @@ static void *take_turns(void *name)
             ;
         turn++;
         putchar((int)(uintptr_t)name);
+        time(NULL);
+        if (getenv("UNBUFFERED")[0] == 'y')
+            fflush(stdout);
     }
     return NULL;
 }

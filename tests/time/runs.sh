@@ -35,9 +35,11 @@ pingpong_replays() {
 }
 
 chance_follows_the_seed() {
+    export UNBUFFERED=n
     rdmx sim --strict 1 -- test-time-oddities print >first 2>"$scratch/err"
     ! grep 'no PID namespace' "$scratch/err" || exit 77
-    rdmx sim --strict 1 -- test-time-oddities print | cmp - first || fail "a pipe changed the run"
+    UNBUFFERED=y rdmx sim --strict 1 -- test-time-oddities print | cmp - first ||
+        fail "the way of its output changed the run"
     rdmx sim --strict 2 -- test-time-oddities print >second
     for field in 1 3 7 9; do
         [[ $(cut -d' ' -f$field first) != "$(cut -d' ' -f$field second)" ]] ||
