@@ -238,8 +238,26 @@ static void carry_out(struct alarm *alarm)
     const char *error = obey(&plan->client, plan->words, plan->count, stderr);
 
     say("%s%s%s", text, error ? ": " : "", error ? error : "");
+    sim->plans--;
     free(text);
     free(plan);
+}
+
+void control_close(const struct sim *sim)
+{
+    if (sim->plans)
+        say("the command ended before %u of the requests that were planned for a time", sim->plans);
+}
+
+static bool names_no_device(struct sim *sim, char **words)
+{
+    char name[LINE_BYTES];
+
+    snprintf(name, sizeof(name), "%s", words[1]);
+    for (size_t i = 0; i < COUNT_OF(port_requests); i++)
+        if (strcmp(words[0], port_requests[i].name) == 0)
+            return !find_port(sim, name);
+    return strcmp(words[0], "fatal") == 0 && !find_device(sim, name);
 }
 
 static const char *plan_request(const struct client *client, const char *text)
@@ -258,6 +276,11 @@ static const char *plan_request(const struct client *client, const char *text)
         free(plan);
         return requests_help;
     }
+    if (names_no_device(sim, plan->words)) {
+        free(plan);
+        return "no such device or port; name one like mlx5_0 or mlx5_0:1";
+    }
+    sim->plans++;
     plan->client = *client;
     plan->alarm.ring = carry_out;
     agenda_set(&sim->agenda, &plan->alarm,

@@ -223,7 +223,7 @@ void cq_push(struct cq *cq, const struct qp *qp, const struct completion *comple
     cqe[AT_TYPE_AND_OWNER] |= !!(cq->produced++ & cq->entries);
     if (completion->solicited || completion->syndrome)
         cq->solicited_end = cq->produced;
-    if (cq->poller)
+    if (sim_of(qp)->virtual_time)
         schedule_completion(cq);
 }
 

@@ -66,6 +66,7 @@ void server_run(struct sim *sim);
 #define CONTROL_SOCKET   "control"
 
 void control_open(struct sim *sim);
+void control_close(const struct sim *sim);
 int control_send(const char *request);
 /* Takes a value of --at. Returns what is wrong with it, or NULL. */
 const char *control_plan(struct sim *sim, const char *text);

@@ -66,6 +66,7 @@ static int conclude(struct sim *sim)
             sim->violations, sim->violations == 1 ? "" : "s");
         sim->exit_status = EXIT_VIOLATION;
     }
+    control_close(sim);
     if (sim->liberties)
         liberties_close(sim);
     if (sim->model && !sim->unscheduled)
@@ -99,14 +100,15 @@ static int simulate(struct sim *sim, struct rerun *rerun)
     return conclude(sim);
 }
 
-static void silence(struct sim *sim, bool output)
+static void silence(struct sim *sim)
 {
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
-    for (int fd = 0; fd <= (output ? STDERR_FILENO : STDIN_FILENO); fd++)
+    /* A file can be read again. */
+    for (int fd = !lseek(STDIN_FILENO, 0, SEEK_SET) && !isatty(STDIN_FILENO); fd <= STDERR_FILENO;
+         fd++)
         dup2(null, fd);
-    if (output)
-        sim->trace = sim->json = NULL;
+    sim->trace = sim->json = NULL;
 }
 
 /* One run in virtual time, in a process of its own that we pass signals on to. */
@@ -125,8 +127,8 @@ static int run_apart(struct sim *sim, struct rerun *rerun, bool quietly)
         die("cannot start a process");
     if (!child) {
         sim->janitor = 0;
-        if (rerun) /* every run must read the same */
-            silence(sim, quietly);
+        if (quietly)
+            silence(sim);
         exit(simulate(sim, rerun));
     }
     while (waitpid(child, &status, WNOHANG) == 0) {

@@ -90,6 +90,7 @@ struct process {
     unsigned number; /* from 1, in the order of their first use of the simulator */
     pid_t pid;
     bool dead;
+    bool failed; /* by its own word: an exit status, or abort() */
     char name[16];
 };
 
@@ -229,6 +230,7 @@ struct cq {
     uint32_t outstanding; /* requests of its QPs that have yet to retire */
     pid_t poller;         /* in virtual time, the thread that last found it empty */
     bool ignore_overrun, broken;
+    bool hooked; /* we have heard of a poll */
 };
 
 /* A QP's own receive ring, or the linked list of a shared one. */
@@ -398,7 +400,7 @@ struct sim {
     size_t page_bytes, staged_bytes;
     uint64_t violations; /* without the expected ones */
     uint64_t remarks;
-    uint32_t contexts_opened, processes_seen;
+    uint32_t contexts_opened, processes_seen, plans;
     uint8_t key_variant;
     int calls_epoll, endings_epoll;
     sigset_t command_mask; /* the signals that were blocked when we started */

@@ -69,7 +69,8 @@ bool incident_happens(struct sim *sim, struct incident incident)
         return false;
     count(liberties, &incident);
     /* Those around the cut are kept. */
-    if (!sim->tame || incident.number < liberties->rerun->cut / 2 + RECENT_INCIDENTS / 2)
+    if (!liberties->rerun || !sim->tame ||
+        incident.number < liberties->rerun->cut / 2 + RECENT_INCIDENTS / 2)
         liberties->recent[incident.number % RECENT_INCIDENTS] = incident;
     liberties->count++;
     return true;
@@ -136,7 +137,7 @@ void liberties_close(struct sim *sim)
 
     /* A program that succeeds may simply have had no more use for what it read last. */
     LIST_FOREACH(doubt, &liberties->doubts, link)
-        doubt->tally->believed += sim->exit_status != 0;
+        doubt->tally->believed += sim->exit_status || doubt->read.process->failed;
     if (!rerun || rerun->cut == NEVER)
         list_tallies(sim);
     if (!rerun)

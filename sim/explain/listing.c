@@ -6,7 +6,7 @@
 
 #define LISTED_LIKELY 8
 #define LISTED_OTHERS 4
-#define LISTED_FRAMES 3
+#define LISTED_FRAMES 4
 #define ALL_FRAMES    12
 
 static const struct {

@@ -227,7 +227,9 @@ static char *tidy(const struct frame *frame, char *line, bool whole_path)
     if (!strncmp(function, "(anonymous namespace)::", 23))
         function += 23;
     function[strcspn(function, "(\n")] = '\0';
-    if (!strcmp(function, "_start") || (place && !strncmp(place + 4, "/usr/include/", 13)))
+    if (!strcmp(function, "_start") ||
+        (place && (strstr(place, " /usr/include/") || strstr(place, "/include/rdmx/") ||
+                   strstr(place, "/compat/include/"))))
         return NULL;
     if (!place || strstr(place + 4, "??") || strstr(place + 4, ":?"))
         return text_of("%s+%#" PRIx64 " %s", basename(frame->file), frame->address,

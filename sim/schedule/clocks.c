@@ -129,7 +129,8 @@ int64_t on_usage(struct thread *thread)
 {
     uint64_t used_ns = now_of(thread) - thread->program->started_ns;
     uint64_t tick_ns = SECOND / sysconf(_SC_CLK_TCK);
-    struct rusage usage = {.ru_utime = {(time_t)(used_ns / SECOND), used_ns % SECOND / 1000}};
+    struct rusage usage = {
+        .ru_utime = {(time_t)(used_ns / SECOND), (long)(used_ns % SECOND / 1000)}};
     struct tms times = {.tms_utime = (clock_t)(used_ns / tick_ns)};
 
     if (idle(thread, 0) == WAIT)

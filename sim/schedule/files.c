@@ -348,7 +348,8 @@ static int64_t select_from(struct thread *thread, uint8_t *sets, size_t bytes, s
     for (int fd = 0; fd < INT_ARG(thread, 0); fd++) {
         fds[count] = (struct pollfd){.fd = fd};
         for (size_t set = 0; set < COUNT_OF(asked); set++)
-            fds[count].events |= isset(sets + set * bytes, fd) ? asked[set] : 0;
+            if (isset(sets + set * bytes, fd))
+                fds[count].events = (short)(fds[count].events | asked[set]);
         count += !!fds[count].events;
     }
     look(thread, fds, count);

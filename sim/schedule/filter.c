@@ -79,7 +79,6 @@ static const struct {
     {SYS_wait4, on_wait},
     {SYS_waitid, on_wait},
     {SYS_ptrace, on_ptrace},
-    {SYS_sched_getaffinity, on_affinity},
     {SYS_sched_setaffinity, on_affinity},
     {SYS_kill, on_kill},
     {SYS_tkill, on_kill},

@@ -41,8 +41,8 @@ static void nudge_watchers(struct program *program, uint64_t within_ns)
 
     while ((watcher = LIST_FIRST(&program->watchers))) {
         /* One that only reads a clock is probably waiting for a time. */
-        bool backs_off =
-            watcher->handler == on_request && watcher->slice.read_clock && !watcher->slice.polls;
+        bool backs_off = watcher->handler == on_request && watcher->slice.read_clock &&
+                         !watcher->slice.polls && !watcher->slice.yielded;
         uint64_t limit_ns = MAX(within_ns, backs_off * watcher->idle_ns / GROWTH);
 
         LIST_REMOVE(watcher, on_watchers);
@@ -71,12 +71,17 @@ void schedule_arrival(struct process *process)
         nudge_watchers(program, LEAST_STEP_NS);
 }
 
+/* Nobody tells us of the polls of a program that reads the ring itself. */
 void schedule_completion(struct cq *cq)
 {
     struct thread *poller = thread_find(cq->object.context->sim->scheduler, cq->poller);
 
+    if (!cq->hooked)
+        schedule_arrival(owner_of(&cq->object));
     cq->poller = 0;
     if (poller && poller->polls) {
+        if (poller->idle_ns)
+            poller->usual_wait_ns = now_of(poller) - poller->idle_since_ns;
         poller->idle_ns = 0;
         thread_wake_at(poller, now_of(poller) + 1);
     }
@@ -106,6 +111,7 @@ static bool claim_cqs(const struct thread *thread)
 
         if (cq && cq->object.kind == KIND_CQ) {
             cq->poller = thread->tid;
+            cq->hooked = true;
             expects |= cq->outstanding;
         }
     }
@@ -142,15 +148,22 @@ void slice_end(struct thread *thread)
 int64_t idle(struct thread *thread, int64_t answer)
 {
     bool awaits_cq = thread->expects || (thread->slice.polls && !thread->slice.read_clock);
-    uint64_t step_ns = MAX(thread->idle_ns / GROWTH, awaits_cq ? POLL_STEP_NS : LEAST_STEP_NS);
+    bool spins = thread->handler == on_request && -INT_ARG(thread, 0) == SIM_SAMPLE;
+    /* A spin is dear to find again, and whatever ends it is likely to cut its step short. */
+    uint64_t step_ns = MAX(thread->idle_ns / (spins ? 1 : GROWTH),
+                           awaits_cq || spins ? POLL_STEP_NS : LEAST_STEP_NS);
 
     if (thread->waited || !scheduler_of(thread)->sim->virtual_time)
         return answer;
+    if (thread->expects && !thread->slice.read_clock)
+        step_ns = MAX(step_ns, thread->usual_wait_ns);
     /* A loop may be counting its looks, so the later steps grow only as the root of the time. */
     step_ns = MIN(step_ns, MAX(LONG_STEP_NS, (uint64_t)sqrt((double)thread->idle_ns * ROOT_NS)));
     /* One that has just achieved something may have more to do than it has CQs to poll. */
     if (!thread->idle_ns && thread->handler != on_request)
         step_ns = LEAST_STEP_NS;
+    if (!thread->idle_ns)
+        thread->idle_since_ns = now_of(thread);
     thread->idle_ns += step_ns;
     thread->polls = true;
     if (!thread->expects) {

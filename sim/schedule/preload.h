@@ -9,6 +9,15 @@
 
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
+static inline uint64_t digest(const void *start, size_t length)
+{
+    uint64_t sum = 0;
+
+    for (const uint8_t *byte = start; length--; byte++)
+        sum = sum * 131 + *byte;
+    return sum;
+}
+
 #pragma GCC visibility push(hidden)
 
 /* preload_clock.c */

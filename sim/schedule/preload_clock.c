@@ -1,16 +1,16 @@
 /*
  * Joins a program to the schedule, and answers for what it can learn without a system call: the
- * clocks of the vDSO, the number of processors, and the CPU's own random numbers.
+ * clocks of the vDSO, and the CPU's own random numbers.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <link.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/sysinfo.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,6 +23,8 @@
 
 /* Two readings in a row differ, as far as that keeps the clock from running ahead. */
 #define MOST_LEAD_NS 16
+
+#define FRAME_WORDS 32 /* of a looking thread's stack, which stand for its state */
 
 static struct sim_time *shared;
 static bool greeted;
@@ -107,9 +109,13 @@ struct sim_time *shared_time(void)
 static void instruct_gdb(int argc, char **argv)
 {
     static const char *const commands[] = {
+#ifdef __x86_64__
         "-iex=handle SIGSEGV nostop noprint pass", "-iex=catch signal SIGSEGV",
-        "-iex=condition $bpnum $_siginfo.si_code != 128 || "
-        "*(unsigned short *)$pc != 0x310f && *(unsigned short *)$pc != 0x10f",
+        "-iex=pipe set architecture i386:x86-64 | cat >/dev/null",
+        ("-iex=condition $bpnum $_siginfo.si_code != 128 || "
+         "*(unsigned short *)$rip != 0x310f && *(unsigned short *)$rip != 0x10f"),
+        "-iex=pipe set architecture auto | cat >/dev/null",
+#endif
         /* They would move the program's stack. */
         "-iex=unset environment LINES", "-iex=unset environment COLUMNS"};
     size_t count = sizeof(commands) / sizeof(*commands);
@@ -168,24 +174,56 @@ void spend(struct sim_time *time, int64_t credit)
 }
 
 /*
+ * Threads that hand over to each other through memory make no call that shows their progress. But a
+ * loop whose state stood still before it gave way, and is another after that, has got somewhere.
+ * Its last reading of the clock is from before, so the time alone changes nothing.
+ */
+static void look(const void *registers, const uint64_t *frame)
+{
+    static THREAD_LOCAL uint64_t last;
+    static THREAD_LOCAL bool stood_still;
+    const uint64_t *end = frame + FRAME_WORDS;
+    uint64_t state = digest(registers, sizeof(__jmp_buf));
+
+    for (const uint64_t *word = frame; word < end && (word == frame || (uintptr_t)word % 4096);
+         word++)
+        state = state * 131 + *word;
+    if (shared->slice.looks == 1)
+        shared->slice.found |= stood_still && state != last;
+    stood_still = shared->slice.looks > 1 && state == last;
+    last = state;
+}
+
+#define LOOK()                                                                                     \
+    do {                                                                                           \
+        jmp_buf registers;                                                                         \
+                                                                                                   \
+        if (shared->follows_handovers &&                                                           \
+            (++shared->slice.looks <= 2 || shared->slice.credit <= 2) && !_setjmp(registers))      \
+            look(registers, __builtin_frame_address(0));                                           \
+    } while (0)
+
+/*
  * No thread sees a time that another has yet to reach. So one that has run ahead by more than a
  * doorbell first lets the rest catch up.
  */
 static uint64_t read_clock_ns(int64_t credit)
 {
     struct sim_time *time = shared;
+    uint64_t shown_ns;
 
     bill(time);
     if (time->slice.doorbells > 1 || time->slice.cpu_ns > MICROSECOND / 4 || time->real_time)
         ask(SIM_CATCH_UP, 0);
-    time->slice.read_clock = true;
-    spend(time, credit);
     if (time->shown_ns < time->now_ns)
         time->shown_ns = time->now_ns;
-    else if (time->shown_ns < time->now_ns + MOST_LEAD_NS)
+    else if (time->shown_ns < time->now_ns + MOST_LEAD_NS && time->slice.looks <= 2)
         time->shown_ns++;
+    shown_ns = time->shown_ns;
+    time->slice.read_clock = true;
+    spend(time, credit);
     resume_billing(time);
-    return time->shown_ns;
+    return shown_ns;
 }
 
 uint64_t read_tsc(void)
@@ -213,6 +251,7 @@ int clock_gettime(clockid_t clock, struct timespec *out)
 
     if (!shared_time())
         return NEXT(clock_gettime)(clock, out);
+    LOOK();
     switch (clock) {
     case CLOCK_REALTIME:
     case CLOCK_REALTIME_COARSE:
@@ -260,16 +299,15 @@ int timespec_get(struct timespec *out, int base)
     return base == TIME_UTC && !clock_gettime(CLOCK_REALTIME, out) ? base : 0;
 }
 
-int get_nprocs(void)
+int sched_yield(void)
 {
-    return shared_time() ? SIM_PROCESSORS : NEXT(get_nprocs)();
-}
-
-long sysconf(int name)
-{
-    if ((name == _SC_NPROCESSORS_ONLN || name == _SC_NPROCESSORS_CONF) && shared_time())
-        return SIM_PROCESSORS;
-    return NEXT(sysconf)(name);
+    if (!shared_time() || !shared->follows_handovers)
+        return NEXT(sched_yield)();
+    LOOK();
+    shared->slice.read_clock = shared->slice.yielded = true;
+    if (shared->slice.looks > 1)
+        ask(SIM_IDLE, 0);
+    return 0;
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

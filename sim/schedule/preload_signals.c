@@ -48,15 +48,6 @@ static void pass_on(int number, siginfo_t *info, void *context)
         action.sa_handler(number);
 }
 
-static uint64_t digest(const void *start, size_t length)
-{
-    uint64_t sum = 0;
-
-    for (const uint8_t *byte = start; length--; byte++)
-        sum = sum * 131 + *byte;
-    return sum;
-}
-
 #ifdef __x86_64__
 
 #define VDSO_BYTES (32 << 10)

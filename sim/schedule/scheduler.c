@@ -225,6 +225,7 @@ static struct sim_time *share_time(const struct sim *sim)
     time->tsc_mhz = sim->model ? timing_tsc_mhz(sim) : DEFAULT_TSC_MHZ;
     time->simulator = getpid();
     time->explains = sim->liberties;
+    time->follows_handovers = !sim->options.strict;
     time->measures_cpu = sim->options.measures_cpu;
     return time;
 }

@@ -10,9 +10,6 @@
 
 #define SIM_TIME_FILE "time" /* in the simulator's folder */
 
-/* The processors that a job is shown, so that it runs alike on every host. */
-#define SIM_PROCESSORS 128
-
 /* Interrupts a thread, so that it says where it is. Debuggers pass this one on in silence. */
 #define SIM_TICK SIGURG
 
@@ -62,8 +59,8 @@ struct sim_slice {
     int64_t credit; /* clock reads and empty polls that it may yet make without giving way */
     uint64_t cpu_ns;
     _Atomic uint32_t notes, polls;
-    uint32_t doorbells;
-    bool found, read_clock;
+    uint32_t doorbells, looks;
+    bool found, read_clock, yielded;
 };
 
 struct sim_time {
@@ -74,6 +71,7 @@ struct sim_time {
     pid_t simulator;
     bool real_time; /* scheduling has been given up */
     bool explains, measures_cpu;
+    bool follows_handovers; /* which a prediction needs, and which a tick may disturb */
     struct sim_slice slice;
     uint32_t polled[SIM_POLLS]; /* the handles of the CQs that it found empty */
     struct sim_note notes[SIM_NOTES];

@@ -183,6 +183,8 @@ int64_t on_kill(struct thread *thread)
 
     if (!number)
         return thread->program->unscheduled ? PROCEED : idle(thread, PROCEED);
+    if (number == SIGABRT)
+        program_fails(thread->program);
     if (target)
         target->program->was_sent_signal = true;
     scheduler->sim->signalled = true;

@@ -12,6 +12,7 @@
 #define RED_ZONE      128
 #define PROGRESS_NS   (8 * MICROSECOND) /* of CPU time, in which a loop has surely gone round */
 #define EAGER_SAMPLES 8
+#define REPEAT_SCORE  8 /* against one for a new state, as a long loop has many */
 #define TIGHT_BYTES   256
 #define COUNTING_NS   (3 * SECOND)
 #define COMPUTING_NS  (60 * SECOND)
@@ -27,7 +28,7 @@ static uint64_t state_of(const struct thread *thread, const struct sim_sample *s
 {
     uint64_t stack[STACK_BYTES / sizeof(uint64_t)] = {0};
     /* A loop that uses up its credit gives way by itself, and at the same turn on every host. */
-    uint64_t state = sample->pc ^ sample->vectors ^ scheduler_of(thread)->time->slice.credit << 48;
+    uint64_t state = sample->vectors ^ scheduler_of(thread)->time->slice.credit << 48;
 
     peek(thread, sample->sp - RED_ZONE, stack, sizeof(stack)); /* as far as it goes */
     for (size_t i = 0; i < COUNT_OF(sample->registers); i++)
@@ -37,12 +38,15 @@ static uint64_t state_of(const struct thread *thread, const struct sim_sample *s
     return state;
 }
 
-static bool repeats(struct spin *spin, uint64_t state)
+/* Whether an earlier sample had this place and state. */
+static bool find_state(struct spin *spin, uint64_t pc, uint64_t state)
 {
-    for (size_t i = 0; i < MIN(spin->samples, SPIN_SAMPLES); i++)
-        if (spin->states[i] == state)
+    for (unsigned i = 0; i < MIN(spin->samples, SPIN_SAMPLES); i++) {
+        spin->stays |= i < spin->samples_before && spin->states[i].state == state;
+        if (spin->states[i].pc == pc && spin->states[i].state == state)
             return true;
-    spin->states[spin->samples++ % SPIN_SAMPLES] = state;
+    }
+    spin->states[spin->samples++ % SPIN_SAMPLES] = (struct spin_state){pc, state};
     return false;
 }
 
@@ -99,18 +103,26 @@ bool spin_is_found(struct thread *thread, uint64_t sample_address)
     if (!thread->spin)
         thread->spin = allocate(sizeof(*thread->spin));
     spin = thread->spin;
-    if (!repeats(spin, state_of(thread, &sample)))
-        spin->repeats = 0;
+    if (!find_state(spin, sample.pc, state_of(thread, &sample)))
+        spin->score -= !!spin->score;
     else if (sample.cpu_ns >= PROGRESS_NS)
-        spin->repeats++;
-    spin->eager = spin->repeats || spin->samples < EAGER_SAMPLES;
-    if (spin->repeats < (spin->has_spun ? 2 : 4)) {
+        spin->score += REPEAT_SCORE;
+    spin->eager = spin->score || spin->samples < (spin->has_spun ? SPIN_SAMPLES : EAGER_SAMPLES);
+    if (spin->score < (spin->has_spun ? 2 : 4) * REPEAT_SCORE) {
         check_patience(thread, &sample);
         if (spin->eager)
             tick_soon();
         return false;
     }
-    spin->repeats = 0;
+    /* As in preload_clock.c: a spin in another state than the last has got somewhere. */
+    if (spin->samples_before && !spin->stays && scheduler_of(thread)->time->follows_handovers) {
+        scheduler_of(thread)->time->slice.found = true;
+        spin->states[0] = spin->states[(spin->samples - 1) % SPIN_SAMPLES];
+        spin->samples = 1;
+    }
+    spin->samples_before = spin->samples;
+    spin->stays = false;
+    spin->score = 0;
     spin->cpu_ns = spin->counting_ns = 0;
     spin->has_spun = true;
     spin->eager = true;

@@ -333,10 +333,20 @@ int64_t on_exec(struct thread *thread)
     return PROCEED;
 }
 
+void program_fails(const struct program *program)
+{
+    struct process *process = process_find(program->scheduler->sim, program->pid);
+
+    if (process)
+        process->failed = true;
+}
+
 int64_t on_exit_call(struct thread *thread)
 {
     struct program *program = thread->program;
 
+    if (thread->call.nr == SYS_exit_group && INT_ARG(thread, 0))
+        program_fails(program);
     thread->ending = true;
     program->ending |= thread->call.nr == SYS_exit_group ||
                        !TAILQ_NEXT(TAILQ_FIRST(&program->threads), in_program);
@@ -402,16 +412,9 @@ int64_t on_wait(struct thread *thread)
     return flags & WNOHANG ? idle(thread, PROCEED) : block(thread, 0, RESTART_IF_ALLOWED);
 }
 
-/* Every thread may run on any of the processors that the job is shown, and pinning has no effect.
- */
+/* A program may pin its threads to processors that this host lacks. */
 int64_t on_affinity(struct thread *thread)
 {
-    uint8_t all[SIM_PROCESSORS / 8];
-
-    if (thread->call.nr == SYS_sched_setaffinity)
-        return 0;
-    if (ARG(thread, 1) < sizeof(all))
-        return -EINVAL;
-    memset(all, 0xff, sizeof(all));
-    return poke(thread, ARG(thread, 2), all, sizeof(all)) ? (int64_t)sizeof(all) : -EFAULT;
+    (void)thread;
+    return 0;
 }

@@ -21,7 +21,7 @@
 #define RESTART_IF_ALLOWED (-512)
 #define RESTART            (-513)
 
-#define SPIN_SAMPLES 32
+#define SPIN_SAMPLES 256
 
 struct thread;
 
@@ -51,12 +51,16 @@ struct program {
 
 /* What is known of a thread that ticks have interrupted. */
 struct spin {
-    uint64_t states[SPIN_SAMPLES];
+    struct spin_state {
+        uint64_t pc, state;
+    } states[SPIN_SAMPLES];
     uint64_t cpu_ns, counting_ns;
     struct sim_sample first;
     uint32_t changed; /* a bit for each register that has differed from the first */
-    unsigned samples, repeats;
-    bool eager; /* for the next sample */
+    unsigned samples, score;
+    unsigned samples_before; /* it last gave way */
+    bool stays;              /* in a state that one of those had */
+    bool eager;              /* for the next sample */
     bool has_spun;
 };
 
@@ -90,8 +94,9 @@ struct thread {
 
     uint64_t idle_ns; /* the steps that it has taken since it last achieved something */
     uint64_t ran_ns, napped_ns;
-    bool expects;    /* a completion on a CQ that it has polled */
-    bool read_clock; /* since its last nap */
+    uint64_t idle_since_ns, usual_wait_ns; /* for a completion */
+    bool expects;                          /* a completion on a CQ that it has polled */
+    bool read_clock;                       /* since its last nap */
     uint64_t free_bytes;
     unsigned free_calls, hooked_slices;
     struct sim_slice slice;
@@ -158,6 +163,7 @@ void thread_set_held(struct thread *thread, bool held);
 struct program *program_find(const struct scheduler *scheduler, pid_t pid);
 /* Adds the threads and children that have yet to make a call. */
 void program_count_heads(struct program *program);
+void program_fails(const struct program *program);
 void program_end(struct program *program);
 void program_tell_parent(const struct program *child);
 bool program_has_ended(const struct program *program);

@@ -22,7 +22,7 @@ struct reading {
     FILE *file;
     struct profile *profile;
     char *error;
-    int line, lines_of_keys[COUNT_OF(keys)];
+    int line, keys, lines_of_keys[COUNT_OF(keys)];
 };
 
 /* Feeds inih a line without comment or quotes, or an indent that it would take for a continuation.
@@ -85,6 +85,7 @@ static int take_key(void *user, const char *section, const char *name, const cha
     if (reading->error)
         return 0;
     reading->lines_of_keys[i] = reading->line;
+    reading->keys++;
     *(double *)((char *)reading->profile + keys[i].offset) = value;
     return 1;
 }
@@ -98,5 +99,5 @@ char *profile_read(FILE *file, struct profile *profile)
         free(reading.error);
         return text_of("%d: expected key = value", bad_line);
     }
-    return reading.error;
+    return reading.error || reading.keys ? reading.error : text_of("1: it sets no key");
 }

@@ -25,7 +25,7 @@ static void load_profile(const char *path, struct profile *profile)
     FILE *file = fopen(path, "re");
     char *error = file ? profile_read(file, profile) : NULL;
 
-    if (error)
+    if (error && !ferror(file))
         say("%s:%s", path, error);
     else if (!file || ferror(file))
         say("--model takes cx5, cx6 or a profile, and cannot read %s: %s", path, strerror(errno));

@@ -30,7 +30,7 @@ struct board {
 
 /* Each returns its exit status. */
 int serve(uint32_t rank, uint32_t transport);
-int compute(struct board *board, int rank, uint32_t transport);
+int compute(struct board *shared, int rank, uint32_t transport);
 
 uint64_t below(uint64_t limit);
 

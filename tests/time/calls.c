@@ -189,6 +189,7 @@ static void computing_takes_no_time(void **state)
     (void)state;
     for (uint64_t i = 0; i < 50000000; i++)
         sum += i;
+    assert_int_not_equal(sum, 0);
     assert_in_range(read_ns(CLOCK_MONOTONIC) - started_ns, 0, 1000);
 }
 
@@ -273,8 +274,8 @@ static void a_stopped_process_stands_still(void **state)
     pid_t child = fork();
 
     (void)state;
-    while (!child)
-        sleep(100), ++*ticks;
+    for (; !child && *ticks < 100; ++*ticks)
+        sleep(100);
     sleep(250);
     kill(child, SIGSTOP);
     assert_true(WIFSTOPPED(reap(child, WUNTRACED)));

@@ -1,5 +1,7 @@
-/* Usage: oddities print|count|deadlock|sleep. Programs that are hard to replay, or to schedule. */
+/* Usage: oddities print y|n, hand-over yield|clock|spin, count, deadlock, crash or sleep. */
+/* Programs that are hard to replay, or to schedule. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -11,6 +13,7 @@
 #define THREADS 4
 
 static atomic_int turn;
+static int unbuffered;
 
 static void *take_turns(void *name)
 {
@@ -21,7 +24,7 @@ static void *take_turns(void *name)
         turn++;
         putchar((int)(uintptr_t)name);
         time(NULL);
-        if (getenv("UNBUFFERED")[0] == 'y')
+        if (unbuffered)
             fflush(stdout);
     }
     return NULL;
@@ -46,6 +49,35 @@ static void print_chance(void)
     free(block);
 }
 
+static char way;
+
+static void *alternate(void *side)
+{
+    for (int i = 0; i < 300; i++) {
+        while (turn != (int)(uintptr_t)side) {
+            if (way == 'y')
+                sched_yield();
+            else if (way == 'c')
+                clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0});
+        }
+        turn = !side;
+    }
+    return NULL;
+}
+
+/* Prints the microseconds that 300 round trips between two threads take. */
+static void hand_over(char how)
+{
+    clock_t start = clock();
+    pthread_t thread;
+
+    way = how;
+    pthread_create(&thread, NULL, alternate, (void *)1);
+    alternate(NULL);
+    pthread_join(thread, NULL);
+    printf("%ld\n", (long)(clock() - start));
+}
+
 static void *set_later(void *unused)
 {
     usleep(1000);
@@ -56,12 +88,15 @@ static void *set_later(void *unused)
 int main(int argc, char **argv)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    const char *mode = argc == 2 ? argv[1] : "";
+    const char *mode = argc > 1 ? argv[1] : "";
     volatile uint64_t count = 0;
     pthread_t thread;
 
     if (strcmp(mode, "print") == 0) {
+        unbuffered = argv[2][0] == 'y';
         print_chance();
+    } else if (strcmp(mode, "hand-over") == 0) {
+        hand_over(argv[2][0]);
     } else if (strcmp(mode, "count") == 0) {
         pthread_create(&thread, NULL, set_later, NULL);
         while (!turn)
@@ -70,6 +105,12 @@ int main(int argc, char **argv)
     } else if (strcmp(mode, "deadlock") == 0) {
         pthread_mutex_lock(&lock);
         pthread_mutex_lock(&lock);
+    } else if (strcmp(mode, "crash") == 0) {
+#ifdef __x86_64__
+        printf("%llu cycles\n", __builtin_ia32_rdtsc());
+#endif
+        fflush(stdout);
+        *(volatile char *)mode = *(volatile const char *)(uintptr_t)argc;
     } else {
         usleep(1000);
     }

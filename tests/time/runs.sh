@@ -35,12 +35,11 @@ pingpong_replays() {
 }
 
 chance_follows_the_seed() {
-    export UNBUFFERED=n
-    rdmx sim --strict 1 -- test-time-oddities print >first 2>"$scratch/err"
+    rdmx sim --strict 1 -- test-time-oddities print n >first 2>"$scratch/err"
     ! grep 'no PID namespace' "$scratch/err" || exit 77
-    UNBUFFERED=y rdmx sim --strict 1 -- test-time-oddities print | cmp - first ||
+    rdmx sim --strict 1 -- test-time-oddities print y | cmp - first ||
         fail "the way of its output changed the run"
-    rdmx sim --strict 2 -- test-time-oddities print >second
+    rdmx sim --strict 2 -- test-time-oddities print n >second
     for field in 1 3 7 9; do
         [[ $(cut -d' ' -f$field first) != "$(cut -d' ' -f$field second)" ]] ||
             fail "two seeds agree in field $field of $(cat first)"
@@ -54,6 +53,12 @@ gdb_changes_nothing() {
         -ex 'shell sleep 0.2' -ex continue --args "${race[@]}"
     expect_line out '^Temporary breakpoint [0-9.]+, run'
     cmp first again || fail "the run differs under gdb"
+
+    expect_status 0 rdmx sim --strict 5 -- gdb -batch -ex run --args test-time-oddities crash
+    expect_line out 'signal SIGSEGV.* main'
+    [[ $(uname -m) != x86_64 ]] || expect_line out '^240[0-9]{10} cycles'
+    expect_status 0 rdmx sim --strict 3 -- gdb -batch -ex run --args races versions wrong
+    expect_line err 'likely culprits'
 }
 
 explain_finds_a_version_check() {
@@ -67,6 +72,14 @@ explain_finds_a_version_check() {
     expect_line err "^    at .*store.c:$(sed -n /rdmx_worker_read/= "$source") get"
     expect_line err "^    at .*store.c:$(sed -n /rdmx_worker_write/= "$source") put"
     expect_line err '^    old: bytes [0-9]'
+}
+
+explain_needs_a_fresh_start() {
+    expect_status 1 rdmx sim --strict 3 --explain -- sh -c 'mkdir made && races versions wrong'
+    expect_line err 'a second run was not like the first'
+    echo wrong >form
+    expect_status 123 rdmx sim --strict 3 --explain -- xargs races versions <form
+    expect_line err 'fails because'
 }
 
 a_failure_prints_its_replay() {
@@ -87,6 +100,9 @@ faults_come_on_time() {
     expect_line err 'a time is a number and ns, us, ms or s'
     expect_status 2 rdmx sim --at '5s explode' -- true
     expect_line err 'the requests are'
+    expect_status 2 rdmx sim --at '5s port mlx5_7:1 down' -- true
+    expect_status 0 rdmx sim --at '500s fatal mlx5_0' -- true
+    expect_line err 'ended before 1 of the requests'
 }
 
 what_cannot_be_scheduled_is_told() {
@@ -136,6 +152,13 @@ spinning_collapses_and_can_be_cured() {
     expect_line err 'Bottleneck .*the word at 0 in host region'
 }
 
+handing_over_through_memory_takes_little() {
+    for way in yield clock spin; do
+        expect_status 0 rdmx sim --model cx5 -- test-time-oddities hand-over "$way"
+        (($(<"$scratch/out") < 600)) || fail "300 round trips by $way took too long"
+    done
+}
+
 perftest_shows_the_models_latency() {
     local pair=$checkout/tests/sim/pair.sh
     printf '\xef\xbb\xbf# slow\r\n  round_trip_ns = 10000 ; more\r\n' >slow.ini
@@ -147,7 +170,7 @@ perftest_shows_the_models_latency() {
 
 a_bad_profile_is_refused() {
     local -A causes=(['round_trip = 5']='1: there is no key' ['link_gbps = 0']='from 0.001 to'
-        [$'\ndoorbell_ns = 1,5']='2: doorbell_ns takes a plain number' [words]='expected key = value'
+        [$'\ndoorbell_ns = 1,5']='2: doorbell_ns takes a plain number' ['# nothing']='sets no key' [words]='expected key = value'
         [$'crowding=1\ncrowding=2']='already set on line 1')
     for text in "${!causes[@]}"; do
         echo "$text" >bad.ini
