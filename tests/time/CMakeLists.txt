@@ -17,6 +17,7 @@ foreach(program calls oddities static store)
     rdmx_build_if_labelled(test-time-${program} host)
 endforeach()
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runs.sh)
 file(STRINGS runs.sh tests REGEX "^[a-z]+(_[a-z]+)+\\(\\) {$")
 list(TRANSFORM tests REPLACE "\\(.*" "")
 foreach(test ${tests})
