@@ -30,7 +30,7 @@ allowed() {
     src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/mending.h|sync/.*" ;;
     src/@(resource|state_trans|operation|batch|utility).c) echo "$base|$core|backend/(sinks|posts).h" ;;
     src/*) ;;
-    tools/*) echo 'rdma.h|rdmx_.*|util/(procfs|launchers).h' ;;
+    tools/*) echo 'rdma.h|rdmx_.*|util/(procfs|launchers|wait).h' ;;
     *) echo 'rdma.h|rdmx_.*' ;;
     esac
 }
