@@ -161,13 +161,13 @@ void command_start(struct sim *sim)
     signal(SIGTTOU, SIG_IGN);
 }
 
-static void print_quoted(const char *word)
+static void print_quoted(const char *prefix, const char *word)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
                                 "_-+=:,./@%";
     bool quotes = !*word || word[strspn(word, plain)];
 
-    fputs(quotes ? " '" : " ", stderr);
+    fprintf(stderr, " %s%s", prefix, quotes ? "'" : "");
     for (; *word; word++)
         *word == '\'' ? fputs("'\\''", stderr) : fputc(*word, stderr);
     fputs(quotes ? "'" : "", stderr);
@@ -175,16 +175,20 @@ static void print_quoted(const char *word)
 
 void command_print_replay(const struct sim *sim)
 {
+    const char *prefix = "env ";
+
     if (!sim->virtual_time || !sim->requests || sim->interrupted || sim->options.measures_cpu)
         return;
-    fputs("rdmx sim: to replay this failure, and with --explain to find its cause:\n    env",
-          stderr);
-    for (char **entry = environ; *entry; entry++)
-        if (strncmp(*entry, "RDMX_", 5) == 0 && strncmp(*entry, "RDMX_SIM_", 9) != 0)
-            print_quoted(*entry);
+    fputs("rdmx sim: to replay this failure, and with --explain to find its cause:\n   ", stderr);
+    for (char **entry = environ; *entry; entry++) {
+        if (strncmp(*entry, "RDMX_", 5) != 0 || strncmp(*entry, "RDMX_SIM_", 9) == 0)
+            continue;
+        print_quoted(prefix, *entry);
+        prefix = "";
+    }
     fputs(" rdmx sim", stderr);
     for (char **word = sim->options.words + 1; *word; word++)
-        print_quoted(*word);
+        print_quoted("", *word);
     fputc('\n', stderr);
 }
 

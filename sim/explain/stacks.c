@@ -222,19 +222,20 @@ static char *tidy(const struct frame *frame, char *line, bool whole_path)
     char *function = line + strcspn(line, ":)") + 2; /* behind the address, or "(inlined by)" */
     char *place = strstr(function, " at ");
 
-    if (place)
+    if (place) {
         *place = '\0';
+        place += strlen(" at ");
+    }
     if (!strncmp(function, "(anonymous namespace)::", 23))
         function += 23;
     function[strcspn(function, "(\n")] = '\0';
     if (!strcmp(function, "_start") ||
-        (place && (strstr(place, " /usr/include/") || strstr(place, "/include/rdmx/") ||
+        (place && (strstr(place, "/usr/include/") || strstr(place, "/include/rdmx/") ||
                    strstr(place, "/compat/include/"))))
         return NULL;
-    if (!place || strstr(place + 4, "??") || strstr(place + 4, ":?"))
+    if (!place || strstr(place, "??") || strstr(place, ":?"))
         return text_of("%s+%#" PRIx64 " %s", basename(frame->file), frame->address,
                        *function == '?' ? "" : function);
-    place += 4;
     place[strcspn(place, "(\n")] = '\0';
     if (place[strlen(place) - 1] == ' ')
         place[strlen(place) - 1] = '\0';

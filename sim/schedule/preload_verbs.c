@@ -41,7 +41,7 @@ static void take_note(struct sim_time *time, uint32_t number, uint32_t queued, u
     struct sim_note *note;
     void *frames[SIM_FRAMES];
 
-    if (time->explains) /* first, since loading the unwinder gives way */
+    if (time->explains)
         trace_back(frames);
     if (time->slice.notes >= SIM_NOTES)
         ask(SIM_CATCH_UP, 0);
@@ -193,7 +193,12 @@ void sim_time_adopt(const struct sim_qp *adopted)
 {
     struct ibv_qp_ex *qp = (void *)(uintptr_t)adopted->qp;
     struct ibv_context_ops *ops = &qp->qp_base.context->ops;
+    const struct sim_time *time = listening();
+    void *frames[SIM_FRAMES];
 
+    /* Loading the unwinder gives way, which must not happen between a doorbell and its note. */
+    if (time && time->explains)
+        trace_back(frames);
     REDIRECT(ops->post_send, post_send, real_post_send);
     REDIRECT(ops->poll_cq, poll_cq, real_poll_cq);
     qps[adopted->number].record = (void *)(uintptr_t)adopted->record;

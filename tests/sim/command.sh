@@ -106,7 +106,7 @@ echo "a seed fixes the choices"
 for seed in 1 2 3 4 5 6; do
     for _ in 1 2; do
         expect 0 'seen' --strict "$seed" -- env EXPECT_REORDERING=1 "$order" write_passes_read
-        echo "$seed $(grep seen "$work/out")"
+        echo "$seed $(grep 'seen in' "$work/out")"
     done
 done | uniq >"$work/rounds"
 [ "$(wc -l <"$work/rounds")" = 6 ] || fail "one seed gave two results: $(cat "$work/rounds")"
@@ -132,12 +132,16 @@ eventually sh -c '! grep -qs "^State:.[RS]" "/proc/$(cat "$0")/status"' "$work/p
 is_clean || fail "an interrupt left a folder"
 
 echo "SIGTERM ends a run whose atomics contend"
-for options in '' '--strict 1'; do
+for options in '' '--strict 1' '--strict 1 --real-time'; do
     got=0
     # shellcheck disable=SC2086 # several words
-    timeout -s KILL 20 "$sim" $options -- "$contention" >"$work/out" 2>&1 || got=$?
+    timeout -s KILL 60 "$sim" $options -- "$contention" >"$work/out" 2>&1 || got=$?
     [ "$got" = 143 ] || fail "status $got, not 143, with '$options'"
 done
+
+echo "even a process's first request has its call site, which is not in a library's header"
+expect 143 'the FAA at [^ ]* add_many_times' --strict 1 -- "$contention"
+! grep 'unknown place' "$work/out" || fail "a request lost its call site"
 
 echo "even SIGKILL leaves no files"
 expect 137 '' -- sh -c 'kill -KILL "$RDMX_SIM_PID"'

@@ -1,5 +1,6 @@
 /* Atomics contend for one word while their processes die. At last the simulator gets SIGTERM. */
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -54,13 +55,16 @@ __attribute__((noreturn)) static void add_for(useconds_t life_us)
 
 int main(void)
 {
+    /* Far more requests fit into a millisecond of virtual time than into one of the host's. */
+    useconds_t life_us = getenv("RDMX_SIM_TIME") ? 1000 : 20000;
+
     rig_open(&home, 0, 1);
     home_dct = make_dct(&home, make_srq(&home))->qp_num;
     for (int i = 0; i < RIVALS; i++) {
         if (i >= AT_ONCE)
             wait(NULL);
         if (!fork())
-            add_for(20000);
+            add_for(life_us);
     }
     signal_simulator(SIGTERM);
     add_for(0);

@@ -87,6 +87,8 @@ a_failure_prints_its_replay() {
     cp "$scratch/out" first
     expect_status 1 env -u RDMX_DEVICE bash -c "$(tail -n 1 "$scratch/err")"
     cmp first "$scratch/out" || fail "the printed command gave another run"
+    expect_status 1 env -i "PATH=$PATH" rdmx sim --strict 9 -- sh -c 'RDMX_DEVICE=mlx5_0 races fence wrong'
+    expect_line err '^    rdmx sim --strict 9 -- sh'
 }
 
 faults_come_on_time() {
