@@ -321,6 +321,11 @@ int rdmx_cluster_allgather(struct rdmx_cluster *cluster, void *all, const void *
 
 /* ---- Workers ---- */
 
+enum rdmx_worker_flags {
+    /** On a fiber, blocking calls hold the thread: only the waits of rdmx_fiber.h give way. */
+    RDMX_WORKER_HOLD_THREAD = 1 << 0,
+};
+
 struct rdmx_worker_opts {
     size_t size;
     uint64_t scratch_bytes; /* default 256 KiB */
@@ -330,6 +335,8 @@ struct rdmx_worker_opts {
     uint32_t max_sge;       /* as in struct rdmx_qp_opts; so is the next */
     uint32_t max_inline;
     uint32_t reserved;
+    uint32_t flags;       /* enum rdmx_worker_flags */
+    uint32_t stack_bytes; /* of each fiber: at least 32 KiB; default 256 KiB */
 };
 
 /**
@@ -433,9 +440,10 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
  * A completion's peer is the memory node, and its qp is not the caller's to use. A blocking call
  * first sends what is queued for every node, and waits only on its own.
  *
- * A local buffer lies in the worker's scratch, a region added to the cluster or this node's own
- * host space. It may lie anywhere if it is a source with RDMX_INLINE, or if the call has RDMX_WAIT
- * and such buffers come to at most RDMX_BOUNCE_BYTES. A NULL `old` discards an atomic's result.
+ * A local buffer lies in the worker's scratch, memory borrowed from it, a region added to the
+ * cluster or this node's own host space. It may lie anywhere if it is a source with RDMX_INLINE, or
+ * if the call has RDMX_WAIT and such buffers come to at most RDMX_BOUNCE_BYTES. A NULL `old`
+ * discards an atomic's result.
  *
  * A failure stops the connection to its node (over DC, to every eighth) and flushes what is behind
  * it. Once those completions have been polled, the next operation connects again. If the worker's

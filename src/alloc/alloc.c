@@ -28,20 +28,43 @@ static COLD struct allocator *open_allocator(struct rdmx_worker *worker)
         return NULL;
     }
     allocator->next_node = (uint32_t)(worker->cluster->self.member.id + worker->number);
+    TAILQ_INIT(&allocator->fibers);
     worker->allocator = allocator;
     worker->close_allocator = close_allocator;
     return allocator;
 }
 
-/* The worker's allocator, entered. NULL if there is no memory for one. */
-HOT_INLINE struct allocator *enter(struct rdmx_worker *worker)
+static NOINLINE int await_turn(struct rdmx_worker *worker)
 {
-    struct allocator *allocator =
-        likely(worker->allocator) ? worker->allocator : open_allocator(worker);
+    struct allocator *allocator = worker->allocator;
 
-    if (likely(allocator))
-        allocator_enter(allocator);
-    return allocator;
+    if (allocator->has_fiber && worker->linked)
+        return fail_literal(EAGAIN, "another fiber is in the allocator, and this one cannot wait "
+                                    "with a chain open; end the chain first");
+    while (allocator->has_fiber)
+        rdmxi_fiber_line_up(worker->fiber, &allocator->fibers, 0);
+    allocator->has_fiber = true;
+    return 0;
+}
+
+/* Enter the worker's allocator, which it then has. */
+HOT_INLINE int enter(struct rdmx_worker *worker)
+{
+    if (unlikely(!worker->allocator) && !open_allocator(worker))
+        return fail_memory();
+    if (unlikely(worker->fiber) && await_turn(worker) < 0)
+        return -EAGAIN;
+    allocator_enter(worker->allocator);
+    return 0;
+}
+
+HOT_INLINE int leave(struct allocator *allocator, int rc)
+{
+    if (unlikely(allocator->has_fiber)) {
+        allocator->has_fiber = false;
+        wake_line(&allocator->fibers);
+    }
+    return allocator_leave(allocator, rc);
 }
 
 static COLD struct heap *open_heap(struct allocator *allocator, uint64_t index)
@@ -176,25 +199,22 @@ static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, u
                 any_full ? "has room" : "is left to allocate on", rdmx_last_error());
 }
 
-int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
-                      uint64_t align, struct rdmx_gaddr *out)
+HOT_INLINE int allocate(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
+                        uint64_t align, struct rdmx_gaddr *out)
 {
-    if (!worker || !out)
-        return fail_null();
-
     bool anywhere = node == RDMX_ANY_NODE || node == RDMX_ANY_LIVE_NODE;
     int rc = rdmxi_check_extent(space, len, &align);
 
     if (rc == 0 && !anywhere)
         rc = rdmxi_check_node(worker, node);
+    if (rc == 0)
+        rc = enter(worker);
     if (rc < 0)
         return rc;
 
     struct want want = {.len = align_up(len, GRAIN_BYTES), .align = align};
-    struct allocator *allocator = enter(worker);
+    struct allocator *allocator = worker->allocator;
 
-    if (unlikely(!allocator))
-        return fail_memory();
     if (anywhere)
         rc = alloc_anywhere(worker,
                             node == RDMX_ANY_NODE ? worker->cluster->opts.memory_nodes
@@ -202,7 +222,28 @@ int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space,
                             space, &want, out);
     else
         rc = alloc_in(worker, heap_of(allocator, node, space), &want, true, out);
-    return allocator_leave(allocator, rc);
+    return leave(allocator, rc);
+}
+
+/* What stands in the way may be other fibers' read sections, or failures that are theirs to see. */
+static COLD int allocate_later(struct rdmx_worker *worker, uint32_t node, unsigned space,
+                               uint64_t len, uint64_t align, struct rdmx_gaddr *out)
+{
+    struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
+    int rc = -EAGAIN;
+
+    while (rc == -EAGAIN && rdmxi_may_retry(worker) && worker->fiber->sections <= 0 &&
+           rdmxi_worker_pause(worker, &waiter))
+        rc = allocate(worker, node, space, len, align, out);
+    return rc;
+}
+
+int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
+                      uint64_t align, struct rdmx_gaddr *out)
+{
+    int rc = worker && out ? allocate(worker, node, space, len, align, out) : fail_null();
+
+    return unlikely(rc == -EAGAIN) ? allocate_later(worker, node, space, len, align, out) : rc;
 }
 
 /* ---- Freeing ---- */
@@ -332,16 +373,16 @@ HOT_INLINE int give(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t
 
     int rc = rdmxi_check_range(worker, addr, len);
 
+    if (rc == 0)
+        rc = enter(worker);
     if (rc < 0)
         return rc;
 
-    struct allocator *allocator = enter(worker);
+    struct allocator *allocator = worker->allocator;
 
-    if (unlikely(!allocator))
-        return fail_memory();
     rc = give_to(allocator, heap_of(allocator, rdmx_gaddr_node(addr), rdmx_gaddr_space(addr)),
                  (struct deed){start, start + len, retire ? DEED_RETIRE : DEED_FREE, false});
-    return allocator_leave(allocator, rc);
+    return leave(allocator, rc);
 }
 
 int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
@@ -362,11 +403,10 @@ int rdmx_worker_settle(struct rdmx_worker *worker)
         return fail_null();
 
     struct allocator *allocator = worker->allocator;
-    int rc = 0;
+    int rc = allocator ? enter(worker) : 0;
 
-    if (!allocator)
-        return 0;
-    allocator_enter(allocator);
+    if (!allocator || rc < 0)
+        return rc;
     for (uint64_t i = 0; i < allocator->heap_count; i++) {
         struct heap *heap = allocator->heaps[i];
         int status = heap ? settle(allocator, heap) : 0;
@@ -379,7 +419,7 @@ int rdmx_worker_settle(struct rdmx_worker *worker)
         }
         rc = status < 0 ? status : rc;
     }
-    return allocator_leave(allocator, rc);
+    return leave(allocator, rc);
 }
 
 int rdmx_worker_usage(struct rdmx_worker *worker, uint32_t node, unsigned space,
@@ -393,18 +433,16 @@ int rdmx_worker_usage(struct rdmx_worker *worker, uint32_t node, unsigned space,
 
     if (rc == 0)
         rc = rdmxi_check_node(worker, node);
+    if (rc == 0)
+        rc = enter(worker);
     if (rc < 0)
         return rc;
 
-    struct allocator *allocator = enter(worker);
-
-    if (!allocator)
-        return fail_memory();
-
+    struct allocator *allocator = worker->allocator;
     struct heap *heap = heap_of(allocator, node, space);
 
     rc = heap ? rdmxi_count_usage(allocator, &heap->table, &ours) : fail_memory();
-    allocator_leave(allocator, 0);
+    leave(allocator, 0);
     return rc < 0 ? rc : info_write(usage, &ours);
 }
 

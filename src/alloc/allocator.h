@@ -11,6 +11,8 @@ struct allocator {
     uint64_t heap_count;
     struct visitor *visitor;
     uint32_t next_node;
+    bool has_fiber; /* one at a time is in a call, even while that waits for a recall */
+    struct fiber_line fibers;
 
     struct registry *registry; /* of the process's allocators */
     LIST_ENTRY(allocator) link;

@@ -46,7 +46,8 @@ static int lock_pages(struct visitor *visitor, const struct deed *deed, uint64_t
             if (visitor->pages[i].held && !rdmxi_page_allows(&visitor->pages[i], deed))
                 *verdict = DEED_REFUSED;
         rc = rdmxi_visit_store(visitor, *verdict != DEED_DONE);
-    } while (rc == 0 && *verdict == DEED_BLOCKED && rdmxi_visit_again(visitor->table, &since_us));
+    } while (rc == 0 && *verdict == DEED_BLOCKED &&
+             rdmxi_visit_again(visitor, visitor->table, &since_us));
     return rc;
 }
 
@@ -284,6 +285,6 @@ int rdmxi_heap_flush(struct heap *heap, struct visitor *visitor)
 
     do
         rc = rdmxi_heap_settle(heap, visitor, NULL);
-    while (rc == 0 && !is_settled(heap) && rdmxi_visit_again(&heap->table, &since_us));
+    while (rc == 0 && !is_settled(heap) && rdmxi_visit_again(visitor, &heap->table, &since_us));
     return rc;
 }

@@ -193,11 +193,12 @@ int rdmxi_await_survey(struct allocator *allocator, struct survey *survey, uint3
                        bool fence, uint64_t deadline_us)
 {
     struct rdmx_cluster *cluster = allocator->registry->cluster;
+    struct rdmx_worker *worker = allocator->visitor->worker;
     uint64_t fence_at_us = rdmxi_now_us();
     struct waiter waiter = {.timeout_us = deadline_us - min_u64(fence_at_us, deadline_us)};
 
     allocator_leave(allocator, 0);
-    while (!rdmxi_survey_ended(survey) && rdmxi_waiter_pause(&waiter)) {
+    while (!rdmxi_survey_ended(survey) && rdmxi_worker_pause(worker, &waiter)) {
         if (fence && rdmxi_now_us() >= fence_at_us) {
             rdmxi_fence_silent(cluster, EVERY_MEMBER);
             fence_at_us = rdmxi_deadline_us(FENCE_EVERY_US);
@@ -207,7 +208,7 @@ int rdmxi_await_survey(struct allocator *allocator, struct survey *survey, uint3
     int rc = rdmxi_survey_wait(survey, 0, &(struct iovec){0});
 
     while (rc == 0 && !rdmxi_fences_hold(cluster, node))
-        if (!rdmxi_waiter_pause(&waiter))
+        if (!rdmxi_worker_pause(worker, &waiter))
             rc = fail(ETIMEDOUT, "memory node %u has not confirmed that it fenced the lost", node);
     allocator_enter(allocator);
     return rc;

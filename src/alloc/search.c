@@ -16,7 +16,7 @@ static int claim_small(struct heap *heap, struct visitor *visitor, struct want *
     do {
         want->blocked = false;
         rc = rdmxi_heap_settle(heap, visitor, want);
-    } while (rc == 0 && want->blocked && rdmxi_visit_again(&heap->table, &since_us));
+    } while (rc == 0 && want->blocked && rdmxi_visit_again(visitor, &heap->table, &since_us));
     return rc;
 }
 
@@ -86,7 +86,7 @@ static int search_from(struct heap *heap, struct visitor *visitor, uint64_t page
         }
         if (rc < 0 || want->met)
             return rc;
-        if (is_large(want->len) && !rdmxi_waiter_pause(&waiter))
+        if (is_large(want->len) && !rdmxi_worker_pause(visitor->worker, &waiter))
             return fail(ETIMEDOUT, "other workers kept winning the allocator of memory node %u",
                         table->node);
         heap->lap++;

@@ -43,19 +43,19 @@ static void request(struct visitor *visitor, enum rdmx_op op, void *local, uint6
 }
 
 static int post(const struct visitor *visitor, struct rdmx_qp *qp, const struct request *req,
-                unsigned flags)
+                uint64_t tag, unsigned flags)
 {
     struct rdmx_local local = rdmx_mr_local_at(visitor->mr, req->local);
 
     switch (req->op) {
     case RDMX_OP_READ:
-        return rdmx_qp_read(qp, local, req->remote, req->operands[0], 0, flags);
+        return rdmx_qp_read(qp, local, req->remote, req->operands[0], tag, flags);
     case RDMX_OP_WRITE:
-        return rdmx_qp_write(qp, req->remote, local, req->operands[0], 0, flags);
+        return rdmx_qp_write(qp, req->remote, local, req->operands[0], tag, flags);
     case RDMX_OP_FAA:
-        return rdmx_qp_faa(qp, req->remote, req->operands[0], local, 0, flags);
+        return rdmx_qp_faa(qp, req->remote, req->operands[0], local, tag, flags);
     default:
-        return rdmx_qp_cas(qp, req->remote, req->operands[0], req->operands[1], local, 0, flags);
+        return rdmx_qp_cas(qp, req->remote, req->operands[0], req->operands[1], local, tag, flags);
     }
 }
 
@@ -67,8 +67,8 @@ static int post_chain(struct visitor *visitor, const struct request *first, uint
 
     worker->last = route_of(worker, visitor->table->node, RDMX_HOST);
     for (uint32_t i = 0; rc == 0 && i < count; i++)
-        rc = post(visitor, worker->last->qp, &first[i],
-                  (i + 1 < count ? RDMX_LINK : RDMX_WAIT) |
+        rc = post(visitor, worker->last->qp, &first[i], blocking_tag(worker, i + 1 == count),
+                  blocking_flags(worker, i + 1 == count) |
                       (i && first[i].op == first[i - 1].op ? RDMX_NO_FENCE : 0));
     return rc;
 }
@@ -80,13 +80,14 @@ static int run_chain(struct visitor *visitor, const struct request *first, uint3
     struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
     int rc;
 
-    while ((rc = post_chain(visitor, first, count)) == -EAGAIN && rdmxi_waiter_pause(&waiter)) {
+    while ((rc = post_chain(visitor, first, count)) == -EAGAIN &&
+           rdmxi_worker_pause(worker, &waiter)) {
         rdmx_worker_submit(worker);
         rc = rdmxi_gather(worker);
         if (rc < 0)
             return rc;
     }
-    return rc < 0 ? rdmxi_failed(worker, rc) : 0;
+    return rc < 0 ? rdmxi_failed(worker, rc) : finish_blocking(worker, worker->last);
 }
 
 static int run(struct visitor *visitor)
@@ -337,7 +338,7 @@ int rdmxi_visit_store(struct visitor *visitor, bool unlock)
 }
 
 /* The pauses grow, so a holder that has lost its CPU costs us a few tries, and not thousands. */
-bool rdmxi_visit_again(struct table *table, uint64_t *since_us)
+bool rdmxi_visit_again(struct visitor *visitor, struct table *table, uint64_t *since_us)
 {
     uint64_t now_us = rdmxi_now_us();
 
@@ -350,7 +351,7 @@ bool rdmxi_visit_again(struct table *table, uint64_t *since_us)
 
     struct waiter waiter = {.timeout_us = 1 + (now_us - *since_us) / 2};
 
-    while (rdmxi_waiter_pause(&waiter))
+    while (rdmxi_worker_pause(visitor->worker, &waiter))
         continue;
     return true;
 }

@@ -7,7 +7,7 @@
 #define RDMX_ALLOC_TABLE_H
 
 #include "alloc/page.h"
-#include "worker/worker.h"
+#include "worker/fiber.h"
 
 #define VISIT_PAGES  42 /* their requests fit one submit of the default depth */
 #define WINDOW_PAGES 512
@@ -131,6 +131,6 @@ int rdmxi_visit_store(struct visitor *visitor, bool unlock);
  * Pause before another try at a page that was locked. @since_us starts as zero. Returns false once
  * trying is no longer worth it.
  */
-bool rdmxi_visit_again(struct table *table, uint64_t *since_us);
+bool rdmxi_visit_again(struct visitor *visitor, struct table *table, uint64_t *since_us);
 
 #endif

@@ -428,8 +428,8 @@ static int outwaited(const struct rdmx_task *task)
 
 static int await_grant(struct rdmx_task *task)
 {
-    /* Pairs with the release in rdmxi_local_pass(): we see all that the last holder did. */
-    enum grant grant = atomic_load_explicit(&task->grant, memory_order_acquire);
+    /* Once it is open, we see all that the last holder did. */
+    enum grant grant = latch_is_open(&task->granted) ? task->grant : GRANT_NONE;
 
     if (grant == GRANT_NONE) {
         if (task->has_hope ? !rdmxi_task_overdue(task) : !rdmxi_task_expired(task))
@@ -438,7 +438,7 @@ static int await_grant(struct rdmx_task *task)
     }
     if (grant == GRANT_NONE)
         return outwaited(task);
-    task->has_hope = false;
+    task->is_in_line = task->has_hope = false;
     task->abandon = grant == GRANT_BOTH ? read_failed : attempt_failed;
     return task_go(task, grant == GRANT_BOTH ? read_handed_over : attempt);
 }

@@ -38,7 +38,9 @@ bool rdmxi_local_join(struct rdmx_task *task)
     while (!taken && !local_has_waiters(task) && !local_change(state, LOCAL_HELD, LOCAL_WANTED))
         taken = local_change(state, LOCAL_FREE, LOCAL_HELD);
     if (!taken) {
-        atomic_store_explicit(&task->grant, GRANT_NONE, memory_order_relaxed);
+        task->grant = GRANT_NONE;
+        task->granted = (struct rdmx_latch){0};
+        task->is_in_line = true;
         TAILQ_INSERT_TAIL(&line->tasks, task, in_line);
     }
     pthread_mutex_unlock(&line->mutex);
@@ -57,7 +59,8 @@ enum grant rdmxi_local_withdraw(struct rdmx_task *task)
     if (each)
         unlink_waiter(line, task);
     pthread_mutex_unlock(&line->mutex);
-    return atomic_load_explicit(&task->grant, memory_order_relaxed);
+    task->is_in_line = false;
+    return task->grant;
 }
 
 bool rdmxi_local_pass(struct rdmx_locks *locks, uint32_t index, enum grant grant)
@@ -71,8 +74,8 @@ bool rdmxi_local_pass(struct rdmx_locks *locks, uint32_t index, enum grant grant
 
     if (next) {
         unlink_waiter(line, next);
-        /* Pairs with the acquire in await_grant(). From here on @next is not ours to touch. */
-        atomic_store_explicit(&next->grant, grant, memory_order_release);
+        next->grant = grant;
+        rdmx_latch_open(&next->granted); /* from here on it is not ours to touch */
     } else if (grant == GRANT_LOCAL) {
         local_change(state, LOCAL_HELD, LOCAL_FREE);
     }

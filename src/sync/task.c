@@ -141,8 +141,8 @@ int rdmx_task_kept_lock(const struct rdmx_task *task)
 
 int rdmxi_task_post_failed(struct rdmx_task *task, int rc)
 {
-    /* The caller's own submitting and polling will make room, and then this step runs again. */
-    if (rc == -EAGAIN && task->flags != RDMX_WAIT &&
+    /* The caller's or the fibers' polling will make room, and then this step runs again. */
+    if (rc == -EAGAIN && (task->flags != RDMX_WAIT || rdmxi_may_retry(task->worker)) &&
         (waited_us(task) < FULL_QUEUE_US || !rdmxi_task_expired(task)))
         return RDMX_TASK_PAUSED;
     task->in_doubt = task->flags == RDMX_WAIT && !is_refusal(rc);
@@ -211,15 +211,32 @@ HOT_INLINE int take_steps(struct rdmx_task *task)
     return rc;
 }
 
+/* A fiber sleeps until the task can go on. */
+static void give_way(struct rdmx_task *task, struct waiter *waiter)
+{
+    uint64_t left_us = task->is_in_line ? task->timeout_us - waited_us(task) : 0;
+
+    if (task->not_before_ns)
+        rdmx_worker_sleep(task->worker,
+                          task->not_before_ns - min_u64(rdmxi_now_ns(), task->not_before_ns));
+    else if (left_us && left_us <= task->timeout_us)
+        rdmx_worker_await(task->worker, &task->granted, min_u64(left_us, INT64_MAX));
+    else
+        rdmxi_worker_pause(task->worker, waiter);
+}
+
 /* Each step that pauses watches the operation's own deadline. */
 static NOINLINE int wait_out(struct rdmx_task *task)
 {
     struct waiter waiter = {.timeout_us = UINT64_MAX};
     int rc;
 
-    do
-        rdmxi_waiter_pause(&waiter);
-    while ((rc = take_steps(task)) == RDMX_TASK_PAUSED);
+    do {
+        if (rdmxi_gives_way(task->worker))
+            give_way(task, &waiter);
+        else
+            rdmxi_waiter_pause(&waiter);
+    } while ((rc = take_steps(task)) == RDMX_TASK_PAUSED);
     return rc;
 }
 

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 #include "sync/ledger.h"
+#include "worker/pausing.h"
 
 #define FIRST_BACKOFF_NS   1000
 #define DEFAULT_BACKOFF_NS 100000
@@ -53,7 +54,9 @@ struct rdmx_task {
     uint64_t replace; /* what the next attempt expects: zero, or a holder to take over from */
     uint64_t next_enquiry_ns; /* when to ask the cluster about the holder */
     TAILQ_ENTRY(rdmx_task) in_line;
-    atomic_uint grant; /* enum grant, set by the thread that lets it out of the line */
+    bool is_in_line;
+    unsigned grant;            /* enum grant, set by the thread that lets it out of the line, */
+    struct rdmx_latch granted; /* which then opens this */
 
     /* Reader-writer locks. */
     struct rdmx_gaddr word;

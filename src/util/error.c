@@ -10,14 +10,16 @@
 
 #include "rdma.h"
 
-#define SENTENCE_BYTES 1024
+static _Thread_local struct sentence latest = {.text = "no error"};
 
-static _Thread_local char formatted[SENTENCE_BYTES];
-static _Thread_local const char *current = "no error";
+struct sentence *rdmxi_sentence(void)
+{
+    return &latest;
+}
 
 const char *rdmx_last_error(void)
 {
-    return current;
+    return latest.text;
 }
 
 void rdmxi_set_error(const char *format, ...)
@@ -29,15 +31,14 @@ void rdmxi_set_error(const char *format, ...)
     va_start(args, format);
     vsnprintf(next, sizeof(next), format, args);
     va_end(args);
-    memcpy(formatted, next, strlen(next) + 1);
-    current = formatted;
-    rdmxi_log(LOG_LEVEL_DEBUG, "%s", formatted);
+    latest.text = memcpy(latest.formatted, next, strlen(next) + 1);
+    rdmxi_log(LOG_LEVEL_DEBUG, "%s", next);
     errno = saved; /* fail(errno, ...) reads it after us */
 }
 
 void rdmxi_set_error_literal(const char *sentence)
 {
-    current = sentence;
+    latest.text = sentence;
 }
 
 const char *rdmxi_size_text(char buf[static 32], uint64_t bytes)

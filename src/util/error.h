@@ -4,8 +4,27 @@
 
 #include <errno.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "util/compiler.h"
+
+#define SENTENCE_BYTES 1024
+
+struct sentence {
+    const char *text; /* a literal, or the next */
+    char formatted[SENTENCE_BYTES];
+};
+
+/* This thread's. */
+struct sentence *rdmxi_sentence(void);
+
+/* Copy the sentence @from, so that a later failure there leaves it as it is. */
+static inline void sentence_keep(struct sentence *to, const struct sentence *from)
+{
+    to->text = from->text;
+    if (unlikely(from->text == from->formatted))
+        to->text = memcpy(to->formatted, from->text, strlen(from->text) + 1);
+}
 
 /* Set this thread's sentence. An argument may be rdmx_last_error(), to add to the cause. */
 COLD PRINTF(1, 2) void rdmxi_set_error(const char *format, ...);

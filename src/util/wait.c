@@ -12,6 +12,9 @@
 #define YIELD_US 20000
 #define NAP_US   200
 
+#define SPIN_NS      2000   /* a longer pause offers the processor, perhaps to a lock's holder */
+#define OVERSLEEP_NS 200000 /* how late the kernel may end a sleep */
+
 uint64_t rdmxi_now_ns(void)
 {
     return clock_ns(CLOCK_MONOTONIC);
@@ -27,6 +30,22 @@ uint64_t rdmxi_deadline_us(uint64_t timeout_us)
     uint64_t now = rdmxi_now_us();
 
     return timeout_us > UINT64_MAX - now ? UINT64_MAX : now + timeout_us;
+}
+
+bool rdmxi_approach(uint64_t wake_ns)
+{
+    uint64_t left_ns = wake_ns - min_u64(rdmxi_now_ns(), wake_ns);
+
+    if (left_ns > OVERSLEEP_NS)
+        nanosleep(&timespec_of_us((left_ns - OVERSLEEP_NS / 2) / 1000), NULL);
+    else if (left_ns > SPIN_NS)
+        sched_yield();
+    return left_ns != 0;
+}
+
+void rdmxi_yield(void)
+{
+    sched_yield();
 }
 
 void rdmxi_cond_init(pthread_cond_t *cond)

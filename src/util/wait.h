@@ -25,6 +25,17 @@ uint64_t rdmxi_now_us(void);
 /* The time @timeout_us from now, saturating. */
 uint64_t rdmxi_deadline_us(uint64_t timeout_us);
 
+/* The time @us after @now_ns, saturating. */
+static inline uint64_t later_ns(uint64_t now_ns, uint64_t us)
+{
+    return us > (UINT64_MAX - now_ns) / 1000 ? UINT64_MAX : now_ns + us * 1000;
+}
+
+/* Pass some of the time until @wake_ns, and not beyond it. Returns whether any was left. */
+bool rdmxi_approach(uint64_t wake_ns);
+
+void rdmxi_yield(void);
+
 /* Its timed waits take such a deadline, through timespec_of_us(). */
 void rdmxi_cond_init(pthread_cond_t *cond);
 

@@ -2,17 +2,16 @@
 #include <stdlib.h>
 
 #include "backend/sinks.h"
-#include "worker/worker.h"
+#include "worker/fiber.h"
 
 #define GATHER_BATCH 32
 
 void rdmxi_submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except)
 {
-    for (uint64_t left = worker->queued; left; left &= left - 1)
-        for (size_t i = __builtin_ctzll(left); i < worker->lane_count; i += 64)
-            if (!except || worker->lanes[i].qp != except)
-                rdmx_qp_submit(worker->lanes[i].qp);
-    worker->queued = 0;
+    for_each_lane_in(lane, worker, worker->queued | worker->left_queued)
+        if (!except || lane->qp != except)
+            rdmx_qp_submit(lane->qp);
+    worker->queued = worker->left_queued = 0;
     worker->submits++;
 }
 
@@ -40,9 +39,13 @@ void rdmx_worker_discard(struct rdmx_worker *worker)
 {
     if (!worker)
         return;
-    for (uint32_t i = 0; i < worker->lane_count; i++)
-        if (worker->lanes[i].qp->head != worker->lanes[i].qp->sent)
-            rdmx_qp_discard(worker->lanes[i].qp);
+    for (uint32_t i = 0; i < worker->lane_count; i++) {
+        struct rdmx_qp *qp = worker->lanes[i].qp;
+        uint64_t kept = worker->left_queued >> i % 64 & 1 ? worker->lanes[i].kept : 0;
+
+        if (qp->head > qp->sent && qp->head > kept)
+            rdmxi_queue_rewind(qp, kept > qp->sent ? kept : qp->sent);
+    }
     rdmxi_spans_discard(worker);
     worker->queued = 0;
     close_chain(worker);
@@ -52,7 +55,12 @@ HOT_INLINE bool is_for_user(struct rdmx_worker *worker, struct rdmx_completion *
 {
     if (unlikely(done->status))
         rdmxi_suspect(worker, done->peer);
-    return !worker->open_spans || span_filter(worker, done);
+    if (worker->open_spans && !span_filter(worker, done))
+        return false;
+    if (!worker->runs_fibers || !is_for_fiber(worker->fibers, done->tag))
+        return true;
+    rdmxi_fiber_deliver(worker->fibers, done);
+    return false;
 }
 
 /* Returns how many of the @count completions, moved to the front, are for the user. */
@@ -95,39 +103,63 @@ static int hold_reserve(struct rdmx_worker *worker, uint32_t count)
     return 0;
 }
 
-int rdmxi_gather(struct rdmx_worker *worker)
+/* Returns how many it took from the CQ. */
+static int gather_batch(struct rdmx_worker *worker)
 {
-    for (;;) {
-        int rc = hold_reserve(worker, GATHER_BATCH);
+    int rc = hold_reserve(worker, GATHER_BATCH);
 
-        if (rc < 0)
-            return rc;
+    if (rc < 0)
+        return rc;
 
-        struct rdmx_completion *end = worker->held + worker->held_count;
+    struct rdmx_completion *end = worker->held + worker->held_count;
 
-        rc = rdmx_cq_poll(worker->cq, GATHER_BATCH, end);
-        if (rc <= 0)
-            return rc;
+    rc = rdmx_cq_poll(worker->cq, GATHER_BATCH, end);
+    if (rc > 0)
         worker->held_count += (uint32_t)sift(worker, end, rc);
-    }
+    return rc;
 }
 
-const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *worker)
+int rdmxi_gather(struct rdmx_worker *worker)
+{
+    int rc;
+
+    while ((rc = gather_batch(worker)) > 0)
+        continue;
+    return rc;
+}
+
+bool rdmxi_gather_some(struct rdmx_worker *worker)
+{
+    int first = gather_batch(worker);
+
+    for (int rc = first; rc == GATHER_BATCH;)
+        rc = gather_batch(worker);
+    return first > 0;
+}
+
+const struct rdmx_completion *rdmxi_held_failure(const struct rdmx_worker *worker)
 {
     for (uint32_t i = 0; i < worker->held_count; i++)
         if (worker->held[worker->held_first + i].status)
             return &worker->held[worker->held_first + i];
-    for (uint32_t i = 0; worker->open_spans && i < worker->opts.depth; i++)
-        if (worker->spans[i].pending && worker->spans[i].failure.status)
-            return &worker->spans[i].failure;
     return NULL;
+}
+
+const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *worker)
+{
+    const struct rdmx_completion *failure = rdmxi_held_failure(worker);
+
+    for (uint32_t i = 0; !failure && worker->open_spans && i < worker->opts.depth; i++)
+        if (worker->spans[i].pending && worker->spans[i].failure.status)
+            failure = &worker->spans[i].failure;
+    return failure;
 }
 
 static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
     if (!worker)
         return fail(EINVAL, "cannot poll a worker that is NULL");
-    if (likely(!sifts_completions(worker)))
+    if (likely(!worker->sifts))
         return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
     if (!out)
         return rdmx_cq_poll(worker->cq, max, NULL);
@@ -163,16 +195,29 @@ HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_co
 {
     if (unlikely(!worker) || unlikely(!out) || max != 1)
         return poll_any(worker, max, out);
-    return likely(!sifts_completions(worker)) && poll_in_line(worker->cq, out)
-               ? 1
-               : poll_next(worker, out);
+    return likely(!worker->sifts) && poll_in_line(worker->cq, out) ? 1 : poll_next(worker, out);
+}
+
+static int wait_on_fiber(struct rdmx_worker *worker, int max, uint64_t timeout_us,
+                         struct rdmx_completion *out)
+{
+    uint64_t wake_ns = wake_after(timeout_us);
+    int rc = 0;
+
+    while (rc == 0 && (!wake_ns || rdmxi_now_ns() < wake_ns)) {
+        rdmxi_fiber_line_up(worker->fiber, &worker->fibers->listeners, wake_ns);
+        rc = rdmx_worker_poll(worker, max, out);
+    }
+    return rc ? rc : fail_literal(ETIMEDOUT, "nothing completed in time");
 }
 
 static NOINLINE int wait_for_more(struct rdmx_worker *worker, int max, uint64_t timeout_us,
                                   struct rdmx_completion *out)
 {
     timeout_us = cluster_timeout(worker->cluster, timeout_us);
-    if (likely(!worker->open_spans))
+    if (worker->fiber && !worker->linked && timeout_us && max > 0)
+        return wait_on_fiber(worker, max, timeout_us, out);
+    if (likely(!worker->sifts))
         return glance(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out));
 
     uint64_t deadline_us = rdmxi_deadline_us(timeout_us);
@@ -194,11 +239,20 @@ FLATTEN int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeo
 /* A QP completes in order, so when a read behind everything has ended, everything has. */
 static int drain_lane(struct rdmx_worker *worker, uint32_t index)
 {
-    struct rdmx_qp *qp = worker->lanes[index].qp;
+    const struct rdmx_qp *qp = worker->lanes[index].qp;
     uint32_t node = qp_is_addressed(qp) ? qp_slot(qp, qp->sent - 1)->remote.peer : index;
     const struct space_route *route = route_of(worker, node, RDMX_HOST);
-    int rc = rdmx_qp_read(qp, bin_of(worker, route), route->remote, 1, 0, RDMX_WAIT);
+    struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
+    int rc;
 
+    /* Failing over meanwhile gives the route another QP, and ends all that was on this one. */
+    while ((rc = rdmx_qp_read(route->qp, bin_of(worker, route), route->remote, 1,
+                              blocking_tag(worker, true), blocking_flags(worker, true))) ==
+               -EAGAIN &&
+           worker->fiber && rdmxi_worker_pause(worker, &waiter))
+        continue;
+    if (rc == 0)
+        rc = finish_blocking(worker, route);
     if (rc < 0)
         rdmxi_suspect(worker, route->remote.peer);
     return rc == -ENOTCONN ? 0 : rc;

@@ -22,8 +22,8 @@ static int stop_lanes(struct rdmx_worker *worker)
             rdmx_qp_stop(worker->lanes[i].qp);
         rdmxi_suspect(worker, i);
     }
-    rdmx_worker_submit(worker); /* what is queued fails too, and so is not lost in silence */
-    rdmxi_gather(worker);       /* a failed device may have nothing more to say */
+    rdmxi_submit_lanes(worker, NULL); /* what is queued fails too, and is not lost in silence */
+    rdmxi_gather(worker);             /* a failed device may have nothing more to say */
     return rdmxi_unpolled_failure(worker) ? rdmxi_poll_first() : 0;
 }
 

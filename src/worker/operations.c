@@ -61,8 +61,8 @@ HOT_INLINE bool to_wide(struct pass *pass, struct rdmx_gaddr word, const uint64_
     return true;
 }
 
-int rdmx_worker_wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas, uint64_t tag,
-                         unsigned flags)
+static int wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas, uint64_t tag,
+                    unsigned flags)
 {
     struct rdmx_wide_cas ours;
     struct pass pass;
@@ -77,8 +77,16 @@ int rdmx_worker_wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas
     return conclude(SINK_ANY, &pass, rdmx_qp_wide_cas(pass.route->qp, &ours, tag, flags));
 }
 
-int rdmx_worker_wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa, uint64_t tag,
+int rdmx_worker_wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas, uint64_t tag,
                          unsigned flags)
+{
+    if (worker && waits_on_fiber(worker, flags))
+        RETURN_GIVING_WAY(worker, tag, flags, wide_cas(worker, cas, tag, flags));
+    return wide_cas(worker, cas, tag, flags);
+}
+
+static int wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa, uint64_t tag,
+                    unsigned flags)
 {
     struct rdmx_wide_faa ours;
     struct pass pass;
@@ -89,6 +97,14 @@ int rdmx_worker_wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa
     memcpy(ours.add, faa->add, sizeof(ours.add));
     memcpy(ours.boundary, faa->boundary, sizeof(ours.boundary));
     return conclude(SINK_ANY, &pass, rdmx_qp_wide_faa(pass.route->qp, &ours, tag, flags));
+}
+
+int rdmx_worker_wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa, uint64_t tag,
+                         unsigned flags)
+{
+    if (worker && waits_on_fiber(worker, flags))
+        RETURN_GIVING_WAY(worker, tag, flags, wide_faa(worker, faa, tag, flags));
+    return wide_faa(worker, faa, tag, flags);
 }
 
 HOT_INLINE int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct iovec *pieces,
@@ -125,11 +141,17 @@ HOT_INLINE int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const stru
 int rdmx_worker_readv(struct rdmx_worker *worker, const struct iovec *dst, size_t count,
                       struct rdmx_gaddr src, uint64_t tag, unsigned flags)
 {
+    if (worker && waits_on_fiber(worker, flags))
+        RETURN_GIVING_WAY(worker, tag, flags,
+                          rdmx_worker_readv(worker, dst, count, src, tag, flags));
     return do_pieces(worker, RDMX_OP_READ, dst, count, src, tag, flags);
 }
 
 int rdmx_worker_writev(struct rdmx_worker *worker, struct rdmx_gaddr dst, const struct iovec *src,
                        size_t count, uint64_t tag, unsigned flags)
 {
+    if (worker && waits_on_fiber(worker, flags))
+        RETURN_GIVING_WAY(worker, tag, flags,
+                          rdmx_worker_writev(worker, dst, src, count, tag, flags));
     return do_pieces(worker, RDMX_OP_WRITE, src, count, dst, tag, flags);
 }

@@ -1,5 +1,5 @@
 /* Read sections, as a worker marks them for the control thread's grace periods. */
-#include "worker/worker.h"
+#include "worker/fiber.h"
 
 int rdmx_worker_enter(struct rdmx_worker *worker)
 {
@@ -11,6 +11,8 @@ int rdmx_worker_enter(struct rdmx_worker *worker)
     struct generation *young = &worker->generations[worker->young];
     struct generation *old = &worker->generations[!worker->young];
 
+    if (unlikely(worker->fiber))
+        worker->fiber->sections++;
     if (young->open && young->epoch != epoch && !old->open) {
         worker->young = !worker->young;
         *old = (struct generation){epoch, 1};
@@ -32,6 +34,8 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket)
 
     const struct generation *other = &worker->generations[!ticket];
 
+    if (unlikely(worker->fiber))
+        worker->fiber->sections--;
     /* Pairs with the load in sections_have_ended(), which must not pass the section's reads. */
     if (--worker->generations[ticket].open == 0)
         atomic_store_explicit(&worker->mark.epoch, other->open ? other->epoch : 0,

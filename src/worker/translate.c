@@ -10,7 +10,8 @@ bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len)
     return pass->refusal == 0;
 }
 
-static bool find_window(struct rdmx_worker *worker, const void *data, size_t len)
+/* Returns whether worker->recent now holds the buffer, or an error. */
+static int find_window(struct rdmx_worker *worker, const void *data, size_t len)
 {
     const struct rdmx_cluster *cluster = worker->cluster;
 
@@ -19,10 +20,31 @@ static bool find_window(struct rdmx_worker *worker, const void *data, size_t len
         if (window_holds(&cluster->windows[i], data, len)) {
             worker->recent = cluster->windows[i];
             worker->recent.key = worker->port->keys[i];
-            return true;
+            return 1;
         }
     }
-    return false;
+    return rdmxi_find_lent(worker, data, len);
+}
+
+static int ready_bounce(struct rdmx_worker *worker, uint32_t *key)
+{
+    struct bounce *bounce = worker->bounce;
+    void *bytes = bounce->bytes;
+
+    *key = worker->scratch.key;
+    if (bounce == &worker->own_bounce)
+        return 0;
+    if (!bounce->copies && !(bounce->copies = alloc_copies(worker)))
+        return fail_memory();
+
+    int rc = bytes ? 0 : rdmx_worker_borrow(worker, RDMX_BOUNCE_BYTES, &bytes);
+
+    bounce->bytes = bytes;
+    if (rc == 0 && !key_at_hand(worker, bytes, RDMX_BOUNCE_BYTES, key)) {
+        rc = rdmxi_find_lent(worker, bytes, RDMX_BOUNCE_BYTES);
+        *key = worker->recent.key;
+    }
+    return rc < 0 ? rc : 0;
 }
 
 /* Sources fill the space from its start and targets from its end, so an atomic's result is aligned.
@@ -31,11 +53,18 @@ static bool bounce(struct pass *pass, const void *data, size_t len, enum directi
                    struct rdmx_local *out)
 {
     struct rdmx_worker *worker = pass->worker;
-    uint32_t *bounced = pass->bounced;
+    struct bounce *bounce = worker->bounce;
+    uint32_t *bounced = pass->bounced, key;
+
+    pass->refusal = ready_bounce(worker, &key);
+    if (pass->refusal < 0)
+        return false;
+    if (!bounced[TARGET])
+        bounce->copy_count = 0;
 
     /* What an earlier step of a post fetches is still here when a later one sends it. */
-    for (uint32_t i = pass->copy_count; direction == SOURCE && i--;) {
-        const struct copy_out *fetched = &worker->copies[i];
+    for (uint32_t i = bounce->copy_count; direction == SOURCE && i--;) {
+        const struct copy_out *fetched = &bounce->copies[i];
         uintptr_t at = (uintptr_t)data - (uintptr_t)fetched->to;
 
         if (!ranges_overlap((uintptr_t)data, len, (uintptr_t)fetched->to, fetched->len))
@@ -47,10 +76,11 @@ static bool bounce(struct pass *pass, const void *data, size_t len, enum directi
                      "one step fills part of the buffer at %p and a later one sends it, so it "
                      "must be registered; use the worker's scratch or an added region",
                      data));
-        *out = (struct rdmx_local){worker->bounce + fetched->offset + at, worker->scratch.key, 0};
+        *out = (struct rdmx_local){bounce->bytes + fetched->offset + at, key, 0};
         return true;
     }
-    if (!(pass->flags & RDMX_WAIT) || len > RDMX_BOUNCE_BYTES - bounced[SOURCE] - bounced[TARGET])
+    if ((!(pass->flags & RDMX_WAIT) && bounce == &worker->own_bounce) ||
+        len > RDMX_BOUNCE_BYTES - bounced[SOURCE] - bounced[TARGET])
         return refuse(SINK_ANY, pass,
                       fail(EFAULT,
                            "the %zu bytes at %p are not registered; use the worker's scratch or an "
@@ -61,11 +91,11 @@ static bool bounce(struct pass *pass, const void *data, size_t len, enum directi
     uint32_t offset =
         direction == SOURCE ? bounced[SOURCE] - (uint32_t)len : RDMX_BOUNCE_BYTES - bounced[TARGET];
 
-    *out = (struct rdmx_local){worker->bounce + offset, worker->scratch.key, 0};
+    *out = (struct rdmx_local){bounce->bytes + offset, key, 0};
     if (direction == SOURCE)
         memcpy(out->addr, data, len);
     else
-        worker->copies[pass->copy_count++] =
+        bounce->copies[bounce->copy_count++] =
             (struct copy_out){(void *)(uintptr_t)data, offset, (uint32_t)len};
     return true;
 }
@@ -77,8 +107,11 @@ bool rdmxi_find_local(struct pass *pass, const void *data, size_t len, enum dire
         return true;
     if (!data)
         return refuse(SINK_ANY, pass, fail(EINVAL, "the operation's local buffer is NULL"));
-    if (!find_window(pass->worker, data, len))
-        return bounce(pass, data, len, direction, out);
+
+    int found = find_window(pass->worker, data, len);
+
+    if (found <= 0)
+        return found ? refuse(SINK_ANY, pass, found) : bounce(pass, data, len, direction, out);
     out->key = pass->worker->recent.key;
     return true;
 }

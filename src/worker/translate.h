@@ -11,7 +11,7 @@
 #define RDMX_WORKER_TRANSLATE_H
 
 #include "backend/sinks.h"
-#include "worker/worker.h"
+#include "worker/fiber.h"
 
 /* One call on its way. */
 struct pass {
@@ -29,7 +29,6 @@ struct pass {
     uint32_t drafted;
     struct draft drafts[2];
     uint32_t bounced[2]; /* bytes, by direction */
-    uint32_t copy_count;
 };
 
 enum direction {
@@ -59,7 +58,7 @@ HOT_INLINE bool begin(enum sink sink, struct pass *pass, struct rdmx_worker *wor
     /* A blocking call sends what is queued on the other QPs too. */
     if (sink != SINK_ANY)
         return !(flags & RDMX_WAIT) || likely(!worker->queued);
-    pass->drafted = pass->copy_count = pass->bounced[SOURCE] = pass->bounced[TARGET] = 0;
+    pass->drafted = pass->bounced[SOURCE] = pass->bounced[TARGET] = 0;
     pass->refusal = worker ? mind_port(worker) : fail(EINVAL, "the worker is NULL");
     return pass->refusal == 0;
 }
@@ -201,9 +200,8 @@ HOT_INLINE int conclude(enum sink sink, const struct pass *pass, int rc)
 
     if (unlikely(rc < 0))
         rc = never_positive(rdmxi_failed(worker, rc));
-    for (uint32_t i = 0; sink == SINK_ANY && rc == 0 && i < pass->copy_count; i++)
-        memcpy(worker->copies[i].to, worker->bounce + worker->copies[i].offset,
-               worker->copies[i].len);
+    if (sink == SINK_ANY && rc == 0 && pass->bounced[TARGET] && pass->flags & RDMX_WAIT)
+        copy_out(&worker->own_bounce);
     return rc;
 }
 
@@ -227,10 +225,28 @@ HOT_INLINE int do_ops(enum sink sink, struct rdmx_worker *worker, unsigned lead_
 
 /* Unless it is inlined, SINK_RC saves registers first, which other devices need not pay for. */
 #ifdef RDMX_LTO
-#define DEFINE_WORKER_CALL(name, ...)                                                              \
-    DEFINE_CALL(name, rdmx_worker, worker, HOT_INLINE, __VA_ARGS__)
+#define WORKER_RC_LINKAGE HOT_INLINE
 #else
-#define DEFINE_WORKER_CALL(name, ...) DEFINE_CALL(name, rdmx_worker, worker, APART, __VA_ARGS__)
+#define WORKER_RC_LINKAGE APART
 #endif
+
+/* As DEFINE_CALL(), but a blocking call on a fiber posts itself as a signalled one. */
+#define DEFINE_WORKER_CALL(name, traits, params, ...)                                              \
+    HOT_INLINE int name##_here(enum sink, struct rdmx_worker *, UNPACK params, uint64_t,           \
+                               unsigned);                                                          \
+    APART int name##_on_fiber(struct rdmx_worker *worker, UNPACK params, uint64_t tag,             \
+                              unsigned flags)                                                      \
+    {                                                                                              \
+        flags |= (traits)&RDMX_DEFER;                                                              \
+        RETURN_GIVING_WAY(worker, tag, flags, name(worker, __VA_ARGS__, tag, flags));              \
+    }                                                                                              \
+    DEFINE_CALL(name, rdmx_worker, worker, WORKER_RC_LINKAGE, traits, params, __VA_ARGS__)         \
+    {                                                                                              \
+        if ((sink != SINK_ANY || worker) && waits_on_fiber(worker, flags))                         \
+            return never_positive(name##_on_fiber(worker, __VA_ARGS__, tag, flags));               \
+        return name##_here(sink, worker, __VA_ARGS__, tag, flags);                                 \
+    }                                                                                              \
+    HOT_INLINE int name##_here(enum sink sink, struct rdmx_worker *worker, UNPACK params,          \
+                               uint64_t tag, unsigned flags)
 
 #endif

@@ -12,6 +12,8 @@
 
 #define DEFAULT_SCRATCH_BYTES (UINT64_C(256) << 10)
 #define DEFAULT_CHUNK_BYTES   (UINT64_C(1) << 20)
+#define DEFAULT_STACK_BYTES   (UINT32_C(256) << 10)
+#define LEAST_STACK_BYTES     (UINT32_C(32) << 10)
 #define BIN_BYTES             16
 #define DC_LANES              8   /* so that a slow or dead node holds up few others */
 #define SPARE_LANES           8   /* for late nodes, before the CQ has to be rationed */
@@ -213,6 +215,10 @@ static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_inf
 {
     if (opts->reserved)
         return fail(EINVAL, "rdmx_worker_open: a reserved field is set");
+    if (opts->flags & ~RDMX_WORKER_HOLD_THREAD)
+        return fail(EINVAL, "unknown worker flags %#x", opts->flags & ~RDMX_WORKER_HOLD_THREAD);
+    if (opts->stack_bytes && opts->stack_bytes < LEAST_STACK_BYTES)
+        return fail(EINVAL, "a fiber's stack has at least 32 KiB, not %u bytes", opts->stack_bytes);
     if (opts->depth > device->max_depth)
         return fail(EINVAL, "a worker's depth of %u exceeds the limit of %u on %s", opts->depth,
                     device->max_depth, device->device);
@@ -226,6 +232,7 @@ static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_inf
         opts->timeout_us = DEFAULT_QP_TIMEOUT_US;
     if (!opts->depth)
         opts->depth = DEFAULT_QP_DEPTH;
+    opts->stack_bytes = opts->stack_bytes ? opts->stack_bytes & -CACHE_LINE : DEFAULT_STACK_BYTES;
     return 0;
 }
 
@@ -314,9 +321,9 @@ static int open_tables(struct rdmx_worker *worker)
     worker->spans = calloc(depth, sizeof(*worker->spans));
     worker->sharers = calloc(depth, sizeof(struct lane *));
     worker->sges = calloc(worker->opts.max_sge + 1, sizeof(*worker->sges));
-    worker->copies = calloc(max_u32(depth, worker->opts.max_sge) + 1, sizeof(*worker->copies));
+    worker->own_bounce.copies = alloc_copies(worker);
     if (!worker->routes || !worker->peer_is_set || !worker->spans || !worker->sharers ||
-        !worker->sges || !worker->copies)
+        !worker->sges || !worker->own_bounce.copies)
         return fail_memory();
     worker->last = worker->routes;
     return random_bytes(&worker->span_tags, sizeof(worker->span_tags));
@@ -335,7 +342,8 @@ static int open_buffers(struct rdmx_worker *worker)
 
     worker->scratch =
         (struct local_window){(uintptr_t)first.addr, worker->opts.scratch_bytes + 1, first.key};
-    worker->bounce = (char *)first.addr + scratch;
+    worker->own_bounce.bytes = (char *)first.addr + scratch;
+    worker->bounce = &worker->own_bounce;
     return 0;
 }
 
@@ -354,7 +362,7 @@ static int lay_route(struct rdmx_worker *worker, const struct peer *peer, unsign
     route->remote.peer = node;
     route->qp = worker->lanes[lane].qp;
     route->lane_bit = UINT64_C(1) << lane % 64;
-    route->bin = worker->bounce + RDMX_BOUNCE_BYTES + lane * BIN_BYTES;
+    route->bin = worker->own_bounce.bytes + RDMX_BOUNCE_BYTES + lane * BIN_BYTES;
     return rc;
 }
 
@@ -473,12 +481,13 @@ static void withdraw(struct rdmx_worker *worker)
 static void destroy(struct rdmx_worker *worker)
 {
     close_lanes(worker->lanes, worker->lane_count, worker->cq);
+    rdmxi_chunks_close(worker);
     rdmx_mr_close(worker->alias);
     rdmx_mr_close(worker->mr);
     if (worker->cluster)
         withdraw(worker);
     free(worker->held);
-    free(worker->copies);
+    free(worker->own_bounce.copies);
     free(worker->sges);
     free(worker->sharers);
     free(worker->spans);
@@ -538,6 +547,7 @@ void rdmx_worker_close(struct rdmx_worker *worker)
     if (!worker || cluster_is_inherited(worker->cluster))
         return;
     rdmx_worker_discard(worker);
+    rdmxi_attachments_close(worker);
     if (worker->allocator)
         worker->close_allocator(worker);
     destroy(worker);

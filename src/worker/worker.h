@@ -2,6 +2,8 @@
 #ifndef RDMX_CLUSTER_WORKER_H
 #define RDMX_CLUSTER_WORKER_H
 
+#include <stdlib.h>
+
 #include "control/cluster.h"
 #include "core/sink.h"
 
@@ -26,6 +28,11 @@ struct lane {
     struct rdmx_xfer *share;     /* of the batch that is being translated; room for the depth */
     struct rdmx_xfer *share_end; /* the same as share between calls */
     bool connected;
+
+    /* While fibers run. */
+    uint64_t kept;  /* the end of what those that gave way have queued */
+    uint64_t swept; /* qp->done at the latest sweep */
+    uint32_t still_sweeps;
 };
 
 /* A batch spread over several QPs, which completes when each one's share has. */
@@ -45,6 +52,23 @@ struct copy_out {
     uint32_t len;
 };
 
+/* Where one blocking call's unregistered buffers go. A fiber has its own. */
+struct bounce {
+    char *bytes;
+    struct copy_out *copies;
+    uint32_t copy_count;
+};
+
+#define LENT_CLASSES 25
+
+struct lender {
+    void *returned[LENT_CLASSES]; /* lists, by size */
+    struct chunk *chunks;
+    char *uncut;
+    size_t uncut_bytes;
+    size_t cut_bytes;
+};
+
 struct rdmx_worker {
     struct space_route *routes;
     uint64_t route_count;
@@ -62,13 +86,23 @@ struct rdmx_worker {
     struct lane *lanes;
     struct rdmx_cq *cq;
 
+    struct rdmx_fiber *fiber; /* the one that runs, if its blocking calls give way */
+    struct fibers *fibers;
+    uint64_t left_queued; /* as queued, by fibers that have given way */
+
     /* Completions that were taken from the CQ before the user polled. */
     struct rdmx_completion *held;
     uint32_t held_first;
     uint32_t held_slots;
-    uint32_t held_count;
+    union {
+        struct {
+            uint32_t held_count;
+            uint32_t open_spans : 31;
+            uint32_t runs_fibers : 1;
+        };
+        uint64_t sifts; /* whether the CQ's next success might not be the user's next completion */
+    };
 
-    uint32_t open_spans;
     uint32_t next_span;
     uint32_t most_nodes; /* for which its tables have room */
     struct span *spans;  /* as many as the depth */
@@ -84,8 +118,10 @@ struct rdmx_worker {
     bool in_background;          /* it holds no reference to the cluster */
     bool *peer_is_set;
     struct rdmx_mr *mr; /* the scratch, the bounce buffer and the bins */
-    char *bounce;
-    struct copy_out *copies;
+    struct bounce own_bounce;
+    struct bounce *bounce; /* or a fiber's, during the post of its blocking operation */
+    struct lender lender;
+    struct attachment *attachments;
     struct lane **sharers; /* the lanes that have a share */
     struct rdmx_sge *sges;
 
@@ -126,6 +162,12 @@ static inline struct lane *lane_of(const struct rdmx_worker *worker, uint32_t no
 {
     return &worker->lanes[node & worker->lane_mask];
 }
+
+/* The lanes whose bits are in @mask. */
+#define for_each_lane_in(each, worker, mask)                                                       \
+    for (uint64_t left_ = (mask); left_; left_ &= left_ - 1)                                       \
+        for (struct lane *each = (worker)->lanes + __builtin_ctzll(left_); each;                   \
+             (each) = (worker)->lanes + (worker)->lane_count - (each) > 64 ? (each) + 64 : NULL)
 
 static inline size_t lane_shared(const struct lane *lane)
 {
@@ -204,10 +246,19 @@ HOT_INLINE void close_chain(struct rdmx_worker *worker)
     worker->sink = worker->plain_sink;
 }
 
-/* Whether the CQ's next success might not be the user's next completion. */
-HOT_INLINE bool sifts_completions(const struct rdmx_worker *worker)
+static inline void copy_out(const struct bounce *bounce)
 {
-    return worker->held_count || worker->open_spans;
+    for (const struct copy_out *copy = bounce->copies; copy < bounce->copies + bounce->copy_count;
+         copy++)
+        memcpy(copy->to, bounce->bytes + copy->offset, copy->len);
+}
+
+/* As many as one call can have. */
+static inline struct copy_out *alloc_copies(const struct rdmx_worker *worker)
+{
+    size_t most = min_u32(max_u32(worker->opts.depth, worker->opts.max_sge) + 1, RDMX_BOUNCE_BYTES);
+
+    return malloc(most * sizeof(struct copy_out));
 }
 
 /* worker.c */
@@ -249,8 +300,19 @@ static inline int mind_port(struct rdmx_worker *worker)
 void rdmxi_submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except);
 /* Hold all that the CQ has. */
 int rdmxi_gather(struct rdmx_worker *worker);
-/* The first failure that the user has yet to poll, or NULL. */
+/* The same, without the last look that finds nothing. Returns whether there was any. */
+bool rdmxi_gather_some(struct rdmx_worker *worker);
+/* The first failure that is held for the user to poll, or NULL. */
+const struct rdmx_completion *rdmxi_held_failure(const struct rdmx_worker *worker);
+/* The same, or that of a batch which has yet to end. */
 const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *worker);
+
+/* lending.c */
+
+/* Make worker->recent the lent memory that holds a buffer. Returns 1, or 0 if there is none. */
+int rdmxi_find_lent(struct rdmx_worker *worker, const void *data, size_t len);
+void rdmxi_attachments_close(struct rdmx_worker *worker);
+void rdmxi_chunks_close(struct rdmx_worker *worker);
 
 /* spans.c */
 

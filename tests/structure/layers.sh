@@ -13,7 +13,7 @@ allowed() {
     case $1 in
     include/rdma.h | sim/*) ;;
     include/rdmx_ycsb.h) echo 'rdmx_sync.h' ;;
-    include/rdmx_sync.h) echo 'rdmx_cluster.h' ;;
+    include/rdmx_@(fiber|sync|kv).h) echo 'rdmx_cluster.h' ;;
     include/*) echo 'rdma.h' ;;
     src/util/*) echo "$base" ;;
     src/core/*) echo "$base|$core" ;;
@@ -25,9 +25,10 @@ allowed() {
     src/cache/*) echo "$base|core/hold.h|rdmx_cache.h|cache/.*" ;;
     src/msg/*) echo "$base|rdmx_(cache|msg).h|cache/cache.h|msg/.*" ;;
     src/control/*) echo "$base|core/hold.h|rdmx_cluster.h|control/.*" ;;
-    src/worker/*) echo "$base|$core|backend/(sinks|posts).h|rdmx_cluster.h|(control|worker)/.*" ;;
+    src/worker/*) echo "$base|$core|backend/(sinks|posts).h|rdmx_(cluster|fiber).h|(control|worker)/.*" ;;
     src/alloc/*) echo "$base|rdmx_cluster.h|(control|worker|alloc)/.*" ;;
-    src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/mending.h|sync/.*" ;;
+    src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/(mending|pausing).h|sync/.*" ;;
+    src/kv/*) echo "$base|rdmx_(cluster|fiber|sync|kv).h|kv/.*" ;;
     src/@(resource|state_trans|operation|batch|utility).c) echo "$base|$core|backend/(sinks|posts).h" ;;
     src/*) ;;
     tools/*) echo 'rdma.h|rdmx_.*|util/(procfs|launchers|wait).h' ;;
