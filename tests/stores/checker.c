@@ -1,19 +1,19 @@
 /* That the judge of histories accepts what a right store may do, and nothing near it. */
 #include "history.h"
 
-#define A both_fields(1)
-#define B both_fields(2)
+#define A UINT64_C(0x101)
+#define B UINT64_C(0x202)
 
 #define CALL(what, who, from, to, ...)                                                             \
     {                                                                                              \
         .kind = CALL_##what, .client = (who), .start = (from), .end = (to), __VA_ARGS__            \
     }
-#define PUT(who, from, to, written) CALL(INSERT, who, from, to, .value = (written))
+#define PUT(who, from, to, written) CALL(PUT, who, from, to, .value = (written))
 #define GET(who, from, to, read)    CALL(READ, who, from, to, .value = (read))
 
 /* Keys 1 and 3 are there, and a scan for @most of them from key 0 gives @got. */
 #define SCAN(most, got, ...)                                                                       \
-    CALL(INSERT, 0, 1, 2, .key = 1, .value = A), CALL(INSERT, 0, 3, 4, .key = 3, .value = B),      \
+    CALL(PUT, 0, 1, 2, .key = 1, .value = A), CALL(PUT, 0, 3, 4, .key = 3, .value = B),            \
         CALL(SCAN, 0, 5, 6, .wanted = (most), .count = (got), .scanned = {__VA_ARGS__})
 
 #define FAULT(...)                                                                                 \
@@ -41,8 +41,8 @@ static void readers_agree_on_the_order_of_writes(void **state)
 
 static void neither_of_two_updates_is_lost(void **state)
 {
-    struct call low = CALL(UPDATE, 0, 3, 6, .value = 2, .found = true);
-    struct call high = CALL(UPDATE, 1, 4, 5, .value = UINT64_C(2) << 32, .found = true);
+    struct call low = CALL(UPDATE, 0, 3, 6, .value = B, .other = 0x00ff);
+    struct call high = CALL(UPDATE, 1, 4, 5, .value = B, .other = 0xff00);
 
     (void)state;
     assert_right(PUT(0, 1, 2, A), low, high, GET(0, 7, 8, B));
@@ -50,15 +50,30 @@ static void neither_of_two_updates_is_lost(void **state)
     assert_wrong(low);
 }
 
-static void only_one_erase_finds_the_key(void **state)
+static void only_one_delete_finds_the_key(void **state)
 {
-    struct call first = CALL(ERASE, 0, 3, 6, .found = true);
+    struct call first = CALL(DELETE, 0, 3, 6, .result = 0);
 
     (void)state;
-    assert_right(PUT(0, 1, 2, A), first, CALL(ERASE, 1, 4, 5, .found = false));
-    assert_wrong(PUT(0, 1, 2, A), first, CALL(ERASE, 1, 4, 5, .found = true));
-    assert_wrong(PUT(0, 1, 2, A), CALL(ERASE, 1, 4, 5, .found = false));
+    assert_right(PUT(0, 1, 2, A), first, CALL(DELETE, 1, 4, 5, .result = -ENOENT));
+    assert_wrong(PUT(0, 1, 2, A), first, CALL(DELETE, 1, 4, 5, .result = 0));
+    assert_wrong(PUT(0, 1, 2, A), CALL(DELETE, 1, 4, 5, .result = -ENOENT));
     assert_wrong(PUT(0, 1, 2, A), first, GET(1, 7, 8, A));
+}
+
+static void a_condition_holds_when_its_write_happens(void **state)
+{
+    struct call adds = CALL(PUT_IF_ABSENT, 0, 1, 4, .value = A);
+    struct call swaps = CALL(SWAP, 0, 5, 8, .value = B, .other = A);
+
+    (void)state;
+    assert_right(adds, CALL(PUT_IF_ABSENT, 1, 2, 3, .value = B, .result = -EEXIST));
+    assert_wrong(adds, CALL(PUT_IF_ABSENT, 1, 2, 3, .value = B));
+    assert_right(adds, CALL(PUT_IF_PRESENT, 1, 2, 3, .value = B, .result = -ENOENT));
+    assert_wrong(adds, CALL(PUT_IF_PRESENT, 1, 5, 6, .value = B, .result = -ENOENT));
+    assert_right(adds, swaps, CALL(SWAP, 1, 6, 7, .value = 3, .other = A, .result = -ESTALE));
+    assert_wrong(adds, swaps, CALL(SWAP, 1, 6, 7, .value = 3, .other = A));
+    assert_wrong(adds, CALL(SWAP, 1, 6, 7, .value = 3, .other = A, .result = -ESTALE));
 }
 
 static void a_dead_clients_write_happens_once_or_never(void **state)
@@ -86,12 +101,13 @@ static void a_scan_is_ordered_complete_and_current(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_read_is_neither_stale_nor_early_nor_invented),
-        JOB_TEST(readers_agree_on_the_order_of_writes),
-        JOB_TEST(neither_of_two_updates_is_lost),
-        JOB_TEST(only_one_erase_finds_the_key),
-        JOB_TEST(a_dead_clients_write_happens_once_or_never),
-        JOB_TEST(a_scan_is_ordered_complete_and_current),
+        cmocka_unit_test(a_read_is_neither_stale_nor_early_nor_invented),
+        cmocka_unit_test(readers_agree_on_the_order_of_writes),
+        cmocka_unit_test(neither_of_two_updates_is_lost),
+        cmocka_unit_test(only_one_delete_finds_the_key),
+        cmocka_unit_test(a_condition_holds_when_its_write_happens),
+        cmocka_unit_test(a_dead_clients_write_happens_once_or_never),
+        cmocka_unit_test(a_scan_is_ordered_complete_and_current),
     };
 
     return cmocka_run_group_tests_name("history checker", tests, NULL, NULL);

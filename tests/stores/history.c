@@ -9,8 +9,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "random.h"
+#include "support/rng.h"
 
 enum {
     MAX_STATES = 1 << 17,
@@ -28,7 +29,7 @@ struct event {
 
 struct state {
     uint64_t value;
-    uint32_t done; /* a bit for each client */
+    uint64_t done; /* a bit for each client */
 };
 
 struct replay {
@@ -98,29 +99,48 @@ static int compare_events(const void *left, const void *right)
     return a->returns - b->returns;
 }
 
+static bool reads(const struct call *call)
+{
+    return call->kind == CALL_READ || call->kind == CALL_SCAN;
+}
+
 static bool only_looks(const struct call *call)
 {
-    return call->kind == CALL_READ || call->kind == CALL_SCAN ||
-           (call->kind != CALL_INSERT && call->end != NEVER && !call->found);
+    return reads(call) || (call->end != NEVER && call->result != 0);
+}
+
+static int right_result(const struct call *call, uint64_t value)
+{
+    if (call->kind == CALL_PUT)
+        return 0;
+    if (call->kind == CALL_PUT_IF_ABSENT)
+        return value == ABSENT ? 0 : -EEXIST;
+    if (value == ABSENT)
+        return -ENOENT;
+    return call->kind == CALL_SWAP && value != call->other ? -ESTALE : 0;
 }
 
 /* Whether the call could take effect on @value, which it then changes. */
 static bool apply(const struct event *event, uint64_t *value)
 {
     const struct call *call = event->call;
-    uint64_t field = event->value >> 32 ? ~(uint64_t)UINT32_MAX : UINT32_MAX;
 
-    if (call->kind == CALL_READ || call->kind == CALL_SCAN)
+    if (reads(call))
         return *value == event->value;
     if (only_looks(call))
-        return *value == ABSENT;
-    if (call->kind != CALL_INSERT && *value == ABSENT)
+        return right_result(call, *value) == call->result;
+    if (right_result(call, *value) != 0)
         return false;
     if (call->kind == CALL_UPDATE)
-        *value = (*value & ~field) | event->value;
+        *value = (*value & ~call->other) | (call->value & call->other);
     else
-        *value = call->kind == CALL_INSERT ? event->value : ABSENT;
+        *value = call->kind == CALL_DELETE ? ABSENT : call->value;
     return true;
+}
+
+static uint64_t hash(uint64_t word)
+{
+    return rng_next(&(struct rng){word});
 }
 
 static void add_state(struct replay *r, struct state state)
@@ -130,9 +150,9 @@ static void add_state(struct replay *r, struct state state)
     /* A call that changes nothing loses no later choice by taking effect as soon as it can. */
     for (unsigned i = 0; i < MAX_CLIENTS; i++)
         if (r->open[i] && only_looks(r->open[i]->call) && apply(r->open[i], &state.value))
-            state.done |= 1U << i;
-    for (slot = mix(mix(state.value) + state.done) % INDEX_SLOTS; r->index[slot].round == r->round;
-         slot = (slot + 1) % INDEX_SLOTS) {
+            state.done |= UINT64_C(1) << i;
+    for (slot = hash(hash(state.value) + state.done) % INDEX_SLOTS;
+         r->index[slot].round == r->round; slot = (slot + 1) % INDEX_SLOTS) {
         const struct state *known = &r->states[r->index[slot].state];
 
         if (known->value == state.value && known->done == state.done)
@@ -146,7 +166,7 @@ static void add_state(struct replay *r, struct state state)
 
 static void settle(struct replay *r, unsigned client)
 {
-    uint32_t bit = 1U << client;
+    uint64_t bit = UINT64_C(1) << client;
     size_t count = r->count;
 
     r->round++;
@@ -158,7 +178,7 @@ static void settle(struct replay *r, unsigned client)
             struct state next = r->states[i];
 
             if (r->open[other] && !(next.done >> other & 1) && apply(r->open[other], &next.value))
-                add_state(r, (struct state){next.value, next.done | 1U << other});
+                add_state(r, (struct state){next.value, next.done | UINT64_C(1) << other});
         }
     }
     count = r->count;

@@ -2,21 +2,32 @@
 #ifndef TESTS_STORES_HISTORY_H
 #define TESTS_STORES_HISTORY_H
 
-#include "rig.h"
+#include "support/own.h"
 
-#define NEVER UINT64_MAX
+#define NEVER   UINT64_MAX
+#define ABSENT  0
+#define MANGLED UINT64_MAX
 
 enum {
-    MAX_CLIENTS = 32
+    MAX_CLIENTS = 64,
+    MAX_SCAN = 24,
 };
 
 enum call_kind {
     CALL_NONE,
     CALL_READ,
-    CALL_INSERT,
-    CALL_UPDATE,
-    CALL_ERASE,
     CALL_SCAN,
+    CALL_PUT,
+    CALL_PUT_IF_ABSENT,
+    CALL_PUT_IF_PRESENT,
+    CALL_SWAP,
+    CALL_UPDATE,
+    CALL_DELETE,
+};
+
+struct scanned {
+    uint64_t key;
+    uint64_t value;
 };
 
 /* Keys are numbered from 0 in their order. A client makes one call at a time. */
@@ -26,8 +37,9 @@ struct call {
     uint64_t key;
     uint64_t start;
     uint64_t end;   /* NEVER if its process died, so that it may take effect at any time or none */
-    uint64_t value; /* read, or written; an update's other field is zero */
-    bool found;     /* by an update or an erase */
+    uint64_t value; /* read, or written */
+    uint64_t other; /* what a swap expects, or the bits that an update changes */
+    int result;     /* of a change */
     size_t wanted;  /* by a scan */
     size_t count;
     struct scanned scanned[MAX_SCAN];
