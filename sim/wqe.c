@@ -31,23 +31,6 @@ static const struct opcode {
 
 static const char too_short[] = "the WQE's size (ds) is too small for the segments of its opcode";
 
-uint64_t load_be(const uint8_t *bytes, size_t width)
-{
-    uint64_t value = 0;
-
-    for (size_t i = 0; i < width; i++)
-        value = value << 8 | bytes[i];
-    return value;
-}
-
-void store_be(uint8_t *bytes, size_t width, uint64_t value)
-{
-    while (width--) {
-        bytes[width] = (uint8_t)value;
-        value >>= 8;
-    }
-}
-
 uint16_t wqe_index(const uint8_t *bytes)
 {
     return (uint16_t)load_be(bytes + 1, 2);

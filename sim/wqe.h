@@ -70,8 +70,23 @@ struct wqe {
     bool addressed, masked, has_immediate, has_pointers, signalled, solicited, fenced;
 };
 
-uint64_t load_be(const uint8_t *bytes, size_t width);
-void store_be(uint8_t *bytes, size_t width, uint64_t value);
+/* These take numbers of up to eight bytes. */
+static inline uint64_t load_be(const uint8_t *bytes, size_t width)
+{
+    uint64_t value = 0;
+
+#pragma GCC unroll 8
+    for (size_t i = 0; i < width; i++)
+        value = value << 8 | bytes[i];
+    return value;
+}
+
+static inline void store_be(uint8_t *bytes, size_t width, uint64_t value)
+{
+#pragma GCC unroll 8
+    for (size_t i = 0; i < width; i++)
+        bytes[i] = (uint8_t)(value >> 8 * (width - 1 - i));
+}
 
 /* These read the first eight bytes alone, which is also what a doorbell carries. */
 uint16_t wqe_index(const uint8_t *bytes);

@@ -227,6 +227,14 @@ static void hold_back(struct qp *qp, struct nic *nic, const struct request *next
     qp->sq.held_back = count;
 }
 
+/* The two places in the table that the word at which a request starts may have. */
+static struct word *pair_of(struct model *model, const struct request *request)
+{
+    uint64_t hash = request->destination.region_offset / 8 ^ (uint64_t)request->wqe.rkey << 32;
+
+    return &model->words[draw(&hash) >> (64 - WORD_BITS) & ~UINT64_C(1)];
+}
+
 uint64_t timing_out_ns(struct qp *qp, struct request *request)
 {
     struct sim *sim = sim_of(qp);
@@ -235,7 +243,10 @@ uint64_t timing_out_ns(struct qp *qp, struct request *request)
     const struct wqe *wqe = &request->wqe;
     struct journey *journey = &request->journey;
     double service_ns = profile->qp_request_ns + gathers(wqe) * profile->qp_gather_ns, ns = 0;
+    const char *words = (const char *)pair_of(model, request);
 
+    for (size_t at = 0; at < 2 * sizeof(struct word); at += 64)
+        __builtin_prefetch(words + at); /* for its arrival */
     journey->from = nic_of(owner_of(&qp->object), qp->object.context->device);
     journey->to = nic_of(request->destination.process, request->destination.device);
     journey->crowds = qp->sq.crowding < QP_WINDOW;
@@ -283,12 +294,11 @@ static double word_service_ns(const struct profile *profile, const struct reques
            request->wqe.masked * profile->masked_atomic_ns;
 }
 
-/* Of the two places that a word may have, the one that it has or can take, or NULL. */
+/* Of its two places, the one that it has or can take, or NULL. */
 static struct word *find_word(struct model *model, const struct request *request, double now_ns)
 {
     const struct destination *place = &request->destination;
-    uint64_t hash = place->region_offset / 8 ^ (uint64_t)request->wqe.rkey << 32;
-    struct word *pair = &model->words[draw(&hash) >> (64 - WORD_BITS) & ~UINT64_C(1)], *colder;
+    struct word *pair = pair_of(model, request), *colder;
 
     for (int i = 0; i < 2; i++)
         if (pair[i].rkey == request->wqe.rkey &&
