@@ -8,20 +8,21 @@
 #include "explain/explain.h"
 #include "schedule/threads.h"
 
-#define STACK_BYTES   1024
-#define RED_ZONE      128
-#define PROGRESS_NS   (8 * MICROSECOND) /* of CPU time, in which a loop has surely gone round */
-#define EAGER_SAMPLES 8
-#define REPEAT_SCORE  8 /* against one for a new state, as a long loop has many */
-#define TIGHT_BYTES   256
-#define COUNTING_NS   (3 * SECOND)
-#define COMPUTING_NS  (60 * SECOND)
+#define STACK_BYTES      1024
+#define GLOBAL_BYTES     (256 << 10)
+#define START_DATA_FIELD 45 /* of /proc/PID/stat */
+#define RED_ZONE         128
+#define PROGRESS_NS      (8 * MICROSECOND) /* of CPU time, in which a loop has surely gone round */
+#define EAGER_SAMPLES    8
+#define REPEAT_SCORE     8 /* against one for a new state, as a long loop has many */
+#define TIGHT_BYTES      256
+#define COUNTING_NS      (3 * SECOND)
+#define COMPUTING_NS     (60 * SECOND)
 
 void spin_forget(struct thread *thread)
 {
     if (thread->spin)
-        *thread->spin =
-            (struct spin){.eager = thread->spin->has_spun, .has_spun = thread->spin->has_spun};
+        *thread->spin = (struct spin){.eager = thread->spin->spins, .spins = thread->spin->spins};
 }
 
 static uint64_t state_of(const struct thread *thread, const struct sim_sample *sample)
@@ -38,16 +39,54 @@ static uint64_t state_of(const struct thread *thread, const struct sim_sample *s
     return state;
 }
 
-/* Whether an earlier sample had this place and state. */
-static bool find_state(struct spin *spin, uint64_t pc, uint64_t state)
+/* The earlier sample that had this place and state, or NULL. */
+static struct spin_state *find_state(struct spin *spin, uint64_t pc, uint64_t state)
 {
     for (unsigned i = 0; i < MIN(spin->samples, SPIN_SAMPLES); i++) {
         spin->stays |= i < spin->samples_before && spin->states[i].state == state;
         if (spin->states[i].pc == pc && spin->states[i].state == state)
-            return true;
+            return &spin->states[i];
     }
-    spin->states[spin->samples++ % SPIN_SAMPLES] = (struct spin_state){pc, state};
-    return false;
+    spin->states[spin->samples++ % SPIN_SAMPLES] = (struct spin_state){.pc = pc, .state = state};
+    return NULL;
+}
+
+/* Of the program's first variables and, if they are few, the start of its heap. Never zero. */
+static uint64_t digest_of_globals(const struct thread *thread)
+{
+    static uint64_t words[GLOBAL_BYTES / sizeof(uint64_t)];
+    char text[1024], *field;
+    uint64_t sum = 0;
+
+    proc_read(thread->tid, "stat", text, sizeof(text));
+    field = strrchr(text, ')');
+    for (int number = 2; field && number < START_DATA_FIELD; number++)
+        field = strchr(field + 1, ' ');
+    memset(words, 0, sizeof(words));
+    if (field)
+        peek(thread, strtoull(field, NULL, 10), words, sizeof(words)); /* as far as it goes */
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        sum = sum * 131 + words[i];
+    return sum | (uint64_t)!sum;
+}
+
+/*
+ * Nothing else has run since the thread was last in this state, so what has changed in memory is a
+ * count of its turns. That is dear to look for, so ever fewer of its spins are checked.
+ */
+static void check_globals(struct thread *thread, struct spin_state *earlier)
+{
+    unsigned spins = thread->spin->spins;
+    uint64_t globals;
+
+    if (spins & (spins - 1))
+        return;
+    globals = digest_of_globals(thread);
+    if (earlier->globals && earlier->spins == spins && earlier->globals != globals)
+        warn_of_replay(thread->program, "thread %d changes a variable as it spins without a call",
+                       thread->tid);
+    earlier->globals = globals;
+    earlier->spins = spins;
 }
 
 /* A loop that counts its turns cannot be told from one that computes, but for its smallness. */
@@ -95,6 +134,7 @@ static void check_patience(struct thread *thread, const struct sim_sample *sampl
 
 bool spin_is_found(struct thread *thread, uint64_t sample_address)
 {
+    struct spin_state *earlier;
     struct sim_sample sample;
     struct spin *spin;
 
@@ -103,12 +143,15 @@ bool spin_is_found(struct thread *thread, uint64_t sample_address)
     if (!thread->spin)
         thread->spin = allocate(sizeof(*thread->spin));
     spin = thread->spin;
-    if (!find_state(spin, sample.pc, state_of(thread, &sample)))
+    earlier = find_state(spin, sample.pc, state_of(thread, &sample));
+    if (!earlier) {
         spin->score -= !!spin->score;
-    else if (sample.cpu_ns >= PROGRESS_NS)
+    } else if (sample.cpu_ns >= PROGRESS_NS) {
         spin->score += REPEAT_SCORE;
-    spin->eager = spin->score || spin->samples < (spin->has_spun ? SPIN_SAMPLES : EAGER_SAMPLES);
-    if (spin->score < (spin->has_spun ? 2 : 4) * REPEAT_SCORE) {
+        check_globals(thread, earlier);
+    }
+    spin->eager = spin->score || spin->samples < (spin->spins ? SPIN_SAMPLES : EAGER_SAMPLES);
+    if (spin->score < (spin->spins ? 2 : 4) * REPEAT_SCORE) {
         check_patience(thread, &sample);
         if (spin->eager)
             tick_soon();
@@ -124,7 +167,7 @@ bool spin_is_found(struct thread *thread, uint64_t sample_address)
     spin->stays = false;
     spin->score = 0;
     spin->cpu_ns = spin->counting_ns = 0;
-    spin->has_spun = true;
+    spin->spins++;
     spin->eager = true;
     return true;
 }

@@ -53,15 +53,17 @@ struct program {
 struct spin {
     struct spin_state {
         uint64_t pc, state;
+        uint64_t globals; /* their digest, if it has been taken */
+        unsigned spins;   /* at that time */
     } states[SPIN_SAMPLES];
     uint64_t cpu_ns, counting_ns;
     struct sim_sample first;
     uint32_t changed; /* a bit for each register that has differed from the first */
+    unsigned spins;   /* times that it has given way */
     unsigned samples, score;
     unsigned samples_before; /* it last gave way */
     bool stays;              /* in a state that one of those had */
     bool eager;              /* for the next sample */
-    bool has_spun;
 };
 
 struct thread {

@@ -48,6 +48,8 @@ programs() {
     done
     RDMX_DEVICE=mlx5_0 expect_status 0 rdmx sim -- rdmx info
     expect_line out '^  simulator +true$'
+    RDMX_DEVICE=mlx5_0 expect_status 0 rdmx sim --model cx6 -- rdmx selftest
+    expect_line err 'are modelled \(cx6\)'
 }
 
 "$1"

@@ -69,6 +69,8 @@ installed() {
     expect_line out '^\[READ\], Return=OK, [1-9]'
     RDMX_DEVICE=mlx5_0 expect_status 0 rdmx sim -- rdmx-ycsb "${workload[@]}"
     expect_line out '^\[READ\], Return=OK, [1-9]'
+    RDMX_DEVICE=mlx5_0 expect_status 0 rdmx sim --model cx6 -- rdmx-ycsb "${workload[@]}"
+    expect_line err 'are modelled \(cx6\)'
 
     expect_status 0 pkg-config --modversion rdmx
     expect_text out "$version"

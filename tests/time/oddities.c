@@ -1,4 +1,4 @@
-/* Usage: oddities print y|n, hand-over yield|clock|spin, count, deadlock, crash or sleep. */
+/* Usage: oddities print y|n, hand-over yield|clock|spin, count, tally, deadlock, crash or sleep. */
 /* Programs that are hard to replay, or to schedule. */
 #include <pthread.h>
 #include <sched.h>
@@ -101,6 +101,13 @@ int main(int argc, char **argv)
         pthread_create(&thread, NULL, set_later, NULL);
         while (!turn)
             count++;
+        pthread_join(thread, NULL);
+    } else if (strcmp(mode, "tally") == 0) {
+        static atomic_ulong tally; /* so that no register holds it */
+
+        pthread_create(&thread, NULL, set_later, NULL);
+        while (!turn)
+            tally++;
         pthread_join(thread, NULL);
     } else if (strcmp(mode, "deadlock") == 0) {
         pthread_mutex_lock(&lock);

@@ -118,6 +118,14 @@ what_cannot_be_scheduled_is_told() {
     expect_line err 'thread [0-9]+: for a lock'
 }
 
+a_spin_that_counts_in_memory_is_told() {
+    [[ $(uname -m) == x86_64 ]] || exit 77 # elsewhere the count passes through a register
+    expect_status 0 rdmx sim --strict 1 -- test-time-oddities tally
+    expect_line err 'changes a variable as it spins.* may not replay'
+    expect_status 0 rdmx sim --strict 1 -- test-time-oddities hand-over spin
+    ! grep 'may not replay' "$scratch/err" || fail "a plain spin is suspected"
+}
+
 a_server_outside_is_waited_for() {
     local port
     MEMCACHED_PORT_FILENAME=$PWD/port memcached -u "$(id -un)" -t1 -U0 -l 127.0.0.1 -p -1 &
