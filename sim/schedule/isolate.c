@@ -127,3 +127,11 @@ void choose_pid(const struct scheduler *scheduler, pid_t pid)
         pwrite(scheduler->last_pid_fd, text, snprintf(text, sizeof(text), "%d", pid - 1), 0) < 0)
         die("cannot choose a process id");
 }
+
+bool pid_is_next(const struct scheduler *scheduler, pid_t pid)
+{
+    char text[16] = "";
+
+    return pread(scheduler->last_pid_fd, text, sizeof(text) - 1, 0) > 0 &&
+           strtol(text, NULL, 10) == pid - 1;
+}

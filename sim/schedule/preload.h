@@ -37,6 +37,8 @@ uint64_t read_tsc(void);
 /* preload_signals.c */
 
 void take_signals(void);
+/* Keeps errno. */
+void hold_ticks(bool held);
 /* While this is set, a bad access jumps there. */
 extern THREAD_LOCAL sigjmp_buf *volatile escape;
 /* Returns whether it was trapped before. */

@@ -182,6 +182,18 @@ void take_signals(void)
     pthread_sigmask(SIG_SETMASK, &blocked, NULL);
 }
 
+void hold_ticks(bool held)
+{
+    int saved = errno;
+    sigset_t tick;
+
+    sigemptyset(&tick);
+    sigaddset(&tick, SIM_TICK);
+    if (taken)
+        NEXT(pthread_sigmask)(held ? SIG_BLOCK : SIG_UNBLOCK, &tick, NULL);
+    errno = saved;
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved */
 
 int sigaction(int number, const struct sigaction *action, struct sigaction *old)

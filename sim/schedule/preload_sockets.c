@@ -45,11 +45,16 @@ int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 {
     struct tagged tagged = tag(address.__sockaddr__, length);
-    int result = tagged.length ? NEXT(connect)(fd, &tagged.name, tagged.length) : -1;
+    int result = -1;
 
-    return !tagged.length || (result < 0 && errno == ECONNREFUSED)
-               ? NEXT(connect)(fd, address, length)
-               : result;
+    /* TCP always waits for its handshake. A tick would start the call again, at another step. */
+    hold_ticks(true);
+    if (tagged.length)
+        result = NEXT(connect)(fd, &tagged.name, tagged.length);
+    if (!tagged.length || (result < 0 && errno == ECONNREFUSED))
+        result = NEXT(connect)(fd, address, length);
+    hold_ticks(false);
+    return result;
 }
 
 ssize_t sendto(int fd, const void *data, size_t size, int flags, __CONST_SOCKADDR_ARG address,

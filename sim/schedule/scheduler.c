@@ -256,7 +256,7 @@ pid_t schedule_fork(struct sim *sim)
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         fstat(fd, &scheduler->outside_files[fd]);
     scheduler->last_pid_fd =
-        getpid() == 1 ? open("/proc/sys/kernel/ns_last_pid", O_WRONLY | O_CLOEXEC) : -1;
+        getpid() == 1 ? open("/proc/sys/kernel/ns_last_pid", O_RDWR | O_CLOEXEC) : -1;
     if (getpid() != 1)
         say("no PID namespace can be made here, so what depends on process ids will not replay");
     scheduler->first_pid = (pid_t)(1000 + draw(&random) % 8000);

@@ -91,6 +91,7 @@ static void begin_call(struct thread *thread, const struct seccomp_data *call)
     thread->deadline_ns = NEVER;
     thread->waited = thread->woken = thread->overdue = thread->bounced = false;
     thread->forks = thread->writes_outside = thread->stops_at_tick = thread->sleeps = false;
+    thread->interrupted = false;
 }
 
 /* The calls of a program that is not scheduled matter only where they concern those that are. */
@@ -119,6 +120,8 @@ static void arrive(struct scheduler *scheduler, const struct seccomp_notif *call
         scheduler->expected_parent = 0;
     was_ticked = thread->ticked;
     thread->ticked = false;
+    if (was_ticked)
+        thread->sampled_host_ns = host_clock_ns();
     thread->call_id = call->id;
     thread_set_held(thread, true);
     if (is_sample(&call->data) && !thread->stops_at_tick &&
@@ -253,8 +256,9 @@ static enum motion look_at(struct thread *thread, uint64_t waited_ns)
         stop_program(program);
         return STILL;
     }
-    /* One that has woken by itself may spin, as the running one may. */
-    if (state == 'R' && waited_ns > PATIENCE_NS && !thread->ending && !thread->ticked)
+    /* One that has woken by itself may spin. A sample shows that only if it runs between two. */
+    if (state == 'R' && waited_ns > PATIENCE_NS && !thread->ending && !thread->ticked &&
+        host_clock_ns() - thread->sampled_host_ns > TICK_US * MICROSECOND)
         send_tick(thread);
     /* A call that is on its way to us shows as a sleep too. */
     if (state == 'R' || state == 't' || thread->ending || program->ending ||
@@ -280,10 +284,10 @@ void sweep_loose(struct scheduler *scheduler)
     }
 }
 
-/* A large write may yet be under way, which a signal would cut short. */
+/* A tick would cut a large write short, and start a call again that a signal is to interrupt. */
 static void sample(struct thread *thread, uint64_t waited_ns)
 {
-    if (thread->handler != on_write || waited_ns > PATIENCE_NS)
+    if ((thread->handler != on_write && !thread->interrupted) || waited_ns > PATIENCE_NS)
         send_tick(thread);
 }
 

@@ -53,13 +53,25 @@ void bounce(struct thread *thread)
     thread_answer(thread, RESTART);
 }
 
+static bool others_block(const struct thread *thread, uint64_t wanted)
+{
+    const struct thread *other;
+
+    TAILQ_FOREACH(other, &thread->program->threads, in_program)
+        if (other != thread && wanted & ~signals_of(other->tid).blocked)
+            return false;
+    return true;
+}
+
 /*
  * The kernel marks one thread to take a signal for the process: the first, if that one can. A
  * thread that is not marked would return to the program without it, so it gets a tick as well.
+ * That is the last resort, since the tick is taken first and so restarts the call.
  */
 static bool is_marked(struct thread *thread, const struct signals *signals, uint64_t wanted)
 {
-    if (signals->own & wanted || thread->tid == thread->program->pid)
+    if (signals->own & wanted || thread->tid == thread->program->pid ||
+        others_block(thread, wanted))
         return true;
     send_tick(thread);
     return tick_is_pending(thread);
@@ -100,6 +112,7 @@ int64_t signals_interrupt(struct thread *thread, int64_t interrupted)
     if (!wanted || !is_marked(thread, &signals, wanted))
         return WAIT;
     made_progress(thread);
+    thread->interrupted = true;
     return address ? PROCEED : interrupted;
 }
 

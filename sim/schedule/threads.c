@@ -306,6 +306,11 @@ static uint64_t clone_flags(const struct thread *thread)
     return flags;
 }
 
+static pid_t latest_pid(const struct scheduler *scheduler)
+{
+    return scheduler->first_pid + (pid_t)(scheduler->tasks_started % JOB_PIDS);
+}
+
 int64_t on_clone(struct thread *thread)
 {
     struct scheduler *scheduler = scheduler_of(thread);
@@ -320,7 +325,9 @@ int64_t on_clone(struct thread *thread)
     }
     if (!(flags & CLONE_THREAD))
         forget_reaped(scheduler);
-    choose_pid(scheduler, scheduler->first_pid + (pid_t)(++scheduler->tasks_started % JOB_PIDS));
+    /* The kernel starts this call again if a tick is pending, which depends on the host. */
+    scheduler->tasks_started += !pid_is_next(scheduler, latest_pid(scheduler));
+    choose_pid(scheduler, latest_pid(scheduler));
     thread->forks = flags & CLONE_VFORK;
     scheduler->expected_parent = thread->program->pid;
     made_progress(thread);

@@ -87,8 +87,9 @@ struct thread {
     size_t file_count;
     struct watch file_ready;
     bool held, waited, sleeps, woken, waits_for_futex, waits_outside, watches, polls;
-    bool signalled; /* it may have a signal to take */
-    bool bounced;   /* it was let go for a signal, and will make the same call again */
+    bool signalled;   /* it may have a signal to take */
+    bool interrupted; /* its call has ended for one */
+    bool bounced;     /* it was let go for a signal, and will make the same call again */
     bool stops_at_tick;
     bool ticked; /* a tick may be on its way */
     bool asleep; /* in a call that we do not hold */
@@ -103,6 +104,7 @@ struct thread {
     unsigned free_calls, hooked_slices;
     struct sim_slice slice;
     struct spin *spin;
+    uint64_t sampled_host_ns;
     struct resource *cpu; /* in the timing model */
 };
 
@@ -154,6 +156,8 @@ handler_fn *handler_of(const struct seccomp_data *call);
 pid_t fork_filtered(int *listener);
 /* Makes the next process or thread get that number, if the job has a namespace. */
 void choose_pid(const struct scheduler *scheduler, pid_t pid);
+/* Whether that number was chosen last, and nothing has got it. */
+bool pid_is_next(const struct scheduler *scheduler, pid_t pid);
 
 /* threads.c */
 

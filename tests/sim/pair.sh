@@ -7,6 +7,11 @@ command -v "$1" >/dev/null || { echo "$1 is not installed"; exit 77; }
 
 # Whether a process has a listening TCP socket.
 listens() {
+    # In virtual time a second is enough, and the host's table of sockets would not replay.
+    if [ "${RDMX_SIM_TIME-}" ]; then
+        sleep 1 && kill -0 "$1" 2>/dev/null
+        return
+    fi
     readlink /proc/"$1"/fd/* 2>/dev/null | sed -n 's/^socket:\[\(.*\)\]$/\1/p' |
         while read -r inode; do
             cat /proc/net/tcp* | awk -v inode="$inode" '$4 == "0A" && $10 == inode'

@@ -15,6 +15,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
@@ -359,6 +360,56 @@ static void other_programs_join_the_job(void **state)
     assert_took(2 * HOUR);
 }
 
+static void *read_until_interrupted(void *fd)
+{
+    char byte;
+
+    return read(*(int *)fd, &byte, 1) < 0 && errno == EINTR ? fd : NULL;
+}
+
+static void a_signal_interrupts_the_one_thread_that_takes_it(void **state)
+{
+    void *interrupted;
+    pthread_t thread;
+    sigset_t all, old;
+    int ends[2];
+
+    (void)state;
+    assert_int_equal(pipe(ends), 0);
+    handle(SIGALRM, 0);
+    pthread_create(&thread, NULL, read_until_interrupted, ends);
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &old);
+    alarm(1);
+    sleep(2);
+    close(ends[1]);
+    pthread_join(thread, &interrupted);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    close(ends[0]);
+    assert_non_null(interrupted);
+}
+
+static pid_t fork_and_reap(void)
+{
+    pid_t child = fork();
+
+    if (!child)
+        _exit(0);
+    return waitpid(child, NULL, 0);
+}
+
+/* A tick makes the kernel start a clone() again, and comes when the host is slow. */
+static void a_clone_that_makes_nothing_takes_no_number(void **state)
+{
+    pid_t first = fork_and_reap();
+
+    (void)state;
+    if (getppid() != 1) /* there is no PID namespace */
+        skip();
+    assert_int_equal(syscall(SYS_clone, CLONE_THREAD, 0, 0, 0, 0), -1);
+    assert_int_equal(fork_and_reap(), first + 1);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup(name, start)
@@ -371,12 +422,14 @@ int main(void)
         TEST(computing_takes_no_time),
         TEST(timers_expire),
         TEST(signals_interrupt_or_restart_a_read),
+        TEST(a_signal_interrupts_the_one_thread_that_takes_it),
         TEST(a_blocked_signal_can_be_waited_for),
         TEST(a_stopped_process_stands_still),
         TEST(a_long_write_lets_its_reader_run),
         TEST(tcp_delivers_small_messages_at_once),
         TEST(a_thread_that_wakes_unseen_may_spin),
         TEST(other_programs_join_the_job),
+        TEST(a_clone_that_makes_nothing_takes_no_number),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
