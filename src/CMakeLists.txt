@@ -39,7 +39,7 @@ set_target_properties(rdmx_objects PROPERTIES
     C_VISIBILITY_PRESET hidden)
 rdmx_strict(rdmx_objects)
 
-foreach(dir core backend/shm backend/verbs backend/mlx5 cache control worker alloc sync msg)
+foreach(dir core backend/shm backend/verbs backend/mlx5 cache control worker alloc sync kv msg)
     add_subdirectory(${dir})
 endforeach()
 

@@ -1,0 +1,311 @@
+/* Changing a key: lock and read its leaf, then write and unlock. */
+#include "kv/combine.h"
+
+#define CHANGE_WEIGHT 3    /* requests that it has in flight, on average */
+#define WHOLE_BYTES   4096 /* of a record that is read whole, though only its key may be needed */
+#define SPARSE_COUNT  3    /* of a leaf that is merged */
+
+/* The key, as the changes so far have left it. */
+struct draft {
+    int slot; /* of its entry, or -1 */
+    bool is_present;
+    bool is_changed;
+    bool is_known;  /* the value, which otherwise is in the entry's record */
+    bool is_staged; /* it is in op->record, behind the key */
+    struct slice value;
+};
+
+/* What is left to do once the changes are made. */
+struct aftermath {
+    uint64_t old_ref;
+    bool is_emptier;
+};
+
+static int fetch_value(struct op *op, struct draft *draft)
+{
+    const struct entry *entry = &op->kit->leaf.entries[draft->slot];
+    int rc = rdmxi_record_read(op, &op->record, ref_addr(entry->value), entry);
+
+    if (rc != 0)
+        return rc == AGAIN ? rdmxi_damaged(op) : rc;
+    draft->value = record_value(op->record.bytes);
+    draft->is_known = draft->is_staged = true;
+    return 0;
+}
+
+/* Returns whether the record of the draft's slot has the long @key, or an error. */
+static int has_key(struct op *op, const struct key *key, struct draft *draft)
+{
+    uint64_t ref = op->kit->leaf.entries[draft->slot].value;
+    size_t len = sizeof(struct record) + key->name.len;
+    int rc;
+
+    if (ref_bytes(ref) <= WHOLE_BYTES)
+        rc = fetch_value(op, draft);
+    else if ((rc = rdmxi_buffer_reserve(op, &op->record, len)) == 0)
+        rc = rdmx_worker_read(op->worker, op->record.bytes, ref_addr(ref), len, 0, RDMX_WAIT);
+    return rc < 0 ? rc : slice_equals(record_key(op->record.bytes), key->name);
+}
+
+static int find(struct op *op, const struct key *key, struct draft *draft)
+{
+    unsigned first = window_of(lot_of(key->field, op->spot.node.id));
+
+    for (unsigned slot = first; slot < first + WINDOW; slot++) {
+        const struct entry *entry = &op->kit->leaf.entries[slot];
+
+        if (!may_be_for(entry, key))
+            continue;
+        *draft = (struct draft){.slot = (int)slot,
+                                .is_present = true,
+                                .is_known = value_form(entry) != FORM_LONG,
+                                .value = short_value(entry)};
+
+        int rc = key_form(entry) == FORM_LONG ? has_key(op, key, draft) : 1;
+
+        if (rc != 0)
+            return rc < 0 ? rc : 0;
+    }
+    *draft = (struct draft){.slot = -1};
+    return 0;
+}
+
+static int stage(struct op *op, const struct key *key, struct draft *draft)
+{
+    if (draft->is_staged)
+        return 0;
+
+    int rc = rdmxi_buffer_reserve(op, &op->record, record_bytes(key->name.len, draft->value.len));
+    struct record *record = op->record.bytes;
+
+    if (rc != 0)
+        return rc;
+    *record = (struct record){(uint32_t)key->name.len, (uint32_t)draft->value.len};
+    slice_copy(record->bytes, key->name);
+    slice_copy(record->bytes + key->name.len, draft->value);
+    draft->value = record_value(record);
+    draft->is_staged = true;
+    return 0;
+}
+
+static int refusal_of(const struct change *change, const struct draft *draft)
+{
+    if (!draft->is_present)
+        return change->verb == VERB_PUT && !(change->flags & RDMX_KV_IF_PRESENT) ? 0 : -ENOENT;
+    if (change->verb == VERB_SWAP)
+        return slice_equals(draft->value, change->expect) ? 0 : -ESTALE;
+    if (change->verb == VERB_UPDATE)
+        return range_fits(change->offset, change->data.len, draft->value.len) ? 0 : -ERANGE;
+    return change->flags & RDMX_KV_IF_ABSENT ? -EEXIST : 0;
+}
+
+/* Give @change its result. Returns 0, or an error that is not its own. */
+static int apply(struct op *op, struct change *change, struct draft *draft)
+{
+    bool needs_value = change->verb == VERB_SWAP || change->verb == VERB_UPDATE;
+    int rc = needs_value && draft->is_present && !draft->is_known ? fetch_value(op, draft) : 0;
+
+    if (rc < 0 || (change->result = refusal_of(change, draft)) < 0)
+        return rc;
+    draft->is_changed = true;
+    if (change->verb == VERB_UPDATE) {
+        rc = stage(op, &change->key, draft);
+        if (rc == 0)
+            slice_copy((uint8_t *)(uintptr_t)draft->value.bytes + change->offset, change->data);
+        return rc;
+    }
+    draft->is_present = change->verb != VERB_DELETE;
+    draft->is_known = true;
+    draft->is_staged = false;
+    draft->value = change->data;
+    return 0;
+}
+
+/* Make the key's new @entry, and have the release write its record if it needs one. */
+static int make_entry(struct op *op, const struct key *key, struct draft *draft,
+                      struct entry *entry)
+{
+    const struct entry *old = &op->kit->leaf.entries[draft->slot];
+    bool is_short = key->name.len <= SHORT_BYTES && draft->value.len <= SHORT_BYTES;
+
+    *entry = (struct entry){.key = key->field};
+    entry_shape(entry, form_of(key->name.len), is_short ? (unsigned)draft->value.len : FORM_LONG,
+                (uint16_t)(is_empty(old) ? kv_random(op->kv) : stamp_of(old) + 1U));
+    if (is_short) {
+        slice_copy(&entry->value, draft->value);
+        return 0;
+    }
+
+    int rc = stage(op, key, draft);
+
+    if (rc == 0)
+        rc = rdmxi_record_alloc(op, op->spot.node.addr,
+                                record_bytes(key->name.len, draft->value.len), 1, &entry->value);
+    if (rc == 0)
+        hold_write(&op->hold, ref_addr(entry->value), op->record.bytes,
+                   record_seal(op->record.bytes, entry));
+    return rc;
+}
+
+static int commit(struct op *op, const struct key *key, struct draft *draft,
+                  struct aftermath *aftermath)
+{
+    struct leaf *leaf = &op->kit->leaf;
+    const struct entry old = leaf->entries[draft->slot];
+    struct entry entry = {.word = empty_word(0)};
+    int rc = draft->is_present ? make_entry(op, key, draft, &entry) : 0;
+    bool has_record = rc == 0 && value_form(&entry) == FORM_LONG;
+
+    if (rc == 0)
+        rdmxi_hold_entry(&op->hold, op->spot.node, leaf, (unsigned)draft->slot, &entry);
+    rc = rdmxi_unlock(op, &op->hold, rc);
+    if (rc < 0 && has_record && !op->hold.in_doubt)
+        rdmxi_record_free(op, entry.value, 1);
+    if (rc < 0)
+        return rc;
+    if (is_empty(&old) != is_empty(&entry))
+        rdmxi_learn(op, &op->spot, leaf->entries, 0, SLOTS);
+    *aftermath =
+        (struct aftermath){value_form(&old) == FORM_LONG ? old.value : 0, is_empty(&entry)};
+    return 0;
+}
+
+static int attempt(struct op *op, struct change *leader, struct aftermath *aftermath)
+{
+    const struct key *key = &leader->key;
+    struct change *change;
+    struct draft draft;
+    int rc = rdmxi_read_leaf(op, &key->place, true, NULL);
+
+    if (rc != 0) {
+        op->hold.in_doubt = false;
+        return rc;
+    }
+    rc = find(op, key, &draft);
+    rdmxi_combine_take(op->kv, leader);
+    for (change = leader; rc == 0 && change; change = TAILQ_NEXT(change, link))
+        rc = apply(op, change, &draft);
+    if (rc < 0 || !draft.is_changed || (!draft.is_present && draft.slot < 0))
+        return rdmxi_unlock(op, &op->hold, rc);
+    if (draft.slot < 0)
+        draft.slot = rdmxi_leaf_room(&op->kit->leaf, op->spot.node.id, key->field);
+    if (draft.slot >= 0)
+        return commit(op, key, &draft, aftermath);
+    rc = rdmxi_unlock(op, &op->hold, 0);
+    if (rc == 0)
+        rc = rdmxi_rebuild(op, &key->place, 0, op->spot.node.id, AIM_SPLIT);
+    return rc < 0 ? rc : rdmxi_op_retry(op);
+}
+
+/* The change is made whatever becomes of this. */
+static void tidy(struct op *op, const struct key *key, const struct aftermath *aftermath)
+{
+    unsigned left = aftermath->is_emptier ? rdmxi_leaf_count(&op->kit->leaf) : SLOTS;
+
+    if (aftermath->old_ref)
+        rdmxi_record_free(op, aftermath->old_ref, 1);
+    if (left == 0 || left == SPARSE_COUNT)
+        rdmxi_rebuild(op, &key->place, 0, op->spot.node.id, left ? AIM_MERGE : AIM_DROP);
+}
+
+static int lead(struct op *op, struct change *leader)
+{
+    struct aftermath aftermath = {0};
+    struct change *change;
+    int rc;
+
+    rdmxi_gate_enter(&op->desk->gate, op->worker, CHANGE_WEIGHT);
+    while ((rc = attempt(op, leader, &aftermath)) == AGAIN)
+        continue;
+    for (change = leader; rc < 0 && change; change = TAILQ_NEXT(change, link))
+        change->result = rc;
+    rdmxi_combine_end(op->kv, leader, rc == 0 || op->hold.in_doubt);
+    tidy(op, &leader->key, &aftermath);
+    rdmxi_gate_leave(&op->desk->gate, CHANGE_WEIGHT);
+    return rc;
+}
+
+static int explain(const struct change *change)
+{
+    switch (change->result) {
+    case 0:
+        return 0;
+    case -ENOENT:
+        return no_such_key();
+    case -EEXIST:
+        return fail_literal(EEXIST, "the store has that key already");
+    case -ESTALE:
+        return fail_literal(ESTALE, "the key has another value than was expected");
+    case -ERANGE:
+        return fail(ERANGE, "%zu bytes at offset %zu are not within the key's value",
+                    change->data.len, change->offset);
+    default:
+        return fail(-change->result,
+                    "the change was written together with another of that key, and may have been "
+                    "made or not: %s",
+                    strerror(-change->result));
+    }
+}
+
+static int check_value(struct slice value)
+{
+    if (value.len > RDMX_KV_MAX_VALUE_BYTES)
+        return fail(EMSGSIZE, "a value has at most %d bytes, not %zu; split it over several keys",
+                    RDMX_KV_MAX_VALUE_BYTES, value.len);
+    return value.bytes || !value.len ? 0 : fail(EINVAL, "a value of %zu bytes is NULL", value.len);
+}
+
+static int make(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len,
+                struct change *change)
+{
+    struct op op;
+    int rc = op_begin(&op, kv, worker);
+
+    if (rc != 0)
+        return rc;
+    rc = key_make(kv, &change->key, key, key_len);
+    if (rc == 0)
+        rc = check_value(change->data);
+    if (rc == 0)
+        rc = check_value(change->expect);
+    if (rc == 0)
+        rc = rdmxi_combine_join(&op, change);
+    if (rc == AGAIN)
+        rc = lead(&op, change);
+    return op_end(&op, rc < 0 ? rc : explain(change));
+}
+
+int rdmx_kv_put(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len,
+                const void *value, size_t len, unsigned flags)
+{
+    struct change change = {.verb = VERB_PUT, .flags = flags, .data = {value, len}};
+
+    if (flags && flags != RDMX_KV_IF_ABSENT && flags != RDMX_KV_IF_PRESENT)
+        return fail(EINVAL, "a put takes RDMX_KV_IF_ABSENT, RDMX_KV_IF_PRESENT or 0, not %#x",
+                    flags);
+    return make(kv, worker, key, key_len, &change);
+}
+
+int rdmx_kv_swap(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len,
+                 const void *expect, size_t expect_len, const void *value, size_t len)
+{
+    struct change change = {
+        .verb = VERB_SWAP, .expect = {expect, expect_len}, .data = {value, len}};
+
+    return make(kv, worker, key, key_len, &change);
+}
+
+int rdmx_kv_update(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len,
+                   size_t offset, const void *data, size_t len)
+{
+    struct change change = {.verb = VERB_UPDATE, .offset = offset, .data = {data, len}};
+
+    return make(kv, worker, key, key_len, &change);
+}
+
+int rdmx_kv_delete(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len)
+{
+    struct change change = {.verb = VERB_DELETE};
+
+    return make(kv, worker, key, key_len, &change);
+}

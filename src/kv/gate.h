@@ -1,0 +1,53 @@
+/*
+ * A cap on what one worker's fibers have in flight. A NIC that is given too much slows down, so the
+ * cap shrinks while round trips are much longer than the shortest seen, and else it grows.
+ *
+ * Fibers that wait at the gate share reads of one address. Such a read is posted after all of them
+ * have come, so none gets a value from before its call.
+ */
+#ifndef RDMX_KV_GATE_H
+#define RDMX_KV_GATE_H
+
+#include <stdbool.h>
+#include <sys/queue.h>
+
+#include "rdmx_fiber.h"
+#include "util/compiler.h"
+
+#define MAX_BATCH   32 /* reads; a quarter of a worker's usual depth */
+#define LEAST_CAP   8
+#define SHARED_BITS 11
+
+/* Round trips that take about as long as each other. */
+enum trip {
+    TRIP_READ,
+    TRIP_BATCH,
+    TRIP_WRITE,
+    TRIPS,
+};
+
+struct gate {
+    uint32_t flying;
+    uint32_t extra; /* the cap, less LEAST_CAP */
+    STAILQ_HEAD(, passage) waiting;
+    bool is_timing;
+    uint64_t shortest_ns[TRIPS];
+    struct share *unposted[1 << SHARED_BITS];
+};
+
+/* Do @count reads, however few the worker's depth allows at once. */
+int rdmxi_read_all(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count);
+
+/* The same through the gate, for up to MAX_BATCH. */
+int rdmxi_gate_read(struct gate *gate, struct rdmx_worker *worker, const struct rdmx_gxfer *reads,
+                    unsigned count);
+
+/* For other work, which counts as @weight requests and must not come to the gate again. */
+void rdmxi_gate_enter(struct gate *gate, struct rdmx_worker *worker, unsigned weight);
+void rdmxi_gate_leave(struct gate *gate, unsigned weight);
+
+/* Time a round trip, if the gate has use for that. The first returns what the second takes. */
+uint64_t rdmxi_trip_begin(struct gate *gate, enum trip trip);
+void rdmxi_trip_end(struct gate *gate, enum trip trip, uint64_t began_ns);
+
+#endif

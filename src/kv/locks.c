@@ -1,0 +1,306 @@
+/* A store's lock tables, and the writes that go with a release. */
+#include <stdio.h>
+
+#include "kv/op.h"
+#include "util/opts.h"
+
+#define TABLE_BYTES         (UINT64_C(32) << 10)
+#define TABLE_ALIGN         64
+#define LEAST_LOCKS         2048 /* which leaves one for each of eight levels of inner nodes */
+#define BACKOFF_NS_PER_NODE 1500
+#define LEAST_BACKOFF_NS    8000
+
+static struct rdmx_gaddr table_base(uint64_t table)
+{
+    return (struct rdmx_gaddr){table & ~(uint64_t)(TABLE_ALIGN - 1)};
+}
+
+static uint32_t table_count(uint64_t table)
+{
+    return UINT32_C(1) << (table % TABLE_ALIGN >> 1);
+}
+
+static uint32_t table_bits(uint64_t table)
+{
+    return table & 1 ? 64 : 16;
+}
+
+static uint64_t table_bytes(uint64_t table)
+{
+    return (uint64_t)table_count(table) * table_bits(table) / 8;
+}
+
+/* The largest that there is room for, on the chip or else on the host. */
+static int alloc_table(struct rdmx_worker *worker, const struct charter *charter, uint32_t node,
+                       uint64_t *table)
+{
+    struct rdmx_ctx_info device = {.size = sizeof(device)};
+    struct rdmx_member member;
+    struct rdmx_gaddr base;
+    int rc = rdmx_cluster_node(rdmx_worker_cluster(worker), RDMX_MEMORY, node, &member);
+
+    if (rc == 0)
+        rc = rdmx_ctx_query(rdmx_worker_ctx(worker), &device);
+    if (rc < 0)
+        return rc;
+
+    /* Narrow words need a masked CAS, which costs more round trips where it is emulated. */
+    bool native = device.masked_atomics == RDMX_NATIVE && member.masked_atomics == RDMX_NATIVE;
+    bool wide = charter->lock_bits ? charter->lock_bits == 64 : !native;
+
+    rc = -ENOSPC;
+    for (int space = charter->flags & RDMX_KV_HOST_LOCKS ? RDMX_HOST : RDMX_ON_CHIP;
+         rc == -ENOSPC && space >= RDMX_HOST; space--) {
+        for (uint64_t count = TABLE_BYTES / (wide ? 8 : 2); rc == -ENOSPC && count >= LEAST_LOCKS;
+             count /= 2) {
+            *table = (uint64_t)__builtin_ctzll(count) << 1 | wide;
+            if (space == RDMX_HOST || table_bytes(*table) <= member.on_chip_bytes)
+                rc =
+                    rdmx_worker_alloc(worker, node, space, table_bytes(*table), TABLE_ALIGN, &base);
+        }
+    }
+    *table |= rc == 0 ? base.raw : 0;
+    return rc;
+}
+
+static int clear_table(struct rdmx_worker *worker, uint64_t table)
+{
+    void *zeros = NULL;
+    int rc = rdmx_worker_borrow(worker, table_bytes(table), &zeros);
+
+    if (rc != 0)
+        return rc;
+    memset(zeros, 0, table_bytes(table));
+    rc = rdmx_worker_write(worker, table_base(table), zeros, table_bytes(table), 0, RDMX_WAIT);
+    if (rc == 0)
+        rc = rdmx_worker_read(worker, zeros, table_base(table), 1, 0, RDMX_WAIT);
+    rdmx_worker_return(worker, zeros, table_bytes(table));
+    return rc;
+}
+
+/* Of those who make one at the same time, the first to enter it in the charter wins. */
+static int find_table(const struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,
+                      uint64_t *table)
+{
+    struct charter charter;
+    uint64_t version, ours = 0;
+    bool in_doubt = false;
+    int rc;
+
+    while ((rc = rdmxi_charter_get(kv, &charter, &version)) == 0 && !charter.tables[node]) {
+        if (!ours) {
+            rc = alloc_table(worker, &charter, node, table);
+            ours = rc == 0 ? *table : 0;
+            rc = rc == 0 ? clear_table(worker, ours) : rc;
+        }
+        charter.tables[node] = ours;
+        if (rc == 0)
+            rc = rdmxi_charter_swap(kv, &charter, version);
+        in_doubt |= rc == 0 || rc == -ETIMEDOUT;
+        if (rc != -ESTALE)
+            break;
+    }
+    if (ours && !in_doubt)
+        rdmx_worker_free(worker, table_base(ours), table_bytes(ours));
+    *table = charter.tables[node];
+    return rc;
+}
+
+int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node)
+{
+    struct rdmx_cluster_info info = {.size = sizeof(info)};
+    struct rdmx_locks *locks = NULL;
+    uint64_t table = 0;
+
+    if (node >= MAX_SITES)
+        return fail(ERANGE, "a store's index lies on the first %d memory nodes, not on node %u",
+                    MAX_SITES, node);
+
+    struct site *site = &kv->sites[node];
+
+    if (likely(site->locks))
+        return 0;
+
+    int rc = find_table(kv, worker, node, &table);
+
+    if (rc == 0)
+        rc = rdmx_cluster_query(kv->cluster, &info);
+    if (rc < 0)
+        return rc;
+
+    /* One caller of each process tries a hot lock at a time, so this keeps their rate the same. */
+    struct rdmx_locks_opts opts = {
+        .size = sizeof(opts),
+        .backoff_ns = LEAST_BACKOFF_NS + (uint64_t)info.compute_nodes * BACKOFF_NS_PER_NODE,
+        .word_bits = table_bits(table),
+    };
+
+    pthread_mutex_lock(&kv->mutex);
+    if (!site->locks) {
+        rc = rdmx_locks_open(kv->cluster, table_base(table), table_count(table), &opts, &locks);
+        site->table = table;
+        site->locks = locks;
+    }
+    pthread_mutex_unlock(&kv->mutex);
+    return rc;
+}
+
+int rdmx_kv_query(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,
+                  struct rdmx_kv_info *info)
+{
+    int rc = kv && worker && info ? rdmxi_site_open(kv, worker, node) : fail_null();
+
+    if (rc != 0)
+        return rc;
+
+    struct rdmx_kv_info ours = {
+        .cached_bytes = kv->cache.bytes,
+        .kind = kv->is_hashed ? RDMX_KV_HASH : RDMX_KV_TREE,
+        .lock_space = rdmx_gaddr_space(table_base(kv->sites[node].table)),
+        .lock_bits = table_bits(kv->sites[node].table),
+    };
+
+    return info_write(info, &ours);
+}
+
+/* Levels share no lock. The root has the first, each level of inner nodes twice as many as the one
+ * above, and the leaves seven eighths. */
+static uint32_t lock_index(const struct rdmx_kv *kv, uint32_t count, uint64_t id, unsigned level)
+{
+    if (id == kv->root.id)
+        return 0;
+
+    uint32_t first = count / 8 >> level;
+
+    return first + (uint32_t)((id >> 32) * (level ? first : count - first) >> 32);
+}
+
+int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level,
+               struct leaf *image)
+{
+    const struct rdmx_gxfer read = {image, node.addr, node_bytes(level), 0};
+    struct kit *kit = op->kit;
+    int rc = rdmxi_site_open(op->kv, op->worker, rdmx_gaddr_node(node.addr));
+
+    hold->locks = NULL;
+    hold->count = 0;
+    hold->in_doubt = false;
+    if (rc == 0 && unlikely(!kit->task))
+        rc = rdmx_task_open(op->worker, kit->for_task, 0, &kit->task);
+    if (rc < 0)
+        return rc;
+
+    const struct site *site = &op->kv->sites[rdmx_gaddr_node(node.addr)];
+
+    hold->node = rdmx_gaddr_node(node.addr);
+    hold->index = lock_index(op->kv, table_count(site->table), node.id, level);
+    /* A holder that was lost has changed all or nothing, so there is nothing to recover. */
+    rc =
+        rdmx_locks_acquire(kit->task, site->locks, hold->index, &read, RDMX_JOB_TIMEOUT, RDMX_WAIT);
+    if (rc < 0)
+        return rc;
+    hold->locks = site->locks;
+    return (int)rdmxi_node_check(image, level, node.id, &hold->mended);
+}
+
+static void hold_part(struct hold *hold, struct child node, struct leaf *image, void *part,
+                      size_t len)
+{
+    hold_write(hold, rdmx_gaddr_add(node.addr, (uint64_t)((char *)part - (char *)image)), part,
+               len);
+}
+
+void rdmxi_hold_entry(struct hold *hold, struct child node, struct leaf *image, unsigned slot,
+                      const struct entry *entry)
+{
+    struct entry *now = &image->entries[slot];
+
+    if (is_empty(now)) {
+        *now = *entry;
+        hold_part(hold, node, image, &now->key, sizeof(now->key) + sizeof(now->value));
+    } else if (!is_empty(entry) && (now->value != entry->value || hold->mended == (int)slot)) {
+        /* A lost writer's entry needs the spare until it has its value back. */
+        if (hold->mended >= 0 && hold->mended != (int)slot)
+            hold_part(hold, node, image, &image->entries[hold->mended].value, sizeof(now->value));
+        image->spare = now->value;
+        now->value = entry->value;
+        hold_part(hold, node, image, &image->spare, sizeof(image->spare));
+        hold_part(hold, node, image, &now->value, sizeof(now->value));
+    }
+    now->word = entry->word;
+    if (is_empty(now))
+        now->word = empty_word(node.id);
+    else
+        entry_seal(now, node.id);
+    hold_part(hold, node, image, &now->word, sizeof(now->word));
+}
+
+/* A write's completion says that the peer's NIC has it, and a READ behind it that memory has. */
+int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count)
+{
+    int rc = rdmx_worker_write_many(op->worker, writes, count, 0, RDMX_WAIT);
+
+    for (unsigned i = 0; i < count; i++)
+        writes[i] = (struct rdmx_gxfer){op->kit->cell, writes[i].remote, 1, 0};
+    return rc < 0 ? rc : rdmxi_read_all(op->worker, writes, count);
+}
+
+/* Do the writes that are not for the lock's node, and take them off the list. */
+static NOINLINE int write_elsewhere(struct op *op, struct hold *hold)
+{
+    struct rdmx_gxfer elsewhere[MAX_WRITES];
+    unsigned here = 0, count = 0;
+
+    for (unsigned i = 0; i < hold->count; i++) {
+        if (rdmx_gaddr_node(hold->writes[i].remote) == hold->node)
+            hold->writes[here++] = hold->writes[i];
+        else
+            elsewhere[count++] = hold->writes[i];
+    }
+    hold->count = here;
+    return rdmxi_write_ahead(op, elsewhere, count);
+}
+
+/* With no writes. The sentence stays that of the error which is being returned. */
+static COLD void let_go(struct op *op, const struct hold *hold)
+{
+    char cause[SENTENCE_BYTES];
+
+    snprintf(cause, sizeof(cause), "%s", rdmx_last_error());
+    rdmx_locks_release(op->kit->task, hold->locks, hold->index, NULL, 0, RDMX_WAIT);
+    rdmxi_set_error("%s", cause);
+}
+
+int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
+{
+    bool is_small = true, is_here = true;
+
+    if (!hold->locks)
+        return rc;
+    if (rc != 0)
+        hold->count = 0;
+    for (unsigned i = 0; i < hold->count; i++) {
+        is_small &= hold->writes[i].len <= sizeof(struct entry);
+        is_here &= rdmx_gaddr_node(hold->writes[i].remote) == hold->node;
+    }
+    if (unlikely(!is_here))
+        rc = write_elsewhere(op, hold);
+
+    bool is_held = rc < 0;
+
+    if (!is_held) {
+        uint64_t began_ns =
+            is_small && hold->count ? rdmxi_trip_begin(&op->desk->gate, TRIP_WRITE) : 0;
+        int released = rdmx_locks_release(op->kit->task, hold->locks, hold->index, hold->writes,
+                                          hold->count, RDMX_WAIT | (is_small ? RDMX_INLINE : 0));
+
+        rdmxi_trip_end(&op->desk->gate, TRIP_WRITE, began_ns);
+        is_held = released < 0 && rdmx_task_kept_lock(op->kit->task);
+        hold->in_doubt = released < 0 && !is_held && hold->count;
+        rc = released < 0 ? released : rc;
+    }
+    if (unlikely(is_held))
+        let_go(op, hold);
+    hold->locks = NULL;
+    return rc;
+}

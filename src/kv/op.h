@@ -1,0 +1,205 @@
+/* One call on a store: what it borrows, its patience, its locks, and its walks down the tree. */
+#ifndef RDMX_KV_OP_H
+#define RDMX_KV_OP_H
+
+#include "kv/gate.h"
+#include "kv/store.h"
+
+#define ROOT_LEVEL UINT16_MAX /* until its index says which */
+#define MAX_WRITES 9
+
+/* Not an error: what was found is out of date, and the caller starts again. */
+#define AGAIN 1
+
+/* Registered memory that grows. It starts zeroed. */
+struct buffer {
+    void *bytes;
+    size_t size;
+};
+
+/* What a call needs every time. The worker's calls take turns with these. */
+struct kit {
+    uint8_t for_task[RDMX_TASK_SCRATCH_BYTES];
+    struct leaf leaf;
+    uint64_t cell[CELL_BYTES / sizeof(uint64_t)];
+    struct rdmx_task *task;
+    struct kit *next;
+};
+
+/* A worker's attachment. */
+struct desk {
+    struct kit *kits;
+    unsigned stripe; /* among the caches' visitors */
+    struct gate gate;
+};
+
+/* A lock that is held, and the writes that end with it. Only the last may change the store. */
+struct hold {
+    struct rdmx_locks *locks; /* NULL if none is held */
+    uint32_t index;
+    uint32_t node;
+    int mended;    /* see rdmxi_node_check() */
+    bool in_doubt; /* its release failed, and may have written */
+    unsigned count;
+    struct rdmx_gxfer writes[MAX_WRITES];
+};
+
+/* Where a walk found a node. */
+struct spot {
+    struct child node;
+    struct child parent;
+    unsigned position;
+};
+
+/* How often in a row one node has failed its checks. */
+struct doubt {
+    uint64_t id;
+    unsigned count;
+};
+
+struct op {
+    struct rdmx_kv *kv;
+    struct rdmx_worker *worker;
+    struct desk *desk;
+    struct kit *kit;
+    struct buffer record;
+    unsigned fresh;    /* the next walk reads the nodes up to this level, though it has copies */
+    unsigned attempts; /* the next two are set after the first */
+    uint64_t deadline_us;
+    struct doubt doubts[2]; /* of a leaf, and above */
+    struct spot spot;
+    struct hold hold;
+};
+
+/* op.c */
+
+void rdmxi_desk_close(void *attachment);
+COLD int rdmxi_op_equip(struct op *op);
+
+HOT_INLINE int op_begin(struct op *op, struct rdmx_kv *kv, struct rdmx_worker *worker)
+{
+    op->kv = kv;
+    op->worker = worker;
+    op->desk = rdmx_worker_attachment(worker, rdmxi_desk_close, sizeof(struct desk));
+    op->record = (struct buffer){0};
+    op->fresh = op->attempts = 0;
+    op->hold.locks = NULL;
+    if (unlikely(!kv || !op->desk || !op->desk->kits || rdmx_worker_cluster(worker) != kv->cluster))
+        return rdmxi_op_equip(op);
+    op->kit = op->desk->kits;
+    op->desk->kits = op->kit->next;
+    return 0;
+}
+
+static inline void buffer_close(const struct op *op, struct buffer *buffer)
+{
+    if (buffer->bytes)
+        rdmx_worker_return(op->worker, buffer->bytes, buffer->size);
+    *buffer = (struct buffer){0};
+}
+
+HOT_INLINE int op_end(struct op *op, int rc)
+{
+    buffer_close(op, &op->record);
+    op->kit->next = op->desk->kits;
+    op->desk->kits = op->kit;
+    return rc;
+}
+
+/* What it held is lost if it has to grow. */
+int rdmxi_buffer_reserve(const struct op *op, struct buffer *buffer, size_t size);
+
+/* Before another attempt: back off. Returns AGAIN or -ETIMEDOUT. */
+int rdmxi_op_retry(struct op *op);
+
+/* The same, as the node @id or a record of it has failed its check. Also returns -EBADMSG. */
+int rdmxi_op_doubt(struct op *op, unsigned level, uint64_t id);
+
+/* Whether that has happened so often that only the node's lock will let a reader through. */
+bool rdmxi_op_insists(const struct op *op, unsigned level, uint64_t id);
+
+COLD int rdmxi_damaged(const struct op *op);
+
+/* Fetch the record at @addr that @entry refers to. Returns 0, or AGAIN if it is another by now. */
+int rdmxi_record_read(const struct op *op, struct buffer *buffer, struct rdmx_gaddr addr,
+                      const struct entry *entry);
+
+/* Allocate @copies of a record of @len bytes, on the memory node of @near if that has room. */
+int rdmxi_record_alloc(const struct op *op, struct rdmx_gaddr near, size_t len, unsigned copies,
+                       uint64_t *ref);
+void rdmxi_record_free(const struct op *op, uint64_t ref, unsigned copies);
+
+/* locks.c */
+
+/* Have the store's lock table on memory node @node open, making it if need be. */
+int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node);
+
+/*
+ * Lock a node and read it into @image. Whoever holds a lock takes only those of lower levels.
+ * Returns an enum node_state, with the lock held.
+ */
+int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level,
+               struct leaf *image);
+
+static inline void hold_write(struct hold *hold, struct rdmx_gaddr to, void *from, size_t len)
+{
+    hold->writes[hold->count++] = (struct rdmx_gxfer){from, to, len, 0};
+}
+
+/* Add the writes that make @entry, which has no check yet, that of @slot in the locked @node. */
+void rdmxi_hold_entry(struct hold *hold, struct child node, struct leaf *image, unsigned slot,
+                      const struct entry *entry);
+
+/* Write to memory that nothing refers to yet, and wait until any QP would read the new bytes. */
+int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count);
+
+/* Release any lock, with the writes if @rc is 0. Returns the release's error, or else @rc. */
+int rdmxi_unlock(struct op *op, struct hold *hold, int rc);
+
+/* walk.c */
+
+/* Where the range of a node ends. */
+struct bound {
+    bool is_set;
+    size_t len;
+    uint8_t bytes[RDMX_KV_MAX_KEY_BYTES];
+};
+
+/* A walk's end, which lasts until cache_leave(). */
+struct visit {
+    atomic_uint *visit;
+    struct copy *parent;
+};
+
+/* Set op->spot to the node of @level that covers @place, and @bound, unless NULL, to its parent's.
+ */
+int rdmxi_descend(struct op *op, const struct place *place, unsigned level, struct bound *bound,
+                  struct visit *visit);
+
+/* Note for later reads what @count @entries of the leaf at @spot hold, from the slot @first on. */
+void rdmxi_learn(const struct op *op, const struct spot *spot, const struct entry *entries,
+                 unsigned first, unsigned count);
+
+/*
+ * Read the leaf that covers @place into the kit, as it is during the call, and set op->spot and any
+ * @bound to its own. It is left locked if it is @to_change, and may be otherwise.
+ */
+int rdmxi_read_leaf(struct op *op, const struct place *place, bool to_change, struct bound *bound);
+
+/* get.c. The @value lasts until op_end(). Returns 0 or -ENOENT. */
+int rdmxi_look_up(struct op *op, const struct key *key, struct slice *value);
+
+/* rebuild.c */
+
+enum aim {
+    AIM_SPLIT,
+    AIM_MERGE, /* with a neighbour, or even out with it */
+    AIM_DROP,  /* an empty leaf, which allocates nothing */
+    AIM_THAW,  /* once whoever froze it has finished or is gone */
+};
+
+/* Do that to the node @id, which covered @place, unless another has replaced it meanwhile. */
+int rdmxi_rebuild(struct op *op, const struct place *place, unsigned level, uint64_t id,
+                  enum aim aim);
+
+#endif

@@ -1,0 +1,93 @@
+/* A process's view of a store. docs/stores.md has the design. */
+#ifndef RDMX_KV_STORE_H
+#define RDMX_KV_STORE_H
+
+#include <sys/queue.h>
+
+#include "kv/cache.h"
+#include "kv/record.h"
+#include "rdmx_fiber.h"
+#include "rdmx_kv.h"
+
+#define MAX_SITES      500 /* as many as the job's record of the store can name */
+#define CHANGE_STRIPES 256
+
+/* What the job's record of the store holds. */
+struct charter {
+    uint32_t kind;
+    uint32_t flags;
+    uint32_t lock_bits;
+    uint64_t seed;
+    struct child root;          /* never replaced */
+    uint64_t tables[MAX_SITES]; /* see struct site, or 0 */
+};
+
+/* The store's lock table on one memory node, which guards the nodes that lie there. */
+struct site {
+    _Atomic(struct rdmx_locks *) locks;
+    uint64_t
+        table; /* its address, with the logarithm of its count and then a bit for 64-bit words */
+    atomic_uint shunned; /* for this many records more, as it was full */
+};
+
+/* The changes that lead, among those whose keys fall on this stripe. */
+struct stripe {
+    _Alignas(CACHE_LINE) pthread_mutex_t mutex;
+    LIST_HEAD(, change) leaders;
+};
+
+struct rdmx_kv {
+    struct child root;
+    uint64_t seed;
+    bool is_hashed;
+    uint64_t timeout_us;
+    struct rdmx_cluster *cluster;
+    struct cache cache;
+    _Atomic uint64_t random;
+    pthread_mutex_t mutex; /* for opening sites */
+    char name[RDMX_MAX_NAME_BYTES + 1];
+    struct site sites[MAX_SITES];
+    struct stripe stripes[CHANGE_STRIPES];
+};
+
+/* Returns 0, with a @version of 0 if the store is yet to be made. */
+int rdmxi_charter_get(const struct rdmx_kv *kv, struct charter *charter, uint64_t *version);
+int rdmxi_charter_swap(const struct rdmx_kv *kv, const struct charter *charter, uint64_t version);
+
+uint64_t rdmxi_long_field(const struct rdmx_kv *kv, struct slice name);
+
+/* Of a key whose field and length are set. Only a tree needs the bytes of a long one. */
+HOT_INLINE void key_place(const struct rdmx_kv *kv, struct key *key)
+{
+    if (!kv->is_hashed) {
+        key->place = place_of(key->name);
+        return;
+    }
+    key->place.head = scramble((key->field ^ kv->seed) + form_of(key->name.len));
+    key->spelt = htobe64(key->place.head);
+    key->place.text = (struct slice){(const uint8_t *)&key->spelt, sizeof(key->spelt)};
+}
+
+COLD int rdmxi_bad_key(const void *bytes, size_t len);
+
+HOT_INLINE int key_make(const struct rdmx_kv *kv, struct key *key, const void *bytes, size_t len)
+{
+    if (unlikely(len > RDMX_KV_MAX_KEY_BYTES || (!bytes && len)))
+        return negative(rdmxi_bad_key(bytes, len));
+    key->name = (struct slice){bytes, len};
+    key->field = likely(len <= SHORT_BYTES) ? head_of(key->name) : rdmxi_long_field(kv, key->name);
+    key_place(kv, key);
+    return 0;
+}
+
+static inline uint64_t kv_random(struct rdmx_kv *kv)
+{
+    return scramble(atomic_fetch_add_explicit(&kv->random, GOLDEN, memory_order_relaxed));
+}
+
+static inline int no_such_key(void)
+{
+    return fail_literal(ENOENT, "the store does not have that key");
+}
+
+#endif
