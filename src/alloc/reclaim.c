@@ -16,6 +16,8 @@
 #define MAX_ROUNDS         32
 #define MAX_HOPEFUL_ROUNDS 256
 
+#define LOOK_US 10000 /* between two looks at the sections of a worker's fibers */
+
 static int begin_grace(struct visitor *visitor, struct heap *heap)
 {
     int rc = rdmxi_table_select(visitor, &heap->table);
@@ -63,14 +65,20 @@ void rdmxi_grace_tend(struct allocator *allocator, struct heap *heap)
 int rdmxi_grace_await(struct allocator *allocator, struct heap *heap, bool fence,
                       uint64_t deadline_us)
 {
+    const struct rdmx_worker *worker = allocator->visitor->worker;
     int rc = heap->grace ? 0 : begin_grace(allocator->visitor, heap);
+    uint64_t until_us;
 
-    if (rc == 0 && !rdmxi_survey_ended(heap->grace) &&
-        atomic_load(&allocator->visitor->worker->mark.epoch))
-        return fail(EAGAIN, "the memory is full until retired memory returns; leave the worker's "
-                            "read sections and try again");
-    if (rc == 0)
-        rc = end_grace(allocator, heap, fence, deadline_us);
+    if (rc < 0)
+        return rc;
+    /* Another fiber may enter a section meanwhile, and wait there for its turn in the allocator. */
+    do {
+        if (!rdmxi_survey_ended(heap->grace) && atomic_load(&worker->mark.epoch))
+            return fail(EAGAIN, "the memory is full until retired memory returns; leave the "
+                                "worker's read sections and try again");
+        until_us = min_u64(deadline_us, rdmxi_deadline_us(worker->fiber ? LOOK_US : RDMX_FOREVER));
+        rc = end_grace(allocator, heap, fence, until_us);
+    } while (rc == -ETIMEDOUT && heap->grace && until_us < deadline_us);
     if (rc == -ETIMEDOUT && heap->grace)
         return fail(ETIMEDOUT,
                     "the memory is full, and retired memory cannot return while a process stays in "

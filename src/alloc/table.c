@@ -81,7 +81,7 @@ static int run_chain(struct visitor *visitor, const struct request *first, uint3
     int rc;
 
     while ((rc = post_chain(visitor, first, count)) == -EAGAIN &&
-           rdmxi_worker_pause(worker, &waiter)) {
+           rdmxi_await_room(worker, &waiter)) {
         rdmx_worker_submit(worker);
         rc = rdmxi_gather(worker);
         if (rc < 0)

@@ -142,8 +142,10 @@ int rdmx_task_kept_lock(const struct rdmx_task *task)
 int rdmxi_task_post_failed(struct rdmx_task *task, int rc)
 {
     /* The caller's or the fibers' polling will make room, and then this step runs again. */
-    if (rc == -EAGAIN && (task->flags != RDMX_WAIT || rdmxi_may_retry(task->worker)) &&
-        (waited_us(task) < FULL_QUEUE_US || !rdmxi_task_expired(task)))
+    task->lacks_room = rc == -EAGAIN &&
+                       (task->flags != RDMX_WAIT || rdmxi_may_retry(task->worker)) &&
+                       (waited_us(task) < FULL_QUEUE_US || !rdmxi_task_expired(task));
+    if (task->lacks_room)
         return RDMX_TASK_PAUSED;
     task->in_doubt = task->flags == RDMX_WAIT && !is_refusal(rc);
     return rc;
@@ -221,8 +223,11 @@ static void give_way(struct rdmx_task *task, struct waiter *waiter)
                           task->not_before_ns - min_u64(rdmxi_now_ns(), task->not_before_ns));
     else if (left_us && left_us <= task->timeout_us)
         rdmx_worker_await(task->worker, &task->granted, min_u64(left_us, INT64_MAX));
+    else if (task->lacks_room)
+        rdmxi_await_room(task->worker, waiter);
     else
         rdmxi_worker_pause(task->worker, waiter);
+    task->lacks_room = false;
 }
 
 /* Each step that pauses watches the operation's own deadline. */

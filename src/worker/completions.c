@@ -152,6 +152,8 @@ const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *w
     for (uint32_t i = 0; !failure && worker->open_spans && i < worker->opts.depth; i++)
         if (worker->spans[i].pending && worker->spans[i].failure.status)
             failure = &worker->spans[i].failure;
+    if (!failure && worker->fibers && worker->fibers->current->failure.status)
+        failure = &worker->fibers->current->failure;
     return failure;
 }
 
@@ -249,7 +251,7 @@ static int drain_lane(struct rdmx_worker *worker, uint32_t index)
     while ((rc = rdmx_qp_read(route->qp, bin_of(worker, route), route->remote, 1,
                               blocking_tag(worker, true), blocking_flags(worker, true))) ==
                -EAGAIN &&
-           worker->fiber && rdmxi_worker_pause(worker, &waiter))
+           worker->fiber && rdmxi_await_room(worker, &waiter))
         continue;
     if (rc == 0)
         rc = finish_blocking(worker, route);

@@ -70,6 +70,8 @@ struct fibers {
     struct sentence *sentence; /* the thread's, as is the next */
     struct exceptions *exceptions;
     bool blocking_gives_way;
+    uint64_t crowded; /* a bit for each lane that has too little room for another fiber */
+    uint32_t least_room;
     uint32_t count;
     uint32_t alive;
     uint32_t sleeping;

@@ -26,7 +26,7 @@ static unsigned class_of(size_t len)
     return 64 - __builtin_clzll(((len - 1) / CACHE_LINE) << 1 | 1) - 1;
 }
 
-static int add_chunk(struct rdmx_worker *worker, size_t len, char **start)
+static int add_chunk(struct rdmx_worker *worker, size_t len, void **start)
 {
     struct chunk *chunk = calloc(1, sizeof(*chunk));
     int rc = chunk ? rdmx_mr_alloc(worker->port->ctx, len, 0, &chunk->mr) : fail_memory();
@@ -51,18 +51,19 @@ static NOINLINE int cut(struct rdmx_worker *worker, size_t len, void **out)
     struct lender *lender = &worker->lender;
     size_t wanted = LEAST_CHUNK_BYTES + lender->cut_bytes +
                     (worker->fibers ? worker->fibers->count * CHUNK_BYTES_PER_FIBER : 0);
-    char *start = lender->uncut;
-    int rc = 0;
 
-    if (len > lender->uncut_bytes)
-        rc = add_chunk(worker, len >= wanted / 2 ? len : wanted, &start);
-    if (rc < 0)
-        return rc;
-    *out = start;
-    if (len > lender->uncut_bytes && len >= wanted / 2)
-        return 0;
-    lender->uncut_bytes = (start == lender->uncut ? lender->uncut_bytes : wanted) - len;
-    lender->uncut = start + len;
+    if (len > lender->uncut_bytes) {
+        bool is_large = len >= wanted / 2;
+        int rc = add_chunk(worker, is_large ? len : wanted, out);
+
+        if (rc < 0 || is_large)
+            return rc;
+        lender->uncut = *out;
+        lender->uncut_bytes = wanted;
+    }
+    *out = lender->uncut;
+    lender->uncut += len;
+    lender->uncut_bytes -= len;
     lender->cut_bytes += len;
     return 0;
 }

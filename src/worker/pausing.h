@@ -23,4 +23,7 @@ bool rdmxi_may_retry(const struct rdmx_worker *worker);
 /* As rdmxi_waiter_pause(), but a fiber sleeps, for a part of the time that it has waited. */
 bool rdmxi_worker_pause(struct rdmx_worker *worker, struct waiter *waiter);
 
+/* Pause after -EAGAIN. A fiber that has done so for a while stops the others, to get its room. */
+bool rdmxi_await_room(struct rdmx_worker *worker, struct waiter *waiter);
+
 #endif

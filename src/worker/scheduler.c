@@ -150,11 +150,22 @@ static NOINLINE uint64_t look_at_clock(struct fibers *run)
 /* ---- Turns ---- */
 
 /* So that a fiber can queue a chain of up to a quarter of the depth, whatever the others did. */
-HOT_INLINE bool is_crowded(const struct rdmx_worker *worker)
+HOT_INLINE void note_room(struct fibers *run, const struct lane *lane)
 {
-    const struct rdmx_qp *qp = worker->last->qp;
+    const struct rdmx_qp *qp = lane->qp;
+    uint64_t end = qp->head + run->least_room;
 
-    return qp->head - qp->done > worker->opts.depth - worker->opts.depth / 4;
+    if (unlikely(end - qp->sent > qp->opts.depth || end - qp->done > qp->capacity))
+        run->crowded |= UINT64_C(1) << (lane - run->worker->lanes) % 64;
+}
+
+static NOINLINE void look_for_room(struct fibers *run)
+{
+    uint64_t crowded = run->crowded;
+
+    run->crowded = 0;
+    for_each_lane_in(lane, run->worker, crowded)
+        note_room(run, lane);
 }
 
 /* Returns the time, or 0 if it had no need of that. */
@@ -173,13 +184,15 @@ HOT_INLINE uint64_t take_turn(struct fibers *run, bool with_clock)
         now_ns = look_at_clock(run);
     if (unlikely(worker->held_count))
         wake_line(&run->listeners);
+    if (unlikely(run->crowded))
+        look_for_room(run);
     TAILQ_CONCAT(&run->ready, &run->woken, link);
     return now_ns;
 }
 
 HOT_INLINE bool can_go_on(const struct fibers *run)
 {
-    return !TAILQ_EMPTY(&run->ready) && !is_crowded(run->worker);
+    return !TAILQ_EMPTY(&run->ready) && !run->crowded;
 }
 
 static NOINLINE void await_ready(struct fibers *run)
@@ -226,10 +239,15 @@ HOT_INLINE void switch_to(struct fibers *run, struct rdmx_fiber *from, struct rd
 }
 
 /* What the fiber has queued is out of reach of the next one's rdmx_worker_discard(). */
-HOT_INLINE void leave_queued(struct rdmx_worker *worker)
+HOT_INLINE void leave_queued(struct fibers *run)
 {
-    for_each_lane_in(lane, worker, worker->queued)
+    struct rdmx_worker *worker = run->worker;
+
+    /* It may have submitted on its last lane itself. */
+    for_each_lane_in(lane, worker, worker->queued | worker->last->lane_bit) {
         lane->kept = lane->qp->head;
+        note_room(run, lane);
+    }
     worker->left_queued |= worker->queued;
     worker->queued = 0;
     worker->submits++;
@@ -240,7 +258,7 @@ void rdmxi_fiber_suspend(struct rdmx_fiber *fiber, enum fiber_state state, uint6
     struct fibers *run = fiber->run;
 
     sentence_keep(&fiber->sentence, run->sentence);
-    leave_queued(run->worker);
+    leave_queued(run);
     fiber->state = state;
     if (state == FIBER_READY)
         rdmxi_fiber_wake(fiber);
@@ -281,7 +299,7 @@ static void run_body(struct rdmx_fiber *fiber)
     /* The next fiber's requests must not join it. */
     if (run->worker->linked)
         note_result(fiber, rdmx_worker_submit(run->worker));
-    leave_queued(run->worker);
+    leave_queued(run);
     fiber->state = FIBER_ENDED;
     run->alive--;
 }
@@ -327,9 +345,13 @@ static int run_fibers(struct fibers *run)
         switch_to(run, &run->origin, next_fiber(run));
     worker->fiber = NULL;
     rdmxi_submit_lanes(worker, NULL);
-    note_result(&run->origin, rdmx_worker_drain(worker));
+
+    int drained = rdmx_worker_drain(worker);
+
+    /* A fiber's own failure says more than the flush that the drain met behind it. */
     for (struct rdmx_fiber *fiber = run->fibers; fiber < run->fibers + run->count; fiber++)
         note_result(fiber, rdmx_completion_check(&fiber->failure));
+    note_result(&run->origin, drained);
     worker->runs_fibers = false;
     worker->fibers = NULL;
     rdmxi_set_error("%s", (run->first_to_fail ? run->first_to_fail : &run->origin)->sentence.text);
@@ -362,6 +384,7 @@ int rdmx_fibers_run(struct rdmx_worker *worker, uint32_t count,
     run->sentence = rdmxi_sentence();
     run->exceptions = __cxa_get_globals ? __cxa_get_globals() : NULL;
     run->blocking_gives_way = !(worker->opts.flags & RDMX_WORKER_HOLD_THREAD);
+    run->least_room = (worker->opts.depth + 3) / 4;
     run->count = run->alive = count;
     run->timers = timers;
     run->body = body;

@@ -34,6 +34,12 @@ static void arrive(struct stack *stack)
 
 static void begin(struct stack *stack)
 {
+    /* A backtrace ends here. */
+#if defined(__GCC_HAVE_DWARF2_CFI_ASM) && defined(__x86_64__)
+    __asm__ volatile(".cfi_undefined rip");
+#elif defined(__GCC_HAVE_DWARF2_CFI_ASM) && defined(__aarch64__)
+    __asm__ volatile(".cfi_undefined x30");
+#endif
     arrive(stack);
     stack->start(stack);
 }
@@ -86,7 +92,7 @@ static inline __attribute__((always_inline)) void jump(struct stack *from, struc
 static void prepare(struct context *context, char *bottom, size_t bytes)
 {
 #ifdef __x86_64__
-    bytes -= sizeof(void *); /* as after a call; the null return address ends a backtrace */
+    bytes -= sizeof(void *); /* as after a call */
 #endif
     *context = (struct context){bottom + bytes, NULL, (void *)begin};
 }

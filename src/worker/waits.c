@@ -3,6 +3,7 @@
 #include "worker/fiber.h"
 
 #define LONGEST_PAUSE_US 200
+#define POLITE_US        100 /* for which a fiber waits for room without holding the thread */
 
 bool rdmxi_gives_way(const struct rdmx_worker *worker)
 {
@@ -58,7 +59,7 @@ bool rdmxi_fiber_retries(struct rdmx_worker *worker, struct waiter *waiter)
 {
     waiter->timeout_us = worker->opts.timeout_us;
     return !worker->fiber->ends_chain && rdmxi_may_retry(worker) &&
-           rdmxi_worker_pause(worker, waiter);
+           rdmxi_await_room(worker, waiter);
 }
 
 int rdmxi_fiber_block(struct rdmx_worker *worker, int rc)
@@ -143,6 +144,22 @@ bool rdmxi_worker_pause(struct rdmx_worker *worker, struct waiter *waiter)
     if (now_us - waiter->start_us >= waiter->timeout_us)
         return false;
     rdmx_worker_sleep(worker, min_u64((now_us - waiter->start_us) / 4, LONGEST_PAUSE_US) * 1000);
+    return true;
+}
+
+/* Busy fibers would never leave a whole queue free. */
+bool rdmxi_await_room(struct rdmx_worker *worker, struct waiter *waiter)
+{
+    struct rdmx_fiber *fiber = worker->fiber;
+
+    if (!rdmxi_worker_pause(worker, waiter))
+        return false;
+    if (rdmxi_gives_way(worker) && rdmxi_now_us() - waiter->start_us >= POLITE_US) {
+        rdmxi_submit_lanes(worker, NULL);
+        worker->fiber = NULL;
+        rdmx_worker_drain(worker);
+        worker->fiber = fiber;
+    }
     return true;
 }
 

@@ -304,7 +304,7 @@ int rdmxi_gather(struct rdmx_worker *worker);
 bool rdmxi_gather_some(struct rdmx_worker *worker);
 /* The first failure that is held for the user to poll, or NULL. */
 const struct rdmx_completion *rdmxi_held_failure(const struct rdmx_worker *worker);
-/* The same, or that of a batch which has yet to end. */
+/* The same, or that of a batch which has yet to end, or one that this fiber has yet to see. */
 const struct rdmx_completion *rdmxi_unpolled_failure(const struct rdmx_worker *worker);
 
 /* lending.c */

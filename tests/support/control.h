@@ -1,0 +1,8 @@
+/* Faults on demand, for a test that runs under the simulator. */
+#ifndef RDMX_SUPPORT_CONTROL_H
+#define RDMX_SUPPORT_CONTROL_H
+
+/* Make a control request, in which "self" is this process. A refusal fails the test. */
+__attribute__((format(printf, 1, 2))) void tell_simulator(const char *format, ...);
+
+#endif
