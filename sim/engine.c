@@ -165,10 +165,8 @@ static void count_executed(struct qp *qp, const struct wqe *wqe)
     counters->atomics += wqe_is_atomic(wqe);
     counters->fences += wqe->fenced;
     counters->bytes += wqe->length;
-    if (process->kill_after && !--process->kill_after) {
-        dma_flush(process->sim);
+    if (process->kill_after && !--process->kill_after)
         process_kill(process);
-    }
 }
 
 static void executed(struct qp *qp, struct request *request)

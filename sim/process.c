@@ -148,6 +148,7 @@ void process_mark_dead(struct process *process)
 
 void process_kill(struct process *process)
 {
+    dma_flush(process->sim); /* what has been executed so far has happened */
     if (!process->dead)
         kill(process->pid, SIGKILL);
     process->sim->signalled = true;

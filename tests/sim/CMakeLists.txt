@@ -26,6 +26,7 @@ sim_test(operations.cqe128 -- env MLX5_CQE_SIZE=128 $<TARGET_FILE:sim_operations
 sim_test(operations.strict --strict 1 -- $<TARGET_FILE:sim_operations>)
 sim_test(faults ${fabric} -- $<TARGET_FILE:sim_faults>)
 sim_test(faults.strict ${fabric} --strict 2 -- $<TARGET_FILE:sim_faults>)
+sim_test(faults.model --model cx5 --latency 1000 -- $<TARGET_FILE:sim_faults> a_reply*)
 sim_test(pages -- $<TARGET_FILE:sim_pages>)
 sim_test(pages.strict --strict 6 -- $<TARGET_FILE:sim_pages>)
 sim_test(gids --link roce --moving-gids -- $<TARGET_FILE:sim_gids>)

@@ -375,6 +375,29 @@ static void add_five_times(struct rig *own, const struct rig *parent)
     pause();
 }
 
+/* With --latency 1000, the peer is killed while the reply is on its way. */
+static void a_reply_outlives_its_sender(void **state)
+{
+    struct rig *rig = *state;
+    struct card *card;
+    char request[64];
+
+    if (!getenv("RDMX_SIM_TIME"))
+        skip();
+    card = start_partner(rig, NULL);
+    memcpy(rig->local, "a reply", 8);
+    run(rig, card->write);
+    memset(rig->local, 0, 8);
+    card->write.wr.opcode = IBV_WR_RDMA_READ;
+    snprintf(request, sizeof(request), "at 750us kill %d 0", card->pid);
+    order(request);
+    post(rig->qp, card->write);
+    usleep(2000);
+    expect(rig->cq, IBV_WC_SUCCESS);
+    assert_string_equal((char *)rig->local, "a reply");
+    expect_killed(card->pid);
+}
+
 static void a_process_can_be_killed_after_its_nth_request(void **state)
 {
     struct rig *rig = *state;
@@ -565,6 +588,7 @@ int main(int argc, char **argv)
         RIG_TEST(partitions_must_match_and_have_a_full_member),
         RIG_TEST(a_port_that_is_down_carries_nothing),
         RIG_TEST(a_stopped_peer_answers_and_a_dead_one_does_not),
+        RIG_TEST(a_reply_outlives_its_sender),
         RIG_TEST(a_process_can_be_killed_after_its_nth_request),
         RIG_TEST(a_request_posted_just_before_exit_is_executed),
         RIG_TEST(a_forked_child_cannot_use_its_parents_context),
