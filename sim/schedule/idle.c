@@ -125,6 +125,7 @@ void slice_end(struct thread *thread)
     bool hooked = thread->held && thread->handler == on_request &&
                   -INT_ARG(thread, 0) != SIM_SAMPLE && -INT_ARG(thread, 0) != SIM_VERB;
 
+    thread->ran_unseen = false;
     thread->slice = scheduler->time->slice;
     thread->busy_ns = MAX(thread->busy_ns, now_of(thread));
     if (process) {

@@ -123,6 +123,8 @@ void thread_attempt(struct thread *thread)
         return;
     }
     thread_leave_waits(thread);
+    if (thread->ran_unseen && sim->virtual_time)
+        slice_end(thread);
     if (thread->busy_ns <= sim->now_ns && ++thread->free_calls > FREE_CALLS)
         thread->busy_ns = sim->now_ns + MILLISECOND;
     if (thread->busy_ns > sim->now_ns && !is_idle_request(thread)) {

@@ -123,6 +123,7 @@ static void arrive(struct scheduler *scheduler, const struct seccomp_notif *call
     if (was_ticked)
         thread->sampled_host_ns = host_clock_ns();
     thread->call_id = call->id;
+    thread->ran_unseen |= thread->asleep;
     thread_set_held(thread, true);
     if (is_sample(&call->data) && !thread->stops_at_tick &&
         (thread->bounced || !spin_is_found(thread, call->data.args[1]))) {
@@ -191,6 +192,14 @@ static bool awaits_userfaultfd(const struct thread *thread)
     return strstr(text, "userfault") || (*text == '0' && changes_mappings(present_call(thread)));
 }
 
+/* For a sleep that a tick does not end. The tick then stops the thread as soon as it returns. */
+static void stop_on_return(struct thread *thread)
+{
+    if (!thread->stops_at_tick)
+        send_tick(thread);
+    thread->stops_at_tick = true;
+}
+
 /* Whether the others should go on, as the thread may be waiting for one of them. */
 static bool sleeps_for_others(struct thread *thread, char state, uint64_t waited_ns)
 {
@@ -198,11 +207,8 @@ static bool sleeps_for_others(struct thread *thread, char state, uint64_t waited
 
     if (thread->forks && state == 'D' && scheduler_of(thread)->expected_parent)
         return false;
-    /* No signal ends these two sleeps, so a tick stops the thread as soon as it returns. */
     if ((thread->forks && state == 'D') || awaits_userfaultfd(thread)) {
-        if (!thread->stops_at_tick)
-            send_tick(thread);
-        thread->stops_at_tick = true;
+        stop_on_return(thread);
         return true;
     }
     call = present_call(thread);
@@ -252,6 +258,8 @@ static enum motion look_at(struct thread *thread, uint64_t waited_ns)
     if (state == 'T' && present_call(thread) == STILL_RUNNING)
         return MOVING;
     if (state == 'T') {
+        if (!thread->bounced)
+            stop_on_return(thread);
         thread->stopped = true;
         stop_program(program);
         return STILL;

@@ -91,8 +91,9 @@ struct thread {
     bool interrupted; /* its call has ended for one */
     bool bounced;     /* it was let go for a signal, and will make the same call again */
     bool stops_at_tick;
-    bool ticked; /* a tick may be on its way */
-    bool asleep; /* in a call that we do not hold */
+    bool ticked;     /* a tick may be on its way */
+    bool asleep;     /* in a call that we do not hold */
+    bool ran_unseen; /* out of turn, after such a sleep */
     bool ending, forks, writes_outside, stopped, overdue;
 
     uint64_t idle_ns; /* the steps that it has taken since it last achieved something */

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -415,6 +416,37 @@ static void a_process_can_be_killed_after_its_nth_request(void **state)
     }
 }
 
+static int turnstile;
+
+/* Virtual time does not schedule flock(), so the partner posts out of turn. */
+static void add_after_a_file_lock(struct rig *own, const struct rig *parent)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", turnstile);
+    if (flock(open(path, O_RDONLY), LOCK_EX) == 0)
+        add_five_times(own, parent);
+}
+
+static void requests_are_executed_while_their_process_sleeps(void **state)
+{
+    struct rig *rig = *state;
+    time_t deadline = 0;
+    struct card *card;
+
+    turnstile = memfd_create("turnstile", 0);
+    assert_int_equal(flock(turnstile, LOCK_EX), 0);
+    card = start_partner(rig, add_after_a_file_lock);
+    kill(card->pid, SIGCONT);
+    usleep(1000);
+    flock(turnstile, LOCK_UN);
+    while (*word_at(rig->remote, 0) != 5)
+        be_patient(&deadline);
+    kill(card->pid, SIGKILL);
+    expect_killed(card->pid);
+    close(turnstile);
+}
+
 static void write_and_exit(struct rig *own, const struct rig *parent)
 {
     struct work write = work_at(parent, IBV_WR_RDMA_WRITE, 0, 8);
@@ -590,6 +622,7 @@ int main(int argc, char **argv)
         RIG_TEST(a_stopped_peer_answers_and_a_dead_one_does_not),
         RIG_TEST(a_reply_outlives_its_sender),
         RIG_TEST(a_process_can_be_killed_after_its_nth_request),
+        RIG_TEST(requests_are_executed_while_their_process_sleeps),
         RIG_TEST(a_request_posted_just_before_exit_is_executed),
         RIG_TEST(a_forked_child_cannot_use_its_parents_context),
         RIG_TEST(a_forked_child_cannot_ring_its_parents_doorbell),
