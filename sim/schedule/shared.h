@@ -40,7 +40,7 @@ struct sim_sample {
     uint64_t cpu_ns;  /* since the thread last left the handler */
 };
 
-#define SIM_FRAMES 16
+#define SIM_FRAMES 32
 #define SIM_NOTES  256
 #define SIM_POLLS  256
 
