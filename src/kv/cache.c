@@ -167,11 +167,11 @@ void rdmxi_hint_learn(struct hint *hint, uint64_t id, const struct entry *entrie
     for (unsigned i = 0; i < HINT_WORDS; i++)
         words[i] = htole64(atomic_load_explicit(&hint->words[i], memory_order_relaxed));
     memcpy(marks, words, sizeof(marks));
-    for (unsigned i = 0; i < count; i++) {
+    for (unsigned i = 0; i < count; i++)
         marks[first + i] = is_empty(&entries[i]) ? 0 : mark_of(lot_of(entries[i].key, id));
-        records += !is_empty(&entries[i]);
-    }
-    if (count == SLOTS)
+    for (unsigned slot = 0; slot < SLOTS; slot++)
+        records += marks[slot] != 0;
+    if (count == SLOTS || marks[SLOTS])
         marks[SLOTS] = (uint8_t)(records + 1);
     if (memcmp(words, marks, sizeof(marks)) == 0)
         return;

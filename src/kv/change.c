@@ -19,6 +19,7 @@ struct draft {
 struct aftermath {
     uint64_t old_ref;
     bool is_emptier;
+    bool has_leaf; /* all of it was read */
 };
 
 static int fetch_value(struct op *op, struct draft *draft)
@@ -47,11 +48,11 @@ static int has_key(struct op *op, const struct key *key, struct draft *draft)
     return rc < 0 ? rc : slice_equals(record_key(op->record.bytes), key->name);
 }
 
-static int find(struct op *op, const struct key *key, struct draft *draft)
+/* Look in those @slots of the leaf, which has been read under its lock. */
+static int find(struct op *op, const struct key *key, uint32_t slots, struct draft *draft)
 {
-    unsigned first = window_of(lot_of(key->field, op->spot.node.id));
-
-    for (unsigned slot = first; slot < first + WINDOW; slot++) {
+    for (; slots; slots &= slots - 1) {
+        unsigned slot = __builtin_ctz(slots);
         const struct entry *entry = &op->kit->leaf.entries[slot];
 
         if (!may_be_for(entry, key))
@@ -68,6 +69,37 @@ static int find(struct op *op, const struct key *key, struct draft *draft)
     }
     *draft = (struct draft){.slot = -1};
     return 0;
+}
+
+/* Lock the leaf, and read only the slot that a hint names. Returns AGAIN if that does not serve. */
+static int find_hinted(struct op *op, const struct key *key, struct draft *draft)
+{
+    struct visit visit;
+    int rc = rdmxi_descend(op, &key->place, 0, NULL, &visit);
+
+    if (rc != 0)
+        return rc;
+
+    uint32_t slots = hinted_slots(op, &visit, lot_of(key->field, op->spot.node.id));
+
+    cache_leave(visit.visit);
+    if (!slots || slots & (slots - 1))
+        return AGAIN;
+
+    unsigned slot = __builtin_ctz(slots);
+
+    rc = rdmxi_lock(op, &op->hold, op->spot.node, 0, slot, &op->kit->leaf.entries[slot]);
+    op->fresh = rc > NODE_LIVE;
+    if (rc == NODE_LIVE)
+        rc = find(op, key, slots, draft);
+    return rc == 0 && draft->is_present ? 0 : rdmxi_unlock(op, &op->hold, rc < 0 ? rc : AGAIN);
+}
+
+static int find_in_leaf(struct op *op, const struct key *key, struct draft *draft)
+{
+    int rc = rdmxi_read_leaf(op, &key->place, true, NULL);
+
+    return rc != 0 ? rc : find(op, key, window_slots(lot_of(key->field, op->spot.node.id)), draft);
 }
 
 static int stage(struct op *op, const struct key *key, struct draft *draft)
@@ -157,16 +189,15 @@ static int commit(struct op *op, const struct key *key, struct draft *draft,
     bool has_record = rc == 0 && value_form(&entry) == FORM_LONG;
 
     if (rc == 0)
-        rdmxi_hold_entry(&op->hold, op->spot.node, leaf, (unsigned)draft->slot, &entry);
+        rdmxi_hold_entry(&op->hold, op->spot.node, (unsigned)draft->slot,
+                         &leaf->entries[draft->slot], &entry);
     rc = rdmxi_unlock(op, &op->hold, rc);
     if (rc < 0 && has_record && !op->hold.in_doubt)
         rdmxi_record_free(op, entry.value, 1);
     if (rc < 0)
         return rc;
-    if (is_empty(&old) != is_empty(&entry))
-        rdmxi_learn(op, &op->spot, leaf->entries, 0, SLOTS);
-    *aftermath =
-        (struct aftermath){value_form(&old) == FORM_LONG ? old.value : 0, is_empty(&entry)};
+    aftermath->old_ref = value_form(&old) == FORM_LONG ? old.value : 0;
+    aftermath->is_emptier = is_empty(&entry);
     return 0;
 }
 
@@ -174,15 +205,15 @@ static int attempt(struct op *op, struct change *leader, struct aftermath *after
 {
     const struct key *key = &leader->key;
     struct change *change;
-    struct draft draft;
-    int rc = rdmxi_read_leaf(op, &key->place, true, NULL);
+    struct draft draft = {0};
+    bool may_be_there = leader->verb != VERB_DELETE && leader->flags != RDMX_KV_IF_ABSENT;
+    int rc = may_be_there && !op->attempts ? find_hinted(op, key, &draft) : AGAIN;
 
-    if (rc != 0) {
-        op->hold.in_doubt = false;
-        return rc;
-    }
-    rc = find(op, key, &draft);
-    rdmxi_combine_take(op->kv, leader);
+    aftermath->has_leaf = rc == AGAIN;
+    if (rc == AGAIN)
+        rc = find_in_leaf(op, key, &draft);
+    if (rc == 0)
+        rdmxi_combine_take(op->kv, leader);
     for (change = leader; rc == 0 && change; change = TAILQ_NEXT(change, link))
         rc = apply(op, change, &draft);
     if (rc < 0 || !draft.is_changed || (!draft.is_present && draft.slot < 0))
@@ -200,10 +231,16 @@ static int attempt(struct op *op, struct change *leader, struct aftermath *after
 /* The change is made whatever becomes of this. */
 static void tidy(struct op *op, const struct key *key, const struct aftermath *aftermath)
 {
-    unsigned left = aftermath->is_emptier ? rdmxi_leaf_count(&op->kit->leaf) : SLOTS;
-
     if (aftermath->old_ref)
         rdmxi_record_free(op, aftermath->old_ref, 1);
+    if (!aftermath->has_leaf &&
+        (!aftermath->is_emptier ||
+         rdmxi_unlock(op, &op->hold, rdmxi_read_leaf(op, &key->place, false, NULL)) < 0))
+        return;
+    rdmxi_learn(op, &op->spot, op->kit->leaf.entries, 0, SLOTS);
+
+    unsigned left = aftermath->is_emptier ? rdmxi_leaf_count(&op->kit->leaf) : SLOTS;
+
     if (left == 0 || left == SPARSE_COUNT)
         rdmxi_rebuild(op, &key->place, 0, op->spot.node.id, left ? AIM_MERGE : AIM_DROP);
 }
@@ -214,13 +251,15 @@ static int lead(struct op *op, struct change *leader)
     struct change *change;
     int rc;
 
+    op->hold.in_doubt = false;
     rdmxi_gate_enter(&op->desk->gate, op->worker, CHANGE_WEIGHT);
     while ((rc = attempt(op, leader, &aftermath)) == AGAIN)
         continue;
     for (change = leader; rc < 0 && change; change = TAILQ_NEXT(change, link))
         change->result = rc;
     rdmxi_combine_end(op->kv, leader, rc == 0 || op->hold.in_doubt);
-    tidy(op, &leader->key, &aftermath);
+    if (rc == 0)
+        tidy(op, &leader->key, &aftermath);
     rdmxi_gate_leave(&op->desk->gate, CHANGE_WEIGHT);
     return rc;
 }

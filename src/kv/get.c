@@ -22,40 +22,40 @@ HOT_INLINE int aim(struct op *op, const struct key *key, struct glance *glance,
     glance->spot = op->spot;
     glance->lot = lot_of(key->field, op->spot.node.id);
 
-    uint32_t window = ((UINT32_C(1) << WINDOW) - 1) << window_of(glance->lot);
-    uint32_t slots = hint_matches(&visit.parent->hints[op->spot.position], glance->lot) & window;
+    uint32_t slots = hinted_slots(op, &visit, glance->lot);
 
     cache_leave(visit.visit);
-    slots = slots ? slots : window;
+    slots = slots ? slots : window_slots(glance->lot);
     glance->first = __builtin_ctz(slots);
     glance->count = 32 - __builtin_clz(slots) - glance->first;
-    *read = (struct rdmx_gxfer){
-        entries,
-        rdmx_gaddr_add(op->spot.node.addr,
-                       offsetof(struct leaf, entries) + glance->first * sizeof(*entries)),
-        glance->count * sizeof(*entries), 0};
+    /* The check of a lone entry covers the key that we know, so the pair is enough. */
+    entries->key = key->field;
+    *read =
+        glance->count == 1
+            ? (struct rdmx_gxfer){entries, pair_addr(op->spot.node, glance->first), PAIR_BYTES, 0}
+            : (struct rdmx_gxfer){entries, entry_addr(op->spot.node, glance->first),
+                                  glance->count * sizeof(*entries), 0};
     return 0;
 }
 
 /* Returns 0 with the key's entry, -ENOENT, or AGAIN if it takes the whole leaf to tell. */
 HOT_INLINE int judge(struct op *op, const struct key *key, const struct glance *glance,
-                     const struct entry *entries, const struct entry **found)
+                     struct entry *entries, const struct entry **found)
 {
     const struct entry *entry = entries, *end = entries + glance->count;
 
+    if (glance->count > 1) {
+        entries_arrive(entries, glance->first, glance->count);
+        rdmxi_learn(op, &glance->spot, entries, glance->first, glance->count);
+    }
     if (unlikely(entries->word & FROZEN)) {
         op->fresh = 1;
         return AGAIN;
     }
-    if (glance->count > 1)
-        rdmxi_learn(op, &glance->spot, entries, glance->first, glance->count);
     for (; entry < end; entry++) {
         if (likely(may_be_for(entry, key))) {
             *found = entry;
-            return likely(word_matches(entry->word, glance->lot, entry->value) &&
-                          !(entry->word & FROZEN))
-                       ? 0
-                       : AGAIN;
+            return likely(matches_lot(entry, glance->lot) && !(entry->word & FROZEN)) ? 0 : AGAIN;
         }
     }
     for (entry = entries; entry < end; entry++)

@@ -1,28 +1,17 @@
 #include "kv/leaf.h"
 
-enum node_state rdmxi_node_check(struct leaf *node, unsigned level, uint64_t id, int *mended)
+enum node_state rdmxi_entries_check(struct entry *entries, unsigned first, unsigned count,
+                                    uint64_t id)
 {
     uint64_t words = 0;
 
-    *mended = -1;
-    for (struct entry *entry = node->entries; entry < node->entries + slots_at(level); entry++) {
-        words |= entry->word;
-        if (likely(is_whole(entry, id)))
-            continue;
-        entry->value = node->spare;
-        *mended = (int)(entry - node->entries);
-        if (!is_whole(entry, id))
+    entries_arrive(entries, first, count);
+    for (const struct entry *entry = entries; entry < entries + count; entry++) {
+        if (unlikely(!is_whole(entry, id)))
             return NODE_TORN;
+        words |= entry->word;
     }
-    if (level && node->entries->key != id)
-        return NODE_TORN;
     return words & FROZEN ? NODE_FROZEN : NODE_LIVE;
-}
-
-void rdmxi_node_set_frozen(struct leaf *node, unsigned level, bool frozen)
-{
-    for (unsigned slot = 0; slot < slots_at(level); slot++)
-        node->entries[slot].word = (node->entries[slot].word & ~FROZEN) | frozen;
 }
 
 unsigned rdmxi_leaf_count(const struct leaf *leaf)

@@ -1,11 +1,11 @@
 /*
- * Leaves and cells, as a memory node holds them. Both are a spare value and entries: a leaf has one
- * for each record, and a cell has one that leads to an inner node's index.
+ * Leaves and cells, as a memory node holds them. A leaf has an entry for each record, and a cell is
+ * one entry that leads to an inner node's index.
  *
  * An entry's word checks its key and value against the node's id, which no other node has had. So
- * an entry that is read alone shows whether it is whole and still this node's. To change a value, a
- * writer copies it to the spare, overwrites it, and then writes the word. Until then the word
- * matches the spare, so a writer that stops anywhere has changed all or nothing.
+ * an entry that is read alone shows whether it is whole and still this node's. The word and the
+ * value are an aligned pair, and one WRITE of that publishes a change. A reader may see half of it,
+ * but no writer stops halfway: it is one packet and one cache line, or on shm one store.
  *
  * A node is frozen, by a bit in every word, before it is replaced. What a frozen node holds counts
  * only if its parent, read afterwards, still has it.
@@ -24,25 +24,25 @@
 #define FROZEN      UINT64_C(1)
 #define KEY_SHIFT   1
 #define VALUE_SHIFT 5
-#define STAMP_SHIFT 9 /* counts the entry's changes, and ties it to its record */
-#define CHECK_SHIFT 25
+#define STAMP_SHIFT 9  /* the check begins here, unless the value is in a record */
+#define CHECK_SHIFT 25 /* if it is, the stamp counts the entry's changes, and ties it to that */
 
 /* Beside lengths of up to SHORT_BYTES. */
 #define FORM_LONG  9 /* it is in a record, and the entry has its hash or its reference */
 #define FORM_EMPTY 15
 
+/* Remotely, one in an odd slot has its key first, so that every pair is aligned. */
 struct entry {
     uint64_t word;
-    uint64_t key;
     uint64_t value;
+    uint64_t key;
 };
+
+#define PAIR_BYTES 16
 
 struct leaf {
-    uint64_t spare;
     struct entry entries[SLOTS];
 };
-
-#define CELL_BYTES (offsetof(struct leaf, entries) + sizeof(struct entry))
 
 struct child {
     struct rdmx_gaddr addr;
@@ -56,7 +56,36 @@ static inline unsigned slots_at(unsigned level)
 
 static inline size_t node_bytes(unsigned level)
 {
-    return level ? CELL_BYTES : sizeof(struct leaf);
+    return slots_at(level) * sizeof(struct entry);
+}
+
+HOT_INLINE struct rdmx_gaddr entry_addr(struct child node, unsigned slot)
+{
+    return rdmx_gaddr_add(node.addr, slot * sizeof(struct entry));
+}
+
+HOT_INLINE struct rdmx_gaddr pair_addr(struct child node, unsigned slot)
+{
+    return rdmx_gaddr_add(entry_addr(node, slot), slot % 2 * sizeof(uint64_t));
+}
+
+static inline struct rdmx_gaddr key_addr(struct child node, unsigned slot)
+{
+    return rdmx_gaddr_add(entry_addr(node, slot), slot % 2 ? 0 : PAIR_BYTES);
+}
+
+/* Turn @count @entries, from the slot @first on, from their remote form. */
+HOT_INLINE void entries_arrive(struct entry *entries, unsigned first, unsigned count)
+{
+    for (struct entry *odd = entries + !(first % 2); odd < entries + count; odd += 2)
+        *odd = (struct entry){odd->value, odd->key, odd->word};
+}
+
+/* Turn a whole node into it. */
+static inline void entries_depart(struct entry *entries, unsigned level)
+{
+    for (struct entry *odd = entries + 1; odd < entries + slots_at(level); odd += 2)
+        *odd = (struct entry){odd->key, odd->word, odd->value};
 }
 
 HOT_INLINE unsigned form_of(size_t len)
@@ -106,21 +135,31 @@ HOT_INLINE unsigned window_of(uint64_t lot)
     return (unsigned)((lot >> 32) * (SLOTS - WINDOW + 1) >> 32);
 }
 
-HOT_INLINE bool word_matches(uint64_t word, uint64_t lot, uint64_t value)
+HOT_INLINE uint32_t window_slots(uint64_t lot)
 {
-    return (word ^ scramble(lot + value)) >> CHECK_SHIFT == 0;
+    return ((UINT32_C(1) << WINDOW) - 1) << window_of(lot);
+}
+
+HOT_INLINE uint64_t check_mask(const struct entry *entry)
+{
+    return UINT64_MAX << (value_form(entry) == FORM_LONG ? CHECK_SHIFT : STAMP_SHIFT);
+}
+
+HOT_INLINE bool matches_lot(const struct entry *entry, uint64_t lot)
+{
+    return !((entry->word ^ scramble(lot + entry->value)) & check_mask(entry));
 }
 
 HOT_INLINE uint64_t empty_word(uint64_t id)
 {
-    return id >> CHECK_SHIFT << CHECK_SHIFT | FORM_EMPTY << KEY_SHIFT;
+    return id >> STAMP_SHIFT << STAMP_SHIFT | FORM_EMPTY << KEY_SHIFT;
 }
 
 HOT_INLINE bool is_whole(const struct entry *entry, uint64_t id)
 {
     if (is_empty(entry))
         return (entry->word & ~FROZEN) == empty_word(id);
-    return word_matches(entry->word, lot_of(entry->key, id), entry->value);
+    return matches_lot(entry, lot_of(entry->key, id));
 }
 
 /* Give @entry a word, for its key and value, of which only the check depends on its node. */
@@ -131,9 +170,9 @@ static inline void entry_shape(struct entry *entry, unsigned key, unsigned value
 
 static inline void entry_seal(struct entry *entry, uint64_t id)
 {
-    uint64_t check = scramble(lot_of(entry->key, id) + entry->value) >> CHECK_SHIFT;
+    uint64_t check = scramble(lot_of(entry->key, id) + entry->value), mask = check_mask(entry);
 
-    entry->word = check << CHECK_SHIFT | (entry->word & ((UINT64_C(1) << CHECK_SHIFT) - 2));
+    entry->word = (check & mask) | (entry->word & ~mask & ~FROZEN);
 }
 
 enum node_state {
@@ -142,10 +181,9 @@ enum node_state {
     NODE_TORN,   /* or its memory serves something else by now */
 };
 
-/* Judge a node that was read whole, and give @mended the slot that got its value from the spare. */
-enum node_state rdmxi_node_check(struct leaf *node, unsigned level, uint64_t id, int *mended);
-
-void rdmxi_node_set_frozen(struct leaf *node, unsigned level, bool frozen);
+/* Judge @count @entries of the node @id, from the slot @first on, that have just been read. */
+enum node_state rdmxi_entries_check(struct entry *entries, unsigned first, unsigned count,
+                                    uint64_t id);
 
 unsigned rdmxi_leaf_count(const struct leaf *leaf);
 

@@ -175,10 +175,11 @@ static uint32_t lock_index(const struct rdmx_kv *kv, uint32_t count, uint64_t id
     return first + (uint32_t)((id >> 32) * (level ? first : count - first) >> 32);
 }
 
-int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level,
-               struct leaf *image)
+int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level, unsigned slot,
+               struct entry *entries)
 {
-    const struct rdmx_gxfer read = {image, node.addr, node_bytes(level), 0};
+    unsigned first = slot == ALL_SLOTS ? 0 : slot, count = slot == ALL_SLOTS ? slots_at(level) : 1;
+    const struct rdmx_gxfer read = {entries, entry_addr(node, first), count * sizeof(*entries), 0};
     struct kit *kit = op->kit;
     int rc = rdmxi_site_open(op->kv, op->worker, rdmx_gaddr_node(node.addr));
 
@@ -200,39 +201,20 @@ int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned lev
     if (rc < 0)
         return rc;
     hold->locks = site->locks;
-    return (int)rdmxi_node_check(image, level, node.id, &hold->mended);
+    return (int)rdmxi_entries_check(entries, first, count, node.id);
 }
 
-static void hold_part(struct hold *hold, struct child node, struct leaf *image, void *part,
-                      size_t len)
-{
-    hold_write(hold, rdmx_gaddr_add(node.addr, (uint64_t)((char *)part - (char *)image)), part,
-               len);
-}
-
-void rdmxi_hold_entry(struct hold *hold, struct child node, struct leaf *image, unsigned slot,
+void rdmxi_hold_entry(struct hold *hold, struct child node, unsigned slot, struct entry *at,
                       const struct entry *entry)
 {
-    struct entry *now = &image->entries[slot];
-
-    if (is_empty(now)) {
-        *now = *entry;
-        hold_part(hold, node, image, &now->key, sizeof(now->key) + sizeof(now->value));
-    } else if (!is_empty(entry) && (now->value != entry->value || hold->mended == (int)slot)) {
-        /* A lost writer's entry needs the spare until it has its value back. */
-        if (hold->mended >= 0 && hold->mended != (int)slot)
-            hold_part(hold, node, image, &image->entries[hold->mended].value, sizeof(now->value));
-        image->spare = now->value;
-        now->value = entry->value;
-        hold_part(hold, node, image, &image->spare, sizeof(image->spare));
-        hold_part(hold, node, image, &now->value, sizeof(now->value));
-    }
-    now->word = entry->word;
-    if (is_empty(now))
-        now->word = empty_word(node.id);
+    if (is_empty(at))
+        hold_write(hold, key_addr(node, slot), &at->key, sizeof(at->key));
+    *at = *entry;
+    if (is_empty(at))
+        at->word = empty_word(node.id);
     else
-        entry_seal(now, node.id);
-    hold_part(hold, node, image, &now->word, sizeof(now->word));
+        entry_seal(at, node.id);
+    hold_write(hold, pair_addr(node, slot), at, PAIR_BYTES);
 }
 
 /* A write's completion says that the peer's NIC has it, and a READ behind it that memory has. */
@@ -241,7 +223,7 @@ int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count)
     int rc = rdmx_worker_write_many(op->worker, writes, count, 0, RDMX_WAIT);
 
     for (unsigned i = 0; i < count; i++)
-        writes[i] = (struct rdmx_gxfer){op->kit->cell, writes[i].remote, 1, 0};
+        writes[i] = (struct rdmx_gxfer){&op->kit->cell, writes[i].remote, 1, 0};
     return rc < 0 ? rc : rdmxi_read_all(op->worker, writes, count);
 }
 

@@ -2,11 +2,13 @@
 #ifndef RDMX_KV_OP_H
 #define RDMX_KV_OP_H
 
+#include <limits.h>
+
 #include "kv/gate.h"
 #include "kv/store.h"
 
 #define ROOT_LEVEL UINT16_MAX /* until its index says which */
-#define MAX_WRITES 9
+#define MAX_WRITES 6
 
 /* Not an error: what was found is out of date, and the caller starts again. */
 #define AGAIN 1
@@ -21,7 +23,7 @@ struct buffer {
 struct kit {
     uint8_t for_task[RDMX_TASK_SCRATCH_BYTES];
     struct leaf leaf;
-    uint64_t cell[CELL_BYTES / sizeof(uint64_t)];
+    struct entry cell;
     struct rdmx_task *task;
     struct kit *next;
 };
@@ -38,7 +40,6 @@ struct hold {
     struct rdmx_locks *locks; /* NULL if none is held */
     uint32_t index;
     uint32_t node;
-    int mended;    /* see rdmxi_node_check() */
     bool in_doubt; /* its release failed, and may have written */
     unsigned count;
     struct rdmx_gxfer writes[MAX_WRITES];
@@ -134,20 +135,23 @@ void rdmxi_record_free(const struct op *op, uint64_t ref, unsigned copies);
 /* Have the store's lock table on memory node @node open, making it if need be. */
 int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node);
 
+#define ALL_SLOTS UINT_MAX
+
 /*
- * Lock a node and read it into @image. Whoever holds a lock takes only those of lower levels.
- * Returns an enum node_state, with the lock held.
+ * Lock a node and read @slot of it, or ALL_SLOTS, into @entries. Whoever holds a lock takes only
+ * those of lower levels. Returns an enum node_state, with the lock held.
  */
-int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level,
-               struct leaf *image);
+int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level, unsigned slot,
+               struct entry *entries);
 
 static inline void hold_write(struct hold *hold, struct rdmx_gaddr to, void *from, size_t len)
 {
     hold->writes[hold->count++] = (struct rdmx_gxfer){from, to, len, 0};
 }
 
-/* Add the writes that make @entry, which has no check yet, that of @slot in the locked @node. */
-void rdmxi_hold_entry(struct hold *hold, struct child node, struct leaf *image, unsigned slot,
+/* Make @entry, which has no check yet, that of @slot in the locked @node, whose image has it at
+ * @at. */
+void rdmxi_hold_entry(struct hold *hold, struct child node, unsigned slot, struct entry *at,
                       const struct entry *entry);
 
 /* Write to memory that nothing refers to yet, and wait until any QP would read the new bytes. */
@@ -175,6 +179,12 @@ struct visit {
  */
 int rdmxi_descend(struct op *op, const struct place *place, unsigned level, struct bound *bound,
                   struct visit *visit);
+
+/* Returns a bit for each slot of the leaf at op->spot where the key of @lot may have been seen. */
+HOT_INLINE uint32_t hinted_slots(const struct op *op, const struct visit *visit, uint64_t lot)
+{
+    return hint_matches(&visit->parent->hints[op->spot.position], lot) & window_slots(lot);
+}
 
 /* Note for later reads what @count @entries of the leaf at @spot hold, from the slot @first on. */
 void rdmxi_learn(const struct op *op, const struct spot *spot, const struct entry *entries,

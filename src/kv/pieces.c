@@ -5,30 +5,47 @@
 #define MAX_DRAWS 1000
 
 /* Each memory node gets its turn, which is how a store spreads. */
-static int add_piece(struct op *op, struct pieces *pieces, struct slice from)
+static int add_piece(struct op *op, struct pieces *pieces)
 {
     struct piece *piece = &pieces->each[pieces->count];
     size_t len = node_bytes(pieces->level);
     struct rdmx_gaddr addr;
-    int rc = rdmx_worker_alloc(op->worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, len,
-                               min_u64(len, CACHE_LINE), &addr);
+    int rc = rdmx_worker_alloc(op->worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, len, PAIR_BYTES, &addr);
 
     if (rc == 0 && rdmx_gaddr_node(addr) >= MAX_SITES) {
         rdmx_worker_free(op->worker, addr, len);
         rc = rdmx_worker_alloc(op->worker, rdmx_gaddr_node(addr) % MAX_SITES, RDMX_HOST, len,
-                               min_u64(len, CACHE_LINE), &addr);
+                               PAIR_BYTES, &addr);
     }
     if (rc != 0)
         return rc;
-    piece->branch = (struct branch){from, {addr, kv_random(op->kv)}};
+    piece->branch = (struct branch){.child = {addr, kv_random(op->kv)}};
     pieces->count++;
     /* Now, while that memory node has room. A store that is being made has no charter yet. */
     return op->kv->root.addr.raw ? rdmxi_site_open(op->kv, op->worker, rdmx_gaddr_node(addr)) : 0;
 }
 
+/* In random order, or ascending keys would leave all their nodes behind on every other memory node.
+ */
+static int add_pieces(struct op *op, struct pieces *pieces, unsigned level, bool two)
+{
+    struct branch *first = &pieces->each[0].branch, *second = &pieces->each[1].branch;
+
+    pieces->level = level;
+
+    int rc = add_piece(op, pieces);
+
+    if (rc == 0 && two && (rc = add_piece(op, pieces)) == 0 && first->child.id & 1) {
+        struct rdmx_gaddr addr = first->child.addr;
+
+        first->child.addr = second->child.addr;
+        second->child.addr = addr;
+    }
+    return rc;
+}
+
 static bool fill_leaf(struct leaf *leaf, uint64_t id, struct row *const *rows, size_t count)
 {
-    leaf->spare = 0;
     for (unsigned slot = 0; slot < SLOTS; slot++)
         leaf->entries[slot] = (struct entry){.word = empty_word(id)};
     for (size_t i = 0; i < count; i++) {
@@ -43,21 +60,18 @@ static bool fill_leaf(struct leaf *leaf, uint64_t id, struct row *const *rows, s
 }
 
 /* Windows depend on the id, so where keys crowd into one, another id spreads them. */
-static int add_leaf(struct op *op, struct pieces *pieces, struct slice from,
-                    struct row *const *rows, size_t count, struct hold *hold)
+static int make_leaf(struct op *op, struct piece *piece, struct row *const *rows, size_t count,
+                     struct hold *hold)
 {
-    struct piece *piece = &pieces->each[pieces->count];
-    int rc = add_piece(op, pieces, from);
-
-    for (unsigned draws = 0;
-         rc == 0 && !fill_leaf(&piece->image, piece->branch.child.id, rows, count); draws++) {
-        piece->branch.child.id = kv_random(op->kv);
+    for (unsigned draws = 0; !fill_leaf(&piece->image, piece->branch.child.id, rows, count);
+         draws++) {
         if (draws == MAX_DRAWS)
-            rc = fail(ENOSPC, "too many keys of the store \"%s\" have one hash", op->kv->name);
+            return fail(ENOSPC, "too many keys of the store \"%s\" have one hash", op->kv->name);
+        piece->branch.child.id = kv_random(op->kv);
     }
-    if (rc == 0)
-        hold_write(hold, piece->branch.child.addr, &piece->image, sizeof(piece->image));
-    return rc;
+    entries_depart(piece->image.entries, 0);
+    hold_write(hold, piece->branch.child.addr, &piece->image, sizeof(piece->image));
+    return 0;
 }
 
 /* Returns how many there are. */
@@ -100,8 +114,9 @@ int rdmxi_make_leaves(struct op *op, struct pieces *pieces, const struct leaf *l
 
     while (cut < total && !is_before(&order[cut - 1]->key.place, &order[cut]->key.place))
         cut++;
-    pieces->level = 0;
-    rc = add_leaf(op, pieces, (struct slice){0}, order, cut, hold);
+    rc = add_pieces(op, pieces, 0, cut < total);
+    if (rc == 0)
+        rc = make_leaf(op, &pieces->each[0], order, cut, hold);
     if (rc < 0 || cut == total)
         return rc;
 
@@ -111,7 +126,8 @@ int rdmxi_make_leaves(struct op *op, struct pieces *pieces, const struct leaf *l
     from.len = common_prefix(order[cut - 1]->key.place.text, from) + 1;
     if (from.len <= sizeof(pieces->spelt))
         from.bytes = memcpy(&pieces->spelt, from.bytes, from.len);
-    return add_leaf(op, pieces, from, order + cut, total - cut, hold);
+    pieces->each[1].branch.from = from;
+    return make_leaf(op, &pieces->each[1], order + cut, total - cut, hold);
 }
 
 int rdmxi_write_index(struct op *op, struct buffer *buffer, struct rdmx_gaddr cell,
@@ -135,20 +151,19 @@ int rdmxi_write_index(struct op *op, struct buffer *buffer, struct rdmx_gaddr ce
     return 0;
 }
 
-static int add_inner(struct op *op, struct pieces *pieces, const struct branch *branches,
-                     unsigned count, struct hold *hold)
+static int make_inner(struct op *op, struct piece *piece, unsigned level,
+                      const struct branch *branches, unsigned count, struct hold *hold)
 {
-    struct piece *piece = &pieces->each[pieces->count];
-    struct entry *entry = piece->image.entries;
-    int rc = add_piece(op, pieces, branches->from);
+    struct entry *cell = piece->image.entries;
 
-    *entry = (struct entry){.key = piece->branch.child.id};
-    if (rc == 0)
-        rc = rdmxi_write_index(op, &piece->index, piece->branch.child.addr, entry, pieces->level,
-                               branches, count, hold, &piece->ref);
-    entry_seal(entry, entry->key);
-    if (rc == 0)
-        hold_write(hold, piece->branch.child.addr, &piece->image, CELL_BYTES);
+    piece->branch.from = branches->from;
+    *cell = (struct entry){.key = piece->branch.child.id};
+
+    int rc = rdmxi_write_index(op, &piece->index, piece->branch.child.addr, cell, level, branches,
+                               count, hold, &piece->ref);
+
+    entry_seal(cell, cell->key);
+    hold_write(hold, piece->branch.child.addr, cell, sizeof(*cell));
     return rc;
 }
 
@@ -156,12 +171,13 @@ int rdmxi_make_inner(struct op *op, struct pieces *pieces, unsigned level,
                      const struct branch *branches, unsigned count, struct hold *hold)
 {
     unsigned cut = count > INNER_FILL ? count / 2 : count;
+    int rc = add_pieces(op, pieces, level, cut < count);
 
-    pieces->level = level;
-
-    int rc = add_inner(op, pieces, branches, cut, hold);
-
-    return rc < 0 || cut == count ? rc : add_inner(op, pieces, branches + cut, count - cut, hold);
+    if (rc == 0)
+        rc = make_inner(op, &pieces->each[0], level, branches, cut, hold);
+    if (rc == 0 && cut < count)
+        rc = make_inner(op, &pieces->each[1], level, branches + cut, count - cut, hold);
+    return rc;
 }
 
 void rdmxi_pieces_close(struct op *op, struct pieces *pieces, bool are_kept)

@@ -10,7 +10,7 @@
 #define INNER_FILL 48
 
 struct piece {
-    struct leaf image;
+    struct leaf image; /* in its remote form */
     struct branch branch;
     struct buffer index;
     uint64_t ref; /* of that, once it is allocated */

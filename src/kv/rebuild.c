@@ -13,7 +13,7 @@ struct rebuild {
     unsigned level; /* of the old nodes */
     struct child parent;
     struct hold hold;
-    struct leaf cell; /* the parent's */
+    struct entry cell; /* the parent's */
     struct buffer index;
     struct buffer new_index;
     uint64_t new_ref;
@@ -27,6 +27,7 @@ struct rebuild {
     struct pieces pieces;
 
     struct branch branches[MAX_CHILDREN + 1];
+    struct leaf written;
     struct branch below[2 * MAX_CHILDREN];
 };
 
@@ -78,13 +79,17 @@ static int set_frozen(struct rebuild *r, unsigned i, bool frozen, bool to_drop)
 {
     struct leaf *image = &r->images[i];
     struct hold hold;
-    int rc = rdmxi_lock(r->op, &hold, r->old[i], r->level, image);
+    int rc = rdmxi_lock(r->op, &hold, r->old[i], r->level, ALL_SLOTS, image->entries);
 
     if (rc < 0 || rc == NODE_TORN)
         return rdmxi_unlock(r->op, &hold, rc < 0 ? rc : rdmxi_damaged(r->op));
     if (frozen ? !to_drop || rdmxi_leaf_count(image) == 0 : rc == NODE_FROZEN) {
-        rdmxi_node_set_frozen(image, r->level, frozen);
-        hold_write(&hold, r->old[i].addr, image, node_bytes(r->level));
+        for (unsigned slot = 0; slot < slots_at(r->level); slot++) {
+            r->written.entries[slot] = image->entries[slot];
+            r->written.entries[slot].word = (image->entries[slot].word & ~FROZEN) | frozen;
+        }
+        entries_depart(r->written.entries, r->level);
+        hold_write(&hold, r->old[i].addr, &r->written, node_bytes(r->level));
         r->frozen += frozen;
     }
     return rdmxi_unlock(r->op, &hold, 0);
@@ -114,7 +119,7 @@ static int publish(struct rebuild *r, unsigned replaced, unsigned level)
     struct op *op = r->op;
     struct pieces *pieces = &r->pieces;
     struct branch *first = &r->branches[r->first];
-    struct entry entry = r->cell.entries[0];
+    struct entry entry = r->cell;
     uint64_t old_ref = entry.value;
 
     pieces->each->branch.from = first->from;
@@ -129,17 +134,18 @@ static int publish(struct rebuild *r, unsigned replaced, unsigned level)
 
     if (rc != 0)
         return rc;
-    rdmxi_hold_entry(&r->hold, r->parent, &r->cell, 0, &entry);
+    rdmxi_hold_entry(&r->hold, r->parent, 0, &r->cell, &entry);
     rc = rdmxi_unlock(op, &r->hold, 0);
     if (rc != 0)
         return rc;
 
     atomic_uint *visit = cache_visit(&op->kv->cache, op->desk->stripe);
-    struct copy *copy = remember(op, r->cell.entries, &r->new_index);
+    struct copy *copy = remember(op, &r->cell, &r->new_index);
 
     for (unsigned i = 0; i < pieces->count; i++) {
-        const struct piece *piece = &pieces->each[i];
+        struct piece *piece = &pieces->each[i];
 
+        entries_arrive(piece->image.entries, 0, slots_at(pieces->level));
         if (pieces->level)
             remember(op, piece->image.entries, &piece->index);
         else if (copy)
@@ -227,14 +233,14 @@ static int attempt(struct rebuild *r, const struct place *place, uint64_t id, en
         return rc;
     cache_leave(visit.visit);
     r->parent = op->spot.parent;
-    rc = rdmxi_lock(op, &r->hold, r->parent, r->level + 1, &r->cell);
-    if (rc > NODE_LIVE) {
+    rc = rdmxi_lock(op, &r->hold, r->parent, r->level + 1, 0, &r->cell);
+    if (rc > NODE_LIVE || (rc == NODE_LIVE && r->cell.key != r->parent.id)) {
         *sequel = (struct sequel){rc == NODE_FROZEN, AIM_THAW, r->parent.id};
         op->fresh = r->level + 2;
         rc = AGAIN;
     }
     if (rc == 0)
-        rc = load_index(op, r->cell.entries, &r->index);
+        rc = load_index(op, &r->cell, &r->index);
     if (rc == 0)
         rc = work(r, place, id, aim, sequel);
 

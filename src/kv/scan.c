@@ -1,6 +1,4 @@
 /* Scans: a batch of leaves in one round trip, and their records in another. */
-#include <limits.h>
-
 #include "kv/rows.h"
 
 #define BATCH_LEAVES 16
@@ -97,14 +95,14 @@ static int read_pages(struct scan *scan)
     struct batch *batch = scan->batch;
     struct rdmx_gxfer reads[BATCH_LEAVES];
     unsigned sound = 0;
-    int mended, rc = op->attempts ? 0 : plan(scan, reads);
+    int rc = op->attempts ? 0 : plan(scan, reads);
 
     if (rc == 0 && !op->attempts)
         rc = rdmxi_gate_read(&op->desk->gate, op->worker, reads, batch->count);
     for (; rc == 0 && !op->attempts && sound < batch->count; sound++) {
         struct page *page = &batch->pages[sound];
 
-        if (rdmxi_node_check(&page->leaf, 0, page->spot.node.id, &mended) != NODE_LIVE) {
+        if (rdmxi_entries_check(page->leaf.entries, 0, SLOTS, page->spot.node.id) != NODE_LIVE) {
             op->fresh = 1;
             break;
         }

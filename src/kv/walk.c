@@ -6,19 +6,19 @@ static int fetch_copy(struct op *op, struct child node, unsigned level, struct v
                       bool *is_frozen)
 {
     struct cache *cache = &op->kv->cache;
-    struct leaf *cell = (struct leaf *)op->kit->cell;
+    struct entry *cell = &op->kit->cell;
     struct buffer index = {0};
     struct hold hold = {0};
     int rc;
 
     if (rdmxi_op_insists(op, level, node.id))
-        rc = rdmxi_lock(op, &hold, node, level, cell);
-    else if ((rc = rdmx_worker_read(op->worker, cell, node.addr, CELL_BYTES, 0, RDMX_WAIT)) == 0)
-        rc = (int)rdmxi_node_check(cell, level, node.id, &hold.mended);
-    if (rc < 0 || rc == NODE_TORN)
+        rc = rdmxi_lock(op, &hold, node, level, 0, cell);
+    else if ((rc = rdmx_worker_read(op->worker, cell, node.addr, sizeof(*cell), 0, RDMX_WAIT)) == 0)
+        rc = (int)rdmxi_entries_check(cell, 0, 1, node.id);
+    if (rc < 0 || rc == NODE_TORN || cell->key != node.id)
         return rdmxi_unlock(op, &hold, rc < 0 ? rc : AGAIN);
 
-    const struct entry entry = cell->entries[0];
+    const struct entry entry = *cell;
 
     *is_frozen = rc == NODE_FROZEN;
     if (!hold.locks) {
@@ -148,11 +148,11 @@ static int fetch_leaf(struct op *op, bool to_change)
     struct leaf *image = &op->kit->leaf;
 
     if (to_change || rdmxi_op_insists(op, 0, leaf.id))
-        return rdmxi_lock(op, &op->hold, leaf, 0, image);
+        return rdmxi_lock(op, &op->hold, leaf, 0, ALL_SLOTS, image->entries);
 
     int rc = rdmx_worker_read(op->worker, image, leaf.addr, sizeof(*image), 0, RDMX_WAIT);
 
-    return rc < 0 ? rc : (int)rdmxi_node_check(image, 0, leaf.id, &op->hold.mended);
+    return rc < 0 ? rc : (int)rdmxi_entries_check(image->entries, 0, SLOTS, leaf.id);
 }
 
 int rdmxi_read_leaf(struct op *op, const struct place *place, bool to_change, struct bound *bound)
