@@ -42,6 +42,7 @@ static int plan(const struct rdmx_ycsb_job *job, struct rdmx_ycsb_needs *needs)
     needs->memory_bytes = slots * stride(job) * job->memory_nodes; /* node 0 must hold it all */
     needs->scratch_bytes = stride(job);
     needs->job_bytes = sizeof(struct table);
+    needs->flags = RDMX_YCSB_RUNS_AGAIN; /* nothing in the table depends on the threads */
     return rc;
 }
 

@@ -7,7 +7,8 @@
  * as straight-line code, on a stack of 256 KiB. It queues requests on the worker with its tag,
  * signals those that it will wait for, and calls wait(). The driver submits for all fibers at once.
  * A fiber gives way only in wait(), pause() and finish(), so what a thread's fibers share needs no
- * lock; a chain must be whole before those, and no mutex may be held across them.
+ * lock; a chain must be whole before those, and no mutex may be held across them. With
+ * RDMX_YCSB_GIVES_WAY it also does so in every blocking call, as rdmx_fiber.h describes.
  *
  * Errors. A store's functions return zero or a negative errno. -ENOENT is YCSB's NOT_FOUND. Any
  * other ends the run, with the sentence given to fail(), or else the library's.
@@ -28,6 +29,22 @@ enum rdmx_ycsb_feature {
     RDMX_YCSB_MASKED_ATOMICS = 1 << 1,
 };
 
+/** What a store can do, beyond what all must. */
+enum rdmx_ycsb_flags {
+    /** Its blocking calls may let the thread's other fibers run. */
+    RDMX_YCSB_GIVES_WAY = 1 << 0,
+
+    /** It takes string keys from the fiber, and its scans call found_string(). */
+    RDMX_YCSB_STRING_KEYS = 1 << 1,
+
+    /**
+     * A sweep may run on one load again and again. In between, all fibers stop, the job's threads,
+     * depth and scan_records may change, plan() is called, and new fibers start with zeroed state.
+     * The store is not opened again, and its properties stay those of the first run.
+     */
+    RDMX_YCSB_RUNS_AGAIN = 1 << 2,
+};
+
 /** The run, as one compute node sees it. Later versions only append fields, here and below. */
 struct rdmx_ycsb_job {
     size_t size;
@@ -40,8 +57,8 @@ struct rdmx_ycsb_job {
     uint32_t depth;        /* fibers on each thread */
     uint32_t record_bytes; /* the longest record */
     uint32_t scan_records; /* the longest scan; 0 if there are none */
-    uint32_t reserved;
-    uint64_t records; /* the most to expect, with the run's inserts */
+    uint32_t key_bytes;    /* the longest string key; 0 if keys are numbers */
+    uint64_t records;      /* the most to expect, with the run's inserts */
 
     /** In plan() and open(): the value of a property, or NULL. Ask in plan() for all you know. */
     const char *(*text)(const struct rdmx_ycsb_job *job, const char *key);
@@ -70,6 +87,7 @@ struct rdmx_ycsb_needs {
     uint64_t job_bytes;     /* the sizes of the three kinds of state */
     uint64_t thread_bytes;
     uint64_t fiber_bytes;
+    uint64_t flags; /* enum rdmx_ycsb_flags */
 };
 
 struct rdmx_ycsb_fiber {
@@ -101,11 +119,20 @@ struct rdmx_ycsb_fiber {
      */
     struct rdmx_task *task;
     int (*finish)(struct rdmx_ycsb_fiber *fiber, int status);
+
+    /** The operation's key if keys are strings, and else NULL. The call's number is its hash. */
+    const char *key;
+    size_t key_len;
+
+    /** As found(), if keys are strings. They are ordered as by memcmp(), with a prefix first. */
+    void (*found_string)(struct rdmx_ycsb_fiber *fiber, const void *key, size_t key_len,
+                         const void *data, size_t len);
 };
 
 /**
  * A key is any 64-bit number: for YCSB's "user123" it is 123. A record is a run of bytes whose
- * length, which may be zero, is set by its insert. The driver's buffers are not registered.
+ * length, which may be zero, is set by insert() or replace(). The driver's buffers are not
+ * registered.
  */
 struct rdmx_ycsb_store {
     size_t size; /* sizeof(struct rdmx_ycsb_store) */
@@ -144,6 +171,14 @@ struct rdmx_ycsb_store {
 
     /** Optional: delete a record. */
     int (*erase)(struct rdmx_ycsb_fiber *fiber, uint64_t key);
+
+    /**
+     * Optional, in place of read() and update() for a whole record; resizeonupdate needs both.
+     * get() copies it to the @size bytes at @data, and returns its length. replace() gives a key
+     * that is there a record of any length.
+     */
+    int (*get)(struct rdmx_ycsb_fiber *fiber, uint64_t key, void *data, size_t size);
+    int (*replace)(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data, size_t len);
 };
 
 /** The symbol that --store looks for. */

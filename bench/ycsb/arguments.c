@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <rdmx/rdma.h>
@@ -29,12 +30,17 @@ static const struct flag flags[] = {
     {"--add", "ROLE@TIME", "add", NULL, "launch one more node, as in memory@2s"},
     {"--cpus", "LIST", "cpus", NULL, "pin the job's threads to these CPUs in turn, as in 0-3,8"},
     {"-target", "N", "target", NULL, "operations a second for the whole job (no limit)"},
+    {"--warmup", "SECONDS", "warmup", NULL, "run for this long before measuring, as in 0.5 (0)"},
+    {"--sweep", "KEY=V1,V2", NULL, NULL, "run with each value of a property; several are crossed"},
+    {"--repeat", "N", "repeat", NULL,
+     "run each point this often, with the next seed each time (1)"},
     {"-load", NULL, "dotransactions", "false", "only load the records, and report on that"},
     {"-t", NULL, "dotransactions", "true", "load, then run and report on the run (the default)"},
     {"--load-trace", "FILE", "trace.load", NULL, "load the keys of FILE, or of FILE0, FILE1, ..."},
     {"--run-trace", "FILE", "trace.run", NULL, "replay the operations of such a trace"},
     {"--json", "FILE", "report.json", NULL, "also write JSON; - puts it on standard output"},
     {"--html", "FILE", "report.html", NULL, "also write a self-contained page with charts"},
+    {"--csv", "FILE", "report.csv", NULL, "also write CSV, with a row for each run"},
     {"-s", NULL, "status", "true", "show progress even if standard error is no terminal"},
     {"-l", "LABEL", "label", NULL, "name the run in progress lines and reports"},
     {"--dry-run", NULL, "dryrun", "true", "only print the operations, one a line"},
@@ -46,7 +52,8 @@ static void print_help(void)
         "Usage: rdmx-ycsb -P FILE [OPTION...]\n\n"
         "Load and run a YCSB workload on a store in remote memory, and print YCSB's result lines.\n"
         "With RDMX_MEMCACHED or RDMX_ETCD set, join that job as one compute node; else launch a\n"
-        "job here. --kill and --add may be repeated.\n");
+        "job here. A sweep on a cluster runs on its memory hosts too, and starts its own jobs.\n"
+        "--kill and --add may be repeated.\n");
     for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
         printf("  %s %-*s %s\n", flags[i].name, 20 - (int)strlen(flags[i].name),
                flags[i].operand ? flags[i].operand : "", flags[i].help);
@@ -54,8 +61,9 @@ static void print_help(void)
          "  --version             print the version\n\n"
          "Files: YCSB's six core workloads are installed in share/rdmx/workloads.\n\n"
          "Exit status: 1 if the run or a check of its data failed, 2 for bad usage or input.\n\n"
-         "Example:\n"
-         "  rdmx-ycsb -P workloada -p recordcount=100000 -p dataintegrity=true --depth 8");
+         "Examples:\n"
+         "  rdmx-ycsb -P workloada -p recordcount=100000 -p dataintegrity=true --depth 8\n"
+         "  rdmx-ycsb -P workloada --sweep store=hash,btree --sweep depth=1,4,16 --html a.html");
 }
 
 /* YCSB spells long options with one dash and rdmx with two, so either will do. */
@@ -73,6 +81,21 @@ static const struct flag *find_flag(const char *word)
     return NULL;
 }
 
+static int add_sweep(struct properties *props, const char *operand)
+{
+    char *assignment;
+    int rc;
+
+    if (strcspn(operand, "=") == 0 || !strchr(operand, '='))
+        return fail(-EINVAL, "--sweep %s: expected a key and its values, as in depth=1,2,4",
+                    operand);
+    if (asprintf(&assignment, SWEEP_PREFIX "%s", operand + strspn(operand, " ")) < 0)
+        return fail(-ENOMEM, "out of memory");
+    rc = properties_assign(props, "--sweep", assignment);
+    free(assignment);
+    return rc;
+}
+
 static int apply(struct properties *props, const struct flag *flag, const char *operand)
 {
     if (flag->operand && !operand)
@@ -85,7 +108,19 @@ static int apply(struct properties *props, const struct flag *flag, const char *
         return properties_set(props, flag->name, flag->key, operand ? operand : flag->value);
     if (strcmp(flag->name, "-P") == 0)
         return properties_load(props, operand);
+    if (strcmp(flag->name, "--sweep") == 0)
+        return add_sweep(props, operand);
     return properties_assign(props, flag->name, operand);
+}
+
+char **arguments_split(char **argv)
+{
+    while (*++argv && strcmp(*argv, NEXT_RUN) != 0)
+        continue;
+    if (!*argv)
+        return NULL;
+    *argv = NULL;
+    return argv;
 }
 
 int arguments_parse(char **argv, struct properties *props)

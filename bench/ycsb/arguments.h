@@ -5,6 +5,12 @@
 
 #include "properties.h"
 
+#define SWEEP_PREFIX "sweep." /* before a swept key, in the property that has its values */
+#define NEXT_RUN     "--then" /* between the runs that a sweep gives to one job */
+
+/* End @argv at the first NEXT_RUN. Returns the next run's arguments as another argv, or NULL. */
+char **arguments_split(char **argv);
+
 /* Returns 0, 1 if --help or --version was answered and nothing is to run, or a negative errno. */
 int arguments_parse(char **argv, struct properties *props);
 

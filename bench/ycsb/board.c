@@ -2,13 +2,13 @@
 #include "board.h"
 
 #include <errno.h>
-
-#define ROOT "rdmx-ycsb/board"
+#include <stdio.h>
 
 /* A thread's part in remote memory. Each word stands alone, so it does not matter how they tear. */
 struct note {
     uint64_t done[PHASES];
     uint64_t inserted;
+    uint64_t deleted;
     uint64_t stop;
 };
 
@@ -17,10 +17,13 @@ uint64_t board_bytes(const struct rdmx_ycsb_job *job)
     return (uint64_t)job->compute_nodes * job->threads * sizeof(struct note);
 }
 
-int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx_worker *worker)
+int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx_worker *worker,
+               unsigned run)
 {
+    char root[RDMX_MAX_NAME_BYTES];
     int rc;
 
+    snprintf(root, sizeof(root), "rdmx-ycsb/board/%u", run);
     board->job = job;
     board->worker = worker;
     board->count = (uint64_t)job->compute_nodes * job->threads;
@@ -31,9 +34,9 @@ int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx
         return 0;
     if (job->rank != 0)
         return fail_library(
-            rdmx_cluster_lookup(job->cluster, ROOT, RDMX_JOB_TIMEOUT, &board->remote));
+            rdmx_cluster_lookup(job->cluster, root, RDMX_JOB_TIMEOUT, &board->remote));
     rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, board_bytes(job), CACHE_LINE, &board->remote);
-    return fail_library(rc < 0 ? rc : rdmx_cluster_publish(job->cluster, ROOT, board->remote));
+    return fail_library(rc < 0 ? rc : rdmx_cluster_publish(job->cluster, root, board->remote));
 }
 
 int board_exchange(struct board *board)
@@ -48,7 +51,8 @@ int board_exchange(struct board *board)
     for (uint64_t i = first; i < first + job->threads; i++) {
         const struct progress *own = &board->threads[i];
 
-        notes[i] = (struct note){{own->done[0], own->done[1]}, own->inserted, board->stop};
+        notes[i] =
+            (struct note){{own->done[0], own->done[1]}, own->inserted, own->deleted, board->stop};
     }
     rc = rdmx_worker_write(board->worker, rdmx_gaddr_add(board->remote, first * sizeof(*notes)),
                            notes + first, job->threads * sizeof(*notes), 0, RDMX_WAIT);
@@ -62,6 +66,7 @@ int board_exchange(struct board *board)
         for (size_t phase = 0; phase < PHASES; phase++)
             other->done[phase] = notes[i].done[phase];
         other->inserted = notes[i].inserted;
+        other->deleted = notes[i].deleted;
         if (notes[i].stop)
             board->stop = true;
     }

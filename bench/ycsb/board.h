@@ -12,7 +12,8 @@
 
 struct progress {
     _Alignas(CACHE_LINE) _Atomic uint64_t done[PHASES];
-    _Alignas(CACHE_LINE) _Atomic uint64_t inserted; /* see struct workload */
+    _Alignas(CACHE_LINE) _Atomic uint64_t inserted; /* see struct workload, as for the next */
+    _Atomic uint64_t deleted;
 };
 
 struct board {
@@ -28,8 +29,9 @@ struct board {
 /* The scratch that the worker needs, which is also the remote memory. */
 uint64_t board_bytes(const struct rdmx_ycsb_job *job);
 
-/* Rank 0 first. The caller frees board->threads. */
-int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx_worker *worker);
+/* For the job's run numbered @run; rank 0 first. The caller frees board->threads. */
+int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx_worker *worker,
+               unsigned run);
 
 /* Tell the other nodes of this one, and hear of them. */
 int board_exchange(struct board *board);

@@ -2,6 +2,9 @@
 #include "chart.h"
 
 #include <math.h>
+#include <string.h>
+
+#include "page.h"
 
 enum {
     WIDTH = 560,
@@ -10,13 +13,21 @@ enum {
     RIGHT = 528,
     TOP = 12,
     BOTTOM = 252,
-    TICKS = 6
+    TICKS = 6,
+    LETTER = 7, /* the width of one in a label */
+    COLOURS = 6,
+    DASHES = 3,
 };
 
 /* From here on an axis is in the units of its scale: for SCALE_LOG, powers of ten. */
 static void round_axis(struct axis *axis)
 {
     axis->step = 1;
+    if (axis->scale == SCALE_NAMED) {
+        axis->min = -0.5;
+        axis->max += 0.5;
+        return;
+    }
     if (axis->scale == SCALE_LOG) {
         axis->min = floor(log10(axis->min));
         axis->max = log10(axis->max);
@@ -54,15 +65,56 @@ static int steps(const struct axis *axis)
     return (int)lround((axis->max - axis->min) / axis->step);
 }
 
+/* Where names are crowded only some are shown, and of a long one its end. */
+static void put_names(FILE *out, const struct axis *axis)
+{
+    int count = steps(axis);
+    int every = 1 + count / 13;
+    size_t room = (size_t)((RIGHT - LEFT) * every / count / LETTER);
+
+    for (int i = 0; i < count; i += every) {
+        const char *name = axis->names[i];
+        const char *end = strlen(name) > room ? name + strlen(name) - (room - 1) : name;
+        double x = place(axis, i, LEFT, RIGHT);
+
+        while (end > name && (*end & 0xc0) == 0x80)
+            end++;
+        fprintf(out, "<path d='M%.1f %dV%d'/><text x='%.1f' y='%d'>%s", x, TOP, BOTTOM, x,
+                BOTTOM + 18, end > name ? "&hellip;" : "");
+        page_text(out, end);
+        fputs("</text>\n", out);
+    }
+}
+
+static void put_class(FILE *out, const char *start, unsigned series)
+{
+    fprintf(out, "%ss%u d%u'", start, series % COLOURS, series / COLOURS % DASHES);
+}
+
+static void put_between(FILE *out, const char *before, const char *text, const char *after)
+{
+    fputs(before, out);
+    page_text(out, text);
+    fputs(after, out);
+}
+
+void chart_key(FILE *out, unsigned series, const char *name)
+{
+    put_class(out, "<span class='key ", series);
+    put_between(out, ">", name, "</span> ");
+}
+
 void chart_begin(struct chart *chart, const char *description)
 {
     FILE *out = chart->out;
 
     round_axis(&chart->x);
     round_axis(&chart->y);
-    fprintf(out, "<svg viewBox='0 0 %d %d' role='img' aria-label='%s'>\n", WIDTH, HEIGHT,
-            description);
-    for (int i = 0; i <= steps(&chart->x); i++) {
+    fprintf(out, "<svg viewBox='0 0 %d %d' role='img'", WIDTH, HEIGHT);
+    put_between(out, " aria-label='", description, "'>\n");
+    if (chart->x.scale == SCALE_NAMED)
+        put_names(out, &chart->x);
+    for (int i = 0; i <= steps(&chart->x) && chart->x.scale != SCALE_NAMED; i++) {
         double units = chart->x.min + i * chart->x.step;
         double x = place(&chart->x, units, LEFT, RIGHT);
 
@@ -78,14 +130,16 @@ void chart_begin(struct chart *chart, const char *description)
                 LEFT - 7, y + 4);
         put_label(out, &chart->y, units);
     }
-    fprintf(out, "<text x='%d' y='%d'>%s</text>\n", (LEFT + RIGHT) / 2, HEIGHT - 8, chart->x.title);
+    fprintf(out, "<text x='%d' y='%d'", (LEFT + RIGHT) / 2, HEIGHT - 8);
+    put_between(out, ">", chart->x.title, "</text>\n");
     fprintf(out, "<text transform='translate(13 %d) rotate(-90)'>%s</text>\n", (TOP + BOTTOM) / 2,
             chart->y.title);
 }
 
 void chart_line_begin(const struct chart *chart, unsigned series)
 {
-    fprintf(chart->out, "<polyline class='s%u' points='", series);
+    put_class(chart->out, "<polyline class='", series);
+    fputs(" points='", chart->out);
 }
 
 static double units_of(const struct axis *axis, double value)
@@ -93,15 +147,50 @@ static double units_of(const struct axis *axis, double value)
     return axis->scale == SCALE_LOG ? log10(value) : value;
 }
 
+static double across(const struct chart *chart, double x)
+{
+    return place(&chart->x, units_of(&chart->x, x), LEFT, RIGHT);
+}
+
+static double down(const struct chart *chart, double y)
+{
+    return place(&chart->y, units_of(&chart->y, y), BOTTOM, TOP);
+}
+
 void chart_point(const struct chart *chart, double x, double y)
 {
-    fprintf(chart->out, "%.1f,%.1f ", place(&chart->x, units_of(&chart->x, x), LEFT, RIGHT),
-            place(&chart->y, units_of(&chart->y, y), BOTTOM, TOP));
+    fprintf(chart->out, "%.1f,%.1f ", across(chart, x), down(chart, y));
 }
 
 void chart_line_end(const struct chart *chart, const char *name)
 {
-    fprintf(chart->out, "'><title>%s</title></polyline>\n", name);
+    put_between(chart->out, "'><title>", name, "</title></polyline>\n");
+}
+
+void chart_dot(const struct chart *chart, unsigned series, struct spread x, struct spread y,
+               const char *name)
+{
+    double at_x = across(chart, x.median), at_y = down(chart, y.median);
+    FILE *out = chart->out;
+
+    put_class(out, "<g class='", series);
+    put_between(out, "><title>", name, "</title>");
+    if (x.low < x.high)
+        fprintf(out, "<path d='M%.1f %.1fv8m0 -4H%.1fm0 -4v8'/>", across(chart, x.low), at_y - 4,
+                across(chart, x.high));
+    if (y.low < y.high)
+        fprintf(out, "<path d='M%.1f %.1fh8m-4 0V%.1fm-4 0h8'/>", at_x - 4, down(chart, y.low),
+                down(chart, y.high));
+    fprintf(out, "<circle cx='%.1f' cy='%.1f' r='3'/></g>\n", at_x, at_y);
+}
+
+void chart_event(const struct chart *chart, double x, const char *name)
+{
+    fprintf(
+        chart->out,
+        "<g class='event'><path d='M%.1f %dV%d'/><text transform='translate(%.1f %d) rotate(-90)'",
+        across(chart, x), TOP, BOTTOM, across(chart, x) + 13, TOP);
+    put_between(chart->out, ">", name, "</text></g>\n");
 }
 
 void chart_end(const struct chart *chart)

@@ -10,6 +10,7 @@ enum scale {
     SCALE_LINEAR,
     SCALE_LOG,   /* values are above zero */
     SCALE_NINES, /* 1 is the 90th percentile, 2 the 99th */
+    SCALE_NAMED, /* 0 is the first of the names, and max the last */
 };
 
 struct axis {
@@ -18,6 +19,7 @@ struct axis {
     double min; /* the data's; chart_begin() widens them to round numbers */
     double max;
     double step;
+    const char *const *names;
 };
 
 struct chart {
@@ -26,10 +28,24 @@ struct chart {
     struct axis y;
 };
 
+/* A figure of several runs. */
+struct spread {
+    double low;
+    double median;
+    double high;
+};
+
+/* An entry of the legend, which goes before the chart. All names and titles are plain text. */
+void chart_key(FILE *out, unsigned series, const char *name);
+
 void chart_begin(struct chart *chart, const char *description);
 void chart_line_begin(const struct chart *chart, unsigned series);
 void chart_point(const struct chart *chart, double x, double y);
 void chart_line_end(const struct chart *chart, const char *name);
+/* A dot at the medians, with bars over the spreads. */
+void chart_dot(const struct chart *chart, unsigned series, struct spread x, struct spread y,
+               const char *name);
+void chart_event(const struct chart *chart, double x, const char *name);
 void chart_end(const struct chart *chart);
 
 #endif

@@ -1,60 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "checker.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "workload.h"
-
-static int compare_keys(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-
-    return (a > b) - (a < b);
-}
-
-int key_list_of_load(const struct settings *settings, struct key_list *list)
-{
-    list->keys = allocate(settings->insert_count, sizeof(*list->keys));
-    if (!list->keys)
-        return -ENOMEM;
-    for (list->count = 0; list->count < settings->insert_count; list->count++)
-        list->keys[list->count] = workload_key(settings, list->count);
-    qsort(list->keys, list->count, sizeof(*list->keys), compare_keys);
-    return 0;
-}
-
-static void note_key(uint64_t index, struct request request, void *keys)
-{
-    ((uint64_t *)keys)[index] = request.key;
-}
-
-int key_list_of_trace(const struct trace *load, struct key_list *list)
-{
-    int rc;
-
-    list->keys = allocate(load->total, sizeof(*list->keys));
-    rc = list->keys ? trace_each(load, note_key, list->keys) : -ENOMEM;
-    if (rc < 0)
-        return rc;
-    qsort(list->keys, load->total, sizeof(*list->keys), compare_keys);
-    /* A trace may insert a key twice. */
-    for (uint64_t i = 0; i < load->total; i++)
-        if (i == 0 || list->keys[i] != list->keys[list->count - 1])
-            list->keys[list->count++] = list->keys[i];
-    return 0;
-}
-
-bool key_list_has(const struct key_list *list, uint64_t key)
-{
-    return list->count && bsearch(&key, list->keys, list->count, sizeof(key), compare_keys);
-}
-
-bool checker_complain(struct checker *checker, uint64_t key, const char *format, ...)
+bool checker_complain(struct checker *checker, struct key key, const char *format, ...)
 {
     char problem[FAILURE_BYTES];
     char name[KEY_NAME_BYTES];
@@ -66,7 +17,7 @@ bool checker_complain(struct checker *checker, uint64_t key, const char *format,
     va_start(args, format);
     vsnprintf(problem, sizeof(problem), format, args);
     va_end(args);
-    notice("%s: %s", key_name(checker->settings, key, name), problem);
+    notice("%.200s: %s", key.name ? key.name : key_name(checker->settings, key.id, name), problem);
     return false;
 }
 
@@ -80,17 +31,18 @@ void checker_wrote(struct checker *checker, uint64_t key, struct fields fields, 
     *remembered(checker, key) = (struct remembered){key, stamp, ++checker->clock, fields};
 }
 
-bool checker_record(struct checker *checker, uint64_t key, const struct layout *layout,
+bool checker_record(struct checker *checker, struct key key, const struct layout *layout,
                     struct fields fields, const unsigned char *record, uint64_t clock)
 {
-    const struct remembered *last = remembered(checker, key);
-    bool known = last->key == key && last->clock <= clock;
+    const struct remembered *last = remembered(checker, key.id);
+    bool known = last->key == key.id && last->clock <= clock;
 
     for (uint32_t i = fields.first; i < fields.end; i++) {
         uint32_t offset = layout->offsets[i];
         uint64_t stamp;
 
-        if (!field_check(record + offset, layout->offsets[i + 1] - offset, key, i, &stamp))
+        if (!field_check(record + offset, layout->offsets[i + 1] - offset, key.id + layout->salt, i,
+                         &stamp))
             return checker_complain(
                 checker, key, "field%" PRIu32 " holds bytes that were never written to it", i);
         if (known && i >= last->fields.first && i < last->fields.end &&
@@ -101,46 +53,85 @@ bool checker_record(struct checker *checker, uint64_t key, const struct layout *
     return true;
 }
 
-void checker_scan_begin(const struct checker *checker, struct scan_check *scan)
+/* This node's deletes are known at once. Another's are late, so the end of the run settles those.
+ */
+static bool may_be_deleted(struct checker *checker, uint64_t index)
 {
-    size_t end = checker->loaded->count;
+    const struct workload *workload = checker->workload;
+    uint64_t threads = checker->settings->threads;
+    struct place place;
 
-    for (scan->next_loaded = 0; scan->next_loaded < end;) {
-        size_t middle = scan->next_loaded + (end - scan->next_loaded) / 2;
-
-        if (checker->loaded->keys[middle] < scan->start)
-            scan->next_loaded = middle + 1;
-        else
-            end = middle;
-    }
-}
-
-static bool missed(struct checker *checker, const struct scan_check *scan)
-{
-    return checker_complain(checker, checker->loaded->keys[scan->next_loaded],
-                            "a scan from %" PRIu64 " left it out", scan->start);
-}
-
-bool checker_scan_key(struct checker *checker, struct scan_check *scan, uint64_t key)
-{
-    const struct key_list *loaded = checker->loaded;
-
-    if (scan->found >= scan->wanted)
-        return checker_complain(checker, key, "a scan for %zu records went on to it", scan->wanted);
-    if (scan->found ? key <= scan->previous : key < scan->start)
-        return checker_complain(checker, key, "a scan from %" PRIu64 " gave it out of order",
-                                scan->start);
-    scan->previous = key;
-    if (scan->next_loaded == loaded->count)
-        return true;
-    if (loaded->keys[scan->next_loaded] < key)
-        return missed(checker, scan);
-    scan->next_loaded += loaded->keys[scan->next_loaded] == key;
+    if (!workload->deleted)
+        return false;
+    place = workload_place(workload, index);
+    if (place.thread / threads == workload->thread / threads)
+        return place.position < checker->board->threads[place.thread].deleted;
+    checker->missed[place.thread] = max_u64(checker->missed[place.thread], place.position + 1);
     return true;
 }
 
-bool checker_scan_end(struct checker *checker, const struct scan_check *scan)
+bool checker_may_miss(struct checker *checker, struct key key, uint64_t index)
 {
-    return scan->found >= scan->wanted || scan->next_loaded == checker->loaded->count ||
-           missed(checker, scan);
+    const struct key_list *loaded = checker->loaded;
+    size_t at;
+
+    if (!checker->settings->run_trace)
+        return may_be_deleted(checker, index);
+    /* A trace's slices run side by side, so one may look for what another has yet to insert. */
+    at = key_list_find(loaded, key);
+    return at == loaded->count || key_compare(key_list_at(loaded, at), key) != 0;
+}
+
+uint64_t checker_unexplained(const struct checker *checker)
+{
+    uint64_t count = 0;
+
+    for (uint64_t thread = 0; thread < checker->board->count; thread++)
+        count += checker->missed[thread] > checker->board->threads[thread].deleted;
+    return count;
+}
+
+void checker_scan_begin(const struct checker *checker, struct scan_check *scan, struct key start,
+                        size_t wanted)
+{
+    scan->previous = start;
+    scan->wanted = wanted;
+    scan->next_loaded = key_list_find(checker->loaded, start);
+    scan->right = true;
+}
+
+/* Pass the loaded keys up to *@key, or all. Returns whether those before it may be missing. */
+static bool pass_loaded(struct checker *checker, struct scan_check *scan, const struct key *key)
+{
+    const struct key_list *loaded = checker->loaded;
+
+    for (; scan->next_loaded < loaded->count; scan->next_loaded++) {
+        struct key next = key_list_at(loaded, scan->next_loaded);
+        int order = key ? key_compare(next, *key) : -1;
+
+        if (order > 0)
+            break;
+        if (order < 0 && !may_be_deleted(checker, loaded->keys[scan->next_loaded].index))
+            return checker_complain(checker, next, "a scan left it out");
+    }
+    return true;
+}
+
+bool checker_scan_key(struct checker *checker, struct scan_check *scan, struct key key)
+{
+    if (scan->found >= scan->wanted)
+        return checker_complain(checker, key, "a scan for %zu records went on to it", scan->wanted);
+    if (key_compare(key, scan->previous) < (scan->found > 0))
+        return checker_complain(checker, key, "a scan gave it out of order");
+    scan->previous = key;
+    if (key.name) {
+        snprintf(scan->name, sizeof(scan->name), "%s", key.name);
+        scan->previous.name = scan->name;
+    }
+    return pass_loaded(checker, scan, &key);
+}
+
+bool checker_scan_end(struct checker *checker, struct scan_check *scan)
+{
+    return scan->right && (scan->found >= scan->wanted || pass_loaded(checker, scan, NULL));
 }

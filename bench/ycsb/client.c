@@ -2,12 +2,12 @@
 #include "client.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
-#include "scheduler.h"
-
-#define NO_INSERT UINT64_MAX
+#include "fibers.h"
 
 enum {
     NEWS_EVERY = 64,             /* operations between looks at the other threads' inserts */
@@ -17,16 +17,19 @@ enum {
 /* What one fiber is doing. */
 struct slot {
     struct client *client;
-    struct task *task;
+    struct fiber *fiber;
+    struct key key;
+    uint64_t index; /* of the key's record, unless it is a trace's */
     unsigned char *record;
     struct layout layout;
     uint64_t stamp;
-    uint64_t insert; /* the number among the thread's inserts of the one in flight */
     uint64_t start_ns;
-    uint64_t clock; /* the checker's, at the start */
-    struct scan_check scan;
+    uint64_t clock;  /* the checker's, at the start */
+    uint64_t insert; /* the number among the thread's inserts of the one in flight */
+    TAILQ_ENTRY(slot) inserting;
     uint64_t checking_ns; /* spent on the scan's records, which is not the store's time */
-    bool scan_right;
+    struct scan_check scan;
+    char name[KEY_NAME_BYTES];
 };
 
 struct client {
@@ -35,69 +38,115 @@ struct client {
     const struct rdmx_ycsb_store *store;
     struct board *board;
     struct progress *progress;
-    struct scheduler *scheduler;
+    struct fibers *fibers;
     struct workload *workload;
     struct source source;
-    struct random random; /* for fields, so that keys do not depend on them */
-    uint64_t start_ns;
-    uint64_t end_ns; /* when the latest operation ended */
-    uint64_t deadline_ns;
+    struct random random;         /* for fields, so that keys do not depend on them */
+    TAILQ_HEAD(, slot) inserting; /* oldest first */
+    uint64_t paced_from_ns;
+    uint64_t start_ns;    /* of what is measured */
+    uint64_t end_ns;      /* when the latest operation ended */
+    uint64_t deadline_ns; /* of the warm-up, and then of the run */
     uint64_t quota;
     uint64_t issued;
+    uint64_t done;
     uint64_t news_at;
+    uint64_t round_trips; /* the worker's, when operations of the kind below began */
+    enum op kind;
     double interval_ns; /* between operations, or 0 */
+    bool warming;
+    bool verify;
+    bool strings;
+    bool gets; /* whole records */
+    bool replaces;
     int error;
     struct checker checker;
     struct results results;
     struct slot slots[];
 };
 
-static enum status status_of(struct client *client, int rc, uint64_t key)
+static COLD void give_up(struct client *client, int rc)
 {
-    if (rc >= 0)
-        return STATUS_OK;
-    if (rc == -ENOENT) {
-        /* A trace's slices run side by side, so one may look for what another has yet to insert. */
-        bool traced = client->settings->run_trace;
-
-        if (traced && !key_list_has(client->checker.loaded, key))
-            return STATUS_NOT_FOUND;
-        checker_complain(&client->checker, key, "not found, although it had been inserted");
-        return traced ? STATUS_UNEXPECTED : STATUS_NOT_FOUND;
-    }
     if (!client->error)
         client->error = fail_library(rc);
     client->board->stop = true;
-    return STATUS_ERROR;
 }
 
-/* Account for a call of the store that has just returned @rc. The slot's next step starts now. */
-static enum status finish(struct slot *slot, enum op op, int rc, uint64_t key)
+static COLD enum status status_of_failure(struct slot *slot, enum op op, int rc)
 {
     struct client *client = slot->client;
-    struct measure *measure = &client->results.measures[op];
-    enum status status = status_of(client, rc, key);
+    bool deletes_own = op == OP_DELETE && !client->settings->run_trace;
 
-    client->end_ns = now_ns();
-    measure_add(measure, status, client->end_ns - slot->start_ns);
-    measure->waits += slot->task->waits;
-    slot->task->waits = 0;
-    slot->start_ns = client->end_ns;
-    return status;
+    if (rc != -ENOENT) {
+        give_up(client, rc);
+        return STATUS_ERROR;
+    }
+    if (!deletes_own && checker_may_miss(&client->checker, slot->key, slot->index))
+        return STATUS_NOT_FOUND;
+    checker_complain(&client->checker, slot->key, "not found, although it had been inserted");
+    client->results.totals[TOTAL_LOST]++;
+    return plan_may_miss(client->plan) ? STATUS_UNEXPECTED : STATUS_NOT_FOUND;
+}
+
+static INLINE void measure(struct client *client, enum op op, enum status status, uint64_t ns)
+{
+    if (!client->warming)
+        measure_add(&client->results.measures[op], status, ns);
+}
+
+static struct rdmx_counters counters_of(const struct client *client)
+{
+    struct rdmx_counters counters = {.size = sizeof(counters)};
+
+    rdmx_worker_counters(client->fibers->worker, &counters);
+    return counters;
+}
+
+/*
+ * A store that gives way by itself does not call wait(), so its waits are the worker's round trips.
+ * Only at depth 1 can those be told apart by the kind of operation, which is now @kind.
+ */
+static void change_kind(struct client *client, enum op kind)
+{
+    if (client->plan->store.needs.flags & RDMX_YCSB_GIVES_WAY && client->fibers->depth == 1) {
+        uint64_t round_trips = counters_of(client).round_trips;
+
+        client->results.measures[client->kind].waits += round_trips - client->round_trips;
+        client->round_trips = round_trips;
+    }
+    client->kind = kind;
 }
 
 /* Start the clock, unless it runs from when the operation was due. */
-static void begin(struct slot *slot)
+static INLINE void begin(struct slot *slot, enum op op)
 {
+    if (op != slot->client->kind)
+        change_kind(slot->client, op);
     if (!slot->start_ns)
         slot->start_ns = now_ns();
     slot->clock = slot->client->checker.clock;
 }
 
-static void record_check(struct slot *slot, bool right, uint64_t start_ns)
+/* Account for a call of the store that has just returned @rc. */
+static INLINE enum status finish(struct slot *slot, enum op op, int rc)
 {
-    measure_add(&slot->client->results.measures[OP_VERIFY], right ? STATUS_OK : STATUS_UNEXPECTED,
-                now_ns() - start_ns);
+    struct client *client = slot->client;
+    enum status status = rc >= 0 ? STATUS_OK : status_of_failure(slot, op, rc);
+
+    client->end_ns = now_ns();
+    measure(client, op, status, client->end_ns - slot->start_ns);
+    if (slot->fiber->waits && !(client->plan->store.needs.flags & RDMX_YCSB_GIVES_WAY)) {
+        client->results.measures[op].waits += slot->fiber->waits;
+        slot->fiber->waits = 0;
+    }
+    slot->start_ns = 0;
+    return status;
+}
+
+static void record_check(struct client *client, bool right, uint64_t start_ns)
+{
+    client->results.totals[TOTAL_WRONG] += !right;
+    measure(client, OP_VERIFY, right ? STATUS_OK : STATUS_UNEXPECTED, now_ns() - start_ns);
 }
 
 static inline struct fields choose_fields(struct client *client, bool all)
@@ -108,170 +157,262 @@ static inline struct fields choose_fields(struct client *client, bool all)
     return (struct fields){field, all || !count ? count : field + 1};
 }
 
-static enum status do_read(struct slot *slot, uint64_t key)
+/* Check @fields of the whole record of @key, which is @len bytes at @data. */
+static bool check_whole(struct slot *slot, struct key key, struct fields fields, const void *data,
+                        size_t len)
+{
+    const struct record_settings *record = &slot->client->settings->record;
+    struct checker *checker = &slot->client->checker;
+
+    if (record->resize && !layout_spread(&slot->layout, len))
+        return checker_complain(checker, key, "it has %zu bytes, which no write gave it", len);
+    if (!record->resize)
+        layout_set(&slot->layout, key.id);
+    if (len != slot->layout.offsets[record->fields])
+        return checker_complain(checker, key, "it has %zu bytes, not %u", len,
+                                slot->layout.offsets[record->fields]);
+    return checker_record(checker, key, &slot->layout, fields, data, slot->clock);
+}
+
+static enum status read_fields(struct slot *slot)
 {
     struct client *client = slot->client;
     struct fields fields = choose_fields(client, client->settings->record.read_all);
-    uint32_t offset = slot->layout.offsets[fields.first];
-    uint32_t len = slot->layout.offsets[fields.end] - offset;
+    const uint32_t *offsets = slot->layout.offsets;
+    unsigned char *data;
     enum status status;
+    uint32_t len;
 
+    layout_set(&slot->layout, slot->key.id);
+    data = slot->record + offsets[fields.first];
+    len = offsets[fields.end] - offsets[fields.first];
     /* Else a store that copied nothing might pass with the previous operation's bytes. */
-    if (client->settings->record.verify)
-        memset(slot->record + offset, 0, len);
-    begin(slot);
+    if (client->verify)
+        memset(data, 0, len);
+    begin(slot, OP_READ);
     status = finish(
         slot, OP_READ,
-        client->store->read(&slot->task->handle, key, offset, slot->record + offset, len), key);
-    if (status == STATUS_OK && client->settings->record.verify)
+        client->store->read(&slot->fiber->handle, slot->key.id, offsets[fields.first], data, len));
+    if (status == STATUS_OK && client->verify)
+        record_check(client,
+                     checker_record(&client->checker, slot->key, &slot->layout, fields,
+                                    slot->record, slot->clock),
+                     client->end_ns);
+    return status;
+}
+
+static INLINE enum status do_read(struct slot *slot)
+{
+    struct client *client = slot->client;
+    uint32_t size = client->plan->store.job.record_bytes;
+    enum status status;
+    int len;
+
+    if (!client->gets)
+        return read_fields(slot);
+    if (client->verify)
+        memset(slot->record, 0, size);
+    begin(slot, OP_READ);
+    len = client->store->get(&slot->fiber->handle, slot->key.id, slot->record, size);
+    status = finish(slot, OP_READ, len);
+    if (status == STATUS_OK && client->verify)
         record_check(
-            slot,
-            checker_record(&client->checker, key, &slot->layout, fields, slot->record, slot->clock),
+            client,
+            check_whole(slot, slot->key, choose_fields(client, true), slot->record, (size_t)len),
             client->end_ns);
     return status;
 }
 
-static enum status do_write(struct slot *slot, enum op op, uint64_t key)
+static enum status do_write(struct slot *slot, enum op op)
 {
     struct client *client = slot->client;
     const struct record_settings *record = &client->settings->record;
-    struct fields fields = choose_fields(client, op == OP_INSERT || record->write_all);
+    struct fields fields =
+        choose_fields(client, op == OP_INSERT || client->replaces || record->write_all);
     uint64_t stamp = client->source.phase == PHASE_LOAD ? STAMP_LOADED : ++slot->stamp;
+    struct rdmx_ycsb_fiber *fiber = &slot->fiber->handle;
     const uint32_t *offsets = slot->layout.offsets;
-    uint32_t offset = offsets[fields.first];
-    uint32_t len = offsets[fields.end] - offset;
-    struct rdmx_ycsb_fiber *fiber = &slot->task->handle;
+    uint64_t key = slot->key.id;
+    uint32_t offset, len;
     enum status status;
+    int rc;
 
+    layout_set(&slot->layout,
+               record->resize && op == OP_UPDATE ? random_next(&client->random) : key);
+    offset = offsets[fields.first];
+    len = offsets[fields.end] - offset;
     for (uint32_t i = fields.first; i < fields.end; i++)
-        field_fill(slot->record + offsets[i], offsets[i + 1] - offsets[i], key, i, stamp);
-    begin(slot);
-    status = finish(slot, op,
-                    op == OP_INSERT
-                        ? client->store->insert(fiber, key, slot->record, len)
-                        : client->store->update(fiber, key, offset, slot->record + offset, len),
-                    key);
+        field_fill(slot->record + offsets[i], offsets[i + 1] - offsets[i], key + slot->layout.salt,
+                   i, stamp);
+    begin(slot, op);
+    if (op == OP_INSERT)
+        rc = client->store->insert(fiber, key, slot->record, len);
+    else if (client->replaces)
+        rc = client->store->replace(fiber, key, slot->record, len);
+    else
+        rc = client->store->update(fiber, key, offset, slot->record + offset, len);
+    status = finish(slot, op, rc);
     if (status == STATUS_OK && op == OP_INSERT)
         client->results.totals[TOTAL_INSERTED_BYTES] += len;
-    if (status == STATUS_OK && record->verify)
+    if (status == STATUS_OK && client->verify)
         checker_wrote(&client->checker, key, fields, stamp);
     return status;
 }
 
-static void do_read_modify_write(struct slot *slot, uint64_t key)
+static void do_read_modify_write(struct slot *slot)
 {
-    struct client *client = slot->client;
     enum status status;
     uint64_t start_ns;
 
-    begin(slot);
+    begin(slot, OP_READ);
     start_ns = slot->start_ns;
-    status = do_read(slot, key);
-    slot->start_ns = 0;
+    status = do_read(slot);
     if (status == STATUS_OK)
-        status = do_write(slot, OP_UPDATE, key);
-    measure_add(&client->results.measures[OP_RMW], status, client->end_ns - start_ns);
+        status = do_write(slot, OP_UPDATE);
+    measure(slot->client, OP_RMW, status, slot->client->end_ns - start_ns);
 }
 
-static void do_insert(struct slot *slot, uint64_t key)
+static void do_insert(struct slot *slot)
 {
     struct client *client = slot->client;
     struct workload *workload = client->workload;
-    uint64_t done;
+    const struct slot *oldest;
+    enum status status;
 
     slot->insert = workload->inserts - 1;
-    if (do_write(slot, OP_INSERT, key) != STATUS_OK || !workload->inserts)
+    TAILQ_INSERT_TAIL(&client->inserting, slot, inserting);
+    status = do_write(slot, OP_INSERT);
+    TAILQ_REMOVE(&client->inserting, slot, inserting);
+    if (status != STATUS_OK || client->error || !workload->inserts)
         return;
     /* Fibers finish in any order, and only an unbroken run of inserts can be announced. */
-    slot->insert = NO_INSERT;
-    done = workload->inserts;
-    for (uint64_t i = 0; i < client->settings->depth; i++)
-        done = min_u64(done, client->slots[i].insert);
-    workload->inserted[workload->thread] = done;
+    oldest = TAILQ_FIRST(&client->inserting);
+    workload->inserted[workload->thread] = oldest ? oldest->insert : workload->inserts;
     /* Pairs with the acquire in hear_news(): whoever sees the count can find the records. */
-    atomic_store_explicit(&client->progress->inserted, done, memory_order_release);
+    atomic_store_explicit(&client->progress->inserted, workload->inserted[workload->thread],
+                          memory_order_release);
 }
 
-static bool check_scanned(struct slot *slot, uint64_t key, const void *data, size_t len)
+static void do_delete(struct slot *slot)
 {
-    struct checker *checker = &slot->client->checker;
-    struct fields all = choose_fields(slot->client, true);
+    struct client *client = slot->client;
+    const struct workload *workload = client->workload;
+    struct rdmx_ycsb_fiber *fiber = &slot->fiber->handle;
+    uint64_t start_ns;
+    int rc;
 
-    layout_set(&slot->layout, key);
-    if (len != slot->layout.offsets[all.end])
-        return checker_complain(checker, key, "a scan gave it %zu bytes, not %u", len,
-                                slot->layout.offsets[all.end]);
-    return checker_scan_key(checker, &slot->scan, key) &&
-           checker_record(checker, key, &slot->layout, all, data, slot->clock);
+    /* Whoever misses the record from now on sees why. */
+    if (workload->deleted)
+        client->progress->deleted = workload->deleted[workload->thread];
+    begin(slot, OP_DELETE);
+    if (finish(slot, OP_DELETE, client->store->erase(fiber, slot->key.id)) != STATUS_OK ||
+        !client->verify || !workload->deleted)
+        return;
+    start_ns = client->end_ns;
+    change_kind(client, OP_VERIFY);
+    rc = client->store->read(fiber, slot->key.id, 0, slot->record, 0);
+    slot->fiber->waits = 0;
+    if (rc < 0 && rc != -ENOENT)
+        give_up(client, rc);
+    else
+        record_check(client,
+                     rc < 0 || checker_complain(&client->checker, slot->key,
+                                                "found, although it had been deleted"),
+                     start_ns);
+}
+
+static void check_scanned(struct slot *slot, struct key key, const void *data, size_t len)
+{
+    struct client *client = slot->client;
+    uint64_t start_ns = now_ns();
+
+    slot->scan.right = checker_scan_key(&client->checker, &slot->scan, key) &&
+                       check_whole(slot, key, choose_fields(client, true), data, len);
+    slot->checking_ns += now_ns() - start_ns;
 }
 
 static void found(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data, size_t len)
 {
-    struct slot *slot = ((struct task *)fiber)->owner;
+    struct slot *slot = ((struct fiber *)fiber)->owner;
 
-    if (slot->client->settings->record.verify && slot->scan_right) {
-        uint64_t start_ns = now_ns();
+    if (slot->client->strings)
+        give_up(slot->client, fail(-EINVAL, "keys are strings, and the store called found()"));
+    else if (slot->scan.right)
+        check_scanned(slot, (struct key){key, NULL}, data, len);
+    slot->scan.found++;
+}
 
-        slot->scan_right = check_scanned(slot, key, data, len);
-        slot->checking_ns += now_ns() - start_ns;
+static void found_string(struct rdmx_ycsb_fiber *fiber, const void *key, size_t key_len,
+                         const void *data, size_t len)
+{
+    struct slot *slot = ((struct fiber *)fiber)->owner;
+    char name[MAX_KEY_BYTES + 1];
+
+    if (!slot->client->strings) {
+        give_up(slot->client,
+                fail(-EINVAL, "keys are numbers, and the store called found_string()"));
+    } else if (slot->scan.right) {
+        *(char *)mempcpy(name, key, min_u64(key_len, MAX_KEY_BYTES)) = '\0';
+        check_scanned(slot, (struct key){hash_bytes(key, key_len, 0), name}, data, len);
     }
     slot->scan.found++;
 }
 
-static void do_scan(struct slot *slot, const struct request *request)
+static void do_scan(struct slot *slot, uint32_t count)
 {
     struct client *client = slot->client;
-    bool verify = client->settings->record.verify;
     int rc;
 
-    slot->scan = (struct scan_check){.start = request->key, .wanted = request->count};
-    slot->scan_right = true;
-    slot->checking_ns = 0;
-    if (verify)
-        checker_scan_begin(&client->checker, &slot->scan);
-    begin(slot);
-    rc = client->store->scan(&slot->task->handle, request->key, request->count);
+    slot->scan.found = slot->checking_ns = 0;
+    if (client->verify)
+        checker_scan_begin(&client->checker, &slot->scan, slot->key, count);
+    begin(slot, OP_SCAN);
+    rc = client->store->scan(&slot->fiber->handle, slot->key.id, count);
     slot->start_ns += slot->checking_ns;
-    if (finish(slot, OP_SCAN, rc, request->key) == STATUS_OK && verify)
-        record_check(slot, slot->scan_right && checker_scan_end(&client->checker, &slot->scan),
+    if (finish(slot, OP_SCAN, rc) == STATUS_OK && client->verify)
+        record_check(client, checker_scan_end(&client->checker, &slot->scan),
                      client->end_ns - slot->checking_ns);
     client->results.totals[TOTAL_SCANNED] += slot->scan.found;
 }
 
-static void perform(struct slot *slot, const struct request *request)
+static INLINE void perform(struct slot *slot, struct request request)
 {
-    uint64_t key = request->key;
+    struct client *client = slot->client;
 
-    layout_set(&slot->layout, key);
-    switch (request->op) {
-    case OP_READ:
-        do_read(slot, key);
-        break;
-    case OP_UPDATE:
-        do_write(slot, OP_UPDATE, key);
-        break;
-    case OP_INSERT:
-        do_insert(slot, key);
-        break;
-    case OP_SCAN:
-        do_scan(slot, request);
-        break;
-    case OP_RMW:
-        do_read_modify_write(slot, key);
-        break;
-    default:
-        begin(slot);
-        finish(slot, OP_DELETE, slot->client->store->erase(&slot->task->handle, key), key);
+    slot->key.id = request.key;
+    slot->index = client->workload->index;
+    if (client->strings) {
+        slot->key = source_string(&client->source, request.key, slot->name);
+        slot->fiber->handle.key = slot->key.name;
+        slot->fiber->handle.key_len = strlen(slot->key.name);
     }
+    if (request.op == OP_READ)
+        do_read(slot);
+    else if (request.op == OP_UPDATE)
+        do_write(slot, OP_UPDATE);
+    else if (request.op == OP_INSERT)
+        do_insert(slot);
+    else if (request.op == OP_SCAN)
+        do_scan(slot, request.count);
+    else if (request.op == OP_RMW)
+        do_read_modify_write(slot);
+    else if (request.op == OP_DELETE)
+        do_delete(slot);
+    else
+        give_up(client, -ENOENT);
 }
 
 static void hear_news(struct client *client)
 {
     struct workload *workload = client->workload;
 
-    for (uint64_t i = 0; i < workload->threads; i++)
-        workload->inserted[i] =
-            atomic_load_explicit(&client->board->threads[i].inserted, memory_order_acquire);
+    for (uint64_t i = 0; i < workload->threads; i++) {
+        const struct progress *other = &client->board->threads[i];
+
+        workload->inserted[i] = atomic_load_explicit(&other->inserted, memory_order_acquire);
+        if (workload->deleted)
+            workload->deleted[i] = other->deleted;
+    }
     client->news_at = client->issued + NEWS_EVERY + workload->threads;
 }
 
@@ -286,89 +427,131 @@ static bool pace(struct slot *slot, uint64_t number)
     struct client *client = slot->client;
     /* The threads take turns, rather than all starting theirs at once. */
     double turn = (double)client->workload->thread / (double)client->workload->threads;
-    uint64_t due_ns = client->start_ns + (uint64_t)(((double)number + turn) * client->interval_ns);
-    uint64_t until_ns = min_u64(due_ns, client->deadline_ns);
-    struct rdmx_ycsb_fiber *fiber = &slot->task->handle;
+    uint64_t due_ns =
+        client->paced_from_ns + (uint64_t)(((double)number + turn) * client->interval_ns);
+    struct rdmx_ycsb_fiber *fiber = &slot->fiber->handle;
 
-    for (uint64_t now; (now = now_ns()) < until_ns;) {
+    for (;;) {
+        uint64_t end_ns = client->warming ? UINT64_MAX : client->deadline_ns;
+        uint64_t until_ns = min_u64(due_ns, end_ns);
+        uint64_t now = now_ns();
+
+        if (now >= until_ns) {
+            slot->start_ns = client->settings->report.intended ? due_ns : 0;
+            return due_ns < end_ns;
+        }
         if (stopping(client) || fiber->pause(fiber, min_u64(until_ns - now, LONGEST_PAUSE_NS)) < 0)
             return false;
-    }
-    if (due_ns >= client->deadline_ns)
-        return false;
-    if (client->settings->report.intended)
-        slot->start_ns = due_ns;
-    return true;
-}
-
-static void work(struct task *task)
-{
-    struct slot *slot = task->owner;
-    struct client *client = slot->client;
-    struct source *source = &client->source;
-    uint64_t *done = &client->results.totals[TOTAL_OPERATIONS];
-
-    while (client->issued < client->quota && client->end_ns < client->deadline_ns &&
-           !stopping(client)) {
-        uint64_t number = client->issued++;
-        struct request request;
-
-        slot->start_ns = 0;
-        if (client->interval_ns > 0 && !pace(slot, number))
-            break;
-        if (number >= client->news_at)
-            hear_news(client);
-        request = source_next(source);
-        perform(slot, &request);
-        timeline_add(&client->results.timeline, client->end_ns - client->start_ns);
-        atomic_store_explicit(&client->progress->done[source->phase], ++*done,
-                              memory_order_relaxed);
     }
 }
 
 /* Add the worker's counters to the totals, or take them away. */
 static void count_traffic(struct client *client, uint64_t sign)
 {
-    struct rdmx_counters counters = {.size = sizeof(counters)};
+    struct rdmx_counters counters = counters_of(client);
     uint64_t *totals = client->results.totals;
 
-    rdmx_worker_counters(client->scheduler->worker, &counters);
+    totals[TOTAL_OPERATIONS] += sign * client->done;
     totals[TOTAL_ROUND_TRIPS] += sign * counters.round_trips;
     totals[TOTAL_REQUESTS] += sign * counters.operations;
     totals[TOTAL_BYTES] += sign * counters.bytes;
     totals[TOTAL_DOORBELLS] += sign * counters.doorbells;
     totals[TOTAL_EMULATED] += sign * counters.emulated;
+    change_kind(client, client->kind);
+}
+
+static uint64_t after(uint64_t ns, double seconds)
+{
+    return ns + (uint64_t)ceil(seconds * NS_PER_S);
+}
+
+/* Forget all but what went wrong, and start the count and the time. What is in flight counts. */
+static void start_measuring(struct client *client)
+{
+    const struct settings *s = client->settings;
+    struct results *results = &client->results;
+    struct source *source = &client->source;
+    bool timed = source->phase == plan_last_phase(client->plan) && s->seconds > 0;
+
+    memset(results->totals + TOTAL_OPERATIONS, 0,
+           (TOTAL_KINDS - TOTAL_OPERATIONS) * sizeof(results->totals[0]));
+    count_traffic(client, UINT64_MAX);
+    results->timeline = (struct timeline){0};
+    for (size_t op = 0; op < OP_KINDS; op++)
+        results->measures[op].waits = 0;
+    if (client->warming && !s->run_trace)
+        client->quota = client->done + min_u64(source->share, INT64_MAX);
+    client->warming = false;
+    client->start_ns = client->end_ns;
+    client->deadline_ns = timed ? after(client->start_ns, s->seconds) : UINT64_MAX;
+}
+
+static void work(struct fiber *fiber)
+{
+    struct slot *slot = fiber->owner;
+    struct client *client = slot->client;
+    _Atomic uint64_t *done = &client->progress->done[client->source.phase];
+
+    while (client->issued < client->quota && !stopping(client)) {
+        uint64_t number;
+
+        if (client->end_ns >= client->deadline_ns) {
+            if (!client->warming)
+                break;
+            start_measuring(client);
+            continue;
+        }
+        number = client->issued++;
+        if (client->interval_ns > 0 && !pace(slot, number))
+            break;
+        if (number >= client->news_at)
+            hear_news(client);
+        perform(slot, source_next(&client->source));
+        timeline_add(&client->results.timeline, client->end_ns - client->start_ns);
+        atomic_store_explicit(done, ++client->done, memory_order_relaxed);
+    }
 }
 
 int client_run(struct client *client, enum phase phase, uint64_t start_ns)
 {
     const struct settings *s = client->settings;
-    bool last = phase == plan_last_phase(client->plan);
+    bool grows = s->shares[OP_INSERT] > 0 || s->shares[OP_DELETE] > 0;
     int rc;
 
     source_init(&client->source, client->plan, phase, client->workload);
-    client->quota = client->source.end - client->source.next;
-    client->issued = 0;
-    client->news_at = phase == PHASE_RUN && s->shares[OP_INSERT] > 0 ? 0 : UINT64_MAX;
-    client->start_ns = client->end_ns = start_ns;
-    client->deadline_ns = last && s->seconds ? start_ns + s->seconds * NS_PER_S : UINT64_MAX;
-    if (last && s->target)
+    client->quota = client->source.share;
+    client->issued = client->done = 0;
+    client->news_at = phase == PHASE_RUN && grows ? 0 : UINT64_MAX;
+    client->paced_from_ns = client->end_ns = start_ns;
+    if (phase == plan_last_phase(client->plan) && s->target)
         client->interval_ns = (double)(NS_PER_S * client->workload->threads) / (double)s->target;
+    start_measuring(client);
+    if (phase == PHASE_RUN && s->warmup > 0) {
+        client->warming = true;
+        client->deadline_ns = after(start_ns, s->warmup);
+        client->quota = s->run_trace ? client->quota : UINT64_MAX;
+    }
 
-    count_traffic(client, UINT64_MAX);
-    rc = scheduler_run(client->scheduler, work);
-    client->results.runtime_ns = now_ns() - start_ns;
+    rc = fibers_run(client->fibers, work);
+    if (client->warming) {
+        if (rc == 0 && client->done && !stopping(client))
+            give_up(client, fail(-EINVAL, "the warm-up used up a thread's share of the run trace; "
+                                          "shorten --warmup"));
+        start_measuring(client);
+    }
+    client->results.runtime_ns = now_ns() - client->start_ns;
     count_traffic(client, 1);
     return rc < 0 ? rc : client->error;
 }
 
 const struct rdmx_worker *client_worker(const struct client *client)
 {
-    return client->scheduler->worker;
+    return client->fibers->worker;
 }
 
 void client_collect(struct client *client, struct results *sum)
 {
+    client->results.totals[TOTAL_LOST] += checker_unexplained(&client->checker);
     results_merge(sum, &client->results);
     memset(&client->results, 0, sizeof(client->results));
 }
@@ -383,10 +566,10 @@ static int open_slot(struct client *client, uint64_t index)
         return -ENOMEM;
     layout_init(&slot->layout, s, offsets);
     slot->client = client;
-    slot->task = &client->scheduler->tasks[index];
-    slot->task->owner = slot;
-    slot->task->handle.found = found;
-    slot->insert = NO_INSERT;
+    slot->fiber = &client->fibers->each[index];
+    slot->fiber->owner = slot;
+    slot->fiber->handle.found = found;
+    slot->fiber->handle.found_string = found_string;
     slot->stamp = (client->workload->thread * s->depth + index + 1) << STAMP_COUNT_BITS;
     slot->record = allocate(1, client->plan->store.job.record_bytes);
     return slot->record ? 0 : -ENOMEM;
@@ -396,8 +579,10 @@ int client_open(const struct plan *plan, struct board *board, const struct key_l
                 uint32_t thread, struct client **out)
 {
     const struct settings *s = &plan->settings;
+    const struct record_settings *record = &s->record;
     struct client *client = *out = allocate(1, sizeof(*client) + s->depth * sizeof(struct slot));
     uint64_t number = plan->store.job.rank * s->threads + thread;
+    bool whole = record->resize || record->fields <= 1;
     int rc;
 
     if (!client)
@@ -408,14 +593,19 @@ int client_open(const struct plan *plan, struct board *board, const struct key_l
     client->board = board;
     client->progress = &board->threads[number];
     client->random = random_stream(s->seed, ~number);
+    client->verify = record->verify;
+    client->strings = plan_has_strings(plan);
+    client->gets = client->store->get && (whole || record->read_all);
+    client->replaces = client->store->replace && (whole || record->write_all);
+    TAILQ_INIT(&client->inserting);
     client->checker.settings = s;
     client->checker.loaded = loaded;
-    client->workload = workload_create(s, number);
-    if (!client->workload)
+    client->checker.board = board;
+    client->checker.workload = client->workload = workload_create(s, number);
+    client->checker.missed = allocate(board->count, sizeof(*client->checker.missed));
+    if (!client->workload || !client->checker.missed)
         return -ENOMEM;
-    rc = scheduler_open(&plan->store, thread, s->timeout_ns, &client->scheduler);
-    if (rc == 0)
-        client->scheduler->abandon = &board->abandon;
+    rc = fibers_open(&plan->store, thread, s->timeout_ns, &board->abandon, &client->fibers);
     for (uint64_t i = 0; i < s->depth && rc == 0; i++)
         rc = open_slot(client, i);
     return rc;
@@ -425,11 +615,12 @@ void client_close(struct client *client)
 {
     if (!client)
         return;
-    scheduler_close(client->scheduler);
+    fibers_close(client->fibers);
     for (uint64_t i = 0; i < client->settings->depth; i++) {
         free(client->slots[i].layout.offsets);
         free(client->slots[i].record);
     }
+    free(client->checker.missed);
     free(client->workload);
     free(client);
 }

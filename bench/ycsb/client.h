@@ -20,7 +20,7 @@ const struct rdmx_worker *client_worker(const struct client *client);
 /* Do this thread's share of @phase, which began at @start_ns. Returns 0 or why it gave up. */
 int client_run(struct client *client, enum phase phase, uint64_t start_ns);
 
-/* Add the latest phase's results to @sum, and forget them. */
+/* Add the latest phase's results to @sum, and forget them. The board has all its deletes. */
 void client_collect(struct client *client, struct results *sum);
 
 #endif

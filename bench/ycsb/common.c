@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <rdmx/rdma.h>
 
 static _Thread_local char cause[FAILURE_BYTES];
@@ -54,6 +57,30 @@ void notice(const char *format, ...)
     fprintf(stderr, "rdmx-ycsb: %s\n", line);
 }
 
+int complain(int status)
+{
+    notice("%s", failure());
+    return status;
+}
+
+void warn(const char *format, ...)
+{
+    static uint64_t given[64];
+    static size_t count;
+    char line[FAILURE_BYTES];
+    uint64_t hash;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(line, sizeof(line), format, args);
+    va_end(args);
+    hash = hash_bytes(line, strlen(line), 0);
+    if (memmem(given, sizeof(given), &hash, sizeof(hash)))
+        return;
+    given[count++ % ARRAY_SIZE(given)] = hash;
+    notice("warning: %s", line);
+}
+
 int flush_output(const char *what)
 {
     if (fflush(stdout) == EOF || ferror(stdout))
@@ -73,6 +100,18 @@ void *allocate(size_t count, size_t size)
         return NULL;
     }
     return memset(memory, 0, bytes);
+}
+
+uint64_t hash_bytes(const void *bytes, size_t len, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes, len, seed);
+}
+
+bool is_set(const char *variable)
+{
+    const char *value = getenv(variable);
+
+    return value && *value;
 }
 
 void sleep_ns(uint64_t ns)

@@ -3,12 +3,14 @@
 #ifndef YCSB_COMMON_H
 #define YCSB_COMMON_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <time.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define COLD              __attribute__((cold))
+#define INLINE            inline __attribute__((always_inline))
 #define PRINTF(string)    __attribute__((format(printf, string, (string) + 1)))
 
 #define CACHE_LINE 64
@@ -18,7 +20,8 @@
 #define NS_PER_S   1000000000ULL
 
 enum {
-    FAILURE_BYTES = 512
+    FAILURE_BYTES = 512,
+    EXIT_USAGE = 2,
 };
 
 /* Note why this thread's work failed, unless an earlier cause is noted. Returns @rc. */
@@ -34,11 +37,22 @@ void failure_clear(void);
 /* One line on standard error, after the program's name. */
 PRINTF(1) void notice(const char *format, ...);
 
+/* Say the noted cause in that way. Returns @status. */
+int complain(int status);
+
+/* A notice that is a warning, unless it has been given before. For the main thread. */
+PRINTF(1) void warn(const char *format, ...);
+
 /* Fail if some of standard output, which holds @what, could not be written. */
 int flush_output(const char *what);
 
 /* Zeroed memory on cache lines of its own, for free(); NULL with the failure noted. */
 void *allocate(size_t count, size_t size);
+
+uint64_t hash_bytes(const void *bytes, size_t len, uint64_t seed);
+
+/* Whether the environment has @variable, and it is not empty. */
+bool is_set(const char *variable);
 
 void sleep_ns(uint64_t ns);
 

@@ -3,57 +3,58 @@
 #include <stdlib.h>
 
 #include "arguments.h"
+#include "command.h"
 #include "node.h"
-#include "report.h"
+#include "outputs.h"
+#include "sweep.h"
 
-static int complain(int status)
+/* Become `rdmx launch`, with copies of this program as compute nodes. */
+static int launch(struct plan *plan)
 {
-    notice("%s", failure());
-    return status;
+    struct command command = {0};
+    uint64_t node_bytes;
+
+    if (outputs_check(&plan->settings.report) < 0 || command_size(plan, WHOLE_JOB, &node_bytes) < 0)
+        return complain(EXIT_USAGE);
+    outputs_clear(&plan->settings.report);
+    command_begin(&command, &plan->settings, WHOLE_JOB, node_bytes);
+    command_add_properties(&command, &plan->props, (const char *[]){NULL});
+    command_exec(&command);
+    command_free(&command);
+    return complain(EXIT_FAILURE);
 }
 
-static bool is_set(const char *variable)
-{
-    const char *value = getenv(variable);
-
-    return value && *value;
-}
-
-static int start(struct plan *plan)
+static int start(struct plan *plan, char **more)
 {
     const struct launch_settings *s = &plan->settings.launch;
-    bool experiment = s->kills || s->adds;
 
     /* The launcher gives a rank to all but those that it adds. */
     if (s->done && !is_set("RDMX_RANK")) {
         notice("the added compute node ends, as the work was shared out at the start");
         return EXIT_SUCCESS;
     }
-    if (s->done)
-        return node_run(plan);
-    if (is_set("RDMX_MEMCACHED") && experiment) {
-        notice("--kill and --add act on a job that is launched here, and RDMX_MEMCACHED says to "
-               "join one; unset it, or leave them out");
-        return EXIT_USAGE;
-    }
-    if (is_set("RDMX_MEMCACHED") || (is_set("RDMX_ETCD") && !experiment)) {
-        report_clear(&plan->settings.report);
-        return node_run(plan);
-    }
-    return report_check(&plan->settings.report) < 0 ? complain(EXIT_USAGE) : launch(plan);
+    if (!s->done && !s->joins)
+        return launch(plan);
+    if (!s->done)
+        outputs_clear(&plan->settings.report);
+    return node_run(plan, more);
 }
 
 static int run(struct plan *plan, char **argv)
 {
+    char **more = is_set(LAUNCHED_VARIABLE) ? arguments_split(argv) : NULL;
     int rc = arguments_parse(argv, &plan->props);
 
     if (rc > 0)
         return flush_output("the text") < 0 ? complain(EXIT_FAILURE) : EXIT_SUCCESS;
-    if (rc < 0 || plan_prepare(plan) < 0 || report_spare_inputs(plan) < 0)
+    if (rc == 0 && grid_is_wanted(&plan->props))
+        return sweep_run(&plan->props);
+    if (rc < 0 || plan_prepare(plan) < 0 || outputs_spare_inputs(plan) < 0)
         return complain(EXIT_USAGE);
+    settings_warn_unused(&plan->props);
     if (plan->dry_run)
         return plan_print(plan) < 0 ? complain(EXIT_FAILURE) : EXIT_SUCCESS;
-    return start(plan);
+    return start(plan, more);
 }
 
 int main(int argc, char **argv)

@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #define BEGUN          "rdmx-ycsb/begun"
 #define REJOIN_NS      (200 * NS_PER_MS)
 #define REPORT_WAIT_NS (5 * NS_PER_S)
@@ -137,74 +134,58 @@ int meeting_agree(const struct rdmx_ycsb_job *job, int rc)
     return rc;
 }
 
-/* Paths, pinning and reports may differ from host to host. */
-static bool is_local(const char *key)
+int meeting_match(const struct rdmx_ycsb_job *job, uint64_t digest, const char *difference)
 {
-    static const char *const prefixes[] = {
-        "cpus",
-        "exportfile",
-        "report.",
-        "label",
-        "status",
-        "trace.",
-        "store",
-        "memorynodes",
-        "computenodes",
-        "memorysize",
-        "fieldlengthhistogram",
-    };
+    uint64_t mine = htole64(digest);
+    uint64_t *all = gather(job, &mine, sizeof(mine));
+    int rc = all ? 0 : -EIO;
 
-    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
-        if (strncmp(key, prefixes[i], strlen(prefixes[i])) == 0)
-            return true;
+    for (uint32_t rank = 1; rank < job->compute_nodes && rc == 0; rank++) {
+        if (all[rank] != all[0])
+            rc = fail(-ECANCELED,
+                      "compute node %u: its %s of compute node 0; give every node the same files "
+                      "and options",
+                      rank, difference);
     }
-    return false;
-}
-
-static uint64_t hash_text(const char *text, uint64_t seed)
-{
-    return XXH3_64bits_withSeed(text, strlen(text), seed);
-}
-
-static uint64_t hash_properties(const struct properties *props)
-{
-    uint64_t hash = 0;
-
-    for (size_t i = 0; i < props->count; i++) {
-        const struct property *item = &props->items[i];
-
-        if (item->used && !is_local(item->key))
-            hash += hash_text(item->value, hash_text(item->key, 0));
-    }
-    return hash;
+    free(all);
+    return rc;
 }
 
 int meeting_compare(const struct plan *plan)
 {
-    static const char *const differences[] = {
-        "properties differ from those",    "store differs from that",
-        "load trace differs from that",    "run trace differs from that",
-        "field lengths differ from those",
+    /* Paths, pinning and reports may differ from host to host. */
+    static const char *const local[] = {
+        "cpus",
+        "exportfile",
+        "report.*",
+        "label",
+        "status",
+        "trace.*",
+        "store*",
+        "memorynodes",
+        "computenodes",
+        "memorysize",
+        "fieldlengthhistogram",
+        NULL,
     };
     const struct record_settings *record = &plan->settings.record;
-    uint64_t mine[ARRAY_SIZE(differences)] = {
-        htole64(hash_properties(&plan->props)),
-        htole64(hash_text(plan->store.ops.name, 0)),
-        htole64(plan->traces[PHASE_LOAD].digest),
-        htole64(plan->traces[PHASE_RUN].digest),
-        htole64(XXH3_64bits_withSeed(record->weights, record->buckets * sizeof(record->weights[0]),
-                                     record->block_bytes)),
+    const char *store = plan->store.ops.name;
+    const struct {
+        uint64_t digest;
+        const char *difference;
+    } parts[] = {
+        {properties_digest(&plan->props, local), "properties differ from those"},
+        {hash_bytes(store, strlen(store), 0), "store differs from that"},
+        {plan->traces[PHASE_LOAD].digest, "load trace differs from that"},
+        {plan->traces[PHASE_RUN].digest, "run trace differs from that"},
+        {hash_bytes(record->weights, record->buckets * sizeof(record->weights[0]),
+                    record->block_bytes),
+         "field lengths differ from those"},
     };
-    uint64_t *first = gather(&plan->store.job, mine, sizeof(mine));
-    int rc = first ? 0 : -EIO;
+    int rc = 0;
 
-    for (size_t i = 0; i < ARRAY_SIZE(mine) && rc == 0; i++) {
-        if (first[i] != mine[i])
-            rc = fail(-EINVAL,
-                      "its %s of compute node 0; give every node the same files and options",
-                      differences[i]);
-    }
-    free(first);
+    for (size_t i = 0; i < ARRAY_SIZE(parts) && rc == 0; i++)
+        rc = meeting_match(&plan->store.job, parts[i].digest, parts[i].difference);
     return rc;
 }
 
@@ -256,21 +237,30 @@ int meeting_merge_platform(const struct rdmx_ycsb_job *job, struct platform *pla
     return 0;
 }
 
-int meeting_check(const struct rdmx_ycsb_job *job)
+int meeting_check(const struct rdmx_ycsb_job *job, struct events *events)
 {
     struct rdmx_member member;
 
     while (rdmx_cluster_poll_event(job->cluster, &member) > 0) {
         bool memory = member.memory_rank >= 0;
         int32_t rank = memory ? member.memory_rank : member.compute_rank;
+        bool late = (uint32_t)rank >= (memory ? job->memory_nodes : job->compute_nodes);
+        const char *role = memory ? "memory" : "compute";
 
+        if ((member.state == RDMX_DEAD || (late && member.state == RDMX_ALIVE)) &&
+            events->count < ARRAY_SIZE(events->list)) {
+            struct event *event = &events->list[events->count++];
+
+            event->at_ns = now_ns();
+            snprintf(event->text, sizeof(event->text), "%s node %d %s", role, rank,
+                     member.state == RDMX_DEAD ? "died" : "joined");
+        }
         /* A node that came late holds nothing of the run's. */
-        if (member.state != RDMX_DEAD ||
-            (uint32_t)rank >= (memory ? job->memory_nodes : job->compute_nodes))
+        if (member.state != RDMX_DEAD || late)
             continue;
         failure_clear();
-        return fail(-EHOSTDOWN, "%s node %d, process %u on %s, has died",
-                    memory ? "memory" : "compute", rank, member.pid, member.host);
+        return fail(-EHOSTDOWN, "%s node %d, process %u on %s, has died", role, rank, member.pid,
+                    member.host);
     }
     return 0;
 }

@@ -18,7 +18,11 @@ int meeting_begin(const struct rdmx_ycsb_job *job);
  */
 int meeting_agree(const struct rdmx_ycsb_job *job, int rc);
 
-/* Fail unless all nodes are about to run the same workload. */
+/* As meeting_agree(), on whether all have one @digest. @difference is like "store differs from
+ * that". */
+int meeting_match(const struct rdmx_ycsb_job *job, uint64_t digest, const char *difference);
+
+/* Likewise, on whether they are about to run the same workload. */
 int meeting_compare(const struct plan *plan);
 
 /* Replace this node's @results with the job's. */
@@ -27,8 +31,11 @@ int meeting_merge(const struct rdmx_ycsb_job *job, struct results *results);
 /* Likewise for what it runs on. */
 int meeting_merge_platform(const struct rdmx_ycsb_job *job, struct platform *platform);
 
-/* Without waiting: fail if a node has died since the last call. That replaces any noted cause. */
-int meeting_check(const struct rdmx_ycsb_job *job);
+/*
+ * Without waiting: add to @events who has come or died since the last call, and fail if that is a
+ * loss. That replaces any noted cause.
+ */
+int meeting_check(const struct rdmx_ycsb_job *job, struct events *events);
 
 /*
  * Once the nodes cannot meet: whether it falls to this one to report, as the first that is left.

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "arguments.h"
 #include "client.h"
 #include "meeting.h"
 #include "report.h"
@@ -42,6 +43,7 @@ struct node {
     uint64_t shown_ns;
     uint64_t shown_done;
     enum phase phase; /* PHASES while the clients open */
+    unsigned run;     /* how many came before it on this load */
     bool terminal;
     struct report report;
     struct results results[PHASES];
@@ -51,7 +53,8 @@ static const char *const phase_names[PHASES] = {"load", "run"};
 
 static void show_progress(struct node *node)
 {
-    const struct report_settings *report = &node->plan->settings.report;
+    const struct settings *s = &node->plan->settings;
+    const struct report_settings *report = &s->report;
     uint64_t total = plan_operations(node->plan, node->phase);
     uint64_t done = board_done(&node->board, node->phase);
     uint64_t now = now_ns();
@@ -61,7 +64,7 @@ static void show_progress(struct node *node)
         now - node->shown_ns < (node->terminal ? TERMINAL_NS : STATUS_NS))
         return;
     /* A count that time may cut short says nothing of how far the run has come. */
-    if (!node->plan->settings.seconds || node->phase != plan_last_phase(node->plan))
+    if (s->seconds + s->warmup == 0 || node->phase != plan_last_phase(node->plan))
         snprintf(share, sizeof(share), " (%.0f%%)", 100.0 * (double)done / (double)total);
     fprintf(stderr, "%s%s%s: %.1f s, %" PRIu64 " operations%s, now %.0f a second%s%s",
             report->label ? report->label : "", report->label ? " " : "", phase_names[node->phase],
@@ -121,6 +124,8 @@ static int start_thread(struct node *node, struct thread *thread)
 /* While a phase runs, the main thread keeps the board and the progress line. */
 static int watch(struct node *node, struct thread *thread)
 {
+    const struct launch_settings *launch = &node->plan->settings.launch;
+    bool eager = node->job->compute_nodes > 1 || launch->kills || launch->adds;
     int rc = 0;
 
     for (;;) {
@@ -128,7 +133,7 @@ static int watch(struct node *node, struct thread *thread)
         long ns;
 
         clock_gettime(CLOCK_REALTIME, &until);
-        ns = until.tv_nsec + (node->job->compute_nodes > 1 ? EXCHANGE_NS : TERMINAL_NS);
+        ns = until.tv_nsec + (eager ? EXCHANGE_NS : TERMINAL_NS);
         until = (struct timespec){until.tv_sec + ns / (long)NS_PER_S, ns % (long)NS_PER_S};
         if (pthread_timedjoin_np(thread->id, NULL, &until) != ETIMEDOUT)
             return rc;
@@ -136,7 +141,7 @@ static int watch(struct node *node, struct thread *thread)
             continue;
         rc = board_exchange(&node->board);
         if (rc == 0)
-            rc = meeting_check(node->job);
+            rc = meeting_check(node->job, &node->report.events);
         if (rc < 0)
             node->board.stop = node->board.abandon = true;
         show_progress(node);
@@ -163,7 +168,7 @@ static int run_threads(struct node *node, enum phase phase)
     }
     clear_progress(node);
     /* An operation that failed on a node's death knows only the symptom. */
-    if (rc < 0 && meeting_check(node->job) < 0)
+    if (rc < 0 && meeting_check(node->job, &node->report.events) < 0)
         return -EHOSTDOWN;
     return rc;
 }
@@ -174,6 +179,13 @@ static int run_phase(struct node *node, enum phase phase)
     int rc = run_threads(node, phase);
     int exchanged = board_exchange(&node->board);
 
+    /* The misses of the other nodes' records are judged by how many they deleted in the end. */
+    if (phase == PHASE_RUN && node->plan->settings.shares[OP_DELETE] > 0 &&
+        meeting_agree(node->job, 0) == 0 && exchanged == 0)
+        exchanged = board_exchange(&node->board);
+    node->report.start_ns[phase] =
+        node->start_ns +
+        (phase == PHASE_RUN ? (uint64_t)(node->plan->settings.warmup * NS_PER_S) : 0);
     for (uint32_t i = 0; i < node->job->threads; i++)
         client_collect(node->threads[i].client, results);
     node->report.phases[phase] = results;
@@ -185,9 +197,9 @@ static int run_phase(struct node *node, enum phase phase)
 
 static int open_shared(struct node *node)
 {
-    int rc = board_open(&node->board, node->job, node->worker);
+    int rc = board_open(&node->board, node->job, node->worker, node->run);
 
-    return rc < 0 ? rc : store_open(&node->plan->store, node->worker);
+    return rc < 0 || node->run > 0 ? rc : store_open(&node->plan->store, node->worker);
 }
 
 /* The checks of scans and traces need the loaded keys, and the report their number. */
@@ -199,15 +211,13 @@ static int list_loaded(struct node *node)
                    !plan->traces[PHASE_RUN].counts[OP_DELETE];
     int rc = 0;
 
-    if (!s->load_trace)
-        return checked ? key_list_of_load(s, &node->loaded) : 0;
-    if (checked || node->job->rank == 0)
-        rc = key_list_of_trace(&plan->traces[PHASE_LOAD], &node->loaded);
-    node->report.distinct_keys = node->loaded.count;
-    if (!checked) {
-        free(node->loaded.keys);
-        node->loaded = (struct key_list){0};
+    if (checked || (s->load_trace && node->job->rank == 0 && node->run == 0)) {
+        rc = key_list_fill(&node->loaded, s, &plan->traces[PHASE_LOAD],
+                           checked && plan_has_strings(plan));
+        node->report.distinct_keys = node->loaded.count;
     }
+    if (!checked)
+        key_list_free(&node->loaded);
     return rc;
 }
 
@@ -236,7 +246,7 @@ static int open_private(struct node *node)
         .chunk_bytes = CHUNK_BYTES,
         .timeout_us = s->timeout_ns / NS_PER_US,
     };
-    int rc = node->job->rank == 0 ? report_check(&s->report) : 0;
+    int rc = node->job->rank == 0 ? outputs_check(&s->report) : 0;
 
     if (rc == 0)
         rc = plan_keep_traces(plan, node->job->rank * s->threads, s->threads);
@@ -265,11 +275,11 @@ static int describe_platform(struct node *node)
 static int set_up(struct node *node)
 {
     const struct rdmx_ycsb_job *job = node->job;
-    int rc = meeting_agree(job, meeting_compare(node->plan));
+    int rc = meeting_compare(node->plan);
 
-    if (rc == 0)
+    if (rc == 0 && node->run == 0)
         rc = meeting_agree(job, meeting_begin(job));
-    if (rc == 0)
+    if (rc == 0 && node->run == 0)
         rc = meeting_agree(job, fit_to_job(node));
     if (rc == 0)
         rc = meeting_agree(job, open_private(node));
@@ -312,8 +322,8 @@ static int judge_trace(const struct plan *plan, const struct results *results)
 
 static int judge(const struct plan *plan, const struct results *results)
 {
-    uint64_t wrong = results_count(results, STATUS_UNEXPECTED);
-    uint64_t missing = plan->traces[PHASE_RUN].path ? 0 : results_count(results, STATUS_NOT_FOUND);
+    uint64_t wrong = results->totals[TOTAL_WRONG];
+    uint64_t missing = results->totals[TOTAL_LOST];
 
     if (wrong || missing)
         return fail(-EIO,
@@ -328,7 +338,7 @@ static int report_alone(struct node *node, int rc)
 {
     char sentence[2 * FAILURE_BYTES];
 
-    meeting_check(node->job);
+    meeting_check(node->job, &node->report.events);
     if (!meeting_is_first_left(node->job))
         return rc;
     snprintf(sentence, sizeof(sentence), "%s; the last figures are those of compute node %u alone",
@@ -346,10 +356,10 @@ static int benchmark(struct node *node)
     int rc = set_up(node);
     int reported = 0;
 
-    if (rc == 0)
+    if (rc == 0 && node->run == 0)
         rc = run_phase(node, PHASE_LOAD);
     if (rc == 0 && last == PHASE_RUN) {
-        if (node->job->rank == 0)
+        if (node->job->rank == 0 && node->run == 0)
             notice("loaded %" PRIu64 " records in %.*f s%s", load->totals[TOTAL_OPERATIONS],
                    time_label().kind ? 6 : 3, (double)load->runtime_ns / NS_PER_S,
                    time_label().suffix);
@@ -380,19 +390,42 @@ static int join(struct node *node)
     return fail_library(rdmx_ctx_query(info.ctx, &node->device));
 }
 
-static void leave(struct node *node)
+static void end_run(struct node *node)
 {
     for (uint32_t i = 0; node->threads && i < node->job->threads; i++)
         client_close(node->threads[i].client);
+    free(node->threads);
+    key_list_free(&node->loaded);
+    free(node->board.threads);
+    node->threads = NULL;
+    node->board.threads = NULL;
+}
+
+static int prepare_next(struct node *node, char **argv)
+{
+    int rc;
+
+    end_run(node);
+    rdmx_worker_close(node->worker);
+    node->worker = NULL;
+    node->run++;
+    node->report.phases[PHASE_RUN] = NULL;
+    memset(&node->results[PHASE_RUN], 0, sizeof(node->results[PHASE_RUN]));
+    rc = plan_forget_run(node->plan);
+    if (rc == 0)
+        rc = arguments_parse(argv, &node->plan->props);
+    return rc < 0 ? rc : plan_prepare(node->plan);
+}
+
+static void leave(struct node *node)
+{
+    end_run(node);
     store_close(&node->plan->store);
     rdmx_worker_close(node->worker);
     rdmx_cluster_close(node->job->cluster);
-    free(node->threads);
-    free(node->loaded.keys);
-    free(node->board.threads);
 }
 
-int node_run(struct plan *plan)
+int node_run(struct plan *plan, char **more)
 {
     struct node *node = allocate(1, sizeof(*node));
     int rc = -ENOMEM;
@@ -405,6 +438,14 @@ int node_run(struct plan *plan)
     }
     if (rc == 0)
         rc = benchmark(node);
+    while (rc == 0 && more) {
+        char **argv = more;
+
+        more = arguments_split(argv);
+        rc = meeting_agree(node->job, prepare_next(node, argv));
+        if (rc == 0)
+            rc = benchmark(node);
+    }
     /* All nodes have the same cause by now, unless they could not meet. */
     if (rc < 0 && (rc != -ECANCELED || plan->store.job.rank == 0))
         notice("%s", failure());

@@ -3,6 +3,7 @@
 #ifndef YCSB_PLAN_H
 #define YCSB_PLAN_H
 
+#include "keys.h"
 #include "store.h"
 #include "trace.h"
 
@@ -17,12 +18,30 @@ struct plan {
     struct settings settings;
     struct trace traces[PHASES]; /* with no path where the operations are generated */
     struct store store;
+    struct properties *first; /* of the job's first run, once there has been another */
     bool dry_run;
 };
 
 /* Complete @plan from its properties. Any failure is the input's. */
 int plan_prepare(struct plan *plan);
 void plan_free(struct plan *plan);
+
+/* Forget all but the store and its properties, before preparing another run on it. */
+int plan_forget_run(struct plan *plan);
+
+/* Equal for runs that can follow each other on one load; 0 if this one needs a job of its own. */
+uint64_t plan_load_digest(const struct plan *plan);
+
+static inline bool plan_has_strings(const struct plan *plan)
+{
+    return plan->store.job.key_bytes;
+}
+
+/* Whether a key may be missing and the store be right. */
+static inline bool plan_may_miss(const struct plan *plan)
+{
+    return plan->settings.run_trace || plan->settings.shares[OP_DELETE] > 0;
+}
 
 /* How many operations the whole job does in @phase; UINT64_MAX if only time ends it. */
 uint64_t plan_operations(const struct plan *plan, enum phase phase);
@@ -39,13 +58,13 @@ struct source {
     enum phase phase;
     struct workload *workload;
     uint64_t next;
-    uint64_t end;
+    uint64_t share; /* how many it has, from where next starts */
 };
 
 void source_init(struct source *source, const struct plan *plan, enum phase phase,
                  struct workload *workload);
 
-/* Only while next is below end. */
+/* Only generated operations go on beyond the share. */
 static inline struct request source_next(struct source *source)
 {
     const struct trace *trace = &source->plan->traces[source->phase];
@@ -57,6 +76,9 @@ static inline struct request source_next(struct source *source)
         return workload_next(source->workload);
     return (struct request){workload_key(&source->plan->settings, index), OP_INSERT, 0};
 }
+
+/* The key of the latest request, whose number is @key, as a string. It may lie in @name. */
+struct key source_string(const struct source *source, uint64_t key, char name[KEY_NAME_BYTES]);
 
 /* Read into memory the parts of the traces that @count threads from @first on will replay. */
 int plan_keep_traces(struct plan *plan, uint64_t first, uint64_t count);

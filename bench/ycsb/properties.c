@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -19,7 +20,7 @@ struct loader {
     char text[LINE_BYTES + 1];
 };
 
-static struct property *find(struct properties *props, const char *key)
+struct property *property_find(struct properties *props, const char *key)
 {
     for (size_t i = 0; i < props->count; i++) {
         if (strcasecmp(props->items[i].key, key) == 0)
@@ -64,7 +65,7 @@ static int put(struct properties *props, const char *origin, const char *key, co
 
     if (!item.key || !item.value || !item.origin) {
         rc = fail(-ENOMEM, "%s: out of memory", origin);
-    } else if ((slot = find(props, item.key))) {
+    } else if ((slot = property_find(props, item.key))) {
         if (argument || !slot->argument) {
             property_free(slot);
             *slot = item;
@@ -88,7 +89,7 @@ int properties_set(struct properties *props, const char *option, const char *key
 int properties_append(struct properties *props, const char *option, const char *key,
                       const char *value)
 {
-    const struct property *item = find(props, key);
+    const struct property *item = property_find(props, key);
     char *list;
     int rc;
 
@@ -224,6 +225,21 @@ int properties_load(struct properties *props, const char *path)
     return rc < 0 ? rc : note_file(props, path);
 }
 
+int properties_copy(struct properties *props, const struct properties *from,
+                    const char *const *except)
+{
+    int rc = 0;
+
+    for (const struct property *item = from->items; item < from->items + from->count && !rc;
+         item++) {
+        if (!property_matches(item->key, except))
+            rc = put(props, item->origin, item->key, item->value, item->argument);
+    }
+    for (size_t i = 0; i < from->file_count && rc == 0; i++)
+        rc = note_file(props, from->files[i]);
+    return rc;
+}
+
 void properties_free(struct properties *props)
 {
     while (props->count > 0)
@@ -234,9 +250,28 @@ void properties_free(struct properties *props)
     props->files = NULL;
 }
 
+bool property_matches(const char *key, const char *const *patterns)
+{
+    while (*patterns && fnmatch(*patterns, key, 0) != 0)
+        patterns++;
+    return *patterns;
+}
+
+uint64_t properties_digest(const struct properties *props, const char *const *except)
+{
+    uint64_t hash = 0;
+
+    for (const struct property *item = props->items; item < props->items + props->count; item++) {
+        if (item->used && !property_matches(item->key, except))
+            hash += hash_bytes(item->value, strlen(item->value),
+                               hash_bytes(item->key, strlen(item->key), 0));
+    }
+    return hash;
+}
+
 const char *property_text(struct properties *props, const char *key)
 {
-    struct property *item = find(props, key);
+    struct property *item = property_find(props, key);
 
     if (!item)
         return NULL;
@@ -254,7 +289,7 @@ static const char *hint(const char *value)
 
 int property_fail(struct properties *props, const char *key, const char *format, ...)
 {
-    const struct property *item = find(props, key);
+    const struct property *item = property_find(props, key);
     char problem[FAILURE_BYTES];
     va_list args;
 

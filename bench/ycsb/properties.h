@@ -36,7 +36,19 @@ int properties_append(struct properties *props, const char *option, const char *
                       const char *value);
 /* Set a property from "key=value". */
 int properties_assign(struct properties *props, const char *option, const char *assignment);
+/* Add all of @from, with its files' names, but for the keys that match @except. */
+int properties_copy(struct properties *props, const struct properties *from,
+                    const char *const *except);
 void properties_free(struct properties *props);
+
+/* Whether @key matches one of @patterns, which are the shell's and end with NULL. */
+bool property_matches(const char *key, const char *const *patterns);
+
+/* A hash of the properties that were used, but for those that match @except. */
+uint64_t properties_digest(const struct properties *props, const char *const *except);
+
+/* NULL if @key is not set. */
+struct property *property_find(struct properties *props, const char *key);
 
 /* The value of @key, which now counts as used, or NULL. */
 const char *property_text(struct properties *props, const char *key);

@@ -52,33 +52,44 @@ void zipf_resize(struct zipf *zipf, uint64_t items)
     else
         zipf->zeta = zeta(items, zipf->theta);
     zipf->items = items;
+    zipf->scale = (double)items;
     /* Gray's eta over 1 - theta, which stays finite at theta = 1. */
     if (items > 2)
         zipf->eta =
             -power_growth(2 / (double)items, 1 - zipf->theta) / (1 - zipf->zeta2 / zipf->zeta);
 }
 
+static __attribute__((noinline)) uint64_t rank_by_pow(const struct zipf *zipf, double step)
+{
+    double power = 1 - zipf->theta;
+    double share = power == 0 ? exp(step) : pow(1 + power * step, 1 / power);
+
+    return min_u64((uint64_t)(zipf->scale * share), zipf->items - 1);
+}
+
+static double hundredth_power(double x)
+{
+    double x4 = (x * x) * (x * x);
+    double x8 = x4 * x4;
+    double x32 = (x8 * x8) * (x8 * x8);
+
+    return x32 * x32 * x32 * x4;
+}
+
 uint64_t zipf_next(const struct zipf *zipf, struct random *random)
 {
     double u = random_unit(random);
-    double power = 1 - zipf->theta;
     double step = zipf->eta * (u - 1);
-    double share;
+    double rank;
 
-    if (u * zipf->zeta < 1)
-        return 0;
     if (u * zipf->zeta < zipf->zeta2)
-        return 1;
-    share = power == 0 ? exp(step) : pow(1 + power * step, 1 / power);
-    return min_u64((uint64_t)((double)zipf->items * share), zipf->items - 1);
-}
-
-uint64_t fnv_hash(uint64_t number)
-{
-    uint64_t hash = 0xcbf29ce484222325ULL;
-
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; i++, number >>= 8)
-        hash = (hash ^ (number & 0xff)) * 1099511628211ULL;
-    return hash >> 63 ? -hash : hash;
+        return u * zipf->zeta >= 1;
+    if (zipf->theta < USUAL_THETA || zipf->theta > USUAL_THETA)
+        return rank_by_pow(zipf, step);
+    /* This is within 10^-13 of what pow() gives, so it has the same whole part unless that is near.
+     */
+    rank = zipf->scale * hundredth_power(1 + (1 - USUAL_THETA) * step);
+    if ((int64_t)(rank * (1 - 1e-12)) != (int64_t)(rank * (1 + 1e-12)))
+        return rank_by_pow(zipf, step);
+    return (uint64_t)(int64_t)rank;
 }

@@ -47,6 +47,8 @@ static inline double random_unit(struct random *random)
     return (double)(int64_t)(random_next(random) >> 11) * 0x1p-53;
 }
 
+#define USUAL_THETA 0.99
+
 /* Zipf ranks in [0, items), by the method of Gray et al. (SIGMOD 1994), as YCSB draws them. */
 struct zipf {
     uint64_t items;
@@ -54,6 +56,7 @@ struct zipf {
     double zeta;  /* the sum of i^-theta over all items */
     double zeta2; /* and over the first two */
     double eta;
+    double scale; /* the items */
 };
 
 double zeta(uint64_t items, double theta);
@@ -63,6 +66,22 @@ void zipf_resize(struct zipf *zipf, uint64_t items);
 uint64_t zipf_next(const struct zipf *zipf, struct random *random);
 
 /* YCSB's hash: 64-bit FNV-1a of the eight bytes, then the absolute value. */
-uint64_t fnv_hash(uint64_t number);
+static inline uint64_t fnv_hash(uint64_t number)
+{
+    const uint64_t prime = 1099511628211ULL;
+    uint64_t hash = 0xcbf29ce484222325ULL;
+
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++, number >>= 8)
+        hash = (hash ^ (number & 0xff)) * prime;
+    /* Most numbers have no more than five bytes, and a zero only multiplies. */
+    if (__builtin_expect(number <= 0xff, 1)) {
+        hash = (hash ^ number) * (prime * prime * prime * prime);
+    } else {
+        for (int i = 0; i < 4; i++, number >>= 8)
+            hash = (hash ^ (number & 0xff)) * prime;
+    }
+    return hash >> 63 ? -hash : hash;
+}
 
 #endif

@@ -1,16 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "report.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
 #include <math.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "slices.h"
 
 struct lister {
     void (*emit)(const struct metric *metric, void *arg);
@@ -106,6 +98,22 @@ static void put_measure(struct lister *lister, const struct results *results, en
     }
 }
 
+/* One latency for the whole mix. The halves of a read-modify-write count, and it does not. */
+static void put_total(struct lister *lister, const struct results *results)
+{
+    static const struct report_settings usual = {.percentile_count = 3,
+                                                 .percentiles = {50, 99, 99.9}};
+    static struct histogram all;
+
+    all = (struct histogram){0};
+    for (enum op op = OP_READ; op < OP_VERIFY; op++) {
+        if (op != OP_RMW)
+            histogram_merge(&all, &results->measures[op].ok);
+    }
+    section(lister, "TOTAL", "");
+    put_latencies(lister, &all, &usual);
+}
+
 static uint64_t inserts(const struct results *results)
 {
     return results->measures[OP_INSERT].statuses[STATUS_OK];
@@ -141,6 +149,8 @@ static void put_job(struct lister *lister, const struct report *report, enum pha
     put_count(lister, "ComputeNodes", job->compute_nodes);
     put_count(lister, "ThreadsPerNode", job->threads);
     put_count(lister, "Depth", job->depth);
+    if (plan_has_strings(plan) || plan->traces[phase].longest_key)
+        put(lister, "Keys", plan_has_strings(plan) ? "string" : "hashed", false);
     if (report->phases[phase])
         put_records(lister, report, phase);
     if (plan->traces[phase].slices)
@@ -207,6 +217,7 @@ void report_metrics(const struct report *report, enum phase phase,
               results->runtime_ns);
     for (enum op op = OP_READ; op < OP_KINDS; op++)
         put_measure(&lister, results, op, &report->plan->settings.report);
+    put_total(&lister, results);
     put_job(&lister, report, phase);
     put_device(&lister, report, results->totals);
 }
@@ -241,116 +252,15 @@ bool report_text(const struct report *report, FILE *out)
     return !ferror(out);
 }
 
-static bool is_stdout(const char *path)
+static bool write_format(const void *report, enum format format, FILE *out)
 {
-    return path && strcmp(path, "-") == 0;
-}
+    static bool (*const writers[FORMATS])(const struct report *report, FILE *out) = {
+        report_text, report_json, report_html, report_csv};
 
-static int check_writable(const char *path)
-{
-    char copy[PATH_MAX];
-    struct stat status;
-
-    if (!path || is_stdout(path))
-        return 0;
-    snprintf(copy, sizeof(copy), "%s", path);
-    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
-        errno = EISDIR;
-    else if (access(path, W_OK) == 0 || (errno == ENOENT && *path && !access(dirname(copy), W_OK)))
-        return 0;
-    return fail(-EINVAL, "cannot write \"%s\": %s", path, strerror(errno));
-}
-
-int report_check(const struct report_settings *settings)
-{
-    const char *paths[] = {settings->text_path, settings->json_path, settings->html_path};
-
-    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
-        const char *next = paths[(i + 1) % ARRAY_SIZE(paths)];
-
-        if (paths[i] && next && strcmp(paths[i], next) == 0)
-            return fail(-EINVAL, "two reports would go to \"%s\"; give each its own file", next);
-        if (check_writable(paths[i]) < 0)
-            return -EINVAL;
-    }
-    return 0;
-}
-
-static int spare(const char *input, void *arg)
-{
-    const struct report_settings *settings = arg;
-    const char *paths[] = {settings->text_path, settings->json_path, settings->html_path};
-    struct stat in, out;
-
-    if (stat(input, &in) < 0 || !S_ISREG(in.st_mode))
-        return 0;
-    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
-        if (paths[i] && !is_stdout(paths[i]) && stat(paths[i], &out) == 0 &&
-            out.st_dev == in.st_dev && out.st_ino == in.st_ino)
-            return fail(-EEXIST,
-                        "the report \"%s\" would overwrite the input \"%s\"; give it its own file",
-                        paths[i], input);
-    }
-    return 0;
-}
-
-int report_spare_inputs(struct plan *plan)
-{
-    struct report_settings *settings = &plan->settings.report;
-    /* Under -load the run trace is not read and need not exist, but it is no less the user's. */
-    const char *traces[] = {plan->settings.load_trace, property_text(&plan->props, "trace.run")};
-    int rc = plan->store.library ? spare(plan->settings.store, settings) : 0;
-
-    for (size_t i = 0; i < plan->props.file_count && rc == 0; i++)
-        rc = spare(plan->props.files[i], settings);
-    for (size_t i = 0; i < ARRAY_SIZE(traces) && rc == 0; i++)
-        rc = traces[i] && slices_read(traces[i], spare, settings) == -EEXIST ? -EEXIST : 0;
-    return rc;
-}
-
-void report_clear(const struct report_settings *settings)
-{
-    const char *paths[] = {settings->text_path, settings->json_path, settings->html_path};
-    struct stat file;
-
-    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
-        if (!paths[i] || is_stdout(paths[i]) || stat(paths[i], &file) < 0 ||
-            !S_ISREG(file.st_mode) || access(paths[i], W_OK) < 0)
-            continue;
-        if (truncate(paths[i], 0) < 0)
-            notice("warning: cannot empty %s: %s", paths[i], strerror(errno));
-    }
-}
-
-static bool write_file(const struct report *report, const char *path,
-                       bool (*writer)(const struct report *report, FILE *out))
-{
-    FILE *out = is_stdout(path) ? stdout : fopen(path, "we");
-    bool written = out;
-
-    if (out) {
-        written = writer(report, out);
-        written &= (out == stdout ? fflush(out) : fclose(out)) == 0;
-    }
-    if (!written)
-        fail(-EIO, "cannot write %s: %s", is_stdout(path) ? "the results" : path, strerror(errno));
-    return written;
+    return writers[format](report, out);
 }
 
 int report_write(const struct report *report)
 {
-    const struct report_settings *s = &report->plan->settings.report;
-    bool stdout_taken = is_stdout(s->json_path) || is_stdout(s->html_path);
-    bool written = true;
-
-    if (s->text_path)
-        written &= write_file(report, s->text_path, report_text);
-    if (s->json_path)
-        written &= write_file(report, s->json_path, report_json);
-    if (s->html_path)
-        written &= write_file(report, s->html_path, report_html);
-    /* A run may have taken hours, so its lines are not lost with a file. */
-    if (!stdout_taken && (!s->text_path || (!written && !is_stdout(s->text_path))))
-        written &= write_file(report, "-", report_text);
-    return written ? 0 : -EIO;
+    return outputs_write(&report->plan->settings.report, write_format, report);
 }

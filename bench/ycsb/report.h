@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The results as YCSB's lines, as JSON and as a page. All three are made of the same metrics. */
+/* The results as YCSB's lines, JSON, a page and CSV. All are made of the same metrics. */
 #ifndef YCSB_REPORT_H
 #define YCSB_REPORT_H
 
-#include <stdio.h>
+#include <json-c/json.h>
 
-#include "plan.h"
+#include "outputs.h"
 #include "results.h"
 
 enum {
@@ -18,6 +18,8 @@ struct report {
     const char *failure;                  /* NULL if all went well */
     const struct results *partial;        /* a phase that lacks the other nodes' share */
     uint64_t distinct_keys;               /* of the load trace, if there is one */
+    uint64_t start_ns[PHASES];            /* of what was measured, by the events' clock */
+    struct events events;
     struct platform platform;
 };
 
@@ -33,15 +35,6 @@ struct metric {
 void report_metrics(const struct report *report, enum phase phase,
                     void (*emit)(const struct metric *metric, void *arg), void *arg);
 
-/* Before the run: fail if a file that @settings ask for could not be written. */
-int report_check(const struct report_settings *settings);
-
-/* Fail if one of them is a trace, a property file or the store's library, by whatever name. */
-int report_spare_inputs(struct plan *plan);
-
-/* Empty those that exist, so that an earlier run's results cannot pass for this one's. */
-void report_clear(const struct report_settings *settings);
-
 /* Write all that the settings ask for. */
 int report_write(const struct report *report);
 
@@ -49,6 +42,22 @@ int report_write(const struct report *report);
 bool report_text(const struct report *report, FILE *out);
 bool report_json(const struct report *report, FILE *out);
 bool report_html(const struct report *report, FILE *out);
+bool report_csv(const struct report *report, FILE *out);
+
+/* For json_object_put(); NULL if there is no memory. */
+json_object *report_tree(const struct report *report);
+
+/* In such a tree: the name of the last phase that began, and its metrics or NULL. */
+const char *tree_phase(const json_object *tree);
+json_object *tree_metrics(const json_object *tree);
+
+/* Put @text in the object @to, or with no @key in that list. False if there is no memory. */
+bool tree_add_text(json_object *to, const char *key, const char *text);
+
+bool tree_write(json_object *tree, FILE *out);
+
+/* A row for each tree in the list @runs. */
+bool csv_write(const json_object *runs, FILE *out);
 
 /* As in "99th" and "99.9". */
 const char *percentile_name(double percent, char name[NAME_BYTES]);

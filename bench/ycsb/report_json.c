@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include <json-c/json.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,11 +41,19 @@ static char *to_utf8(const char *text)
 
 static void add_text(struct tree *tree, json_object *to, const char *key, const char *text)
 {
-    char *name = to_utf8(key), *value = to_utf8(text);
+    char *name = key ? to_utf8(key) : NULL, *value = to_utf8(text);
 
-    add(tree, to, name, name && value ? json_object_new_string(value) : NULL);
+    add(tree, to, name, (name || !key) && value ? json_object_new_string(value) : NULL);
     free(name);
     free(value);
+}
+
+bool tree_add_text(json_object *to, const char *key, const char *text)
+{
+    struct tree tree = {0};
+
+    add_text(&tree, to, key, text);
+    return !tree.failed;
 }
 
 static void add_metric(const struct metric *metric, void *arg)
@@ -99,7 +106,7 @@ static void add_phase(struct tree *tree, json_object *root, const struct report 
                      &results->measures[op].ok);
 }
 
-bool report_json(const struct report *report, FILE *out)
+json_object *report_tree(const struct report *report)
 {
     const struct properties *props = &report->plan->props;
     json_object *root = json_object_new_object();
@@ -123,11 +130,35 @@ bool report_json(const struct report *report, FILE *out)
     for (enum phase phase = PHASE_LOAD; phase < PHASES; phase++)
         if (report->phases[phase])
             add_phase(&tree, root, report, phase);
-
-    const char *text = json_object_to_json_string_ext(
-        root, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
-    bool written = text && !tree.failed && fprintf(out, "%s\n", text) > 0;
-
+    if (!tree.failed)
+        return root;
     json_object_put(root);
+    return NULL;
+}
+
+const char *tree_phase(const json_object *tree)
+{
+    return json_object_object_get(tree, "run") ? "run" : "load";
+}
+
+json_object *tree_metrics(const json_object *tree)
+{
+    return json_object_object_get(json_object_object_get(tree, tree_phase(tree)), "metrics");
+}
+
+bool tree_write(json_object *tree, FILE *out)
+{
+    const char *text = json_object_to_json_string_ext(
+        tree, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+
+    return tree && text && fprintf(out, "%s\n", text) > 0;
+}
+
+bool report_json(const struct report *report, FILE *out)
+{
+    json_object *tree = report_tree(report);
+    bool written = tree_write(tree, out);
+
+    json_object_put(tree);
     return written;
 }

@@ -11,6 +11,7 @@
 #include <rdmx/rdmx_cluster.h>
 
 #include "lines.h"
+#include "random.h"
 
 /* The readers below chain their steps with ||, and so return whether one failed. */
 
@@ -41,14 +42,17 @@ static bool read_class(struct properties *props)
 static bool read_traces(struct properties *props, struct settings *s)
 {
     static const char *const kinds[] = {"number", "string", NULL};
-    unsigned kind = 0;
+    unsigned kind;
 
     s->load_trace = property_text(props, "trace.load");
     s->run_trace = property_text(props, "trace.run");
+    if (property_choice(props, "keys", kinds, &s->keys.form))
+        return true;
+    kind = s->keys.form == FORM_STRING;
     if (property_choice(props, "trace.keys", kinds, &kind) ||
         property_bool(props, "dotransactions", &s->transactions))
         return true;
-    s->string_keys = kind;
+    s->string_traces = kind;
     if (!s->transactions)
         s->run_trace = NULL;
     return s->load_trace && !s->run_trace && s->transactions &&
@@ -60,16 +64,19 @@ static bool read_counts(struct properties *props, struct settings *s)
 {
     if (property_u64(props, "recordcount", 0, MAX_COUNT, &s->record_count) ||
         property_u64(props, "operationcount", 0, INT64_MAX, &s->operation_count) ||
-        property_u64(props, "maxexecutiontime", 0, INT32_MAX, &s->seconds) ||
+        property_real(props, "maxexecutiontime", 0, INT32_MAX, &s->seconds) ||
+        property_real(props, "warmup", 0, INT32_MAX, &s->warmup) ||
         property_u64(props, "target", 0, NS_PER_S, &s->target) ||
         property_u64(props, "seed", 0, UINT64_MAX, &s->seed))
         return true;
+    if (!s->transactions)
+        s->warmup = 0;
     if (!s->record_count && !s->load_trace && !s->run_trace &&
         !(s->transactions && s->shares[OP_INSERT] == 1))
         return property_fail(props, "recordcount",
                              "there must be records to load; give a workload with -P FILE, or "
                              "-p recordcount=N");
-    if (!s->operation_count && !s->seconds && s->transactions && !s->run_trace)
+    if (!s->operation_count && s->seconds == 0 && s->transactions && !s->run_trace)
         return property_fail(props, "operationcount",
                              "the run would never end; set it, or maxexecutiontime");
     if (property_u64(props, "insertstart", 0, MAX_COUNT, &s->insert_start))
@@ -77,6 +84,10 @@ static bool read_counts(struct properties *props, struct settings *s)
     s->insert_count = s->record_count - min_u64(s->insert_start, s->record_count);
     if (property_u64(props, "insertcount", 1, MAX_COUNT, &s->insert_count))
         return true;
+    if (s->shares[OP_DELETE] > 0 && s->insert_count < s->threads * s->compute_nodes)
+        return property_fail(props, "deleteproportion",
+                             "each thread deletes records of its own, so recordcount must be at "
+                             "least the job's threads");
     return !s->load_trace &&
            (exceeds(props, "insertstart", s->insert_start, max_u64(s->record_count, 1) - 1,
                     "the last number below recordcount") ||
@@ -89,7 +100,7 @@ static bool read_mix(struct properties *props, struct settings *s)
     static const char *const keys[] = {
         [OP_READ] = "readproportion",           [OP_UPDATE] = "updateproportion",
         [OP_INSERT] = "insertproportion",       [OP_SCAN] = "scanproportion",
-        [OP_RMW] = "readmodifywriteproportion",
+        [OP_RMW] = "readmodifywriteproportion", [OP_DELETE] = "deleteproportion",
     };
     double sum = 0;
 
@@ -103,6 +114,8 @@ static bool read_mix(struct properties *props, struct settings *s)
                              "every operation's proportion is zero; raise one");
     for (size_t op = 0; op < ARRAY_SIZE(keys); op++)
         s->shares[op] /= sum;
+    if (s->run_trace || !s->transactions)
+        s->shares[OP_DELETE] = 0;
     return false;
 }
 
@@ -210,6 +223,12 @@ static bool read_record(struct properties *props, struct record_settings *record
                              "%" PRIu64 " fields of %" PRIu64
                              " bytes pass the limit of %d bytes in a record",
                              record->fields, field->max, MAX_RECORD_BYTES);
+    if (property_bool(props, "resizeonupdate", &record->resize))
+        return true;
+    if (record->resize && (field->min == field->max || !record->fields))
+        return property_fail(props, "resizeonupdate",
+                             "all records have one length; set fieldlengthdistribution, as to "
+                             "uniform");
     return property_bool(props, "readallfields", &record->read_all) ||
            property_bool(props, "writeallfields", &record->write_all) ||
            property_bool(props, "dataintegrity", &record->verify);
@@ -293,6 +312,11 @@ static bool read_launch(struct properties *props, struct settings *s)
         return property_fail(props, "kill",
                              "no compute node would be left to report; raise --compute-nodes");
     s->launch.done = getenv(LAUNCHED_VARIABLE);
+    if (!s->launch.kills && !s->launch.adds)
+        s->launch.joins = is_set("RDMX_MEMCACHED") || is_set("RDMX_ETCD");
+    else if (!s->launch.done && is_set("RDMX_MEMCACHED"))
+        return fail(-EINVAL, "--kill and --add act on a job that is launched here, and "
+                             "RDMX_MEMCACHED says to join one; unset it, or leave them out");
     return property_bool(props, "keepgoing", &s->launch.keep_going);
 }
 
@@ -313,6 +337,15 @@ static bool parse_percentiles(const char *text, struct report_settings *report)
     return !*end;
 }
 
+void settings_read_outputs(struct properties *props, struct report_settings *report)
+{
+    report->paths[FORMAT_TEXT] = property_text(props, "exportfile");
+    report->paths[FORMAT_JSON] = property_text(props, "report.json");
+    report->paths[FORMAT_HTML] = property_text(props, "report.html");
+    report->paths[FORMAT_CSV] = property_text(props, "report.csv");
+    report->label = property_text(props, "label");
+}
+
 static bool read_report(struct properties *props, struct report_settings *report)
 {
     static const char *const intervals[] = {"op", "intended", "both", NULL};
@@ -321,14 +354,11 @@ static bool read_report(struct properties *props, struct report_settings *report
     const char *how = property_text(props, "measurement.interval");
     unsigned interval = 0;
 
-    report->text_path = property_text(props, "exportfile");
-    report->json_path = property_text(props, "report.json");
-    report->html_path = property_text(props, "report.html");
-    report->label = property_text(props, "label");
+    settings_read_outputs(props, report);
     if (type && strcmp(type, "hdrhistogram") != 0 &&
         properties_set(props, "", "measurementtype", "hdrhistogram") == 0) {
-        notice("warning: measurementtype is always hdrhistogram; --json gives the raw bins and "
-               "throughput over time");
+        warn("measurementtype is always hdrhistogram; --json gives the raw bins and "
+             "throughput over time");
         property_text(props, "measurementtype");
     }
     if (!parse_percentiles(percentiles ? percentiles : "50,95,99", report))
@@ -341,8 +371,8 @@ static bool read_report(struct properties *props, struct report_settings *report
         return true;
     report->intended = interval == 1;
     if (interval == 2 && properties_set(props, "", "measurement.interval", "op") == 0) {
-        notice("warning: measurement.interval=both is taken as op; run again with intended for "
-               "the other latencies");
+        warn("measurement.interval=both is taken as op; run again with intended for "
+             "the other latencies");
         property_text(props, "measurement.interval");
     }
     return property_bool(props, "status", &report->status);
@@ -354,8 +384,9 @@ int settings_read(struct properties *props, struct settings *s)
         .seed = 1,
         .transactions = true,
         .shares = {[OP_READ] = 0.95, [OP_UPDATE] = 0.05},
-        .keys = {.zero_padding = 1,
-                 .theta = 0.99,
+        .keys = {.form = FORM_OF_TRACE,
+                 .zero_padding = 1,
+                 .theta = USUAL_THETA,
                  .hot_data = 0.2,
                  .hot_operations = 0.8,
                  .exponential_percentile = 95,

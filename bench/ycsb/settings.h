@@ -15,6 +15,7 @@ enum {
     MAX_CPUS = 1024,
     MAX_PERCENTILES = 32,
     MAX_ZERO_PADDING = 100,
+    MAX_KEY_BYTES = 1024,
 };
 
 #define MAX_COUNT 1000000000000ULL /* of records */
@@ -47,8 +48,16 @@ enum length_choice {
     LENGTH_HISTOGRAM
 };
 
+/* How keys reach the store. */
+enum key_form {
+    FORM_NUMBER,
+    FORM_STRING,
+    FORM_OF_TRACE, /* as strings if the traces have those and the store takes them */
+};
+
 struct key_settings {
     unsigned choice; /* enum key_choice */
+    unsigned form;   /* enum key_form */
     bool ordered;
     bool scrambled;
     uint64_t zero_padding;
@@ -70,6 +79,7 @@ struct record_settings {
     struct lengths field;
     bool read_all;
     bool write_all;
+    bool resize; /* an update gives the record a new length */
     bool verify;
     /* For LENGTH_HISTOGRAM: the weight of all lengths up to (i + 1) blocks. */
     uint64_t block_bytes;
@@ -77,10 +87,16 @@ struct record_settings {
     uint64_t weights[MAX_LENGTH_BUCKETS];
 };
 
+enum format {
+    FORMAT_TEXT,
+    FORMAT_JSON,
+    FORMAT_HTML,
+    FORMAT_CSV,
+    FORMATS
+};
+
 struct report_settings {
-    const char *text_path;
-    const char *json_path;
-    const char *html_path;
+    const char *paths[FORMATS];
     const char *label;
     bool status;
     bool intended; /* time operations from when they were due */
@@ -95,7 +111,8 @@ struct launch_settings {
     const char *kills; /* with commas between, as is the next; NULL if there are none */
     const char *adds;
     bool keep_going;
-    bool done; /* this is one of the copies that it started */
+    bool joins; /* the environment names a job, so none is launched */
+    bool done;  /* this is one of the copies that it started */
 };
 
 struct settings {
@@ -103,7 +120,8 @@ struct settings {
     uint64_t insert_start;
     uint64_t insert_count;
     uint64_t operation_count; /* 0: until time is up */
-    uint64_t seconds;
+    double seconds;           /* 0: until the count is reached */
+    double warmup;            /* seconds before either begins */
     uint64_t target;
     uint64_t seed;
     bool transactions;
@@ -114,7 +132,7 @@ struct settings {
 
     const char *load_trace;
     const char *run_trace;
-    bool string_keys;
+    bool string_traces;
 
     const char *store;
     const char *size;
@@ -131,6 +149,9 @@ struct settings {
 };
 
 int settings_read(struct properties *props, struct settings *settings);
+
+/* Only the paths and the label, which a sweep has once for all its runs. */
+void settings_read_outputs(struct properties *props, struct report_settings *report);
 
 /* Warn of each property that nothing has asked for. */
 void settings_warn_unused(const struct properties *props);

@@ -25,9 +25,9 @@ static uint64_t job_threads(const struct settings *s)
     return s->threads * s->compute_nodes;
 }
 
-/* The operations that @threads can do before the time is up. @device may be unknown. */
-static double most_operations(const struct plan *plan, const struct rdmx_ctx_info *device,
-                              uint64_t threads)
+/* The operations that @threads can do in a second. @device may be unknown. */
+static double top_rate(const struct plan *plan, const struct rdmx_ctx_info *device,
+                       uint64_t threads)
 {
     const struct settings *s = &plan->settings;
     double bytes = (double)(s->record.fields * s->record.field.min);
@@ -41,32 +41,34 @@ static double most_operations(const struct plan *plan, const struct rdmx_ctx_inf
 
     if (device && device->link != RDMX_LINK_LAYER_SHM)
         ns = fmax(ns, NETWORK_TRIP_NS / (double)s->depth);
-    return (double)(s->seconds * NS_PER_S) * (double)threads / ns;
+    return NS_PER_S * (double)threads / ns;
 }
 
-/* The records that there will be if the last phase does no more than @operations in its time. */
-static uint64_t records_after(const struct plan *plan, double operations)
+/* The records that there will be if the last phase does no more than @rate operations a second. */
+static uint64_t records_after(const struct plan *plan, double rate)
 {
     const struct settings *s = &plan->settings;
     uint64_t loaded = plan_operations(plan, PHASE_LOAD);
+    double operations = (double)plan_operations(plan, plan_last_phase(plan));
     double mean;
 
     if (s->run_trace)
         return loaded + plan->traces[PHASE_RUN].counts[OP_INSERT];
-    if (!s->seconds)
-        operations = INFINITY;
-    else if (s->target)
-        operations = fmin(operations, (double)(s->target * s->seconds + job_threads(s)));
-    operations = fmin(operations, (double)plan_operations(plan, plan_last_phase(plan)));
+    if (s->target)
+        rate = fmin(rate, (double)s->target);
+    if (s->seconds > 0)
+        operations = fmin(operations, rate * s->seconds + (rate > 0 ? (double)job_threads(s) : 0));
+    if (s->warmup > 0)
+        operations += rate * s->warmup;
     if (!s->transactions)
         return (uint64_t)fmax(operations, 1);
-    mean = fmin(operations * s->shares[OP_INSERT], MAX_COUNT);
+    mean = fmin(fmin(operations, 0x1p64) * s->shares[OP_INSERT], MAX_COUNT);
     return loaded + (uint64_t)(mean + 8 * sqrt(mean));
 }
 
 uint64_t sizing_records(const struct plan *plan)
 {
-    return records_after(plan, most_operations(plan, NULL, job_threads(&plan->settings)));
+    return records_after(plan, top_rate(plan, NULL, job_threads(&plan->settings)));
 }
 
 /* Each memory node's share, with room for keys that spread unevenly and for unfinished chunks. */
@@ -120,13 +122,16 @@ static uint64_t host_bytes(void)
     return bytes;
 }
 
-int sizing_for_host(struct plan *plan, const struct rdmx_ctx_info *device, uint64_t *node_bytes)
+int sizing_for_host(struct plan *plan, const struct rdmx_ctx_info *device, bool whole_job,
+                    uint64_t *node_bytes)
 {
     const struct settings *s = &plan->settings;
-    uint64_t threads = min_u64(job_threads(s), (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
-    uint64_t most = records_after(plan, most_operations(plan, device, threads));
+    uint64_t cores = whole_job ? (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) : UINT64_MAX;
+    uint64_t threads = min_u64(job_threads(s), cores);
+    uint64_t nodes = whole_job ? s->memory_nodes : 1;
+    uint64_t most = records_after(plan, top_rate(plan, device, threads));
     uint64_t host = host_bytes();
-    uint64_t limit = host / s->memory_nodes;
+    uint64_t limit = host / nodes;
     uint64_t sure;
     int rc = node_needs(plan, records_after(plan, 0), &sure);
 
@@ -134,7 +139,7 @@ int sizing_for_host(struct plan *plan, const struct rdmx_ctx_info *device, uint6
         return fail(-ENOMEM,
                     "%" PRIu64 " records, with the likely inserts, need %llu MiB and this host has "
                     "%llu; ask for fewer or shorter records, or spread the job over hosts",
-                    plan->store.job.records, sure / MIB * s->memory_nodes, host / MIB);
+                    plan->store.job.records, sure / MIB * nodes, host / MIB);
     if (rc == 0)
         rc = node_needs(plan, most, node_bytes);
     /* What a count or a target asks for may fill the host. A guess leaves half of the rest. */
@@ -145,8 +150,7 @@ int sizing_for_host(struct plan *plan, const struct rdmx_ctx_info *device, uint6
 
 int sizing_for_job(struct plan *plan, const struct rdmx_ctx_info *device, uint64_t node_bytes)
 {
-    double operations = most_operations(plan, device, job_threads(&plan->settings));
-    uint64_t most = records_after(plan, operations);
+    uint64_t most = records_after(plan, top_rate(plan, device, job_threads(&plan->settings)));
 
     return most == records_after(plan, 0) ? 0 : fit(plan, most, node_bytes, &(uint64_t){0});
 }

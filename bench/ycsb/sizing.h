@@ -12,10 +12,11 @@
 uint64_t sizing_records(const struct plan *plan);
 
 /*
- * Have the store plan for no more than a job can insert on this host and @device, and give the size
- * of each memory node. Fails if the host is too small.
+ * Have the store plan for no more than a job can insert on @device, and give the size of each
+ * memory node. This host has the @whole_job, or else one such node. Fails if it is too small.
  */
-int sizing_for_host(struct plan *plan, const struct rdmx_ctx_info *device, uint64_t *node_bytes);
+int sizing_for_host(struct plan *plan, const struct rdmx_ctx_info *device, bool whole_job,
+                    uint64_t *node_bytes);
 
 /* Likewise for a job that is running, whose smallest memory node has @node_bytes. */
 int sizing_for_job(struct plan *plan, const struct rdmx_ctx_info *device, uint64_t node_bytes);

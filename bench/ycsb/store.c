@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "stores/builtin.h"
+#include "builtin.h"
 
 static const char *job_text(const struct rdmx_ycsb_job *job, const char *key)
 {
@@ -76,6 +76,9 @@ int store_expect(struct store *store, uint64_t records)
     *needs = (struct rdmx_ycsb_needs){.size = sizeof(*needs)};
     store->job.records = records;
     rc = fail_library(store->ops.plan(&store->job, needs));
+    if (rc == 0 && needs->flags >= RDMX_YCSB_RUNS_AGAIN << 1)
+        rc = property_fail(store->props, "store",
+                           "its plan() set flags that this rdmx does not know");
     needs->requests = needs->requests ? needs->requests : 4;
     needs->scratch_bytes = round_up(needs->scratch_bytes, CACHE_LINE);
     needs->thread_bytes = round_up(needs->thread_bytes, CACHE_LINE);

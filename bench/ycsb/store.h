@@ -25,7 +25,7 @@ struct store {
 /* Find the store @name and have it plan for store->job, whose numbers the caller has set. */
 int store_plan(struct store *store, const char *name, struct properties *props);
 
-/* Have it plan anew, for this many records. Only before it is opened. */
+/* Have it plan anew, for this many records. Only before it is opened, or runs again. */
 int store_expect(struct store *store, uint64_t records);
 
 int store_open(struct store *store, struct rdmx_worker *worker);

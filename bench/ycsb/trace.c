@@ -7,9 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
+#include "keys.h"
 #include "lines.h"
 #include "slices.h"
 
@@ -23,7 +21,7 @@ enum {
 struct reader {
     struct trace found;
     uint64_t most; /* of the requests to give to take() */
-    void (*take)(uint64_t index, struct request request, void *arg);
+    take_fn *take;
     void *arg;
     uint64_t table; /* the hash of the first name that was taken for a table's by its place alone */
 };
@@ -79,21 +77,20 @@ static bool is_decimal(const char *word)
     return strchr(word, '.') && strtod(word, &end) >= 0 && !*end;
 }
 
-static int parse_key(const struct trace *trace, struct lines *lines, const char *word,
+static int parse_key(struct trace *trace, struct lines *lines, const char *word,
                      struct request *request)
 {
     if (trace->string_keys) {
-        request->key = XXH3_64bits(word, strlen(word));
-        return request->op != OP_SCAN
-                   ? 0
-                   : lines_fail(lines, "string keys are hashed, so they cannot be scanned");
+        request->key = key_of_name(word).id;
+        trace->longest_key = (uint32_t)max_u64(trace->longest_key, strlen(word));
+        return 0;
     }
     if (parse_number_key(word, &request->key))
         return 0;
     return lines_fail(lines, "the key \"%.100s\" is not a 64-bit number; %s", word,
                       is_decimal(word)
                           ? "a spreadsheet may have rounded it, so use the original trace"
-                          : "for other keys, such as e-mail addresses, add -p trace.keys=string");
+                          : "for other keys, such as e-mail addresses, add -p keys=string");
 }
 
 /* How many of @count words come before the list of fields. A string key may hold anything. */
@@ -122,7 +119,7 @@ static bool is_table(struct reader *reader, const char *first, const char *secon
         return true;
     if (!reader->found.string_keys && parse_number_key(first, &number))
         return false;
-    number = XXH3_64bits(first, strlen(first));
+    number = hash_bytes(first, strlen(first), 0);
     if (!reader->table)
         reader->table = number;
     return reader->table == number;
@@ -162,17 +159,18 @@ static char **operands(struct reader *reader, char **words, size_t count, struct
                : NULL;
 }
 
-static void count_request(struct reader *reader, struct request request)
+static int count_request(struct reader *reader, struct request request, const char *key)
 {
     struct trace *trace = &reader->found;
+    int rc =
+        trace->total < reader->most ? reader->take(trace->total, request, key, reader->arg) : 0;
 
-    if (trace->total < reader->most)
-        reader->take(trace->total, request, reader->arg);
     if (trace->total++ == 0)
         trace->first_op = request.op;
     trace->counts[request.op]++;
     trace->longest_scan = (uint32_t)max_u64(trace->longest_scan, request.count);
     trace->digest = mix(mix(trace->digest + request.key) + request.op + request.count * GOLDEN);
+    return rc;
 }
 
 static int add_line(struct lines *lines, void *arg)
@@ -205,8 +203,7 @@ static int add_line(struct lines *lines, void *arg)
     if (parse_key(&reader->found, lines, key[0], &request) < 0)
         return -EINVAL;
     request.count = (uint32_t)scan;
-    count_request(reader, request);
-    return 0;
+    return count_request(reader, request, key[0]);
 }
 
 static int read_file(const char *path, void *arg)
@@ -244,8 +241,7 @@ int trace_survey(struct trace *trace)
     return rc;
 }
 
-int trace_each(const struct trace *trace,
-               void (*take)(uint64_t index, struct request request, void *arg), void *arg)
+int trace_each(const struct trace *trace, take_fn *take, void *arg)
 {
     struct reader reader = {.most = trace->total, .take = take, .arg = arg};
     int rc = read_all(trace, &reader);
@@ -256,12 +252,15 @@ int trace_each(const struct trace *trace,
     return rc;
 }
 
-static void keep(uint64_t index, struct request request, void *arg)
+static int keep(uint64_t index, struct request request, const char *key, void *arg)
 {
     struct trace *trace = arg;
 
-    if (index - trace->first < trace->kept)
-        trace->requests[index - trace->first] = request;
+    index -= trace->first;
+    if (index >= trace->kept)
+        return 0;
+    trace->requests[index] = request;
+    return trace->names ? key_copy(key, &trace->names[index]) : 0;
 }
 
 int trace_keep(struct trace *trace, uint64_t first, uint64_t count)
@@ -269,5 +268,16 @@ int trace_keep(struct trace *trace, uint64_t first, uint64_t count)
     trace->requests = allocate(count, sizeof(*trace->requests));
     trace->first = first;
     trace->kept = count;
+    if (trace->keeps_names && !(trace->names = allocate(count, sizeof(*trace->names))))
+        return -ENOMEM;
     return trace->requests ? trace_each(trace, keep, trace) : -ENOMEM;
+}
+
+void trace_free(struct trace *trace)
+{
+    while (trace->names && trace->kept > 0)
+        free(trace->names[--trace->kept]);
+    free(trace->names);
+    free(trace->requests);
+    *trace = (struct trace){0};
 }

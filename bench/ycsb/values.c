@@ -43,6 +43,20 @@ void layout_draw(struct layout *layout, uint64_t key)
 
     for (uint64_t i = 0; i < layout->record->fields; i++)
         layout->offsets[i + 1] = layout->offsets[i] + (uint32_t)draw_length(layout, &random);
+    if (layout->record->resize)
+        layout_spread(layout, layout->offsets[layout->record->fields]);
+}
+
+bool layout_spread(struct layout *layout, uint64_t len)
+{
+    const struct record_settings *record = layout->record;
+
+    if (len < record->fields * record->field.min || len > record->fields * record->field.max)
+        return false;
+    for (uint64_t i = 1; i <= record->fields; i++)
+        layout->offsets[i] = (uint32_t)slice_start(len, record->fields, i);
+    layout->salt = mix(len);
+    return true;
 }
 
 static inline uint64_t first_word(uint64_t key, uint64_t field, uint64_t stamp)

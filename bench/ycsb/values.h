@@ -16,16 +16,24 @@
 #define STAMP_COUNT_BITS 40
 #define MAX_FIBERS       ((1ULL << (64 - STAMP_COUNT_BITS)) - 2)
 
-/* Where a record's fields start, and where the last one ends. It depends on the key alone. */
+/*
+ * Where a record's fields start, and where the last one ends. That depends on the key alone or,
+ * where updates resize records, on the record's length alone.
+ */
 struct layout {
     const struct record_settings *record;
     struct zipf lengths;
     uint32_t *offsets;
+    uint64_t
+        salt; /* to add to the key, so that the fields of a resized record vouch for its length */
 };
 
 /* @offsets has room for one more than the fields. */
 void layout_init(struct layout *layout, const struct settings *settings, uint32_t *offsets);
 void layout_draw(struct layout *layout, uint64_t key);
+
+/* Share @len bytes evenly among the fields. Returns whether a record can have that length. */
+bool layout_spread(struct layout *layout, uint64_t len);
 
 static inline void layout_set(struct layout *layout, uint64_t key)
 {

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "workload.h"
 
-#include <inttypes.h>
+#include <errno.h>
 #include <math.h>
-#include <stdio.h>
 
 /* YCSB draws scrambled ranks from this many, whatever the number of records. */
 #define SCRAMBLED_RANKS 10000000001ULL
@@ -21,12 +20,6 @@ uint64_t workload_key(const struct settings *s, uint64_t index)
     return s->keys.ordered ? number : fnv_hash(number);
 }
 
-const char *key_name(const struct settings *s, uint64_t key, char name[KEY_NAME_BYTES])
-{
-    snprintf(name, KEY_NAME_BYTES, "user%0*" PRIu64, (int)s->keys.zero_padding, key);
-    return name;
-}
-
 /*
  * YCSB hashes its ranks onto the loaded records and twice the likely inserts, and draws again until
  * it hits a record that is there. If time ends the run long before its count does, that room stays
@@ -36,10 +29,10 @@ static void size_key_space(struct workload *w)
 {
     const struct settings *s = w->settings;
     double room = fmin((double)s->operation_count * s->shares[OP_INSERT] * 2, 2.0 * MAX_COUNT);
-    uint64_t sure = s->seconds * min_u64(s->target ? s->target : UINT64_MAX, SURE_OPERATIONS_PER_S);
+    uint64_t rate = min_u64(s->target ? s->target : UINT64_MAX, SURE_OPERATIONS_PER_S);
+    bool unsure = s->seconds > 0 && (double)s->operation_count > s->seconds * (double)rate;
 
-    w->endless = !s->operation_count ||
-                 (s->seconds && s->operation_count > sure && room > (double)s->insert_count);
+    w->endless = !s->operation_count || (unsure && room > (double)s->insert_count);
     w->key_space = s->insert_count + (w->endless ? 0 : (uint64_t)room) + 1;
 }
 
@@ -47,7 +40,7 @@ struct workload *workload_create(const struct settings *s, uint64_t thread)
 {
     const struct key_settings *keys = &s->keys;
     uint64_t threads = s->threads * s->compute_nodes;
-    struct workload *w = allocate(1, sizeof(*w) + threads * sizeof(w->inserted[0]));
+    struct workload *w = allocate(1, sizeof(*w) + 2 * threads * sizeof(w->inserted[0]));
     double sum = 0;
 
     if (!w)
@@ -56,6 +49,7 @@ struct workload *workload_create(const struct settings *s, uint64_t thread)
     w->thread = thread;
     w->threads = threads;
     w->sequence = thread;
+    w->deleted = s->shares[OP_DELETE] > 0 ? w->inserted + threads : NULL;
     w->random = random_stream(s->seed, thread);
     size_key_space(w);
     w->exponential_mean = (double)s->record_count * keys->exponential_fraction /
@@ -145,14 +139,51 @@ static uint64_t draw(struct workload *w)
     }
 }
 
+static uint64_t loaded_in_stripe(const struct workload *w, uint64_t thread)
+{
+    return (w->settings->insert_count + w->threads - 1 - thread) / w->threads;
+}
+
+struct place workload_place(const struct workload *w, uint64_t index)
+{
+    uint64_t added = index - w->settings->insert_count;
+
+    if (index < w->settings->insert_count)
+        return (struct place){index % w->threads, index / w->threads};
+    return (struct place){added % w->threads,
+                          loaded_in_stripe(w, added % w->threads) + added / w->threads};
+}
+
+static uint64_t index_at(const struct workload *w, uint64_t thread, uint64_t position)
+{
+    uint64_t loaded = loaded_in_stripe(w, thread);
+
+    return position < loaded
+               ? position * w->threads + thread
+               : w->settings->insert_count + (position - loaded) * w->threads + thread;
+}
+
+/* The first that is left of @index and the records that follow it at intervals of a whole load. */
+static uint64_t heir(const struct workload *w, uint64_t index)
+{
+    struct place place = workload_place(w, index);
+    uint64_t behind = max_u64(w->deleted[place.thread], place.position) - place.position;
+
+    return index_at(w, place.thread,
+                    place.position + round_up(behind, loaded_in_stripe(w, place.thread)));
+}
+
 static uint64_t choose_record(struct workload *w)
 {
-    for (int i = 0; i < MAX_DRAWS; i++) {
-        uint64_t index = draw(w);
+    uint64_t index;
 
-        if (exists(w, index))
+    for (int i = 0; i < MAX_DRAWS; i++) {
+        index = draw(w);
+        if (exists(w, index) && (!w->deleted || exists(w, index = heir(w, index))))
             return index;
     }
+    if (w->deleted && exists(w, index = index_at(w, w->thread, w->deleted[w->thread])))
+        return index;
     return random_below(&w->random, w->settings->insert_count);
 }
 
@@ -169,15 +200,21 @@ struct request workload_next(struct workload *w)
 {
     double u = random_unit(&w->random);
     struct request request = {0};
-    uint64_t index;
 
     while (u >= w->thresholds[request.op])
         request.op++;
-    if (request.op == OP_INSERT)
-        index = w->settings->insert_count + w->inserts++ * w->threads + w->thread;
-    else
-        index = choose_record(w);
-    request.key = workload_key(w->settings, index);
+    if (request.op == OP_INSERT) {
+        w->index = w->settings->insert_count + w->inserts++ * w->threads + w->thread;
+    } else if (request.op != OP_DELETE) {
+        w->index = choose_record(w);
+    } else if (exists(w, w->index = index_at(w, w->thread, w->deleted[w->thread]))) {
+        w->deleted[w->thread]++;
+    } else {
+        fail(-ENOENT, "a thread has deleted all its records; raise recordcount or "
+                      "insertproportion, or shorten the run");
+        request.op = OP_KINDS;
+    }
+    request.key = workload_key(w->settings, w->index);
     if (request.op == OP_SCAN)
         request.count = choose_scan_length(w);
     return request;

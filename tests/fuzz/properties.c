@@ -1,6 +1,21 @@
-/* YCSB's property files with the settings read from them, and its files of field lengths. */
+/* YCSB's property files with the settings and sweeps in them, and its files of field lengths. */
 #include "fuzz/fuzz.h"
-#include "settings.h"
+#include "grid.h"
+
+static void check_sweep(struct properties *props)
+{
+    struct grid grid = {0};
+    char name[FAILURE_BYTES];
+
+    if (grid_read(&grid, props) == 0) {
+        require(grid.points * grid.repeats <= MAX_RUNS);
+        for (size_t point = 0; point < grid.points; point++)
+            require(!*grid_name(&grid, point, NULL, name) == !grid.count);
+    } else {
+        require(*failure());
+    }
+    grid_free(&grid);
+}
 
 static bool accepts(const char *path, bool is_histogram)
 {
@@ -22,6 +37,8 @@ static bool accepts(const char *path, bool is_histogram)
                  settings_read(&props, &settings) == 0;
 
     require(sound ? settings.threads >= 1 && settings.threads <= MAX_THREADS : *failure());
+    if (sound)
+        check_sweep(&props);
     properties_free(&props);
     return sound;
 }
@@ -45,5 +62,8 @@ void fuzz_seeds(seed_fn *add)
                   "hdrhistogram.percentiles=50,99.9\nrequestdistribution=hotspot\ncpus=0,1-3\n");
     add_text(add, "\xff\xfer\0e\0c\0o\0r\0d\0c\0o\0u\0n\0t\0=\0001\0\n\0"
                   "o\0p\0e\0r\0a\0t\0i\0o\0n\0c\0o\0u\0n\0t\0=\0001\0");
+    add_text(add,
+             "recordcount=9\nmaxexecutiontime=0.5\nwarmup=1e-3\ndeleteproportion=1\nkeys=string\n"
+             "repeat=3\nsweep.depth=1, 2 ,4\nsweep.cpus=0\\\\,1,2\n");
     add_text(add, "BlockSize\t16\n0\t5\n1\t1\n");
 }

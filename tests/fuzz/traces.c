@@ -1,6 +1,4 @@
 /* YCSB's trace files, with keys of both kinds. */
-#include <stdlib.h>
-
 #include "fuzz/fuzz.h"
 #include "trace.h"
 
@@ -13,10 +11,13 @@ static bool accepts(const char *path, bool string_keys)
         require(*failure());
         return false;
     }
+    trace.keeps_names = string_keys;
     require(trace_keep(&trace, trace.total / 2, trace.total - trace.total / 2) == 0);
     for (uint64_t i = 0; i < trace.kept; i++)
         require(trace.requests[i].op < OP_VERIFY && trace.requests[i].count <= trace.longest_scan);
-    free(trace.requests);
+    for (uint64_t i = 0; i < trace.kept && string_keys; i++)
+        require(strlen(trace.names[i]) <= trace.longest_key);
+    trace_free(&trace);
     return true;
 }
 

@@ -2,20 +2,15 @@ if(NOT TARGET ycsb)
     return()
 endif()
 
-foreach(part input generators results fibers)
+foreach(part input generators results)
     rdmx_test_program(test-ycsb-${part} ${part}.c LIBS ycsb)
     rdmx_test(ycsb.${part} ON host COMMAND test-ycsb-${part} LABELS sanitize portable)
 endforeach()
 
-rdmx_test_program(test-ycsb-stores stores.c LIBS ycsb)
-set(launched $<TARGET_FILE:rdmx_command> launch --memory-nodes 2 --size 512K --
-    $<TARGET_FILE:test-ycsb-stores>)
-rdmx_test(ycsb.hash ON ${everywhere} LABELS sanitize COMMAND ${launched} hash)
-rdmx_test(ycsb.btree ON shm LABELS sanitize COMMAND ${launched} btree)
-
 add_library(example-store MODULE ${PROJECT_SOURCE_DIR}/examples/store.c)
 add_library(faulty-store MODULE faulty_store.c)
-foreach(store example-store faulty-store)
+add_library(old-store MODULE old_store.c)
+foreach(store example-store faulty-store old-store)
     target_link_libraries(${store} PRIVATE rdmx)
     set_target_properties(${store} PROPERTIES
         PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -42,6 +37,8 @@ ycsb_runs(ON host TESTS
     the_tree_passes_on_strict_mlx5
     the_report_says_what_was_used
     virtual_times_are_labelled
+    a_warm_up_is_not_measured
+    a_modelled_sweep_says_so
     the_suite_keeps_its_round_trips)
 if(TARGET ycsb-pacer)
     ycsb_runs(ON host TESTS instructions_are_counted_without_spinning)
@@ -54,6 +51,10 @@ ycsb_runs(ON shm LABELS sanitize TESTS
     empty_records_pass
     reports_agree_with_the_lines
     the_example_store_passes
+    a_store_built_for_1_0_runs
+    strings_deletes_and_lengths_pass
+    a_sweep_loads_once_and_reports_all
+    a_sweep_spans_hosts
     wrong_scans_are_caught)
 ycsb_runs(ON shm TESTS
     round_trips_are_counted
@@ -78,4 +79,6 @@ ycsb_runs(ON shm TESTS
     a_missing_last_slice_is_noticed
     inserts_need_nothing_loaded
     wrong_values_are_caught
+    wrong_deletes_and_lengths_are_caught
+    a_sweep_keeps_what_it_has_when_a_run_fails
     a_wait_for_nothing_times_out)

@@ -2,9 +2,11 @@
 /*
  * An ordered store in the memory of one thread, which goes wrong as the property `fault` says: to
  * show that the driver notices. It needs -p insertorder=ordered, and keys below twice recordcount.
+ * String keys need -p zeropadding=4.
  */
 #include <errno.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,6 +23,11 @@ struct table {
     size_t *lengths;
     unsigned char *records;
 };
+
+static uint64_t number_of(const struct rdmx_ycsb_fiber *fiber, uint64_t key)
+{
+    return fiber->key ? strtoull(fiber->key + strlen("user"), NULL, 10) : key;
+}
 
 static bool strikes(const struct rdmx_ycsb_fiber *fiber, uint64_t key, const char *fault)
 {
@@ -39,6 +46,7 @@ static int plan(const struct rdmx_ycsb_job *job, struct rdmx_ycsb_needs *needs)
     job->text(job, "fault");
     needs->job_bytes = sizeof(struct table);
     needs->fiber_bytes = job->record_bytes;
+    needs->flags = RDMX_YCSB_STRING_KEYS;
     return 0;
 }
 
@@ -64,6 +72,7 @@ static int insert(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data,
 {
     struct table *table = fiber->job->state;
 
+    key = number_of(fiber, key);
     if (key >= table->slots)
         return fiber->job->fail(-ERANGE, "the key is too large");
     table->lengths[key] = strikes(fiber, key, "lost") ? 0 : len;
@@ -77,6 +86,7 @@ static int read_record(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offse
 {
     const struct table *table = fiber->job->state;
 
+    key = number_of(fiber, key);
     if (key >= table->slots || !table->lengths[key])
         return -ENOENT;
     if (strikes(fiber, key, "unsignalled"))
@@ -89,9 +99,11 @@ static int read_record(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offse
 static int update(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, const void *data,
                   size_t len)
 {
-    unsigned char *at = record(fiber, key) + offset;
     unsigned char *previous = fiber->state;
+    unsigned char *at;
 
+    key = number_of(fiber, key);
+    at = record(fiber, key) + offset;
     if (strikes(fiber, key, "lagging")) {
         /* Each update stores the one before it, so even the first stores a value once written. */
         memcpy(at, previous[len / 2] | previous[len - 1] ? previous : data, len);
@@ -102,18 +114,58 @@ static int update(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, co
     return fiber->pause(fiber, 0);
 }
 
+static size_t *length(const struct rdmx_ycsb_fiber *fiber, uint64_t key)
+{
+    return &((struct table *)fiber->job->state)->lengths[number_of(fiber, key)];
+}
+
+static int get(struct rdmx_ycsb_fiber *fiber, uint64_t key, void *data, size_t size)
+{
+    const struct table *table = fiber->job->state;
+    int len = number_of(fiber, key) < table->slots ? (int)*length(fiber, key) : 0;
+    int rc = read_record(fiber, key, 0, data, size);
+
+    return rc < 0 ? rc : len;
+}
+
+static int replace(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data, size_t len)
+{
+    *length(fiber, key) = len - strikes(fiber, key, "shortened");
+    return update(fiber, key, 0, data, len);
+}
+
+static int erase(struct rdmx_ycsb_fiber *fiber, uint64_t key)
+{
+    if (!*length(fiber, key))
+        return -ENOENT;
+    *length(fiber, key + (strikes(fiber, key, "greedy") ? 12 : 0)) = 0;
+    *length(fiber, key) = strikes(fiber, key, "undeleted");
+    return fiber->pause(fiber, 0);
+}
+
+static void give(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t len)
+{
+    char name[32];
+    size_t key_len = (size_t)snprintf(name, sizeof(name), "user%04u", (unsigned)key);
+
+    if (fiber->key)
+        fiber->found_string(fiber, name, key_len, record(fiber, key), len);
+    else
+        fiber->found(fiber, key, record(fiber, key), len);
+}
+
 static int scan(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t count)
 {
     const struct table *table = fiber->job->state;
 
+    key = number_of(fiber, key);
     count += strikes(fiber, key, "overlong");
     for (; key < table->slots && count > 0 && !strikes(fiber, key, "short"); key++) {
         uint64_t given = key - strikes(fiber, key, "repeated");
 
         if (!table->lengths[key] || strikes(fiber, key, "skipped"))
             continue;
-        fiber->found(fiber, given, record(fiber, given),
-                     table->lengths[given] - strikes(fiber, key, "truncated"));
+        give(fiber, given, table->lengths[given] - strikes(fiber, key, "truncated"));
         count--;
     }
     return fiber->pause(fiber, 0);
@@ -129,4 +181,7 @@ const struct rdmx_ycsb_store rdmx_ycsb_store = {
     .read = read_record,
     .update = update,
     .scan = scan,
+    .erase = erase,
+    .get = get,
+    .replace = replace,
 };

@@ -98,6 +98,27 @@ static void zipf_ranks_follow_their_law_at_any_skew(void **state)
     }
 }
 
+static void the_quick_ways_give_ycsbs_numbers(void **state)
+{
+    struct random random = random_stream(3, 0);
+    struct zipf zipf;
+
+    (void)state;
+    zipf_init(&zipf, 10000000001, 0.99);
+    for (int i = 0; i < DRAWS; i++) {
+        double u = random_unit(&(struct random){random.state});
+        double share = pow(1 + (1 - 0.99) * (zipf.eta * (u - 1)), 1 / (1 - 0.99));
+        uint64_t rank = zipf_next(&zipf, &random), number = random.state >> i % 64;
+        uint64_t hash = 0xcbf29ce484222325ULL;
+
+        if (u * zipf.zeta >= zipf.zeta2)
+            assert_int_equal(rank, (uint64_t)(10000000001 * share));
+        for (int shift = 0; shift < 64; shift += 8)
+            hash = (hash ^ (number >> shift & 0xff)) * 1099511628211ULL;
+        assert_int_equal(fnv_hash(number), hash >> 63 ? -hash : hash);
+    }
+}
+
 static void scrambled_zipf_has_ycsbs_hot_keys(void **state)
 {
     const double *shares = shares_of(PLAN(ORDERED, "-p", "requestdistribution=zipfian"));
@@ -178,7 +199,7 @@ static void a_timed_run_expects_what_it_can_insert(void **state)
 
     (void)state;
     assert_in_range(store->job.records, 1600, 1700);
-    assert_int_equal(sizing_for_host(plan, NULL, &bytes), 0);
+    assert_int_equal(sizing_for_host(plan, NULL, true, &bytes), 0);
     assert_in_range(bytes, 1700 * 1000, 8 << 20);
     plan_drop(plan);
 
@@ -193,7 +214,7 @@ static void a_timed_run_expects_what_it_can_insert(void **state)
 
     /* No host has what a week's inserts might take. */
     plan = PLAN(TIMED, "-p", "operationcount=0", "-p", "maxexecutiontime=604800");
-    assert_int_equal(sizing_for_host(plan, NULL, &bytes), 0);
+    assert_int_equal(sizing_for_host(plan, NULL, true, &bytes), 0);
     assert_true(bytes < (uint64_t)sysconf(_SC_PHYS_PAGES) * getpagesize() / 5 * 3);
     plan_drop(plan);
 
@@ -280,6 +301,37 @@ static void reads_choose_only_finished_inserts(void **state)
     }
 }
 
+/* One thread of three, with the others as far along. */
+static void deletes_take_the_oldest_and_leave_the_skew(void **state)
+{
+    struct plan *plan =
+        PLAN(ORDERED, "-threads", "3", "-p", "insertproportion=0.1", "-p", "deleteproportion=0.099",
+             "-p", "requestdistribution=hotspot", "-p", "hotspotdatafraction=0.001");
+    struct workload *w = workload_create(&plan->settings, 0);
+    uint64_t deleted = 0, reads = 0, hot = 0;
+
+    (void)state;
+    for (int draw = 0; draw < DRAWS / 4; draw++) {
+        struct request request = workload_next(w);
+        struct place place = workload_place(w, request.key);
+
+        if (request.op == OP_DELETE) {
+            /* Thread 0 has 334 of the loaded keys, and its inserts start at 1000. */
+            assert_int_equal(request.key, 3 * deleted - (deleted >= 334 ? 2 : 0));
+            deleted++;
+        } else if (request.op != OP_INSERT) {
+            assert_true(place.position >= deleted);
+            hot += place.thread == 0 && place.position % 334 == 0;
+            reads++;
+        }
+        w->inserted[0] = w->inserted[1] = w->inserted[2] = w->inserts;
+        w->deleted[1] = w->deleted[2] = w->deleted[0];
+    }
+    assert_true(deleted > 3 * RECORDS && hot > reads / 2);
+    free(w);
+    plan_drop(plan);
+}
+
 static uint64_t digest(struct plan *plan, uint64_t thread)
 {
     struct workload *workload = workload_create(&plan->settings, thread);
@@ -360,6 +412,7 @@ int main(void)
         cmocka_unit_test(keys_have_ycsbs_names),
         cmocka_unit_test(zeta_matches_the_plain_sum),
         cmocka_unit_test(zipf_ranks_follow_their_law_at_any_skew),
+        cmocka_unit_test(the_quick_ways_give_ycsbs_numbers),
         cmocka_unit_test(scrambled_zipf_has_ycsbs_hot_keys),
         cmocka_unit_test(a_count_that_is_never_reached_changes_no_key),
         cmocka_unit_test(a_count_that_is_reached_leaves_ycsbs_room),
@@ -367,6 +420,7 @@ int main(void)
         cmocka_unit_test(the_other_distributions_have_their_shapes),
         cmocka_unit_test(proportions_are_weights_and_scans_keep_their_range),
         cmocka_unit_test(reads_choose_only_finished_inserts),
+        cmocka_unit_test(deletes_take_the_oldest_and_leave_the_skew),
         cmocka_unit_test(the_seed_and_the_thread_fix_the_operations),
         cmocka_unit_test(field_lengths_vary_by_key_alone),
         cmocka_unit_test(any_changed_bit_key_or_field_fails_the_check),

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "grid.h"
 #include "lines.h"
 
 #define SIZED "-p", "recordcount=10", "-p", "operationcount=10"
@@ -139,7 +140,11 @@ static void a_bad_value_names_its_file_line_and_key(void **state)
         "cpus=3-1",
         "cpus=0,",
         "store=nothing",
-        "hash.buckets=0",
+        "hash.cachebytes=lots",
+        "warmup=-1",
+        "maxexecutiontime=1s",
+        "keys=text",
+        "resizeonupdate=true",
     };
 
     (void)state;
@@ -269,7 +274,7 @@ static void a_thread_gets_its_slice_of_a_trace(void **state)
     assert_int_equal(plan->store.job.scan_records, 7);
     assert_int_equal(plan_keep_traces(plan, 1, 1), 0);
     source_init(&source, plan, PHASE_RUN, workload);
-    assert_int_equal(source.end - source.next, ARRAY_SIZE(expected));
+    assert_int_equal(source.share, ARRAY_SIZE(expected));
     for (size_t i = 0; i < ARRAY_SIZE(expected); i++) {
         struct request request = source_next(&source);
 
@@ -326,7 +331,7 @@ static void every_spelling_of_a_trace_is_read(void **state)
         assert_int_equal(plan_keep_traces(plan, 0, 1), 0);
         workload = workload_create(&plan->settings, 0);
         source_init(&source, plan, PHASE_RUN, workload);
-        assert_int_equal(source.end - source.next, 1);
+        assert_int_equal(source.share, 1);
         request = source_next(&source);
         assert_memory_equal(&request, (&(struct request){12, OP_SCAN, 7}), sizeof(request));
         free(workload);
@@ -357,6 +362,75 @@ static void a_string_key_is_found_among_table_and_fields(void **state)
     free(whole_record);
 }
 
+static void a_long_string_is_hashed_unless_strings_were_asked_for(void **state)
+{
+    char line[MAX_KEY_BYTES + 16];
+    struct plan *plan;
+
+    (void)state;
+    for (int len = MAX_KEY_BYTES; len <= MAX_KEY_BYTES + 1; len++) {
+        snprintf(line, sizeof(line), "INSERT %0*d\n", len, 0);
+        plan = PLAN("-load", "--load-trace", file(line), "-p", "trace.keys=string");
+        assert_int_equal(plan->store.job.key_bytes, len == MAX_KEY_BYTES ? len : 0);
+        plan_drop(plan);
+    }
+    assert_refused(PLAN("-load", "--load-trace", file(line), "-p", "keys=string"),
+                   "a key of 1025 bytes, and the limit is 1024");
+}
+
+/* The runs of a sweep in their order, with a bar before each load; or else its failure. */
+#define RUNS(...) runs_of((const char *[]){"rdmx-ycsb", SIZED, __VA_ARGS__, NULL})
+
+static const char *runs_of(const char **argv)
+{
+    static struct properties props;
+    static char text[FAILURE_BYTES];
+    struct grid grid = {0};
+    size_t len = 0;
+
+    failure_clear();
+    if (arguments_parse((char **)argv, &props) == 0 && grid_read(&grid, &props) == 0 &&
+        grid_schedule(&grid) == 0) {
+        for (const struct run *run = grid.runs; run < grid.runs + grid.run_count; run++) {
+            text[len++] = run->loads ? '|' : ' ';
+            for (size_t i = 0; i < grid.count; i++)
+                len += (size_t)sprintf(text + len, "%s", grid_value(&grid.swept[i], run->point));
+        }
+    }
+    grid_free(&grid);
+    properties_free(&props);
+    return len ? text : failure();
+}
+
+static void a_sweep_loads_only_when_it_must(void **state)
+{
+    (void)state;
+    assert_string_equal(RUNS("--sweep", "depth=1, 2", "--sweep=Store=hash,btree", "--repeat", "2"),
+                        "|1hash 2hash 1hash 2hash|1btree 2btree 1btree 2btree");
+    assert_string_equal(RUNS("--sweep", "insertproportion=0,1", "--sweep", "threadcount=3,4"),
+                        "|03 04|13|14");
+    assert_string_equal(RUNS("--sweep", "deleteproportion=1", "--repeat", "2"), "|1|1");
+    assert_string_equal(RUNS("--sweep", "computenodes=1,2"), "|1|2");
+    assert_string_equal(RUNS("-P", file("sweep.cpus = 0\\\\,1,1")), "|0,1 1");
+    assert_string_equal(RUNS("--sweep", "zipfian.theta=0,1"), "|0 1");
+    assert_string_equal(
+        RUNS("--sweep", "zipfian.theta=0,1", "-p", "fieldlengthdistribution=zipfian"), "|0|1");
+}
+
+static void a_bad_sweep_says_why(void **state)
+{
+    (void)state;
+    assert_contains(RUNS("--sweep", "depth"), "expected a key and its values");
+    assert_contains(RUNS("--sweep", "depth=1,,2"), "a value is empty");
+    assert_contains(RUNS("--sweep", "depth=1,1"), "1 is there twice");
+    assert_contains(RUNS("--sweep", "depth=1,0"), "--sweep: depth=0: expected a whole number");
+    assert_contains(RUNS("--sweep", "dpeth=1,2"), "sweep.dpeth=1,2: neither the driver nor");
+    assert_contains(RUNS("--sweep", "report.csv=a,b"), "cannot be swept");
+    assert_contains(RUNS("--sweep", "file=/nonexistent"), "cannot open /nonexistent");
+    assert_contains(RUNS("--sweep", "depth=1,2", "--repeat", "5001"), "at most 10000 runs");
+    assert_contains(RUNS("--repeat", "0"), "repeat=0: expected a whole number from 1");
+}
+
 static void a_bad_trace_names_its_line(void **state)
 {
     (void)state;
@@ -372,9 +446,11 @@ static void a_bad_trace_names_its_line(void **state)
     assert_refused(PLAN("--run-trace", file("READ 1\nINSERT 1\n")), "add --load-trace");
     assert_refused(PLAN("-load", "--run-trace", file("INSERT 1\n")), "must be records to load");
     assert_refused(PLAN("--run-trace", file("SCAN 1 0\n")), ":1: the scan's count \"0\"");
-    assert_refused(PLAN("--run-trace", file("READ a@example.org\n")), "trace.keys=string");
+    assert_refused(PLAN("--run-trace", file("READ a@example.org\n")), "keys=string");
     assert_refused(PLAN("--run-trace", file("READ 18446744073709551616\n")), "not a 64-bit");
-    assert_refused(PLAN("--run-trace", file("SCAN a 1\n"), "-p", "trace.keys=string"), "hashed");
+    assert_refused(
+        PLAN("--run-trace", file("SCAN a 1\n"), "-p", "trace.keys=string", "-p", "keys=number"),
+        "hashed");
     assert_refused(PLAN("--run-trace", file("\n")), "holds no operations");
     assert_refused(PLAN("--run-trace", "/nonexistent"),
                    "cannot open /nonexistent or /nonexistent0");
@@ -415,6 +491,9 @@ int main(void)
         cmocka_unit_test(a_thread_gets_its_slice_of_a_trace),
         cmocka_unit_test(every_spelling_of_a_trace_is_read),
         cmocka_unit_test(a_string_key_is_found_among_table_and_fields),
+        cmocka_unit_test(a_long_string_is_hashed_unless_strings_were_asked_for),
+        cmocka_unit_test(a_sweep_loads_only_when_it_must),
+        cmocka_unit_test(a_bad_sweep_says_why),
         cmocka_unit_test(a_bad_trace_names_its_line),
         cmocka_unit_test(field_lengths_can_come_from_a_histogram),
     };

@@ -159,6 +159,24 @@ static void text_stays_text_in_json_and_html(void **state)
     free(html);
 }
 
+static void text_stays_text_in_csv(void **state)
+{
+    static const char *const cells[][2] = {
+        {"=1+1", "\n1,'=1+1,run,"},    {"-a,\"b\"\nc", "\n1,\"'-a,\"\"b\"\"\nc\",run,"},
+        {"@x", "\n1,'@x,run,"},        {"-1.5", "\n1,-1.5,run,"},
+        {"\xe9", "\n1,\xc3\xa9,run,"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cells); i++) {
+        char *csv = render(PLAN(SIZED, "-l", cells[i][0]), report_csv);
+
+        assert_contains(csv, "repeat,label,phase,failure,OVERALL.RunTime(ms),");
+        assert_contains(csv, cells[i][1]);
+        free(csv);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +186,7 @@ int main(void)
         cmocka_unit_test_setup(lines_are_ycsbs, clear),
         cmocka_unit_test(unlike_nodes_are_all_named),
         cmocka_unit_test_setup(text_stays_text_in_json_and_html, clear),
+        cmocka_unit_test_setup(text_stays_text_in_csv, clear),
     };
 
     return cmocka_run_group_tests_name("ycsb results", tests, NULL, NULL);

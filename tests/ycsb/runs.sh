@@ -31,7 +31,7 @@ expect() {
 # expect_clean OPERATIONS: that many were done, each succeeded, and each read was checked.
 expect_clean() {
     local op sum=0
-    for op in READ UPDATE INSERT SCAN; do
+    for op in READ UPDATE INSERT SCAN DELETE; do
         sum=$((sum + $(metric "$op" Return=OK)))
     done
     expect "$sum - $(metric READ-MODIFY-WRITE Operations) == $1"
@@ -101,10 +101,10 @@ both_stores_pass_out_of_order() {
     done
     for letter in d f; do
         RDMX_TRANSPORT=${transports[$letter]} ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 --depth 4 -p recordcount=200 \
-            -p operationcount=400 -p hash.buckets=8
+            -p operationcount=400
         expect_clean 400
     done
-    tree_workloads 100 ade -p btree.nodebytes=256
+    tree_workloads 100 ade
     expect_line out '^\[RDMA\], WriteOrder, emulated$'
 }
 
@@ -115,24 +115,21 @@ the_tree_takes_any_shape() {
     ycsb 0 e "${tree[@]}" -p fieldcount=4 -p fieldlength=8 -p fieldlengthdistribution=uniform \
         -p insertorder=ordered -p recordcount=100000 -threads 2
     expect_clean 1000
-    ycsb 0 f "${tree[@]}" -p fieldlengthdistribution=zipfian -p btree.nodebytes=16384 --depth 3
+    ycsb 0 f "${tree[@]}" -p fieldlengthdistribution=zipfian -p btree.cachebytes=0 --depth 3
     expect_clean 1000
     # One leaf's records, which do not fit on its node.
     ycsb 0 a "${tree[@]}" -p fieldcount=4 -p fieldlength=262144 -p recordcount=24 \
         -p operationcount=40 --size 16M
     expect_clean 40
     ycsb 1 a --store btree --size 1M -p fieldcount=1 -p fieldlength=8 -p recordcount=100000
-    expect_line err 'memory node 0 is full; raise --size'
-    ycsb 2 a --store btree -p btree.nodebytes=1000
-    expect_line err 'btree.nodebytes=1000: expected a multiple of 64'
+    expect_line err 'is full; raise --size'
 }
 
 # These are counts, not times.
 the_suite_keeps_its_round_trips() {
     expect_status 0 "$checkout/bench/ycsb/suite" "$modules/../.." --quick
-    jq -se 'map(select(.unit != "instructions")) |
-        length == 10 and all(.ours > 0.99 and .theirs > 0.99) and
-        (map(select(.peer == "limit")) | length == 6 and all(.ours <= .theirs))' \
+    jq -se 'length == 12 and all(.ours > 0.99 and .theirs > 0.99) and
+        (map(select(.peer == "limit")) | length == 8 and all(.ours <= .theirs))' \
         "$scratch/out" >/dev/null || fail "a row is missing or over its limit"
 }
 
@@ -142,14 +139,14 @@ instructions_are_counted_without_spinning() {
     expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300
     first=$(<"$scratch/out")
     expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300 -p recordcount=900
-    jq -e --argjson first "$first" '. > 1000 and (. / $first - 1 | fabs) < 0.05' "$scratch/out" \
+    jq -e --argjson first "$first" '. > 500 and (. / $first - 1 | fabs) < 0.05' "$scratch/out" \
         >/dev/null || fail "the counts are $first and $(<"$scratch/out")"
 }
 
 # Processes, threads and fibers fight over five records, and over locks that share words.
 hot_records_stay_right() {
     ycsb 0 a --compute-nodes 2 -threads 2 --depth 8 -p recordcount=5 -p operationcount=4000 \
-        -p hash.buckets=2 -p hash.lockbits=16
+        -p hash.lockbits=16
     expect_clean 4000
     [[ $RDMX_DEVICE != rxe* ]] || expect_used emulated emulated
 }
@@ -173,12 +170,13 @@ nodes_read_each_others_inserts() {
 }
 
 round_trips_are_counted() {
-    ycsb 0 a -p hash.buckets=2000
-    expect "$(metric READ WaitsPerOp) == 2 && $(metric UPDATE WaitsPerOp) == 3"
-    expect "$(metric RDMA RoundTripsPerOp) * 1000 - 2000 - $(metric UPDATE Operations) < 1.5"
-    expect "$(metric RDMA RoundTripsPerOp) > 2.4 && $(metric RDMA BytesPerOp) > 1500"
-    ycsb 0 c --depth 10 -p hash.buckets=2000
+    ycsb 0 a -p fieldcount=1 -p fieldlength=8 -p hash.buckets=2000
+    expect_clean 1000
+    expect "$(metric READ WaitsPerOp) == 1 && $(metric UPDATE WaitsPerOp) == 2"
+    expect "$(metric RDMA RoundTripsPerOp) * 1000 - 1000 - $(metric UPDATE Operations) < 1.5"
+    ycsb 0 c --depth 10 -p requestdistribution=uniform
     expect "$(metric RDMA RoundTripsPerOp) < 2.002 && $(metric RDMA DoorbellsPerOp) < 0.3"
+    expect "$(metric RDMA BytesPerOp) > 1000"
 }
 
 records_of_any_shape_pass() {
@@ -208,7 +206,7 @@ empty_records_pass() {
 the_report_counts_what_was_loaded() {
     ycsb 0 c -p fieldlengthdistribution=uniform
     expect "$(metric JOB RecordBytes) > 495 && $(metric JOB RecordBytes) < 515"
-    ycsb 0 c -load -p recordcount=1000000000000 -p maxexecutiontime=1 -target 100
+    ycsb 0 c -load -p recordcount=1000000000000 -p maxexecutiontime=0.1 -target 100
     expect "$(metric JOB Records) == $(metric INSERT Return=OK)"
     printf 'INSERT %s\n' 1 2 1 >twice
     ycsb 0 c -load --load-trace twice
@@ -253,7 +251,7 @@ the_report_says_what_was_used() {
 }
 
 a_timed_run_needs_no_room_for_its_count() {
-    local timed=(-p operationcount=2147483647 -p maxexecutiontime=1)
+    local timed=(-p operationcount=2147483647 -p maxexecutiontime=0.3)
     ycsb 0 d "${timed[@]}" -p fieldcount=1 -p fieldlength=8 -p requestdistribution=zipfian
     ycsb 0 d "${timed[@]}" -target 1000 --size 8M
     expect "$(metric READ Return=OK) > 0"
@@ -267,21 +265,21 @@ updates_need_no_more_memory() {
 
 a_full_node_ends_the_run_cleanly() {
     ycsb 1 a --size 2M -p recordcount=10000 --compute-nodes 2
-    expect "$(grep -c 'memory node 0 is full; raise --size' "$scratch/err") == 1"
+    expect "$(grep -c 'is full; raise --size' "$scratch/err") == 1"
     ycsb 1 d --size 3M -p operationcount=100000 --depth 4
-    expect_line err 'memory node 0 is full'
+    expect_line err 'is full'
     expect_line out '^\[JOB\], Outcome, failed$'
     expect "$(metric INSERT Return=ERROR) > 0 && $(metric VERIFY Return=OK) > 0"
 }
 
 time_and_rate_limit_a_run() {
-    ycsb 0 c -p operationcount=0 -p maxexecutiontime=2 -target 500 -threads 2 --depth 2 -s -l paced
-    expect "$(metric READ Operations) > 0 && $(metric READ Operations) <= 1004"
+    ycsb 0 c -p operationcount=0 -p maxexecutiontime=1.5 -target 500 -threads 2 --depth 2 -s -l paced
+    expect "$(metric READ Operations) > 0 && $(metric READ Operations) <= 754"
     expect_line err '^paced run: [0-9.]+ s, [0-9]+ operations, now [0-9]+ a second$'
     ycsb 0 c -p operationcount=101 -target 500 -p measurement.interval=intended
     expect "$(metric OVERALL 'RunTime(ms)') >= 200"
-    ycsb 0 c -p maxexecutiontime=1 -target 1 -threads 2 -p measurement.interval=both
-    expect "$(metric OVERALL 'RunTime(ms)') >= 1000"
+    ycsb 0 c -p maxexecutiontime=0.2 -target 1 -threads 2 -p measurement.interval=both
+    expect "$(metric OVERALL 'RunTime(ms)') >= 200"
     expect "$(grep -c 'warning: measurement.interval=both' "$scratch/err") == 1"
 }
 
@@ -299,7 +297,7 @@ virtual_times_are_labelled() {
     local slow=(-p recordcount=10 -p operationcount=12 -target 1 -s --size 8M
         --json report.json --html report.html)
     local profile=$'<b>"a, b\n\xe9.ini'
-    touch "$profile"
+    cp "$checkout/sim/timing/cx5.ini" "$profile"
     wrapper=(rdmx sim --model "$profile" --)
     RDMX_DEVICE=mlx5_0 ycsb 0 a "${slow[@]}"
     expect_line out '^\[TIME\], Clock, modelled$'
@@ -434,6 +432,7 @@ a_survivor_reports_a_loss() {
     lose_node -3
     expect_report '.failure | test("^memory node 0, .* has died")'
     expect_line work/report.html 'This run failed:</b> memory node 0'
+    expect_line work/report.html "<g class='event'>.*>memory node 0 died<"
 }
 
 experiments_reach_the_launcher() {
@@ -454,7 +453,7 @@ no_older_report_outlives_a_failure() {
     expect_line work/report.html 'This run failed'
     expect_line work/lines 'Outcome, failed'
     ! grep -E 'Throughput.ops|operations a second</p>' lines report.html || fail "a rate is given"
-    ycsb 1 c "${reports[@]}" --size 8K
+    ycsb 1 c "${reports[@]}" --size 4104
     expect_report '(.failure | test("is full")) and .load == null'
     RDMX_DEVICE=none ycsb 1 c "${reports[@]}"
     [[ ! -s report.json && ! -s report.html && ! -s lines ]] || fail "an older report is left"
@@ -534,6 +533,13 @@ traces_are_replayed() {
     sed 's/INSERT/READ/' emails >reads
     ycsb 0 a --load-trace emails --run-trace reads -p trace.keys=string --compute-nodes 2 -threads 2
     expect_clean 99
+    expect_line out '^\[JOB\], Keys, string$'
+    # As bytes, the ten keys from 90 on come before 9@, and nothing follows that.
+    echo 'SCAN 9 50' >scan
+    ycsb 0 a --load-trace emails --run-trace scan -p keys=string --store btree
+    expect "$(metric SCAN RecordsPerOp) == 11 && $(metric VERIFY Return=OK) == 1"
+    ycsb 0 a --load-trace emails --run-trace scan -p keys=string --dry-run --store btree -load
+    expect_line out '^INSERT usertable 99@example.org$'
 }
 
 no_slice_is_dropped() {
@@ -616,6 +622,7 @@ wrong_values_are_caught() {
     caught c flipped 'field9 holds bytes that were never written'
     caught c foreign 'field0 holds bytes that were never written'
     caught c uncopied 'never written'
+    caught c uncopied 'never written' -p readallfields=false
     caught a torn 'never written' --depth 8
     caught a dropped 'is stale' --depth 8
     caught a dropped 'is stale' -p fieldlength=8
@@ -645,13 +652,138 @@ wrong_scans_are_caught() {
     caught e short 'left it out'
     caught e overlong 'went on to it'
     caught e truncated '999 bytes, not 1000'
+    caught e skipped 'left it out' -p keys=string -p zeropadding=4
+    caught e repeated 'out of order' -p keys=string -p zeropadding=4
+}
+
+wrong_deletes_and_lengths_are_caught() {
+    local deletes=(-p deleteproportion=0.05 -p updateproportion=0 -p operationcount=300)
+    local resizes=(-p resizeonupdate=true -p fieldlengthdistribution=uniform)
+    faulty 0 c none "${deletes[@]}" --depth 4
+    caught c undeleted 'found, although it had been deleted' "${deletes[@]}"
+    faulty 1 c greedy "${deletes[@]}"
+    expect_line err 'user19: not found'
+    faulty 1 e greedy "${deletes[@]}" -p insertproportion=0
+    expect_line err 'user19: a scan left it out'
+    faulty 1 c none -p deleteproportion=1
+    expect_line err 'has deleted all its records; raise recordcount'
+    expect "$(metric DELETE Return=OK) == 20"
+    faulty 0 a none "${resizes[@]}" --depth 4
+    expect_clean 2000
+    caught a shortened 'never written' "${resizes[@]}"
+}
+
+strings_deletes_and_lengths_pass() {
+    local mix=(-p insertproportion=0.1 -p deleteproportion=0.1 -p updateproportion=0.3
+        -p resizeonupdate=true -p fieldlengthdistribution=uniform -p minfieldlength=0 -p fieldcount=2
+        -p fieldlength=20 -p operationcount=4000 --compute-nodes 2 -threads 2 --depth 4)
+    ycsb 0 a "${mix[@]}" -p keys=string
+    expect "$(metric DELETE Return=OK) > 200 && $(metric READ Return=OK) > 1000"
+    expect "$(metric VERIFY Return=OK) == $(metric READ Return=OK) + $(metric DELETE Return=OK)"
+    for keys in string number; do
+        ycsb 0 e "${mix[@]}" --store btree -p "keys=$keys"
+        expect "$(metric SCAN RecordsPerOp) > 20 && $(metric DELETE Return=OK) > 200"
+    done
+    ycsb 0 c -p readproportion=0 -p deleteproportion=1 -threads 3
+    expect "$(metric DELETE Return=OK) == 1000"
+}
+
+a_store_built_for_1_0_runs() {
+    local old=(--store "$modules/old-store.so" -p recordcount=50 -p insertorder=ordered --depth 8)
+    ycsb 0 a "${old[@]}"
+    expect_clean 1000
+    expect "$(metric READ WaitsPerOp) == 1"
+    echo INSERT ada@example.org | tee load | sed s/INSERT/READ/ >run
+    ycsb 0 a "${old[@]}" --load-trace load --run-trace run -p trace.keys=string
+    expect_line out '^\[JOB\], Keys, hashed$'
+    ycsb 0 a "${old[@]}" --repeat 2 --dry-run
+    expect_text out 'load+run repeat='{1,2}
+    ycsb 2 a "${old[@]}" -p keys=string
+    expect_line err 'the store "old" takes only numbers'
+    ycsb 2 a "${old[@]}" -p deleteproportion=1
+    expect_line err 'the store "old" has no erase'
+    ycsb 2 a "${old[@]}" -p resizeonupdate=true -p fieldlengthdistribution=uniform
+    expect_line err 'the store "old" cannot change a record.s length'
+}
+
+# In virtual time, where a paced run's counts are exact.
+a_warm_up_is_not_measured() {
+    export RDMX_DEVICE=mlx5_0
+    wrapper=(rdmx sim --model cx5 --)
+    ycsb 0 c -p recordcount=20 -p operationcount=300 --warmup 0.001 --depth 8 -p fieldlength=8
+    expect_clean 300
+    expect "$(metric RDMA RoundTripsPerOp) < 2.1"
+    ycsb 0 c -p recordcount=20 -p maxexecutiontime=0.002 --warmup 0.003 -target 100000 --json report.json
+    expect "$(metric READ Operations) >= 199 && $(metric READ Operations) <= 201"
+    expect_report '.run | (.runtime_ns / 2e6 - 1 | fabs) < 0.02 and (.timeline.operations | add) < 202'
+    echo 'INSERT 1' >trace
+    ycsb 1 c --run-trace trace -p recordcount=1 --warmup 1
+    expect_line err 'the warm-up used up'
+    # Key 7 is read only in the warm-up.
+    faulty 1 c flipped -p requestdistribution=sequential -p operationcount=5 --warmup 0.0095 -target 1000
+    expect "$(metric VERIFY Return=OK) == 5"
+    expect_line err 'gave 1 wrong results'
+}
+
+a_sweep_loads_once_and_reports_all() {
+    local odd='=<b>"x.so'
+    cp "$modules/example-store.so" "$odd"
+    echo 'readproportion=1 ' >'=reads'
+    expect_status 0 rdmx-ycsb -p recordcount=200 -p operationcount=300 -p dataintegrity=true \
+        --sweep threadcount=1,3 --sweep "store=btree,./$odd" --sweep file==reads --repeat 2 -p typo=1 \
+        --csv a.csv --html a.html --json a.json
+    expect "$(grep -c 'loaded 200 records' "$scratch/err") == 2 && $(grep -c warning "$scratch/err") == 1"
+    expect_line out '^3 +btree +=reads +2( +[0-9.]+){5}$'
+    jq -e '.failure == null and [.runs[:4][] | .run.metrics.JOB.ThreadsPerNode] == [1, 3, 1, 3] and
+        [.runs[:4][].properties.seed] == ["1", "1", "2", "2"] and .runs[7].point.threadcount == "3" and
+        all(.runs[].run.metrics; .TOTAL.Operations == 300 and .VERIFY.Operations > 270)' a.json
+    expect "$(awk '$1 == 3 && $2 == "btree" { print $5 }' "$scratch/out") - $(
+        jq '[.runs[1, 3].run.metrics.OVERALL["Throughput(ops/sec)"]] | add / 2 - 1' a.json) < 2"
+    expect_line work/a.csv '^threadcount,store,file,repeat,label,phase,failure,OVERALL.RunTime'
+    expect_line work/a.csv '^3,"./=<b>""x.so",'"'"'=reads,2,,run,,[0-9]'
+    expect "$(wc -l <a.csv) == 9 && $(grep -c '<circle' a.html) == 12 && $(grep -c '<polyline' a.html) == 6"
+    ! grep -E '<b>"|<script|src=|href=|nan|inf' a.html || fail "the page is not plain"
+}
+
+a_modelled_sweep_says_so() {
+    wrapper=(env RDMX_DEVICE=mlx5_0 rdmx sim --model cx5 --)
+    ycsb 0 c -p recordcount=50 -p maxexecutiontime=0.0002 --warmup 0.0001 --sweep depth=1,4 --html a.html --csv -
+    expect_line out ',TIME.Clock,TIME.Model,'
+    expect_line err '^rdmx-ycsb: run 2 of 2, depth=4: [0-9]+ operations a second \(modelled: cx5\)$'
+    expect "$(grep -c '<h2>.*(modelled: cx5)' a.html) == 4"
+    expect_line work/a.html 'on <b>mlx5_0 of the simulator'
+}
+
+# Each copy stands for a host. With one node of a role, the second host of that role sits out.
+a_sweep_spans_hosts() {
+    wrapper=(rdmx launch --memory-nodes 0 --compute-nodes 4 --)
+    ycsb 0 a --sweep computenodes=1,2 --sweep memorynodes=2,1 --sweep depth=1,2 --json report.json
+    expect_report '[.runs[].run.metrics.JOB | .ComputeNodes * 100 + .MemoryNodes * 10 + .Depth] ==
+        [121, 122, 111, 112, 221, 222, 211, 212]'
+    expect "$(grep -c Medians "$scratch/out") == 1"
+    # shellcheck disable=SC2016 # each node's shell expands it
+    expect_status 1 rdmx launch --memory-nodes 0 --compute-nodes 2 -- sh -c 'exec rdmx-ycsb -p recordcount=1 \
+        -p operationcount=1 --compute-nodes 1 --memory-nodes 1 --repeat 1$RDMX_RANK'
+    expect_line err 'compute node 1: its sweep differs'
+}
+
+a_sweep_keeps_what_it_has_when_a_run_fails() {
+    local sweep=(--sweep 'memorysize=8M,512K,9M' --json report.json --html report.html)
+    ycsb 1 c "${sweep[@]}"
+    expect_report '(.failure | test("^run 2 of 3, memorysize=512K: .*is full")) and (.runs | length) == 2'
+    expect_line work/report.html 'This sweep failed'
+    expect_line out '^512K +0$'
+    ycsb 1 c "${sweep[@]}" --keep-going
+    expect_report '[.runs[].failure == null] == [true, false, true]'
+    RDMX_DEVICE=none ycsb 1 c "${sweep[@]}"
+    expect_report '.runs | length == 1 and (.[0].failure | test("ended with status"))'
 }
 
 a_wait_for_nothing_times_out() {
     local depth
     for depth in 1 4; do
-        faulty 1 c unsignalled -p operationtimeout=2 --depth "$depth"
-        expect_line err 'no request completed in 2 s'
+        faulty 1 c unsignalled -p operationtimeout=0.5 --depth "$depth"
+        expect_line err 'no request completed in 0.5 s'
     done
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The stores that --store knows by name. */
-#ifndef YCSB_STORES_BUILTIN_H
-#define YCSB_STORES_BUILTIN_H
+/* The stores that --store knows by name: those of rdmx_kv.h. */
+#ifndef YCSB_BUILTIN_H
+#define YCSB_BUILTIN_H
 
 #include <rdmx/rdmx_ycsb.h>
 
