@@ -71,7 +71,10 @@ struct rdmx_kv_info {
     uint32_t reserved;
 };
 
-/** Describe @kv and its locks on memory node @node in @info, whose size the caller sets. */
+/**
+ * Describe @kv and its locks on memory node @node in @info, whose size the caller sets.
+ * Returns 0 or -ESRCH (the job has no such node).
+ */
 int rdmx_kv_query(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,
                   struct rdmx_kv_info *info);
 

@@ -93,7 +93,7 @@ static void evict(struct cache *cache)
 /* Keep the hints of the leaves that stay, and drop the copies of the inner nodes that are gone. */
 static void succeed(struct cache *cache, struct copy *copy, const struct copy *old)
 {
-    const struct child *now = index_children(copy->index), *was = index_children(old->index);
+    const struct child *now = copy->index->children, *was = old->index->children;
 
     for (unsigned i = 0, next = 0; i < old->index->count; i++) {
         unsigned at = next;
@@ -101,15 +101,55 @@ static void succeed(struct cache *cache, struct copy *copy, const struct copy *o
         while (at < copy->index->count && now[at].id != was[i].id)
             at++;
         if (at == copy->index->count) {
-            if (old->index->level > 1)
+            if (old->level > 1)
                 drop_by_id(cache, was[i].id);
             continue;
         }
         next = at + 1;
-        for (unsigned word = 0; old->index->level == 1 && word < HINT_WORDS; word++)
+        for (unsigned word = 0; old->level == 1 && word < HINT_WORDS; word++)
             atomic_init(&copy->hints[at].words[word],
                         atomic_load_explicit(&old->hints[i].words[word], memory_order_relaxed));
     }
+}
+
+static uint64_t head_after(struct slice text, size_t skip)
+{
+    return text.len > skip ? head_of((struct slice){text.bytes + skip, text.len - skip}) : 0;
+}
+
+static void set_heads(struct copy *copy)
+{
+    const struct index *index = copy->index;
+    unsigned last = index->count - 1;
+
+    /* Short separators are told apart without that. */
+    if (last && index_ends(index)[last] > last * (sizeof(uint64_t) - 1))
+        copy->skip =
+            (uint16_t)common_prefix(index_separator(index, 1), index_separator(index, last));
+    for (unsigned i = 1; i <= last; i++)
+        copy->heads[i] = head_after(index_separator(index, i), copy->skip);
+    for (unsigned i = last + 1; i < MAX_CHILDREN; i++)
+        copy->heads[i] = UINT64_MAX;
+}
+
+unsigned rdmxi_copy_find_text(const struct copy *copy, struct slice text)
+{
+    const struct index *index = copy->index;
+
+    if (copy->skip) {
+        int order = slice_compare((struct slice){text.bytes, min_u64(text.len, copy->skip)},
+                                  (struct slice){index_separator(index, 1).bytes, copy->skip});
+
+        if (order)
+            return order < 0 ? 0 : index->count - 1;
+    }
+
+    uint64_t head = head_after(text, copy->skip);
+    unsigned high = min_u32(search_heads(copy, head), index->count - 1);
+
+    if (copy->heads[high] != head)
+        return high;
+    return rdmxi_index_find(index, text, head ? search_heads(copy, head - 1) : 0, high);
 }
 
 struct copy *rdmxi_copies_put(struct cache *cache, const struct entry *cell, struct slice index)
@@ -124,6 +164,8 @@ struct copy *rdmxi_copies_put(struct cache *cache, const struct entry *cell, str
     memset(copy, 0, before);
     copy->id = cell->key;
     copy->index = memcpy(&copy->hints[hints], index.bytes, index.len);
+    copy->level = theirs->level;
+    set_heads(copy);
     copy->cell = *cell;
     copy->index_bytes = index.len;
     copy->bytes = before + index.len;
@@ -141,13 +183,13 @@ struct copy *rdmxi_copies_put(struct cache *cache, const struct entry *cell, str
     atomic_init(&copy->next, old);
     atomic_init(&copy->used, old != NULL);
     cache->bytes += copy->bytes;
-    if (old && hints && old->index->level == 1)
+    if (old && hints && old->level == 1)
         succeed(cache, copy, old);
     /* Pairs with the acquires in cache_find(). */
     atomic_store_explicit(link, copy, memory_order_release);
     if (old)
         drop(cache, &copy->next);
-    if (old && !hints && old->index->level == theirs->level)
+    if (old && !hints && old->level == theirs->level)
         succeed(cache, copy, old);
     evict(cache);
     if (cache->dropped_bytes >= DROPPED_BYTES)
@@ -162,17 +204,16 @@ void rdmxi_hint_learn(struct hint *hint, uint64_t id, const struct entry *entrie
 {
     uint64_t words[HINT_WORDS];
     uint8_t marks[sizeof(words)];
-    unsigned records = 0;
-
     for (unsigned i = 0; i < HINT_WORDS; i++)
         words[i] = htole64(atomic_load_explicit(&hint->words[i], memory_order_relaxed));
     memcpy(marks, words, sizeof(marks));
-    for (unsigned i = 0; i < count; i++)
+    unsigned counted = count == SLOTS ? 1 : marks[SLOTS];
+
+    for (unsigned i = 0; i < count; i++) {
+        counted += counted ? !is_empty(&entries[i]) - (count < SLOTS && marks[first + i]) : 0;
         marks[first + i] = is_empty(&entries[i]) ? 0 : mark_of(lot_of(entries[i].key, id));
-    for (unsigned slot = 0; slot < SLOTS; slot++)
-        records += marks[slot] != 0;
-    if (count == SLOTS || marks[SLOTS])
-        marks[SLOTS] = (uint8_t)(records + 1);
+    }
+    marks[SLOTS] = (uint8_t)counted;
     if (memcmp(words, marks, sizeof(marks)) == 0)
         return;
     memcpy(words, marks, sizeof(marks));

@@ -26,8 +26,11 @@ struct copy {
     _Atomic(struct copy *) next;
     uint64_t id;
     const struct index *index;
+    uint32_t level;
+    uint16_t skip; /* bytes that all separators share, which the heads leave out */
     atomic_bool used;
-    struct entry cell; /* that led to the index */
+    uint64_t heads[MAX_CHILDREN]; /* of the separators, and then all ones */
+    struct entry cell;            /* that led to the index */
     size_t index_bytes;
     size_t bytes;
     struct copy *next_dropped;
@@ -89,6 +92,29 @@ HOT_INLINE struct copy *cache_find(const struct cache *cache, uint64_t id)
     return copy;
 }
 
+/* The last position whose head is at most @head. */
+HOT_INLINE unsigned search_heads(const struct copy *copy, uint64_t head)
+{
+    size_t at = 0;
+
+#pragma GCC unroll 6
+    for (size_t step = MAX_CHILDREN / 2; step; step /= 2)
+        at = copy->heads[at + step] <= head ? at + step : at;
+    return (unsigned)at;
+}
+
+unsigned rdmxi_copy_find_text(const struct copy *copy, struct slice text);
+
+/* The position of the child that covers @place. */
+HOT_INLINE unsigned copy_find(const struct copy *copy, const struct place *place)
+{
+    unsigned position = search_heads(copy, place->head);
+
+    if (unlikely(copy->skip) || unlikely(copy->heads[position] == place->head))
+        return rdmxi_copy_find_text(copy, place->text);
+    return position;
+}
+
 /* The copy that @cell, which is whole, leads to; or NULL. */
 static inline struct copy *cache_find_current(const struct cache *cache, const struct entry *cell)
 {
@@ -110,13 +136,14 @@ HOT_INLINE uint8_t mark_of(uint64_t lot)
 /* A bit for each slot in which the key with this @lot may have been seen. */
 HOT_INLINE uint32_t hint_matches(const struct hint *hint, uint64_t lot)
 {
-    const uint64_t ones = UINT64_MAX / 0xff, lows = ones * 0x7f;
+    const uint64_t ones = UINT64_MAX / 0xff;
     uint32_t matches = 0;
 
+#pragma GCC unroll 3
     for (unsigned i = 0; i < HINT_WORDS; i++) {
         uint64_t x =
             atomic_load_explicit(&hint->words[i], memory_order_relaxed) ^ mark_of(lot) * ones;
-        uint64_t zeros = ~(((x & lows) + lows) | x | lows);
+        uint64_t zeros = (x - ones) & ~x & ones << 7;
 
         /* The product gathers the bytes' high bits. */
         matches |= (uint32_t)(zeros * UINT64_C(0x0002040810204081) >> 56) << 8 * i;

@@ -19,7 +19,7 @@ struct draft {
 struct aftermath {
     uint64_t old_ref;
     bool is_emptier;
-    bool has_leaf; /* all of it was read */
+    struct glance read; /* the slots that are in the kit */
 };
 
 static int fetch_value(struct op *op, struct draft *draft)
@@ -48,11 +48,11 @@ static int has_key(struct op *op, const struct key *key, struct draft *draft)
     return rc < 0 ? rc : slice_equals(record_key(op->record.bytes), key->name);
 }
 
-/* Look in those @slots of the leaf, which has been read under its lock. */
-static int find(struct op *op, const struct key *key, uint32_t slots, struct draft *draft)
+/* Look in the slots that have been read under the lock. */
+static int find(struct op *op, const struct key *key, const struct glance *read,
+                struct draft *draft)
 {
-    for (; slots; slots &= slots - 1) {
-        unsigned slot = __builtin_ctz(slots);
+    for (unsigned slot = read->first; slot < read->first + read->count; slot++) {
         const struct entry *entry = &op->kit->leaf.entries[slot];
 
         if (!may_be_for(entry, key))
@@ -71,35 +71,31 @@ static int find(struct op *op, const struct key *key, uint32_t slots, struct dra
     return 0;
 }
 
-/* Lock the leaf, and read only the slot that a hint names. Returns AGAIN if that does not serve. */
-static int find_hinted(struct op *op, const struct key *key, struct draft *draft)
+/* Lock the leaf, and read no more than a get would. Returns AGAIN if that does not serve. */
+static int find_at_a_glance(struct op *op, const struct key *key, struct glance *read,
+                            struct draft *draft)
 {
-    struct visit visit;
-    int rc = rdmxi_descend(op, &key->place, 0, NULL, &visit);
+    int rc = aim_glance(op, key, read);
 
     if (rc != 0)
         return rc;
-
-    uint32_t slots = hinted_slots(op, &visit, lot_of(key->field, op->spot.node.id));
-
-    cache_leave(visit.visit);
-    if (!slots || slots & (slots - 1))
-        return AGAIN;
-
-    unsigned slot = __builtin_ctz(slots);
-
-    rc = rdmxi_lock(op, &op->hold, op->spot.node, 0, slot, &op->kit->leaf.entries[slot]);
+    rc = rdmxi_lock(op, &op->hold, op->spot.node, 0, op->kit->leaf.entries, read->first,
+                    read->count);
     op->fresh = rc > NODE_LIVE;
     if (rc == NODE_LIVE)
-        rc = find(op, key, slots, draft);
-    return rc == 0 && draft->is_present ? 0 : rdmxi_unlock(op, &op->hold, rc < 0 ? rc : AGAIN);
+        rc = find(op, key, read, draft);
+    if (rc == 0 && (draft->is_present || read->count == WINDOW))
+        return 0;
+    return rdmxi_unlock(op, &op->hold, rc < 0 ? rc : AGAIN);
 }
 
-static int find_in_leaf(struct op *op, const struct key *key, struct draft *draft)
+static int find_in_leaf(struct op *op, const struct key *key, struct glance *read,
+                        struct draft *draft)
 {
     int rc = rdmxi_read_leaf(op, &key->place, true, NULL);
 
-    return rc != 0 ? rc : find(op, key, window_slots(lot_of(key->field, op->spot.node.id)), draft);
+    *read = (struct glance){.count = SLOTS};
+    return rc != 0 ? rc : find(op, key, read, draft);
 }
 
 static int stage(struct op *op, const struct key *key, struct draft *draft)
@@ -201,18 +197,19 @@ static int commit(struct op *op, const struct key *key, struct draft *draft,
     return 0;
 }
 
-static int attempt(struct op *op, struct change *leader, struct aftermath *aftermath)
+static int attempt(struct op *op, struct change *leader, bool is_alone, struct aftermath *aftermath)
 {
     const struct key *key = &leader->key;
     struct change *change;
     struct draft draft = {0};
-    bool may_be_there = leader->verb != VERB_DELETE && leader->flags != RDMX_KV_IF_ABSENT;
-    int rc = may_be_there && !op->attempts ? find_hinted(op, key, &draft) : AGAIN;
+    /* A delete needs to know how many records the leaf has left. */
+    int rc = leader->verb != VERB_DELETE && !op->attempts
+                 ? find_at_a_glance(op, key, &aftermath->read, &draft)
+                 : AGAIN;
 
-    aftermath->has_leaf = rc == AGAIN;
     if (rc == AGAIN)
-        rc = find_in_leaf(op, key, &draft);
-    if (rc == 0)
+        rc = find_in_leaf(op, key, &aftermath->read, &draft);
+    if (rc == 0 && !is_alone)
         rdmxi_combine_take(op->kv, leader);
     for (change = leader; rc == 0 && change; change = TAILQ_NEXT(change, link))
         rc = apply(op, change, &draft);
@@ -231,15 +228,19 @@ static int attempt(struct op *op, struct change *leader, struct aftermath *after
 /* The change is made whatever becomes of this. */
 static void tidy(struct op *op, const struct key *key, const struct aftermath *aftermath)
 {
+    const struct glance *read = &aftermath->read;
+    const struct leaf *leaf = &op->kit->leaf;
+
+    if (read->count > 1 || aftermath->is_emptier)
+        rdmxi_learn(op, &op->spot, leaf->entries + read->first, read->first, read->count);
     if (aftermath->old_ref)
         rdmxi_record_free(op, aftermath->old_ref, 1);
-    if (!aftermath->has_leaf &&
-        (!aftermath->is_emptier ||
+    if (!aftermath->is_emptier ||
+        (read->count < SLOTS &&
          rdmxi_unlock(op, &op->hold, rdmxi_read_leaf(op, &key->place, false, NULL)) < 0))
         return;
-    rdmxi_learn(op, &op->spot, op->kit->leaf.entries, 0, SLOTS);
 
-    unsigned left = aftermath->is_emptier ? rdmxi_leaf_count(&op->kit->leaf) : SLOTS;
+    unsigned left = rdmxi_leaf_count(leaf);
 
     if (left == 0 || left == SPARSE_COUNT)
         rdmxi_rebuild(op, &key->place, 0, op->spot.node.id, left ? AIM_MERGE : AIM_DROP);
@@ -252,15 +253,23 @@ static int lead(struct op *op, struct change *leader)
     int rc;
 
     op->hold.in_doubt = false;
-    rdmxi_gate_enter(&op->desk->gate, op->worker, CHANGE_WEIGHT);
-    while ((rc = attempt(op, leader, &aftermath)) == AGAIN)
-        continue;
+    gate_enter(&op->desk->gate, op->worker, CHANGE_WEIGHT);
+    for (bool is_alone = false; (rc = attempt(op, leader, is_alone, &aftermath)) == AGAIN ||
+                                (rc == -ENOSPC && TAILQ_NEXT(leader, link));) {
+        /* It may be another's change that has no room. */
+        if (rc == -ENOSPC) {
+            rdmxi_combine_put_back(op->kv, leader);
+            is_alone = true;
+        }
+    }
     for (change = leader; rc < 0 && change; change = TAILQ_NEXT(change, link))
         change->result = rc;
-    rdmxi_combine_end(op->kv, leader, rc == 0 || op->hold.in_doubt);
+    if (rc < 0 && !op->hold.in_doubt)
+        rdmxi_combine_put_back(op->kv, leader);
+    rdmxi_combine_end(op->kv, leader);
     if (rc == 0)
         tidy(op, &leader->key, &aftermath);
-    rdmxi_gate_leave(&op->desk->gate, CHANGE_WEIGHT);
+    gate_leave(&op->desk->gate, CHANGE_WEIGHT);
     return rc;
 }
 

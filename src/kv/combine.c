@@ -75,18 +75,25 @@ void rdmxi_combine_take(struct rdmx_kv *kv, struct change *leader)
     pthread_mutex_unlock(&stripe->mutex);
 }
 
-void rdmxi_combine_end(struct rdmx_kv *kv, struct change *leader, bool is_settled)
+void rdmxi_combine_put_back(struct rdmx_kv *kv, struct change *leader)
+{
+    struct stripe *stripe = lock_stripe(kv, leader);
+
+    for (struct change *each; (each = TAILQ_LAST(&leader->taken, changes)) != leader;) {
+        TAILQ_REMOVE(&leader->taken, each, link);
+        TAILQ_INSERT_HEAD(&leader->waiting, each, link);
+        each->standing = CHANGE_WAITS;
+    }
+    pthread_mutex_unlock(&stripe->mutex);
+}
+
+void rdmxi_combine_end(struct rdmx_kv *kv, struct change *leader)
 {
     struct stripe *stripe = lock_stripe(kv, leader);
     struct change *each, *next;
 
     TAILQ_REMOVE(&leader->taken, leader, link);
     LIST_REMOVE(leader, among_leaders);
-    while (!is_settled && (each = TAILQ_LAST(&leader->taken, changes))) {
-        TAILQ_REMOVE(&leader->taken, each, link);
-        TAILQ_INSERT_HEAD(&leader->waiting, each, link);
-        each->standing = CHANGE_WAITS;
-    }
     next = TAILQ_FIRST(&leader->waiting);
     if (next) {
         TAILQ_REMOVE(&leader->waiting, next, link);

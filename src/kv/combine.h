@@ -45,7 +45,10 @@ int rdmxi_combine_join(struct op *op, struct change *change);
 /* Add those that wait to leader->taken, which starts with the leader. */
 void rdmxi_combine_take(struct rdmx_kv *kv, struct change *leader);
 
-/* Let the next lead. Those that were taken have their results if @is_settled, or wait again. */
-void rdmxi_combine_end(struct rdmx_kv *kv, struct change *leader, bool is_settled);
+/* Have them wait again, at the front. */
+void rdmxi_combine_put_back(struct rdmx_kv *kv, struct change *leader);
+
+/* Let those go that were taken, which have their results, and let the next lead. */
+void rdmxi_combine_end(struct rdmx_kv *kv, struct change *leader);
 
 #endif

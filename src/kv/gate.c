@@ -44,11 +44,6 @@ int rdmxi_read_all(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, s
     return rc;
 }
 
-HOT_INLINE bool has_room(const struct gate *gate)
-{
-    return gate->flying < LEAST_CAP + gate->extra;
-}
-
 /* Those in front have deadlines. It fails only the first time, at a chain that was left open. */
 static void await(struct rdmx_worker *worker, struct rdmx_latch *latch)
 {
@@ -64,30 +59,19 @@ static void wait_in_line(struct gate *gate, struct rdmx_worker *worker, struct p
     await(worker, &passage->admitted);
 }
 
-static NOINLINE void admit(struct gate *gate)
+void rdmxi_gate_admit(struct gate *gate)
 {
-    for (struct passage *next; has_room(gate) && (next = STAILQ_FIRST(&gate->waiting));) {
+    for (struct passage *next;
+         gate->flying < LEAST_CAP + gate->extra && (next = STAILQ_FIRST(&gate->waiting));) {
         STAILQ_REMOVE_HEAD(&gate->waiting, link);
         gate->flying += next->weight;
         rdmx_latch_open(&next->admitted);
     }
 }
 
-void rdmxi_gate_enter(struct gate *gate, struct rdmx_worker *worker, unsigned weight)
+void rdmxi_gate_wait(struct gate *gate, struct rdmx_worker *worker, unsigned weight)
 {
-    struct passage passage = {.weight = weight};
-
-    if (has_room(gate) && STAILQ_EMPTY(&gate->waiting))
-        gate->flying += weight;
-    else
-        wait_in_line(gate, worker, &passage);
-}
-
-void rdmxi_gate_leave(struct gate *gate, unsigned weight)
-{
-    gate->flying -= weight;
-    if (unlikely(!STAILQ_EMPTY(&gate->waiting)))
-        admit(gate);
+    wait_in_line(gate, worker, &(struct passage){.weight = weight});
 }
 
 /* One at a time, so that the cap takes a step for each round trip. */
@@ -127,7 +111,7 @@ HOT_INLINE int read_and_leave(struct gate *gate, struct rdmx_worker *worker,
                  : rdmxi_read_all(worker, reads, count);
 
     rdmxi_trip_end(gate, trip, began_ns);
-    rdmxi_gate_leave(gate, count);
+    gate_leave(gate, count);
     return rc;
 }
 
@@ -186,7 +170,7 @@ static NOINLINE int read_in_turn(struct gate *gate, struct rdmx_worker *worker,
 int rdmxi_gate_read(struct gate *gate, struct rdmx_worker *worker, const struct rdmx_gxfer *reads,
                     unsigned count)
 {
-    if (unlikely(!has_room(gate) || !STAILQ_EMPTY(&gate->waiting)))
+    if (unlikely(!gate_is_open(gate)))
         return read_in_turn(gate, worker, reads, count);
     gate->flying += count;
     return read_and_leave(gate, worker, reads, count);

@@ -42,9 +42,43 @@ int rdmxi_read_all(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, s
 int rdmxi_gate_read(struct gate *gate, struct rdmx_worker *worker, const struct rdmx_gxfer *reads,
                     unsigned count);
 
+void rdmxi_gate_wait(struct gate *gate, struct rdmx_worker *worker, unsigned weight);
+void rdmxi_gate_admit(struct gate *gate);
+
+HOT_INLINE bool gate_is_open(const struct gate *gate)
+{
+    return gate->flying < LEAST_CAP + gate->extra && STAILQ_EMPTY(&gate->waiting);
+}
+
 /* For other work, which counts as @weight requests and must not come to the gate again. */
-void rdmxi_gate_enter(struct gate *gate, struct rdmx_worker *worker, unsigned weight);
-void rdmxi_gate_leave(struct gate *gate, unsigned weight);
+HOT_INLINE void gate_enter(struct gate *gate, struct rdmx_worker *worker, unsigned weight)
+{
+    if (likely(gate_is_open(gate)))
+        gate->flying += weight;
+    else
+        rdmxi_gate_wait(gate, worker, weight);
+}
+
+HOT_INLINE void gate_leave(struct gate *gate, unsigned weight)
+{
+    gate->flying -= weight;
+    if (unlikely(!STAILQ_EMPTY(&gate->waiting)))
+        rdmxi_gate_admit(gate);
+}
+
+HOT_INLINE int gate_read_one(struct gate *gate, struct rdmx_worker *worker,
+                             const struct rdmx_gxfer *read)
+{
+    if (unlikely(!gate_is_open(gate) || !gate->shortest_ns[TRIP_READ]))
+        return rdmxi_gate_read(gate, worker,
+                               &(struct rdmx_gxfer){read->local, read->remote, read->len, 0}, 1);
+    gate->flying++;
+
+    int rc = rdmx_worker_read(worker, read->local, read->remote, read->len, 0, RDMX_WAIT);
+
+    gate_leave(gate, 1);
+    return rc;
+}
 
 /* Time a round trip, if the gate has use for that. The first returns what the second takes. */
 uint64_t rdmxi_trip_begin(struct gate *gate, enum trip trip);

@@ -3,31 +3,13 @@
 
 #define BATCH_RECORD_BYTES ((size_t)256 << 10)
 
-/* The slots of a leaf that are read for a key: its window, or those in it that were hinted at. */
-struct glance {
-    struct spot spot;
-    uint64_t lot;
-    unsigned first;
-    unsigned count;
-};
-
 HOT_INLINE int aim(struct op *op, const struct key *key, struct glance *glance,
                    struct entry *entries, struct rdmx_gxfer *read)
 {
-    struct visit visit;
-    int rc = rdmxi_descend(op, &key->place, 0, NULL, &visit);
+    int rc = aim_glance(op, key, glance);
 
     if (unlikely(rc != 0))
         return rc;
-    glance->spot = op->spot;
-    glance->lot = lot_of(key->field, op->spot.node.id);
-
-    uint32_t slots = hinted_slots(op, &visit, glance->lot);
-
-    cache_leave(visit.visit);
-    slots = slots ? slots : window_slots(glance->lot);
-    glance->first = __builtin_ctz(slots);
-    glance->count = 32 - __builtin_clz(slots) - glance->first;
     /* The check of a lone entry covers the key that we know, so the pair is enough. */
     entries->key = key->field;
     *read =
@@ -39,14 +21,14 @@ HOT_INLINE int aim(struct op *op, const struct key *key, struct glance *glance,
 }
 
 /* Returns 0 with the key's entry, -ENOENT, or AGAIN if it takes the whole leaf to tell. */
-HOT_INLINE int judge(struct op *op, const struct key *key, const struct glance *glance,
-                     struct entry *entries, const struct entry **found)
+HOT_INLINE int judge(struct op *op, const struct key *key, const struct spot *spot,
+                     const struct glance *glance, struct entry *entries, const struct entry **found)
 {
     const struct entry *entry = entries, *end = entries + glance->count;
 
     if (glance->count > 1) {
         entries_arrive(entries, glance->first, glance->count);
-        rdmxi_learn(op, &glance->spot, entries, glance->first, glance->count);
+        rdmxi_learn(op, spot, entries, glance->first, glance->count);
     }
     if (unlikely(entries->word & FROZEN)) {
         op->fresh = 1;
@@ -59,7 +41,7 @@ HOT_INLINE int judge(struct op *op, const struct key *key, const struct glance *
         }
     }
     for (entry = entries; entry < end; entry++)
-        if (entry->word & FROZEN || !is_whole(entry, glance->spot.node.id))
+        if (entry->word & FROZEN || !is_whole(entry, spot->node.id))
             return AGAIN;
     return glance->count == WINDOW ? no_such_key() : AGAIN;
 }
@@ -108,9 +90,9 @@ HOT_INLINE int look_up(struct op *op, const struct key *key, struct slice *value
     int rc = aim(op, key, &glance, entries, &read);
 
     if (likely(rc == 0))
-        rc = rdmxi_gate_read(&op->desk->gate, op->worker, &read, 1);
+        rc = gate_read_one(&op->desk->gate, op->worker, &read);
     if (likely(rc == 0))
-        rc = judge(op, key, &glance, entries, &entry);
+        rc = judge(op, key, &op->spot, &glance, entries, &entry);
     if (likely(rc == 0) && (rc = value_of(op, key, entry, value)) == -ENOENT)
         rc = AGAIN;
     return unlikely(rc == AGAIN) ? look_closely(op, key, value) : rc;
@@ -155,6 +137,7 @@ int rdmx_kv_get(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key,
 struct errand {
     struct rdmx_kv_item *item;
     struct key key;
+    struct spot spot;
     struct glance glance;
     const struct entry *entry; /* if its record is yet to be read */
     bool is_done;
@@ -208,12 +191,14 @@ static int run_errands(struct op *op, struct errand *errands, unsigned count)
     for (unsigned i = 0; rc == 0 && i < count; i++) {
         op->attempts = 0;
         rc = aim(op, &errands[i].key, &errands[i].glance, errands[i].entries, &reads[i]);
+        errands[i].spot = op->spot;
     }
     if (rc == 0)
         rc = rdmxi_gate_read(&op->desk->gate, op->worker, reads, count);
     for (struct errand *errand = errands; rc == 0 && errand < errands + count; errand++) {
         const struct entry *entry = NULL;
-        int found = judge(op, &errand->key, &errand->glance, errand->entries, &entry);
+        int found =
+            judge(op, &errand->key, &errand->spot, &errand->glance, errand->entries, &entry);
 
         if (found == 0 && value_form(entry) == FORM_LONG)
             errand->entry = entry;

@@ -6,12 +6,11 @@
 
 #define MAX_CHILDREN 64
 
-/* After the heads come the children, where each separator ends, and the separators. */
+/* After the children come where each separator ends, and the separators. */
 struct index {
-    uint16_t count;
-    uint16_t level; /* 1 above the leaves */
-    uint32_t skip;  /* bytes that all separators share, which the heads leave out */
-    uint64_t heads[];
+    uint32_t count;
+    uint32_t level; /* 1 above the leaves */
+    struct child children[];
 };
 
 /* One child, while an index is being changed. The first's separator is not kept. */
@@ -20,14 +19,9 @@ struct branch {
     struct child child;
 };
 
-HOT_INLINE const struct child *index_children(const struct index *index)
-{
-    return (const struct child *)(index->heads + index->count);
-}
-
 static inline const uint32_t *index_ends(const struct index *index)
 {
-    return (const uint32_t *)(index_children(index) + index->count);
+    return (const uint32_t *)(index->children + index->count);
 }
 
 static inline struct slice index_separator(const struct index *index, unsigned position)
@@ -38,35 +32,9 @@ static inline struct slice index_separator(const struct index *index, unsigned p
     return (struct slice){(const uint8_t *)(ends + index->count) + start, ends[position] - start};
 }
 
-static inline size_t index_size(size_t count, size_t separator_bytes)
-{
-    return sizeof(struct index) + separator_bytes +
-           count * (sizeof(uint64_t) + sizeof(struct child) + sizeof(uint32_t));
-}
-
-/* The last position whose head is at most @head. */
-HOT_INLINE unsigned search_heads(const struct index *index, uint64_t head)
-{
-    const uint64_t *at = index->heads;
-
-    for (size_t left = index->count; left > 1; left -= left / 2)
-        at = at[left / 2] <= head ? at + left / 2 : at;
-    return (unsigned)(at - index->heads);
-}
-
-unsigned rdmxi_index_find_text(const struct index *index, struct slice text);
-
-/* The position of the child that covers @place. */
-HOT_INLINE unsigned index_find(const struct index *index, const struct place *place)
-{
-    if (likely(!index->skip)) {
-        unsigned position = search_heads(index, place->head);
-
-        if (likely(index->heads[position] != place->head))
-            return position;
-    }
-    return rdmxi_index_find_text(index, place->text);
-}
+/* The position of the child that covers @text, which is known to be from @low to @high. */
+unsigned rdmxi_index_find(const struct index *index, struct slice text, unsigned low,
+                          unsigned high);
 
 /* Returns how many there are. They point into @index. */
 unsigned rdmxi_index_unpack(const struct index *index, struct branch *branches);

@@ -175,13 +175,15 @@ static uint32_t lock_index(const struct rdmx_kv *kv, uint32_t count, uint64_t id
     return first + (uint32_t)((id >> 32) * (level ? first : count - first) >> 32);
 }
 
-int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level, unsigned slot,
-               struct entry *entries)
+int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level,
+               struct entry *image, unsigned first, unsigned count)
 {
-    unsigned first = slot == ALL_SLOTS ? 0 : slot, count = slot == ALL_SLOTS ? slots_at(level) : 1;
+    struct entry *entries = image + first;
     const struct rdmx_gxfer read = {entries, entry_addr(node, first), count * sizeof(*entries), 0};
     struct kit *kit = op->kit;
-    int rc = rdmxi_site_open(op->kv, op->worker, rdmx_gaddr_node(node.addr));
+    const struct site *site = &op->kv->sites[rdmx_gaddr_node(node.addr)];
+    int rc =
+        likely(site->locks) ? 0 : rdmxi_site_open(op->kv, op->worker, rdmx_gaddr_node(node.addr));
 
     hold->locks = NULL;
     hold->count = 0;
@@ -190,8 +192,6 @@ int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned lev
         rc = rdmx_task_open(op->worker, kit->for_task, 0, &kit->task);
     if (rc < 0)
         return rc;
-
-    const struct site *site = &op->kv->sites[rdmx_gaddr_node(node.addr)];
 
     hold->node = rdmx_gaddr_node(node.addr);
     hold->index = lock_index(op->kv, table_count(site->table), node.id, level);

@@ -2,8 +2,6 @@
 #ifndef RDMX_KV_OP_H
 #define RDMX_KV_OP_H
 
-#include <limits.h>
-
 #include "kv/gate.h"
 #include "kv/store.h"
 
@@ -135,14 +133,12 @@ void rdmxi_record_free(const struct op *op, uint64_t ref, unsigned copies);
 /* Have the store's lock table on memory node @node open, making it if need be. */
 int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node);
 
-#define ALL_SLOTS UINT_MAX
-
 /*
- * Lock a node and read @slot of it, or ALL_SLOTS, into @entries. Whoever holds a lock takes only
- * those of lower levels. Returns an enum node_state, with the lock held.
+ * Lock a node and read @count slots of it, from @first on, into their place in @image. Whoever
+ * holds a lock takes only those of lower levels. Returns an enum node_state, with the lock held.
  */
-int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level, unsigned slot,
-               struct entry *entries);
+int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level,
+               struct entry *image, unsigned first, unsigned count);
 
 static inline void hold_write(struct hold *hold, struct rdmx_gaddr to, void *from, size_t len)
 {
@@ -180,10 +176,58 @@ struct visit {
 int rdmxi_descend(struct op *op, const struct place *place, unsigned level, struct bound *bound,
                   struct visit *visit);
 
-/* Returns a bit for each slot of the leaf at op->spot where the key of @lot may have been seen. */
-HOT_INLINE uint32_t hinted_slots(const struct op *op, const struct visit *visit, uint64_t lot)
+/* The slots of a leaf that are read for a key: its window, or those in it that were hinted at. */
+struct glance {
+    uint64_t lot;
+    unsigned first;
+    unsigned count;
+};
+
+/* Returns the parent of the leaf that covers @place, or NULL if that takes more than the cache. */
+HOT_INLINE const struct copy *descend_cached(struct op *op, const struct place *place)
 {
-    return hint_matches(&visit->parent->hints[op->spot.position], lot) & window_slots(lot);
+    const struct child *node = &op->kv->root;
+
+    for (const struct copy *copy; likely(copy = cache_find(&op->kv->cache, node->id));) {
+        unsigned position = copy_find(copy, place);
+
+        if (copy->level == 1) {
+            op->spot = (struct spot){copy->index->children[position], *node, position};
+            return copy;
+        }
+        node = &copy->index->children[position];
+    }
+    return NULL;
+}
+
+/* Set op->spot to the leaf of @key, and say where in that to look first. */
+HOT_INLINE int aim_glance(struct op *op, const struct key *key, struct glance *glance)
+{
+    atomic_uint *visiting = cache_visit(&op->kv->cache, op->desk->stripe);
+    const struct copy *parent = likely(!op->fresh) ? descend_cached(op, &key->place) : NULL;
+
+    if (unlikely(!parent)) {
+        struct visit visit;
+
+        cache_leave(visiting);
+
+        int rc = rdmxi_descend(op, &key->place, 0, NULL, &visit);
+
+        if (rc != 0)
+            return rc;
+        visiting = visit.visit;
+        parent = visit.parent;
+    }
+    glance->lot = lot_of(key->field, op->spot.node.id);
+
+    uint32_t window = window_slots(glance->lot);
+    uint32_t slots = hint_matches(&parent->hints[op->spot.position], glance->lot) & window;
+
+    cache_leave(visiting);
+    slots = slots ? slots : window;
+    glance->first = __builtin_ctz(slots);
+    glance->count = 32 - __builtin_clz(slots) - glance->first;
+    return 0;
 }
 
 /* Note for later reads what @count @entries of the leaf at @spot hold, from the slot @first on. */

@@ -79,7 +79,7 @@ static int set_frozen(struct rebuild *r, unsigned i, bool frozen, bool to_drop)
 {
     struct leaf *image = &r->images[i];
     struct hold hold;
-    int rc = rdmxi_lock(r->op, &hold, r->old[i], r->level, ALL_SLOTS, image->entries);
+    int rc = rdmxi_lock(r->op, &hold, r->old[i], r->level, image->entries, 0, slots_at(r->level));
 
     if (rc < 0 || rc == NODE_TORN)
         return rdmxi_unlock(r->op, &hold, rc < 0 ? rc : rdmxi_damaged(r->op));
@@ -203,7 +203,7 @@ static int work(struct rebuild *r, const struct place *place, uint64_t id, enum 
     if (index->level != r->level + 1)
         return AGAIN;
 
-    unsigned position = index_find(index, place);
+    unsigned position = rdmxi_index_find(index, place->text, 0, index->count - 1);
     int rc = 0;
 
     r->count = rdmxi_index_unpack(index, r->branches);
@@ -233,7 +233,7 @@ static int attempt(struct rebuild *r, const struct place *place, uint64_t id, en
         return rc;
     cache_leave(visit.visit);
     r->parent = op->spot.parent;
-    rc = rdmxi_lock(op, &r->hold, r->parent, r->level + 1, 0, &r->cell);
+    rc = rdmxi_lock(op, &r->hold, r->parent, r->level + 1, &r->cell, 0, 1);
     if (rc > NODE_LIVE || (rc == NODE_LIVE && r->cell.key != r->parent.id)) {
         *sequel = (struct sequel){rc == NODE_FROZEN, AIM_THAW, r->parent.id};
         op->fresh = r->level + 2;

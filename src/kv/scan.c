@@ -1,4 +1,6 @@
 /* Scans: a batch of leaves in one round trip, and their records in another. */
+#include <limits.h>
+
 #include "kv/rows.h"
 
 #define BATCH_LEAVES 16
@@ -67,7 +69,7 @@ static int plan(struct scan *scan, struct rdmx_gxfer *reads)
         struct page *page = &batch->pages[batch->count];
         int count = hint_count(&visit.parent->hints[position]);
 
-        page->spot = (struct spot){index_children(index)[position], scan->op.spot.parent, position};
+        page->spot = (struct spot){index->children[position], scan->op.spot.parent, position};
         page->is_hinted = count >= 0;
         expected += (size_t)(count >= 0 ? count : USUAL_COUNT) >> (starts_within && !batch->count);
         reads[batch->count++] =

@@ -12,7 +12,7 @@ static int fetch_copy(struct op *op, struct child node, unsigned level, struct v
     int rc;
 
     if (rdmxi_op_insists(op, level, node.id))
-        rc = rdmxi_lock(op, &hold, node, level, 0, cell);
+        rc = rdmxi_lock(op, &hold, node, level, cell, 0, 1);
     else if ((rc = rdmx_worker_read(op->worker, cell, node.addr, sizeof(*cell), 0, RDMX_WAIT)) == 0)
         rc = (int)rdmxi_entries_check(cell, 0, 1, node.id);
     if (rc < 0 || rc == NODE_TORN || cell->key != node.id)
@@ -92,7 +92,7 @@ HOT_INLINE int descend_once(struct op *op, const struct place *place, unsigned w
         struct copy *copy = cache_find(&op->kv->cache, node->id);
 
         op->spot.parent = *node;
-        if (likely(copy && copy->index->level > max_u32(op->fresh, wanted))) {
+        if (likely(copy && copy->level > max_u32(op->fresh, wanted))) {
             is_current = false;
         } else {
             bool known = is_current;
@@ -104,10 +104,10 @@ HOT_INLINE int descend_once(struct op *op, const struct place *place, unsigned w
             is_current = known;
         }
 
-        unsigned position = index_find(copy->index, place);
+        unsigned position = copy_find(copy, place);
 
-        node = &index_children(copy->index)[position];
-        level = copy->index->level - 1U;
+        node = &copy->index->children[position];
+        level = copy->level - 1;
         if (level == wanted) {
             op->spot.node = *node;
             op->spot.position = position;
@@ -137,7 +137,7 @@ void rdmxi_learn(const struct op *op, const struct spot *spot, const struct entr
     struct copy *parent = cache_find(&op->kv->cache, spot->parent.id);
 
     if (parent && spot->position < parent->index->count &&
-        index_children(parent->index)[spot->position].id == spot->node.id)
+        parent->index->children[spot->position].id == spot->node.id)
         rdmxi_hint_learn(&parent->hints[spot->position], spot->node.id, entries, first, count);
     cache_leave(visit);
 }
@@ -148,7 +148,7 @@ static int fetch_leaf(struct op *op, bool to_change)
     struct leaf *image = &op->kit->leaf;
 
     if (to_change || rdmxi_op_insists(op, 0, leaf.id))
-        return rdmxi_lock(op, &op->hold, leaf, 0, ALL_SLOTS, image->entries);
+        return rdmxi_lock(op, &op->hold, leaf, 0, image->entries, 0, SLOTS);
 
     int rc = rdmx_worker_read(op->worker, image, leaf.addr, sizeof(*image), 0, RDMX_WAIT);
 
