@@ -2,11 +2,9 @@
 #ifndef TESTS_STORES_HISTORY_H
 #define TESTS_STORES_HISTORY_H
 
-#include "support/own.h"
+#include "rig.h"
 
-#define NEVER   UINT64_MAX
-#define ABSENT  0
-#define MANGLED UINT64_MAX
+#define NEVER UINT64_MAX
 
 enum {
     MAX_CLIENTS = 64,
@@ -25,12 +23,7 @@ enum call_kind {
     CALL_DELETE,
 };
 
-struct scanned {
-    uint64_t key;
-    uint64_t value;
-};
-
-/* Keys are numbered from 0 in their order. A client makes one call at a time. */
+/* Keys are numbered from 0 in their order. A client makes one call at a time on a key. */
 struct call {
     enum call_kind kind;
     unsigned client;
