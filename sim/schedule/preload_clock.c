@@ -54,8 +54,12 @@ static int has_go_note(struct dl_phdr_info *program, size_t size, void *unused)
     return -1; /* the program itself comes first */
 }
 
+__attribute__((weak)) void __tsan_init(void);
+
 static enum sim_role own_role(void)
 {
+    if (__tsan_init)
+        return SIM_TSAN_PROGRAM;
     if (sim_is_debugger(program_invocation_short_name))
         return SIM_DEBUGGER;
     return dl_iterate_phdr(has_go_note, NULL) > 0 ? SIM_GO_PROGRAM : SIM_MEMBER;

@@ -31,6 +31,7 @@ enum sim_role {
     SIM_MEMBER,
     SIM_DEBUGGER,
     SIM_GO_PROGRAM,
+    SIM_TSAN_PROGRAM,
 };
 
 struct sim_sample {

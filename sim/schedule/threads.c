@@ -274,8 +274,10 @@ int64_t on_hello(struct thread *thread)
     program->greeted = true;
     if (ARG(thread, 1) == SIM_DEBUGGER) {
         start_debugging(program);
-    } else if (ARG(thread, 1) == SIM_GO_PROGRAM) {
-        give_up(program, "Go's runtime reads the clock without the C library");
+    } else if (ARG(thread, 1) != SIM_MEMBER) {
+        give_up(program, ARG(thread, 1) == SIM_GO_PROGRAM
+                             ? "Go's runtime reads the clock without the C library"
+                             : "ThreadSanitizer holds back the signals that the scheduler needs");
         program->unscheduled = true;
     } else if (!program->debugs && (!program->debugger || is_inferior(program))) {
         program->unscheduled = false;

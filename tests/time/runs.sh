@@ -118,6 +118,12 @@ what_cannot_be_scheduled_is_told() {
     expect_line err 'thread [0-9]+: for a lock'
 }
 
+a_thread_sanitizer_gets_real_time() {
+    cc -fsanitize=thread -pthread "$checkout/tests/time/oddities.c" -o sanitized || exit 77
+    expect_status 0 rdmx sim --strict 1 -- ./sanitized print n
+    expect_line err 'ThreadSanitizer .* goes on in real time'
+}
+
 a_spin_that_counts_in_memory_is_told() {
     [[ $(uname -m) == x86_64 ]] || exit 77 # elsewhere the count passes through a register
     expect_status 0 rdmx sim --strict 1 -- test-time-oddities tally
