@@ -95,6 +95,8 @@ void slice_begin(struct thread *thread)
     scheduler->slices++;
     scheduler->time->slice =
         (struct sim_slice){.credit = (int64_t)MIN(MAX(looks, LEAST_CREDIT), MOST_CREDIT)};
+    scheduler->time->slice.in_tick =
+        thread->handler == on_request && -INT_ARG(thread, 0) == SIM_SAMPLE;
     thread->ran_ns = now_of(thread);
     if (thread->spin && thread->spin->eager && thread->handler == on_request)
         tick_soon();

@@ -156,6 +156,7 @@ static void on_tick(int number, siginfo_t *info, void *context)
     describe(&((ucontext_t *)context)->uc_mcontext, &sample);
     ask(SIM_SAMPLE, (uintptr_t)&sample);
     left_ns = own_cpu_ns();
+    shared_time()->slice.in_tick = false;
 }
 
 static sigset_t without_ours(sigset_t set)

@@ -127,6 +127,7 @@ static void arrive(struct scheduler *scheduler, const struct seccomp_notif *call
     thread_set_held(thread, true);
     if (is_sample(&call->data) && !thread->stops_at_tick &&
         (thread->bounced || !spin_is_found(thread, call->data.args[1]))) {
+        scheduler->time->slice.in_tick |= thread == scheduler->running;
         thread_answer(thread, 0);
         return;
     }
@@ -292,10 +293,14 @@ void sweep_loose(struct scheduler *scheduler)
     }
 }
 
-/* A tick would cut a large write short, and start a call again that a signal is to interrupt. */
 static void sample(struct thread *thread, uint64_t waited_ns)
 {
-    if ((thread->handler != on_write && !thread->interrupted) || waited_ns > PATIENCE_NS)
+    /* On a busy host, ticks would land in each other's handlers until the stack was full. */
+    if (scheduler_of(thread)->time->slice.in_tick &&
+        MIN(waited_ns, host_clock_ns() - thread->sampled_host_ns) < PATIENCE_NS)
+        tick_soon();
+    /* One would cut a large write short, and start a call again that a signal is to interrupt. */
+    else if ((thread->handler != on_write && !thread->interrupted) || waited_ns > PATIENCE_NS)
         send_tick(thread);
 }
 

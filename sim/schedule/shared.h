@@ -62,6 +62,7 @@ struct sim_slice {
     _Atomic uint32_t notes, polls;
     uint32_t doorbells, looks;
     bool found, read_clock, yielded;
+    bool in_tick; /* it has yet to leave the handler of its last sample */
 };
 
 struct sim_time {
