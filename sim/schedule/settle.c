@@ -13,6 +13,7 @@
 /* All of these are on the host's clock. */
 #define TICK_US      1000
 #define SOON_US      25
+#define RETRY_NS     (100 * MICROSECOND)
 #define LOOK_NS      (50 * MICROSECOND)
 #define PATIENCE_NS  (50 * MILLISECOND) /* with a sleep that may be the host's own doing */
 #define DISK_WAIT_NS (5 * SECOND)
@@ -63,9 +64,14 @@ void stop_ticks(void)
     prctl(PR_SET_TSC, PR_TSC_ENABLE);
 }
 
+void tick_in(uint64_t wait_ns)
+{
+    set_ticks((long)(wait_ns / MICROSECOND), TICK_US);
+}
+
 void tick_soon(void)
 {
-    set_ticks(SOON_US, TICK_US);
+    tick_in(SOON_US * MICROSECOND);
 }
 
 bool ticks_have_passed(void)
@@ -296,9 +302,9 @@ void sweep_loose(struct scheduler *scheduler)
 static void sample(struct thread *thread, uint64_t waited_ns)
 {
     /* On a busy host, ticks would land in each other's handlers until the stack was full. */
-    if (scheduler_of(thread)->time->slice.in_tick &&
+    if ((thread->ticked || scheduler_of(thread)->time->slice.in_tick) &&
         MIN(waited_ns, host_clock_ns() - thread->sampled_host_ns) < PATIENCE_NS)
-        tick_soon();
+        tick_in(RETRY_NS);
     /* One would cut a large write short, and start a call again that a signal is to interrupt. */
     else if ((thread->handler != on_write && !thread->interrupted) || waited_ns > PATIENCE_NS)
         send_tick(thread);

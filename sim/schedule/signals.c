@@ -37,6 +37,7 @@ uint64_t signals_pending(const struct thread *thread)
 void send_tick(struct thread *thread)
 {
     thread->ticked = true;
+    thread->sampled_host_ns = host_clock_ns();
     syscall(SYS_tgkill, thread->program->pid, thread->tid, SIM_TICK);
 }
 

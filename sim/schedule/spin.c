@@ -12,7 +12,7 @@
 #define GLOBAL_BYTES     (256 << 10)
 #define START_DATA_FIELD 45 /* of /proc/PID/stat */
 #define RED_ZONE         128
-#define PROGRESS_NS      (8 * MICROSECOND) /* of CPU time, in which a loop has surely gone round */
+#define PROGRESS_NS      (150 * MICROSECOND) /* of CPU time: well above what a tick itself takes */
 #define EAGER_SAMPLES    8
 #define REPEAT_SCORE     8 /* against one for a new state, as a long loop has many */
 #define TIGHT_BYTES      256
@@ -137,6 +137,7 @@ bool spin_is_found(struct thread *thread, uint64_t sample_address)
     struct spin_state *earlier;
     struct sim_sample sample;
     struct spin *spin;
+    bool unmoved;
 
     if (!peek(thread, sample_address, &sample, sizeof(sample)))
         return false;
@@ -144,23 +145,29 @@ bool spin_is_found(struct thread *thread, uint64_t sample_address)
         thread->spin = allocate(sizeof(*thread->spin));
     spin = thread->spin;
     earlier = find_state(spin, sample.pc, state_of(thread, &sample));
+    /* A tick may come before the thread has done anything since the last, and that is no repeat. */
+    unmoved = earlier && earlier == spin->latest;
+    spin->latest = earlier ?: &spin->states[(spin->samples - 1) % SPIN_SAMPLES];
     if (!earlier) {
         spin->score -= !!spin->score;
-    } else if (sample.cpu_ns >= PROGRESS_NS) {
+    } else if (!unmoved || sample.cpu_ns >= PROGRESS_NS) {
         spin->score += REPEAT_SCORE;
         check_globals(thread, earlier);
     }
     spin->eager = spin->score || spin->samples < (spin->spins ? SPIN_SAMPLES : EAGER_SAMPLES);
     if (spin->score < (spin->spins ? 2 : 4) * REPEAT_SCORE) {
         check_patience(thread, &sample);
-        if (spin->eager)
+        if (unmoved)
+            tick_in(PROGRESS_NS * 4 / 3);
+        else if (spin->eager)
             tick_soon();
         return false;
     }
     /* As in preload_clock.c: a spin in another state than the last has got somewhere. */
     if (spin->samples_before && !spin->stays && scheduler_of(thread)->time->follows_handovers) {
         scheduler_of(thread)->time->slice.found = true;
-        spin->states[0] = spin->states[(spin->samples - 1) % SPIN_SAMPLES];
+        spin->states[0] = *spin->latest;
+        spin->latest = spin->states;
         spin->samples = 1;
     }
     spin->samples_before = spin->samples;

@@ -55,7 +55,7 @@ struct spin {
         uint64_t pc, state;
         uint64_t globals; /* their digest, if it has been taken */
         unsigned spins;   /* at that time */
-    } states[SPIN_SAMPLES];
+    } states[SPIN_SAMPLES], *latest;
     uint64_t cpu_ns, counting_ns;
     struct sim_sample first;
     uint32_t changed; /* a bit for each register that has differed from the first */
@@ -105,8 +105,8 @@ struct thread {
     unsigned free_calls, hooked_slices;
     struct sim_slice slice;
     struct spin *spin;
-    uint64_t sampled_host_ns;
-    struct resource *cpu; /* in the timing model */
+    uint64_t sampled_host_ns; /* when its latest tick was sent, or taken */
+    struct resource *cpu;     /* in the timing model */
 };
 
 #define THREAD_BUCKETS 1024
@@ -218,6 +218,7 @@ void settle(struct scheduler *scheduler);
 uint64_t host_clock_ns(void);
 void start_ticks(void);
 void stop_ticks(void);
+void tick_in(uint64_t wait_ns);
 void tick_soon(void);
 bool ticks_have_passed(void);
 /* Ends the programs that have. Returns whether any is yet to. */
