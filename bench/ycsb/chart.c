@@ -98,6 +98,11 @@ static void put_between(FILE *out, const char *before, const char *text, const c
     fputs(after, out);
 }
 
+unsigned chart_series(unsigned nth)
+{
+    return nth % COLOURS + (nth + nth / COLOURS) % DASHES * COLOURS;
+}
+
 void chart_key(FILE *out, unsigned series, const char *name)
 {
     put_class(out, "<span class='key ", series);

@@ -35,6 +35,9 @@ struct spread {
     double high;
 };
 
+/* A series for the @nth line that differs from the next in dash too, as one may cover the other. */
+unsigned chart_series(unsigned nth);
+
 /* An entry of the legend, which goes before the chart. All names and titles are plain text. */
 void chart_key(FILE *out, unsigned series, const char *name);
 

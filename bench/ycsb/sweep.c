@@ -135,6 +135,8 @@ static int run_job(struct sweep *sweep, const struct hosts *hosts, struct job *j
         if (rc == 0 && status)
             rc = fail(-EIO, "the job ended with status %d",
                       WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+        if (rc == 0 && hosts->job.rank == 0 && json_object_array_length(sweep->runs) < job->end)
+            rc = fail(-EIO, "the job ended with no report");
         rc = hosts_agree(hosts, rc);
     }
     close(job->pipe[0]);

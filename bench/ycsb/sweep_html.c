@@ -30,7 +30,7 @@ static bool is_numeric(const struct swept *swept)
     return true;
 }
 
-/* The last key with several numbers, or else the last. */
+/* The last key with several numbers, or else the last but for the store, which is best a line. */
 static void choose_axis(struct plots *plots)
 {
     static const char *all[] = {"all runs"};
@@ -41,7 +41,8 @@ static void choose_axis(struct plots *plots)
     for (const struct swept *swept = grid->swept; swept < grid->swept + grid->count; swept++) {
         bool numbers = swept->count > 1 && is_numeric(swept);
 
-        if (numbers || !plots->numbers) {
+        if (numbers || plots->along == &none ||
+            (!plots->numbers && strcmp(swept->key, "store") != 0)) {
             plots->along = swept;
             plots->numbers = numbers;
         }
@@ -97,7 +98,7 @@ static void put_line(const struct plots *plots, const struct chart *chart, enum 
     const struct summary *summaries = plots->sweep->summaries;
     char name[FAILURE_BYTES];
 
-    chart_line_begin(chart, line);
+    chart_line_begin(chart, chart_series(line));
     for (size_t step = 0; step < plots->along->count && plots->numbers; step++) {
         const struct summary *summary = &summaries[point_at(plots, line, step)];
 
@@ -110,7 +111,7 @@ static void put_line(const struct plots *plots, const struct chart *chart, enum 
         size_t point = point_at(plots, line, step);
 
         if (summaries[point].runs)
-            chart_dot(chart, line, x_of(plots, figure, line, step),
+            chart_dot(chart, chart_series(line), x_of(plots, figure, line, step),
                       summaries[point].figures[figure],
                       grid_name(&plots->sweep->grid, point, NULL, name));
     }
@@ -130,7 +131,7 @@ static void put_plot(const struct plots *plots, enum figure figure, const char *
     page_section(plots->out, title);
     fputs("<p>", plots->out);
     for (unsigned line = 0; line < plots->lines && plots->sweep->grid.count > 1; line++)
-        chart_key(plots->out, line, line_name(plots, line, name));
+        chart_key(plots->out, chart_series(line), line_name(plots, line, name));
     fputs("</p>\n", plots->out);
     chart_begin(&chart, title);
     for (unsigned line = 0; line < plots->lines; line++)

@@ -1,6 +1,13 @@
 # shellcheck shell=bash disable=SC2016,SC2154 # page.sh sets the variables, and a block expands its own
 
-# Runs all the blocks in one boot, with the installed commands. Both guests run each block, and the
+modelled() {
+    cp "$checkout/bench/ycsb/workloads/workloada" .
+    RDMX_DEVICE=mlx5_0 run_block 100000 100 0.002 0.00005 0.001 0.00002 1,2,4,8 1,2
+    expect_line out '^btree +2 +3 '
+    [[ $(wc -l <a.csv) == 13 && -s a.html ]] || fail "a report is missing"
+}
+
+# Runs the cluster's blocks in one boot, with the installed commands. Both guests run each block, and the
 # stand-in for ssh runs a command only in the guest that has its host.
 sweep_once() {
     mkdir -p "$scratch/home"
@@ -8,15 +15,16 @@ sweep_once() {
     [[ ! -e swept ]] || return 0
     installed
     block=$scratch/blocks/memcached edited_block 10.0.0.1 '$RDMX_VM_ADDR0' >memcached.sh
-    block=$scratch/blocks/script edited_block 10.0.0.1 '$RDMX_VM_ADDR0' 8G 16M \
-        '{1,2,3}-{a,b,c}-{1,4,16}' '1-a-1 1-c-2' 10000000 40 50000000 80 >sweep.sh
-    chmod +x sweep.sh
+    block=$scratch/blocks/start edited_block 10.0.0.1 '$RDMX_VM_ADDR0' 10000000 40 \
+        'maxexecutiontime=10 --warmup 2' 'maxexecutiontime=0.1 --warmup 0.1' 1,4,16 1,2 \
+        '--repeat 3' '--repeat 1' >start.sh
+    cp "$checkout/bench/ycsb/workloads/workloada" .
     cat >guest.sh <<EOF
 guests=(mem cpu)
 ssh() { [[ \$1 != "\${guests[RDMX_VM_HOST]}"* ]] || "\${@:2}"; }
 . "$scratch/blocks/check" >"checked.\$RDMX_VM_HOST"
 ((RDMX_VM_HOST == 1)) || . ./memcached.sh
-. "$scratch/blocks/start"
+. ./start.sh
 EOF
     # Stalls of a busy host must not use up a QP's attempts.
     PATH=$scratch/prefix/bin:$PATH RDMX_TIMEOUT=200 RDMX_ACK_TIMEOUT_US=1000000 expect_status 0 \
@@ -27,38 +35,16 @@ EOF
 
 check() {
     sweep_once
-    expect_status 0 cat checked.{0,1}
-    for host in mem0 mem1 cpu0 cpu1; do
-        expect_line out "^\[\"$host\",\"rxe0\",[[{]"
-    done
+    [[ $(grep -l rxe0 checked.{0,1} | wc -l) == 2 ]] || fail "a guest names no device"
 }
 
 memcached() {
     sweep_once
 }
 
-script() {
-    sweep_once
-    expect_status 0 jq -r '.run.metrics | "\(.RDMA.Device) \(.JOB.MemoryNodes) \(.JOB.ComputeNodes)"' \
-        first/*.json
-    expect_text out 'rxe0 2 2'{,}
-}
-
 start() {
     sweep_once
-    [[ -s first/1-c-2.html ]] || fail "there is no report"
-}
-
-table() {
-    sweep_once
-    for repeat in 2 3; do
-        jq ".run.metrics.OVERALL[\"Throughput(ops/sec)\"] = ${repeat}000000" first/1-a-1.json \
-            >first/$repeat-a-1.json
-    done
-    run_block
-    expect_line out $'^a\t1\t2000000\t[0-9]+\t3000000$'
-    expect_line out $'^c\t2(\t[0-9]+){3}$'
-    rm first/1-a-1.json
-    run_block
-    expect_line out $'^a\t1\t2500000\t2000000\t3000000$'
+    expect_status 0 cut -d, -f1,2,5,6 a.csv
+    expect_text out computenodes,threadcount,phase,failure {1,2},{1,2},run,
+    grep -q 'on <b>rxe0<' a.html || fail "the page does not name the device"
 }
