@@ -39,16 +39,18 @@ static char *next_value(char **list)
     return value;
 }
 
-static int read_swept(struct grid *grid, const char *key)
+static int read_swept(struct grid *grid, const struct property *from)
 {
     static const char *const fixed[] = {SWEEP_PREFIX "*", "repeat", "report.*", "exportfile",
                                         "dryrun",         "",       NULL};
     struct swept *swept = &grid->swept[grid->count];
+    const char *key = from->key;
     char *list;
 
     if (grid->count == MAX_SWEPT)
         return property_fail(grid->props, key, "at most %d keys can be swept", MAX_SWEPT);
     grid->count++;
+    swept->from = from;
     swept->key = key + strlen(SWEEP_PREFIX);
     if (property_matches(swept->key, fixed))
         return property_fail(grid->props, key,
@@ -83,7 +85,7 @@ int grid_read(struct grid *grid, struct properties *props)
     rc = property_u64(props, "repeat", 1, MAX_RUNS, &grid->repeats);
     for (size_t i = 0; i < props->count && rc == 0; i++) {
         if (strncmp(props->items[i].key, SWEEP_PREFIX, strlen(SWEEP_PREFIX)) == 0)
-            rc = read_swept(grid, props->items[i].key);
+            rc = read_swept(grid, &props->items[i]);
     }
     for (size_t i = 0, stride = grid->points; i < grid->count && rc == 0; i++)
         grid->swept[i].stride = stride /= grid->swept[i].count;
@@ -120,7 +122,8 @@ int grid_plan(const struct grid *grid, size_t point, struct plan *plan)
     for (const struct swept *swept = grid->swept; swept < grid->swept + grid->count && !rc; swept++)
         rc = strcmp(swept->key, FILE_KEY) == 0
                  ? properties_load(&plan->props, grid_value(swept, point))
-                 : properties_set(&plan->props, "--sweep", swept->key, grid_value(swept, point));
+                 : properties_set(&plan->props, swept->from->origin, swept->key,
+                                  grid_value(swept, point));
     return rc < 0 ? rc : plan_prepare(plan);
 }
 
@@ -165,7 +168,7 @@ static int check_use(const struct grid *grid, struct properties *all)
         const struct property *item = property_find(all, swept->key);
 
         if (item && !item->used && strcmp(swept->key, FILE_KEY) != 0)
-            return property_fail(grid->props, swept->key - strlen(SWEEP_PREFIX),
+            return property_fail(grid->props, swept->from->key,
                                  "neither the driver nor the store knows that property");
     }
     settings_warn_unused(all);

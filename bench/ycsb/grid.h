@@ -12,6 +12,7 @@ enum {
 };
 
 struct swept {
+    const struct property *from;
     const char *key;
     const char **values;
     size_t count;

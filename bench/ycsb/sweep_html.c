@@ -34,7 +34,7 @@ static bool is_numeric(const struct swept *swept)
 static void choose_axis(struct plots *plots)
 {
     static const char *all[] = {"all runs"};
-    static const struct swept none = {"", all, 1, 1, NULL};
+    static const struct swept none = {.key = "", .values = all, .count = 1, .stride = 1};
     const struct grid *grid = &plots->sweep->grid;
 
     plots->along = &none;

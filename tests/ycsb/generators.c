@@ -4,8 +4,8 @@
 
 #include <unistd.h>
 
+#include "checker.h"
 #include "sizing.h"
-#include "values.h"
 
 enum {
     RECORDS = 1000,
@@ -332,6 +332,29 @@ static void deletes_take_the_oldest_and_leave_the_skew(void **state)
     plan_drop(plan);
 }
 
+static void a_miss_on_another_node_needs_a_delete_by_the_end(void **state)
+{
+    struct plan *plan = PLAN(ORDERED, "--compute-nodes", "2", "-p", "deleteproportion=0.1");
+    struct workload *workload = workload_create(&plan->settings, 0);
+    static struct progress threads[2];
+    static struct checker checker;
+    struct board board = {.threads = threads, .count = 2};
+
+    (void)state;
+    checker.settings = &plan->settings;
+    checker.workload = workload;
+    checker.board = &board;
+    checker.missed = (uint64_t[2]){0};
+    assert_false(checker_may_miss(&checker, (struct key){0}, 4));
+    assert_true(checker_may_miss(&checker, (struct key){0}, 5));
+    threads[1].deleted = 2;
+    assert_int_equal(checker_unexplained(&checker), 1);
+    threads[1].deleted = 3;
+    assert_int_equal(checker_unexplained(&checker), 0);
+    free(workload);
+    plan_drop(plan);
+}
+
 static uint64_t digest(struct plan *plan, uint64_t thread)
 {
     struct workload *workload = workload_create(&plan->settings, thread);
@@ -421,6 +444,7 @@ int main(void)
         cmocka_unit_test(proportions_are_weights_and_scans_keep_their_range),
         cmocka_unit_test(reads_choose_only_finished_inserts),
         cmocka_unit_test(deletes_take_the_oldest_and_leave_the_skew),
+        cmocka_unit_test(a_miss_on_another_node_needs_a_delete_by_the_end),
         cmocka_unit_test(the_seed_and_the_thread_fix_the_operations),
         cmocka_unit_test(field_lengths_vary_by_key_alone),
         cmocka_unit_test(any_changed_bit_key_or_field_fails_the_check),
