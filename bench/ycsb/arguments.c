@@ -102,10 +102,12 @@ static int apply(struct properties *props, const struct flag *flag, const char *
         return fail(-EINVAL, "%s needs %s; see --help", flag->name, flag->operand);
     if (!flag->operand && operand)
         return fail(-EINVAL, "%s takes no value; see --help", flag->name);
-    if (flag->operand && strchr(flag->operand, '@'))
+    if (!operand)
+        return properties_set(props, flag->name, flag->key, flag->value);
+    if (strchr(flag->operand, '@'))
         return properties_append(props, flag->name, flag->key, operand);
     if (flag->key)
-        return properties_set(props, flag->name, flag->key, operand ? operand : flag->value);
+        return properties_set(props, flag->name, flag->key, operand);
     if (strcmp(flag->name, "-P") == 0)
         return properties_load(props, operand);
     if (strcmp(flag->name, "--sweep") == 0)

@@ -84,7 +84,7 @@ static int declare(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker, 
                    bool host_locks)
 {
     struct rdmx_kv_info info = {.size = sizeof(info)};
-    struct rdmx_member member;
+    struct rdmx_member member = {0};
     int rc = rdmx_kv_query(kv_of(job), worker, node, &info);
     bool on_chip = info.lock_space == RDMX_ON_CHIP;
 

@@ -35,9 +35,9 @@ struct fibers {
 /* Open a worker, and start the store on each fiber. Close *@out even after a failure. */
 int fibers_open(const struct store *store, uint32_t thread, uint64_t timeout_ns,
                 const atomic_bool *abandon, struct fibers **out);
-void fibers_close(struct fibers *fibers);
+void fibers_close(struct fibers *all);
 
 /* Run @body on every fiber until all have returned. Returns 0, or why the worker failed. */
-int fibers_run(struct fibers *fibers, void (*body)(struct fiber *fiber));
+int fibers_run(struct fibers *all, void (*body)(struct fiber *fiber));
 
 #endif

@@ -41,8 +41,7 @@ static char *next_value(char **list)
 
 static int read_swept(struct grid *grid, const struct property *from)
 {
-    static const char *const fixed[] = {SWEEP_PREFIX "*", "repeat", "report.*", "exportfile",
-                                        "dryrun",         "",       NULL};
+    static const char *const fixed[] = {"report.*", "exportfile", "dryrun", "", NULL};
     struct swept *swept = &grid->swept[grid->count];
     const char *key = from->key;
     char *list;
@@ -52,7 +51,7 @@ static int read_swept(struct grid *grid, const struct property *from)
     grid->count++;
     swept->from = from;
     swept->key = key + strlen(SWEEP_PREFIX);
-    if (property_matches(swept->key, fixed))
+    if (property_matches(swept->key, fixed) || property_matches(swept->key, own_keys))
         return property_fail(grid->props, key,
                              "that is no setting of a run, so it cannot be swept");
     list = swept->text = strdup(property_text(grid->props, key));

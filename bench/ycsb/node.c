@@ -267,7 +267,7 @@ static int describe_platform(struct node *node)
     struct platform *platform = &node->report.platform;
 
     *platform = node->plan->store.platform;
-    for (uint32_t i = 0; i < node->job->threads; i++)
+    for (uint32_t i = 0; node->threads && i < node->job->threads; i++)
         platform_add_worker(platform, client_worker(node->threads[i].client));
     return meeting_merge_platform(node->job, platform);
 }
