@@ -191,12 +191,14 @@ static bool changes_mappings(long call)
            call == SYS_mmap;
 }
 
-static bool awaits_userfaultfd(const struct thread *thread)
+/* The kernel names no place for a sleep that has just begun, such as one for a library's lock. */
+static bool awaits_userfaultfd(const struct thread *thread, uint64_t waited_ns)
 {
     char text[64];
 
     proc_read(thread->tid, "wchan", text, sizeof(text));
-    return strstr(text, "userfault") || (*text == '0' && changes_mappings(present_call(thread)));
+    return strstr(text, "userfault") ||
+           (*text == '0' && waited_ns > SECOND && changes_mappings(present_call(thread)));
 }
 
 /* For a sleep that a tick does not end. The tick then stops the thread as soon as it returns. */
@@ -214,12 +216,12 @@ static bool sleeps_for_others(struct thread *thread, char state, uint64_t waited
 
     if (thread->forks && state == 'D' && scheduler_of(thread)->expected_parent)
         return false;
-    if ((thread->forks && state == 'D') || awaits_userfaultfd(thread)) {
+    if ((thread->forks && state == 'D') || awaits_userfaultfd(thread, waited_ns)) {
         stop_on_return(thread);
         return true;
     }
     call = present_call(thread);
-    if (thread->asleep || (call == thread->call.nr && thread->handler == on_write))
+    if (thread->asleep || (state == 'S' && call == thread->call.nr && thread->handler == on_write))
         return !thread->writes_outside;
     if (waited_ns < (state == 'D' ? DISK_WAIT_NS : PATIENCE_NS) || call < 0)
         return false;
