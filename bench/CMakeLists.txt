@@ -6,6 +6,7 @@ if(RDMX_BENCHMARKS AND RDMX_TOOLS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/micro/C
 endif()
 if(RDMX_BENCHMARKS AND RDMX_TOOLS)
     add_subdirectory(alloc)
+    add_subdirectory(kv)
     add_subdirectory(locks)
 endif()
 if(RDMX_BENCHMARKS OR RDMX_TESTS)

@@ -1,10 +1,13 @@
 if(NOT RDMX_TESTS)
     return()
 endif()
+enable_language(CXX)
 
-# example(NAME OUTPUT [LAUNCHER...]): builds NAME.c, and tests that it prints OUTPUT on each device.
+# example(NAME OUTPUT [LAUNCHER...]): builds NAME.c or NAME.cpp, and tests that it prints OUTPUT on
+# each device.
 function(example name output)
-    add_executable(${name}-example ${name}.c)
+    file(GLOB source ${name}.c ${name}.cpp)
+    add_executable(${name}-example ${source})
     target_link_libraries(${name}-example PRIVATE rdmx)
     set_target_properties(${name}-example PROPERTIES
         OUTPUT_NAME ${name}
@@ -21,6 +24,10 @@ example(bank "180 transfers, 0 discrepancies"
     rdmx launch --memory-nodes 2 --compute-nodes 3 --size 1M --)
 example(queue "300 items from 3 producers, 0 out of order" rdmx launch --compute-nodes 4 --size 1M --)
 example(rpc "3 clients took 600 tickets" rdmx launch --compute-nodes 4 --size 1M --)
+example(addresses "Bob <bob@example.org>, Carol <carol@example.org>, and no more"
+    rdmx launch --size 1M --)
+example(smallbank "240 transactions, 0 unaccounted for"
+    rdmx launch --memory-nodes 2 --compute-nodes 3 --size 1M --)
 
 # Open MPI, allowed to run as root and on fewer cores than ranks, and kept to loopback.
 find_package(MPI COMPONENTS C QUIET)

@@ -55,7 +55,7 @@ struct rdmx_task {
     uint64_t next_enquiry_ns; /* when to ask the cluster about the holder */
     TAILQ_ENTRY(rdmx_task) in_line;
     bool is_in_line;
-    bool lacks_room; /* it has paused for that */
+    bool lacks_room;           /* it has paused for that */
     unsigned grant;            /* enum grant, set by the thread that lets it out of the line, */
     struct rdmx_latch granted; /* which then opens this */
 

@@ -161,10 +161,10 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
 {
     if (!worker)
         return fail(EINVAL, "cannot poll a worker that is NULL");
+    if (unlikely(!out))
+        return rdmx_cq_poll(worker->cq, max, NULL);
     if (likely(!worker->sifts))
         return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
-    if (!out)
-        return rdmx_cq_poll(worker->cq, max, NULL);
 
     int taken = 0, rc;
 

@@ -164,10 +164,12 @@ static inline struct lane *lane_of(const struct rdmx_worker *worker, uint32_t no
 }
 
 /* The lanes whose bits are in @mask. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): @each is declared */
 #define for_each_lane_in(each, worker, mask)                                                       \
     for (uint64_t left_ = (mask); left_; left_ &= left_ - 1)                                       \
         for (struct lane *each = (worker)->lanes + __builtin_ctzll(left_); each;                   \
              (each) = (worker)->lanes + (worker)->lane_count - (each) > 64 ? (each) + 64 : NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline size_t lane_shared(const struct lane *lane)
 {

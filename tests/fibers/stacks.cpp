@@ -119,6 +119,7 @@ void note_fault(int, siginfo_t *info, void *)
               : 1);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): until the stack overflows */
 __attribute__((noinline)) int descend(const volatile char *above, unsigned left)
 {
     volatile char frame[512];

@@ -120,14 +120,15 @@ static size_t room_for(struct model *model, const struct record *record)
 
 static void get(struct model *model, struct record *record)
 {
-    uint8_t *value = rng_one_in(&model->rng, 10) ? NULL : model->buffer;
-    size_t size = value ? room_for(model, record) : 0;
+    bool measures = rng_one_in(&model->rng, 10);
+    uint8_t *value = measures ? NULL : model->buffer;
+    size_t size = measures ? 0 : room_for(model, record);
 
     model->buffer[0] = model->buffer[size] = SENTINEL;
     expect_answer(record, value, size,
                   rdmx_kv_get(model->client.kv, model->client.worker, record->key, record->key_len,
                               value, size));
-    assert_int_equal(model->buffer[size], SENTINEL);
+    assert_memory_equal(model->buffer + size, &(uint8_t){SENTINEL}, 1);
 }
 
 static void get_many(struct model *model, struct record *first)

@@ -86,6 +86,7 @@ if(RDMX_BENCHMARKS)
         another_ucx_runs_beside_the_first
         targets_are_judged_beside_the_best_peer
         figures_renew_only_their_part_of_the_page
+        kv_suite_runs
         msg_suite_runs
         mlx5_suite_runs
         calls_suite_runs

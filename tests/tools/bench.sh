@@ -23,6 +23,11 @@ shm_suite_runs() {
     expect_line err 'skipped: a current UCX'
 }
 
+kv_suite_runs() {
+    expect_status 0 bench kv --json
+    expect_rows 'length == 148 and any(.case == "scan of 50, tree, 40+1000 B, fibers")'
+}
+
 # The system's UCX under another version number, which the loader takes from the first library.
 another_ucx_runs_beside_the_first() {
     mkdir -p other/lib
