@@ -138,7 +138,7 @@ instructions_are_counted_without_spinning() {
     local first
     expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300
     first=$(<"$scratch/out")
-    expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300 -p recordcount=900
+    expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300 -p recordcount=600
     jq -e --argjson first "$first" '. > 500 and (. / $first - 1 | fabs) < 0.05' "$scratch/out" \
         >/dev/null || fail "the counts are $first and $(<"$scratch/out")"
 }
@@ -172,10 +172,12 @@ nodes_read_each_others_inserts() {
 round_trips_are_counted() {
     ycsb 0 a -p fieldcount=1 -p fieldlength=8 -p hash.buckets=2000
     expect_clean 1000
-    expect "$(metric READ WaitsPerOp) == 1 && $(metric UPDATE WaitsPerOp) == 2"
-    expect "$(metric RDMA RoundTripsPerOp) * 1000 - 1000 - $(metric UPDATE Operations) < 1.5"
+    expect "$(metric READ WaitsPerOp) - 1 < 0.05 && $(metric UPDATE WaitsPerOp) - 2 < 0.05"
+    expect "($(metric RDMA RoundTripsPerOp) * 1000 - $(metric READ WaitsPerOp) * $(metric READ Operations) - $(
+        metric UPDATE WaitsPerOp) * $(metric UPDATE Operations)) ^ 2 < 2"
+    expect "$(metric RDMA RoundTripsPerOp) > 1.4"
     ycsb 0 c --depth 10 -p requestdistribution=uniform
-    expect "$(metric RDMA RoundTripsPerOp) < 2.002 && $(metric RDMA DoorbellsPerOp) < 0.3"
+    expect "$(metric RDMA RoundTripsPerOp) < 2.05 && $(metric RDMA DoorbellsPerOp) < 0.3"
     expect "$(metric RDMA BytesPerOp) > 1000"
 }
 

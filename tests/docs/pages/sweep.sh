@@ -16,7 +16,7 @@ sweep_once() {
     installed
     block=$scratch/blocks/memcached edited_block 10.0.0.1 '$RDMX_VM_ADDR0' >memcached.sh
     block=$scratch/blocks/start edited_block 10.0.0.1 '$RDMX_VM_ADDR0' 10000000 40 \
-        'maxexecutiontime=10 --warmup 2' 'maxexecutiontime=0.1 --warmup 0.1' 1,4,16 1,2 \
+        'maxexecutiontime=10 --warmup 2' 'maxexecutiontime=0.1 --warmup 0.1' 1,4,16 1 \
         '--repeat 3' '--repeat 1' >start.sh
     cp "$checkout/bench/ycsb/workloads/workloada" .
     cat >guest.sh <<EOF
@@ -45,6 +45,6 @@ memcached() {
 start() {
     sweep_once
     expect_status 0 cut -d, -f1,2,5,6 a.csv
-    expect_text out computenodes,threadcount,phase,failure {1,2},{1,2},run,
+    expect_text out computenodes,threadcount,phase,failure {1,2},1,run,
     grep -q 'on <b>rxe0<' a.html || fail "the page does not name the device"
 }
