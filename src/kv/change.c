@@ -158,7 +158,9 @@ static int make_entry(struct op *op, const struct key *key, struct draft *draft,
 
     *entry = (struct entry){.key = key->field};
     entry_shape(entry, form_of(key->name.len), is_short ? (unsigned)draft->value.len : FORM_LONG,
-                (uint16_t)(is_empty(old) ? kv_random(op->kv) : stamp_of(old) + 1U));
+                is_short                       ? 0
+                : value_form(old) == FORM_LONG ? stamp_of(old) + 1
+                                               : kv_random(op->kv));
     if (is_short) {
         slice_copy(&entry->value, draft->value);
         return 0;

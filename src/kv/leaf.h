@@ -20,16 +20,23 @@
 #define SLOTS  21 /* in a leaf */
 #define WINDOW 10 /* slots in a row, among which a key is */
 
-/* A word's bits. */
+/* A word has this bit, the forms of the key and the value, perhaps a stamp, and then the check. */
 #define FROZEN      UINT64_C(1)
 #define KEY_SHIFT   1
 #define VALUE_SHIFT 5
-#define STAMP_SHIFT 9  /* the check begins here, unless the value is in a record */
-#define CHECK_SHIFT 25 /* if it is, the stamp counts the entry's changes, and ties it to that */
+#define STAMP_SHIFT 9
 
-/* Beside lengths of up to SHORT_BYTES. */
-#define FORM_LONG  9 /* it is in a record, and the entry has its hash or its reference */
+/* A form is a length of up to SHORT_BYTES, or one of these. */
+#define FORM_LONG  9  /* it is in a record, and the entry has its hash or its reference */
+#define FORM_INDEX 10 /* a cell's value */
 #define FORM_EMPTY 15
+
+/*
+ * A stamp counts an entry's changes, and ties it to its record. A cell's must not come round while
+ * a cache has a copy, and takes bits that its check can spare, since its key is its id.
+ */
+#define RECORD_STAMP_BITS 16
+#define INDEX_STAMP_BITS  32
 
 /* Remotely, one in an odd slot has its key first, so that every pair is aligned. */
 struct entry {
@@ -103,9 +110,17 @@ HOT_INLINE unsigned value_form(const struct entry *entry)
     return entry->word >> VALUE_SHIFT & 15;
 }
 
-HOT_INLINE uint16_t stamp_of(const struct entry *entry)
+HOT_INLINE uint64_t check_mask(const struct entry *entry)
 {
-    return (uint16_t)(entry->word >> STAMP_SHIFT);
+    if (likely(value_form(entry) < FORM_LONG))
+        return UINT64_MAX << STAMP_SHIFT;
+    return UINT64_MAX << STAMP_SHIFT
+                      << (value_form(entry) == FORM_INDEX ? INDEX_STAMP_BITS : RECORD_STAMP_BITS);
+}
+
+HOT_INLINE uint64_t stamp_of(const struct entry *entry)
+{
+    return (entry->word & ~check_mask(entry)) >> STAMP_SHIFT;
 }
 
 HOT_INLINE bool is_empty(const struct entry *entry)
@@ -116,6 +131,11 @@ HOT_INLINE bool is_empty(const struct entry *entry)
 HOT_INLINE struct slice short_value(const struct entry *entry)
 {
     return (struct slice){(const uint8_t *)&entry->value, value_form(entry)};
+}
+
+static inline bool is_cell_of(const struct entry *entry, uint64_t id)
+{
+    return entry->key == id && value_form(entry) == FORM_INDEX;
 }
 
 /* For a long key, only the record can say for sure. */
@@ -140,11 +160,6 @@ HOT_INLINE uint32_t window_slots(uint64_t lot)
     return ((UINT32_C(1) << WINDOW) - 1) << window_of(lot);
 }
 
-HOT_INLINE uint64_t check_mask(const struct entry *entry)
-{
-    return UINT64_MAX << (value_form(entry) == FORM_LONG ? CHECK_SHIFT : STAMP_SHIFT);
-}
-
 HOT_INLINE bool matches_lot(const struct entry *entry, uint64_t lot)
 {
     return !((entry->word ^ scramble(lot + entry->value)) & check_mask(entry));
@@ -163,9 +178,9 @@ HOT_INLINE bool is_whole(const struct entry *entry, uint64_t id)
 }
 
 /* Give @entry a word, for its key and value, of which only the check depends on its node. */
-static inline void entry_shape(struct entry *entry, unsigned key, unsigned value, uint16_t stamp)
+static inline void entry_shape(struct entry *entry, unsigned key, unsigned value, uint64_t stamp)
 {
-    entry->word = key << KEY_SHIFT | value << VALUE_SHIFT | (uint64_t)stamp << STAMP_SHIFT;
+    entry->word = key << KEY_SHIFT | value << VALUE_SHIFT | stamp << STAMP_SHIFT;
 }
 
 static inline void entry_seal(struct entry *entry, uint64_t id)

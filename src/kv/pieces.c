@@ -144,7 +144,7 @@ int rdmxi_write_index(struct op *op, struct buffer *buffer, struct rdmx_gaddr ce
     }
     if (rc != 0)
         return rc;
-    entry_shape(entry, FORM_LONG, FORM_LONG, (uint16_t)(stamp_of(entry) + 1));
+    entry_shape(entry, FORM_LONG, FORM_INDEX, stamp_of(entry) + 1);
     *record = (struct record){0, (uint32_t)size};
     rdmxi_index_pack((struct index *)record->bytes, level, branches, count);
     hold_write(hold, index_addr(entry), record, record_seal(record, entry));

@@ -234,7 +234,7 @@ static int attempt(struct rebuild *r, const struct place *place, uint64_t id, en
     cache_leave(visit.visit);
     r->parent = op->spot.parent;
     rc = rdmxi_lock(op, &r->hold, r->parent, r->level + 1, &r->cell, 0, 1);
-    if (rc > NODE_LIVE || (rc == NODE_LIVE && r->cell.key != r->parent.id)) {
+    if (rc > NODE_LIVE || (rc == NODE_LIVE && !is_cell_of(&r->cell, r->parent.id))) {
         *sequel = (struct sequel){rc == NODE_FROZEN, AIM_THAW, r->parent.id};
         op->fresh = r->level + 2;
         rc = AGAIN;

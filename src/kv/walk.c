@@ -15,7 +15,7 @@ static int fetch_copy(struct op *op, struct child node, unsigned level, struct v
         rc = rdmxi_lock(op, &hold, node, level, cell, 0, 1);
     else if ((rc = rdmx_worker_read(op->worker, cell, node.addr, sizeof(*cell), 0, RDMX_WAIT)) == 0)
         rc = (int)rdmxi_entries_check(cell, 0, 1, node.id);
-    if (rc < 0 || rc == NODE_TORN || cell->key != node.id)
+    if (rc < 0 || rc == NODE_TORN || !is_cell_of(cell, node.id))
         return rdmxi_unlock(op, &hold, rc < 0 ? rc : AGAIN);
 
     const struct entry entry = *cell;
