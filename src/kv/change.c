@@ -1,9 +1,9 @@
 /* Changing a key: lock and read its leaf, then write and unlock. */
 #include "kv/combine.h"
 
-#define CHANGE_WEIGHT 3    /* requests that it has in flight, on average */
-#define WHOLE_BYTES   4096 /* of a record that is read whole, though only its key may be needed */
-#define SPARSE_COUNT  3    /* of a leaf that is merged */
+#define CHANGE_WEIGHT    3 /* requests that it has in flight, on average */
+#define CROWDED_ATTEMPTS 2 /* more retries show that too many writers want the same leaves */
+#define SPARSE_COUNT     3 /* of a leaf that is merged */
 
 /* The key, as the changes so far have left it. */
 struct draft {
@@ -37,14 +37,13 @@ static int fetch_value(struct op *op, struct draft *draft)
 /* Returns whether the record of the draft's slot has the long @key, or an error. */
 static int has_key(struct op *op, const struct key *key, struct draft *draft)
 {
-    uint64_t ref = op->kit->leaf.entries[draft->slot].value;
-    size_t len = sizeof(struct record) + key->name.len;
-    int rc;
+    const struct entry *entry = &op->kit->leaf.entries[draft->slot];
+    int rc = ref_bytes(entry->value) <= WHOLE_BYTES
+                 ? fetch_value(op, draft)
+                 : rdmxi_record_peek(op, &op->record, entry, key->name.len);
 
-    if (ref_bytes(ref) <= WHOLE_BYTES)
-        rc = fetch_value(op, draft);
-    else if ((rc = rdmxi_buffer_reserve(op, &op->record, len)) == 0)
-        rc = rdmx_worker_read(op->worker, op->record.bytes, ref_addr(ref), len, 0, RDMX_WAIT);
+    if (rc == AGAIN)
+        return rdmxi_damaged(op);
     return rc < 0 ? rc : slice_equals(record_key(op->record.bytes), key->name);
 }
 
@@ -108,7 +107,7 @@ static int stage(struct op *op, const struct key *key, struct draft *draft)
 
     if (rc != 0)
         return rc;
-    *record = (struct record){(uint32_t)key->name.len, (uint32_t)draft->value.len};
+    *record = record_start(key->name.len, draft->value.len);
     slice_copy(record->bytes, key->name);
     slice_copy(record->bytes + key->name.len, draft->value);
     draft->value = record_value(record);
@@ -205,7 +204,7 @@ static int attempt(struct op *op, struct change *leader, bool is_alone, struct a
     struct change *change;
     struct draft draft = {0};
     /* A delete needs to know how many records the leaf has left. */
-    int rc = leader->verb != VERB_DELETE && !op->attempts
+    int rc = leader->verb != VERB_DELETE && op->attempts < 2
                  ? find_at_a_glance(op, key, &aftermath->read, &draft)
                  : AGAIN;
 
@@ -221,9 +220,7 @@ static int attempt(struct op *op, struct change *leader, bool is_alone, struct a
         draft.slot = rdmxi_leaf_room(&op->kit->leaf, op->spot.node.id, key->field);
     if (draft.slot >= 0)
         return commit(op, key, &draft, aftermath);
-    rc = rdmxi_unlock(op, &op->hold, 0);
-    if (rc == 0)
-        rc = rdmxi_rebuild(op, &key->place, 0, op->spot.node.id, AIM_SPLIT);
+    rc = rdmxi_rebuild(op, &key->place, 0, op->spot.node, &op->hold, AIM_SPLIT);
     return rc < 0 ? rc : rdmxi_op_retry(op);
 }
 
@@ -245,7 +242,7 @@ static void tidy(struct op *op, const struct key *key, const struct aftermath *a
     unsigned left = rdmxi_leaf_count(leaf);
 
     if (left == 0 || left == SPARSE_COUNT)
-        rdmxi_rebuild(op, &key->place, 0, op->spot.node.id, left ? AIM_MERGE : AIM_DROP);
+        rdmxi_rebuild(op, &key->place, 0, op->spot.node, &op->hold, left ? AIM_MERGE : AIM_DROP);
 }
 
 static int lead(struct op *op, struct change *leader)
@@ -271,6 +268,8 @@ static int lead(struct op *op, struct change *leader)
     rdmxi_combine_end(op->kv, leader);
     if (rc == 0)
         tidy(op, &leader->key, &aftermath);
+    if (op->attempts > CROWDED_ATTEMPTS)
+        gate_narrow(&op->desk->gate);
     gate_leave(&op->desk->gate, CHANGE_WEIGHT);
     return rc;
 }

@@ -66,6 +66,11 @@ HOT_INLINE void gate_leave(struct gate *gate, unsigned weight)
         rdmxi_gate_admit(gate);
 }
 
+static inline void gate_narrow(struct gate *gate)
+{
+    gate->extra /= 2;
+}
+
 HOT_INLINE int gate_read_one(struct gate *gate, struct rdmx_worker *worker,
                              const struct rdmx_gxfer *read)
 {

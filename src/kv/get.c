@@ -1,7 +1,7 @@
 /* Reading keys: at a glance by their entries or windows, and else by their whole leaves. */
 #include "kv/op.h"
 
-#define BATCH_RECORD_BYTES ((size_t)256 << 10)
+#define BATCH_RECORD_BYTES ((size_t)1 << 20)
 
 HOT_INLINE int aim(struct op *op, const struct key *key, struct glance *glance,
                    struct entry *entries, struct rdmx_gxfer *read)
@@ -81,7 +81,19 @@ static NOINLINE int look_closely(struct op *op, const struct key *key, struct sl
     return rc == -ENOENT ? no_such_key() : rc;
 }
 
-HOT_INLINE int look_up(struct op *op, const struct key *key, struct slice *value)
+/* Returns whether the record of @entry is sure to hold more than @size, and then its @value's
+ * length. */
+static NOINLINE bool exceeds(struct op *op, const struct key *key, const struct entry *entry,
+                             size_t size, struct slice *value)
+{
+    if (rdmxi_record_peek(op, &op->record, entry, key->name.len) != 0)
+        return false;
+    *value = record_value(op->record.bytes);
+    return value->len > size && slice_equals(record_key(op->record.bytes), key->name);
+}
+
+/* Of a value that exceeds @size, the bytes may be missing. */
+HOT_INLINE int look_up(struct op *op, const struct key *key, size_t size, struct slice *value)
 {
     struct entry *entries = op->kit->leaf.entries;
     const struct entry *entry = NULL;
@@ -93,6 +105,10 @@ HOT_INLINE int look_up(struct op *op, const struct key *key, struct slice *value
         rc = gate_read_one(&op->desk->gate, op->worker, &read);
     if (likely(rc == 0))
         rc = judge(op, key, &op->spot, &glance, entries, &entry);
+    if (likely(rc == 0) && unlikely(value_form(entry) == FORM_LONG) &&
+        ref_bytes(entry->value) > WHOLE_BYTES && ref_bytes(entry->value) / 2 > size &&
+        exceeds(op, key, entry, size, value))
+        return 0;
     if (likely(rc == 0) && (rc = value_of(op, key, entry, value)) == -ENOENT)
         rc = AGAIN;
     return unlikely(rc == AGAIN) ? look_closely(op, key, value) : rc;
@@ -100,7 +116,7 @@ HOT_INLINE int look_up(struct op *op, const struct key *key, struct slice *value
 
 int rdmxi_look_up(struct op *op, const struct key *key, struct slice *value)
 {
-    return look_up(op, key, value);
+    return look_up(op, key, SIZE_MAX, value);
 }
 
 HOT_INLINE int copy_value(struct slice value, void *to, size_t size)
@@ -128,7 +144,7 @@ int rdmx_kv_get(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key,
         return rc;
     rc = key_make(kv, &ours, key, key_len);
     if (likely(rc == 0))
-        rc = look_up(&op, &ours, &found);
+        rc = look_up(&op, &ours, value ? size : 0, &found);
     return op_end(&op, likely(rc == 0) ? copy_value(found, value, size) : rc);
 }
 
@@ -152,6 +168,7 @@ static void finish(struct errand *errand, int rc, struct slice value)
     errand->is_done = true;
 }
 
+/* As many as fit in one buffer. Returns AGAIN until there are none. */
 static int read_records(struct op *op, struct errand *errands, unsigned count)
 {
     struct rdmx_gxfer reads[MAX_BATCH];
@@ -160,7 +177,8 @@ static int read_records(struct op *op, struct errand *errands, unsigned count)
     size_t total = 0;
 
     for (struct errand *errand = errands; errand < errands + count; errand++) {
-        if (!errand->entry || total + ref_bytes(errand->entry->value) > BATCH_RECORD_BYTES)
+        if (!errand->entry ||
+            (reading && total + ref_bytes(errand->entry->value) > BATCH_RECORD_BYTES))
             continue;
         readers[reading] = errand;
         reads[reading] = (struct rdmx_gxfer){NULL, ref_addr(errand->entry->value),
@@ -174,11 +192,13 @@ static int read_records(struct op *op, struct errand *errands, unsigned count)
         reads[i].local = i ? (char *)reads[i - 1].local + reads[i - 1].len : op->record.bytes;
     if (rc == 0)
         rc = rdmxi_read_all(op->worker, reads, reading);
-    for (unsigned i = 0; rc == 0 && i < reading; i++)
+    for (unsigned i = 0; rc == 0 && i < reading; i++) {
         if (record_is_for(reads[i].local, readers[i]->entry) &&
             slice_equals(record_key(reads[i].local), readers[i]->key.name))
             finish(readers[i], 0, record_value(reads[i].local));
-    return rc;
+        readers[i]->entry = NULL;
+    }
+    return rc == 0 && reading ? AGAIN : rc;
 }
 
 /* Read the entries in one round trip and the records in another, and the stragglers one by one. */
@@ -205,7 +225,7 @@ static int run_errands(struct op *op, struct errand *errands, unsigned count)
         else if (found != AGAIN)
             finish(errand, found, found == 0 ? short_value(entry) : value);
     }
-    if (rc == 0)
+    for (rc = rc == 0 ? AGAIN : rc; rc == AGAIN;)
         rc = read_records(op, errands, count);
     for (struct errand *errand = errands; rc == 0 && errand < errands + count; errand++) {
         if (errand->is_done)

@@ -196,8 +196,8 @@ int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned lev
     hold->node = rdmx_gaddr_node(node.addr);
     hold->index = lock_index(op->kv, table_count(site->table), node.id, level);
     /* A holder that was lost has changed all or nothing, so there is nothing to recover. */
-    rc =
-        rdmx_locks_acquire(kit->task, site->locks, hold->index, &read, RDMX_JOB_TIMEOUT, RDMX_WAIT);
+    rc = rdmx_locks_acquire(kit->task, site->locks, hold->index, &read,
+                            hold->timeout_us ? hold->timeout_us : RDMX_JOB_TIMEOUT, RDMX_WAIT);
     if (rc < 0)
         return rc;
     hold->locks = site->locks;
@@ -227,8 +227,7 @@ int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count)
     return rc < 0 ? rc : rdmxi_read_all(op->worker, writes, count);
 }
 
-/* Do the writes that are not for the lock's node, and take them off the list. */
-static NOINLINE int write_elsewhere(struct op *op, struct hold *hold)
+int rdmxi_write_elsewhere(struct op *op, struct hold *hold)
 {
     struct rdmx_gxfer elsewhere[MAX_WRITES];
     unsigned here = 0, count = 0;
@@ -240,7 +239,7 @@ static NOINLINE int write_elsewhere(struct op *op, struct hold *hold)
             elsewhere[count++] = hold->writes[i];
     }
     hold->count = here;
-    return rdmxi_write_ahead(op, elsewhere, count);
+    return count ? rdmxi_write_ahead(op, elsewhere, count) : 0;
 }
 
 /* With no writes. The sentence stays that of the error which is being returned. */
@@ -266,7 +265,7 @@ int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
         is_here &= rdmx_gaddr_node(hold->writes[i].remote) == hold->node;
     }
     if (unlikely(!is_here))
-        rc = write_elsewhere(op, hold);
+        rc = rdmxi_write_elsewhere(op, hold);
 
     bool is_held = rc < 0;
 

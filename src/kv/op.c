@@ -2,8 +2,8 @@
 
 #include "util/wait.h"
 
-#define EAGER_ATTEMPTS     3
-#define LONGEST_BACKOFF_NS 100000
+#define EAGER_ATTEMPTS     2
+#define LONGEST_BACKOFF_NS 20000000
 #define DOUBTS_TO_LOCK     3
 #define DOUBTS_TO_GIVE_UP  6
 #define SHUNNED_RECORDS    4096
@@ -48,21 +48,25 @@ int rdmxi_buffer_reserve(const struct op *op, struct buffer *buffer, size_t size
     return rc;
 }
 
+/* For up to as long as it has tried, so that a crowd of any size thins out. */
 int rdmxi_op_retry(struct op *op)
 {
-    if (op->attempts++ == 0)
+    if (op->attempts++ == 0) {
         op->doubts[0] = op->doubts[1] = (struct doubt){0};
+        op->since_ns = rdmxi_now_ns();
+    }
     if (op->attempts <= EAGER_ATTEMPTS)
         return AGAIN;
-    if (op->attempts == EAGER_ATTEMPTS + 1)
-        op->deadline_us = rdmxi_deadline_us(op->kv->timeout_us);
-    if (rdmxi_now_us() >= op->deadline_us)
+
+    uint64_t waited_ns = rdmxi_now_ns() - op->since_ns;
+
+    if (waited_ns / 1000 >= op->kv->timeout_us)
         return fail(ETIMEDOUT,
                     "others kept changing that part of the store \"%s\" for the job's timeout",
                     op->kv->name);
 
-    uint64_t range_ns = min_u64(UINT64_C(64) << min_u32(op->attempts, 32), LONGEST_BACKOFF_NS);
-    int rc = rdmx_worker_sleep(op->worker, kv_random(op->kv) % range_ns);
+    int rc = rdmx_worker_sleep(op->worker,
+                               kv_random(op->kv) % min_u64(waited_ns + 1, LONGEST_BACKOFF_NS));
 
     return rc < 0 ? rc : AGAIN;
 }
@@ -101,6 +105,18 @@ int rdmxi_record_read(const struct op *op, struct buffer *buffer, struct rdmx_ga
     if (rc == 0)
         rc = rdmx_worker_read(op->worker, buffer->bytes, addr, len, 0, RDMX_WAIT);
     return rc < 0 || record_is_for(buffer->bytes, entry) ? rc : AGAIN;
+}
+
+int rdmxi_record_peek(const struct op *op, struct buffer *buffer, const struct entry *entry,
+                      size_t key_len)
+{
+    size_t len = sizeof(struct record) + key_len;
+    int rc = rdmxi_buffer_reserve(op, buffer, len);
+    const struct record *record = buffer->bytes;
+
+    if (rc == 0)
+        rc = rdmx_worker_read(op->worker, buffer->bytes, ref_addr(entry->value), len, 0, RDMX_WAIT);
+    return rc != 0 || record->check == lengths_check(record, entry) ? rc : AGAIN;
 }
 
 /* A record on its entry's node is written with the unlock, but finding a node full takes long. */

@@ -5,8 +5,9 @@
 #include "kv/gate.h"
 #include "kv/store.h"
 
-#define ROOT_LEVEL UINT16_MAX /* until its index says which */
-#define MAX_WRITES 6
+#define ROOT_LEVEL  UINT16_MAX /* until its index says which */
+#define MAX_WRITES  6
+#define WHOLE_BYTES 4096 /* of a record that is read whole, though its start may do */
 
 /* Not an error: what was found is out of date, and the caller starts again. */
 #define AGAIN 1
@@ -38,7 +39,8 @@ struct hold {
     struct rdmx_locks *locks; /* NULL if none is held */
     uint32_t index;
     uint32_t node;
-    bool in_doubt; /* its release failed, and may have written */
+    uint32_t timeout_us; /* for taking it, or 0 for the job's */
+    bool in_doubt;       /* its release failed, and may have written */
     unsigned count;
     struct rdmx_gxfer writes[MAX_WRITES];
 };
@@ -64,7 +66,7 @@ struct op {
     struct buffer record;
     unsigned fresh;    /* the next walk reads the nodes up to this level, though it has copies */
     unsigned attempts; /* the next two are set after the first */
-    uint64_t deadline_us;
+    uint64_t since_ns;
     struct doubt doubts[2]; /* of a leaf, and above */
     struct spot spot;
     struct hold hold;
@@ -83,6 +85,7 @@ HOT_INLINE int op_begin(struct op *op, struct rdmx_kv *kv, struct rdmx_worker *w
     op->record = (struct buffer){0};
     op->fresh = op->attempts = 0;
     op->hold.locks = NULL;
+    op->hold.timeout_us = 0;
     if (unlikely(!kv || !op->desk || !op->desk->kits || rdmx_worker_cluster(worker) != kv->cluster))
         return rdmxi_op_equip(op);
     op->kit = op->desk->kits;
@@ -111,7 +114,8 @@ int rdmxi_buffer_reserve(const struct op *op, struct buffer *buffer, size_t size
 /* Before another attempt: back off. Returns AGAIN or -ETIMEDOUT. */
 int rdmxi_op_retry(struct op *op);
 
-/* The same, as the node @id or a record of it has failed its check. Also returns -EBADMSG. */
+/* The same, as the node @id or a record of it has failed its check. Also returns
+ * -EBADMSG. */
 int rdmxi_op_doubt(struct op *op, unsigned level, uint64_t id);
 
 /* Whether that has happened so often that only the node's lock will let a reader through. */
@@ -122,6 +126,10 @@ COLD int rdmxi_damaged(const struct op *op);
 /* Fetch the record at @addr that @entry refers to. Returns 0, or AGAIN if it is another by now. */
 int rdmxi_record_read(const struct op *op, struct buffer *buffer, struct rdmx_gaddr addr,
                       const struct entry *entry);
+
+/* The same for no more than its lengths and a key of @key_len. */
+int rdmxi_record_peek(const struct op *op, struct buffer *buffer, const struct entry *entry,
+                      size_t key_len);
 
 /* Allocate @copies of a record of @len bytes, on the memory node of @near if that has room. */
 int rdmxi_record_alloc(const struct op *op, struct rdmx_gaddr near, size_t len, unsigned copies,
@@ -135,7 +143,7 @@ int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t nod
 
 /*
  * Lock a node and read @count slots of it, from @first on, into their place in @image. Whoever
- * holds a lock takes only those of lower levels. Returns an enum node_state, with the lock held.
+ * holds a lock takes only those of higher levels. Returns an enum node_state, with the lock held.
  */
 int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level,
                struct entry *image, unsigned first, unsigned count);
@@ -152,6 +160,9 @@ void rdmxi_hold_entry(struct hold *hold, struct child node, unsigned slot, struc
 
 /* Write to memory that nothing refers to yet, and wait until any QP would read the new bytes. */
 int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count);
+
+/* Do that to the writes of @hold that are not for its lock's node, and take them off the list. */
+int rdmxi_write_elsewhere(struct op *op, struct hold *hold);
 
 /* Release any lock, with the writes if @rc is 0. Returns the release's error, or else @rc. */
 int rdmxi_unlock(struct op *op, struct hold *hold, int rc);
@@ -249,11 +260,14 @@ enum aim {
     AIM_SPLIT,
     AIM_MERGE, /* with a neighbour, or even out with it */
     AIM_DROP,  /* an empty leaf, which allocates nothing */
-    AIM_THAW,  /* once whoever froze it has finished or is gone */
+    AIM_THAW,  /* if whoever froze it is gone */
 };
 
-/* Do that to the node @id, which covered @place, unless another has replaced it meanwhile. */
-int rdmxi_rebuild(struct op *op, const struct place *place, unsigned level, uint64_t id,
-                  enum aim aim);
+/*
+ * Do that to @node, which covered @place, unless it has been replaced meanwhile. @hold may have its
+ * lock, and must for a split; that is released.
+ */
+int rdmxi_rebuild(struct op *op, const struct place *place, unsigned level, struct child node,
+                  struct hold *hold, enum aim aim);
 
 #endif

@@ -75,13 +75,13 @@ static int make_leaf(struct op *op, struct piece *piece, struct row *const *rows
 }
 
 /* Returns how many there are. */
-static int sort_rows(struct op *op, struct pieces *pieces, const struct leaf *leaves,
+static int sort_rows(struct op *op, struct pieces *pieces, const struct leaf *const *leaves,
                      unsigned leaf_count, struct row *rows, struct row **order)
 {
     size_t count = 0;
 
     for (unsigned i = 0; i < leaf_count * SLOTS; i++) {
-        const struct entry *entry = &leaves[i / SLOTS].entries[i % SLOTS];
+        const struct entry *entry = &leaves[i / SLOTS]->entries[i % SLOTS];
 
         if (is_empty(entry))
             continue;
@@ -101,7 +101,7 @@ static int sort_rows(struct op *op, struct pieces *pieces, const struct leaf *le
     return rc < 0 ? rc : (int)count;
 }
 
-int rdmxi_make_leaves(struct op *op, struct pieces *pieces, const struct leaf *leaves,
+int rdmxi_make_leaves(struct op *op, struct pieces *pieces, const struct leaf *const *leaves,
                       unsigned count, struct hold *hold)
 {
     struct row rows[2 * SLOTS], *order[2 * SLOTS] = {0};
@@ -145,7 +145,7 @@ int rdmxi_write_index(struct op *op, struct buffer *buffer, struct rdmx_gaddr ce
     if (rc != 0)
         return rc;
     entry_shape(entry, FORM_LONG, FORM_INDEX, stamp_of(entry) + 1);
-    *record = (struct record){0, (uint32_t)size};
+    *record = record_start(0, size);
     rdmxi_index_pack((struct index *)record->bytes, level, branches, count);
     hold_write(hold, index_addr(entry), record, record_seal(record, entry));
     return 0;

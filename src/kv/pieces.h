@@ -25,8 +25,8 @@ struct pieces {
     uint64_t spelt;
 };
 
-/* From the entries of @count @leaves, which are frozen. The writes are added to @hold. */
-int rdmxi_make_leaves(struct op *op, struct pieces *pieces, const struct leaf *leaves,
+/* From the entries of @count @leaves, which are locked. The writes are added to @hold. */
+int rdmxi_make_leaves(struct op *op, struct pieces *pieces, const struct leaf *const *leaves,
                       unsigned count, struct hold *hold);
 
 /* Likewise from @count @branches. */

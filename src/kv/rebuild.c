@@ -1,41 +1,52 @@
 /*
- * Splitting, merging and dropping nodes. Under the parent's lock, the old nodes are frozen, new
- * ones are written, and the parent's word publishes them. Until then nothing has changed, so
- * whoever finds nodes left frozen only has to thaw them.
+ * Splitting, merging and dropping nodes. With a node and its parent locked, new nodes are written,
+ * the old are frozen, and the parent's word publishes the change. Until then nothing has changed,
+ * so whoever finds a node left frozen only has to thaw it.
  */
 #include "kv/pieces.h"
 
 #define SPARSE_CHILDREN 8 /* an inner node with fewer is merged */
 
+/* A neighbour's lock is out of order: its holder may be waiting for the parent's. */
+#define NEIGHBOUR_US 1000
+
+struct old {
+    struct child node;
+    struct hold *hold;
+    struct leaf image;
+    struct buffer index;
+};
+
 /* In registered memory. */
 struct rebuild {
     struct op *op;
+    const struct place *place;
+    enum aim aim;
     unsigned level; /* of the old nodes */
-    struct child parent;
-    struct hold hold;
-    struct entry cell; /* the parent's */
-    struct buffer index;
-    struct buffer new_index;
-    uint64_t new_ref;
-    unsigned count;
+    struct old own;
+    uint64_t frozen_parent; /* that the latest attempt found */
+    bool is_parent_sparse;
 
-    unsigned first; /* the old nodes' position */
-    unsigned frozen;
-    struct child old[2];
-    struct leaf images[2];
-    struct buffer indexes[2];
-    struct pieces pieces;
+    /* Zeroed for each attempt. */
+    struct attempt {
+        struct child parent;
+        struct hold hold;
+        struct entry cell;
+        struct buffer index;
+        struct buffer new_index;
+        uint64_t new_ref;
+        unsigned count; /* of its branches */
+        unsigned first; /* the old nodes' position among those */
+        unsigned old_count;
+        struct old *old[2];
+        struct old neighbour;
+        struct hold neighbours_hold;
+        struct pieces pieces;
+        bool is_published;
+    } at;
 
     struct branch branches[MAX_CHILDREN + 1];
-    struct leaf written;
     struct branch below[2 * MAX_CHILDREN];
-};
-
-/* What the parent needs, first if the attempt returned AGAIN, and otherwise afterwards. */
-struct sequel {
-    bool is_needed;
-    enum aim aim;
-    uint64_t id;
 };
 
 static const struct index *index_in(const struct buffer *buffer)
@@ -49,7 +60,7 @@ static struct copy *remember(const struct op *op, const struct entry *cell,
     return rdmxi_copies_put(&op->kv->cache, cell, record_value(index->bytes));
 }
 
-/* Get the index of a @cell that cannot change, from the cache if that has it. */
+/* Get the index of a @cell that is locked, from the cache if that has it. */
 static int load_index(struct op *op, const struct entry *cell, struct buffer *index)
 {
     int rc = rdmxi_buffer_reserve(op, index, ref_bytes(cell->value));
@@ -74,91 +85,96 @@ static int load_index(struct op *op, const struct entry *cell, struct buffer *in
     return 0;
 }
 
-/* Freeze or thaw the old node @i. A leaf that is @to_drop is left alone unless it is empty. */
-static int set_frozen(struct rebuild *r, unsigned i, bool frozen, bool to_drop)
+/* Unlock an old node, whose image is of no more use as a leaf's. */
+static int unlock_as(struct rebuild *r, struct old *old, bool frozen)
 {
-    struct leaf *image = &r->images[i];
-    struct hold hold;
-    int rc = rdmxi_lock(r->op, &hold, r->old[i], r->level, image->entries, 0, slots_at(r->level));
+    struct entry *entries = old->image.entries;
 
-    if (rc < 0 || rc == NODE_TORN)
-        return rdmxi_unlock(r->op, &hold, rc < 0 ? rc : rdmxi_damaged(r->op));
-    if (frozen ? !to_drop || rdmxi_leaf_count(image) == 0 : rc == NODE_FROZEN) {
-        for (unsigned slot = 0; slot < slots_at(r->level); slot++) {
-            r->written.entries[slot] = image->entries[slot];
-            r->written.entries[slot].word = (image->entries[slot].word & ~FROZEN) | frozen;
-        }
-        entries_depart(r->written.entries, r->level);
-        hold_write(&hold, r->old[i].addr, &r->written, node_bytes(r->level));
-        r->frozen += frozen;
-    }
-    return rdmxi_unlock(r->op, &hold, 0);
+    for (unsigned slot = 0; slot < slots_at(r->level); slot++)
+        entries[slot].word = (entries[slot].word & ~FROZEN) | frozen;
+    entries_depart(entries, r->level);
+    hold_write(old->hold, old->node.addr, entries, node_bytes(r->level));
+    return rdmxi_unlock(r->op, old->hold, 0);
 }
 
 static int make_pieces(struct rebuild *r)
 {
+    struct attempt *at = &r->at;
+    const struct leaf *leaves[2];
     unsigned count = 0;
     int rc = 0;
 
-    if (r->level == 0)
-        return rdmxi_make_leaves(r->op, &r->pieces, r->images, r->frozen, &r->hold);
-    for (unsigned i = 0; rc == 0 && i < r->frozen; i++) {
+    for (unsigned i = 0; rc == 0 && i < at->old_count; i++) {
+        struct old *old = at->old[i];
         struct branch *first = &r->below[count];
 
-        rc = load_index(r->op, r->images[i].entries, &r->indexes[i]);
-        if (rc == 0)
-            count += rdmxi_index_unpack(index_in(&r->indexes[i]), first);
-        first->from = r->branches[r->first + i].from;
+        leaves[i] = &old->image;
+        if (r->level && (rc = load_index(r->op, old->image.entries, &old->index)) == 0)
+            count += rdmxi_index_unpack(index_in(&old->index), first);
+        first->from = r->branches[at->first + i].from;
     }
-    return rc < 0 ? rc : rdmxi_make_inner(r->op, &r->pieces, r->level, r->below, count, &r->hold);
+    if (r->level == 0)
+        return rdmxi_make_leaves(r->op, &at->pieces, leaves, at->old_count, &at->hold);
+    return rc < 0 ? rc : rdmxi_make_inner(r->op, &at->pieces, r->level, r->below, count, &at->hold);
 }
 
-/* Put the pieces in the place of @replaced branches, in a parent of @level, and unlock that. */
-static int publish(struct rebuild *r, unsigned replaced, unsigned level)
+static void remember_pieces(struct rebuild *r)
 {
-    struct op *op = r->op;
-    struct pieces *pieces = &r->pieces;
-    struct branch *first = &r->branches[r->first];
-    struct entry entry = r->cell;
-    uint64_t old_ref = entry.value;
+    struct attempt *at = &r->at;
+    atomic_uint *visit = cache_visit(&r->op->kv->cache, r->op->desk->stripe);
+    struct copy *copy = remember(r->op, &at->cell, &at->new_index);
 
-    pieces->each->branch.from = first->from;
-    memmove(first + pieces->count, first + replaced,
-            (r->count - r->first - replaced) * sizeof(*first));
-    for (unsigned i = 0; i < pieces->count; i++)
-        first[i] = pieces->each[i].branch;
-    r->count += pieces->count - replaced;
+    for (unsigned i = 0; i < at->pieces.count; i++) {
+        struct piece *piece = &at->pieces.each[i];
+        struct entry *entries = piece->image.entries;
 
-    int rc = rdmxi_write_index(op, &r->new_index, r->parent.addr, &entry, level, r->branches,
-                               r->count, &r->hold, &r->new_ref);
-
-    if (rc != 0)
-        return rc;
-    rdmxi_hold_entry(&r->hold, r->parent, 0, &r->cell, &entry);
-    rc = rdmxi_unlock(op, &r->hold, 0);
-    if (rc != 0)
-        return rc;
-
-    atomic_uint *visit = cache_visit(&op->kv->cache, op->desk->stripe);
-    struct copy *copy = remember(op, &r->cell, &r->new_index);
-
-    for (unsigned i = 0; i < pieces->count; i++) {
-        struct piece *piece = &pieces->each[i];
-
-        entries_arrive(piece->image.entries, 0, slots_at(pieces->level));
-        if (pieces->level)
-            remember(op, piece->image.entries, &piece->index);
+        entries_arrive(entries, 0, slots_at(at->pieces.level));
+        if (at->pieces.level)
+            remember(r->op, entries, &piece->index);
         else if (copy)
-            rdmxi_hint_learn(&copy->hints[r->first + i], piece->branch.child.id,
-                             piece->image.entries, 0, SLOTS);
+            rdmxi_hint_learn(&copy->hints[at->first + i], piece->branch.child.id, entries, 0,
+                             SLOTS);
     }
     cache_leave(visit);
-    if (r->new_ref)
+}
+
+/* Put the pieces in the place of @replaced branches, in a parent of @level, and unlock all. */
+static int publish(struct rebuild *r, unsigned replaced, unsigned level)
+{
+    struct attempt *at = &r->at;
+    struct op *op = r->op;
+    struct branch *first = &r->branches[at->first];
+    struct entry entry = at->cell;
+    uint64_t old_ref = entry.value;
+
+    at->pieces.each->branch.from = first->from;
+    memmove(first + at->pieces.count, first + replaced,
+            (at->count - at->first - replaced) * sizeof(*first));
+    for (unsigned i = 0; i < at->pieces.count; i++)
+        first[i] = at->pieces.each[i].branch;
+    at->count += at->pieces.count - replaced;
+
+    int rc = rdmxi_write_index(op, &at->new_index, at->parent.addr, &entry, level, r->branches,
+                               at->count, &at->hold, &at->new_ref);
+
+    if (rc == 0)
+        rc = rdmxi_write_elsewhere(op, &at->hold);
+    for (unsigned i = 0; rc == 0 && i < at->old_count; i++)
+        rc = unlock_as(r, at->old[i], true);
+    if (rc != 0)
+        return rc;
+    rdmxi_hold_entry(&at->hold, at->parent, 0, &at->cell, &entry);
+    rc = rdmxi_unlock(op, &at->hold, 0);
+    at->is_published = rc == 0 || at->hold.in_doubt;
+    if (rc != 0)
+        return rc;
+    remember_pieces(r);
+    if (at->new_ref)
         rdmxi_record_free(op, old_ref, 2);
-    for (unsigned i = 0; i < r->frozen; i++) {
-        rdmx_worker_free(op->worker, r->old[i].addr, node_bytes(r->level));
+    for (unsigned i = 0; i < at->old_count; i++) {
+        rdmx_worker_free(op->worker, at->old[i]->node.addr, node_bytes(r->level));
         if (r->level)
-            rdmxi_record_free(op, r->images[i].entries->value, 2);
+            rdmxi_record_free(op, at->old[i]->image.entries->value, 2);
     }
     return 0;
 }
@@ -166,120 +182,171 @@ static int publish(struct rebuild *r, unsigned replaced, unsigned level)
 /* The root is never replaced, so it moves its children down a level. */
 static int grow_root(struct rebuild *r)
 {
-    int rc = rdmxi_make_inner(r->op, &r->pieces, r->level + 1, r->branches, r->count, &r->hold);
+    struct attempt *at = &r->at;
+    int rc = rdmxi_make_inner(r->op, &at->pieces, r->level + 1, r->branches, at->count, &at->hold);
 
-    return rc < 0 ? rc : publish(r, r->count, r->level + 2);
+    return rc < 0 ? rc : publish(r, at->count, r->level + 2);
 }
 
-static int replace(struct rebuild *r, unsigned position, enum aim aim)
+static int add_neighbour(struct rebuild *r)
 {
-    unsigned count = aim == AIM_MERGE ? 2 : 1;
-    int rc = 0;
+    struct attempt *at = &r->at;
+    struct old *neighbour = &at->neighbour;
+    bool is_last = at->first + 1 == at->count;
 
-    r->first = min_u32(position, r->count - count);
-    for (unsigned i = 0; rc == 0 && i < count; i++) {
-        r->old[i] = r->branches[r->first + i].child;
-        rc = set_frozen(r, i, aim != AIM_THAW, aim == AIM_DROP);
-    }
-    if (rc < 0 || !r->frozen)
-        return rc;
-    if (aim != AIM_DROP)
+    at->first -= is_last;
+    at->old[is_last] = &r->own;
+    at->old[!is_last] = neighbour;
+    at->old_count = 2;
+    neighbour->node = r->branches[at->first + !is_last].child;
+    neighbour->hold = &at->neighbours_hold;
+    neighbour->hold->timeout_us = NEIGHBOUR_US;
+
+    int rc = rdmxi_lock(r->op, neighbour->hold, neighbour->node, r->level, neighbour->image.entries,
+                        0, slots_at(r->level));
+
+    return rc == NODE_TORN ? rdmxi_damaged(r->op) : rc < 0 ? rc : 0;
+}
+
+static int replace(struct rebuild *r, unsigned position)
+{
+    struct attempt *at = &r->at;
+
+    at->first = position;
+    at->old[at->old_count++] = &r->own;
+
+    int rc = r->aim == AIM_MERGE ? add_neighbour(r) : 0;
+
+    if (rc == 0 && r->aim != AIM_DROP)
         rc = make_pieces(r);
-    if (rc == 0)
-        rc = publish(r, count, r->level + 1);
-    /* If even this fails, the next writer thaws them. */
-    for (unsigned i = 0; rc < 0 && r->hold.locks && i < r->frozen; i++)
-        set_frozen(r, i, false, false);
-    return rc;
+    return rc < 0 ? rc : publish(r, at->old_count, r->level + 1);
+}
+
+/* NOLINTBEGIN(misc-no-recursion): once for each level */
+
+static int rebuild_parent(struct rebuild *r, enum aim aim)
+{
+    int rc = rdmxi_rebuild(r->op, r->place, r->level + 1, r->at.parent, &r->at.hold, aim);
+
+    return rc < 0 ? rc : AGAIN;
 }
 
 /* With the parent locked, and its index loaded. */
-static int work(struct rebuild *r, const struct place *place, uint64_t id, enum aim aim,
-                struct sequel *sequel)
+static int work(struct rebuild *r)
 {
-    const struct index *index = index_in(&r->index);
-    bool is_root = r->parent.id == r->op->kv->root.id;
+    struct attempt *at = &r->at;
+    const struct index *index = index_in(&at->index);
+    bool is_root = at->parent.id == r->op->kv->root.id;
 
     if (index->level != r->level + 1)
         return AGAIN;
 
-    unsigned position = rdmxi_index_find(index, place->text, 0, index->count - 1);
+    unsigned position = rdmxi_index_find(index, r->place->text, 0, index->count - 1);
     int rc = 0;
 
-    r->count = rdmxi_index_unpack(index, r->branches);
-    if (r->branches[position].child.id != id)
+    at->count = rdmxi_index_unpack(index, r->branches);
+    if (r->branches[position].child.id != r->own.node.id)
         return 0;
-    if (aim == AIM_SPLIT && r->count == MAX_CHILDREN) {
-        *sequel = (struct sequel){!is_root, AIM_SPLIT, r->parent.id};
-        rc = is_root ? grow_root(r) : 0;
+    if (r->aim == AIM_THAW)
+        return unlock_as(r, &r->own, false);
+    if (r->aim == AIM_SPLIT && at->count == MAX_CHILDREN) {
+        rc = is_root ? grow_root(r) : rebuild_parent(r, AIM_SPLIT);
         return rc < 0 ? rc : AGAIN;
     }
-    if (aim == AIM_SPLIT || aim == AIM_THAW)
-        return replace(r, position, aim);
-    if (r->count > 1)
-        rc = replace(r, position, aim);
-    *sequel = (struct sequel){!is_root && r->count < SPARSE_CHILDREN, AIM_MERGE, r->parent.id};
+    if (r->aim == AIM_SPLIT || at->count > 1)
+        rc = replace(r, position);
+    r->is_parent_sparse = r->aim != AIM_SPLIT && !is_root && at->count < SPARSE_CHILDREN;
     return rc;
 }
 
-static int attempt(struct rebuild *r, const struct place *place, uint64_t id, enum aim aim,
-                   struct sequel *sequel)
+static int lock_parent(struct rebuild *r)
 {
+    struct attempt *at = &r->at;
     struct op *op = r->op;
     struct visit visit;
-    int rc = rdmxi_descend(op, place, r->level, NULL, &visit);
+    int rc = rdmxi_descend(op, r->place, r->level, NULL, &visit);
 
     if (rc != 0)
         return rc;
     cache_leave(visit.visit);
-    r->parent = op->spot.parent;
-    rc = rdmxi_lock(op, &r->hold, r->parent, r->level + 1, &r->cell, 0, 1);
-    if (rc > NODE_LIVE || (rc == NODE_LIVE && !is_cell_of(&r->cell, r->parent.id))) {
-        *sequel = (struct sequel){rc == NODE_FROZEN, AIM_THAW, r->parent.id};
-        op->fresh = r->level + 2;
-        rc = AGAIN;
-    }
-    if (rc == 0)
-        rc = load_index(op, &r->cell, &r->index);
-    if (rc == 0)
-        rc = work(r, place, id, aim, sequel);
-
-    bool are_kept = rc >= 0 || r->hold.in_doubt;
-
-    rc = rdmxi_unlock(op, &r->hold, rc);
-    if (!are_kept && r->new_ref)
-        rdmxi_record_free(op, r->new_ref, 2);
-    rdmxi_pieces_close(op, &r->pieces, are_kept);
-    buffer_close(op, &r->index);
-    buffer_close(op, &r->new_index);
-    buffer_close(op, &r->indexes[0]);
-    buffer_close(op, &r->indexes[1]);
-    return rc;
+    at->parent = op->spot.parent;
+    rc = rdmxi_lock(op, &at->hold, at->parent, r->level + 1, &at->cell, 0, 1);
+    if (rc < 0 || (rc == NODE_LIVE && is_cell_of(&at->cell, at->parent.id)))
+        return rc;
+    op->fresh = r->level + 2;
+    if (rc == NODE_FROZEN && r->frozen_parent == at->parent.id)
+        return rebuild_parent(r, AIM_THAW);
+    r->frozen_parent = at->parent.id;
+    return AGAIN;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): once for each level */
-int rdmxi_rebuild(struct op *op, const struct place *place, unsigned level, uint64_t id,
-                  enum aim aim)
+static int attempt(struct rebuild *r)
+{
+    struct attempt *at = memset(&r->at, 0, sizeof(r->at));
+    struct op *op = r->op;
+    int rc = lock_parent(r);
+
+    if (rc == 0)
+        rc = load_index(op, &at->cell, &at->index);
+    if (rc == 0)
+        rc = work(r);
+    rc = rdmxi_unlock(op, &at->neighbours_hold, rc);
+    rc = rdmxi_unlock(op, &at->hold, rc);
+    if (!at->is_published && at->new_ref)
+        rdmxi_record_free(op, at->new_ref, 2);
+    rdmxi_pieces_close(op, &at->pieces, at->is_published);
+    buffer_close(op, &at->index);
+    buffer_close(op, &at->new_index);
+    buffer_close(op, &at->neighbour.index);
+    buffer_close(op, &r->own.index);
+    return rc == AGAIN ? rdmxi_op_retry(op) : rc;
+}
+
+/* Lock the node unless that has been done, and read it. Returns AGAIN if there is work to do. */
+static int read_own(struct rebuild *r)
+{
+    struct old *own = &r->own;
+    struct entry *entries = own->image.entries;
+    unsigned slots = slots_at(r->level);
+    int rc;
+
+    if (!own->hold->locks)
+        rc = rdmxi_lock(r->op, own->hold, own->node, r->level, entries, 0, slots);
+    else if ((rc = rdmx_worker_read(r->op->worker, entries, own->node.addr, node_bytes(r->level), 0,
+                                    RDMX_WAIT)) == 0)
+        rc = (int)rdmxi_entries_check(entries, 0, slots, own->node.id);
+    if (rc == NODE_TORN && r->aim == AIM_SPLIT)
+        return rdmxi_damaged(r->op);
+    if (rc < 0 || rc == NODE_TORN)
+        return rc < 0 ? rc : 0;
+    return r->aim == AIM_DROP && rdmxi_leaf_count(&own->image) ? 0 : AGAIN;
+}
+
+int rdmxi_rebuild(struct op *op, const struct place *place, unsigned level, struct child node,
+                  struct hold *hold, enum aim aim)
 {
     struct buffer memory = {0};
     int rc = rdmxi_buffer_reserve(op, &memory, sizeof(struct rebuild));
-    struct rebuild *r = memory.bytes;
 
-    for (rc = rc == 0 ? AGAIN : rc; rc == AGAIN;) {
-        struct sequel sequel = {0};
+    if (rc != 0)
+        return rdmxi_unlock(op, hold, rc);
 
-        memset(r, 0, offsetof(struct rebuild, branches));
-        r->op = op;
-        r->level = level;
-        rc = attempt(r, place, id, aim, &sequel);
-        if (rc >= 0 && sequel.is_needed) {
-            int above = rdmxi_rebuild(op, place, level + 1, sequel.id, sequel.aim);
+    struct rebuild *r = memset(memory.bytes, 0, offsetof(struct rebuild, at));
 
-            rc = rc == AGAIN && above < 0 ? above : rc;
-        }
-        if (rc == AGAIN)
-            rc = rdmxi_op_retry(op);
-    }
+    r->op = op;
+    r->place = place;
+    r->aim = aim;
+    r->level = level;
+    r->own.node = node;
+    r->own.hold = hold;
+    for (rc = read_own(r); rc == AGAIN;)
+        rc = attempt(r);
+    rc = rdmxi_unlock(op, hold, rc);
+    hold->in_doubt = false; /* being frozen or not changes nothing */
+    if (rc == 0 && r->is_parent_sparse)
+        rdmxi_rebuild(op, place, level + 1, r->at.parent, &r->at.hold, AIM_MERGE);
     buffer_close(op, &memory);
     return rc;
 }
+
+/* NOLINTEND(misc-no-recursion) */

@@ -13,10 +13,16 @@
 
 /* The key, the value and the checksum follow. */
 struct record {
-    uint32_t key_len;
-    uint32_t value_len;
+    uint32_t key_len : 11;
+    uint32_t value_len : 21;
+    uint32_t check; /* of those two, for whoever reads no further than the key */
     uint8_t bytes[];
 };
+
+static inline struct record record_start(size_t key_len, size_t value_len)
+{
+    return (struct record){.key_len = key_len & 0x7ff, .value_len = value_len & 0x1fffff};
+}
 
 static inline size_t record_bytes(size_t key_len, size_t value_len)
 {
@@ -71,11 +77,18 @@ static inline uint64_t record_seed(const struct entry *entry)
     return scramble(entry->key ^ entry->value) + stamp_of(entry);
 }
 
+static inline uint32_t lengths_check(const struct record *record, const struct entry *entry)
+{
+    return (uint32_t)scramble(record_seed(entry) ^
+                              ((uint64_t)record->value_len << 11 | record->key_len) << 32);
+}
+
 /* Returns how many bytes there are to write. */
 static inline size_t record_seal(struct record *record, const struct entry *entry)
 {
     size_t len = record_bytes(record->key_len, record->value_len);
 
+    record->check = lengths_check(record, entry);
     rdmx_checksum_seal(record, len, record_seed(entry));
     return len;
 }

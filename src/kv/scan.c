@@ -6,7 +6,7 @@
 #define BATCH_LEAVES 16
 #define USUAL_COUNT  13 /* of a leaf that has no hint */
 
-/* Longer records are looked up one by one. A long key's may prove to be out of range. */
+/* Longer records are read one by one. A long key's may prove to be out of range. */
 #define LONG_KEYS_RECORD_BYTES  ((size_t)4 << 10)
 #define SHORT_KEYS_RECORD_BYTES ((size_t)64 << 10)
 #define BATCH_RECORD_BYTES      ((size_t)256 << 10)
@@ -217,6 +217,7 @@ HOT_INLINE int give(struct scan *scan, const struct row *row, struct slice value
     return rc < 0 ? rc : 0;
 }
 
+/* For a record that was too long for the batch, or has been replaced. */
 static NOINLINE int look_up_and_give(struct scan *scan, const struct row *row)
 {
     struct slice value;
@@ -225,7 +226,13 @@ static NOINLINE int look_up_and_give(struct scan *scan, const struct row *row)
 
     if (rc != 0)
         return rc;
-    rc = rdmxi_look_up(&op, &row->key, &value);
+    rc = row->fetched == ref_bytes(row->entry->value)
+             ? AGAIN
+             : rdmxi_record_read(&op, &op.record, ref_addr(row->entry->value), row->entry);
+    if (rc == 0)
+        value = record_value(op.record.bytes);
+    else if (rc == AGAIN)
+        rc = rdmxi_look_up(&op, &row->key, &value);
     return op_end(&op, rc == 0 ? give(scan, row, value) : rc == -ENOENT ? 0 : rc);
 }
 

@@ -166,17 +166,22 @@ int rdmxi_read_leaf(struct op *op, const struct place *place, bool to_change, st
         if (bound)
             set_bound(bound, visit.parent->index, op->spot.position);
         cache_leave(visit.visit);
-        if (has_frozen && op->spot.node.id == id) {
+        struct child leaf = op->spot.node;
+        bool stays_frozen = has_frozen && leaf.id == id;
+
+        if (stays_frozen && !to_change)
+            break;
+        id = leaf.id;
+        rc = fetch_leaf(op, to_change);
+        has_frozen = rc == NODE_FROZEN;
+        if (has_frozen && stays_frozen) {
             has_frozen = false;
-            if (!to_change || (rc = rdmxi_rebuild(op, place, 0, id, AIM_THAW)) < 0)
+            if ((rc = rdmxi_rebuild(op, place, 0, leaf, &op->hold, AIM_THAW)) < 0)
                 break;
             continue;
         }
-        id = op->spot.node.id;
-        rc = fetch_leaf(op, to_change);
         if (rc <= NODE_LIVE)
             break;
-        has_frozen = rc == NODE_FROZEN;
         op->fresh = 1;
         rc = rdmxi_unlock(op, &op->hold, AGAIN);
         if (rc == AGAIN)
