@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+
+using() {
+    compile_block 'struct rdmx_worker *worker;'
+}
