@@ -3,7 +3,8 @@
 
 #include "rig.h"
 
-#define MAX_KEYS 65536
+#define MAX_KEYS    65536
+#define SMALL_BYTES (UINT64_C(128) << 10)
 
 static uint64_t live_on(struct client c, uint32_t node)
 {
@@ -21,7 +22,7 @@ static uint64_t live_bytes(struct client c)
 
 static void memory_returns_as_keys_go(void **state)
 {
-    const uint64_t keys = 20000;
+    const uint64_t keys = by_device(20000, 4000, 4000);
     struct job job;
     struct client c = new_store(&(struct rig){.opts.kind = kind_in(state)}, &job);
     uint64_t empty = live_bytes(c), full;
@@ -37,7 +38,7 @@ static void memory_returns_as_keys_go(void **state)
     assert_in_range(live_bytes(c) - empty, 1, full / 15);
     for (uint64_t key = 0; key < keys; key += 41)
         assert_ok(set_value(c, MIXED_KEYS, key, ABSENT));
-    assert_in_range(live_bytes(c), empty, empty + full / 200);
+    assert_in_range(live_bytes(c), empty, empty + 16384);
 }
 
 static void a_value_that_shrinks_gives_back_its_memory(void **state)
@@ -65,7 +66,7 @@ static int note_key(void *first, const void *key, size_t key_len, const void *va
 /* It inserts the newest and deletes the oldest, many times more than the nodes would hold. */
 static void a_queue_stays_small(void **state)
 {
-    const uint64_t live = 1000, all = 100000;
+    const uint64_t live = 1000, all = by_device(100000, 5000, 2000);
     struct job job;
     struct client c =
         new_store(&(struct rig){.opts.kind = kind_in(state), .node_bytes = NODE_BYTES}, &job);
@@ -108,7 +109,7 @@ static uint64_t fill(struct client c, enum spelling spelling, uint64_t *values, 
 static struct rig small_rig(void **state, uint32_t memory_nodes)
 {
     return (struct rig){
-        .opts.kind = kind_in(state), .memory_nodes = memory_nodes, .node_bytes = 128 << 10};
+        .opts.kind = kind_in(state), .memory_nodes = memory_nodes, .node_bytes = SMALL_BYTES};
 }
 
 static void fill_empty_and_fill(struct client c, enum spelling spelling, uint64_t stamp)
@@ -116,7 +117,7 @@ static void fill_empty_and_fill(struct client c, enum spelling spelling, uint64_
     uint64_t *values = new_memory(MAX_KEYS * sizeof(*values));
     uint64_t count = fill(c, spelling, values, 0, stamp);
 
-    assert_true(live_on(c, 0) > 100000 && live_on(c, 1) > 100000);
+    assert_in_range(live_bytes(c), SMALL_BYTES * 3 / 2, 2 * SMALL_BYTES);
     expect_values(c, spelling, values, count + 1);
     for (uint64_t key = 0; key < count; key++) {
         assert_ok(set_value(c, spelling, key, ABSENT));

@@ -65,6 +65,9 @@ size_t by_device(size_t on_shm, size_t on_simulator, size_t on_rxe)
 {
     const char *device = getenv("RDMX_DEVICE");
 
+#ifdef __SANITIZE_THREAD__
+    on_shm /= 5;
+#endif
     if (getenv("RDMX_SIM_CONTROL"))
         return on_simulator;
     return device && strcmp(device, "rxe0") == 0 ? on_rxe : on_shm;

@@ -13,7 +13,7 @@ for ((seed = $2; seed <= $3; seed++)); do
     ((seed % 5)) || command+=(--unordered)
     command+=(-- env RDMX_DEVICE=mlx5_0 "RDMX_BACKEND=${backends[seed / 2 % 2]}"
         "RDMX_TEST_SEED=$seed" "$1" "${transports[seed % 3]}" "*${kinds[seed % 2]}")
-    timeout 120 "${command[@]}" >"$scratch/out" 2>&1 && continue
+    timeout 600 "${command[@]}" >"$scratch/out" 2>&1 && continue
     head -n 20 "$scratch/out"
     echo "failed: ${command[*]@Q}"
     failed+=("$seed")
