@@ -275,6 +275,36 @@ static void fibers_share_the_requests_for_a_hot_key(void **state)
     assert_in_range(spent_since(c, &before).operations, 1, 16);
 }
 
+struct race {
+    struct client readers;
+    struct client writer;
+    bool has_ended;
+};
+
+/* The write is through another worker, so it is over while the fibers' reads are in flight. */
+static int write_among_readers(struct rdmx_fiber *fiber, void *arg)
+{
+    struct race *race = arg;
+
+    while (rdmx_fiber_index(fiber) && !race->has_ended)
+        get_value(race->readers, SHORT_KEYS, 0);
+    for (uint64_t round = 1; !race->has_ended; race->has_ended = ++round > 20) {
+        for (uint64_t turn = 0; turn < round % 4; turn++)
+            assert_ok(rdmx_worker_sleep(race->readers.worker, 0));
+        assert_ok(set_value(race->writer, SHORT_KEYS, 0, stamped(4 * round)));
+        assert_int_equal(get_value(race->readers, SHORT_KEYS, 0), stamped(4 * round));
+    }
+    return 0;
+}
+
+static void a_shared_read_is_never_older_than_its_call(void **state)
+{
+    struct client c = new_client(kind_in(state));
+    struct race race = {c, {c.kv, plain_worker(rdmx_worker_cluster(c.worker))}, false};
+
+    assert_ok(rdmx_fibers_run(c.worker, 32, write_among_readers, &race));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -286,6 +316,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_scans_callback_may_change_the_tree_stop_or_fail),
         FOR_BOTH(a_warm_client_takes_few_round_trips),
         FOR_BOTH(fibers_share_the_requests_for_a_hot_key),
+        FOR_BOTH(a_shared_read_is_never_older_than_its_call),
     };
 
     return run_job_tests(tests, argc, argv);
