@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
 /* A thread's part in remote memory. Each word stands alone, so it does not matter how they tear. */
 struct note {
@@ -21,6 +22,7 @@ int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx
                unsigned run)
 {
     char root[RDMX_MAX_NAME_BYTES];
+    void *notes = rdmx_worker_scratch(worker);
     int rc;
 
     snprintf(root, sizeof(root), "rdmx-ycsb/board/%u", run);
@@ -36,6 +38,12 @@ int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx
         return fail_library(
             rdmx_cluster_lookup(job->cluster, root, RDMX_JOB_TIMEOUT, &board->remote));
     rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, board_bytes(job), CACHE_LINE, &board->remote);
+    /* The store may have had that memory in an earlier run. */
+    if (rc == 0)
+        rc = rdmx_worker_write(worker, board->remote, memset(notes, 0, board_bytes(job)),
+                               board_bytes(job), 0, RDMX_WAIT);
+    if (rc == 0)
+        rc = rdmx_worker_read(worker, notes, board->remote, 1, 0, RDMX_WAIT);
     return fail_library(rc < 0 ? rc : rdmx_cluster_publish(job->cluster, root, board->remote));
 }
 
