@@ -392,6 +392,12 @@ int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space,
 int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
 
 /**
+ * Like rdmx_worker_free(), for a caller that is sure of the block. The worker may hand it out again
+ * unchecked, so replacing one block by another as long costs no round trip.
+ */
+int rdmx_worker_recycle(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
+
+/**
  * Like rdmx_worker_free(), for memory that others may still be reading: it is reused only after
  * every read section that is open now, anywhere in the job, has ended. Call it once the operation
  * that unlinked the memory has completed.

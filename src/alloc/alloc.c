@@ -6,6 +6,7 @@
 #include "util/opts.h"
 
 #define MAX_PENDING   512
+#define REUSED_BACK   16 /* of the pending, that an allocation looks at */
 #define SHUNNED_TURNS 64
 #define CLOSING_US    1000000 /* for a last grace period */
 
@@ -109,22 +110,26 @@ HOT_INLINE struct heap *heap_of(struct allocator *allocator, uint32_t node, unsi
 
 /* ---- Allocating ---- */
 
-/* The block that was freed last, if it is known to have been ours to free, and will do. */
+/* A block that was freed lately, if it is known to have been ours to free, and will do. */
 HOT_INLINE bool reuse(struct heap *heap, struct want *want)
 {
-    if (!heap->pending_count)
-        return false;
+    for (size_t back = 1; back <= min_u64(heap->pending_count, REUSED_BACK); back++) {
+        struct deed *deed = &heap->pending[heap->pending_count - back];
 
-    const struct deed *last = &heap->pending[heap->pending_count - 1];
-
-    if (!last->from_stock || last->end - last->start != want->len ||
-        last->start & (want->align - 1))
-        return false;
-    want->offset = last->start;
-    heap->pending_count--;
-    heap->pending_bytes -= want->len;
-    stock_hand_out(&heap->stock, last->start, last->end);
-    return true;
+        if (!deed->from_stock && !deed->is_vouched)
+            break;
+        if (deed->end - deed->start != want->len || deed->start & (want->align - 1))
+            continue;
+        want->offset = deed->start;
+        if (deed->from_stock)
+            stock_hand_out(&heap->stock, deed->start, deed->end);
+        heap->pending_bytes -= want->len;
+        heap->pending_count--;
+        if (back > 1)
+            *deed = heap->pending[heap->pending_count];
+        return true;
+    }
+    return false;
 }
 
 static NOINLINE int claim(struct allocator *allocator, struct heap *heap, struct want *want,
@@ -345,7 +350,7 @@ HOT_INLINE int give_to(struct allocator *allocator, struct heap *heap, struct de
 
     uint64_t len = deed.end - deed.start;
     bool ours = stock_receive(&heap->stock, deed.start, deed.end);
-    bool doubtful = is_doubtful(heap, &deed, ours);
+    bool doubtful = !deed.is_vouched && is_doubtful(heap, &deed, ours);
     int rc = 0;
 
     deed.from_stock = ours && deed.kind == DEED_FREE;
@@ -363,7 +368,8 @@ HOT_INLINE int give_to(struct allocator *allocator, struct heap *heap, struct de
     return rc;
 }
 
-HOT_INLINE int give(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len, bool retire)
+HOT_INLINE int give(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len, bool retire,
+                    bool is_vouched)
 {
     uint64_t start = rdmx_gaddr_offset(addr);
 
@@ -380,19 +386,25 @@ HOT_INLINE int give(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t
 
     struct allocator *allocator = worker->allocator;
 
-    rc = give_to(allocator, heap_of(allocator, rdmx_gaddr_node(addr), rdmx_gaddr_space(addr)),
-                 (struct deed){start, start + len, retire ? DEED_RETIRE : DEED_FREE, false});
+    rc = give_to(
+        allocator, heap_of(allocator, rdmx_gaddr_node(addr), rdmx_gaddr_space(addr)),
+        (struct deed){start, start + len, retire ? DEED_RETIRE : DEED_FREE, false, is_vouched});
     return leave(allocator, rc);
 }
 
 int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
 {
-    return worker ? give(worker, addr, len, false) : fail_null();
+    return worker ? give(worker, addr, len, false, false) : fail_null();
+}
+
+int rdmx_worker_recycle(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
+{
+    return worker ? give(worker, addr, len, false, true) : fail_null();
 }
 
 int rdmx_worker_retire(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
 {
-    return worker ? give(worker, addr, len, true) : fail_null();
+    return worker ? give(worker, addr, len, true, false) : fail_null();
 }
 
 /* ---- Settling, counting and closing ---- */

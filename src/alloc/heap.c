@@ -158,7 +158,7 @@ static void claim_at_rover(struct heap *heap, struct visitor *visitor, struct wa
             return;
     }
 
-    struct deed deed = {want->offset, want->offset + want->len, DEED_CLAIM, false};
+    struct deed deed = {want->offset, want->offset + want->len, DEED_CLAIM, false, false};
 
     want->met = do_small(visitor, &deed) == DEED_DONE;
     heap->rover = last_page(&deed);

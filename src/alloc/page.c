@@ -82,22 +82,49 @@ void rdmxi_page_ripen(struct page *page)
     page->changed = true;
 }
 
+/* Count the @run of free grains before @end. */
+static void end_run(struct entry *entry, uint32_t run, uint32_t end)
+{
+    entry->lead = run == end ? (uint16_t)run : entry->lead;
+    entry->trail = end == GRAINS ? (uint16_t)run : 0;
+    entry->longest = (uint16_t)max_u32(entry->longest, run);
+    entry->taken -= (uint16_t)run;
+}
+
+/* Most cells are all live or all free. */
 static void count_map(struct entry *entry, const struct cell *map)
 {
-    uint32_t taken = GRAINS, retired = 0;
+    uint32_t run = 0;
 
-    for (uint32_t from, to = 0; map_next_run(map, &from, &to); taken -= to - from) {
-        uint16_t run = (uint16_t)(to - from);
+    entry->taken = GRAINS;
+    for (const struct cell *cell = map; cell < map + CELLS; cell++) {
+        if (run == 0)
+            while (cell < map + CELLS - 1 && cell->live == UINT32_MAX)
+                cell++;
 
-        entry->lead = from == 0 ? run : entry->lead;
-        entry->trail = to == GRAINS ? run : 0;
-        entry->longest = (uint16_t)max_u32(entry->longest, run);
+        uint64_t vacant = cell_matches(*cell, GRAIN_FREE);
+
+        if (vacant == UINT32_MAX) {
+            run += CELL_GRAINS;
+            continue;
+        }
+        if (cell_matches(*cell, GRAIN_RETIRED))
+            entry->retired += (uint16_t)__builtin_popcount(cell_matches(*cell, GRAIN_RETIRED));
+        for (uint32_t at = 0;; at += (uint32_t)__builtin_ctzll(vacant >> at), run = 0) {
+            uint32_t more = (uint32_t)__builtin_ctzll(~(vacant >> at));
+
+            run += more;
+            at += more;
+            if (at == CELL_GRAINS)
+                break;
+            end_run(entry, run, (uint32_t)(cell - map) * CELL_GRAINS + at);
+            if (vacant >> at == 0) {
+                run = 0;
+                break;
+            }
+        }
     }
-    for (uint32_t i = 0; i < CELLS; i++)
-        if (cell_matches(map[i], GRAIN_RETIRED))
-            retired += (uint32_t)__builtin_popcount(cell_matches(map[i], GRAIN_RETIRED));
-    entry->taken = (uint16_t)taken;
-    entry->retired = (uint16_t)retired;
+    end_run(entry, run, GRAINS);
 }
 
 /* A page whose map was not fetched changes only as a whole. */

@@ -48,6 +48,7 @@ struct deed {
         DEED_RETIRE,
     } kind;
     bool from_stock;
+    bool is_vouched; /* for by the caller, so that it may be handed out again unchecked */
 };
 
 /* Only a block as large as this can cover a page. Any other lies in one page or two. */

@@ -22,7 +22,7 @@ static int claim_small(struct heap *heap, struct visitor *visitor, struct want *
 
 static int claim_large(struct heap *heap, struct visitor *visitor, struct want *want)
 {
-    struct deed deed = {want->offset, want->offset + want->len, DEED_CLAIM, false};
+    struct deed deed = {want->offset, want->offset + want->len, DEED_CLAIM, false, false};
     enum verdict verdict;
     int rc = rdmxi_heap_span(visitor, &deed, &verdict);
 

@@ -146,5 +146,5 @@ int rdmxi_record_alloc(const struct op *op, struct rdmx_gaddr near, size_t len, 
 
 void rdmxi_record_free(const struct op *op, uint64_t ref, unsigned copies)
 {
-    rdmx_worker_free(op->worker, ref_addr(ref), copies * ref_bytes(ref));
+    rdmx_worker_recycle(op->worker, ref_addr(ref), copies * ref_bytes(ref));
 }

@@ -172,7 +172,7 @@ static int publish(struct rebuild *r, unsigned replaced, unsigned level)
     if (at->new_ref)
         rdmxi_record_free(op, old_ref, 2);
     for (unsigned i = 0; i < at->old_count; i++) {
-        rdmx_worker_free(op->worker, at->old[i]->node.addr, node_bytes(r->level));
+        rdmx_worker_recycle(op->worker, at->old[i]->node.addr, node_bytes(r->level));
         if (r->level)
             rdmxi_record_free(op, at->old[i]->image.entries->value, 2);
     }

@@ -55,9 +55,11 @@ HOT_INLINE bool begin(enum sink sink, struct pass *pass, struct rdmx_worker *wor
     pass->flags = flags;
     pass->may_span = false;
     pass->steps = NULL;
-    /* A blocking call sends what is queued on the other QPs too. */
+    /* A blocking call sends what is queued on the other QPs too. A chain stays on its own. */
     if (sink != SINK_ANY)
-        return !(flags & RDMX_WAIT) || likely(!worker->queued);
+        return !(flags & RDMX_WAIT) || likely(!worker->queued) ||
+               (sink_has_chains(sink) && worker->linked && worker->lane_count <= 64 &&
+                worker->queued == worker->last->lane_bit);
     pass->drafted = pass->bounced[SOURCE] = pass->bounced[TARGET] = 0;
     pass->refusal = worker ? mind_port(worker) : fail(EINVAL, "the worker is NULL");
     return pass->refusal == 0;
@@ -184,6 +186,8 @@ HOT_INLINE void note_route(enum sink sink, const struct pass *pass)
         worker->queued |= pass->route->lane_bit;
     else if (sink == SINK_ANY && worker->queued)
         rdmxi_submit_lanes(worker, pass->route->qp);
+    else if (sink_has_chains(sink))
+        worker->queued = 0;
 }
 
 HOT_INLINE int give_up(enum sink sink, const struct pass *pass)
