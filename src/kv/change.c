@@ -107,7 +107,7 @@ static int stage(struct op *op, const struct key *key, struct draft *draft)
 
     if (rc != 0)
         return rc;
-    *record = record_start(key->name.len, draft->value.len);
+    record_start(record, key->name.len, draft->value.len);
     slice_copy(record->bytes, key->name);
     slice_copy(record->bytes + key->name.len, draft->value);
     draft->value = record_value(record);

@@ -145,7 +145,7 @@ int rdmxi_write_index(struct op *op, struct buffer *buffer, struct rdmx_gaddr ce
     if (rc != 0)
         return rc;
     entry_shape(entry, FORM_LONG, FORM_INDEX, stamp_of(entry) + 1);
-    *record = record_start(0, size);
+    record_start(record, 0, size);
     rdmxi_index_pack((struct index *)record->bytes, level, branches, count);
     hold_write(hold, index_addr(entry), record, record_seal(record, entry));
     return 0;

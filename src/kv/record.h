@@ -19,9 +19,10 @@ struct record {
     uint8_t bytes[];
 };
 
-static inline struct record record_start(size_t key_len, size_t value_len)
+static inline void record_start(struct record *record, size_t key_len, size_t value_len)
 {
-    return (struct record){.key_len = key_len & 0x7ff, .value_len = value_len & 0x1fffff};
+    record->key_len = key_len & 0x7ff;
+    record->value_len = value_len & 0x1fffff;
 }
 
 static inline size_t record_bytes(size_t key_len, size_t value_len)

@@ -289,6 +289,31 @@ static void a_cache_is_not_sent_back_to_a_dead_node(void **state)
     assert_int_equal(worker_counters(worker).operations, before);
 }
 
+static void another_workers_blocks_are_replaced_with_no_round_trip(void **state)
+{
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *first = plain_worker(job.compute[0]),
+                       *second = plain_worker(job.compute[0]);
+    struct rdmx_gaddr blocks[200];
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = allocate(first, 1000 + i % 2 * 8);
+    assert_ok(rdmx_worker_settle(first));
+
+    uint64_t before = worker_counters(second).operations;
+
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2) {
+        assert_ok(rdmx_worker_recycle(second, blocks[i], 1000));
+        assert_ok(rdmx_worker_recycle(second, blocks[i + 1], 1008));
+        assert_int_equal(allocate(second, 1000).raw, blocks[i].raw);
+        assert_int_equal(allocate(second, 1008).raw, blocks[i + 1].raw);
+    }
+    assert_int_equal(worker_counters(second).operations, before);
+    assert_ok(rdmx_worker_recycle(second, blocks[0], 1000));
+    assert_int_equal(usage_of(first, 0).live_bytes, 100 * 2008 - 1000);
+}
+
 static void bad_requests_are_refused(void **state)
 {
     struct job job = new_job(1, 1);
@@ -662,6 +687,7 @@ int main(int argc, char **argv)
         JOB_TEST(small_allocations_rarely_cost_a_round_trip),
         JOB_TEST(a_block_that_is_freed_and_allocated_again_costs_none),
         JOB_TEST(blocks_that_another_process_frees_take_a_tenth_of_a_round_trip),
+        JOB_TEST(another_workers_blocks_are_replaced_with_no_round_trip),
         JOB_TEST(memory_that_served_one_size_serves_any_other),
         JOB_TEST(the_users_work_may_fill_the_queue),
         JOB_TEST(a_free_may_come_inside_a_chain),

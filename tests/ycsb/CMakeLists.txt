@@ -53,6 +53,7 @@ ycsb_runs(ON shm LABELS sanitize TESTS
     the_example_store_passes
     a_store_built_for_1_0_runs
     strings_deletes_and_lengths_pass
+    every_run_of_a_sweep_does_its_operations
     a_sweep_loads_once_and_reports_all
     a_sweep_spans_hosts
     wrong_scans_are_caught)

@@ -747,6 +747,14 @@ a_sweep_loads_once_and_reports_all() {
     ! grep -E '<b>"|<script|src=|href=|nan|inf' a.html || fail "the page is not plain"
 }
 
+# A later run's board lies in memory that the store has freed.
+every_run_of_a_sweep_does_its_operations() {
+    ycsb 0 a -p recordcount=300 -p operationcount=400 -p fieldcount=1 -p fieldlength=40 \
+        --compute-nodes 2 -threads 2 -p resizeonupdate=true -p fieldlengthdistribution=uniform \
+        --repeat 8 --json a.json
+    jq -e '[.runs[].run.metrics.TOTAL.Operations] == [range(8) | 400]' a.json
+}
+
 a_modelled_sweep_says_so() {
     wrapper=(env RDMX_DEVICE=mlx5_0 rdmx sim --model cx5 --)
     ycsb 0 c -p recordcount=50 -p maxexecutiontime=0.0002 --warmup 0.0001 --sweep depth=1,4 --html a.html --csv -
