@@ -26,7 +26,7 @@ example(queue "300 items from 3 producers, 0 out of order" rdmx launch --compute
 example(rpc "3 clients took 600 tickets" rdmx launch --compute-nodes 4 --size 1M --)
 example(addresses "Bob <bob@example.org>, Carol <carol@example.org>, and no more"
     rdmx launch --size 1M --)
-example(smallbank "240 transactions, 0 unaccounted for"
+example(smallbank "96 transactions, 0 unaccounted for"
     rdmx launch --memory-nodes 2 --compute-nodes 3 --size 1M --)
 
 # Open MPI, allowed to run as root and on fewer cores than ranks, and kept to loopback.

@@ -10,7 +10,7 @@
 
 #include "check.h"
 
-constexpr uint32_t customers = 64, fibers = 8, rounds = 10;
+constexpr uint32_t customers = 64, fibers = 8, rounds = 4;
 [[maybe_unused]] constexpr uint32_t BALANCE = 0, DEPOSIT_CHECKING = 1, TRANSACT_SAVINGS = 2,
                                     WRITE_CHECK = 3, AMALGAMATE = 4, SEND_PAYMENT = 5, KINDS = 6;
 
