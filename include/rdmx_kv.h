@@ -4,7 +4,8 @@
  * The rules of rdmx_cluster.h hold here too.
  *
  * Every call blocks, and gives way on a fiber. A store serves all of a process's threads, each with
- * its own worker. Keys and values are bytes, may be empty, and may lie anywhere.
+ * its own worker, of a depth of 2 or more. Keys and values are bytes, may be empty, and may lie
+ * anywhere.
  *
  * Each operation on a key is linearizable, and a writer that is killed has done all of it or
  * nothing. Besides the errors that they name, the calls give:
@@ -118,8 +119,8 @@ int rdmx_kv_scan(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key
 /* ---- Changing ---- */
 
 enum rdmx_kv_put_flags {
-    RDMX_KV_IF_ABSENT = 1 << 0,  /* or else -EEXIST */
-    RDMX_KV_IF_PRESENT = 1 << 1, /* or else -ENOENT */
+    RDMX_KV_IF_ABSENT = 1 << 8,  /* or else -EEXIST */
+    RDMX_KV_IF_PRESENT = 1 << 9, /* or else -ENOENT */
 };
 
 /** Give @key the @len bytes at @value, in place of any that it had. Returns 0. */

@@ -23,7 +23,7 @@ struct reader {
     uint64_t most; /* of the requests to give to take() */
     take_fn *take;
     void *arg;
-    uint64_t table; /* the hash of the first name that was taken for a table's by its place alone */
+    uint64_t table; /* the hash of a name that is known for a table's */
 };
 
 const char *op_name(unsigned op)
@@ -120,6 +120,9 @@ static bool is_table(struct reader *reader, const char *first, const char *secon
     if (!reader->found.string_keys && parse_number_key(first, &number))
         return false;
     number = hash_bytes(first, strlen(first), 0);
+    /* Any word may be a string key, so only a list of fields shows that one was a table. */
+    if (reader->found.string_keys)
+        return reader->table == number || strcmp(first, "usertable") == 0;
     if (!reader->table)
         reader->table = number;
     return reader->table == number;
@@ -149,9 +152,11 @@ static char **operands(struct reader *reader, char **words, size_t count, struct
         return NULL;
     wanted = 2U + (request->op == OP_SCAN);
     key = after_any_table(words, count, wanted - 1);
+    before = key ? 0 : before_fields(words, count, reader->found.string_keys);
+    if (reader->found.string_keys && (key || (before == wanted + 1 && before < count)))
+        reader->table = hash_bytes(words[1], strlen(words[1]), 0);
     if (key)
         return key;
-    before = before_fields(words, count, reader->found.string_keys);
     if (before == wanted)
         return words + 1;
     return before == wanted + 1 && (before < count || is_table(reader, words[1], words[2]))
@@ -191,10 +196,12 @@ static int add_line(struct lines *lines, void *arg)
     if (!key && (count == 0 || is_chatter(head)))
         return 0;
     if (!key)
-        return lines_fail(lines,
-                          "expected INSERT, READ, UPDATE or DELETE and a key, or SCAN, a key and a "
-                          "count, not \"%.60s\"; a line that starts with # is skipped",
-                          head);
+        return lines_fail(
+            lines,
+            "expected INSERT, READ, UPDATE or DELETE and a key, or SCAN, a key and a "
+            "count, not \"%.60s\"; a line that starts with # is skipped%s",
+            head,
+            reader->found.string_keys ? ", and a key holds no blank, comma or semicolon" : "");
     if (reader->found.inserts_only && request.op != OP_INSERT)
         return lines_fail(lines, "a load trace holds only INSERT; is this the run trace?");
     if (request.op == OP_SCAN && (!parse_u64(key[1], &scan) || scan < 1 || scan > MAX_SCAN))

@@ -23,22 +23,22 @@ struct share {
     struct share *next; /* that gets a copy */
 };
 
-int rdmxi_read_all(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count)
+int rdmxi_transfer_all(struct rdmx_worker *worker, const struct rdmx_gxfer *list, size_t count,
+                       bool writes)
 {
     int rc = 0;
 
     for (size_t most = count; rc == 0 && count;) {
         size_t now = min_u64(count, most);
 
-        rc = now == 1
-                 ? rdmx_worker_read(worker, reads->local, reads->remote, reads->len, 0, RDMX_WAIT)
-                 : rdmx_worker_read_many(worker, reads, now, 0, RDMX_WAIT);
+        rc = (writes ? rdmx_worker_write_many : rdmx_worker_read_many)(worker, list, now, 0,
+                                                                       RDMX_WAIT);
         if (rc == -E2BIG && now > 1) {
             most = now / 2;
             rc = 0;
             continue;
         }
-        reads += now;
+        list += now;
         count -= now;
     }
     return rc;
@@ -108,7 +108,7 @@ HOT_INLINE int read_and_leave(struct gate *gate, struct rdmx_worker *worker,
     uint64_t began_ns = rdmxi_trip_begin(gate, trip);
     int rc = count == 1
                  ? rdmx_worker_read(worker, reads->local, reads->remote, reads->len, 0, RDMX_WAIT)
-                 : rdmxi_read_all(worker, reads, count);
+                 : read_all(worker, reads, count);
 
     rdmxi_trip_end(gate, trip, began_ns);
     gate_leave(gate, count);
@@ -164,7 +164,7 @@ static NOINLINE int read_in_turn(struct gate *gate, struct rdmx_worker *worker,
     }
     if (passage.awaited)
         await(worker, &passage.served);
-    return rc == 0 && passage.was_failed ? rdmxi_read_all(worker, reads, count) : rc;
+    return rc == 0 && passage.was_failed ? read_all(worker, reads, count) : rc;
 }
 
 int rdmxi_gate_read(struct gate *gate, struct rdmx_worker *worker, const struct rdmx_gxfer *reads,

@@ -35,8 +35,14 @@ struct gate {
     struct share *unposted[1 << SHARED_BITS];
 };
 
-/* Do @count reads, however few the worker's depth allows at once. */
-int rdmxi_read_all(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count);
+/* Do @count reads or writes, however few the worker's depth allows at once. */
+int rdmxi_transfer_all(struct rdmx_worker *worker, const struct rdmx_gxfer *list, size_t count,
+                       bool writes);
+
+static inline int read_all(struct rdmx_worker *worker, const struct rdmx_gxfer *reads, size_t count)
+{
+    return rdmxi_transfer_all(worker, reads, count, false);
+}
 
 /* The same through the gate, for up to MAX_BATCH. */
 int rdmxi_gate_read(struct gate *gate, struct rdmx_worker *worker, const struct rdmx_gxfer *reads,

@@ -191,7 +191,7 @@ static int read_records(struct op *op, struct errand *errands, unsigned count)
     for (unsigned i = 0; rc == 0 && i < reading; i++)
         reads[i].local = i ? (char *)reads[i - 1].local + reads[i - 1].len : op->record.bytes;
     if (rc == 0)
-        rc = rdmxi_read_all(op->worker, reads, reading);
+        rc = read_all(op->worker, reads, reading);
     for (unsigned i = 0; rc == 0 && i < reading; i++) {
         if (record_is_for(reads[i].local, readers[i]->entry) &&
             slice_equals(record_key(reads[i].local), readers[i]->key.name))

@@ -30,6 +30,21 @@ static uint64_t table_bytes(uint64_t table)
     return (uint64_t)table_count(table) * table_bits(table) / 8;
 }
 
+/* Stores last as long as the job, so they leave the upper half of the chip to the program. */
+static int alloc_in(struct rdmx_worker *worker, const struct rdmx_member *node, unsigned space,
+                    uint64_t len, struct rdmx_gaddr *base)
+{
+    uint64_t end = space == RDMX_HOST ? UINT64_MAX : node->on_chip_bytes / 2;
+    int rc = len > end ? -ENOSPC
+                       : rdmx_worker_alloc(worker, (uint32_t)node->memory_rank, space, len,
+                                           TABLE_ALIGN, base);
+
+    if (rc != 0 || rdmx_gaddr_offset(*base) + len <= end)
+        return rc;
+    rdmx_worker_free(worker, *base, len);
+    return -ENOSPC;
+}
+
 /* The largest that there is room for, on the chip or else on the host. */
 static int alloc_table(struct rdmx_worker *worker, const struct charter *charter, uint32_t node,
                        uint64_t *table)
@@ -54,9 +69,7 @@ static int alloc_table(struct rdmx_worker *worker, const struct charter *charter
         for (uint64_t count = TABLE_BYTES / (wide ? 8 : 2); rc == -ENOSPC && count >= LEAST_LOCKS;
              count /= 2) {
             *table = (uint64_t)__builtin_ctzll(count) << 1 | wide;
-            if (space == RDMX_HOST || table_bytes(*table) <= member.on_chip_bytes)
-                rc =
-                    rdmx_worker_alloc(worker, node, space, table_bytes(*table), TABLE_ALIGN, &base);
+            rc = alloc_in(worker, &member, (unsigned)space, table_bytes(*table), &base);
         }
     }
     *table |= rc == 0 ? base.raw : 0;
@@ -220,11 +233,11 @@ void rdmxi_hold_entry(struct hold *hold, struct child node, unsigned slot, struc
 /* A write's completion says that the peer's NIC has it, and a READ behind it that memory has. */
 int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count)
 {
-    int rc = rdmx_worker_write_many(op->worker, writes, count, 0, RDMX_WAIT);
+    int rc = rdmxi_transfer_all(op->worker, writes, count, true);
 
     for (unsigned i = 0; i < count; i++)
         writes[i] = (struct rdmx_gxfer){&op->kit->cell, writes[i].remote, 1, 0};
-    return rc < 0 ? rc : rdmxi_read_all(op->worker, writes, count);
+    return rc < 0 ? rc : read_all(op->worker, writes, count);
 }
 
 int rdmxi_write_elsewhere(struct op *op, struct hold *hold)
@@ -252,6 +265,16 @@ static COLD void let_go(struct op *op, const struct hold *hold)
     rdmxi_set_error("%s", cause);
 }
 
+/* For a worker whose depth is too small for the whole chain. */
+static COLD int release_in_two(struct op *op, struct hold *hold)
+{
+    int rc = rdmxi_write_ahead(op, hold->writes, hold->count - 1);
+
+    return rc < 0 ? rc
+                  : rdmx_locks_release(op->kit->task, hold->locks, hold->index,
+                                       &hold->writes[hold->count - 1], 1, RDMX_WAIT);
+}
+
 int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
 {
     bool is_small = true, is_here = true;
@@ -276,6 +299,8 @@ int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
                                           hold->count, RDMX_WAIT | (is_small ? RDMX_INLINE : 0));
 
         rdmxi_trip_end(&op->desk->gate, TRIP_WRITE, began_ns);
+        if (unlikely(released == -E2BIG) && hold->count > 1)
+            released = release_in_two(op, hold);
         is_held = released < 0 && rdmx_task_kept_lock(op->kit->task);
         hold->in_doubt = released < 0 && !is_held && hold->count;
         rc = released < 0 ? released : rc;

@@ -29,6 +29,7 @@ int rdmxi_op_equip(struct op *op)
 
     if (rc != 0)
         return rc;
+    op->refusals = op->desk->refusals;
     op->kit = kit;
     op->kit->task = NULL;
     op->desk->stripe = scramble((uintptr_t)op->desk) % VISITOR_STRIPES;
@@ -119,6 +120,28 @@ int rdmxi_record_peek(const struct op *op, struct buffer *buffer, const struct e
     return rc != 0 || record->check == lengths_check(record, entry) ? rc : AGAIN;
 }
 
+/* The worker's allocations take turns, so the second refusal since the call began came during it.
+ */
+static bool was_refused(const struct op *op, uint64_t len)
+{
+    return op->desk->refusals - op->refusals >= 2 && len >= op->desk->refused_bytes;
+}
+
+/* Finding the nodes full takes the whole job's help, so calls that overlap share the answer. */
+int rdmxi_alloc_anywhere(const struct op *op, uint64_t len, struct rdmx_gaddr *addr)
+{
+    if (unlikely(was_refused(op, len)))
+        return fail_literal(ENOSPC, "no memory node has room; delete some keys, or serve more");
+
+    int rc = rdmx_worker_alloc(op->worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, len, RECORD_ALIGN, addr);
+
+    if (rc == -ENOSPC) {
+        op->desk->refusals++;
+        op->desk->refused_bytes = len;
+    }
+    return rc;
+}
+
 /* A record on its entry's node is written with the unlock, but finding a node full takes long. */
 int rdmxi_record_alloc(const struct op *op, struct rdmx_gaddr near, size_t len, unsigned copies,
                        uint64_t *ref)
@@ -127,13 +150,13 @@ int rdmxi_record_alloc(const struct op *op, struct rdmx_gaddr near, size_t len, 
     unsigned turns = atomic_load_explicit(shunned, memory_order_relaxed), class = size_class(len);
     uint64_t bytes = copies * ref_bytes(class);
     struct rdmx_gaddr addr = {0};
-    int rc = turns ? -ENOSPC
-                   : rdmx_worker_alloc(op->worker, rdmx_gaddr_node(near), RDMX_HOST, bytes,
-                                       RECORD_ALIGN, &addr);
+    int rc = turns || was_refused(op, bytes)
+                 ? -ENOSPC
+                 : rdmx_worker_alloc(op->worker, rdmx_gaddr_node(near), RDMX_HOST, bytes,
+                                     RECORD_ALIGN, &addr);
 
     if (unlikely(rc == -ENOSPC)) {
-        rc = rdmx_worker_alloc(op->worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, bytes, RECORD_ALIGN,
-                               &addr);
+        rc = rdmxi_alloc_anywhere(op, bytes, &addr);
         turns = turns ? turns - 1 : SHUNNED_RECORDS;
         if (rc == 0 && rdmx_gaddr_node(addr) == rdmx_gaddr_node(near))
             turns = 0;

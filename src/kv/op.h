@@ -30,7 +30,9 @@ struct kit {
 /* A worker's attachment. */
 struct desk {
     struct kit *kits;
-    unsigned stripe; /* among the caches' visitors */
+    unsigned stripe;        /* among the caches' visitors */
+    uint64_t refusals;      /* of allocations, for want of room anywhere */
+    uint64_t refused_bytes; /* the latest */
     struct gate gate;
 };
 
@@ -67,6 +69,7 @@ struct op {
     unsigned fresh;    /* the next walk reads the nodes up to this level, though it has copies */
     unsigned attempts; /* the next two are set after the first */
     uint64_t since_ns;
+    uint64_t refusals;      /* the desk's, when it began */
     struct doubt doubts[2]; /* of a leaf, and above */
     struct spot spot;
     struct hold hold;
@@ -88,6 +91,7 @@ HOT_INLINE int op_begin(struct op *op, struct rdmx_kv *kv, struct rdmx_worker *w
     op->hold.timeout_us = 0;
     if (unlikely(!kv || !op->desk || !op->desk->kits || rdmx_worker_cluster(worker) != kv->cluster))
         return rdmxi_op_equip(op);
+    op->refusals = op->desk->refusals;
     op->kit = op->desk->kits;
     op->desk->kits = op->kit->next;
     return 0;
@@ -130,6 +134,9 @@ int rdmxi_record_read(const struct op *op, struct buffer *buffer, struct rdmx_ga
 /* The same for no more than its lengths and a key of @key_len. */
 int rdmxi_record_peek(const struct op *op, struct buffer *buffer, const struct entry *entry,
                       size_t key_len);
+
+/* Allocate on any memory node that has room. */
+int rdmxi_alloc_anywhere(const struct op *op, uint64_t len, struct rdmx_gaddr *addr);
 
 /* Allocate @copies of a record of @len bytes, on the memory node of @near if that has room. */
 int rdmxi_record_alloc(const struct op *op, struct rdmx_gaddr near, size_t len, unsigned copies,

@@ -10,7 +10,7 @@ static int add_piece(struct op *op, struct pieces *pieces)
     struct piece *piece = &pieces->each[pieces->count];
     size_t len = node_bytes(pieces->level);
     struct rdmx_gaddr addr;
-    int rc = rdmx_worker_alloc(op->worker, RDMX_ANY_LIVE_NODE, RDMX_HOST, len, PAIR_BYTES, &addr);
+    int rc = rdmxi_alloc_anywhere(op, len, &addr);
 
     if (rc == 0 && rdmx_gaddr_node(addr) >= MAX_SITES) {
         rdmx_worker_free(op->worker, addr, len);

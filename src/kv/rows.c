@@ -21,7 +21,7 @@ int rdmxi_rows_fetch(struct op *op, struct buffer *buffer, struct row *const *ro
             at += align_up(row->fetched, RECORD_ALIGN);
         }
         if (reading == ARRAY_LEN(reads) || i + 1 == count) {
-            rc = rdmxi_read_all(op->worker, reads, reading);
+            rc = read_all(op->worker, reads, reading);
             reading = 0;
         }
     }

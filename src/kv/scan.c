@@ -1,9 +1,10 @@
 /* Scans: a batch of leaves in one round trip, and their records in another. */
 #include <limits.h>
+#include <stdlib.h>
 
 #include "kv/rows.h"
 
-#define BATCH_LEAVES 16
+#define BATCH_LEAVES 27 /* which fill 16 KiB */
 #define USUAL_COUNT  13 /* of a leaf that has no hint */
 
 /* Longer records are read one by one. A long key's may prove to be out of range. */
@@ -23,10 +24,12 @@ struct page {
 };
 
 struct batch {
-    struct page pages[BATCH_LEAVES];
+    struct buffer buffer; /* of the pages */
+    struct page *pages;
     unsigned count;
-    struct row rows[BATCH_LEAVES * SLOTS];
-    struct row *order[BATCH_LEAVES * SLOTS];
+    unsigned room;
+    struct row *rows; /* while they are being given; the next is behind them */
+    struct row **order;
     struct bound bound;
     uint8_t ends[2 * RDMX_KV_MAX_KEY_BYTES];
     uint8_t from[RDMX_KV_MAX_KEY_BYTES];
@@ -64,7 +67,7 @@ static int plan(struct scan *scan, struct rdmx_gxfer *reads)
     bool starts_within = !slice_equals(index_separator(index, position), scan->from.text);
 
     for (batch->count = 0; position < index->count && expected < scan->left &&
-                           batch->count < BATCH_LEAVES && used <= RDMX_KV_MAX_KEY_BYTES;
+                           batch->count < batch->room && used <= RDMX_KV_MAX_KEY_BYTES;
          position++) {
         struct page *page = &batch->pages[batch->count];
         int count = hint_count(&visit.parent->hints[position]);
@@ -261,14 +264,11 @@ static int give_page(struct scan *scan, const struct page *page)
     return rc;
 }
 
-static int scan_batch(struct scan *scan)
+static int give_batch(struct scan *scan)
 {
     struct op *op = &scan->op;
     bool is_sorted = true;
-    int rc = read_pages(scan);
-
-    if (rc == 0)
-        rc = rdmxi_unlock(op, &op->hold, read_rows(scan, &is_sorted));
+    int rc = rdmxi_unlock(op, &op->hold, read_rows(scan, &is_sorted));
     for (unsigned i = 0; rc == 0 && scan->left && i < scan->batch->count; i++) {
         struct page *page = &scan->batch->pages[i];
 
@@ -280,28 +280,50 @@ static int scan_batch(struct scan *scan)
     return rc;
 }
 
+static int scan_batch(struct scan *scan)
+{
+    struct batch *batch = scan->batch;
+    int rc = read_pages(scan);
+
+    if (rc != 0)
+        return rc;
+
+    size_t rows = (size_t)batch->count * SLOTS;
+
+    batch->rows = malloc(rows * (sizeof(struct row) + sizeof(struct row *)));
+    if (!batch->rows)
+        return rdmxi_unlock(&scan->op, &scan->op.hold, fail_memory());
+    batch->order = (struct row **)(batch->rows + rows);
+    rc = give_batch(scan);
+    free(batch->rows);
+    return rc;
+}
+
 int rdmx_kv_scan(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len,
                  size_t count,
                  int (*found)(void *arg, const void *key, size_t key_len, const void *value,
                               size_t len),
                  void *arg)
 {
-    struct buffer batch = {0};
+    struct batch batch;
     struct scan scan;
     struct key start;
     int rc = found ? op_begin(&scan.op, kv, worker) : fail_null();
 
     if (rc != 0)
         return rc;
+    batch.buffer = (struct buffer){0};
+    batch.room = (unsigned)min_u64(count / (USUAL_COUNT - 3) + 2, BATCH_LEAVES);
     if (kv->is_hashed)
         rc = fail(EOPNOTSUPP, "\"%s\" is a hash table, which has no order; use a tree", kv->name);
     if (rc == 0)
         rc = key_make(kv, &start, key, key_len);
     if (rc == 0)
-        rc = rdmxi_buffer_reserve(&scan.op, &batch, sizeof(struct batch));
+        rc = rdmxi_buffer_reserve(&scan.op, &batch.buffer, batch.room * sizeof(struct page));
     if (rc != 0)
         return op_end(&scan.op, rc);
-    scan.batch = batch.bytes;
+    batch.pages = batch.buffer.bytes;
+    scan.batch = &batch;
     scan.left = min_u64(count, INT_MAX);
     scan.given = 0;
     scan.found = found;
@@ -310,6 +332,6 @@ int rdmx_kv_scan(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key
     scan.from = place_of((struct slice){scan.batch->from, key_len});
     while (rc >= 0 && scan.left)
         rc = scan_batch(&scan);
-    buffer_close(&scan.op, &batch);
+    buffer_close(&scan.op, &batch.buffer);
     return op_end(&scan.op, rc < 0 ? rc : scan.given);
 }

@@ -4,7 +4,7 @@
 #include "worker/fiber.h"
 
 #define LEAST_CHUNK_BYTES     ((size_t)64 << 10)
-#define CHUNK_BYTES_PER_FIBER ((size_t)8 << 10) /* so that one window serves them all */
+#define CHUNK_BYTES_PER_FIBER ((size_t)6 << 10) /* so that one window serves them all */
 
 struct chunk {
     struct chunk *next;
@@ -49,7 +49,7 @@ static int add_chunk(struct rdmx_worker *worker, size_t len, void **start)
 static NOINLINE int cut(struct rdmx_worker *worker, size_t len, void **out)
 {
     struct lender *lender = &worker->lender;
-    size_t wanted = LEAST_CHUNK_BYTES + lender->cut_bytes +
+    size_t wanted = LEAST_CHUNK_BYTES + lender->cut_bytes / 4 +
                     (worker->fibers ? worker->fibers->count * CHUNK_BYTES_PER_FIBER : 0);
 
     if (len > lender->uncut_bytes) {

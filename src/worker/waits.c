@@ -27,6 +27,10 @@ static int submit(struct rdmx_worker *worker)
 
 static COLD int explain(const struct fibers *run, struct rdmx_completion *failure)
 {
+    /* The tag of a blocking operation is ours, and would only puzzle. */
+    if (failure->tag - RDMX_FIBER_TAG(0) >= RDMX_MAX_FIBERS)
+        failure->tag = 0;
+
     int rc = rdmx_completion_check(failure);
 
     failure->status = 0;

@@ -78,7 +78,7 @@ static void the_creator_chooses_the_locks(void **state)
     info = kv_info(c);
     assert_true(info.lock_space == RDMX_ON_CHIP && info.lock_bits == 16);
 
-    /* That one has filled the chip. */
+    /* That one has half of the chip, and the rest is ours. */
     c.kv = new_kv(c.worker, "beside it", rig.opts);
     assert_int_equal(kv_info(c).lock_space, RDMX_HOST);
     assert_ok(put_text(c, "ann", "one", 0));

@@ -354,7 +354,7 @@ static void a_string_key_is_found_among_table_and_fields(void **state)
     uint64_t expected = digest_of("INSERT a[1]=b\n");
 
     (void)state;
-    assert_int_equal(digest_of("INSERT mail a[1]=b\n"), expected);
+    assert_int_equal(digest_of("INSERT usertable a[1]=b\n"), expected);
     assert_int_equal(digest_of("INSERT a[1]=b [f=x y]\n"), expected);
     snprintf(whole_record, len + 1, "INSERT mail a[1]=b [ f=%0*d ]", (int)len - 32, 0);
     assert_int_equal(digest_of(whole_record), expected);
@@ -439,7 +439,7 @@ static void a_bad_trace_names_its_line(void **state)
     assert_refused(PLAN("--run-trace", file("SCAN 1,234\n")), "not \"SCAN 1,234\"");
     assert_refused(PLAN("--run-trace", file("UPDATE 1 2\n")), "not \"UPDATE 1 2\"");
     assert_refused(PLAN("--run-trace", file("UPDATE a x\nUPDATE b y\n"), "-p", "trace.keys=string"),
-                   ":2: expected INSERT");
+                   ":1: expected INSERT");
     assert_refused(PLAN("--run-trace", file("****\nEAD usertable user1 [ ]\n")), ":2: expected");
     assert_refused(PLAN("--run-trace", file("READ 1.2E+18\n")), "may have rounded it");
     assert_refused(PLAN("--run-trace", file("INSERT ada 1\nINSERT bob 2\n")), ":2: expected");
@@ -447,6 +447,7 @@ static void a_bad_trace_names_its_line(void **state)
     assert_refused(PLAN("-load", "--run-trace", file("INSERT 1\n")), "must be records to load");
     assert_refused(PLAN("--run-trace", file("SCAN 1 0\n")), ":1: the scan's count \"0\"");
     assert_refused(PLAN("--run-trace", file("READ a@example.org\n")), "keys=string");
+    assert_refused(PLAN("--run-trace", file("READ New York\n"), "-p", "keys=string"), "no blank");
     assert_refused(PLAN("--run-trace", file("READ 18446744073709551616\n")), "not a 64-bit");
     assert_refused(
         PLAN("--run-trace", file("SCAN a 1\n"), "-p", "trace.keys=string", "-p", "keys=number"),
