@@ -99,7 +99,7 @@ struct rdmx_kv_item {
 /**
  * Get each of @count items, many in one round trip. Each is read at a moment of its own.
  * Returns 0 if every result is a length, -ENOENT or -EMSGSIZE. Otherwise it returns the first other
- * error, and the items that it did not get have -ECANCELED.
+ * error, and the items that it did not get have that error or -ECANCELED.
  */
 int rdmx_kv_get_many(struct rdmx_kv *kv, struct rdmx_worker *worker, struct rdmx_kv_item *items,
                      size_t count);
@@ -107,8 +107,8 @@ int rdmx_kv_get_many(struct rdmx_kv *kv, struct rdmx_worker *worker, struct rdmx
 /**
  * Give @found the first @count records of a tree from @key on, in order. It leaves out none that is
  * there throughout, but is no snapshot. @found may call the store, and its arguments last until it
- * returns: 0 to go on, more to stop, or an error for the scan to return. Returns how many it was
- * given, at most INT_MAX, or -EOPNOTSUPP (@kv is a hash table).
+ * returns: 0 to go on, more to stop, or an error for the scan to return. No exception may leave it.
+ * Returns how many it was given, at most INT_MAX, or -EOPNOTSUPP (@kv is a hash table).
  */
 int rdmx_kv_scan(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len,
                  size_t count,

@@ -120,6 +120,12 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags);
 
+/**
+ * Give up lock @index when it cannot be released. That needs no worker and does not wait. The lock
+ * soon passes on as RDMX_TASK_RECOVERED. Returns 0 or -EPERM (the process does not hold it).
+ */
+int rdmx_locks_abandon(struct rdmx_locks *locks, uint32_t index);
+
 /* ---- Reader-writer locks ---- */
 
 enum rdmx_rwlock_mode {

@@ -85,7 +85,7 @@ static int find_at_a_glance(struct op *op, const struct key *key, struct glance 
         rc = find(op, key, read, draft);
     if (rc == 0 && (draft->is_present || read->count == WINDOW))
         return 0;
-    return rdmxi_unlock(op, &op->hold, rc < 0 ? rc : AGAIN);
+    return rdmxi_unlock(op, &op->hold, rc < 0 && !is_down(rc) ? rc : AGAIN);
 }
 
 static int find_in_leaf(struct op *op, const struct key *key, struct glance *read,
@@ -241,7 +241,7 @@ static void tidy(struct op *op, const struct key *key, const struct aftermath *a
 
     unsigned left = rdmxi_leaf_count(leaf);
 
-    if (left == 0 || left == SPARSE_COUNT)
+    if (left <= SPARSE_COUNT)
         rdmxi_rebuild(op, &key->place, 0, op->spot.node, &op->hold, left ? AIM_MERGE : AIM_DROP);
 }
 
@@ -253,6 +253,7 @@ static int lead(struct op *op, struct change *leader)
 
     op->hold.in_doubt = false;
     gate_enter(&op->desk->gate, op->worker, CHANGE_WEIGHT);
+    op->weight = CHANGE_WEIGHT;
     for (bool is_alone = false; (rc = attempt(op, leader, is_alone, &aftermath)) == AGAIN ||
                                 (rc == -ENOSPC && TAILQ_NEXT(leader, link));) {
         /* It may be another's change that has no room. */
@@ -270,7 +271,7 @@ static int lead(struct op *op, struct change *leader)
         tidy(op, &leader->key, &aftermath);
     if (op->attempts > CROWDED_ATTEMPTS)
         gate_narrow(&op->desk->gate);
-    gate_leave(&op->desk->gate, CHANGE_WEIGHT);
+    op_leave_gate(op);
     return rc;
 }
 

@@ -1,5 +1,7 @@
 #include "kv/combine.h"
 
+#include "worker/pausing.h"
+
 static struct stripe *lock_stripe(struct rdmx_kv *kv, const struct change *change)
 {
     struct stripe *stripe = &kv->stripes[scramble(change->key.field) % CHANGE_STRIPES];
@@ -32,7 +34,7 @@ static int follow(struct op *op, struct change *change)
 {
     int rc;
 
-    while ((rc = rdmx_worker_await(op->worker, &change->latch, op->kv->timeout_us)) < 0) {
+    while ((rc = rdmxi_blocking_await(op->worker, &change->latch, op->kv->timeout_us)) < 0) {
         struct stripe *stripe = lock_stripe(op->kv, change);
         bool leaves = change->standing == CHANGE_WAITS;
 

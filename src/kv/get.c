@@ -92,6 +92,12 @@ static NOINLINE bool exceeds(struct op *op, const struct key *key, const struct 
     return value->len > size && slice_equals(record_key(op->record.bytes), key->name);
 }
 
+HOT_INLINE bool is_worth_measuring(const struct entry *entry, size_t size)
+{
+    return unlikely(value_form(entry) == FORM_LONG) && ref_bytes(entry->value) > WHOLE_BYTES &&
+           ref_bytes(entry->value) / 2 > size;
+}
+
 /* Of a value that exceeds @size, the bytes may be missing. */
 HOT_INLINE int look_up(struct op *op, const struct key *key, size_t size, struct slice *value)
 {
@@ -105,18 +111,16 @@ HOT_INLINE int look_up(struct op *op, const struct key *key, size_t size, struct
         rc = gate_read_one(&op->desk->gate, op->worker, &read);
     if (likely(rc == 0))
         rc = judge(op, key, &op->spot, &glance, entries, &entry);
-    if (likely(rc == 0) && unlikely(value_form(entry) == FORM_LONG) &&
-        ref_bytes(entry->value) > WHOLE_BYTES && ref_bytes(entry->value) / 2 > size &&
-        exceeds(op, key, entry, size, value))
+    if (likely(rc == 0) && is_worth_measuring(entry, size) && exceeds(op, key, entry, size, value))
         return 0;
     if (likely(rc == 0) && (rc = value_of(op, key, entry, value)) == -ENOENT)
         rc = AGAIN;
-    return unlikely(rc == AGAIN) ? look_closely(op, key, value) : rc;
+    return unlikely(rc != 0) && (rc == AGAIN || is_down(rc)) ? look_closely(op, key, value) : rc;
 }
 
-int rdmxi_look_up(struct op *op, const struct key *key, struct slice *value)
+int rdmxi_look_up(struct op *op, const struct key *key, size_t size, struct slice *value)
 {
-    return look_up(op, key, SIZE_MAX, value);
+    return look_up(op, key, size, value);
 }
 
 HOT_INLINE int copy_value(struct slice value, void *to, size_t size)
@@ -166,6 +170,11 @@ static void finish(struct errand *errand, int rc, struct slice value)
 
     item->result = rc == 0 ? copy_value(value, item->value, item->size) : rc;
     errand->is_done = true;
+}
+
+static size_t room_of(const struct errand *errand)
+{
+    return errand->item->value ? errand->item->size : 0;
 }
 
 /* As many as fit in one buffer. Returns AGAIN until there are none. */
@@ -221,17 +230,18 @@ static int run_errands(struct op *op, struct errand *errands, unsigned count)
             judge(op, &errand->key, &errand->spot, &errand->glance, errand->entries, &entry);
 
         if (found == 0 && value_form(entry) == FORM_LONG)
-            errand->entry = entry;
+            errand->entry = is_worth_measuring(entry, room_of(errand)) ? NULL : entry;
         else if (found != AGAIN)
             finish(errand, found, found == 0 ? short_value(entry) : value);
     }
     for (rc = rc == 0 ? AGAIN : rc; rc == AGAIN;)
         rc = read_records(op, errands, count);
+    rc = is_down(rc) ? 0 : rc;
     for (struct errand *errand = errands; rc == 0 && errand < errands + count; errand++) {
         if (errand->is_done)
             continue;
         op->attempts = 0;
-        rc = look_closely(op, &errand->key, &value);
+        rc = rdmxi_look_up(op, &errand->key, room_of(errand), &value);
         finish(errand, rc, value);
         rc = rc == -ENOENT ? 0 : rc;
     }

@@ -147,7 +147,7 @@ HOT_INLINE bool may_be_for(const struct entry *entry, const struct key *key)
 /* What decides a key's window in the node @id, and begins its check. */
 HOT_INLINE uint64_t lot_of(uint64_t field, uint64_t id)
 {
-    return scramble(field ^ id);
+    return scramble(field + id);
 }
 
 HOT_INLINE unsigned window_of(uint64_t lot)

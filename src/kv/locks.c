@@ -188,6 +188,24 @@ static uint32_t lock_index(const struct rdmx_kv *kv, uint32_t count, uint64_t id
     return first + (uint32_t)((id >> 32) * (level ? first : count - first) >> 32);
 }
 
+static int acquire(struct op *op, const struct hold *hold, struct rdmx_locks *locks,
+                   const struct rdmx_gxfer *read)
+{
+    struct rdmx_task *task = op->kit->task;
+
+    if (unlikely(hold->timeout_us))
+        return rdmx_locks_acquire(task, locks, hold->index, read, hold->timeout_us, RDMX_WAIT);
+
+    int rc = op->weight
+                 ? rdmx_locks_acquire(task, locks, hold->index, read, STEP_ASIDE_US, RDMX_WAIT)
+                 : -ETIMEDOUT;
+
+    if (likely(rc != -ETIMEDOUT))
+        return rc;
+    op_leave_gate(op);
+    return rdmx_locks_acquire(task, locks, hold->index, read, RDMX_JOB_TIMEOUT, RDMX_WAIT);
+}
+
 int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned level,
                struct entry *image, unsigned first, unsigned count)
 {
@@ -209,8 +227,7 @@ int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned lev
     hold->node = rdmx_gaddr_node(node.addr);
     hold->index = lock_index(op->kv, table_count(site->table), node.id, level);
     /* A holder that was lost has changed all or nothing, so there is nothing to recover. */
-    rc = rdmx_locks_acquire(kit->task, site->locks, hold->index, &read,
-                            hold->timeout_us ? hold->timeout_us : RDMX_JOB_TIMEOUT, RDMX_WAIT);
+    rc = acquire(op, hold, site->locks, &read);
     if (rc < 0)
         return rc;
     hold->locks = site->locks;
@@ -261,7 +278,9 @@ static COLD void let_go(struct op *op, const struct hold *hold)
     char cause[SENTENCE_BYTES];
 
     snprintf(cause, sizeof(cause), "%s", rdmx_last_error());
-    rdmx_locks_release(op->kit->task, hold->locks, hold->index, NULL, 0, RDMX_WAIT);
+    if (rdmx_locks_release(op->kit->task, hold->locks, hold->index, NULL, 0, RDMX_WAIT) < 0 &&
+        rdmx_task_kept_lock(op->kit->task))
+        rdmx_locks_abandon(hold->locks, hold->index);
     rdmxi_set_error("%s", cause);
 }
 

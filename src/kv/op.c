@@ -1,6 +1,6 @@
 #include "kv/op.h"
 
-#include "util/wait.h"
+#include "worker/pausing.h"
 
 #define EAGER_ATTEMPTS     2
 #define LONGEST_BACKOFF_NS 20000000
@@ -66,8 +66,11 @@ int rdmxi_op_retry(struct op *op)
                     "others kept changing that part of the store \"%s\" for the job's timeout",
                     op->kv->name);
 
-    int rc = rdmx_worker_sleep(op->worker,
-                               kv_random(op->kv) % min_u64(waited_ns + 1, LONGEST_BACKOFF_NS));
+    if (waited_ns / 1000 >= STEP_ASIDE_US)
+        op_leave_gate(op);
+
+    int rc = rdmxi_blocking_sleep(op->worker,
+                                  kv_random(op->kv) % min_u64(waited_ns + 1, LONGEST_BACKOFF_NS));
 
     return rc < 0 ? rc : AGAIN;
 }

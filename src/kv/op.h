@@ -9,8 +9,16 @@
 #define MAX_WRITES  6
 #define WHOLE_BYTES 4096 /* of a record that is read whole, though its start may do */
 
+#define STEP_ASIDE_US 1000 /* a change that waits for so long gives up its place at the gate */
+
 /* Not an error: what was found is out of date, and the caller starts again. */
 #define AGAIN 1
+
+/* A stale copy may lead to a memory node that has died, although the key has moved off it. */
+static inline bool is_down(int rc)
+{
+    return rc == -EHOSTDOWN || rc == -EHOSTUNREACH;
+}
 
 /* Registered memory that grows. It starts zeroed. */
 struct buffer {
@@ -67,6 +75,7 @@ struct op {
     struct kit *kit;
     struct buffer record;
     unsigned fresh;    /* the next walk reads the nodes up to this level, though it has copies */
+    unsigned weight;   /* that it has at the gate */
     unsigned attempts; /* the next two are set after the first */
     uint64_t since_ns;
     uint64_t refusals;      /* the desk's, when it began */
@@ -86,7 +95,7 @@ HOT_INLINE int op_begin(struct op *op, struct rdmx_kv *kv, struct rdmx_worker *w
     op->worker = worker;
     op->desk = rdmx_worker_attachment(worker, rdmxi_desk_close, sizeof(struct desk));
     op->record = (struct buffer){0};
-    op->fresh = op->attempts = 0;
+    op->fresh = op->weight = op->attempts = 0;
     op->hold.locks = NULL;
     op->hold.timeout_us = 0;
     if (unlikely(!kv || !op->desk || !op->desk->kits || rdmx_worker_cluster(worker) != kv->cluster))
@@ -110,6 +119,12 @@ HOT_INLINE int op_end(struct op *op, int rc)
     op->kit->next = op->desk->kits;
     op->desk->kits = op->kit;
     return rc;
+}
+
+HOT_INLINE void op_leave_gate(struct op *op)
+{
+    gate_leave(&op->desk->gate, op->weight);
+    op->weight = 0;
 }
 
 /* What it held is lost if it has to grow. */
@@ -258,8 +273,9 @@ void rdmxi_learn(const struct op *op, const struct spot *spot, const struct entr
  */
 int rdmxi_read_leaf(struct op *op, const struct place *place, bool to_change, struct bound *bound);
 
-/* get.c. The @value lasts until op_end(). Returns 0 or -ENOENT. */
-int rdmxi_look_up(struct op *op, const struct key *key, struct slice *value);
+/* get.c. Returns 0 or -ENOENT. The @value lasts until op_end(); over @size, it may lack its bytes.
+ */
+int rdmxi_look_up(struct op *op, const struct key *key, size_t size, struct slice *value);
 
 /* rebuild.c */
 

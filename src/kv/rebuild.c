@@ -24,7 +24,7 @@ struct rebuild {
     enum aim aim;
     unsigned level; /* of the old nodes */
     struct old own;
-    uint64_t frozen_parent; /* that the latest attempt found */
+    uint64_t doubted_parent; /* of the latest attempt */
     bool is_parent_sparse;
 
     /* Zeroed for each attempt. */
@@ -271,12 +271,14 @@ static int lock_parent(struct rebuild *r)
     cache_leave(visit.visit);
     at->parent = op->spot.parent;
     rc = rdmxi_lock(op, &at->hold, at->parent, r->level + 1, &at->cell, 0, 1);
+    if (is_down(rc) && r->doubted_parent != at->parent.id)
+        rc = NODE_TORN;
     if (rc < 0 || (rc == NODE_LIVE && is_cell_of(&at->cell, at->parent.id)))
         return rc;
     op->fresh = r->level + 2;
-    if (rc == NODE_FROZEN && r->frozen_parent == at->parent.id)
+    if (rc == NODE_FROZEN && r->doubted_parent == at->parent.id)
         return rebuild_parent(r, AIM_THAW);
-    r->frozen_parent = at->parent.id;
+    r->doubted_parent = at->parent.id;
     return AGAIN;
 }
 

@@ -115,7 +115,7 @@ static int read_pages(struct scan *scan)
             rdmxi_learn(op, &page->spot, page->leaf.entries, 0, SLOTS);
     }
     batch->count = sound ? sound : 1;
-    if (rc != 0 || sound)
+    if (sound || (rc != 0 && !is_down(rc)))
         return rc;
     rc = rdmxi_read_leaf(op, &scan->from, false, &batch->bound);
     if (rc == 0) {
@@ -235,7 +235,7 @@ static NOINLINE int look_up_and_give(struct scan *scan, const struct row *row)
     if (rc == 0)
         value = record_value(op.record.bytes);
     else if (rc == AGAIN)
-        rc = rdmxi_look_up(&op, &row->key, &value);
+        rc = rdmxi_look_up(&op, &row->key, SIZE_MAX, &value);
     return op_end(&op, rc == 0 ? give(scan, row, value) : rc == -ENOENT ? 0 : rc);
 }
 
@@ -269,6 +269,10 @@ static int give_batch(struct scan *scan)
     struct op *op = &scan->op;
     bool is_sorted = true;
     int rc = rdmxi_unlock(op, &op->hold, read_rows(scan, &is_sorted));
+
+    /* The leaves that were read ahead may never be needed. */
+    if (is_down(rc) && scan->batch->count > 1)
+        return rdmxi_op_retry(op);
     for (unsigned i = 0; rc == 0 && scan->left && i < scan->batch->count; i++) {
         struct page *page = &scan->batch->pages[i];
 

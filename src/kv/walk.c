@@ -73,6 +73,8 @@ static NOINLINE int fetch_step(struct op *op, struct child node, unsigned level,
     }
     if (rc == 0)
         cache_leave(visit->visit);
+    if (is_down(rc) && !*is_current)
+        rc = AGAIN;
     if (level != ROOT_LEVEL)
         op->fresh = max_u32(op->fresh, level + 1);
     return rc < 0 ? rc : rc == AGAIN ? rdmxi_op_doubt(op, level, node.id) : rdmxi_op_retry(op);
@@ -167,13 +169,17 @@ int rdmxi_read_leaf(struct op *op, const struct place *place, bool to_change, st
             set_bound(bound, visit.parent->index, op->spot.position);
         cache_leave(visit.visit);
         struct child leaf = op->spot.node;
-        bool stays_frozen = has_frozen && leaf.id == id;
+        bool is_known = leaf.id == id, stays_frozen = has_frozen && is_known;
 
         if (stays_frozen && !to_change)
             break;
         id = leaf.id;
         rc = fetch_leaf(op, to_change);
         has_frozen = rc == NODE_FROZEN;
+        if (is_down(rc) && !is_known) {
+            op->fresh = 1;
+            continue;
+        }
         if (has_frozen && stays_frozen) {
             has_frozen = false;
             if ((rc = rdmxi_rebuild(op, place, 0, leaf, &op->hold, AIM_THAW)) < 0)

@@ -312,6 +312,11 @@ static int release_failed(struct rdmx_task *task, int rc)
     return rc;
 }
 
+static COLD int not_held(uint32_t index)
+{
+    return fail(EPERM, "lock %u is not held by this process", index);
+}
+
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags)
 {
@@ -328,7 +333,7 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     if (rc < 0)
         return rc;
     if (!is_owned(locks, index))
-        return fail(EPERM, "lock %u is not held by this process", index);
+        return not_held(index);
     set_owned(locks, index, false);
     task->locks = locks;
     task->index = index;
@@ -336,6 +341,21 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     if (local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers)
         return task_run(task, write_then_hand_over);
     return task_run(task, release_word);
+}
+
+int rdmx_locks_abandon(struct rdmx_locks *locks, uint32_t index)
+{
+    int rc = check_lock(locks, index);
+
+    if (rc < 0)
+        return rc;
+    if (keeper_is_inherited(locks->keeper))
+        return fail_inherited("lock table");
+    if (!is_owned(locks, index))
+        return not_held(index);
+    set_owned(locks, index, false);
+    forsake(locks, index);
+    return 0;
 }
 
 /* ---- Taking ---- */

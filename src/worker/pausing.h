@@ -17,7 +17,12 @@ static inline bool latch_is_open(const struct rdmx_latch *latch)
 /* Whether the caller is a fiber, and may give way now. */
 bool rdmxi_gives_way(const struct rdmx_worker *worker);
 
-/* Whether it is, and an operation that got -EAGAIN will work once the others have had turns. */
+/* rdmx_worker_sleep() and rdmx_worker_await() within a blocking call, which may hold the thread. */
+int rdmxi_blocking_sleep(struct rdmx_worker *worker, uint64_t ns);
+int rdmxi_blocking_await(struct rdmx_worker *worker, struct rdmx_latch *latch, uint64_t timeout_us);
+
+/* Whether the caller gives way, and an operation that got -EAGAIN will work once the others have
+ * had turns. */
 bool rdmxi_may_retry(const struct rdmx_worker *worker);
 
 /* As rdmxi_waiter_pause(), but a fiber sleeps, for a part of the time that it has waited. */

@@ -23,6 +23,11 @@ static int submit(struct rdmx_worker *worker)
     return worker && worker->fibers && !worker->linked ? 0 : rdmx_worker_submit(worker);
 }
 
+static struct rdmx_fiber *running(const struct rdmx_worker *worker)
+{
+    return worker && worker->fibers ? worker->fibers->current : NULL;
+}
+
 /* ---- Requests ---- */
 
 static COLD int explain(const struct fibers *run, struct rdmx_completion *failure)
@@ -114,26 +119,35 @@ int rdmx_fiber_wait(struct rdmx_fiber *fiber, unsigned count, struct rdmx_comple
 
 /* ---- Time ---- */
 
-int rdmx_worker_sleep(struct rdmx_worker *worker, uint64_t ns)
+static int sleep_as(struct rdmx_worker *worker, struct rdmx_fiber *fiber, uint64_t ns)
 {
     int rc = submit(worker);
 
     if (rc < 0)
         return rc;
 
-    struct fibers *run = worker->fibers;
     uint64_t wake_ns = ns ? rdmxi_now_ns() + min_u64(ns, INT64_MAX) : 0;
 
-    if (run) {
-        run->sleeping++;
-        rdmxi_fiber_suspend(run->current, ns ? FIBER_SLEEPING : FIBER_READY, wake_ns);
-        run->sleeping--;
+    if (fiber) {
+        fiber->run->sleeping++;
+        rdmxi_fiber_suspend(fiber, ns ? FIBER_SLEEPING : FIBER_READY, wake_ns);
+        fiber->run->sleeping--;
     }
-    if (!run && !ns)
+    if (!fiber && !ns)
         rdmxi_yield();
-    while (!run && ns && rdmxi_approach(wake_ns))
+    while (!fiber && ns && rdmxi_approach(wake_ns))
         continue;
     return 0;
+}
+
+int rdmx_worker_sleep(struct rdmx_worker *worker, uint64_t ns)
+{
+    return sleep_as(worker, running(worker), ns);
+}
+
+int rdmxi_blocking_sleep(struct rdmx_worker *worker, uint64_t ns)
+{
+    return sleep_as(worker, worker->fiber, ns);
 }
 
 bool rdmxi_worker_pause(struct rdmx_worker *worker, struct waiter *waiter)
@@ -187,7 +201,8 @@ void rdmx_latch_open(struct rdmx_latch *latch)
         continue;
 }
 
-int rdmx_worker_await(struct rdmx_worker *worker, struct rdmx_latch *latch, uint64_t timeout_us)
+static int await_as(struct rdmx_worker *worker, struct rdmx_fiber *fiber, struct rdmx_latch *latch,
+                    uint64_t timeout_us)
 {
     int rc = latch ? submit(worker) : fail_null();
     uintptr_t state = 0;
@@ -196,7 +211,6 @@ int rdmx_worker_await(struct rdmx_worker *worker, struct rdmx_latch *latch, uint
         return rc;
 
     struct waiter waiter = {.timeout_us = cluster_timeout(worker->cluster, timeout_us)};
-    struct rdmx_fiber *fiber = worker->fibers ? worker->fibers->current : NULL;
 
     if (!fiber || !waiter.timeout_us) {
         while (!latch_is_open(latch) && rdmxi_waiter_pause(&waiter))
@@ -209,4 +223,14 @@ int rdmx_worker_await(struct rdmx_worker *worker, struct rdmx_latch *latch, uint
         return fail(EBUSY, "another fiber is waiting for this latch; give each its own");
     }
     return latch_is_open(latch) ? 0 : fail_literal(ETIMEDOUT, "the latch did not open in time");
+}
+
+int rdmx_worker_await(struct rdmx_worker *worker, struct rdmx_latch *latch, uint64_t timeout_us)
+{
+    return await_as(worker, running(worker), latch, timeout_us);
+}
+
+int rdmxi_blocking_await(struct rdmx_worker *worker, struct rdmx_latch *latch, uint64_t timeout_us)
+{
+    return await_as(worker, worker->fiber, latch, timeout_us);
 }

@@ -184,18 +184,6 @@ static void a_late_memory_node_gets_a_share(void **state)
         assert_ok(set_value(early, MIXED_KEYS, key, ABSENT));
 }
 
-/* Change a bit wherever memory node 0 has these eight bytes. */
-static void damage(struct job *job, const char *bytes)
-{
-    struct rdmx_mr *mr = rdmx_cluster_mr(job->memory[0], RDMX_HOST);
-    char *start = rdmx_mr_local(mr, 0).addr, *end = start + rdmx_mr_len(mr);
-    unsigned found = 0;
-
-    for (char *at = start; (at = memmem(at, (size_t)(end - at), bytes, 8)); found++)
-        *at ^= 1;
-    assert_int_not_equal(found, 0);
-}
-
 static void damage_is_reported_and_never_returned(void **state)
 {
     static const char *const values[] = {"a value!", "a value that is in a record of its own"};

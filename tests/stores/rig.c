@@ -61,6 +61,17 @@ struct rdmx_kv_info kv_info(struct client client)
     return info;
 }
 
+void damage(struct job *job, const char *bytes)
+{
+    struct rdmx_mr *mr = rdmx_cluster_mr(job->memory[0], RDMX_HOST);
+    char *start = rdmx_mr_local(mr, 0).addr, *end = start + rdmx_mr_len(mr);
+    unsigned found = 0;
+
+    for (char *at = start; (at = memmem(at, (size_t)(end - at), bytes, 8)); found++)
+        *at ^= 1;
+    assert_int_not_equal(found, 0);
+}
+
 size_t by_device(size_t on_shm, size_t on_simulator, size_t on_rxe)
 {
     const char *device = getenv("RDMX_DEVICE");

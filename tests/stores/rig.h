@@ -32,6 +32,9 @@ struct client join_store(const struct rig *rig);
 struct rdmx_kv *new_kv(struct rdmx_worker *worker, const char *name, struct rdmx_kv_opts opts);
 struct rdmx_kv_info kv_info(struct client client);
 
+/* Change a bit wherever memory node 0 has these eight bytes. */
+void damage(struct job *job, const char *bytes);
+
 /* A test for each kind of store, which it gets from kind_in() its state. */
 #define KIND_TEST(test, name, kind)                                                                \
     {                                                                                              \

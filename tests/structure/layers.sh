@@ -28,7 +28,7 @@ allowed() {
     src/worker/*) echo "$base|$core|backend/(sinks|posts).h|rdmx_(cluster|fiber).h|(control|worker)/.*" ;;
     src/alloc/*) echo "$base|rdmx_cluster.h|(control|worker|alloc)/.*" ;;
     src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/(mending|pausing).h|sync/.*" ;;
-    src/kv/*) echo "$base|rdmx_(cluster|fiber|sync|kv).h|kv/.*" ;;
+    src/kv/*) echo "$base|rdmx_(cluster|fiber|sync|kv).h|worker/pausing.h|kv/.*" ;;
     src/@(resource|state_trans|operation|batch|utility).c) echo "$base|$core|backend/(sinks|posts).h" ;;
     src/*) ;;
     tools/*) echo 'rdma.h|rdmx_.*|util/(procfs|launchers|wait).h' ;;

@@ -311,6 +311,19 @@ static void a_table_that_closes_passes_on_the_locks_that_it_holds(void **state)
     assert_returns(lock(&s.stranger, s.their_locks, 0, 0), RDMX_TASK_RECOVERED);
 }
 
+static void an_abandoned_lock_passes_on(void **state)
+{
+    struct scene s = new_scene();
+
+    (void)state;
+    assert_fails(rdmx_locks_abandon(s.locks, 0), -EPERM);
+    assert_fails(rdmx_locks_abandon(NULL, 0), -EINVAL);
+    new_holder(&s, TABLE);
+    assert_ok(rdmx_locks_abandon(s.locks, 0));
+    assert_fails(rdmx_locks_abandon(s.locks, 0), -EPERM);
+    assert_returns(lock(&s.stranger, s.their_locks, 0, PATIENCE_US), RDMX_TASK_RECOVERED);
+}
+
 static void a_writer_that_does_not_finish_a_repair_passes_the_news_on(void **state)
 {
     struct scene s = new_scene();
@@ -338,6 +351,7 @@ int main(int argc, char **argv)
         ONE_WAY(a_task_closes_while_its_release_waits_for_room, pipelined),
         ONE_WAY(a_child_of_a_fork_leaves_its_parents_locks_alone, blocking),
         ONE_WAY(a_table_that_closes_passes_on_the_locks_that_it_holds, blocking),
+        ONE_WAY(an_abandoned_lock_passes_on, blocking),
         ONE_WAY(a_writer_that_does_not_finish_a_repair_passes_the_news_on, blocking),
     };
 
