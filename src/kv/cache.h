@@ -38,10 +38,6 @@ struct copy {
 };
 
 struct cache {
-    _Atomic(struct copy *) *buckets;
-    uint64_t mask;
-    atomic_uint phase;
-
     struct {
         _Alignas(CACHE_LINE) atomic_uint in_phase[2];
     } visitors[VISITOR_STRIPES];
@@ -52,6 +48,11 @@ struct cache {
     uint64_t hand;
     struct copy *dropped[2]; /* in this phase, and in the one before */
     uint64_t dropped_bytes;
+
+    /* What every walk reads, away from the mutex. */
+    _Atomic(struct copy *) *buckets;
+    uint64_t mask;
+    atomic_uint phase;
 };
 
 int rdmxi_copies_open(struct cache *cache, uint64_t most_bytes);

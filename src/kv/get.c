@@ -59,6 +59,7 @@ HOT_INLINE int value_of(struct op *op, const struct key *key, const struct entry
 
     if (rc != 0)
         return rc;
+    assume(op->record.bytes);
     *value = record_value(op->record.bytes);
     return slice_equals(record_key(op->record.bytes), key->name) ? 0 : -ENOENT;
 }
@@ -88,6 +89,7 @@ static NOINLINE bool exceeds(struct op *op, const struct key *key, const struct 
 {
     if (rdmxi_record_peek(op, &op->record, entry, key->name.len) != 0)
         return false;
+    assume(op->record.bytes);
     *value = record_value(op->record.bytes);
     return value->len > size && slice_equals(record_key(op->record.bytes), key->name);
 }
@@ -139,7 +141,7 @@ HOT_INLINE int copy_value(struct slice value, void *to, size_t size)
 int rdmx_kv_get(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len,
                 void *value, size_t size)
 {
-    struct slice found;
+    struct slice found = {0};
     struct key ours;
     struct op op;
     int rc = op_begin(&op, kv, worker);

@@ -57,14 +57,15 @@ static int plan(struct scan *scan, struct rdmx_gxfer *reads)
     struct batch *batch = scan->batch;
     size_t expected = 0, used = 0;
     struct visit visit;
-    int rc = rdmxi_descend(&scan->op, &scan->from, 0, &batch->bound, &visit);
+    const struct place from = scan->from;
+    int rc = rdmxi_descend(&scan->op, &from, 0, &batch->bound, &visit);
 
     if (rc != 0)
         return rc;
 
     const struct index *index = visit.parent->index;
     unsigned position = scan->op.spot.position;
-    bool starts_within = !slice_equals(index_separator(index, position), scan->from.text);
+    bool starts_within = !slice_equals(index_separator(index, position), from.text);
 
     for (batch->count = 0; position < index->count && expected < scan->left &&
                            batch->count < batch->room && used <= RDMX_KV_MAX_KEY_BYTES;

@@ -25,8 +25,8 @@ struct charter {
 /* The store's lock table on one memory node, which guards the nodes that lie there. */
 struct site {
     _Atomic(struct rdmx_locks *) locks;
-    uint64_t
-        table; /* its address, with the logarithm of its count and then a bit for 64-bit words */
+    /* Its address, with the logarithm of its count and then a bit for 64-bit words. */
+    uint64_t table;
     atomic_uint shunned; /* for this many records more, as it was full */
 };
 
@@ -37,17 +37,17 @@ struct stripe {
 };
 
 struct rdmx_kv {
+    struct cache cache;
+    struct stripe stripes[CHANGE_STRIPES];
     struct child root;
     uint64_t seed;
     bool is_hashed;
+    char name[RDMX_MAX_NAME_BYTES + 1];
     uint64_t timeout_us;
     struct rdmx_cluster *cluster;
-    struct cache cache;
     _Atomic uint64_t random;
     pthread_mutex_t mutex; /* for opening sites */
-    char name[RDMX_MAX_NAME_BYTES + 1];
     struct site sites[MAX_SITES];
-    struct stripe stripes[CHANGE_STRIPES];
 };
 
 /* Returns 0, with a @version of 0 if the store is yet to be made. */

@@ -15,8 +15,11 @@ static int fetch_copy(struct op *op, struct child node, unsigned level, struct v
         rc = rdmxi_lock(op, &hold, node, level, cell, 0, 1);
     else if ((rc = rdmx_worker_read(op->worker, cell, node.addr, sizeof(*cell), 0, RDMX_WAIT)) == 0)
         rc = (int)rdmxi_entries_check(cell, 0, 1, node.id);
-    if (rc < 0 || rc == NODE_TORN || !is_cell_of(cell, node.id))
-        return rdmxi_unlock(op, &hold, rc < 0 ? rc : AGAIN);
+    if (rc < 0 || rc == NODE_TORN || !is_cell_of(cell, node.id)) {
+        rc = rdmxi_unlock(op, &hold, rc < 0 ? rc : AGAIN);
+        assume(rc != 0);
+        return rc;
+    }
 
     const struct entry entry = *cell;
 
@@ -77,7 +80,10 @@ static NOINLINE int fetch_step(struct op *op, struct child node, unsigned level,
         rc = AGAIN;
     if (level != ROOT_LEVEL)
         op->fresh = max_u32(op->fresh, level + 1);
-    return rc < 0 ? rc : rc == AGAIN ? rdmxi_op_doubt(op, level, node.id) : rdmxi_op_retry(op);
+    if (rc >= 0)
+        rc = rc == AGAIN ? rdmxi_op_doubt(op, level, node.id) : rdmxi_op_retry(op);
+    assume(rc != 0);
+    return rc;
 }
 
 HOT_INLINE int descend_once(struct op *op, const struct place *place, unsigned wanted,

@@ -107,8 +107,8 @@ int rdmx_worker_wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa
     return wide_faa(worker, faa, tag, flags);
 }
 
-HOT_INLINE int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct iovec *pieces,
-                         size_t count, struct rdmx_gaddr addr, uint64_t tag, unsigned flags)
+static int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct iovec *pieces,
+                     size_t count, struct rdmx_gaddr addr, uint64_t tag, unsigned flags)
 {
     struct pass pass;
     size_t len = 0;
@@ -143,7 +143,7 @@ int rdmx_worker_readv(struct rdmx_worker *worker, const struct iovec *dst, size_
 {
     if (worker && waits_on_fiber(worker, flags))
         RETURN_GIVING_WAY(worker, tag, flags,
-                          rdmx_worker_readv(worker, dst, count, src, tag, flags));
+                          do_pieces(worker, RDMX_OP_READ, dst, count, src, tag, flags));
     return do_pieces(worker, RDMX_OP_READ, dst, count, src, tag, flags);
 }
 
@@ -152,6 +152,6 @@ int rdmx_worker_writev(struct rdmx_worker *worker, struct rdmx_gaddr dst, const 
 {
     if (worker && waits_on_fiber(worker, flags))
         RETURN_GIVING_WAY(worker, tag, flags,
-                          rdmx_worker_writev(worker, dst, src, count, tag, flags));
+                          do_pieces(worker, RDMX_OP_WRITE, src, count, dst, tag, flags));
     return do_pieces(worker, RDMX_OP_WRITE, src, count, dst, tag, flags);
 }

@@ -1,5 +1,6 @@
 #include "worker/stack.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -42,6 +43,7 @@ static void begin(struct stack *stack)
 #endif
     arrive(stack);
     stack->start(stack);
+    abort(); /* and so that was no tail call, which would lose this frame */
 }
 
 #ifndef STACK_UCONTEXT

@@ -235,6 +235,7 @@ HOT_INLINE int do_ops(enum sink sink, struct rdmx_worker *worker, unsigned lead_
 #endif
 
 /* As DEFINE_CALL(), but a blocking call on a fiber posts itself as a signalled one. */
+/* NOLINTBEGIN(misc-no-recursion): the signalled call does not come here again */
 #define DEFINE_WORKER_CALL(name, traits, params, ...)                                              \
     HOT_INLINE int name##_here(enum sink, struct rdmx_worker *, UNPACK params, uint64_t,           \
                                unsigned);                                                          \
@@ -252,5 +253,6 @@ HOT_INLINE int do_ops(enum sink sink, struct rdmx_worker *worker, unsigned lead_
     }                                                                                              \
     HOT_INLINE int name##_here(enum sink sink, struct rdmx_worker *worker, UNPACK params,          \
                                uint64_t tag, unsigned flags)
+/* NOLINTEND(misc-no-recursion) */
 
 #endif

@@ -260,7 +260,7 @@ static inline struct copy_out *alloc_copies(const struct rdmx_worker *worker)
 {
     size_t most = min_u32(max_u32(worker->opts.depth, worker->opts.max_sge) + 1, RDMX_BOUNCE_BYTES);
 
-    return malloc(most * sizeof(struct copy_out));
+    return calloc(most, sizeof(struct copy_out));
 }
 
 /* worker.c */
