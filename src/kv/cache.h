@@ -93,6 +93,14 @@ HOT_INLINE struct copy *cache_find(const struct cache *cache, uint64_t id)
     return copy;
 }
 
+/* The parents of leaves outgrow the CPU's caches, and a search would miss at step after step. */
+HOT_INLINE void prefetch_heads(const struct copy *copy)
+{
+#pragma GCC unroll 8
+    for (size_t at = CACHE_LINE; at <= sizeof(copy->heads); at += CACHE_LINE)
+        __builtin_prefetch((const char *)copy + at);
+}
+
 /* The last position whose head is at most @head. */
 HOT_INLINE unsigned search_heads(const struct copy *copy, uint64_t head)
 {

@@ -222,13 +222,16 @@ HOT_INLINE const struct copy *descend_cached(struct op *op, const struct place *
     const struct child *node = &op->kv->root;
 
     for (const struct copy *copy; likely(copy = cache_find(&op->kv->cache, node->id));) {
-        unsigned position = copy_find(copy, place);
-
         if (copy->level == 1) {
+            prefetch_heads(copy);
+
+            unsigned position = copy_find(copy, place);
+
+            __builtin_prefetch(&copy->hints[position]);
             op->spot = (struct spot){copy->index->children[position], *node, position};
             return copy;
         }
-        node = &copy->index->children[position];
+        node = &copy->index->children[copy_find(copy, place)];
     }
     return NULL;
 }
