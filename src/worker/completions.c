@@ -193,11 +193,16 @@ static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion
     return rc;
 }
 
-HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+HOT_INLINE int poll_worker(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
     if (unlikely(!worker) || unlikely(!out) || max != 1)
         return poll_any(worker, max, out);
     return likely(!worker->sifts) && poll_in_line(worker->cq, out) ? 1 : poll_next(worker, out);
+}
+
+HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
+{
+    return poll_worker(worker, max, out);
 }
 
 static int wait_on_fiber(struct rdmx_worker *worker, int max, uint64_t timeout_us,
@@ -208,7 +213,7 @@ static int wait_on_fiber(struct rdmx_worker *worker, int max, uint64_t timeout_u
 
     while (rc == 0 && (!wake_ns || rdmxi_now_ns() < wake_ns)) {
         rdmxi_fiber_line_up(worker->fiber, &worker->fibers->listeners, wake_ns);
-        rc = rdmx_worker_poll(worker, max, out);
+        rc = poll_worker(worker, max, out);
     }
     return rc ? rc : fail_literal(ETIMEDOUT, "nothing completed in time");
 }
@@ -233,7 +238,7 @@ static NOINLINE int wait_for_more(struct rdmx_worker *worker, int max, uint64_t 
 FLATTEN int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
                              struct rdmx_completion *out)
 {
-    int rc = rdmx_worker_poll(worker, max, out);
+    int rc = poll_worker(worker, max, out);
 
     return rc != 0 ? rc : wait_for_more(worker, max, timeout_us, out);
 }
