@@ -37,7 +37,12 @@ struct copy {
     struct hint hints[]; /* above leaves, one for each */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what every walk reads has its line */
 struct cache {
+    _Atomic(struct copy *) *buckets;
+    uint64_t mask;
+    atomic_uint phase;
+
     struct {
         _Alignas(CACHE_LINE) atomic_uint in_phase[2];
     } visitors[VISITOR_STRIPES];
@@ -48,11 +53,6 @@ struct cache {
     uint64_t hand;
     struct copy *dropped[2]; /* in this phase, and in the one before */
     uint64_t dropped_bytes;
-
-    /* What every walk reads, away from the mutex. */
-    _Atomic(struct copy *) *buckets;
-    uint64_t mask;
-    atomic_uint phase;
 };
 
 int rdmxi_copies_open(struct cache *cache, uint64_t most_bytes);

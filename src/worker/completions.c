@@ -193,6 +193,7 @@ static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion
     return rc;
 }
 
+/* If this file called rdmx_worker_poll(), GCC would split that in two, at the cost of a jump. */
 HOT_INLINE int poll_worker(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
     if (unlikely(!worker) || unlikely(!out) || max != 1)
