@@ -14,6 +14,9 @@
  * No node is special. One memory node at a time coordinates the job, and if it is lost, another
  * takes over while the cluster's calls wait. They give -EHOSTDOWN when no memory node is left.
  *
+ * Replicas. With more than one, the job's memory is that of its groups. Each has a node number from
+ * RDMX_FIRST_GROUP on, and outlives all but one of the memory nodes that hold its copies.
+ *
  * A child of fork() cannot use its parent's cluster or workers (-EBADF), and closing them there
  * does nothing.
  */
@@ -89,6 +92,8 @@ RDMX_HEADER_FN struct rdmx_gaddr rdmx_gaddr_add(struct rdmx_gaddr addr, uint64_t
 
 #define RDMX_MAX_NODES      4096 /* of each role */
 #define RDMX_MAX_NAME_BYTES 128  /* bytes in the name of a job or a root */
+#define RDMX_MAX_REPLICAS   3
+#define RDMX_FIRST_GROUP    RDMX_MAX_NODES /* the node number of a replicated job's first group */
 
 enum rdmx_role {
     RDMX_COMPUTE = 1 << 0,
@@ -138,6 +143,13 @@ struct rdmx_cluster_opts {
      * $RDMX_ETCD wins. A library that was built without etcd refuses it with -EOPNOTSUPP.
      */
     const char *etcd;
+
+    /*
+     * Copies of all memory ($RDMX_REPLICAS); default 1. Each so many of the founding memory nodes
+     * make a group. The rest, and late ones, are spares.
+     */
+    uint32_t replicas;
+    uint32_t reserved;
 };
 
 /**
@@ -154,7 +166,8 @@ void rdmx_cluster_close(struct rdmx_cluster *cluster);
 /**
  * Before joining, keep @len bytes of one of this memory node's spaces from the allocator. Ranges
  * follow each other from the start of the space, so equal calls give equal offsets on every node.
- * @align is a power of two, or zero for 8. Returns 0, -ENOSPC or -EISCONN (too late).
+ * @align is a power of two, or zero for 8.
+ * Returns 0, -ENOSPC, -EISCONN (too late) or -EOPNOTSUPP (the job has replicas).
  */
 int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t len, uint64_t align,
                          uint64_t *offset);
@@ -171,7 +184,7 @@ struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space);
  *   -ECONNREFUSED  the store cannot be reached
  *   -EOPNOTSUPP    the store has no compare-and-swap
  *   -EADDRINUSE    the rank is taken
- *   -EINVAL        this process and the job disagree on the number of founding nodes
+ *   -EINVAL        this process and the job disagree on the number of founding nodes or replicas
  */
 int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us);
 
@@ -198,6 +211,8 @@ struct rdmx_cluster_info {
     uint32_t all_memory_nodes; /* that it has had, late ones included: their numbers are below it */
     uint32_t coordinator;      /* the id of that memory node */
     uint64_t view;             /* grows whenever a memory node enters or leaves the job's view */
+    uint32_t replicas;
+    uint32_t groups; /* 0 unless there are several replicas */
 };
 
 /** Describe @cluster in @info, whose size the caller sets. Returns 0. */
@@ -222,6 +237,14 @@ enum rdmx_member_state {
     RDMX_LEFT,
 };
 
+/** What a memory node of a replicated job holds. */
+enum rdmx_copy {
+    RDMX_SPARE,
+    RDMX_FILLING, /* a copy that is not whole yet */
+    RDMX_BACKUP,
+    RDMX_PRIMARY, /* the copy that is read and locked */
+};
+
 /** One process of a job. */
 struct rdmx_member {
     uint32_t id;           /* 1 to 65535, in order of arrival, and never reused within the job */
@@ -234,13 +257,18 @@ struct rdmx_member {
     uint32_t pid;
     uint32_t on_chip; /* enum rdmx_support: of a memory node's device, as is the next */
     uint32_t masked_atomics;
-    uint32_t reserved[5];
+    uint32_t copy;  /* enum rdmx_copy */
+    uint32_t group; /* of that copy, as a node number; or 0 */
+    uint32_t reserved[3];
 };
 
 /** Describe the process numbered @id. Returns 0 or -ESRCH. */
 int rdmx_cluster_member(struct rdmx_cluster *cluster, uint32_t id, struct rdmx_member *out);
 
-/** Describe the latest process to hold @rank in one @role. Returns 0 or -ESRCH. */
+/**
+ * Describe the latest process to hold @rank in one @role. For a group's number that is its latest
+ * primary, with the sizes of the group's spaces. Returns 0 or -ESRCH.
+ */
 int rdmx_cluster_node(struct rdmx_cluster *cluster, unsigned role, uint32_t rank,
                       struct rdmx_member *out);
 
@@ -358,8 +386,7 @@ struct rdmx_ctx *rdmx_worker_ctx(const struct rdmx_worker *worker);
 /** The worker's scratch_bytes of registered, page-aligned memory, all the caller's to divide. */
 void *rdmx_worker_scratch(const struct rdmx_worker *worker);
 
-/** As the node of an allocation: each founding node in turn, but for those that are full or gone.
- */
+/** As the node of an allocation: each founding node or group in turn, unless full or gone. */
 #define RDMX_ANY_NODE UINT32_MAX
 
 /** Likewise, and the memory nodes that joined late too. */
@@ -466,8 +493,18 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
  *   -EKEYREVOKED  this process was revoked
  *   -ETIMEDOUT    the node did not answer in time when connecting again
  *   -ENETDOWN     the cluster has several ports, and none is up
+ *   -EOPNOTSUPP   on a group: an atomic, or a write without RDMX_SOLE_WRITER
+ *
+ * On a group, a blocking call goes on through a failover unless it ends a chain. Any other read may
+ * then fail, mostly with -ESTALE, and can be posted again. -EHOSTDOWN says that no copy is left.
  */
 #define RDMX_BOUNCE_BYTES 4096
+
+/**
+ * Beside RDMX_WAIT in rdmx_worker_write() and rdmx_worker_write_many(): nobody else writes these
+ * bytes during the call, as when nothing refers to them yet. That lets it write to a group.
+ */
+#define RDMX_SOLE_WRITER (1U << 16)
 
 int rdmx_worker_read(struct rdmx_worker *worker, void *dst, struct rdmx_gaddr src, size_t len,
                      uint64_t tag, unsigned flags);

@@ -10,10 +10,11 @@
  * Each operation on a key is linearizable, and a writer that is killed has done all of it or
  * nothing. Besides the errors that they name, the calls give:
  *
- *   -EMSGSIZE   a key or a value is over its limit
- *   -ENOSPC     the memory nodes are full; nothing has changed
- *   -ETIMEDOUT  others stayed in the way for the job's timeout
- *   -EBADMSG    something else has written to the store's memory
+ *   -EMSGSIZE    a key or a value is over its limit
+ *   -ENOSPC      the memory nodes are full; nothing has changed
+ *   -ETIMEDOUT   others stayed in the way for the job's timeout
+ *   -EBADMSG     something else has written to the store's memory
+ *   -ECONNRESET  a failover cut a change off; it was made or not, and the next call shows which
  *
  * They also fail as a blocking operation does, and a change may then have been made or not.
  */
@@ -73,7 +74,7 @@ struct rdmx_kv_info {
 };
 
 /**
- * Describe @kv and its locks on memory node @node in @info, whose size the caller sets.
+ * Describe @kv and its locks on the memory node or group @node in @info, whose size the caller sets.
  * Returns 0 or -ESRCH (the job has no such node).
  */
 int rdmx_kv_query(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,

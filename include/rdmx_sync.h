@@ -14,6 +14,9 @@
  * An acquire that fails leaves the caller with no lock. After a release that fails,
  * rdmx_task_kept_lock() says whether it has one. What either left undone is put right with no
  * further call.
+ *
+ * On a group, lock tables and validated reads go on through a failover, and a release writes to
+ * every copy. Reader-writer locks give -EOPNOTSUPP there.
  */
 #ifndef RDMX_SYNC_H
 #define RDMX_SYNC_H
@@ -115,7 +118,10 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
  * task of the process may release, once the holder's own operations on the data have completed.
  * @writes and their buffers last until the task ends; RDMX_INLINE applies to them.
  * Returns an enum rdmx_task_status, or -EPERM (the process does not hold the lock). After any
- * error, see rdmx_task_kept_lock().
+ * error, see rdmx_task_kept_lock(). A group's locks are lost with its primary, and then it gives:
+ *
+ *   -ENOLCK      nothing was written, and what was read under the lock is void; start again
+ *   -ECONNRESET  the writes may have been made, on all copies alike: none, all or the first few
  */
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags);
