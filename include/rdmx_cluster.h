@@ -184,6 +184,7 @@ struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space);
  *   -ECONNREFUSED  the store cannot be reached
  *   -EOPNOTSUPP    the store has no compare-and-swap
  *   -EADDRINUSE    the rank is taken
+ *   -ENOSPC        a spare is smaller than every group
  *   -EINVAL        this process and the job disagree on the number of founding nodes or replicas
  */
 int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us);

@@ -68,18 +68,18 @@ HOT_INLINE int leave(struct allocator *allocator, int rc)
     return allocator_leave(allocator, rc);
 }
 
-static COLD struct heap *open_heap(struct allocator *allocator, uint64_t index)
+static COLD struct heap *open_heap(struct allocator *allocator, uint32_t node, unsigned space)
 {
     const struct rdmx_worker *worker = allocator->visitor->worker;
+    uint64_t index = space_index(node, space), count = (uint64_t)worker->number_count * SPACES;
 
     if (index >= allocator->heap_count) {
-        struct heap **heaps =
-            reallocarray(allocator->heaps, worker->route_count, sizeof(struct heap *));
+        struct heap **heaps = reallocarray(allocator->heaps, count, sizeof(struct heap *));
 
         if (!heaps)
             return NULL;
         allocator->heaps = heaps;
-        while (allocator->heap_count < worker->route_count)
+        while (allocator->heap_count < count)
             heaps[allocator->heap_count++] = NULL;
     }
 
@@ -87,9 +87,9 @@ static COLD struct heap *open_heap(struct allocator *allocator, uint64_t index)
 
     if (!heap)
         return NULL;
-    heap->table.node = (uint32_t)(index / SPACES);
-    heap->table.space = index % SPACES;
-    heap->table.end = worker->routes[index].size / GRAIN_BYTES * GRAIN_BYTES;
+    heap->table.node = node;
+    heap->table.space = space;
+    heap->table.end = *size_of(worker, node, space) / GRAIN_BYTES * GRAIN_BYTES;
     /* On-chip memory is too scarce to cache. */
     if (heap->table.space == RDMX_HOST)
         heap->most_ahead = min_u64(worker->opts.chunk_bytes, MAX_CACHED_BYTES);
@@ -101,11 +101,11 @@ static COLD struct heap *open_heap(struct allocator *allocator, uint64_t index)
 /* @node has been checked. */
 HOT_INLINE struct heap *heap_of(struct allocator *allocator, uint32_t node, unsigned space)
 {
-    uint64_t index = (uint64_t)node * SPACES + space;
+    uint64_t index = space_index(node, space);
 
     if (likely(index < allocator->heap_count && allocator->heaps[index]))
         return allocator->heaps[index];
-    return open_heap(allocator, index);
+    return open_heap(allocator, node, space);
 }
 
 /* ---- Allocating ---- */
@@ -132,8 +132,7 @@ HOT_INLINE bool reuse(struct heap *heap, struct want *want)
     return false;
 }
 
-static NOINLINE int claim(struct allocator *allocator, struct heap *heap, struct want *want,
-                          bool insist)
+static int try_claim(struct allocator *allocator, struct heap *heap, struct want *want, bool insist)
 {
     rdmxi_grace_tend(allocator, heap);
 
@@ -145,6 +144,18 @@ static NOINLINE int claim(struct allocator *allocator, struct heap *heap, struct
     if (rc < 0 || want->met)
         return rc;
     return insist ? rdmxi_reclaim(allocator, heap, want) : -ENOSPC;
+}
+
+static NOINLINE int claim(struct allocator *allocator, struct heap *heap, struct want *want,
+                          bool insist)
+{
+    uint64_t since_us = 0;
+    int rc;
+
+    do
+        rc = try_claim(allocator, heap, want, insist);
+    while (rc < 0 && rdmxi_goes_again(allocator->visitor->worker, rc, &since_us));
+    return rc;
 }
 
 HOT_INLINE int alloc_in(struct rdmx_worker *worker, struct heap *heap, struct want *want,
@@ -179,7 +190,7 @@ static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, u
 
     for (unsigned lap = 0; lap < 3; lap++) {
         for (uint32_t i = 0; i < nodes; i++) {
-            uint32_t node = allocator->next_node++ % nodes;
+            uint32_t node = worker->first_number + allocator->next_node++ % nodes;
 
             rc = rdmxi_check_node(worker, node);
             if (rc < 0)
@@ -204,6 +215,14 @@ static NOINLINE int alloc_anywhere(struct rdmx_worker *worker, uint32_t nodes, u
                 any_full ? "has room" : "is left to allocate on", rdmx_last_error());
 }
 
+static uint32_t choices_for(const struct rdmx_worker *worker, uint32_t any)
+{
+    if (worker->ways)
+        return worker->number_count;
+    return any == RDMX_ANY_NODE ? worker->cluster->opts.memory_nodes
+                                : atomic_load(&worker->cluster->node_count);
+}
+
 HOT_INLINE int allocate(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
                         uint64_t align, struct rdmx_gaddr *out)
 {
@@ -221,10 +240,7 @@ HOT_INLINE int allocate(struct rdmx_worker *worker, uint32_t node, unsigned spac
     struct allocator *allocator = worker->allocator;
 
     if (anywhere)
-        rc = alloc_anywhere(worker,
-                            node == RDMX_ANY_NODE ? worker->cluster->opts.memory_nodes
-                                                  : atomic_load(&worker->cluster->node_count),
-                            space, &want, out);
+        rc = alloc_anywhere(worker, choices_for(worker, node), space, &want, out);
     else
         rc = alloc_in(worker, heap_of(allocator, node, space), &want, true, out);
     return leave(allocator, rc);
@@ -266,7 +282,7 @@ static int not_allocated(const struct heap *heap, const struct deed *deed)
 static int settle(struct allocator *allocator, struct heap *heap)
 {
     struct visitor *visitor = allocator->visitor;
-    uint64_t deadline_us = rdmxi_deadline_us(visitor->worker->opts.timeout_us);
+    uint64_t deadline_us = rdmxi_deadline_us(visitor->worker->opts.timeout_us), since_us = 0;
     int rc = 0;
 
     while (rc == 0 && !is_settled(heap)) {
@@ -277,6 +293,10 @@ static int settle(struct allocator *allocator, struct heap *heap)
             heap->pending_count = heap->pending_bytes = 0;
         if (rc == 0)
             rc = rdmxi_heap_flush(heap, visitor);
+        if (rc < 0 && rdmxi_goes_again(visitor->worker, rc, &since_us)) {
+            rc = 0;
+            continue;
+        }
         if (rc < 0 || is_settled(heap))
             break;
         if (heap->table.obstacle == overdue || rdmxi_now_us() >= deadline_us)
@@ -452,8 +472,11 @@ int rdmx_worker_usage(struct rdmx_worker *worker, uint32_t node, unsigned space,
 
     struct allocator *allocator = worker->allocator;
     struct heap *heap = heap_of(allocator, node, space);
+    uint64_t since_us = 0;
 
-    rc = heap ? rdmxi_count_usage(allocator, &heap->table, &ours) : fail_memory();
+    do
+        rc = heap ? rdmxi_count_usage(allocator, &heap->table, &ours) : fail_memory();
+    while (rdmxi_goes_again(worker, rc, &since_us));
     leave(allocator, 0);
     return rc < 0 ? rc : info_write(usage, &ours);
 }

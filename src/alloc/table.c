@@ -6,8 +6,10 @@
 #include "control/recovery.h"
 #include "worker/mending.h"
 
-/* A token is a member's id above a count of its visits. */
-#define TOKEN_ID_SHIFT 48
+/* A token is a member's id, the low bits of any group's epoch, and a count of its visits. */
+#define TOKEN_ID_SHIFT    48
+#define TOKEN_EPOCH_SHIFT 36
+#define TOKEN_EPOCH_MASK  (UINT64_C(0xfff) << TOKEN_EPOCH_SHIFT)
 
 #define LOCK_PATIENCE_US 100000
 
@@ -73,21 +75,54 @@ static int post_chain(struct visitor *visitor, const struct request *first, uint
     return rc;
 }
 
+static int post_in_term(struct visitor *visitor, const struct request *first, uint32_t count)
+{
+    struct rdmx_worker *worker = visitor->worker;
+
+    if (!worker->ways)
+        return post_chain(visitor, first, count);
+
+    int rc = rdmxi_change_begin(worker, visitor->write.group, visitor->write.term.epoch);
+
+    if (rc == 0 && (rc = post_chain(visitor, first, count)) == 0)
+        worker->queued |= worker->last->lane_bit;
+    rdmxi_change_end(worker);
+    return rc;
+}
+
 /* The user's own work may fill the queues. Its completions are kept for the user's next poll. */
 static int run_chain(struct visitor *visitor, const struct request *first, uint32_t count)
 {
     struct rdmx_worker *worker = visitor->worker;
     struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
+    uint32_t cuts = worker->cuts;
     int rc;
 
-    while ((rc = post_chain(visitor, first, count)) == -EAGAIN &&
+    while ((rc = post_in_term(visitor, first, count)) == -EAGAIN &&
            rdmxi_await_room(worker, &waiter)) {
         rdmx_worker_submit(worker);
         rc = rdmxi_gather(worker);
         if (rc < 0)
             return rc;
     }
-    return rc < 0 ? rdmxi_failed(worker, rc) : finish_blocking(worker, worker->last);
+    if (rc < 0)
+        return rc == -ESTALE ? rc : rdmxi_failed(worker, rc);
+    if (worker->fiber || !worker->ways)
+        return finish_blocking(worker, worker->last);
+    vet(worker, NULL, 0);
+    return worker->cuts == cuts ? 0 : rdmxi_stale();
+}
+
+/* The visit ends here, with whatever locks it has. None of its writes may land late. */
+static int give_up(struct visitor *visitor, int rc)
+{
+    visitor->request_count = 0;
+    visitor->table->abandoned = visitor->token;
+    if (visitor->worker->ways)
+        rdmxi_write_end(visitor->worker, &visitor->write, false);
+    rdmxi_worker_hang_up(visitor->worker, visitor->table->node);
+    atomic_store(&visitor->visits->any_failed, true);
+    return rc;
 }
 
 static int run(struct visitor *visitor)
@@ -98,13 +133,7 @@ static int run(struct visitor *visitor)
     visitor->request_count = 0;
     for (uint32_t done = 0; rc == 0 && done < count; done += depth)
         rc = run_chain(visitor, visitor->requests + done, min_u32(count - done, depth));
-    /* The visit ends here, with whatever locks it has. None of its writes may land late. */
-    if (rc < 0) {
-        visitor->table->abandoned = visitor->token;
-        rdmxi_worker_hang_up(visitor->worker, visitor->table->node);
-        atomic_store(&visitor->visits->any_failed, true);
-    }
-    return rc;
+    return rc < 0 ? give_up(visitor, rc) : 0;
 }
 
 static int run_with_head(struct visitor *visitor)
@@ -135,11 +164,34 @@ static int follow_port(struct visitor *visitor)
     return rc;
 }
 
+static uint64_t table_offset(const struct visitor *visitor, const struct table *table)
+{
+    return table->space == RDMX_HOST
+               ? 0
+               : table_bytes(*size_of(visitor->worker, table->node, RDMX_HOST));
+}
+
+static int follow_primary(struct visitor *visitor, struct table *table)
+{
+    struct rdmx_worker *worker = visitor->worker;
+
+    visitor->write = (struct group_write){.group = table->node, .writes = visitor->mirrored};
+
+    int rc = rdmxi_write_reach(worker, &visitor->write);
+
+    if (rc == 0)
+        rc = follow_port(visitor);
+    visitor->write.tables = visitor->mr;
+    table->remote = rdmx_remote_add(way_of(worker, table->node)->copies->regions[REGION_TABLES],
+                                    table_offset(visitor, table));
+    table->start = space_start(table->space);
+    return rc;
+}
+
 static int open_table(struct visitor *visitor, struct table *table)
 {
     const struct space_route *host = route_of(visitor->worker, table->node, RDMX_HOST);
     struct space_header *header = &visitor->header;
-    uint64_t before = table->space == RDMX_HOST ? 0 : table_bytes(host->size);
 
     table->remote = host->remote;
     table->remote.addr -= RDMX_HOST_START;
@@ -154,7 +206,7 @@ static int open_table(struct visitor *visitor, struct table *table)
                     "the first %d bytes of memory node %u were overwritten; leave them to the "
                     "library",
                     RDMX_HOST_START, table->node);
-    table->remote = rdmx_remote_add(table->remote, before);
+    table->remote = rdmx_remote_add(table->remote, table_offset(visitor, table));
     table->remote.peer = table->node;
     table->start = min_u64(align_up(header->start, GRAIN_BYTES), table->end);
     table->is_open = true;
@@ -182,6 +234,8 @@ int rdmxi_table_select(struct visitor *visitor, struct table *table)
 
     visitor->table = table;
     forget_window(visitor);
+    if (rc == 0 && worker->ways)
+        return follow_primary(visitor, table);
     if (rc == 0)
         rc = mind_port(worker);
     if (rc == 0)
@@ -226,17 +280,20 @@ static uint64_t entry_offset(uint64_t page)
     return TABLE_HEAD_BYTES + page * sizeof(struct entry);
 }
 
+static uint64_t map_offset(const struct table *table, const struct page *page)
+{
+    return entry_offset(pages_in(table->end)) + page->index * sizeof(page->map);
+}
+
 /* The lock word is left out, since a write is not atomic against another worker's CAS. */
 static void request_page(struct visitor *visitor, enum rdmx_op op, struct page *page)
 {
     size_t skip = offsetof(struct entry, stamp);
-    uint64_t maps = entry_offset(pages_in(visitor->table->end));
 
     request(visitor, op, (char *)&page->entry + skip, entry_offset(page->index) + skip,
             sizeof(page->entry) - skip, 0);
     if (page->mapped)
-        request(visitor, op, page->map, maps + page->index * sizeof(page->map), sizeof(page->map),
-                0);
+        request(visitor, op, page->map, map_offset(visitor->table, page), sizeof(page->map), 0);
 }
 
 static void request_swap(struct visitor *visitor, struct page *page, uint64_t from, uint64_t to)
@@ -251,8 +308,10 @@ static void request_swap(struct visitor *visitor, struct page *page, uint64_t fr
 void rdmxi_visit_begin(struct visitor *visitor)
 {
     visitor->page_count = 0;
-    visitor->token = (uint64_t)visitor->worker->cluster->self.member.id << TOKEN_ID_SHIFT |
-                     atomic_fetch_add(&visitor->visits->count, 1);
+    visitor->token =
+        (uint64_t)visitor->worker->cluster->self.member.id << TOKEN_ID_SHIFT |
+        ((uint64_t)visitor->write.term.epoch << TOKEN_EPOCH_SHIFT & TOKEN_EPOCH_MASK) |
+        atomic_fetch_add(&visitor->visits->count, 1) % (UINT64_C(1) << TOKEN_EPOCH_SHIFT);
 }
 
 static bool is_ripe(const struct table *table, const struct entry *entry)
@@ -260,12 +319,13 @@ static bool is_ripe(const struct table *table, const struct entry *entry)
     return entry->retired && entry->stamp < table->head.safe;
 }
 
+/* On a group no visit outlasts its epoch, and a death begins another. */
 static bool is_abandoned(const struct visitor *visitor, uint64_t token)
 {
     struct rdmx_cluster *cluster = visitor->worker->cluster;
 
-    return token == visitor->table->abandoned ||
-           (rdmxi_losses(cluster) &&
+    return token == visitor->table->abandoned || (token ^ visitor->token) & TOKEN_EPOCH_MASK ||
+           (rdmxi_losses(cluster) && !visitor->worker->ways &&
             rdmxi_is_fenced(cluster, (uint32_t)(token >> TOKEN_ID_SHIFT), visitor->table->node));
 }
 
@@ -322,8 +382,42 @@ int rdmxi_visit_lock(struct visitor *visitor)
     return missed;
 }
 
+static void mirror(struct visitor *visitor, void *local, uint64_t offset, size_t len)
+{
+    visitor->mirrored[visitor->write.count++] =
+        (struct rdmx_gxfer){local, {table_offset(visitor, visitor->table) + offset}, len, 0};
+}
+
+/* A page is locked on a backup while it changes there, in case that becomes the primary. */
+static int store_on_backups(struct visitor *visitor)
+{
+    visitor->write.count = 0;
+    for_each_page(page, visitor) {
+        if (!page->changed)
+            continue;
+        rdmxi_page_count(page);
+        page->entry.lock = visitor->token;
+        mirror(visitor, &page->entry, entry_offset(page->index), sizeof(page->entry));
+        if (page->mapped)
+            mirror(visitor, page->map, map_offset(visitor->table, page), sizeof(page->map));
+        mirror(visitor, &visitor->unlocked, entry_offset(page->index), sizeof(visitor->unlocked));
+    }
+
+    int rc = visitor->write.count
+                 ? rdmxi_write_backups(visitor->worker, &visitor->write, 0, RDMX_WAIT)
+                 : 0;
+
+    for_each_page(page, visitor)
+        page->entry.lock = 0;
+    return rc < 0 ? give_up(visitor, rc) : 0;
+}
+
 int rdmxi_visit_store(struct visitor *visitor, bool unlock)
 {
+    int rc = visitor->write.term.backups ? store_on_backups(visitor) : 0;
+
+    if (rc < 0)
+        return rc;
     for_each_page(page, visitor) {
         if (page->changed) {
             rdmxi_page_count(page);
@@ -334,7 +428,10 @@ int rdmxi_visit_store(struct visitor *visitor, bool unlock)
     for_each_page(page, visitor)
         if (unlock && page->held)
             request_swap(visitor, page, visitor->token, 0);
-    return run(visitor);
+    rc = run(visitor);
+    if (visitor->write.slots)
+        rdmxi_write_end(visitor->worker, &visitor->write, true);
+    return rc;
 }
 
 /* The pauses grow, so a holder that has lost its CPU costs us a few tries, and not thousands. */

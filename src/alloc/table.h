@@ -12,14 +12,6 @@
 #define VISIT_PAGES  42 /* their requests fit one submit of the default depth */
 #define WINDOW_PAGES 512
 
-/* Each word only grows, and only by atomics. */
-struct table_head {
-    uint64_t epoch;    /* advanced before each grace period */
-    uint64_t safe;     /* no reader has what was retired in an earlier epoch */
-    uint64_t refusals; /* of what was not allocated */
-    uint64_t withheld; /* caches that a recall could not bring back, as their pages were locked */
-};
-
 /* What one worker knows of a table. */
 struct table {
     uint32_t node;
@@ -71,6 +63,11 @@ struct visitor {
     uint64_t old;
     uint32_t request_count;
     struct request requests[3 * VISIT_PAGES + 1];
+
+    /* On a group: the term of the table's selection, and what a store sends the backups. */
+    struct group_write write;
+    struct rdmx_gxfer mirrored[3 * VISIT_PAGES];
+    uint64_t unlocked;
 };
 
 /* The job hears of a node's end before a worker that sends it nothing does. */
@@ -82,7 +79,10 @@ HOT_INLINE bool table_is_gone(const struct table *table, const struct rdmx_worke
 struct visitor *rdmxi_visitor_open(struct rdmx_worker *worker, struct visits *visits);
 void rdmxi_visitor_close(struct visitor *visitor);
 
-/* Turn to @table, on which the calls below work. They return 0, or as a blocking operation. */
+/*
+ * Turn to @table, on which the calls below work. They return 0, or as a blocking operation. After
+ * one that rdmxi_goes_again(), the table has to be selected again.
+ */
 int rdmxi_table_select(struct visitor *visitor, struct table *table);
 
 /* Add one to the word of the head at @offset, and get its new value. */

@@ -8,7 +8,9 @@ target_sources(rdmx_objects PRIVATE
     cluster.c
     collective.c
     control.c
+    copier.c
     errand.c
+    groups.c
     join.c
     members.c
     memcached.c
@@ -25,6 +27,7 @@ target_sources(rdmx_objects PRIVATE
     machine/coordinate.c
     machine/describe.c
     machine/follow.c
+    machine/groups.c
     machine/ledger.c
     machine/links.c
     machine/machine.c

@@ -29,6 +29,11 @@ static int open_on_chip(struct rdmx_cluster *cluster)
 
         if (rc != -ENOSPC)
             return rc;
+        /* With less than the others it could not stand in for them. */
+        if (groups_of(cluster) && rdmxi_ctx_may_emulate(ctx)) {
+            cluster->device.on_chip = RDMX_EMULATED;
+            return rdmx_mr_alloc(ctx, len, RDMX_REMOTE_ALL, mr);
+        }
     }
     rdmxi_log(LOG_LEVEL_WARN, "serving no on-chip memory: %s", rdmx_last_error());
     return 0;
@@ -39,21 +44,40 @@ static struct space_header *header_of(struct rdmx_cluster *cluster, unsigned spa
     return (struct space_header *)rdmx_mr_local(cluster->spaces[RDMX_HOST], 0).addr + space;
 }
 
+static size_t journals_bytes(const struct rdmx_cluster_opts *opts)
+{
+    if (opts->replicas == 1)
+        return 0;
+    return sizeof(struct journals) + most_journals(opts) * sizeof(struct journal);
+}
+
 static int open_allocator_tables(struct rdmx_cluster *cluster)
 {
     const struct rdmx_member *self = &cluster->self.member;
-    uint64_t len = table_bytes(self->memory_bytes) + table_bytes(self->on_chip_bytes);
+    uint64_t len = journals_offset(self) + journals_bytes(&cluster->opts);
     int rc = rdmx_mr_alloc(cluster->opts.ctx, len, RDMX_REMOTE_ALL, &cluster->tables);
 
     if (rc < 0)
         return fail(-rc, "a memory node needs %s more for the allocator's tables: %s",
                     SIZE_TEXT(len), rdmx_last_error());
+    rc = rdmx_mr_pack(cluster->tables, &cluster->self.regions[REGION_TABLES]);
     memset(header_of(cluster, RDMX_HOST), 0, RDMX_HOST_START);
-    for (unsigned space = 0; rc == 0 && space < SPACES; space++) {
-        header_of(cluster, space)->start = space_start(space);
-        rc = rdmx_mr_pack(cluster->tables, &header_of(cluster, space)->tables);
-    }
+    for (unsigned space = 0; space < SPACES; space++)
+        *header_of(cluster, space) =
+            (struct space_header){space_start(space), cluster->self.regions[REGION_TABLES]};
     return rc;
+}
+
+/* Copies start equal, whoever supplied their memory. */
+static int open_copy(struct rdmx_cluster *cluster)
+{
+    const struct rdmx_cluster_opts *opts = &cluster->opts;
+
+    if (opts->memory)
+        memset((char *)opts->memory + RDMX_HOST_START, 0, opts->memory_bytes - RDMX_HOST_START);
+    cluster->journals = rdmx_mr_local(cluster->tables, journals_offset(&cluster->self.member)).addr;
+    cluster->journal_is_taken = calloc(most_journals(opts), sizeof(bool));
+    return cluster->journal_is_taken ? 0 : fail_memory();
 }
 
 static int open_spaces(struct rdmx_cluster *cluster)
@@ -79,6 +103,8 @@ static int open_spaces(struct rdmx_cluster *cluster)
     if (cluster->spaces[RDMX_ON_CHIP])
         self->member.on_chip_bytes = rdmx_mr_len(cluster->spaces[RDMX_ON_CHIP]);
     rc = open_allocator_tables(cluster);
+    if (rc == 0 && opts->replicas > 1)
+        rc = open_copy(cluster);
     return rc < 0 ? rc : rdmx_cluster_add_mr(cluster, *host);
 }
 
@@ -108,6 +134,9 @@ static int open_tables(struct rdmx_cluster *cluster)
     self->pid = (uint32_t)getpid();
     self->state = RDMX_ALIVE;
     atomic_init(&cluster->node_count, cluster->opts.memory_nodes);
+    cluster->leases = calloc(groups_of(cluster) + 1, sizeof(*cluster->leases));
+    if (!cluster->leases)
+        return fail_memory();
 
     cluster->events.fd = fd_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (cluster->events.fd < 0)
@@ -135,6 +164,8 @@ static void destroy(struct rdmx_cluster *cluster)
     pthread_cond_destroy(&cluster->changed);
     pthread_mutex_destroy(&cluster->lock);
     pthread_mutex_destroy(&cluster->ports_lock);
+    free(cluster->journal_is_taken);
+    free(cluster->leases);
     free(cluster);
 }
 
@@ -152,6 +183,7 @@ int rdmx_cluster_open(const struct rdmx_cluster_opts *opts, struct rdmx_cluster 
     cluster->epoll_fd = cluster->wake_fd = cluster->listen_fd = cluster->pulse_fd = -1;
     cluster->events.fd = -1;
     atomic_init(&cluster->epoch, 1);
+    atomic_init(&cluster->groups_news, 1);
     pthread_mutex_init(&cluster->lock, NULL);
     pthread_mutex_init(&cluster->ports_lock, NULL);
     rdmxi_cond_init(&cluster->changed);
@@ -229,6 +261,10 @@ int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t 
         return rc;
     if (!(cluster->opts.roles & RDMX_MEMORY))
         return fail(EINVAL, "only a memory node has ranges to reserve");
+    if (groups_of(cluster))
+        return fail(EOPNOTSUPP,
+                    "a replicated job has no reserved ranges, as no node owns any of its "
+                    "memory; use rdmx_worker_alloc(), and publish the address");
     if (cluster->running)
         return fail(EISCONN, "ranges are reserved before rdmx_cluster_join()");
 
@@ -268,6 +304,8 @@ int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *i
         .transport = cluster->opts.transport,
         .all_memory_nodes = cluster->node_count,
         .view = m->ledger.slots[SLOT_VIEW].number,
+        .replicas = cluster->opts.replicas,
+        .groups = groups_of(cluster),
     };
 
     if (m->me) {

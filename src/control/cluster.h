@@ -44,6 +44,7 @@ struct port {
 struct section_mark {
     SLIST_ENTRY(section_mark) entry;
     _Atomic uint64_t epoch; /* in which its oldest open section began; 0 if there is none */
+    atomic_uint changing;   /* the groups_news by which it is changing a group now; or 0 */
     void (*node_went)(struct section_mark *mark); /* if set, told of each memory node's end */
 };
 
@@ -85,6 +86,25 @@ struct errand {
     char sentence[MAX_SENTENCE_BYTES];
 };
 
+/* This process's right to one group. Workers read the first two without the lock. */
+struct lease {
+    atomic_uint epoch; /* 0 unless the group is open, and not spoiled */
+    _Atomic uint64_t ends_ns;
+    uint32_t spoiled; /* the latest epoch that we have asked to end */
+};
+
+/* A worker's connection to a memory node, as it asks for one. */
+struct service {
+    uint32_t node;
+    uint32_t began;  /* see struct group; 0 unless the node holds a copy */
+    uint64_t worker; /* its number, or COPIER */
+    bool dc;
+    struct rdmx_qp_addr addr; /* the worker's, unless over DC; the answer puts the node's here */
+    uint32_t journal;         /* from the answer */
+};
+
+#define COPIER 0
+
 struct claim;
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): one per process, grouped by use. */
@@ -119,7 +139,10 @@ struct rdmx_cluster {
     LIST_HEAD(, claim) claims;
     uint64_t workers_opened;
     atomic_uint node_count; /* memory nodes that the job has had; read without the lock */
-    atomic_bool node_is_gone[RDMX_MAX_NODES]; /* likewise */
+    atomic_bool node_is_gone[RDMX_MAX_NODES + MAX_GROUPS]; /* likewise, as is the next */
+    atomic_uint groups_news; /* grows with each change of the epochs in the leases */
+    uint32_t leases_version; /* of the groups */
+    struct lease *leases;
 
     /* The control thread. */
     pthread_t thread;
@@ -145,6 +168,11 @@ struct rdmx_cluster {
     /* A memory node. */
     struct rdmx_cq *served_cq;
     struct rdmx_srq *served_srq;
+    struct copier *copier;
+    struct journals *journals;
+    bool *journal_is_taken;
+    uint32_t entered; /* the version at which the epoch that it serves began; or 0 */
+    bool has_opened;  /* a client has come in that */
 };
 
 static inline struct rdmx_cluster *cluster_of(struct machine *machine)
@@ -167,6 +195,11 @@ static inline int cluster_unlock(struct rdmx_cluster *cluster, int rc)
 {
     pthread_mutex_unlock(&cluster->lock);
     return rc;
+}
+
+static inline uint32_t groups_of(const struct rdmx_cluster *cluster)
+{
+    return groups_among(cluster->opts.memory_nodes, cluster->opts.replicas);
 }
 
 static inline uint64_t cluster_timeout(const struct rdmx_cluster *cluster, uint64_t timeout_us)
@@ -226,14 +259,13 @@ int rdmxi_explain_wait(struct rdmx_cluster *cluster, uint32_t call);
 int rdmxi_check_coordinated(const struct rdmx_cluster *cluster);
 
 /* server.c, on a compute node. */
-/* Returns 0, -EKEYREVOKED, -EHOSTDOWN or -ETIMEDOUT. */
+/* Of a memory node or a group. Returns 0, -EKEYREVOKED, -EHOSTDOWN or -ETIMEDOUT. */
 int rdmxi_check_reachable(const struct rdmx_cluster *cluster, uint32_t node);
 /*
- * Have @node serve the worker numbered @worker by a new QP that is connected to @addr or, with
- * @dc, by a new target. That one's address replaces @addr, and the worker's former one is closed.
+ * Have a node serve a worker by a new QP or DC target, and close the former. It gives -ESTALE if a
+ * group has changed meanwhile.
  */
-int rdmxi_serve_me(struct rdmx_cluster *cluster, uint32_t node, uint64_t worker, bool dc,
-                   struct rdmx_qp_addr *addr, uint64_t deadline_us);
+int rdmxi_serve_me(struct rdmx_cluster *cluster, struct service *service, uint64_t deadline_us);
 /* Have it close that, without waiting. It acts on such calls in their order. */
 void rdmxi_serve_me_no_more(struct rdmx_cluster *cluster, uint32_t node, uint64_t worker);
 

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "control/channel.h"
-#include "control/cluster.h"
+#include "control/groups.h"
 #include "control/machine/shell.h"
 #include "util/random.h"
 #include "util/thread.h"
@@ -156,6 +156,7 @@ static uint64_t turn(struct rdmx_cluster *cluster, const struct epoll_event *eve
 
     uint64_t wait_us = rdmxi_machine_step(m);
 
+    wait_us = min_u64(wait_us, rdmxi_groups_tend(cluster));
     if (rdmxi_answer_surveys(cluster))
         wait_us = min_u64(wait_us, ANSWER_POLL_US);
     rdmxi_control_flush(cluster);
@@ -223,6 +224,7 @@ static int open_machine(struct rdmx_cluster *cluster)
         .job = cluster->job,
         .memory_nodes = cluster->opts.memory_nodes,
         .compute_nodes = cluster->opts.compute_nodes,
+        .replicas = cluster->opts.replicas,
         .timeout_us = cluster->opts.timeout_us,
         .failure_timeout_us = cluster->opts.failure_timeout_us,
     };
@@ -266,6 +268,8 @@ int rdmxi_control_start(struct rdmx_cluster *cluster)
         rc = open_listener(cluster);
     if (rc == 0)
         rc = open_machine(cluster);
+    if (rc == 0 && cluster->journals)
+        rc = rdmxi_copier_start(cluster);
     if (rc == 0)
         rc = rdmxi_thread_start("rdmx-control", control_thread, cluster, &cluster->thread);
     cluster->running = rc == 0;
@@ -306,6 +310,7 @@ void rdmxi_control_stop(struct rdmx_cluster *cluster)
     int *const fds[] = {&cluster->listen_fd, &cluster->wake_fd, &cluster->epoll_fd,
                         &cluster->pulse_fd};
 
+    rdmxi_copier_stop(cluster);
     if (cluster->running)
         say_goodbye(cluster);
     for (size_t i = 0; i < ARRAY_LEN(fds); i++) {

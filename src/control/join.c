@@ -92,9 +92,30 @@ static bool goes_on(struct rdmx_cluster *cluster, uint64_t deadline_us, uint64_t
     const struct machine *m = &cluster->machine;
     bool is_early = !m->me && (m->store.busy || !(m->store.has_answered || m->store.status));
 
+    /* The groups follow the start by a batch. */
+    if (m->ledger.started && group_count(m) && !m->ledger.groups && !m->orphaned)
+        return rdmxi_sleep(cluster, last_us > deadline_us ? last_us : deadline_us);
     if (m->ledger.started || m->search.refusal || m->store.status == -EOPNOTSUPP)
         return false;
     return rdmxi_sleep(cluster, is_early && last_us > deadline_us ? last_us : deadline_us);
+}
+
+/* A spare that could never stand in would only give false comfort. */
+static int check_size(const struct machine *m)
+{
+    const struct rdmx_member *self = &m->me->peer.member;
+
+    for (uint32_t index = 0; index < group_count(m); index++)
+        if (rdmxi_suits_group(m, m->me, index))
+            return 0;
+    if (!group_count(m) || !is_memory_node(m->me))
+        return 0;
+    return fail(ENOSPC,
+                "this node is too small to be a spare: it serves %s and %s on the chip, and the "
+                "first group has %s and %s",
+                SIZE_TEXT(self->memory_bytes), SIZE_TEXT(self->on_chip_bytes),
+                SIZE_TEXT(rdmxi_group_bytes(m, 0, RDMX_HOST)),
+                SIZE_TEXT(rdmxi_group_bytes(m, 0, RDMX_ON_CHIP)));
 }
 
 int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us)
@@ -118,7 +139,7 @@ int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us)
         continue;
     if (!m->ledger.started)
         rc = m->search.refusal ? refused(cluster) : timed_out(cluster);
-    return cluster_unlock(cluster, m->ledger.started ? 0 : rc);
+    return cluster_unlock(cluster, m->ledger.started ? check_size(m) : rc);
 }
 
 static int ended_by_death(const struct rdmx_cluster *cluster)

@@ -1,14 +1,20 @@
 /* What users see of the job's members, the events that tell of them, and revoking one. */
 #include <sys/eventfd.h>
 
-#include "control/cluster.h"
+#include "control/groups.h"
 #include "control/machine/shell.h"
 
-static struct rdmx_member describe(const struct contact *contact)
+static struct rdmx_member describe(const struct machine *m, const struct contact *contact)
 {
     struct rdmx_member member = contact->peer.member;
+    uint32_t copy;
+    const struct group *group = rdmxi_group_of(m, contact, &copy);
 
     member.state = contact->shown;
+    if (group && !state_is_gone(member.state)) {
+        member.copy = copy == group->whole ? RDMX_FILLING : copy ? RDMX_BACKUP : RDMX_PRIMARY;
+        member.group = RDMX_FIRST_GROUP + (uint32_t)(group - m->ledger.groups);
+    }
     return member;
 }
 
@@ -63,7 +69,7 @@ int rdmx_cluster_poll_event(struct rdmx_cluster *cluster, struct rdmx_member *ou
 
     if (events->taken == events->added)
         eventfd_read(events->fd, &(eventfd_t){0});
-    *out = describe(contact_of(&cluster->machine, event.id));
+    *out = describe(&cluster->machine, contact_of(&cluster->machine, event.id));
     out->state = event.state;
     return cluster_unlock(cluster, 1);
 }
@@ -78,7 +84,7 @@ int rdmx_cluster_member(struct rdmx_cluster *cluster, uint32_t id, struct rdmx_m
     const struct contact *member = member_of(&cluster->machine, id);
 
     if (member)
-        *out = describe(member);
+        *out = describe(&cluster->machine, member);
     return cluster_unlock(cluster, member ? 0 : fail(ESRCH, "the job has no process %u", id));
 }
 
@@ -93,10 +99,17 @@ int rdmx_cluster_node(struct rdmx_cluster *cluster, unsigned role, uint32_t rank
     if (rc < 0)
         return rc;
 
-    const struct contact *holder = holder_of(&cluster->machine, role, rank);
+    const struct machine *m = &cluster->machine;
+    bool of_group = role == RDMX_MEMORY && is_group(rank) && m->ledger.started;
+    const struct contact *holder =
+        of_group ? rdmxi_server_of(cluster, rank) : holder_of(m, role, rank);
 
     if (holder)
-        *out = describe(holder);
+        *out = describe(m, holder);
+    if (holder && of_group) {
+        out->memory_bytes = rdmxi_group_bytes(m, rank - RDMX_FIRST_GROUP, RDMX_HOST);
+        out->on_chip_bytes = rdmxi_group_bytes(m, rank - RDMX_FIRST_GROUP, RDMX_ON_CHIP);
+    }
     return cluster_unlock(cluster, holder ? 0
                                           : fail(ESRCH, "the job has no %s node %u",
                                                  role == RDMX_MEMORY ? "memory" : "compute", rank));
@@ -112,7 +125,7 @@ int rdmx_cluster_members(struct rdmx_cluster *cluster, struct rdmx_member *out, 
         const struct contact *member = member_of(&cluster->machine, id);
 
         if (member && !state_is_gone(member->shown) && (size_t)count++ < max && out)
-            out[count - 1] = describe(member);
+            out[count - 1] = describe(&cluster->machine, member);
     }
     return cluster_unlock(cluster, count);
 }

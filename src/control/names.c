@@ -34,6 +34,16 @@ static int write_record(struct rdmx_cluster *cluster, const struct record *recor
     return rc;
 }
 
+static int check_group_number(const struct rdmx_cluster *cluster, uint32_t node)
+{
+    if (node - RDMX_FIRST_GROUP < groups_of(cluster))
+        return 0;
+    return fail(ERANGE,
+                "there is no group %u: a replicated job's memory has the node numbers %d to %u; "
+                "allocate on one of those, or on RDMX_ANY_NODE",
+                node, RDMX_FIRST_GROUP, RDMX_FIRST_GROUP + groups_of(cluster) - 1);
+}
+
 /* An address can reach us through memory before the news of its node does. */
 int rdmxi_check_known(struct rdmx_cluster *cluster, uint32_t node, uint64_t deadline_us)
 {
@@ -41,6 +51,8 @@ int rdmxi_check_known(struct rdmx_cluster *cluster, uint32_t node, uint64_t dead
 
     if (rc < 0)
         return rc;
+    if (groups_of(cluster))
+        return cluster_unlock(cluster, check_group_number(cluster, node));
     if (node >= cluster->node_count && node < RDMX_MAX_NODES)
         write_record(cluster, &(struct record){.kind = RECORD_NONE}, deadline_us);
     if (node >= cluster->node_count)

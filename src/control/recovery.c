@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "control/cluster.h"
+#include "control/groups.h"
 
 /* ---- Fences ---- */
 
@@ -11,7 +11,7 @@ bool rdmxi_is_fenced(struct rdmx_cluster *cluster, uint32_t id, uint32_t node)
     cluster_lock(cluster);
 
     const struct contact *member = member_of(&cluster->machine, id);
-    const struct contact *holder = holder_of(&cluster->machine, RDMX_MEMORY, node);
+    const struct contact *holder = rdmxi_server_of(cluster, node);
 
     return cluster_unlock(cluster, member && holder && is_fenced_at(member, holder));
 }
@@ -20,7 +20,7 @@ bool rdmxi_fences_hold(struct rdmx_cluster *cluster, uint32_t node)
 {
     cluster_lock(cluster);
 
-    const struct contact *holder = holder_of(&cluster->machine, RDMX_MEMORY, node);
+    const struct contact *holder = rdmxi_server_of(cluster, node);
 
     return cluster_unlock(cluster, holder && cluster->machine.ledger.last_fence <= holder->kept_to);
 }
@@ -28,6 +28,18 @@ bool rdmxi_fences_hold(struct rdmx_cluster *cluster, uint32_t node)
 uint32_t rdmxi_losses(const struct rdmx_cluster *cluster)
 {
     return atomic_load(&cluster->machine.ledger.losses);
+}
+
+bool rdmxi_losses_are_patched(struct rdmx_cluster *cluster, uint32_t node)
+{
+    cluster_lock(cluster);
+
+    const struct group *group = group_at(cluster, node);
+    bool covers = group->losses == rdmxi_losses(cluster);
+
+    if (!covers)
+        rdmxi_group_spoil(cluster, node, group->epoch);
+    return cluster_unlock(cluster, covers && group->phase == PHASE_OPEN);
 }
 
 void rdmxi_fence_silent(struct rdmx_cluster *cluster, uint32_t id)

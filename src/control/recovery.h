@@ -9,7 +9,7 @@
 
 #include "rdmx_cluster.h"
 
-/* Check that the job has had a memory node numbered @node. It asks, if it has not heard of one. */
+/* Check that @node can be in an address of the job. It asks, if it has not heard of that node. */
 int rdmxi_check_known(struct rdmx_cluster *cluster, uint32_t node, uint64_t deadline_us);
 
 /* ---- Fences ---- */
@@ -22,6 +22,12 @@ bool rdmxi_fences_hold(struct rdmx_cluster *cluster, uint32_t node);
 
 /* How many compute processes were revoked, died or left. It is one load. */
 uint32_t rdmxi_losses(const struct rdmx_cluster *cluster);
+
+/*
+ * Whether the group @node is open, with its copies made equal since the latest such loss. If that
+ * is not under way, this asks for it.
+ */
+bool rdmxi_losses_are_patched(struct rdmx_cluster *cluster, uint32_t node);
 
 #define EVERY_MEMBER 0
 

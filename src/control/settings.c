@@ -101,6 +101,25 @@ static int resolve_count(uint32_t *count, const char *name)
     return number_variable(name, 1, RDMX_MAX_NODES, count);
 }
 
+static int resolve_replicas(struct rdmx_cluster_opts *opts)
+{
+    int rc = 0;
+
+    if (opts->replicas > RDMX_MAX_REPLICAS)
+        return fail(EINVAL, "a job has at most %d replicas, not %u", RDMX_MAX_REPLICAS,
+                    opts->replicas);
+    if (!opts->replicas) {
+        opts->replicas = 1;
+        rc = number_variable("RDMX_REPLICAS", 1, RDMX_MAX_REPLICAS, &opts->replicas);
+    }
+    if (rc >= 0 && opts->replicas > opts->memory_nodes)
+        return fail(EINVAL,
+                    "%u replicas take as many memory nodes, and the job starts with %u; raise "
+                    "RDMX_MEMORY_NODES, or lower RDMX_REPLICAS",
+                    opts->replicas, opts->memory_nodes);
+    return rc;
+}
+
 static int resolve_transport(struct rdmx_cluster_opts *opts)
 {
     const char *text = variable("RDMX_TRANSPORT");
@@ -261,6 +280,8 @@ int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_clust
     if (opts->roles & ~(unsigned)(RDMX_COMPUTE | RDMX_MEMORY) ||
         opts->flags & ~(unsigned)(RDMX_CLUSTER_RANK | RDMX_CLUSTER_NO_ON_CHIP))
         return fail(EINVAL, "rdmx_cluster_open: unknown roles or flags");
+    if (opts->reserved)
+        return fail(EINVAL, "rdmx_cluster_open: a reserved field is set");
     if (!opts->roles)
         opts->roles = RDMX_COMPUTE;
     if (!opts->ports)
@@ -275,6 +296,8 @@ int rdmxi_cluster_settings(struct rdmx_cluster *cluster, const struct rdmx_clust
         rc = resolve_count(&opts->memory_nodes, "RDMX_MEMORY_NODES");
     if (rc >= 0)
         rc = resolve_count(&opts->compute_nodes, "RDMX_COMPUTE_NODES");
+    if (rc >= 0)
+        rc = resolve_replicas(opts);
     if (rc >= 0)
         rc = resolve_ranks(cluster);
     if (rc >= 0)

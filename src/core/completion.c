@@ -327,8 +327,11 @@ bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, struct waiter *waiter)
         if (taken < 0) {
             rdmxi_request_failed(qp, qp->done, -EIO, NULL);
             rdmxi_cq_settle(qp->cq);
-        } else if (taken == 0 && qp->done < end && !rdmxi_waiter_pause(waiter)) {
-            return false;
+        } else if (taken == 0 && qp->done < end) {
+            if (!rdmxi_waiter_pause(waiter))
+                return false;
+            if (qp->idle)
+                qp->idle(qp->worker);
         }
     }
     return true;

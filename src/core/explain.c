@@ -56,6 +56,8 @@ const char *rdmxi_link_name(unsigned link)
 /* For a worker's user, who has neither keys nor QPs. NULL where cause_of() will do. */
 static const char *cause_in_worker(int status, struct verbs_detail detail)
 {
+    if (status == -ESTALE)
+        return "its replica group changed meanwhile, or the lease on that ran out; post it again";
     switch (detail.node_error) {
     case EHOSTDOWN:
         return "that node has died or left, and its memory is gone; any other that lives can "

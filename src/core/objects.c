@@ -50,6 +50,11 @@ struct rdmx_ctx *rdmxi_ctx_hold(struct rdmx_ctx *ctx)
     return ctx;
 }
 
+int rdmxi_ctx_may_emulate(const struct rdmx_ctx *ctx)
+{
+    return !(ctx->opts.flags & RDMX_CTX_NATIVE_ONLY);
+}
+
 void rdmx_ctx_close(struct rdmx_ctx *ctx)
 {
     /* Each release pairs with the last one's acquire, so that it sees every thread's work ended. */

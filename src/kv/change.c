@@ -245,6 +245,12 @@ static void tidy(struct op *op, const struct key *key, const struct aftermath *a
         rdmxi_rebuild(op, &key->place, 0, op->spot.node, &op->hold, left ? AIM_MERGE : AIM_DROP);
 }
 
+/* A lock that went with its primary has cost only time, unless the change itself was under way. */
+static COLD int after_failover(struct op *op, int rc)
+{
+    return rc == -ENOLCK || (rc == -ECONNRESET && !op->hold.in_doubt) ? rdmxi_op_retry(op) : rc;
+}
+
 static int lead(struct op *op, struct change *leader)
 {
     struct aftermath aftermath = {0};
@@ -255,6 +261,7 @@ static int lead(struct op *op, struct change *leader)
     gate_enter(&op->desk->gate, op->worker, CHANGE_WEIGHT);
     op->weight = CHANGE_WEIGHT;
     for (bool is_alone = false; (rc = attempt(op, leader, is_alone, &aftermath)) == AGAIN ||
+                                (unlikely(rc < 0) && (rc = after_failover(op, rc)) == AGAIN) ||
                                 (rc == -ENOSPC && TAILQ_NEXT(leader, link));) {
         /* It may be another's change that has no room. */
         if (rc == -ENOSPC) {

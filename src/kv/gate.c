@@ -26,13 +26,14 @@ struct share {
 int rdmxi_transfer_all(struct rdmx_worker *worker, const struct rdmx_gxfer *list, size_t count,
                        bool writes)
 {
+    bool on_group = writes && count && rdmx_gaddr_node(list->remote) >= RDMX_FIRST_GROUP;
+    unsigned flags = RDMX_WAIT | (on_group ? RDMX_SOLE_WRITER : 0);
     int rc = 0;
 
     for (size_t most = count; rc == 0 && count;) {
         size_t now = min_u64(count, most);
 
-        rc = (writes ? rdmx_worker_write_many : rdmx_worker_read_many)(worker, list, now, 0,
-                                                                       RDMX_WAIT);
+        rc = (writes ? rdmx_worker_write_many : rdmx_worker_read_many)(worker, list, now, 0, flags);
         if (rc == -E2BIG && now > 1) {
             most = now / 2;
             rc = 0;

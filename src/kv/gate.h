@@ -35,7 +35,8 @@ struct gate {
     struct share *unposted[1 << SHARED_BITS];
 };
 
-/* Do @count reads or writes, however few the worker's depth allows at once. */
+/* Do @count reads, or writes to what nothing refers to yet, however few the worker's depth allows
+ * at once. */
 int rdmxi_transfer_all(struct rdmx_worker *worker, const struct rdmx_gxfer *list, size_t count,
                        bool writes);
 

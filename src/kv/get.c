@@ -75,7 +75,7 @@ static NOINLINE int look_closely(struct op *op, const struct key *key, struct sl
         for (unsigned slot = 0; rc == -ENOENT && slot < SLOTS; slot++)
             if (may_be_for(&entries[slot], key))
                 rc = value_of(op, key, &entries[slot], value);
-        rc = rdmxi_unlock(op, &op->hold, rc);
+        rc = end_reading(op, &op->hold, rc);
         if (rc != AGAIN || (rc = rdmxi_op_doubt(op, 0, op->spot.node.id)) != AGAIN)
             break;
     }

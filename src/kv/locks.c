@@ -31,13 +31,11 @@ static uint64_t table_bytes(uint64_t table)
 }
 
 /* Stores last as long as the job, so they leave the upper half of the chip to the program. */
-static int alloc_in(struct rdmx_worker *worker, const struct rdmx_member *node, unsigned space,
-                    uint64_t len, struct rdmx_gaddr *base)
+static int alloc_in(struct rdmx_worker *worker, uint32_t node, const struct rdmx_member *member,
+                    unsigned space, uint64_t len, struct rdmx_gaddr *base)
 {
-    uint64_t end = space == RDMX_HOST ? UINT64_MAX : node->on_chip_bytes / 2;
-    int rc = len > end ? -ENOSPC
-                       : rdmx_worker_alloc(worker, (uint32_t)node->memory_rank, space, len,
-                                           TABLE_ALIGN, base);
+    uint64_t end = space == RDMX_HOST ? UINT64_MAX : member->on_chip_bytes / 2;
+    int rc = len > end ? -ENOSPC : rdmx_worker_alloc(worker, node, space, len, TABLE_ALIGN, base);
 
     if (rc != 0 || rdmx_gaddr_offset(*base) + len <= end)
         return rc;
@@ -69,7 +67,7 @@ static int alloc_table(struct rdmx_worker *worker, const struct charter *charter
         for (uint64_t count = TABLE_BYTES / (wide ? 8 : 2); rc == -ENOSPC && count >= LEAST_LOCKS;
              count /= 2) {
             *table = (uint64_t)__builtin_ctzll(count) << 1 | wide;
-            rc = alloc_in(worker, &member, (unsigned)space, table_bytes(*table), &base);
+            rc = alloc_in(worker, node, &member, (unsigned)space, table_bytes(*table), &base);
         }
     }
     *table |= rc == 0 ? base.raw : 0;
@@ -84,7 +82,8 @@ static int clear_table(struct rdmx_worker *worker, uint64_t table)
     if (rc != 0)
         return rc;
     memset(zeros, 0, table_bytes(table));
-    rc = rdmx_worker_write(worker, table_base(table), zeros, table_bytes(table), 0, RDMX_WAIT);
+    rc = rdmx_worker_write(worker, table_base(table), zeros, table_bytes(table), 0,
+                           RDMX_WAIT | RDMX_SOLE_WRITER);
     if (rc == 0)
         rc = rdmx_worker_read(worker, zeros, table_base(table), 1, 0, RDMX_WAIT);
     rdmx_worker_return(worker, zeros, table_bytes(table));
@@ -96,17 +95,17 @@ static int find_table(const struct rdmx_kv *kv, struct rdmx_worker *worker, uint
                       uint64_t *table)
 {
     struct charter charter;
-    uint64_t version, ours = 0;
+    uint64_t version, ours = 0, *entry = &charter.tables[node % RDMX_FIRST_GROUP];
     bool in_doubt = false;
     int rc;
 
-    while ((rc = rdmxi_charter_get(kv, &charter, &version)) == 0 && !charter.tables[node]) {
+    while ((rc = rdmxi_charter_get(kv, &charter, &version)) == 0 && !*entry) {
         if (!ours) {
             rc = alloc_table(worker, &charter, node, table);
             ours = rc == 0 ? *table : 0;
             rc = rc == 0 ? clear_table(worker, ours) : rc;
         }
-        charter.tables[node] = ours;
+        *entry = ours;
         if (rc == 0)
             rc = rdmxi_charter_swap(kv, &charter, version);
         in_doubt |= rc == 0 || rc == -ETIMEDOUT;
@@ -115,7 +114,7 @@ static int find_table(const struct rdmx_kv *kv, struct rdmx_worker *worker, uint
     }
     if (ours && !in_doubt)
         rdmx_worker_free(worker, table_base(ours), table_bytes(ours));
-    *table = charter.tables[node];
+    *table = *entry;
     return rc;
 }
 
@@ -125,11 +124,11 @@ int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t nod
     struct rdmx_locks *locks = NULL;
     uint64_t table = 0;
 
-    if (node >= MAX_SITES)
+    if (node % RDMX_FIRST_GROUP >= MAX_SITES)
         return fail(ERANGE, "a store's index lies on the first %d memory nodes, not on node %u",
                     MAX_SITES, node);
 
-    struct site *site = &kv->sites[node];
+    struct site *site = &kv->sites[node % RDMX_FIRST_GROUP];
 
     if (likely(site->locks))
         return 0;
@@ -158,19 +157,33 @@ int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t nod
     return rc;
 }
 
+/* The number of a memory node would find the site of a group, and the other way round. */
+static int check_node(const struct rdmx_kv *kv, uint32_t node)
+{
+    uint32_t first = rdmx_gaddr_node(kv->root.addr) - site_of(kv->root.addr);
+
+    if (node - first < RDMX_FIRST_GROUP)
+        return 0;
+    return fail(ESRCH, "the job has no %s %u: its numbers begin at %u",
+                first ? "group" : "memory node", node, first);
+}
+
 int rdmx_kv_query(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,
                   struct rdmx_kv_info *info)
 {
-    int rc = kv && worker && info ? rdmxi_site_open(kv, worker, node) : fail_null();
+    int rc = kv && worker && info ? check_node(kv, node) : fail_null();
 
+    if (rc == 0)
+        rc = rdmxi_site_open(kv, worker, node);
     if (rc != 0)
         return rc;
 
+    uint64_t table = kv->sites[node % RDMX_FIRST_GROUP].table;
     struct rdmx_kv_info ours = {
         .cached_bytes = kv->cache.bytes,
         .kind = kv->is_hashed ? RDMX_KV_HASH : RDMX_KV_TREE,
-        .lock_space = rdmx_gaddr_space(table_base(kv->sites[node].table)),
-        .lock_bits = table_bits(kv->sites[node].table),
+        .lock_space = rdmx_gaddr_space(table_base(table)),
+        .lock_bits = table_bits(table),
     };
 
     return info_write(info, &ours);
@@ -212,7 +225,7 @@ int rdmxi_lock(struct op *op, struct hold *hold, struct child node, unsigned lev
     struct entry *entries = image + first;
     const struct rdmx_gxfer read = {entries, entry_addr(node, first), count * sizeof(*entries), 0};
     struct kit *kit = op->kit;
-    const struct site *site = &op->kv->sites[rdmx_gaddr_node(node.addr)];
+    const struct site *site = &op->kv->sites[site_of(node.addr)];
     int rc =
         likely(site->locks) ? 0 : rdmxi_site_open(op->kv, op->worker, rdmx_gaddr_node(node.addr));
 
@@ -321,7 +334,7 @@ int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
         if (unlikely(released == -E2BIG) && hold->count > 1)
             released = release_in_two(op, hold);
         is_held = released < 0 && rdmx_task_kept_lock(op->kit->task);
-        hold->in_doubt = released < 0 && !is_held && hold->count;
+        hold->in_doubt = released < 0 && !is_held && hold->count && released != -ENOLCK;
         rc = released < 0 ? released : rc;
     }
     if (unlikely(is_held))

@@ -149,7 +149,7 @@ int rdmxi_alloc_anywhere(const struct op *op, uint64_t len, struct rdmx_gaddr *a
 int rdmxi_record_alloc(const struct op *op, struct rdmx_gaddr near, size_t len, unsigned copies,
                        uint64_t *ref)
 {
-    atomic_uint *shunned = &op->kv->sites[rdmx_gaddr_node(near)].shunned;
+    atomic_uint *shunned = &op->kv->sites[site_of(near)].shunned;
     unsigned turns = atomic_load_explicit(shunned, memory_order_relaxed), class = size_class(len);
     uint64_t bytes = copies * ref_bytes(class);
     struct rdmx_gaddr addr = {0};

@@ -189,6 +189,14 @@ int rdmxi_write_elsewhere(struct op *op, struct hold *hold);
 /* Release any lock, with the writes if @rc is 0. Returns the release's error, or else @rc. */
 int rdmxi_unlock(struct op *op, struct hold *hold, int rc);
 
+/* The same for a reader, whose checks hold even if the lock was lost with its primary. */
+static inline int end_reading(struct op *op, struct hold *hold, int rc)
+{
+    int released = rdmxi_unlock(op, hold, rc);
+
+    return released == -ENOLCK ? rc : released;
+}
+
 /* walk.c */
 
 /* Where the range of a node ends. */

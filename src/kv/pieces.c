@@ -12,10 +12,11 @@ static int add_piece(struct op *op, struct pieces *pieces)
     struct rdmx_gaddr addr;
     int rc = rdmxi_alloc_anywhere(op, len, &addr);
 
-    if (rc == 0 && rdmx_gaddr_node(addr) >= MAX_SITES) {
+    if (rc == 0 && site_of(addr) >= MAX_SITES) {
         rdmx_worker_free(op->worker, addr, len);
-        rc = rdmx_worker_alloc(op->worker, rdmx_gaddr_node(addr) % MAX_SITES, RDMX_HOST, len,
-                               PAIR_BYTES, &addr);
+        rc = rdmx_worker_alloc(op->worker,
+                               rdmx_gaddr_node(addr) - site_of(addr) / MAX_SITES * MAX_SITES,
+                               RDMX_HOST, len, PAIR_BYTES, &addr);
     }
     if (rc != 0)
         return rc;
@@ -137,8 +138,11 @@ int rdmxi_write_index(struct op *op, struct buffer *buffer, struct rdmx_gaddr ce
     size_t size = rdmxi_index_size(branches, count), len = record_bytes(0, size);
     int rc = rdmxi_buffer_reserve(op, buffer, len);
     struct record *record = buffer->bytes;
+    /* A lock on one group can be lost, and then nothing keeps a write from another. */
+    bool is_unguarded = rdmx_gaddr_node(cell) >= RDMX_FIRST_GROUP &&
+                        rdmx_gaddr_node(ref_addr(entry->value)) != rdmx_gaddr_node(cell);
 
-    if (rc == 0 && (!entry->value || ref_bytes(entry->value) < len)) {
+    if (rc == 0 && (!entry->value || ref_bytes(entry->value) < len || is_unguarded)) {
         rc = rdmxi_record_alloc(op, cell, len + len / 2, 2, allocated);
         entry->value = *allocated;
     }

@@ -269,7 +269,7 @@ static int give_batch(struct scan *scan)
 {
     struct op *op = &scan->op;
     bool is_sorted = true;
-    int rc = rdmxi_unlock(op, &op->hold, read_rows(scan, &is_sorted));
+    int rc = end_reading(op, &op->hold, read_rows(scan, &is_sorted));
 
     /* The leaves that were read ahead may never be needed. */
     if (is_down(rc) && scan->batch->count > 1)
@@ -297,7 +297,7 @@ static int scan_batch(struct scan *scan)
 
     batch->rows = malloc(rows * (sizeof(struct row) + sizeof(struct row *)));
     if (!batch->rows)
-        return rdmxi_unlock(&scan->op, &scan->op.hold, fail_memory());
+        return end_reading(&scan->op, &scan->op.hold, fail_memory());
     batch->order = (struct row **)(batch->rows + rows);
     rc = give_batch(scan);
     free(batch->rows);

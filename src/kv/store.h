@@ -50,6 +50,12 @@ struct rdmx_kv {
     struct site sites[MAX_SITES];
 };
 
+/* Its place among the sites. A job's memory is all of nodes, or all of groups. */
+static inline uint32_t site_of(struct rdmx_gaddr addr)
+{
+    return rdmx_gaddr_node(addr) % RDMX_FIRST_GROUP;
+}
+
 /* Returns 0, with a @version of 0 if the store is yet to be made. */
 int rdmxi_charter_get(const struct rdmx_kv *kv, struct charter *charter, uint64_t *version);
 int rdmxi_charter_swap(const struct rdmx_kv *kv, const struct charter *charter, uint64_t version);

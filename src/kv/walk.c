@@ -16,7 +16,7 @@ static int fetch_copy(struct op *op, struct child node, unsigned level, struct v
     else if ((rc = rdmx_worker_read(op->worker, cell, node.addr, sizeof(*cell), 0, RDMX_WAIT)) == 0)
         rc = (int)rdmxi_entries_check(cell, 0, 1, node.id);
     if (rc < 0 || rc == NODE_TORN || !is_cell_of(cell, node.id)) {
-        rc = rdmxi_unlock(op, &hold, rc < 0 ? rc : AGAIN);
+        rc = end_reading(op, &hold, rc < 0 ? rc : AGAIN);
         assume(rc != 0);
         return rc;
     }
@@ -31,7 +31,7 @@ static int fetch_copy(struct op *op, struct child node, unsigned level, struct v
             return 0;
         cache_leave(visit->visit);
     }
-    rc = rdmxi_unlock(op, &hold, rdmxi_record_read(op, &index, index_addr(&entry), &entry));
+    rc = end_reading(op, &hold, rdmxi_record_read(op, &index, index_addr(&entry), &entry));
     if (rc == 0) {
         visit->visit = cache_visit(cache, op->desk->stripe);
         visit->parent = rdmxi_copies_put(cache, &entry, record_value(index.bytes));
@@ -195,7 +195,7 @@ int rdmxi_read_leaf(struct op *op, const struct place *place, bool to_change, st
         if (rc <= NODE_LIVE)
             break;
         op->fresh = 1;
-        rc = rdmxi_unlock(op, &op->hold, AGAIN);
+        rc = end_reading(op, &op->hold, AGAIN);
         if (rc == AGAIN)
             rc = has_frozen ? rdmxi_op_retry(op) : rdmxi_op_doubt(op, 0, id);
         if (rc < 0)

@@ -1,4 +1,5 @@
 target_sources(rdmx_objects PRIVATE
+    group_locks.c
     keeper.c
     ledger.c
     locks.c

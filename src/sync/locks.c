@@ -9,37 +9,19 @@
 #define DEFAULT_HANDOVERS 8
 #define KNOWN_FLAGS       (RDMX_LOCKS_NO_HANDOVER | RDMX_LOCKS_NO_REVOKE)
 
-/* Where lock @index lies within its 64 bits. */
-static unsigned shift_of(const struct rdmx_locks *locks, uint32_t index)
-{
-    return (index & locks->lanes) * 16;
-}
-
-HOT_INLINE struct rdmx_gcas swap_at(const struct rdmx_locks *locks, uint32_t index, uint64_t *old,
-                                    uint64_t from, uint64_t to)
-{
-    unsigned shift = shift_of(locks, index);
-    uint64_t mask = locks->lanes ? locks->ones << shift : 0;
-
-    return (struct rdmx_gcas){
-        .word =
-            rdmx_gaddr_add(locks->words.start, (uint64_t)(locks->lanes ? index / 4 : index) * 8),
-        .old = old,
-        .expect = from << shift,
-        .desired = to << shift,
-        .compare_mask = mask,
-        .swap_mask = mask,
-    };
-}
-
 static bool is_owned(const struct rdmx_locks *locks, uint32_t index)
 {
     return atomic_load_explicit(&locks->local[index].owned, memory_order_relaxed);
 }
 
-static void set_owned(struct rdmx_locks *locks, uint32_t index, bool owned)
+/* Make the word @to if it names this process, and wait for that. */
+static int swap_ours(struct rdmx_worker *worker, const struct rdmx_locks *locks, uint32_t index,
+                     uint64_t to)
 {
-    atomic_store_explicit(&locks->local[index].owned, owned, memory_order_relaxed);
+    struct rdmx_gcas cas = swap_at(locks, index, NULL, locks->id, to);
+
+    return locks->on_group ? rdmxi_group_lock_swap(worker, locks, index, to)
+                           : rdmx_worker_masked_cas(worker, &cas, 0, RDMX_WAIT);
 }
 
 /* ---- The keeper's chore ---- */
@@ -63,11 +45,10 @@ static int mend(struct chore *chore, struct rdmx_worker *worker)
         if (!is_forsaken(locks, index))
             continue;
 
-        struct rdmx_gcas mark = swap_at(locks, index, NULL, locks->id, locks->ones);
-        int rc = rdmxi_worker_redial(worker, rdmx_gaddr_node(mark.word));
+        int rc = rdmxi_worker_redial(worker, rdmx_gaddr_node(locks->words.start));
 
         if (rc == 0)
-            rc = rdmx_worker_masked_cas(worker, &mark, 0, RDMX_WAIT);
+            rc = swap_ours(worker, locks, index, locks->ones);
         if (rc < 0)
             return rc;
         pass_forsaken(locks, index);
@@ -84,7 +65,7 @@ static void cancel_mending(struct chore *chore)
         pass_forsaken(locks, index);
 }
 
-static void forsake(struct rdmx_locks *locks, uint32_t index)
+void rdmxi_lock_forsake(struct rdmx_locks *locks, uint32_t index)
 {
     atomic_store(&locks->local[index].forsaken, true);
     rdmxi_keeper_add(locks->keeper, &locks->chore);
@@ -173,6 +154,7 @@ int rdmx_locks_open(struct rdmx_cluster *cluster, struct rdmx_gaddr base, uint32
                                  .opts = chosen,
                                  .count = count,
                                  .id = info.id,
+                                 .on_group = info.groups,
                                  .lanes = 64 / chosen.word_bits - 1,
                                  .ones = UINT64_MAX >> (64 - chosen.word_bits),
                                  .local = local};
@@ -203,7 +185,7 @@ void rdmx_locks_close(struct rdmx_locks *locks)
         /* Nobody could release these any more. */
         for (uint32_t index = 0; index < locks->count; index++)
             if (is_owned(locks, index))
-                forsake(locks, index);
+                rdmxi_lock_forsake(locks, index);
         rdmxi_keeper_await(locks->keeper, &locks->chore);
         locks->keeper->patient_tables -= !!(locks->opts.flags & RDMX_LOCKS_NO_REVOKE);
         for (size_t i = 0; i < LINE_STRIPES; i++)
@@ -212,16 +194,6 @@ void rdmx_locks_close(struct rdmx_locks *locks)
     }
     free(locks->local);
     free(locks);
-}
-
-HOT_INLINE struct rdmx_gcas swap_of(const struct rdmx_task *task, uint64_t from, uint64_t to)
-{
-    return swap_at(task->locks, task->index, task->old, from, to);
-}
-
-static uint64_t holder_found(const struct rdmx_task *task)
-{
-    return *task->old >> shift_of(task->locks, task->index) & task->locks->ones;
 }
 
 HOT_INLINE int check_lock(const struct rdmx_locks *locks, uint32_t index)
@@ -233,31 +205,28 @@ HOT_INLINE int check_lock(const struct rdmx_locks *locks, uint32_t index)
     return 0;
 }
 
-/* For a task that has the local half, and knows that the word does not name this process. */
-HOT_INLINE int give_up(struct rdmx_task *task, int rc)
-{
-    if (unlikely(!local_change(&task->locks->local[task->index].state, LOCAL_HELD, LOCAL_FREE)))
-        rdmxi_local_pass(task->locks, task->index, GRANT_LOCAL);
-    return rc;
-}
-
-/* For one that does not know that. */
+/* For a task that has the local half, and does not know whether the word names this process. */
 static int leave_to_keeper(struct rdmx_task *task, int rc)
 {
     rdmxi_worker_hang_up(task->worker, rdmx_gaddr_node(task->locks->words.start));
-    forsake(task->locks, task->index);
+    rdmxi_lock_forsake(task->locks, task->index);
     return rc;
 }
 
 /* ---- Releasing ---- */
 
+int rdmxi_lock_overwritten(const struct rdmx_task *task)
+{
+    return fail(EPERM,
+                "something else wrote to lock %u while this process held it; keep the lock words "
+                "apart from other data",
+                task->index);
+}
+
 static int released(struct rdmx_task *task)
 {
     if (holder_found(task) != task->locks->id)
-        return fail(EPERM,
-                    "something else wrote to lock %u while this process held it; keep the lock "
-                    "words apart from other data",
-                    task->index);
+        return rdmxi_lock_overwritten(task);
     return give_up(task, RDMX_TASK_DONE);
 }
 
@@ -338,7 +307,13 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
     task->locks = locks;
     task->index = index;
     task->abandon = release_failed;
-    if (local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers)
+
+    bool hands_over =
+        local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers;
+
+    if (unlikely(locks->on_group))
+        return rdmxi_group_lock_release(task, hands_over);
+    if (hands_over)
         return task_run(task, write_then_hand_over);
     return task_run(task, release_word);
 }
@@ -354,7 +329,7 @@ int rdmx_locks_abandon(struct rdmx_locks *locks, uint32_t index)
     if (!is_owned(locks, index))
         return not_held(index);
     set_owned(locks, index, false);
-    forsake(locks, index);
+    rdmxi_lock_forsake(locks, index);
     return 0;
 }
 
@@ -363,11 +338,11 @@ int rdmx_locks_abandon(struct rdmx_locks *locks, uint32_t index)
 static int attempt(struct rdmx_task *task);
 
 /* The read ran although the CAS lost, and is worth nothing. */
-static NOINLINE int lost(struct rdmx_task *task)
+NOINLINE int rdmxi_lock_lost(struct rdmx_task *task, uint64_t found)
 {
     bool is_free = task->holder == 0 || task->holder == task->locks->ones;
 
-    task->replace = is_free || rdmxi_holder_is_shut_out(task) ? task->holder : 0;
+    task->replace = is_free || rdmxi_holder_is_shut_out(task) ? found : 0;
     if (is_free || task->replace)
         return task_go(task, attempt);
     if (task->has_hope ? rdmxi_task_overdue(task) : rdmxi_task_expired(task))
@@ -379,7 +354,7 @@ static int attempted(struct rdmx_task *task)
 {
     task->holder = holder_found(task);
     if (unlikely(task->holder != task->replace) && task->holder != task->locks->id)
-        return lost(task);
+        return rdmxi_lock_lost(task, task->holder);
     task->locks->local[task->index].handovers = 0;
     set_owned(task->locks, task->index, true);
     return task->holder ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
@@ -387,6 +362,9 @@ static int attempted(struct rdmx_task *task)
 
 static int attempt(struct rdmx_task *task)
 {
+    if (unlikely(task->locks->on_group))
+        return rdmxi_group_lock_attempt(task);
+
     struct rdmx_gcas take = swap_of(task, task->replace, task->locks->id);
 
     return task_swap(task, &take, attempted);
@@ -400,8 +378,7 @@ static int attempt_failed(struct rdmx_task *task, int rc)
 /* The word was handed to a task that cannot use it. The data is whole, so nobody need recover. */
 static int hand_back(struct rdmx_task *task, int rc)
 {
-    struct rdmx_gcas clear = swap_of(task, task->locks->id, 0);
-    int cleared = rdmx_worker_masked_cas(task->worker, &clear, task->tag, RDMX_WAIT);
+    int cleared = swap_ours(task->worker, task->locks, task->index, 0);
 
     return cleared < 0 ? leave_to_keeper(task, cleared) : give_up(task, rc);
 }
@@ -414,7 +391,8 @@ static int inherited(struct rdmx_task *task)
 
 static int read_handed_over(struct rdmx_task *task)
 {
-    return rdmxi_task_read(task, inherited);
+    return task->locks->on_group ? rdmxi_group_lock_inherit(task)
+                                 : rdmxi_task_read(task, inherited);
 }
 
 static int read_failed(struct rdmx_task *task, int rc)

@@ -23,6 +23,7 @@ enum local_state {
 struct local_lock {
     atomic_uint state;    /* enum local_state */
     uint32_t handovers;   /* in a row; only its holder touches this */
+    uint32_t base;        /* likewise; on a group, the lock base under which the word is taken */
     atomic_bool owned;    /* by a caller, and not by a task that is taking or releasing it */
     atomic_bool forsaken; /* the keeper has the local half */
 };
@@ -40,6 +41,7 @@ struct rdmx_locks {
     struct rdmx_locks_opts opts;
     uint32_t count;
     uint32_t id;
+    bool on_group;
     uint32_t lanes; /* one less than the number of locks in 64 bits */
     uint64_t
         ones; /* all of a word's bits, which as its value say that the last holder did not finish */
@@ -78,6 +80,69 @@ HOT_INLINE bool local_has_waiters(const struct rdmx_task *task)
     return atomic_load_explicit(&task->locks->local[task->index].state, memory_order_relaxed) ==
            LOCAL_WANTED;
 }
+
+/* Where lock @index lies within its 64 bits. */
+static inline unsigned shift_of(const struct rdmx_locks *locks, uint32_t index)
+{
+    return (index & locks->lanes) * 16;
+}
+
+HOT_INLINE struct rdmx_gcas swap_at(const struct rdmx_locks *locks, uint32_t index, uint64_t *old,
+                                    uint64_t from, uint64_t to)
+{
+    unsigned shift = shift_of(locks, index);
+    uint64_t mask = locks->lanes ? locks->ones << shift : 0;
+
+    return (struct rdmx_gcas){
+        .word =
+            rdmx_gaddr_add(locks->words.start, (uint64_t)(locks->lanes ? index / 4 : index) * 8),
+        .old = old,
+        .expect = from << shift,
+        .desired = to << shift,
+        .compare_mask = mask,
+        .swap_mask = mask,
+    };
+}
+
+static inline void set_owned(struct rdmx_locks *locks, uint32_t index, bool owned)
+{
+    atomic_store_explicit(&locks->local[index].owned, owned, memory_order_relaxed);
+}
+
+HOT_INLINE struct rdmx_gcas swap_of(const struct rdmx_task *task, uint64_t from, uint64_t to)
+{
+    return swap_at(task->locks, task->index, task->old, from, to);
+}
+
+static inline uint64_t holder_found(const struct rdmx_task *task)
+{
+    return *task->old >> shift_of(task->locks, task->index) & task->locks->ones;
+}
+
+/* For a task that has the local half, and knows that the word does not name this process. */
+HOT_INLINE int give_up(struct rdmx_task *task, int rc)
+{
+    if (unlikely(!local_change(&task->locks->local[task->index].state, LOCAL_HELD, LOCAL_FREE)))
+        rdmxi_local_pass(task->locks, task->index, GRANT_LOCAL);
+    return rc;
+}
+
+/* Leave lock @index, whose word may name this process, to the keeper. */
+void rdmxi_lock_forsake(struct rdmx_locks *locks, uint32_t index);
+
+/* The next step of an attempt that has @found the word taken, by task->holder unless that is 0. */
+int rdmxi_lock_lost(struct rdmx_task *task, uint64_t found);
+
+/* The error of a release that has found another's word. */
+COLD int rdmxi_lock_overwritten(const struct rdmx_task *task);
+
+/* group_locks.c has these steps for a table on a group: to take the word, or one handed over. */
+int rdmxi_group_lock_attempt(struct rdmx_task *task);
+int rdmxi_group_lock_inherit(struct rdmx_task *task);
+int rdmxi_group_lock_release(struct rdmx_task *task, bool hands_over);
+/* Make the word @to if it names this process, and wait for that. */
+int rdmxi_group_lock_swap(struct rdmx_worker *worker, const struct rdmx_locks *locks,
+                          uint32_t index, uint64_t to);
 
 /* Whether nothing more of task->holder can land, so that its lock may be taken. It may revoke. */
 bool rdmxi_holder_is_shut_out(struct rdmx_task *task);

@@ -70,7 +70,11 @@ bool rdmxi_holder_is_shut_out(struct rdmx_task *task)
         return false;
     if (member.state == RDMX_SILENT)
         rdmxi_fence_silent(cluster, member.id);
-    if (!rdmxi_is_shut_out(cluster, member.id, rdmx_gaddr_node(locks->words.start)))
+
+    uint32_t home = rdmx_gaddr_node(locks->words.start);
+
+    if (!rdmxi_is_shut_out(cluster, member.id, home) ||
+        (locks->on_group && !rdmxi_losses_are_patched(cluster, home)))
         return false;
 
     rdmxi_log(LOG_LEVEL_WARN, "recovering the locks of process %u on %s", member.pid, member.host);

@@ -191,8 +191,10 @@ int rdmxi_task_back_off(struct rdmx_task *task, uint64_t longest_ns, task_step *
 
 static int end(struct rdmx_task *task, int rc)
 {
-    if (rc < 0 && task->abandon)
-        rc = task->abandon(task, rc);
+    if (unlikely(rc < 0)) {
+        rc = task->abandon ? task->abandon(task, rc) : rc;
+        task->cut_since_us = 0;
+    }
     task->step = NULL;
     return rc;
 }
@@ -247,11 +249,14 @@ static NOINLINE int wait_out(struct rdmx_task *task)
 
 int rdmxi_task_go_on(struct rdmx_task *task, int rc)
 {
-    if (rc == TASK_CONTINUE)
-        rc = take_steps(task);
-    if (unlikely(rc == RDMX_TASK_PAUSED) && task->flags == RDMX_WAIT)
-        rc = wait_out(task);
-    return rc == RDMX_TASK_PAUSED || rc == RDMX_TASK_POSTED ? rc : end(task, rc);
+    for (;; rc = task_go(task, task->again)) {
+        if (rc == TASK_CONTINUE)
+            rc = take_steps(task);
+        if (unlikely(rc == RDMX_TASK_PAUSED) && task->flags == RDMX_WAIT)
+            rc = wait_out(task);
+        if (likely(rc >= 0) || !rdmxi_goes_again(task->worker, rc, &task->cut_since_us))
+            return rc == RDMX_TASK_PAUSED || rc == RDMX_TASK_POSTED ? rc : end(task, rc);
+    }
 }
 
 /* A masked atomic with every bit in its masks, or none, may complete as a plain one. */
@@ -278,7 +283,7 @@ int rdmx_task_advance(struct rdmx_task *task, const struct rdmx_completion *done
     task->last_op = 0;
     task->in_doubt = task->culprit.status != 0;
     if (unlikely(task->in_doubt))
-        return end(task, rdmx_completion_check(&task->culprit));
+        return rdmxi_task_go_on(task, rdmx_completion_check(&task->culprit));
 
     int rc = task->step(task);
 

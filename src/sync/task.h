@@ -11,11 +11,21 @@
 
 #include "sync/ledger.h"
 #include "worker/pausing.h"
+#include "worker/replicas.h"
 
 #define FIRST_BACKOFF_NS   1000
 #define DEFAULT_BACKOFF_NS 100000
 
 typedef int task_step(struct rdmx_task *task);
+
+/* How far a release on a group has come. */
+struct group_release {
+    bool hands_over;
+    bool is_at_primary; /* the primary's chain has been posted, now or in an earlier attempt */
+    bool was_in_doubt;  /* and in an earlier one */
+    bool is_written;
+    uint32_t mirrored_in; /* the epoch in which the latest attempt reached every backup; or 0 */
+};
 
 struct rdmx_task {
     struct rdmx_worker *worker;
@@ -70,6 +80,12 @@ struct rdmx_task {
     struct account *line; /* a release in between changes word and account, but not this */
 
     uint64_t seed;
+
+    /* Groups. */
+    task_step *again;      /* where it goes on if it is cut off from one */
+    uint64_t cut_since_us; /* zero unless it has been, and has not got through since */
+    struct group_write write;
+    struct group_release release;
 };
 
 /* Queue the task's writes, linked to whatever is queued next. */

@@ -105,12 +105,13 @@ int rdmx_lines_unpack(void *data, const void *block, size_t len, uint64_t *versi
     return 0;
 }
 
-static int judge(struct rdmx_task *task, bool whole, task_step *again)
+static int judge(struct rdmx_task *task, bool whole)
 {
+    task->cut_since_us = 0;
     if (likely(whole))
         return RDMX_TASK_DONE;
     if (!rdmxi_task_expired(task))
-        return rdmxi_task_back_off(task, DEFAULT_BACKOFF_NS, again);
+        return rdmxi_task_back_off(task, DEFAULT_BACKOFF_NS, task->again);
     if (task->timeout_us == 0)
         return torn();
     return fail(EBADMSG,
@@ -119,13 +120,9 @@ static int judge(struct rdmx_task *task, bool whole, task_step *again)
                 task->read.remote.raw, task->timeout_us);
 }
 
-static int read_sealed(struct rdmx_task *task);
-static int read_lines(struct rdmx_task *task);
-
 static int judge_sealed(struct rdmx_task *task)
 {
-    return judge(task, rdmx_checksum_check(task->read.local, task->read.len, task->seed) == 0,
-                 read_sealed);
+    return judge(task, rdmx_checksum_check(task->read.local, task->read.len, task->seed) == 0);
 }
 
 static int read_sealed(struct rdmx_task *task)
@@ -135,7 +132,7 @@ static int read_sealed(struct rdmx_task *task)
 
 static int judge_lines(struct rdmx_task *task)
 {
-    return judge(task, lines_agree(task->read.local, task->read.len), read_lines);
+    return judge(task, lines_agree(task->read.local, task->read.len));
 }
 
 static int read_lines(struct rdmx_task *task)
@@ -153,7 +150,7 @@ int rdmx_checksum_read(struct rdmx_task *task, const struct rdmx_gxfer *read, ui
     if (rc < 0)
         return rc;
     task->seed = seed;
-    return task_run(task, read_sealed);
+    return task_run(task, task->again = read_sealed);
 }
 
 int rdmx_lines_read(struct rdmx_task *task, const struct rdmx_gxfer *read, uint64_t timeout_us,
@@ -168,5 +165,5 @@ int rdmx_lines_read(struct rdmx_task *task, const struct rdmx_gxfer *read, uint6
                                 "nothing; use rdmx_checksum_read()");
     if (!task->read.len || (task->read.len | task->read.remote.raw) % LINE_BYTES != 0)
         return fail(EINVAL, "a versioned block is whole 64-byte lines at an aligned address");
-    return task_run(task, read_lines);
+    return task_run(task, task->again = read_lines);
 }

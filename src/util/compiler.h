@@ -33,6 +33,13 @@
 /* Have it forget how @variable came about, instead of keeping its earlier values in a loop. */
 #define forget_origin(variable) __asm__("" : "+r"(variable))
 
+/* ThreadSanitizer knows no fences, and GCC says so. */
+#ifdef __SANITIZE_THREAD__
+#define acquire_fence() forget_loads()
+#else
+#define acquire_fence() __atomic_thread_fence(__ATOMIC_ACQUIRE)
+#endif
+
 #define UNPACK(...) __VA_ARGS__
 
 #define ARRAY_LEN(a)                    (sizeof(a) / sizeof((a)[0]))

@@ -3,7 +3,9 @@ target_sources(rdmx_objects PRIVATE
     completions.c
     failover.c
     gaddr.c
+    groups.c
     lending.c
+    mirror.c
     operations.c
     scheduler.c
     sections.c

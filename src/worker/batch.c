@@ -47,10 +47,10 @@ HOT_INLINE void add_share(const struct rdmx_worker *worker, struct lane ***end,
 static NOINLINE const struct rdmx_gxfer *share_known(const struct rdmx_worker *worker,
                                                      struct lane ***end,
                                                      const struct rdmx_gxfer *item,
-                                                     const struct rdmx_gxfer *stop)
+                                                     const struct rdmx_gxfer *stop, bool changes)
 {
     for (; item != stop; item++) {
-        const struct space_route *route = open_route(worker, item->remote, item->len);
+        const struct space_route *route = open_route(worker, item->remote, item->len, changes);
         uint32_t key;
 
         if (!route || !key_at_hand(worker, item->local, item->len, &key))
@@ -65,8 +65,11 @@ static NOINLINE int share_out(struct rdmx_worker *worker, enum rdmx_op op,
                               const struct rdmx_gxfer *list, size_t count, uint64_t tag,
                               unsigned flags)
 {
+    bool changes = op == RDMX_OP_WRITE;
     struct pass pass;
 
+    if (unlikely(flags & RDMX_SOLE_WRITER) && changes)
+        return rdmxi_write_alone(worker, list, count, tag, flags);
     if (!begin(SINK_ANY, &pass, worker, count, tag, flags) ||
         !(count || refuse(SINK_ANY, &pass, fail(EINVAL, "the batch's count is 0"))) ||
         !list_fits(SINK_ANY, &pass, list, count, worker->opts.depth, "depth"))
@@ -78,8 +81,8 @@ static NOINLINE int share_out(struct rdmx_worker *worker, enum rdmx_op op,
     int rc;
 
     pass.may_span = !worker->linked && !(flags & RDMX_LINK);
-    while ((list = pass.may_span ? share_known(worker, &end, list, stop) : list) != stop &&
-           choose_route(SINK_ANY, &pass, list->remote, list->len) &&
+    while ((list = pass.may_span ? share_known(worker, &end, list, stop, changes) : list) != stop &&
+           choose_route(SINK_ANY, &pass, list->remote, list->len, changes) &&
            to_local(SINK_ANY, &pass, op, list->local, list->len, &local))
         add_share(worker, &end, pass.route, list++, local.addr, local.key);
 
@@ -136,6 +139,12 @@ int rdmx_worker_prepare(struct rdmx_worker *worker, const struct rdmx_step *step
     return rdmxi_prepare(worker ? worker->lanes->qp : NULL, steps, count, true, out);
 }
 
+/* Only SINK_ANY takes the time to look, and so takes the steps that read a group. */
+HOT_INLINE bool step_changes(enum sink sink, const struct step *step)
+{
+    return sink != SINK_ANY || step->req.op != RDMX_OP_READ;
+}
+
 HOT_INLINE bool add_step(enum sink sink, struct pass *pass, const struct step *step, unsigned kind,
                          const struct rdmx_gpatch *patch, bool first)
 {
@@ -143,7 +152,7 @@ HOT_INLINE bool add_step(enum sink sink, struct pass *pass, const struct step *s
     size_t len = kind == IMAGE_CAS ? 8 : step->req.len;
     struct rdmx_local local;
 
-    if (!choose_route(sink, pass, patch->remote, len))
+    if (!choose_route(sink, pass, patch->remote, len, step_changes(sink, step)))
         return false;
     /* Data that goes inline needs no key. */
     if ((!sink_is_ring(sink) || kind == IMAGE_INLINE) && unlikely(step->flags & RDMX_INLINE) &&
@@ -166,7 +175,8 @@ HOT_INLINE bool find_routes(enum sink sink, struct pass *pass, const struct rdmx
     size_t i = 0;
 
     do {
-        if (!choose_route(sink, pass, patches[i].remote, prepared->steps[i].req.len))
+        if (!choose_route(sink, pass, patches[i].remote, prepared->steps[i].req.len,
+                          step_changes(sink, &prepared->steps[i])))
             return false;
     } while (sink == SINK_ANY && ++i < prepared->count);
     return true;

@@ -5,6 +5,7 @@
 #include "worker/fiber.h"
 
 #define GATHER_BATCH 32
+#define NEWS_US      1000 /* between two looks at the groups, in a wait */
 
 void rdmxi_submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except)
 {
@@ -68,6 +69,8 @@ static NOINLINE int sift(struct rdmx_worker *worker, struct rdmx_completion *don
 {
     int kept = 0;
 
+    if (unlikely(worker->ways))
+        vet(worker, done, count);
     for (int i = 0; i < count; i++)
         if (is_for_user(worker, &done[i]) && kept++ != i)
             done[kept - 1] = done[i];
@@ -114,7 +117,7 @@ static int gather_batch(struct rdmx_worker *worker)
     struct rdmx_completion *end = worker->held + worker->held_count;
 
     rc = rdmx_cq_poll(worker->cq, GATHER_BATCH, end);
-    if (rc > 0)
+    if (rc > 0 || (rc == 0 && worker->ways))
         worker->held_count += (uint32_t)sift(worker, end, rc);
     return rc;
 }
@@ -172,7 +175,7 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
         out[taken++] = worker->held[worker->held_first++];
     do {
         rc = rdmx_cq_poll(worker->cq, max - taken, out + taken);
-        if (rc > 0)
+        if (rc >= 0)
             taken += sift(worker, out + taken, rc);
     } while (rc > 0 && taken < max);
     return taken ? taken : rc;
@@ -187,6 +190,8 @@ static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion
         worker->held_count--;
         return 1;
     }
+    if (unlikely(worker->ways))
+        return poll_any(worker, 1, out);
     do
         rc = poll_in_line(worker->cq, out) ? 1 : poll_one(worker->cq, out);
     while (rc > 0 && !is_for_user(worker, out));
@@ -231,9 +236,13 @@ static NOINLINE int wait_for_more(struct rdmx_worker *worker, int max, uint64_t 
     uint64_t deadline_us = rdmxi_deadline_us(timeout_us);
     int rc;
 
-    while ((rc = sift(worker, out, rdmx_cq_wait(worker->cq, max, timeout_us, out))) == 0)
-        timeout_us = deadline_us - min_u64(rdmxi_now_us(), deadline_us);
-    return rc;
+    for (;; timeout_us = deadline_us - min_u64(rdmxi_now_us(), deadline_us)) {
+        uint64_t slice_us = worker->ways ? min_u64(timeout_us, NEWS_US) : timeout_us;
+
+        rc = sift(worker, out, rdmx_cq_wait(worker->cq, max, slice_us, out));
+        if (rc != 0 && (rc != -ETIMEDOUT || slice_us == timeout_us))
+            return rc;
+    }
 }
 
 FLATTEN int rdmx_worker_wait(struct rdmx_worker *worker, int max, uint64_t timeout_us,
@@ -274,6 +283,9 @@ int rdmx_worker_drain(struct rdmx_worker *worker)
         rc = rdmxi_gather(worker);
     if (rc < 0)
         return rc;
+
+    uint32_t cuts = worker->cuts;
+
     for (uint32_t i = 0; i < worker->lane_count; i++) {
         if (worker->lanes[i].qp->done == worker->lanes[i].qp->sent)
             continue;
@@ -281,6 +293,10 @@ int rdmx_worker_drain(struct rdmx_worker *worker)
         status = rc < 0 ? rc : status;
         rc = rdmxi_gather(worker);
     }
+    if (worker->ways)
+        vet(worker, NULL, 0);
+    if (worker->cuts != cuts && status == 0)
+        status = rdmxi_stale();
 
     const struct rdmx_completion *failure = rdmxi_unpolled_failure(worker);
 

@@ -7,9 +7,9 @@
 #ifndef RDMX_WORKER_FIBER_H
 #define RDMX_WORKER_FIBER_H
 
+#include "worker/groups.h"
 #include "worker/pausing.h"
 #include "worker/stack.h"
-#include "worker/worker.h"
 
 /* Each has RDMX_MAX_FIBERS tags. */
 enum tag_kind {
@@ -127,18 +127,19 @@ static inline void wake_line(struct fiber_line *line)
         rdmxi_fiber_wake(TAILQ_FIRST(line));
 }
 
-/* Wait for the blocking operation of worker->fiber, whose post gave @rc. Returns its status. */
-int rdmxi_fiber_block(struct rdmx_worker *worker, int rc);
+/* Wait for the blocking operation of worker->fiber, and return its status. */
+int rdmxi_fiber_block(struct rdmx_worker *worker);
 
 /* Have the open chain's failures come to the fiber, or refuse as it has failures to wait for. */
 COLD int rdmxi_fiber_take_chain(struct rdmx_worker *worker);
 
-/* After a post that gave -EAGAIN: whether to try it again, having given way. */
-COLD bool rdmxi_fiber_retries(struct rdmx_worker *worker, struct waiter *waiter);
+/* After an operation that gave @rc: whether to try it again, having given way for room. */
+COLD bool rdmxi_fiber_retries(struct rdmx_worker *worker, int rc, struct waiter *waiter);
 
-HOT_INLINE bool waits_on_fiber(const struct rdmx_worker *worker, unsigned flags)
+HOT_INLINE bool is_diverted(const struct rdmx_worker *worker, unsigned flags)
 {
-    return (flags & (RDMX_WAIT | RDMX_LINK | RDMX_SIGNAL)) == RDMX_WAIT && unlikely(worker->fiber);
+    return (flags & (RDMX_WAIT | RDMX_LINK | RDMX_SIGNAL | RDMX_SOLE_WRITER)) == RDMX_WAIT &&
+           unlikely(worker->diverts);
 }
 
 HOT_INLINE uint64_t tag_of(const struct rdmx_fiber *fiber, enum tag_kind kind)
@@ -156,20 +157,47 @@ HOT_INLINE int begin_blocking(struct rdmx_worker *worker)
                : 0;
 }
 
-/* The body of a call that waits_on_fiber(). @call is the same call, with the same tag and flags. */
-#define RETURN_GIVING_WAY(worker, tag, flags, call)                                                \
+/* Around a blocking call that holds the thread, which is believed only if its term has lasted. */
+HOT_INLINE uint32_t begin_vetted(struct rdmx_worker *worker)
+{
+    worker->diverts = false;
+    return worker->cuts;
+}
+
+HOT_INLINE int end_vetted(struct rdmx_worker *worker, uint32_t cuts, int rc)
+{
+    worker->diverts = true;
+    vet(worker, NULL, 0);
+    return likely(worker->cuts == cuts) || rc < 0 ? rc : rdmxi_stale();
+}
+
+/*
+ * The body of a call that is_diverted(). @call is the same call, with the same tag and flags. On a
+ * group it can only be a read, and so can be repeated.
+ */
+#define RETURN_DIVERTED(worker, tag, flags, call)                                                  \
     do {                                                                                           \
         struct waiter waiter_ = {0};                                                               \
         int rc_;                                                                                   \
                                                                                                    \
+        while (unlikely(!(worker)->fiber)) {                                                       \
+            bool ends_chain_ = (worker)->linked;                                                   \
+            uint32_t cuts_ = begin_vetted(worker);                                                 \
+                                                                                                   \
+            rc_ = end_vetted(worker, cuts_, call);                                                 \
+            if (likely(rc_ == 0) || ends_chain_ ||                                                 \
+                !rdmxi_goes_again(worker, rc_, &waiter_.start_us))                                 \
+                return rc_;                                                                        \
+        }                                                                                          \
         (tag) = tag_of((worker)->fiber, TAG_BLOCKING);                                             \
         (flags) = ((flags) & ~RDMX_WAIT) | RDMX_SIGNAL;                                            \
         do {                                                                                       \
             rc_ = begin_blocking(worker);                                                          \
             rc_ = likely(rc_ == 0) ? (call) : rc_;                                                 \
             (worker)->bounce = &(worker)->own_bounce;                                              \
-        } while (unlikely(rc_ == -EAGAIN) && rdmxi_fiber_retries(worker, &waiter_));               \
-        return rdmxi_fiber_block(worker, rc_);                                                     \
+            rc_ = likely(rc_ == 0) ? rdmxi_fiber_block(worker) : rc_;                              \
+        } while (unlikely(rc_ < 0) && rdmxi_fiber_retries(worker, rc_, &waiter_));                 \
+        return rc_;                                                                                \
     } while (0)
 
 /*
@@ -192,7 +220,7 @@ static inline int finish_blocking(struct rdmx_worker *worker, const struct space
         return 0;
     worker->queued |= route->lane_bit;
     worker->fiber->bounce.copy_count = 0;
-    return rdmxi_fiber_block(worker, 0);
+    return rdmxi_fiber_block(worker);
 }
 
 #endif

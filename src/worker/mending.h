@@ -10,7 +10,8 @@ int rdmxi_worker_open_background(struct rdmx_cluster *cluster, const struct rdmx
 
 /*
  * If the worker's connection to @node has stopped, tell the node to close its end, which requests
- * that the network still holds could reach. It does not wait.
+ * that the network still holds could reach. It does not wait. For a group, see
+ * rdmxi_write_end() instead.
  */
 void rdmxi_worker_hang_up(struct rdmx_worker *worker, uint32_t node);
 

@@ -14,6 +14,8 @@ DEFINE_WORKER_CALL(rdmx_worker_write, LONE | RDMX_INLINE,
 {
     const struct rdmx_gxfer xfer = {.local = (void *)src, .remote = dst, .len = len};
 
+    if (sink == SINK_ANY && unlikely(flags & RDMX_SOLE_WRITER))
+        return rdmxi_write_alone(worker, &xfer, 1, tag, flags);
     return do_ops(sink, worker, 0, NULL, RDMX_OP_WRITE, &xfer, tag, flags);
 }
 
@@ -53,7 +55,7 @@ DEFINE_WORKER_CALL(rdmx_worker_faa, LONE, (struct rdmx_gaddr word, uint64_t add,
 HOT_INLINE bool to_wide(struct pass *pass, struct rdmx_gaddr word, const uint64_t *old,
                         struct rdmx_remote *remote, struct rdmx_local *local)
 {
-    if (!choose_route(SINK_ANY, pass, word, 16) ||
+    if (!choose_route(SINK_ANY, pass, word, 16, true) ||
         !to_local(SINK_ANY, pass, RDMX_OP_WIDE_CAS, old, 16, local))
         return false;
     *remote = route_remote(pass->route, word);
@@ -80,8 +82,8 @@ static int wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas
 int rdmx_worker_wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas, uint64_t tag,
                          unsigned flags)
 {
-    if (worker && waits_on_fiber(worker, flags))
-        RETURN_GIVING_WAY(worker, tag, flags, wide_cas(worker, cas, tag, flags));
+    if (worker && is_diverted(worker, flags))
+        RETURN_DIVERTED(worker, tag, flags, wide_cas(worker, cas, tag, flags));
     return wide_cas(worker, cas, tag, flags);
 }
 
@@ -102,8 +104,8 @@ static int wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa
 int rdmx_worker_wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa, uint64_t tag,
                          unsigned flags)
 {
-    if (worker && waits_on_fiber(worker, flags))
-        RETURN_GIVING_WAY(worker, tag, flags, wide_faa(worker, faa, tag, flags));
+    if (worker && is_diverted(worker, flags))
+        RETURN_DIVERTED(worker, tag, flags, wide_faa(worker, faa, tag, flags));
     return wide_faa(worker, faa, tag, flags);
 }
 
@@ -126,7 +128,7 @@ static int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct i
         if (__builtin_add_overflow(len, sges[i].len, &len))
             len = SIZE_MAX;
     }
-    if (!choose_route(SINK_ANY, &pass, addr, len))
+    if (!choose_route(SINK_ANY, &pass, addr, len, op != RDMX_OP_READ))
         return give_up(SINK_ANY, &pass);
     note_route(SINK_ANY, &pass);
 
@@ -141,17 +143,17 @@ static int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct i
 int rdmx_worker_readv(struct rdmx_worker *worker, const struct iovec *dst, size_t count,
                       struct rdmx_gaddr src, uint64_t tag, unsigned flags)
 {
-    if (worker && waits_on_fiber(worker, flags))
-        RETURN_GIVING_WAY(worker, tag, flags,
-                          do_pieces(worker, RDMX_OP_READ, dst, count, src, tag, flags));
+    if (worker && is_diverted(worker, flags))
+        RETURN_DIVERTED(worker, tag, flags,
+                        do_pieces(worker, RDMX_OP_READ, dst, count, src, tag, flags));
     return do_pieces(worker, RDMX_OP_READ, dst, count, src, tag, flags);
 }
 
 int rdmx_worker_writev(struct rdmx_worker *worker, struct rdmx_gaddr dst, const struct iovec *src,
                        size_t count, uint64_t tag, unsigned flags)
 {
-    if (worker && waits_on_fiber(worker, flags))
-        RETURN_GIVING_WAY(worker, tag, flags,
-                          do_pieces(worker, RDMX_OP_WRITE, src, count, dst, tag, flags));
+    if (worker && is_diverted(worker, flags))
+        RETURN_DIVERTED(worker, tag, flags,
+                        do_pieces(worker, RDMX_OP_WRITE, src, count, dst, tag, flags));
     return do_pieces(worker, RDMX_OP_WRITE, src, count, dst, tag, flags);
 }

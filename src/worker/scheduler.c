@@ -338,12 +338,14 @@ static int run_fibers(struct fibers *run)
     sentence_keep(&run->origin.sentence, run->sentence);
     worker->fibers = run;
     worker->runs_fibers = true;
+    worker->diverts |= run->count > 1 && run->blocking_gives_way;
     run->current = run->fibers;
     if (run->count == 1)
         run_body(run->fibers);
     else
         switch_to(run, &run->origin, next_fiber(run));
     worker->fiber = NULL;
+    worker->diverts = worker->ways;
     rdmxi_submit_lanes(worker, NULL);
 
     int drained = rdmx_worker_drain(worker);

@@ -35,8 +35,16 @@ static int queue_share(const struct lane *lane, enum rdmx_op op, uint64_t tag, u
                : rdmx_qp_write_many(lane->qp, lane->share, lane_shared(lane), tag, flags);
 }
 
-/* Set worker->next_span to one that is free. */
-static int find_span(struct rdmx_worker *worker)
+bool rdmxi_span_takes_lead(struct rdmx_worker *worker, const struct rdmx_completion *done)
+{
+    uint64_t index = (done->tag ^ worker->span_tags) - worker->opts.depth;
+
+    if (index < worker->opts.depth)
+        span_note_failure(&worker->spans[index], done);
+    return index < worker->opts.depth;
+}
+
+HOT_INLINE int find_span(struct rdmx_worker *worker)
 {
     /* The caller of unsignalled batches may never poll. */
     if (worker->open_spans == worker->opts.depth && worker->held_count < worker->opts.depth)
@@ -46,6 +54,11 @@ static int find_span(struct rdmx_worker *worker)
     while (worker->spans[worker->next_span].pending)
         worker->next_span = (worker->next_span + 1) % worker->opts.depth;
     return 0;
+}
+
+int rdmxi_span_find(struct rdmx_worker *worker)
+{
+    return find_span(worker);
 }
 
 /* Queue every share under the tag of a free span, or none. */
@@ -63,25 +76,32 @@ HOT_INLINE int queue_shares(const struct spread *batch)
     }
     if (rc == -ENOTCONN) {
         rdmxi_suspect(worker, node_of(lanes[taken]));
-        rc = rdmxi_poll_first();
+        rc = rdmxi_has_stopped(worker);
     }
     while (rc < 0 && taken--)
         rdmxi_queue_rewind(lanes[taken]->qp, lanes[taken]->qp->head - lane_shared(lanes[taken]));
     return rc;
 }
 
-/* Stopping the QPs takes the buffers back, and ends the span. */
-static NOINLINE int await_span(const struct spread *batch, const struct span *span)
+int rdmxi_span_await(struct rdmx_worker *worker, const struct span *span)
 {
-    struct rdmx_worker *worker = batch->worker;
     struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
     int rc = rdmx_worker_submit(worker);
 
     while (rc == 0 && (rc = rdmxi_gather(worker)) == 0 && span->pending)
         if (!rdmxi_waiter_pause(&waiter))
-            rc = -ETIMEDOUT;
-    if (rc == 0)
-        return span->failure.status ? rdmx_completion_check(&span->failure) : 0;
+            rc = fail(ETIMEDOUT, "a memory node did not finish its share of an operation in time");
+    return rc == 0 && span->failure.status ? rdmx_completion_check(&span->failure) : rc;
+}
+
+/* Stopping the QPs takes the buffers back, and ends the span. */
+static NOINLINE int await_span(const struct spread *batch, const struct span *span)
+{
+    struct rdmx_worker *worker = batch->worker;
+    int rc = rdmxi_span_await(worker, span);
+
+    if (!span->pending)
+        return rc;
     for (uint32_t i = 0; i < batch->count; i++) {
         rdmx_qp_stop(worker->sharers[i]->qp);
         rdmxi_suspect(worker, node_of(worker->sharers[i]));
@@ -103,7 +123,8 @@ static NOINLINE int await_room(const struct spread *batch)
     rdmx_qp_submit(worker->last->qp);
     do {
         rc = rdmxi_gather(worker);
-        for (uint32_t i = 0; rc == 0 && i < batch->count; i++)
+        /* A group's shares are for one term, so there the whole call has to start again. */
+        for (uint32_t i = 0; rc == 0 && !worker->ways && i < batch->count; i++)
             for (uint32_t j = 0; rc == 0 && j < lane_shared(worker->sharers[i]); j++)
                 rc = rdmxi_reach(worker, worker->sharers[i]->share[j].remote.peer);
         if (rc == 0)
@@ -127,15 +148,9 @@ int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, uint32_t count, ui
     if (rc < 0)
         return rc;
 
-    struct span *span = &worker->spans[worker->next_span];
+    struct span *span = span_open(worker, count, tag, flags);
 
-    span->failure.status = 0;
-    span->tag = tag;
     span->len = (uint32_t)lane_of(worker, worker->last->remote.peer)->share_end[-1].len;
-    span->submit = worker->submits;
-    span->pending = count;
-    span->flags = flags;
-    worker->open_spans++;
     for (uint32_t i = 0; i < count; i++)
         worker->queued |= route_of(worker, node_of(worker->sharers[i]), RDMX_HOST)->lane_bit;
     return flags & RDMX_WAIT ? await_span(&batch, span) : 0;

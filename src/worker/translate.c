@@ -1,10 +1,22 @@
 #include "worker/translate.h"
 
-bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len)
+bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len, bool changes)
 {
+    uint32_t cuts = pass->worker->cuts;
+
     pass->refusal = rdmxi_check_range(pass->worker, addr, len);
+    if (pass->refusal == 0 && changes && pass->worker->ways)
+        pass->refusal =
+            fail(EOPNOTSUPP,
+                 "a bare write or atomic, such as a reader-writer lock's, would let the "
+                 "copies of group %u differ; take a lock with rdmx_locks_acquire() and "
+                 "write with rdmx_locks_release(), or write with RDMX_SOLE_WRITER",
+                 rdmx_gaddr_node(addr));
     if (pass->refusal == 0)
         pass->refusal = rdmxi_reach(pass->worker, rdmx_gaddr_node(addr));
+    /* What a batch has shared out so far may be for a node that is no longer a primary. */
+    if (pass->refusal == 0 && pass->worker->cuts != cuts && pass->count > 1)
+        pass->refusal = rdmxi_stale();
     if (pass->refusal == 0)
         pass->route = &pass->worker->routes[addr.raw >> RDMX_OFFSET_BITS];
     return pass->refusal == 0;

@@ -37,7 +37,7 @@ enum direction {
 };
 
 /* What only SINK_ANY does, in translate.c. Those that fail set pass->refusal. */
-bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len);
+bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len, bool changes);
 bool rdmxi_find_local(struct pass *pass, const void *data, size_t len, enum direction direction,
                       struct rdmx_local *out);
 int rdmxi_queue_drafts(struct pass *pass);
@@ -96,15 +96,16 @@ HOT_INLINE bool may_follow(enum sink sink, struct pass *pass, const struct space
 }
 
 /* Set pass->route to the one that holds @len bytes at @addr. */
-HOT_INLINE bool choose_route(enum sink sink, struct pass *pass, struct rdmx_gaddr addr, size_t len)
+HOT_INLINE bool choose_route(enum sink sink, struct pass *pass, struct rdmx_gaddr addr, size_t len,
+                             bool changes)
 {
     const struct rdmx_worker *worker = pass->worker;
     const struct space_route *earlier = pass->route;
 
-    if (earlier && likely(route_holds(earlier, addr, len)))
+    if (earlier && likely(route_holds(earlier, addr, len, changes)))
         return true;
-    pass->route = open_route(worker, addr, len);
-    if (!pass->route && !(sink == SINK_ANY && rdmxi_find_route(pass, addr, len)))
+    pass->route = open_route(worker, addr, len, changes);
+    if (!pass->route && !(sink == SINK_ANY && rdmxi_find_route(pass, addr, len, changes)))
         return false;
     if (earlier)
         return may_follow(sink, pass, earlier, pass->route);
@@ -139,7 +140,7 @@ HOT_INLINE bool translate(enum sink sink, struct pass *pass, struct draft *draft
     bool begins = sink != SINK_ANY && !pass->route;
     struct rdmx_local local;
 
-    if (!choose_route(sink, pass, addr, len))
+    if (!choose_route(sink, pass, addr, len, op != RDMX_OP_READ))
         return false;
     if (begins &&
         !(sink_suits(sink, pass->route->qp) && call_begin(sink, &pass->call, pass->route->qp, op,
@@ -234,21 +235,21 @@ HOT_INLINE int do_ops(enum sink sink, struct rdmx_worker *worker, unsigned lead_
 #define WORKER_RC_LINKAGE APART
 #endif
 
-/* As DEFINE_CALL(), but a blocking call on a fiber posts itself as a signalled one. */
-/* NOLINTBEGIN(misc-no-recursion): the signalled call does not come here again */
+/* As DEFINE_CALL(), but a blocking call may be diverted, and then calls itself. */
+/* NOLINTBEGIN(misc-no-recursion): that call does not come here again */
 #define DEFINE_WORKER_CALL(name, traits, params, ...)                                              \
     HOT_INLINE int name##_here(enum sink, struct rdmx_worker *, UNPACK params, uint64_t,           \
                                unsigned);                                                          \
-    APART int name##_on_fiber(struct rdmx_worker *worker, UNPACK params, uint64_t tag,             \
+    APART int name##_diverted(struct rdmx_worker *worker, UNPACK params, uint64_t tag,             \
                               unsigned flags)                                                      \
     {                                                                                              \
         flags |= (traits)&RDMX_DEFER;                                                              \
-        RETURN_GIVING_WAY(worker, tag, flags, name(worker, __VA_ARGS__, tag, flags));              \
+        RETURN_DIVERTED(worker, tag, flags, name(worker, __VA_ARGS__, tag, flags));                \
     }                                                                                              \
     DEFINE_CALL(name, rdmx_worker, worker, WORKER_RC_LINKAGE, traits, params, __VA_ARGS__)         \
     {                                                                                              \
-        if ((sink != SINK_ANY || worker) && waits_on_fiber(worker, flags))                         \
-            return never_positive(name##_on_fiber(worker, __VA_ARGS__, tag, flags));               \
+        if ((sink != SINK_ANY || worker) && is_diverted(worker, flags))                            \
+            return never_positive(name##_diverted(worker, __VA_ARGS__, tag, flags));               \
         return name##_here(sink, worker, __VA_ARGS__, tag, flags);                                 \
     }                                                                                              \
     HOT_INLINE int name##_here(enum sink sink, struct rdmx_worker *worker, UNPACK params,          \

@@ -64,25 +64,25 @@ bool rdmxi_may_retry(const struct rdmx_worker *worker)
 }
 
 /* A refusal drops the chain that the operation was to end, and only the caller can queue that. */
-bool rdmxi_fiber_retries(struct rdmx_worker *worker, struct waiter *waiter)
+bool rdmxi_fiber_retries(struct rdmx_worker *worker, int rc, struct waiter *waiter)
 {
     waiter->timeout_us = worker->opts.timeout_us;
-    return !worker->fiber->ends_chain && rdmxi_may_retry(worker) &&
-           rdmxi_await_room(worker, waiter);
+    if (worker->fiber->ends_chain)
+        return false;
+    return rc == -EAGAIN ? rdmxi_may_retry(worker) && rdmxi_await_room(worker, waiter)
+                         : rdmxi_goes_again(worker, rc, &waiter->start_us);
 }
 
-int rdmxi_fiber_block(struct rdmx_worker *worker, int rc)
+int rdmxi_fiber_block(struct rdmx_worker *worker)
 {
     struct rdmx_fiber *fiber = worker->fiber;
 
-    if (unlikely(rc < 0))
-        return rc;
     rdmxi_fiber_suspend(fiber, FIBER_BLOCKED, 0);
     if (unlikely(fiber->blocked.status))
-        rc = explain(fiber->run, &fiber->blocked);
-    else if (fiber->bounce.copy_count)
+        return explain(fiber->run, &fiber->blocked);
+    if (fiber->bounce.copy_count)
         copy_out(&fiber->bounce);
-    return rc;
+    return 0;
 }
 
 static COLD int end_wait(struct rdmx_fiber *fiber)

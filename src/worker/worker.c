@@ -1,5 +1,5 @@
 /* Opening and closing a worker, and connecting it to the memory nodes, at first and once more. */
-#include "worker/worker.h"
+#include "worker/groups.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,6 +14,7 @@
 #define DEFAULT_CHUNK_BYTES   (UINT64_C(1) << 20)
 #define DEFAULT_STACK_BYTES   (UINT32_C(256) << 10)
 #define LEAST_STACK_BYTES     (UINT32_C(32) << 10)
+#define MIRROR_DEPTH          4 /* requests that a backup gets beside the writes */
 #define BIN_BYTES             16
 #define DC_LANES              8   /* so that a slow or dead node holds up few others */
 #define SPARE_LANES           8   /* for late nodes, before the CQ has to be rationed */
@@ -31,15 +32,23 @@ static uint32_t lanes_for(const struct rdmx_worker *worker, uint32_t nodes)
 
 static int add_node(struct rdmx_worker *worker);
 
-int rdmxi_check_node(struct rdmx_worker *worker, uint32_t node)
+int rdmxi_add_nodes(struct rdmx_worker *worker, uint32_t node)
 {
     int rc = 0;
 
-    if (node >= nodes_of(worker))
-        rc = rdmxi_check_known(worker->cluster, node, rdmxi_deadline_us(worker->opts.timeout_us));
     while (rc == 0 && node >= nodes_of(worker))
         rc = add_node(worker);
     return rc;
+}
+
+int rdmxi_check_node(struct rdmx_worker *worker, uint32_t node)
+{
+    if (node - worker->first_number < worker->number_count)
+        return 0;
+
+    int rc = rdmxi_check_known(worker->cluster, node, rdmxi_deadline_us(worker->opts.timeout_us));
+
+    return rc < 0 ? rc : rdmxi_add_nodes(worker, node);
 }
 
 int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len)
@@ -47,14 +56,12 @@ int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64
     uint32_t node = rdmx_gaddr_node(addr);
     unsigned space = rdmx_gaddr_space(addr);
     uint64_t offset = rdmx_gaddr_offset(addr), start = space_start(space);
-    int rc = rdmxi_check_node(worker, node);
+    int rc = addr.raw ? rdmxi_check_node(worker, node) : fail(ERANGE, "the global address is null");
 
     if (rc < 0)
         return rc;
-    if (!addr.raw && start)
-        return fail(ERANGE, "the global address is null");
 
-    uint64_t size = route_of(worker, node, space)->size;
+    uint64_t size = *size_of(worker, node, space);
 
     if (offset < start || !range_fits(offset, len, size))
         return fail(ERANGE,
@@ -67,8 +74,8 @@ int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64
 void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node)
 {
     for_each_node_of_lane(each, worker, node)
-        for (unsigned space = 0; space < SPACES; space++)
-            route_of(worker, each, space)->limit = 0;
+        shut_routes(worker, each);
+    rdmxi_suspect_groups(worker, lane_of(worker, node));
     if (worker->cluster->port_count > 1)
         worker->has_doubts = true;
 }
@@ -79,6 +86,11 @@ int rdmxi_poll_first(void)
                                 "completions, and it connects again");
 }
 
+int rdmxi_has_stopped(const struct rdmx_worker *worker)
+{
+    return worker->ways ? rdmxi_stale() : rdmxi_poll_first();
+}
+
 int rdmxi_failed(struct rdmx_worker *worker, int rc)
 {
     close_chain(worker);
@@ -87,7 +99,7 @@ int rdmxi_failed(struct rdmx_worker *worker, int rc)
         rdmx_qp_submit(worker->last->qp);
     if (rc != -EAGAIN && rc != -EINVAL && rc != -EMSGSIZE && rc != -EOPNOTSUPP)
         rdmxi_suspect(worker, worker->last->remote.peer);
-    return rc == -ENOTCONN ? rdmxi_poll_first() : rc;
+    return rc == -ENOTCONN ? rdmxi_has_stopped(worker) : rc;
 }
 
 int rdmxi_refuse(struct rdmx_worker *worker, int rc)
@@ -122,26 +134,27 @@ static int address_target(struct rdmx_worker *worker, uint32_t node,
  * Have @node serve the worker anew, and lead its lane there. Over DC the node closes the worker's
  * former target, and the new one has another key. The caller holds the cluster's lock.
  */
-static int dial(struct rdmx_worker *worker, uint32_t node, uint64_t deadline_us)
+static int dial(struct rdmx_worker *worker, uint32_t node, uint32_t began, uint64_t deadline_us)
 {
     struct rdmx_qp *qp = lane_of(worker, node)->qp;
     bool dc = worker_uses_dc(worker);
-    struct rdmx_qp_addr addr;
-    int rc = dc ? 0 : rdmx_qp_pack(qp, &addr);
+    struct service service = {.node = node, .began = began, .worker = worker->number, .dc = dc};
+    int rc = dc ? 0 : rdmx_qp_pack(qp, &service.addr);
 
     if (rc == 0)
-        rc = rdmxi_serve_me(worker->cluster, node, worker->number, dc, &addr, deadline_us);
+        rc = rdmxi_serve_me(worker->cluster, &service, deadline_us);
     if (rc < 0)
         return rc;
+    worker->dials[node].journal = service.journal;
 
     /* The device may take long over this, and other workers are waiting. */
     cluster_unlock(worker->cluster, 0);
-    rc = dc ? address_target(worker, node, &addr) : rdmx_qp_connect(qp, &addr);
+    rc = dc ? address_target(worker, node, &service.addr) : rdmx_qp_connect(qp, &service.addr);
     cluster_lock(worker->cluster);
     return rc;
 }
 
-static int connect_lane(struct rdmx_worker *worker, uint32_t node)
+static int connect_lane(struct rdmx_worker *worker, uint32_t node, uint32_t began)
 {
     uint64_t deadline_us = rdmxi_deadline_us(worker->opts.timeout_us);
     struct lane *lane = lane_of(worker, node);
@@ -152,15 +165,15 @@ static int connect_lane(struct rdmx_worker *worker, uint32_t node)
         return rc;
     rc = rdmxi_check_reachable(worker->cluster, node);
     if (rc == 0 && !lane->connected) {
-        rc = dc ? rdmx_qp_connect(lane->qp, NULL) : dial(worker, node, deadline_us);
+        rc = dc ? rdmx_qp_connect(lane->qp, NULL) : dial(worker, node, began, deadline_us);
         lane->connected = rc == 0;
         /* The network may still hold requests of the former connection, for any of its targets. */
         for_each_node_of_lane(each, worker, node)
-            worker->peer_is_set[each] = false;
+            worker->dials[each].holds = false;
     }
-    if (rc == 0 && dc && !worker->peer_is_set[node]) {
-        rc = dial(worker, node, deadline_us);
-        worker->peer_is_set[node] = rc == 0;
+    if (rc == 0 && dc && !worker->dials[node].holds) {
+        rc = dial(worker, node, began, deadline_us);
+        worker->dials[node].holds = rc == 0;
     }
     return cluster_unlock(worker->cluster, rc);
 }
@@ -189,30 +202,47 @@ static int reset_lane(struct rdmx_worker *worker, struct lane *lane)
     return rc;
 }
 
-int rdmxi_reach(struct rdmx_worker *worker, uint32_t node)
+int rdmxi_connect(struct rdmx_worker *worker, uint32_t node, uint32_t began)
 {
     struct lane *lane = lane_of(worker, node);
     int rc = 0;
 
-    if (node_is_open(worker, node))
-        return 0;
     if (lane->connected && rdmx_qp_room(lane->qp) == -ENOTCONN)
         rc = reset_lane(worker, lane);
-    if (rc == 0)
-        rc = connect_lane(worker, node);
-    if (rc < 0)
-        return rc;
-    for (unsigned space = 0; space < SPACES; space++)
-        route_of(worker, node, space)->limit =
-            route_of(worker, node, space)->size - space_start(space) + 1;
+    return rc < 0 ? rc : connect_lane(worker, node, began);
+}
+
+void rdmxi_follow_sink(struct rdmx_worker *worker, const struct lane *lane)
+{
     worker->plain_sink = qp_best_sink(lane->qp);
     if (!worker->linked)
         close_chain(worker);
+}
+
+int rdmxi_reach(struct rdmx_worker *worker, uint32_t node)
+{
+    if (node_is_open(worker, node))
+        return 0;
+    if (worker->ways)
+        return rdmxi_reach_group(worker, node);
+
+    int rc = rdmxi_connect(worker, node, 0);
+
+    if (rc < 0)
+        return rc;
+    for (unsigned space = 0; space < SPACES; space++) {
+        uint64_t *limits = route_of(worker, node, space)->limits;
+
+        limits[false] = limits[true] = *size_of(worker, node, space) - space_start(space) + 1;
+    }
+    rdmxi_follow_sink(worker, lane_of(worker, node));
     return 0;
 }
 
-static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_info *device)
+static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_cluster *cluster)
 {
+    const struct rdmx_ctx_info *device = &cluster->device;
+
     if (opts->reserved)
         return fail(EINVAL, "rdmx_worker_open: a reserved field is set");
     if (opts->flags & ~RDMX_WORKER_HOLD_THREAD)
@@ -232,6 +262,10 @@ static int resolve_opts(struct rdmx_worker_opts *opts, const struct rdmx_ctx_inf
         opts->timeout_us = DEFAULT_QP_TIMEOUT_US;
     if (!opts->depth)
         opts->depth = DEFAULT_QP_DEPTH;
+    /* The allocator's longest write is one chain there. */
+    if (groups_of(cluster))
+        opts->depth =
+            min_u32(max_u32(opts->depth, DEFAULT_QP_DEPTH), device->max_depth - MIRROR_DEPTH);
     opts->stack_bytes = opts->stack_bytes ? opts->stack_bytes & -CACHE_LINE : DEFAULT_STACK_BYTES;
     return 0;
 }
@@ -246,6 +280,18 @@ static void close_lanes(struct lane *lanes, uint32_t count, struct rdmx_cq *cq)
     free(lanes);
 }
 
+static uint32_t lane_depth(const struct rdmx_worker *worker)
+{
+    return worker->opts.depth + (worker->has_groups ? MIRROR_DEPTH : 0);
+}
+
+/* Every change of a group is a span, which has to count each submit. */
+static void count_lanes(struct rdmx_worker *worker, uint32_t count)
+{
+    worker->lane_count = count;
+    worker->has_few_lanes = count <= 64 && !worker->has_groups;
+}
+
 static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t index,
                      struct lane *lane)
 {
@@ -254,7 +300,7 @@ static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t in
         .size = sizeof(qp_opts),
         .timeout_us = opts->timeout_us,
         .type = worker_uses_dc(worker) ? RDMX_QP_DC_INITIATOR : RDMX_QP_RC,
-        .depth = opts->depth,
+        .depth = lane_depth(worker),
         .recv_depth = !worker_uses_dc(worker),
         .max_sge = opts->max_sge,
         .max_inline = opts->max_inline,
@@ -270,6 +316,7 @@ static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t in
     lane->share = lane->share_end = share;
     lane->qp->worker = worker;
     lane->qp->check_node = check_node;
+    lane->qp->idle = worker->has_groups ? rdmxi_heed_news : NULL;
     return 0;
 }
 
@@ -280,7 +327,7 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
     uint32_t count = lanes_for(worker, nodes_of(worker));
     /* The CQ comes before the QPs that could tell; they hold a quarter more than their depth. */
     uint64_t wanted =
-        (uint64_t)lanes_for(worker, count + SPARE_LANES) * (opts->depth + opts->depth / 4 + 2);
+        (uint64_t)lanes_for(worker, count + SPARE_LANES) * (lane_depth(worker) * 5 / 4 + 2);
     struct rdmx_cq_opts cq_opts = {
         .size = sizeof(cq_opts),
         .depth = (uint32_t)min_u64(wanted, port->device.max_cq_depth),
@@ -305,7 +352,7 @@ int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port)
     worker->port = port;
     worker->cq = cq;
     worker->lanes = lanes;
-    worker->lane_count = count;
+    count_lanes(worker, count);
     opts->max_sge = info.max_sge;
     opts->max_inline = info.max_inline;
     close_chain(worker);
@@ -316,14 +363,19 @@ static int open_tables(struct rdmx_worker *worker)
 {
     uint32_t nodes = worker->most_nodes, depth = worker->opts.depth;
 
-    worker->routes = rdmxi_object_alloc((size_t)nodes * SPACES * sizeof(*worker->routes));
-    worker->peer_is_set = calloc(nodes, sizeof(*worker->peer_is_set));
+    /* The pages between the nodes' routes and the groups' are never touched. */
+    worker->route_memory =
+        calloc((worker->has_groups ? worker->route_count : (size_t)nodes * SPACES) + 1, CACHE_LINE);
+    worker->routes = (struct space_route *)align_up((uintptr_t)worker->route_memory, CACHE_LINE);
+    worker->dials = calloc(nodes, sizeof(*worker->dials));
+    worker->sizes = calloc((size_t)nodes * SPACES, sizeof(*worker->sizes));
+    worker->ways = worker->has_groups ? calloc(worker->number_count, sizeof(*worker->ways)) : NULL;
     worker->spans = calloc(depth, sizeof(*worker->spans));
     worker->sharers = calloc(depth, sizeof(struct lane *));
     worker->sges = calloc(worker->opts.max_sge + 1, sizeof(*worker->sges));
     worker->own_bounce.copies = alloc_copies(worker);
-    if (!worker->routes || !worker->peer_is_set || !worker->spans || !worker->sharers ||
-        !worker->sges || !worker->own_bounce.copies)
+    if (!worker->routes || !worker->dials || !worker->sizes || !worker->spans || !worker->sharers ||
+        !worker->sges || !worker->own_bounce.copies || (worker->has_groups && !worker->ways))
         return fail_memory();
     worker->last = worker->routes;
     return random_bytes(&worker->span_tags, sizeof(worker->span_tags));
@@ -355,8 +407,9 @@ static int lay_route(struct rdmx_worker *worker, const struct peer *peer, unsign
     int rc = 0;
 
     route->first = rdmx_gaddr_make(node, space, space_start(space)).raw;
-    route->size = space == RDMX_HOST ? peer->member.memory_bytes : peer->member.on_chip_bytes;
-    if (route->size)
+    if (!worker->ways)
+        *size_of(worker, node, space) = space_bytes(peer, space);
+    if (space_bytes(peer, space))
         rc = rdmx_mr_unpack(&peer->regions[space], &route->remote, NULL);
     route->remote.addr += space_start(space);
     route->remote.peer = node;
@@ -377,6 +430,14 @@ static int lay_routes(struct rdmx_worker *worker, uint32_t node)
     return cluster_unlock(cluster, rc);
 }
 
+static void count_nodes(struct rdmx_worker *worker, uint32_t count)
+{
+    worker->node_count = count;
+    worker->first_number = worker->has_groups ? RDMX_FIRST_GROUP : 0;
+    worker->number_count = worker->has_groups ? groups_of(worker->cluster) : count;
+    worker->route_count = (uint64_t)(worker->first_number + worker->number_count) * SPACES;
+}
+
 /* The tables have room, so nothing moves under an operation that is being put together. */
 static int add_node(struct rdmx_worker *worker)
 {
@@ -390,13 +451,13 @@ static int add_node(struct rdmx_worker *worker)
                     MAX_LATE_NODES);
     if (worker->lane_count < lanes_for(worker, node + 1)) {
         rc = open_lane(worker, worker->cq, node, &worker->lanes[node]);
-        worker->lane_count += rc == 0;
+        count_lanes(worker, worker->lane_count + (rc == 0));
     }
     if (rc == 0)
         rc = lay_routes(worker, node);
     if (rc < 0)
         return rc;
-    worker->route_count += SPACES;
+    count_nodes(worker, node + 1);
     if (!worker->linked)
         close_chain(worker);
     return 0;
@@ -409,6 +470,8 @@ static int open_routes(struct rdmx_worker *worker)
 
     for (uint32_t node = 0; rc == 0 && node < nodes_of(worker); node++)
         rc = lay_routes(worker, node);
+    if (rc == 0 && worker->ways)
+        return rdmxi_groups_open(worker);
     for (uint32_t node = 0; rc == 0 && node < nodes_of(worker); node++) {
         rc = rdmxi_reach(worker, node);
         if (rc == -EHOSTDOWN || rc == -EHOSTUNREACH || rc == -ETIMEDOUT)
@@ -429,7 +492,8 @@ static int enrol(struct rdmx_worker *worker, struct rdmx_cluster *cluster)
     cluster->refs += !worker->in_background;
     worker->cluster = cluster;
     worker->number = ++cluster->workers_opened;
-    worker->route_count = (uint64_t)cluster->node_count * SPACES;
+    worker->has_groups = worker->diverts = groups_of(cluster);
+    count_nodes(worker, cluster->node_count);
     worker->lane_mask = (worker_uses_dc(worker) ? DC_LANES : RDMX_MAX_NODES) - 1;
     worker->most_nodes = min_u32(nodes_of(worker) + MAX_LATE_NODES, RDMX_MAX_NODES);
     if (cluster->device.link == RDMX_LINK_LAYER_SHM)
@@ -442,10 +506,10 @@ void rdmxi_worker_hang_up(struct rdmx_worker *worker, uint32_t node)
 {
     struct rdmx_qp_info info = {.size = sizeof(info)};
 
-    if (node >= nodes_of(worker))
+    if (node >= nodes_of(worker) || worker->ways)
         return;
     if (rdmx_qp_query(lane_of(worker, node)->qp, &info) == 0 && info.state == RDMX_QP_RTS &&
-        (!worker_uses_dc(worker) || worker->peer_is_set[node]))
+        (!worker_uses_dc(worker) || worker->dials[node].holds))
         return;
     cluster_lock(worker->cluster);
     rdmxi_serve_me_no_more(worker->cluster, node, worker->number);
@@ -458,9 +522,13 @@ int rdmxi_worker_redial(struct rdmx_worker *worker, uint32_t node)
 
     if (rc < 0)
         return rc;
-    if (lane_of(worker, node)->connected)
-        rdmx_qp_stop(lane_of(worker, node)->qp);
-    rdmxi_suspect(worker, node);
+    if (worker->ways) {
+        rdmxi_cut(worker, node);
+    } else {
+        if (lane_of(worker, node)->connected)
+            rdmx_qp_stop(lane_of(worker, node)->qp);
+        rdmxi_suspect(worker, node);
+    }
     rc = rdmx_worker_room(worker, node);
     return rc < 0 ? rc : 0;
 }
@@ -471,7 +539,8 @@ static void withdraw(struct rdmx_worker *worker)
 
     cluster_lock(cluster);
     for (uint32_t node = 0; node < nodes_of(worker); node++)
-        rdmxi_serve_me_no_more(cluster, node, worker->number);
+        if (!worker->ways || !rdmxi_journal_is_needed(worker, node))
+            rdmxi_serve_me_no_more(cluster, node, worker->number);
     SLIST_REMOVE(&cluster->marks, &worker->mark, section_mark, entry);
     cluster_unlock(cluster, 0);
     if (!worker->in_background)
@@ -491,8 +560,10 @@ static void destroy(struct rdmx_worker *worker)
     free(worker->sges);
     free(worker->sharers);
     free(worker->spans);
-    free(worker->peer_is_set);
-    free(worker->routes);
+    free(worker->ways);
+    free(worker->sizes);
+    free(worker->dials);
+    free(worker->route_memory);
     free(worker);
 }
 
@@ -509,7 +580,7 @@ static int create(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *o
     int rc = opts_read(&worker->opts, opts);
 
     if (rc == 0)
-        rc = resolve_opts(&worker->opts, &cluster->device);
+        rc = resolve_opts(&worker->opts, cluster);
     if (rc == 0)
         rc = enrol(worker, cluster);
     if (rc == 0)
@@ -579,11 +650,15 @@ int rdmx_worker_room(struct rdmx_worker *worker, uint32_t node)
         rc = mind_port(worker);
     if (rc == 0)
         rc = rdmxi_reach(worker, node);
-    if (rc == 0)
-        rc = rdmx_qp_room(lane_of(worker, node)->qp);
-    if (rc != -ENOTCONN)
+    if (rc < 0)
         return rc;
-    rdmxi_suspect(worker, node);
+
+    const struct space_route *route = route_of(worker, node, RDMX_HOST);
+
+    rc = rdmx_qp_room(route->qp);
+    if (rc != -ENOTCONN)
+        return rc < 0 ? rc : (int)min_u32((uint32_t)rc, worker->opts.depth);
+    rdmxi_suspect(worker, route->remote.peer);
     return rdmxi_poll_first();
 }
 

@@ -9,17 +9,16 @@
 
 /*
  * The way to one space of one node, indexed by an address's bits above the offset. A route is shut
- * (limit is 0) until it is connected and whenever its QP may have stopped, so that the fast path's
- * range check is its only check.
+ * (its limits are 0) until it is connected and whenever its QP may have stopped, so that the fast
+ * path's range check is its only check. A replicated job has only its groups' open, for reading.
  */
 struct space_route {
     uint64_t first;            /* the raw global address of the first byte that users may touch */
-    uint64_t limit;            /* one more than the number of those bytes */
+    uint64_t limits[2];        /* one more than the number of those: to read, and to change */
     struct rdmx_remote remote; /* of that byte; peer is the node */
     struct rdmx_qp *qp;
     uint64_t lane_bit;
-    uint64_t size; /* where the space ends */
-    void *bin;     /* for results that nobody wants; an emulation reads it, so QPs cannot share */
+    void *bin; /* for results that nobody wants; an emulation reads it, so QPs cannot share */
 };
 
 /* A QP: over RC one for each node. Over DC there are a few, and the nodes take them in turn. */
@@ -33,6 +32,12 @@ struct lane {
     uint64_t kept;  /* the end of what those that gave way have queued */
     uint64_t swept; /* qp->done at the latest sweep */
     uint32_t still_sweeps;
+};
+
+/* What a node said when the worker last connected. */
+struct dial {
+    bool holds; /* over DC, its target is the worker's present one */
+    uint32_t journal;
 };
 
 /* A batch spread over several QPs, which completes when each one's share has. */
@@ -81,6 +86,8 @@ struct rdmx_worker {
     bool bit_is_lane;   /* a lone bit in queued names one lane, and no chain is open */
     uint8_t sink;       /* enum sink: the one that a call tries first */
     uint8_t plain_sink; /* the same while no chain is open: that of the latest QP to connect */
+    bool has_few_lanes; /* bit_is_lane, while no chain is open */
+    bool diverts;       /* its blocking calls: it runs fibers, or the job has replicas */
     uint32_t lane_count;
     uint32_t lane_mask; /* turns a node into its lane */
     struct lane *lanes;
@@ -97,13 +104,17 @@ struct rdmx_worker {
     union {
         struct {
             uint32_t held_count;
-            uint32_t open_spans : 31;
+            uint32_t open_spans : 30;
+            uint32_t has_groups : 1;
             uint32_t runs_fibers : 1;
         };
         uint64_t sifts; /* whether the CQ's next success might not be the user's next completion */
     };
 
     uint32_t next_span;
+    uint32_t first_number; /* of the nodes or groups that it knows can be in an address */
+    uint32_t number_count;
+    uint32_t node_count;
     uint32_t most_nodes; /* for which its tables have room */
     struct span *spans;  /* as many as the depth */
     uint64_t span_tags;  /* random, so that no tag of the user's is taken for a span's */
@@ -116,7 +127,9 @@ struct rdmx_worker {
     struct rdmx_mr *alias;       /* of mr, once the worker has left its first port */
     struct rdmx_counters bygone; /* of the QPs on its former ports */
     bool in_background;          /* it holds no reference to the cluster */
-    bool *peer_is_set;
+    void *route_memory;
+    struct dial *dials;
+    uint64_t *sizes;    /* see size_of() */
     struct rdmx_mr *mr; /* the scratch, the bounce buffer and the bins */
     struct bounce own_bounce;
     struct bounce *bounce; /* or a fiber's, during the post of its blocking operation */
@@ -124,6 +137,12 @@ struct rdmx_worker {
     struct attachment *attachments;
     struct lane **sharers; /* the lanes that have a share */
     struct rdmx_sge *sges;
+
+    /* Replicas. */
+    struct way *ways;  /* for each group, or NULL */
+    uint64_t lease_ns; /* none of theirs ends sooner */
+    uint32_t news;     /* the cluster's groups_news, when they were last reviewed */
+    uint32_t cuts;     /* from any of them, so far */
 
     struct allocator *allocator; /* made on first use, by the layer above */
     void (*close_allocator)(struct rdmx_worker *worker);
@@ -145,12 +164,31 @@ static inline struct space_route *route_of(const struct rdmx_worker *worker, uin
 
 static inline uint32_t nodes_of(const struct rdmx_worker *worker)
 {
-    return (uint32_t)(worker->route_count / SPACES);
+    return worker->node_count;
+}
+
+/* A place for each space in addresses, which are either all of nodes or all of groups. */
+static inline size_t space_index(uint32_t node, unsigned space)
+{
+    return (size_t)(node % RDMX_FIRST_GROUP) * SPACES + space;
+}
+
+/* Where the space ends. */
+static inline uint64_t *size_of(const struct rdmx_worker *worker, uint32_t node, unsigned space)
+{
+    return &worker->sizes[space_index(node, space)];
+}
+
+static inline void shut_routes(struct rdmx_worker *worker, uint32_t node)
+{
+    for (unsigned space = 0; space < SPACES; space++)
+        route_of(worker, node, space)->limits[false] = route_of(worker, node, space)->limits[true] =
+            0;
 }
 
 static inline bool node_is_open(const struct rdmx_worker *worker, uint32_t node)
 {
-    return route_of(worker, node, RDMX_HOST)->limit != 0;
+    return route_of(worker, node, RDMX_HOST)->limits[false] != 0;
 }
 
 static inline bool worker_uses_dc(const struct rdmx_worker *worker)
@@ -186,14 +224,15 @@ HOT_INLINE bool ends_before(uint64_t offset, uint64_t len, const uint64_t *limit
     return likely(end < *limit);
 }
 
-HOT_INLINE bool route_holds(const struct space_route *route, struct rdmx_gaddr addr, size_t len)
+HOT_INLINE bool route_holds(const struct space_route *route, struct rdmx_gaddr addr, size_t len,
+                            bool changes)
 {
-    return ends_before(addr.raw - route->first, len, &route->limit);
+    return ends_before(addr.raw - route->first, len, &route->limits[changes]);
 }
 
 /* The route that holds @len bytes at @addr, or NULL if that takes more than a look. */
 HOT_INLINE const struct space_route *open_route(const struct rdmx_worker *worker,
-                                                struct rdmx_gaddr addr, size_t len)
+                                                struct rdmx_gaddr addr, size_t len, bool changes)
 {
     uint64_t index = addr.raw >> RDMX_OFFSET_BITS;
 
@@ -202,7 +241,7 @@ HOT_INLINE const struct space_route *open_route(const struct rdmx_worker *worker
 
     const struct space_route *route = &worker->routes[index];
 
-    return route_holds(route, addr, len) ? route : NULL;
+    return route_holds(route, addr, len, changes) ? route : NULL;
 }
 
 HOT_INLINE struct rdmx_remote route_remote(const struct space_route *route, struct rdmx_gaddr addr)
@@ -244,7 +283,7 @@ HOT_INLINE void open_chain(struct rdmx_worker *worker, unsigned sink)
 HOT_INLINE void close_chain(struct rdmx_worker *worker)
 {
     worker->linked = false;
-    worker->bit_is_lane = worker->lane_count <= 64;
+    worker->bit_is_lane = worker->has_few_lanes;
     worker->sink = worker->plain_sink;
 }
 
@@ -271,8 +310,15 @@ int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64
 int rdmxi_check_node(struct rdmx_worker *worker, uint32_t node);
 /* Open the routes to @node if they are shut, connecting again if need be. */
 int rdmxi_reach(struct rdmx_worker *worker, uint32_t node);
+/* Those two for a memory node, whether or not it can be in an address. See struct service. */
+int rdmxi_add_nodes(struct rdmx_worker *worker, uint32_t node);
+int rdmxi_connect(struct rdmx_worker *worker, uint32_t node, uint32_t began);
+/* Have calls try the sink of @lane first. */
+void rdmxi_follow_sink(struct rdmx_worker *worker, const struct lane *lane);
 /* The refusal while there are failures to poll. */
 int rdmxi_poll_first(void);
+/* That of an operation which has found its QP stopped. */
+int rdmxi_has_stopped(const struct rdmx_worker *worker);
 /* Replace the worker's CQ and lanes by unconnected ones on @port. A failure changes nothing. */
 int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port);
 /* Shut the routes through the QP that leads to @node. */
@@ -322,6 +368,39 @@ void rdmxi_chunks_close(struct rdmx_worker *worker);
 int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, uint32_t count, uint64_t tag,
                  unsigned flags);
 void rdmxi_spans_discard(struct rdmx_worker *worker);
+/* Set worker->next_span to one that is free. */
+int rdmxi_span_find(struct rdmx_worker *worker);
+/* Submit, and wait for @span. If it is still pending then, the caller stops its QPs and gathers. */
+int rdmxi_span_await(struct rdmx_worker *worker, const struct span *span);
+/* Returns whether @done is the failure of a request that leads up to a share, and takes it if so.
+ */
+COLD bool rdmxi_span_takes_lead(struct rdmx_worker *worker, const struct rdmx_completion *done);
+
+/* The next span has @count shares queued. */
+HOT_INLINE struct span *span_open(struct rdmx_worker *worker, uint32_t count, uint64_t tag,
+                                  unsigned flags)
+{
+    struct span *span = &worker->spans[worker->next_span];
+
+    span->failure.status = 0;
+    span->tag = tag;
+    span->submit = worker->submits;
+    span->pending = count;
+    span->flags = flags;
+    worker->open_spans++;
+    return span;
+}
+
+/* The culprit says more than a flush. */
+static inline void span_note_failure(struct span *span, const struct rdmx_completion *done)
+{
+    int known = span->failure.status;
+
+    if (!known || (known == -ECANCELED && done->status != known)) {
+        span->failure = *done;
+        span->failure.tag = span->tag;
+    }
+}
 
 /* Returns whether @done, perhaps replaced by its batch's completion, is for the user. */
 HOT_INLINE bool span_filter(struct rdmx_worker *worker, struct rdmx_completion *done)
@@ -329,21 +408,18 @@ HOT_INLINE bool span_filter(struct rdmx_worker *worker, struct rdmx_completion *
     uint64_t index = done->tag ^ worker->span_tags;
 
     if (index >= worker->opts.depth)
-        return true;
+        return likely(!done->status) || !rdmxi_span_takes_lead(worker, done);
 
     struct span *span = &worker->spans[index];
-    int known = span->failure.status;
 
-    /* The culprit says more than a flush. */
-    if (unlikely(done->status) && (!known || (known == -ECANCELED && done->status != known))) {
-        span->failure = *done;
-        span->failure.tag = span->tag;
-    }
+    if (unlikely(done->status))
+        span_note_failure(span, done);
     if (--span->pending)
         return false;
     worker->open_spans--;
     if (unlikely(span->failure.status)) {
         span->failure.outcome = RDMX_UNKNOWN; /* other nodes may have done their share */
+        span->failure.op = done->op;
         *done = span->failure;
     }
     done->tag = span->tag;

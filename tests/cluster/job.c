@@ -81,6 +81,7 @@ struct rdmx_cluster_opts node_opts(const struct plan *plan, unsigned roles, int 
         .flags = rank == ANY_RANK ? 0 : RDMX_CLUSTER_RANK,
         .memory_nodes = plan->memory_nodes,
         .compute_nodes = plan->compute_nodes,
+        .replicas = plan->replicas,
         .rank = rank == ANY_RANK ? 0 : (uint32_t)rank,
     };
 }

@@ -36,6 +36,7 @@ struct plan {
     char name[32];
     uint32_t memory_nodes;
     uint32_t compute_nodes;
+    uint32_t replicas;
     uint64_t timeout_us;
     uint64_t failure_timeout_us;
 };

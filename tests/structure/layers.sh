@@ -27,7 +27,7 @@ allowed() {
     src/control/*) echo "$base|core/hold.h|rdmx_cluster.h|control/.*" ;;
     src/worker/*) echo "$base|$core|backend/(sinks|posts).h|rdmx_(cluster|fiber).h|(control|worker)/.*" ;;
     src/alloc/*) echo "$base|rdmx_cluster.h|(control|worker|alloc)/.*" ;;
-    src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/(mending|pausing).h|sync/.*" ;;
+    src/sync/*) echo "$base|rdmx_(cluster|sync).h|control/(claims|recovery).h|worker/(mending|pausing|replicas).h|sync/.*" ;;
     src/kv/*) echo "$base|rdmx_(cluster|fiber|sync|kv).h|worker/pausing.h|kv/.*" ;;
     src/@(resource|state_trans|operation|batch|utility).c) echo "$base|$core|backend/(sinks|posts).h" ;;
     src/*) ;;

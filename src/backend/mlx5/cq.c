@@ -195,7 +195,7 @@ int rdmxi_mlx5_block(struct rdmx_qp *qp, uint64_t first)
     qp_mark_blocking(qp, first);
     mlx5_submit(qp);
     while (!tail_is_new(cq, tail = cq_tail(cq)))
-        if (!rdmxi_waiter_pause(&waiter))
+        if (!rdmxi_waiter_pause(&waiter) || waiter.start_us)
             return rdmxi_queue_await(qp, &waiter);
     from_device_barrier(); /* as in rdmxi_mlx5_reap() */
     if (tail_opcode(tail) != MLX5_CQE_REQ || tail_qp_number(tail) != qp->self.number ||

@@ -1,7 +1,7 @@
 /* The coordinator's admission of processes: their ids, their ranks, and the start of the job. */
 #include "control/machine/parts.h"
 
-#define APPLICATION_HEAD_BYTES (TOKEN_BYTES + 12)
+#define APPLICATION_HEAD_BYTES (TOKEN_BYTES + 14)
 
 static uint32_t founders(const struct machine *m, unsigned role)
 {
@@ -183,6 +183,7 @@ bool rdmxi_take_application(struct machine *m, struct link *session, const struc
         return false;
 
     uint32_t memory_nodes = (uint32_t)get_uint(&in, 2), compute_nodes = (uint32_t)get_uint(&in, 2);
+    uint32_t replicas = (uint32_t)get_uint(&in, 2);
 
     session->trusted = true;
     rdmxi_take_absence(m, peer.at.nonce, get_uint(&in, 8));
@@ -194,6 +195,11 @@ bool rdmxi_take_application(struct machine *m, struct link *session, const struc
                   "%u; give all nodes the same RDMX_MEMORY_NODES and RDMX_COMPUTE_NODES",
                   m->opts.job, m->opts.memory_nodes, m->opts.compute_nodes, memory_nodes,
                   compute_nodes);
+    else if (replicas != m->opts.replicas)
+        rc = fail(EINVAL,
+                  "job \"%s\" has RDMX_REPLICAS=%u, but this process expects %u; give all nodes "
+                  "the same",
+                  m->opts.job, m->opts.replicas, replicas);
     else if (!m->leading)
         rc = fail(EAGAIN, "another node coordinates that job");
     else if (welcome(m, &(struct petition){.session = session, .message = *message}, &peer))

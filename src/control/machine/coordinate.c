@@ -97,6 +97,9 @@ bool rdmxi_take_request(struct machine *m, struct link *session, const struct me
         return read_whole(&in);
     case MSG_PREPARED:
         return take_prepared(m, session, &in);
+    case MSG_REPORT:
+        session->contact->reported = (uint32_t)get_uint(&in, 4);
+        return read_whole(&in);
     case MSG_WITNESS:
         return take_witness(m, &in);
     case MSG_ANSWER:
@@ -268,6 +271,7 @@ static void consider_all(struct machine *m, struct sheet *batch)
     consider_requests(m, batch);
     rdmxi_hold_collective(m, batch);
     rdmxi_hold_meeting(m, batch);
+    rdmxi_hold_groups(m, batch);
     for (unsigned topic = 0; topic < TOPICS; topic++)
         rdmxi_hold_survey(m, topic, batch);
     for_each_contact(member, m)

@@ -61,4 +61,6 @@ void rdmxi_follow_step(struct machine *m)
     m->followed = link;
     if (link && link->beat_at == m->clock)
         bear_witness(m);
+    if (link)
+        rdmxi_report(m, link);
 }

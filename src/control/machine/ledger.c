@@ -118,6 +118,7 @@ static bool apply_member(struct machine *m, struct reader *in, uint64_t index)
     if (peer.member.state >= RDMX_REVOKED && peer.member.compute_rank >= 0 && !contact->fenced_at) {
         contact->fenced_at = index;
         ledger->last_fence = peer.ended ? ledger->last_fence : index;
+        ledger->deaths += peer.member.state != RDMX_LEFT;
         atomic_fetch_add(&ledger->losses, 1);
     }
     return true;
@@ -182,14 +183,17 @@ static bool apply_receipt(const struct machine *m, struct reader *in, uint64_t i
     return writer;
 }
 
-static bool apply_slot(struct ledger *ledger, struct reader *in, uint64_t index)
+static bool apply_slot(struct machine *m, struct reader *in, uint64_t index)
 {
+    struct ledger *ledger = &m->ledger;
     uint64_t slot = get_uint(in, 1), number = get_uint(in, 8), len = get_uint(in, 4);
     const uint8_t *data = skip_bytes(in, len);
     struct blob *bytes = data && slot < SLOTS ? rdmxi_blob_new(data, len) : NULL;
 
-    if (!bytes)
+    if (!bytes || (slot == SLOT_GROUPS && !rdmxi_take_groups(m, blob_reader(bytes)))) {
+        rdmxi_blob_put(bytes);
         return false;
+    }
     blob_replace(&ledger->slots[slot].bytes, bytes);
     ledger->slots[slot].number = number;
     ledger->slots[slot].stamp = index;
@@ -206,7 +210,7 @@ static bool apply_item(struct machine *m, struct reader *in, uint64_t index)
     case ITEM_RECEIPT:
         return apply_receipt(m, in, index);
     case ITEM_SLOT:
-        return apply_slot(&m->ledger, in, index);
+        return apply_slot(m, in, index);
     default:
         return false;
     }
@@ -258,6 +262,7 @@ void rdmxi_ledger_clear(struct machine *m)
     for (uint32_t i = 0; i < ledger->entry_count; i++)
         free(ledger->entries[i]);
     free(ledger->entries);
+    free(ledger->groups);
     for (unsigned slot = 0; slot < SLOTS; slot++)
         rdmxi_blob_put(ledger->slots[slot].bytes);
     memset(ledger, 0, sizeof(*ledger));

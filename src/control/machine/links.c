@@ -170,7 +170,7 @@ bool rdmxi_take_goodbye(struct machine *m, struct link *link, struct reader *in)
 
 /* ---- Heartbeats ---- */
 
-static void beat(struct machine *m, struct link *link)
+static void beat(struct machine *m, struct link *link, uint64_t granted_from)
 {
     struct sheet out = {0};
 
@@ -178,6 +178,8 @@ static void beat(struct machine *m, struct link *link)
     rdmxi_sheet_uint(&out, link->echo, 8);
     rdmxi_sheet_uint(&out, m->patience_us, 8);
     rdmxi_sheet_uint(&out, rdmxi_horizon(m), 8);
+    rdmxi_sheet_uint(&out, link->heeded = m->heeds, 8);
+    rdmxi_sheet_uint(&out, granted_from, 8);
     rdmxi_send(m, link, MSG_BEAT, rdmxi_sheet_end(&out));
 }
 
@@ -188,10 +190,13 @@ static void beat(struct machine *m, struct link *link)
 bool rdmxi_take_beat(struct machine *m, struct link *link, struct reader *in)
 {
     uint64_t time = get_uint(in, 8), echo = get_uint(in, 8), patience_us = get_uint(in, 8);
-    uint64_t horizon = get_uint(in, 8);
+    uint64_t horizon = get_uint(in, 8), heeds = get_uint(in, 8), granted_from = get_uint(in, 8);
     struct contact *contact = link->contact;
 
     if (contact) {
+        contact->heeds = max_u32(contact->heeds, (uint32_t)heeds);
+        if (granted_from)
+            contact->grant_ends = granted_from + patience_us;
         if (link->is_session ? m->leading : contact == m->coordinator)
             link->echo = time;
         if (echo && horizon <= m->view->number)
@@ -201,11 +206,14 @@ bool rdmxi_take_beat(struct machine *m, struct link *link, struct reader *in)
     link->awaits_beat = false;
     link->is_answered = true;
     if (link->is_session)
-        beat(m, link);
+        beat(m, link, contact && rdmxi_grant(m, contact) ? time : 0);
     return read_whole(in);
 }
 
-/* Beats to a stopped peer must not pile up, but only sending shows a link that it has forgotten. */
+/*
+ * Beats to a stopped peer must not pile up, but only sending shows a link that it has forgotten. A
+ * group may be waiting to hear what we heed.
+ */
 static void mind_link(struct machine *m, struct link *link)
 {
     uint64_t ticks = !link->contact || link->contact == m->coordinator ? 1 : SLOW_BEAT_TICKS;
@@ -213,10 +221,11 @@ static void mind_link(struct machine *m, struct link *link)
     if (link->is_session) {
         if (!link->trusted && has_passed(m, link->heard_at, STRANGER_US))
             rdmxi_link_drop(m, link);
-    } else if (is_due(m, link->beat_at + (link->awaits_beat ? PROBE_US : ticks * m->tick_us))) {
+    } else if (link->heeded != m->heeds ||
+               is_due(m, link->beat_at + (link->awaits_beat ? PROBE_US : ticks * m->tick_us))) {
         link->awaits_beat = true;
         link->beat_at = m->clock;
-        beat(m, link);
+        beat(m, link, 0);
     }
 }
 
@@ -278,6 +287,13 @@ static void dial(struct machine *m, struct contact *node)
     rdmxi_send(m, link, MSG_HELLO, rdmxi_sheet_end(&out));
 }
 
+static bool is_our_primary(const struct machine *m, const struct contact *node)
+{
+    const struct group *group = m->ledger.our_group;
+
+    return group && m->ledger.our_copy && (int32_t)group->nodes[0] == node->peer.member.memory_rank;
+}
+
 static bool wants_link(const struct machine *m, const struct contact *node)
 {
     /* A new coordinator calls on those who have yet to hear of it. */
@@ -285,7 +301,7 @@ static bool wants_link(const struct machine *m, const struct contact *node)
 
     if (!is_memory_node(node) || has_ended(node))
         return false;
-    if (node == m->coordinator || node == m->hint)
+    if (node == m->coordinator || node == m->hint || (node->stamp && is_our_primary(m, node)))
         return true;
     if ((is_missed || m->store.found == FOUND_MINE) && view_keeper(m->view, id_of(node)))
         return true;
@@ -322,7 +338,7 @@ static bool needs_all_links(const struct machine *m, bool is_tick)
     for_each_call(call, m)
         if (call->callee)
             return true;
-    return is_tick || m->coordinator->lost;
+    return is_tick || m->coordinator->lost || group_count(m);
 }
 
 void rdmxi_links_step(struct machine *m, bool is_tick)

@@ -14,6 +14,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "control/machine/groups.h"
 #include "control/machine/wire.h"
 #include "control/recovery.h"
 #include "util/error.h"
@@ -36,6 +37,9 @@ struct link {
     uint64_t echo;  /* the time in its latest beat, if we judge it by this link */
     uint64_t told;  /* the number of the view that it has from us */
     uint64_t asked; /* the nonce that we asked it to confirm */
+
+    uint32_t heeded;   /* the version of the groups in our latest beat */
+    uint32_t reported; /* and in our latest report */
 
     /* A session on the coordinator. */
     bool follows;
@@ -72,7 +76,13 @@ struct contact {
     uint64_t lease_ends; /* by the shell's clock: until then it proposes no view without us */
     uint64_t confirmed;  /* the latest nonce of ours that it confirmed */
 
+    /* Leases on groups, by the shell's clock. */
+    uint32_t heeds;         /* the version in its latest beat */
+    uint64_t granted_until; /* ours to it */
+    uint64_t grant_ends;    /* its to us */
+
     /* On the coordinator. */
+    uint32_t reported;
     bool holds_batch;
     bool condemned;
     bool retiring;
@@ -88,6 +98,7 @@ enum slot {
     SLOT_END,        /* enum ending */
     SLOT_COLLECTIVE, /* the latest round, and its result */
     SLOT_MEETING,    /* likewise; u32 how many met */
+    SLOT_GROUPS,     /* their version, and a struct group for each */
     SLOT_SURVEY,     /* for each topic: u16 the last id that is asked, question */
     SLOTS = SLOT_SURVEY + TOPICS
 };
@@ -111,6 +122,10 @@ struct ledger {
     uint32_t ranks[2];                   /* one more than the highest */
     uint64_t last_fence;                 /* the latest fenced_at of one that may still run */
     atomic_uint losses;
+    uint32_t deaths;               /* of those, all that did not leave */
+    struct group *groups;          /* of SLOT_GROUPS; or NULL */
+    const struct group *our_group; /* of which we hold a copy; or NULL */
+    uint32_t our_copy;
     struct kept_record **entries;
     uint32_t entry_count;
 
@@ -180,6 +195,7 @@ struct machine_opts {
     const char *job;
     uint32_t memory_nodes;
     uint32_t compute_nodes;
+    uint32_t replicas;
     uint64_t timeout_us;
     uint64_t failure_timeout_us;
     uint8_t token[TOKEN_BYTES]; /* for a job that this process founds */
@@ -225,6 +241,10 @@ struct machine {
     TAILQ_HEAD(, petition) requests;
     uint64_t surveys[TOPICS];     /* the round that is under way, or 0 */
     struct blob *answers[TOPICS]; /* its first that is not empty */
+
+    /* Versions of the groups, which the shell sets. */
+    uint32_t heeds;  /* no worker will use an earlier one any more */
+    uint32_t worked; /* the copier has done its part */
 
     uint64_t deserted_at; /* since when no compute node has been heard; or 0 */
     enum ending ending;
@@ -277,6 +297,16 @@ static inline bool has_ended(const struct contact *contact)
 static inline bool is_fenced_at(const struct contact *member, const struct contact *node)
 {
     return member->fenced_at && (member->peer.ended || member->fenced_at <= node->kept_to);
+}
+
+static inline uint32_t group_count(const struct machine *m)
+{
+    return groups_among(m->opts.memory_nodes, m->opts.replicas);
+}
+
+static inline uint32_t groups_version(const struct machine *m)
+{
+    return (uint32_t)m->ledger.slots[SLOT_GROUPS].number;
 }
 
 #define fail_revoked()                                                                             \
@@ -334,6 +364,14 @@ void rdmxi_reply(struct machine *m, struct link *session, uint32_t call, int rc,
 
 /* ledger.c */
 const struct record *rdmxi_record_find(const struct machine *m, unsigned kind, const char *name);
+
+/* groups.c: the size of a space of the group at @index, in a job that has started. */
+uint64_t rdmxi_group_bytes(const struct machine *m, uint32_t index, unsigned space);
+/* Whether @node is large enough for a copy of it. */
+bool rdmxi_suits_group(const struct machine *m, const struct contact *node, uint32_t index);
+/* The group of which @node holds a copy, and which @copy that is; or NULL. */
+const struct group *rdmxi_group_of(const struct machine *m, const struct contact *node,
+                                   uint32_t *copy);
 
 /* links.c: whether we have reason to hear @node over our own link, and do not. */
 bool rdmxi_is_out_of_touch(const struct machine *m, const struct contact *node);

@@ -139,6 +139,16 @@ int rdmxi_place(const struct machine *m, struct peer *peer);
 bool rdmxi_has_founders(const struct machine *m);
 int rdmxi_explain_start(const struct machine *m);
 
+/* groups.c */
+
+bool rdmxi_take_groups(struct machine *m, struct reader in);
+void rdmxi_hold_groups(struct machine *m, struct sheet *batch);
+/* Returns whether @client gets a lease: for our patience, we open no later epoch without its word.
+ */
+bool rdmxi_grant(struct machine *m, struct contact *client);
+/* Tell the coordinator on @link, if that is news, that we have done our part for our group. */
+void rdmxi_report(struct machine *m, struct link *link);
+
 /* rounds.c */
 
 void rdmxi_hold_collective(struct machine *m, struct sheet *batch);

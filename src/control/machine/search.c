@@ -93,6 +93,7 @@ static void knock(struct machine *m)
     rdmxi_sheet_bytes(&out, view->token, TOKEN_BYTES);
     rdmxi_sheet_uint(&out, m->opts.memory_nodes, 2);
     rdmxi_sheet_uint(&out, m->opts.compute_nodes, 2);
+    rdmxi_sheet_uint(&out, m->opts.replicas, 2);
     rdmxi_sheet_uint(&out, view->nonce, 8);
     rdmxi_put_peer(&out, &m->opts.self);
 

@@ -7,9 +7,11 @@
 #include "control/machine/blob.h"
 #include "rdmx_cluster.h"
 
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 #define TOKEN_BYTES      16
 #define SPACES           2
+#define REGION_TABLES    SPACES /* beside those of the spaces */
+#define REGIONS          (SPACES + 1)
 #define MAX_MEMBER_ID    65535
 
 #define MAX_SENTENCE_BYTES 1024 /* and the most that a stranger may send at once */
@@ -20,16 +22,22 @@
 /* Each with its body. A call is answered by a MSG_REPLY, whose body follows the arrow. */
 enum message_type {
     MSG_REPLY = 1, /* with a status, the body is the sentence */
-    MSG_BEAT,      /* u64 each: the sender's time, the echo of ours, its patience, its horizon */
-    MSG_GOODBYE,   /* u64 horizon */
+    /*
+     * u64 each: the sender's time, the echo of ours, its patience, its horizon, the version of the
+     * groups that it heeds, and the time of ours from which it grants a lease on its group.
+     */
+    MSG_BEAT,
+    MSG_GOODBYE, /* u64 horizon */
 
     /* The first message to a memory node. */
-    MSG_APPLY, /* token, u16 memory and compute nodes, u64 the key's nonce, peer -> peer, view */
+    /* token, u16 memory nodes, compute nodes and replicas, u64 the key's nonce, peer -> peer, view
+     */
+    MSG_APPLY,
     MSG_HELLO, /* token, u16 callee, u16 caller, u32 how often that has dialled */
 
     /* To any memory node. */
-    MSG_CONNECT,    /* u64 worker, QP address -> QP address */
-    MSG_TARGET,     /* u64 worker -> the address of its DC target */
+    MSG_CONNECT,    /* u64 worker, u32 began, QP address -> u32 journal, QP address */
+    MSG_TARGET,     /* the same without the QP address, for a DC target */
     MSG_DISCONNECT, /* u64 worker -> */
     MSG_ATTEST,     /* u64 nonce, u32 era */
     MSG_ATTESTED,   /* the answer to that: u64 nonce, view */
@@ -47,6 +55,8 @@ enum message_type {
     MSG_WHY,      /* u32 a call, or 0 for the start -> a failure that says what it waits for */
     MSG_FENCE,    /* u16 id, u8 whether only if it is silent -> */
     MSG_RETIRE,   /* -> */
+    MSG_REPORT,   /* u32 the version of the groups for which the sender has done its part */
+    MSG_SPOIL,    /* u16 a group's index, u32 the epoch that is to end -> */
     MSG_WRITE,    /* u64 serial, record with the version that it is to replace -> */
     MSG_BARRIER,  /* u64 round -> */
     MSG_SUM,      /* u64 round, u64 values -> */
@@ -84,7 +94,7 @@ struct whereabouts {
 struct peer {
     struct rdmx_member member;
     struct whereabouts at;
-    struct rdmx_mr_addr regions[SPACES];
+    struct rdmx_mr_addr regions[REGIONS];
     uint64_t pid_space; /* the namespace of its pid, if it maps memory; or 0 */
     uint32_t attempt;   /* how often it had said goodbye before it applied */
     uint8_t doom;       /* the state that it is to have once it is fenced; or 0 */
@@ -160,6 +170,11 @@ static inline const struct keeper *view_keeper(const struct view *view, uint32_t
 static inline bool state_is_gone(uint32_t state)
 {
     return state >= RDMX_DEAD;
+}
+
+static inline uint64_t space_bytes(const struct peer *peer, unsigned space)
+{
+    return space == RDMX_HOST ? peer->member.memory_bytes : peer->member.on_chip_bytes;
 }
 
 /* Whether @peer still has a part to play as a compute node. */

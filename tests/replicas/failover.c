@@ -1,0 +1,234 @@
+/* Memory nodes are killed and stopped at chosen points, and the program does nothing about it. */
+#include <signal.h>
+
+#include "cluster/split.h"
+#include "rig.h"
+
+/* The first also coordinates. */
+static void writes_outlive_all_copies_but_one(void **state)
+{
+    struct rig rig = new_rig(3, 3);
+
+    (void)state;
+    for (uint32_t rank = 0; rank < 2; rank++) {
+        assert_returns(set_record(&rig, 10 + rank), RDMX_TASK_DONE);
+        peer_kill(rig.nodes[rank]);
+        assert_int_equal(get_record(&rig), 10 + rank);
+        await_copy(&rig, rank + 1, RDMX_PRIMARY);
+    }
+    assert_returns(set_record(&rig, 12), RDMX_TASK_DONE);
+    expect_on(&rig, 2, 12);
+}
+
+static void a_lock_is_lost_with_its_primary(void **state)
+{
+    struct rig rig = new_rig(2, 2);
+
+    (void)state;
+    set_record(&rig, 1);
+    assert_ok(lock(&rig.caller, rig.locks, 0, 0));
+    peer_kill(rig.nodes[0]);
+    await_copy(&rig, 1, RDMX_PRIMARY);
+    fill(rig.caller.data, 2);
+    assert_fails(unlock(&rig.caller, rig.locks, 0), -ENOLCK);
+    assert_false(rdmx_task_kept_lock(rig.caller.task));
+    assert_int_equal(get_record(&rig), 1);
+    assert_returns(set_record(&rig, 3), RDMX_TASK_DONE);
+}
+
+static void a_lock_outlives_a_backup_and_its_repair(void **state)
+{
+    struct rig rig = new_rig(3, 2);
+
+    (void)state;
+    assert_ok(lock(&rig.caller, rig.locks, 0, 0));
+    peer_kill(rig.nodes[1]);
+    await_copy(&rig, 2, RDMX_BACKUP);
+    fill(rig.caller.data, 2);
+    assert_ok(unlock(&rig.caller, rig.locks, 0));
+    expect_on(&rig, 2, 2);
+    peer_kill(rig.nodes[0]);
+    assert_returns(set_record(&rig, 3), RDMX_TASK_DONE);
+}
+
+/* Begin a release, and take the completion of its backups' chains. */
+static struct rdmx_completion write_backups_only(const struct rig *rig, uint64_t value)
+{
+    const struct caller *caller = &rig->caller;
+
+    assert_ok(lock(caller, rig->locks, 0, 0));
+    fill(caller->data, value);
+    assert_returns(rdmx_locks_release(caller->task, rig->locks, 0, &caller->record, 1, 0),
+                   RDMX_TASK_POSTED);
+    assert_ok(rdmx_worker_submit(caller->worker));
+    return next_completion(caller->worker);
+}
+
+static void a_write_that_the_backups_have_is_done(void **state)
+{
+    struct rig rig = new_rig(3, 3);
+    struct rdmx_completion done = write_backups_only(&rig, 5);
+
+    (void)state;
+    expect_on(&rig, 0, 0);
+    peer_kill(rig.nodes[0]);
+    assert_ok(finish(&rig.caller, rdmx_task_advance(rig.caller.task, &done)));
+    assert_int_equal(get_record(&rig), 5);
+    expect_on(&rig, 2, 5);
+}
+
+static void a_write_that_an_epoch_undid_is_made_again(void **state)
+{
+    struct rig rig = new_rig(3, 3);
+    struct rdmx_completion done = write_backups_only(&rig, 5);
+    struct rig reader = rig;
+
+    (void)state;
+    peer_kill(rig.nodes[2]);
+    await_copy(&rig, 2, RDMX_SPARE);
+    reader.caller.worker = plain_worker(rig.cluster);
+    for (uint64_t since = clock_us(), data[DATA_WORDS] = {5}; *data; keep_waiting(since))
+        record_on(&rig, 1, data);
+    assert_int_equal(get_record(&reader), 0);
+    assert_ok(finish(&rig.caller, rdmx_task_advance(rig.caller.task, &done)));
+    expect_on(&rig, 0, 5);
+    expect_on(&rig, 1, 5);
+}
+
+static void a_write_that_may_be_undone_says_so(void **state)
+{
+    struct rig rig = new_rig(3, 2);
+    struct rdmx_completion done = write_backups_only(&rig, 5);
+
+    (void)state;
+    peer_kill(rig.nodes[1]);
+    await_copy(&rig, 2, RDMX_BACKUP);
+    peer_kill(rig.nodes[0]);
+    assert_fails(finish(&rig.caller, rdmx_task_advance(rig.caller.task, &done)), -ECONNRESET);
+    assert_says("may have been made or not");
+    assert_int_equal(get_record(&rig), 0);
+    assert_returns(set_record(&rig, 6), RDMX_TASK_RECOVERED);
+}
+
+static void a_validated_read_goes_on(void **state)
+{
+    struct rig rig = new_rig(2, 2);
+    const struct caller *caller = &rig.caller;
+
+    (void)state;
+    fill(caller->data, 7);
+    assert_ok(rdmx_checksum_seal(caller->data, RECORD_LEN, 0));
+    assert_ok(rdmx_worker_write_many(caller->worker, &caller->record, 1, 0,
+                                     RDMX_WAIT | RDMX_SOLE_WRITER));
+    fill(caller->data, 0);
+    peer_kill(rig.nodes[0]);
+    assert_ok(finish(caller, rdmx_checksum_read(caller->task, &caller->record, 0, 0, way)));
+    assert_int_equal(*caller->data, 7);
+}
+
+static struct rdmx_usage usage_of(const struct rig *rig)
+{
+    struct rdmx_usage usage = {.size = sizeof(usage)};
+
+    assert_ok(rdmx_worker_usage(rig->caller.worker, GROUP, RDMX_HOST, &usage));
+    return usage;
+}
+
+/* In the end no founder is left. */
+static void spares_and_late_nodes_inherit_data_and_allocations(void **state)
+{
+    struct rig rig = new_rig(3, 2);
+    struct rdmx_worker *worker = rig.caller.worker;
+    uint64_t len = NODE_BYTES / 8, live = RECORD_LEN;
+    struct rdmx_gaddr blocks[3], all;
+
+    (void)state;
+    for (uint32_t rank = 0; rank < 3; rank++) {
+        set_record(&rig, 20 + rank);
+        assert_ok(rdmx_worker_alloc(worker, GROUP, RDMX_HOST, len, 0, &blocks[rank]));
+        live += len;
+        peer_kill(rig.nodes[rank]);
+        assert_int_equal(usage_of(&rig).live_bytes, live);
+        if (rank)
+            add_node(&rig);
+        await_copy(&rig, rank + 2, RDMX_BACKUP);
+        expect_on(&rig, rank + 2, 20 + rank);
+    }
+    for (int i = 0; i < 3; i++)
+        assert_ok(rdmx_worker_retire(worker, blocks[i], len));
+    peer_kill(rig.nodes[3]);
+    assert_ok(rdmx_worker_alloc(worker, GROUP, RDMX_HOST, 7 * len, 0, &all));
+    assert_int_equal(usage_of(&rig).live_bytes, RECORD_LEN + 7 * len);
+    assert_int_equal(get_record(&rig), 22);
+}
+
+static void a_group_without_copies_says_so(void **state)
+{
+    struct rig rig = new_rig(4, 2);
+    struct rdmx_worker *worker = rig.caller.worker;
+    struct rdmx_gaddr block;
+    uint64_t word;
+
+    (void)state;
+    peer_kill(rig.nodes[0]);
+    peer_kill(rig.nodes[2]);
+    assert_fails(rdmx_worker_read(worker, &word, rig.record, 8, 0, RDMX_WAIT), -EHOSTDOWN);
+    assert_says("lost every whole copy");
+    assert_fails(lock(&rig.caller, rig.locks, 0, 0), -EHOSTDOWN);
+    assert_fails(rdmx_worker_alloc(worker, GROUP, RDMX_HOST, 8, 0, &block), -EHOSTDOWN);
+    for (int i = 0; i < 2; i++) {
+        assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 8, 0, &block));
+        assert_int_equal(rdmx_gaddr_node(block), GROUP + 1);
+    }
+    peer_kill(rig.nodes[1]);
+    peer_kill(rig.nodes[3]);
+    assert_fails(rdmx_worker_read(worker, &word, block, 8, 0, RDMX_WAIT), -EHOSTDOWN);
+}
+
+/* Its memory goes on answering the worker that has not heard. */
+static void a_stopped_primary_is_not_believed_and_comes_back_as_a_backup(void **state)
+{
+    struct plan plan = new_plan(2, 1);
+
+    (void)state;
+    plan.failure_timeout_us = 2 * QUICK_US;
+
+    struct rig rig = new_rig_of(plan, 2), idle = rig;
+
+    idle.caller = caller_for(&rig, plain_worker(rig.cluster), 0);
+    set_record(&rig, 1);
+    assert_int_equal(get_record(&idle), 1);
+    assert_ok(
+        rdmx_worker_read(idle.caller.worker, idle.caller.data, rig.record, 8, 9, RDMX_SIGNAL));
+    stop_process(rig.pids[0]);
+    await_copy(&rig, 1, RDMX_PRIMARY);
+    set_record(&rig, 2);
+    assert_ok(rdmx_worker_submit(idle.caller.worker));
+
+    struct rdmx_completion done = next_completion(idle.caller.worker);
+
+    assert_fails(rdmx_completion_check(&done), -ESTALE);
+    assert_int_equal(done.tag, 9);
+    assert_int_equal(get_record(&idle), 2);
+    assert_return_code(kill(rig.pids[0], SIGCONT), errno);
+    await_copy(&rig, 0, RDMX_BACKUP);
+    expect_on(&rig, 0, 2);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        BOTH_WAYS(writes_outlive_all_copies_but_one),
+        BOTH_WAYS(a_lock_is_lost_with_its_primary),
+        BOTH_WAYS(a_lock_outlives_a_backup_and_its_repair),
+        JOB_TEST(a_write_that_the_backups_have_is_done),
+        JOB_TEST(a_write_that_an_epoch_undid_is_made_again),
+        JOB_TEST(a_write_that_may_be_undone_says_so),
+        BOTH_WAYS(a_validated_read_goes_on),
+        ONE_WAY(spares_and_late_nodes_inherit_data_and_allocations, blocking),
+        JOB_TEST(a_group_without_copies_says_so),
+        JOB_TEST(a_stopped_primary_is_not_believed_and_comes_back_as_a_backup),
+    };
+
+    return run_job_tests(tests, argc, argv);
+}
