@@ -69,17 +69,24 @@ static int attempt_failed(struct rdmx_task *task, int rc)
     return task->in_doubt || task->cut_since_us ? leave_to_keeper(task, rc) : give_up(task, rc);
 }
 
+static int take(struct rdmx_task *task, int status)
+{
+    task->cut_since_us = 0;
+    local_of(task)->has_written = false;
+    set_owned(task->locks, task->index, true);
+    return status;
+}
+
 static int attempted(struct rdmx_task *task)
 {
     uint64_t found = holder_found(task), base = local_of(task)->base;
-    bool was_cut = task->cut_since_us;
 
-    task->cut_since_us = 0;
+    /* An attempt that was cut off may have put our word there. */
     if (found == task->replace || found == our_word(task)) {
         local_of(task)->handovers = 0;
-        set_owned(task->locks, task->index, true);
-        return (was_cut ? task->replace : found) ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE;
+        return take(task, (task->cut_since_us ? task->replace : found) ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE);
     }
+    task->cut_since_us = 0;
     task->holder = found <= base || found == task->locks->ones ? 0 : found - base;
     return rdmxi_lock_lost(task, found);
 }
@@ -100,16 +107,14 @@ int rdmxi_group_lock_attempt(struct rdmx_task *task)
                     "a 16-bit lock word cannot name this process after so many processes "
                     "and failovers; use 64-bit words throughout the job");
 
-    struct rdmx_gcas take = swap_of(task, task->replace, our_word(task));
+    struct rdmx_gcas cas = swap_of(task, task->replace, our_word(task));
 
-    return to_primary(task, &take, task->read.len ? &task->read : NULL, attempted);
+    return to_primary(task, &cas, task->read.len ? &task->read : NULL, attempted);
 }
 
 static int inherited(struct rdmx_task *task)
 {
-    task->cut_since_us = 0;
-    set_owned(task->locks, task->index, true);
-    return RDMX_TASK_DONE;
+    return take(task, RDMX_TASK_DONE);
 }
 
 int rdmxi_group_lock_inherit(struct rdmx_task *task)
@@ -134,6 +139,7 @@ static int release_failed(struct rdmx_task *task, int rc)
 {
     if (task->release.was_in_doubt || !rdmxi_release_keeps(task, rc))
         return leave_to_keeper(task, rdmxi_release_failed(rc));
+    local_of(task)->has_written |= task->in_doubt || task->write.slots;
     rdmxi_write_end(task->worker, &task->write, !task->write.slots);
     set_owned(task->locks, task->index, true);
     return rc;
@@ -156,7 +162,8 @@ static int outlived(struct rdmx_task *task)
     if (so_far->is_written ||
         (so_far->mirrored_in && task->write.term.promoted == so_far->mirrored_in + 1))
         return finish(task, RDMX_TASK_DONE);
-    if (!task->write.count || !(task->write.slots || so_far->was_in_doubt))
+    if (!local_of(task)->has_written &&
+        (!task->write.count || !(task->write.slots || so_far->was_in_doubt)))
         return finish(task, fail(ENOLCK,
                                  "lock %u was lost with the primary of group %u, and nothing was "
                                  "written; take it again, and read again",

@@ -24,6 +24,7 @@ struct local_lock {
     atomic_uint state;    /* enum local_state */
     uint32_t handovers;   /* in a row; only its holder touches this */
     uint32_t base;        /* likewise; on a group, the lock base under which the word is taken */
+    bool has_written;     /* likewise; by a release on a group that failed, and kept the lock */
     atomic_bool owned;    /* by a caller, and not by a task that is taking or releasing it */
     atomic_bool forsaken; /* the keeper has the local half */
 };
