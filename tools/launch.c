@@ -32,6 +32,7 @@ static const char help[] =
     "\n"
     "  --memory-nodes M       how many of rdmx serve to start (default 1)\n"
     "  --compute-nodes N      how many copies of CMD to start (default 1)\n"
+    "  --replicas R           copies of all memory, up to 3 (default $RDMX_REPLICAS, else 1)\n"
     "  --size SIZE            the memory of each memory node, such as 512M or 8G (default 256M)\n"
     "  --on-chip SIZE         the on-chip memory of each (default: as for rdmx serve)\n"
     "  --keep-going           let the other nodes run on when one fails\n"
@@ -43,8 +44,9 @@ static const char help[] =
     "ROLE is memory or compute. TIME counts from the start, as in 2, 1.5s, 300ms or 1m30s.\n"
     "--kill and --add also take lists with commas.\n"
     "With --memory-nodes 0, each copy of CMD is expected to join in both roles.\n"
-    "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES and\n"
-    "RDMX_RANK or, if it was added, RDMX_LATE. Compute node 0 gets the standard input.\n"
+    "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES,\n"
+    "RDMX_REPLICAS and RDMX_RANK or, if it was added, RDMX_LATE.\n"
+    "Compute node 0 gets the standard input.\n"
     "If RDMX_ETCD is set, the job meets there and no memcached is started.\n"
     "\n"
     "Exit status: that of the first node to fail, 128 plus the signal if it was killed,\n"
@@ -75,6 +77,7 @@ struct role {
 struct job {
     struct role roles[ROLES];
     const char *size, *on_chip;
+    unsigned replicas;
     bool keep_going, has_kills, has_memcached;
     bool was_served; /* a memory node has ended by itself, as it does with its job */
     int status;      /* of the first node to fail */
@@ -122,11 +125,30 @@ static void count_nodes(struct job *job)
     }
 }
 
+static unsigned founding_memory_nodes(const struct job *job)
+{
+    return job->roles[job->roles[ROLE_MEMORY].count ? ROLE_MEMORY : ROLE_COMPUTE].count;
+}
+
+static void resolve_replicas(struct job *job)
+{
+    const char *text = getenv("RDMX_REPLICAS");
+
+    if (!job->replicas)
+        job->replicas =
+            text && *text ? parse_count("RDMX_REPLICAS", text, 1, RDMX_MAX_REPLICAS) : 1;
+    if (job->replicas > founding_memory_nodes(job))
+        usage_error(
+            "%u replicas need as many memory nodes, and the job has %u; raise --memory-nodes",
+            job->replicas, founding_memory_nodes(job));
+}
+
 static void parse_arguments(struct job *job, int argc, char **argv)
 {
     static const struct option options[] = {
         {"memory-nodes", required_argument, NULL, 'm'},
         {"compute-nodes", required_argument, NULL, 'c'},
+        {"replicas", required_argument, NULL, 'r'},
         {"size", required_argument, NULL, 's'},
         {"on-chip", required_argument, NULL, 'o'},
         {"keep-going", no_argument, NULL, 'g'},
@@ -142,6 +164,8 @@ static void parse_arguments(struct job *job, int argc, char **argv)
             memory->count = parse_count("--memory-nodes", optarg, 0, RDMX_MAX_NODES);
         else if (option == 'c')
             compute->count = parse_count("--compute-nodes", optarg, 1, RDMX_MAX_NODES);
+        else if (option == 'r')
+            job->replicas = parse_count("--replicas", optarg, 1, RDMX_MAX_REPLICAS);
         else if (option == 's')
             job->size = optarg;
         else if (option == 'o')
@@ -156,6 +180,7 @@ static void parse_arguments(struct job *job, int argc, char **argv)
     if (job->on_chip)
         parse_size("--on-chip", job->on_chip, 0);
     count_nodes(job);
+    resolve_replicas(job);
     if (optind == argc)
         usage_error("no command to run");
     compute->argv = (const char *const *)argv + optind;
@@ -171,7 +196,6 @@ static int set_number(const char *name, unsigned value)
 
 static int set_job_variables(struct job *job)
 {
-    unsigned memory = job->roles[ROLE_MEMORY].count, compute = job->roles[ROLE_COMPUTE].count;
     int rc;
 
     if (job->has_memcached) {
@@ -187,8 +211,9 @@ static int set_job_variables(struct job *job)
         rc = unsetenv("RDMX_MEMCACHED");
     }
     if (rc < 0 || setenv("RDMX_JOB", job->name, 1) < 0 ||
-        set_number("RDMX_MEMORY_NODES", memory ? memory : compute) < 0 ||
-        set_number("RDMX_COMPUTE_NODES", compute) < 0)
+        set_number("RDMX_MEMORY_NODES", founding_memory_nodes(job)) < 0 ||
+        set_number("RDMX_COMPUTE_NODES", job->roles[ROLE_COMPUTE].count) < 0 ||
+        set_number("RDMX_REPLICAS", job->replicas) < 0)
         return fail("cannot set the job's variables: %s", strerror(errno));
     return 0;
 }

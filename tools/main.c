@@ -42,6 +42,7 @@ static int print_help(void)
          "  RDMX_JOB            the job's name (default)\n"
          "  RDMX_MEMORY_NODES   how many memory nodes start the job (1)\n"
          "  RDMX_COMPUTE_NODES  how many compute nodes do (1)\n"
+         "  RDMX_REPLICAS       how many copies of all memory it keeps, up to 3 (1)\n"
          "  RDMX_TIMEOUT        seconds to wait for the job's other nodes (60)\n"
          "  RDMX_LOG            error, warn, info or debug: what the library prints (nothing)\n"
          "\n"

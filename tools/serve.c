@@ -14,6 +14,7 @@ static const char help[] =
     "\n"
     "Serves memory to the job $RDMX_JOB, which meets at $RDMX_MEMCACHED or $RDMX_ETCD and has\n"
     "$RDMX_MEMORY_NODES memory nodes and $RDMX_COMPUTE_NODES compute nodes. Ends with the job.\n"
+    "If $RDMX_REPLICAS is 2 or 3, it holds a copy of one group's memory, or is a spare.\n"
     "\n"
     "  --size SIZE     host memory, such as 512M or 8G (default 256M)\n"
     "  --on-chip SIZE  on-chip memory, or 0 for none (default: what is free, up to 128K)\n"
@@ -107,9 +108,32 @@ static void announce(struct rdmx_cluster *cluster)
             format_size(space_bytes(cluster, RDMX_ON_CHIP)).text, ctx.device, job.job);
 }
 
+/* Say what this node of a replicated job holds, unless @told has that already. */
+static void tell_copy(struct rdmx_cluster *cluster, struct rdmx_member *told)
+{
+    static const char *const copies[] = {
+        [RDMX_FILLING] = "filling a new",
+        [RDMX_BACKUP] = "holding a backup",
+        [RDMX_PRIMARY] = "holding the primary",
+    };
+    struct rdmx_cluster_info job = {.size = sizeof(job)};
+    struct rdmx_member self;
+
+    if (rdmx_cluster_query(cluster, &job) < 0 || !job.groups ||
+        rdmx_cluster_member(cluster, job.id, &self) < 0 ||
+        (told->id && self.copy == told->copy && self.group == told->group))
+        return;
+    *told = self;
+    if (self.copy == RDMX_SPARE)
+        say("waiting as a spare");
+    else
+        say("%s copy of group %u", copies[self.copy], self.group - RDMX_FIRST_GROUP);
+}
+
 /* Returns 0 when the job ends or a signal comes, or a negative errno. */
 static int serve_job(const struct server *server, struct rdmx_cluster *cluster)
 {
+    struct rdmx_member told = {0};
     int rc;
 
     if (!server->quiet)
@@ -124,9 +148,11 @@ static int serve_job(const struct server *server, struct rdmx_cluster *cluster)
     handle_interrupts(note_interrupt);
     if (!server->quiet)
         announce(cluster);
-    do
+    do {
+        if (!server->quiet)
+            tell_copy(cluster, &told);
         rc = rdmx_cluster_serve(cluster, SIGNAL_CHECK_US);
-    while (rc == -ETIMEDOUT && !interrupt);
+    } while (rc == -ETIMEDOUT && !interrupt);
     return interrupt ? 0 : rc;
 }
 

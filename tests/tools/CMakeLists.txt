@@ -13,6 +13,7 @@ endfunction()
 
 tool_tests(launch ON host TESTS
     nodes_get_their_variables_and_one_gets_input
+    replicas_come_from_the_option_or_the_variable
     memcached_is_private
     first_failure_ends_the_job
     node_that_ignores_sigterm_is_killed
@@ -51,6 +52,7 @@ tool_tests(serve ON shm ARGS $<TARGET_FILE:mortal> TESTS death_is_seen_despite_a
 rdmx_test_program(survivor survivor.c LIBS rdmx)
 rdmx_build_if_labelled(survivor shm)
 tool_tests(serve ON shm ARGS $<TARGET_FILE:survivor> TESTS
+    each_node_says_what_it_holds
     job_moves_to_an_added_memory_node
     added_nodes_wait_for_a_slow_founder
     added_compute_node_takes_the_place_of_a_killed_one)

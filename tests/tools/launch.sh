@@ -51,6 +51,16 @@ nodes_get_their_variables_and_one_gets_input() {
     expect_nothing_left
 }
 
+replicas_come_from_the_option_or_the_variable() {
+    local tell=(--compute-nodes 3 -- sh -c '[ "$RDMX_RANK" != 0 ] || echo "$RDMX_REPLICAS"')
+    RDMX_REPLICAS=2 expect_status 0 "${launch[@]}" --replicas 3 "${tell[@]}"
+    expect_text out 3
+    RDMX_REPLICAS=2 expect_status 0 "${launch[@]}" "${tell[@]}"
+    expect_text out 2
+    RDMX_REPLICAS=4 expect_status 2 "${launch[@]}" "${tell[@]}"
+    expect_line err 'RDMX_REPLICAS takes a number from 1 to 3'
+}
+
 memcached_is_private() {
     expect_status 0 "${launch[@]}" -- sh -c '
         stat -c "%a %u" "${RDMX_MEMCACHED%/*}" "$RDMX_MEMCACHED"
@@ -191,7 +201,8 @@ bad_usage_is_refused() {
         '--size 17179869184T true' '--on-chip K true' '--size' '--nodes 2 true' \
         '--size 4K true' '--kill compute:1@1 true' '--kill memory@1 true' '--kill disk:0@1 true' \
         '--kill memory:0 true' '--add memory:1@1 true' '--add memory@soon true' \
-        '--add memory@2 --kill memory:1@1 true'; do
+        '--add memory@2 --kill memory:1@1 true' '--replicas 0 true' '--replicas 2 true' \
+        '--memory-nodes 4 --replicas 4 true'; do
         # shellcheck disable=SC2086 # several words
         expect_status 2 rdmx launch $arguments
         expect_line err '^rdmx launch: .*\(see --help\)$'

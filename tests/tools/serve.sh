@@ -93,6 +93,20 @@ replace() {
     done
 }
 
+each_node_says_what_it_holds() {
+    local rank servers=()
+    export RDMX_MEMORY_NODES=3 RDMX_REPLICAS=2
+    for rank in 0 1 2; do
+        RDMX_RANK=$rank rdmx serve --size 1M 2>"$rank" &
+        servers+=($!)
+    done
+    expect_status 0 "$counter" leave
+    expect_status 0 wait "${servers[@]}"
+    expect_line work/0 'holding the primary copy of group 0$'
+    expect_line work/1 'holding a backup copy of group 0$'
+    expect_line work/2 'waiting as a spare$'
+}
+
 job_moves_to_an_added_memory_node() {
     replace memory 'joined added grown killed' --add=memory --kill=memory:0 --keep-going
     expect_text out 'node 1 serves and coordinates' succeeded

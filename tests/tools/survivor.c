@@ -1,4 +1,7 @@
-/* A compute node of a job in which the launcher replaces a node of the role that argv[1] names. */
+/*
+ * A compute node of a job in which the launcher replaces a node of the role that argv[1] names.
+ * With "leave" it only joins.
+ */
 #include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -116,7 +119,7 @@ int main(int argc, char **argv)
         change_memory_nodes(cluster, worker);
     else if (argc > 1 && strcmp(argv[1], "wait") == 0)
         await_added_nodes(cluster);
-    else
+    else if (argc < 2 || strcmp(argv[1], "leave") != 0)
         change_compute_nodes(cluster, worker);
     rdmx_worker_close(worker);
     rdmx_cluster_close(cluster);
