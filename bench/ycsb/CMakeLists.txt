@@ -10,6 +10,7 @@ add_library(ycsb STATIC
     client.c
     command.c
     common.c
+    events.c
     fibers.c
     grid.c
     histogram.c

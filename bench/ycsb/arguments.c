@@ -24,6 +24,8 @@ static const struct flag flags[] = {
     {"--depth", "D", "depth", NULL, "operations in flight on each thread (1)"},
     {"--memory-nodes", "M", "memorynodes", NULL, "memory nodes in the job (1)"},
     {"--compute-nodes", "N", "computenodes", NULL, "compute nodes in the job (1)"},
+    {"--replicas", "R", "replicas", NULL,
+     "copies of all memory, up to 3, each on another node (1)"},
     {"--size", "BYTES", "memorysize", NULL, "of each memory node launched, as in 8G (to fit)"},
     {"--keep-going", NULL, "keepgoing", "true", "if a launched node fails, let the others report"},
     {"--kill", "ROLE:RANK@TIME", "kill", NULL, "kill a launched node, as in compute:1@2s"},

@@ -37,11 +37,12 @@ int board_open(struct board *board, const struct rdmx_ycsb_job *job, struct rdmx
     if (job->rank != 0)
         return fail_library(
             rdmx_cluster_lookup(job->cluster, root, RDMX_JOB_TIMEOUT, &board->remote));
-    rc = rdmx_worker_alloc(worker, 0, RDMX_HOST, board_bytes(job), CACHE_LINE, &board->remote);
+    rc = rdmx_worker_alloc(worker, addressed_nodes(job->cluster).first, RDMX_HOST, board_bytes(job),
+                           CACHE_LINE, &board->remote);
     /* The store may have had that memory in an earlier run. */
     if (rc == 0)
         rc = rdmx_worker_write(worker, board->remote, memset(notes, 0, board_bytes(job)),
-                               board_bytes(job), 0, RDMX_WAIT);
+                               board_bytes(job), 0, RDMX_WAIT | RDMX_SOLE_WRITER);
     if (rc == 0)
         rc = rdmx_worker_read(worker, notes, board->remote, 1, 0, RDMX_WAIT);
     return fail_library(rc < 0 ? rc : rdmx_cluster_publish(job->cluster, root, board->remote));
@@ -63,7 +64,8 @@ int board_exchange(struct board *board)
             (struct note){{own->done[0], own->done[1]}, own->inserted, own->deleted, board->stop};
     }
     rc = rdmx_worker_write(board->worker, rdmx_gaddr_add(board->remote, first * sizeof(*notes)),
-                           notes + first, job->threads * sizeof(*notes), 0, RDMX_WAIT);
+                           notes + first, job->threads * sizeof(*notes), 0,
+                           RDMX_WAIT | RDMX_SOLE_WRITER);
     if (rc == 0)
         rc = rdmx_worker_read(board->worker, notes, board->remote, board_bytes(job), 0, RDMX_WAIT);
     for (uint64_t i = 0; i < board->count && rc == 0; i++) {

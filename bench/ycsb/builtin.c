@@ -97,7 +97,7 @@ static int declare(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker, 
                     "memory node %u does not offer the native on-chip memory that its locks need, "
                     "and RDMX_NATIVE_ONLY=1 refuses a stand-in; ask for host memory with "
                     "-p %s.lockmemory=host",
-                    node, name_of(job));
+                    (uint32_t)member.memory_rank, name_of(job));
     return job->uses(job, node,
                      (on_chip ? RDMX_YCSB_ON_CHIP : 0U) |
                          (info.lock_bits == 16 ? RDMX_YCSB_MASKED_ATOMICS : 0U));
@@ -113,12 +113,13 @@ static int explain_full(int rc)
 
 static int open_store(const struct rdmx_ycsb_job *job, struct rdmx_worker *worker)
 {
+    struct node_range nodes = addressed_nodes(job->cluster);
     struct rdmx_kv_opts opts = {0};
     int rc = read_opts(job, &opts);
 
     if (rc == 0)
         rc = rdmx_kv_open(worker, "rdmx-ycsb", &opts, job->state);
-    for (uint32_t node = 0; node < job->memory_nodes && rc == 0; node++)
+    for (uint32_t node = nodes.first; node < nodes.end && rc == 0; node++)
         rc = declare(job, worker, node, opts.flags & RDMX_KV_HOST_LOCKS);
     return explain_full(rc);
 }

@@ -15,6 +15,7 @@ enum {
     BOTTOM = 252,
     TICKS = 6,
     LETTER = 7, /* the width of one in a label */
+    ROW = 15,   /* and the height */
     COLOURS = 6,
     DASHES = 3,
 };
@@ -189,12 +190,15 @@ void chart_dot(const struct chart *chart, unsigned series, struct spread x, stru
     fprintf(out, "<circle cx='%.1f' cy='%.1f' r='3'/></g>\n", at_x, at_y);
 }
 
-void chart_event(const struct chart *chart, double x, const char *name)
+void chart_event(const struct chart *chart, unsigned nth, double x, const char *name)
 {
-    fprintf(
-        chart->out,
-        "<g class='event'><path d='M%.1f %dV%d'/><text transform='translate(%.1f %d) rotate(-90)'",
-        across(chart, x), TOP, BOTTOM, across(chart, x) + 13, TOP);
+    double at = across(chart, x);
+    bool fits = at + (double)(strlen(name) * LETTER) < WIDTH;
+    int row = BOTTOM - ROW * (1 + (int)(nth % ((BOTTOM - TOP) / ROW)));
+
+    /* A mark ends at its row, so that it crosses no earlier name. */
+    fprintf(chart->out, "<g class='event'><path d='M%.1f %dV%d'/><text class='%s' x='%.1f' y='%d'",
+            at, TOP, row + ROW, fits ? "after" : "y", fits ? at + 4 : at - 4, row + ROW - 3);
     put_between(chart->out, ">", name, "</text></g>\n");
 }
 

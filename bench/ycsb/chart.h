@@ -48,7 +48,8 @@ void chart_line_end(const struct chart *chart, const char *name);
 /* A dot at the medians, with bars over the spreads. */
 void chart_dot(const struct chart *chart, unsigned series, struct spread x, struct spread y,
                const char *name);
-void chart_event(const struct chart *chart, double x, const char *name);
+/* The @nth mark of a chart. Each name has a row of its own, as marks may lie close together. */
+void chart_event(const struct chart *chart, unsigned nth, double x, const char *name);
 void chart_end(const struct chart *chart);
 
 #endif

@@ -223,6 +223,43 @@ static INLINE enum status do_read(struct slot *slot)
     return status;
 }
 
+/* Have the store make the insert or update @op, with @len bytes at @offset of the slot's record. */
+static INLINE int change(struct slot *slot, enum op op, uint64_t key, uint32_t offset, uint32_t len)
+{
+    const struct client *client = slot->client;
+    struct rdmx_ycsb_fiber *fiber = &slot->fiber->handle;
+
+    if (op == OP_INSERT)
+        return client->store->insert(fiber, key, slot->record, len);
+    if (client->replaces)
+        return client->store->replace(fiber, key, slot->record, len);
+    return client->store->update(fiber, key, offset, slot->record + offset, len);
+}
+
+/*
+ * Make a change again if it failed with @rc because a failover left it in doubt. Twice does no
+ * harm: an insert replaces, and the bytes and their stamp are the same and still the fiber's
+ * latest.
+ */
+static COLD int settle(struct slot *slot, enum op op, uint32_t offset, uint32_t len, int rc)
+{
+    struct client *client = slot->client;
+    uint64_t deadline_ns;
+
+    if (rc != -ECONNRESET || client->settings->replicas == 1)
+        return rc;
+    deadline_ns = now_ns() + client->settings->timeout_ns;
+    while (rc == -ECONNRESET && !client->fibers->error && now_ns() < deadline_ns) {
+        /* A cause that the store has noted would hide that of a later failure. */
+        if (!client->error)
+            failure_clear();
+        rc = op == OP_DELETE ? client->store->erase(&slot->fiber->handle, slot->key.id)
+                             : change(slot, op, slot->key.id, offset, len);
+    }
+    client->results.totals[TOTAL_SETTLED] += rc >= 0 || rc == -ENOENT;
+    return op == OP_DELETE && rc == -ENOENT ? 0 : rc;
+}
+
 static enum status do_write(struct slot *slot, enum op op)
 {
     struct client *client = slot->client;
@@ -230,7 +267,6 @@ static enum status do_write(struct slot *slot, enum op op)
     struct fields fields =
         choose_fields(client, op == OP_INSERT || client->replaces || record->write_all);
     uint64_t stamp = client->source.phase == PHASE_LOAD ? STAMP_LOADED : ++slot->stamp;
-    struct rdmx_ycsb_fiber *fiber = &slot->fiber->handle;
     const uint32_t *offsets = slot->layout.offsets;
     uint64_t key = slot->key.id;
     uint32_t offset, len;
@@ -245,12 +281,9 @@ static enum status do_write(struct slot *slot, enum op op)
         field_fill(slot->record + offsets[i], offsets[i + 1] - offsets[i], key + slot->layout.salt,
                    i, stamp);
     begin(slot, op);
-    if (op == OP_INSERT)
-        rc = client->store->insert(fiber, key, slot->record, len);
-    else if (client->replaces)
-        rc = client->store->replace(fiber, key, slot->record, len);
-    else
-        rc = client->store->update(fiber, key, offset, slot->record + offset, len);
+    rc = change(slot, op, key, offset, len);
+    if (rc < 0)
+        rc = settle(slot, op, offset, len, rc);
     status = finish(slot, op, rc);
     if (status == STATUS_OK && op == OP_INSERT)
         client->results.totals[TOTAL_INSERTED_BYTES] += len;
@@ -305,8 +338,10 @@ static void do_delete(struct slot *slot)
     if (workload->deleted)
         client->progress->deleted = workload->deleted[workload->thread];
     begin(slot, OP_DELETE);
-    if (finish(slot, OP_DELETE, client->store->erase(fiber, slot->key.id)) != STATUS_OK ||
-        !client->verify || !workload->deleted)
+    rc = client->store->erase(fiber, slot->key.id);
+    if (rc < 0)
+        rc = settle(slot, OP_DELETE, 0, 0, rc);
+    if (finish(slot, OP_DELETE, rc) != STATUS_OK || !client->verify || !workload->deleted)
         return;
     start_ns = client->end_ns;
     change_kind(client, OP_VERIFY);

@@ -64,6 +64,7 @@ void command_begin(struct command *command, const struct settings *s, enum part 
     if (part == WHOLE_JOB) {
         command_add(command, "--memory-nodes=%" PRIu64, s->memory_nodes);
         command_add(command, "--compute-nodes=%" PRIu64, s->compute_nodes);
+        command_add(command, "--replicas=%" PRIu64, s->replicas);
         if (s->launch.keep_going)
             command_add(command, "--keep-going");
         if (s->launch.kills)

@@ -30,6 +30,7 @@ int hosts_open(struct hosts *hosts, const struct grid *grid)
         .flags = RDMX_CLUSTER_NO_ON_CHIP,
         .memory_nodes = count,
         .compute_nodes = count,
+        .replicas = 1,
     };
     int rc;
 
@@ -72,6 +73,7 @@ struct post hosts_post(const struct hosts *hosts, const struct settings *s)
         .part = hosts->job.rank < hosts->computing ? COMPUTE_NODE : MEMORY_NODE,
         .memory_nodes = (uint32_t)s->memory_nodes,
         .compute_nodes = (uint32_t)s->compute_nodes,
+        .replicas = (uint32_t)s->replicas,
     };
 
     if (!hosts->computing)
@@ -94,7 +96,8 @@ int hosts_export(const struct hosts *hosts, struct post post, size_t run)
     if (!hosts->computing ||
         (export("RDMX_JOB", hosts->name, run + 1) && export("RDMX_RANK", "", post.rank) &&
          export("RDMX_MEMORY_NODES", "", post.memory_nodes) &&
-         export("RDMX_COMPUTE_NODES", "", post.compute_nodes)))
+         export("RDMX_COMPUTE_NODES", "", post.compute_nodes) &&
+         export("RDMX_REPLICAS", "", post.replicas)))
         return 0;
     return fail(-ENOMEM, "cannot set the job's variables: %s", strerror(errno));
 }

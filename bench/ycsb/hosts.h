@@ -23,6 +23,7 @@ struct post {
     uint32_t rank;
     uint32_t memory_nodes;
     uint32_t compute_nodes;
+    uint32_t replicas;
 };
 
 /* Wait for the others, if the grid is to run on a cluster. Close @hosts even after a failure. */

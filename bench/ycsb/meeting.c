@@ -12,12 +12,13 @@
 #define REPORT_WAIT_NS (5 * NS_PER_S)
 
 /* Returns 0, 1 if the job's run had begun without this node, or a negative errno. */
-static int join_once(struct rdmx_ycsb_job *job, struct rdmx_cluster_info *info)
+static int join_once(struct rdmx_ycsb_job *job, uint32_t replicas, struct rdmx_cluster_info *info)
 {
     struct rdmx_cluster_opts opts = {
         .size = sizeof(opts),
         .memory_nodes = job->memory_nodes,
         .compute_nodes = job->compute_nodes,
+        .replicas = replicas,
     };
     uint64_t version = 0;
     char value;
@@ -48,13 +49,13 @@ static bool is_ending(const struct rdmx_ycsb_job *job, uint32_t own_id)
     return false;
 }
 
-int meeting_join(struct rdmx_ycsb_job *job)
+int meeting_join(struct rdmx_ycsb_job *job, uint32_t replicas)
 {
     struct rdmx_cluster_info info = {.size = sizeof(info)};
     uint64_t since_ns = 0;
     int rc;
 
-    while ((rc = join_once(job, &info)) > 0) {
+    while ((rc = join_once(job, replicas, &info)) > 0) {
         if (!is_ending(job, info.id) ||
             (since_ns && (now_ns() - since_ns) / NS_PER_US > info.timeout_us))
             return fail(-EBUSY,
@@ -80,11 +81,11 @@ int meeting_begin(const struct rdmx_ycsb_job *job)
                : fail_library(rdmx_cluster_swap(job->cluster, BEGUN, "", 1, 0, RDMX_JOB_TIMEOUT));
 }
 
-static bool all_alive(const struct rdmx_ycsb_job *job, unsigned role, uint32_t count)
+static bool all_alive(const struct rdmx_ycsb_job *job, unsigned role, struct node_range nodes)
 {
     struct rdmx_member member;
 
-    for (uint32_t rank = 0; rank < count; rank++) {
+    for (uint32_t rank = nodes.first; rank < nodes.end; rank++) {
         if (rdmx_cluster_node(job->cluster, role, rank, &member) < 0 || member.state != RDMX_ALIVE)
             return false;
     }
@@ -102,8 +103,9 @@ static void *gather(const struct rdmx_ycsb_job *job, const void *mine, size_t le
     /* A slower node may be hours behind. It has deadlines of its own, and then comes here. */
     do {
         rc = rdmx_cluster_allgather(job->cluster, all, mine, len, RDMX_JOB_TIMEOUT);
-    } while (rc == -ETIMEDOUT && all_alive(job, RDMX_COMPUTE, job->compute_nodes) &&
-             all_alive(job, RDMX_MEMORY, job->memory_nodes));
+    } while (rc == -ETIMEDOUT &&
+             all_alive(job, RDMX_COMPUTE, (struct node_range){0, job->compute_nodes}) &&
+             all_alive(job, RDMX_MEMORY, addressed_nodes(job->cluster)));
     if (fail_library(rc) == 0)
         return all;
     free(all);
@@ -155,17 +157,8 @@ int meeting_compare(const struct plan *plan)
 {
     /* Paths, pinning and reports may differ from host to host. */
     static const char *const local[] = {
-        "cpus",
-        "exportfile",
-        "report.*",
-        "label",
-        "status",
-        "trace.*",
-        "store*",
-        "memorynodes",
-        "computenodes",
-        "memorysize",
-        "fieldlengthhistogram",
+        "cpus",   "exportfile",  "report.*",     "label",    "status",     "trace.*",
+        "store*", "memorynodes", "computenodes", "replicas", "memorysize", "fieldlengthhistogram",
         NULL,
     };
     const struct record_settings *record = &plan->settings.record;
@@ -234,34 +227,6 @@ int meeting_merge_platform(const struct rdmx_ycsb_job *job, struct platform *pla
     for (uint32_t rank = 0; rank < job->compute_nodes; rank++)
         platform_merge(platform, &all[rank]);
     free(all);
-    return 0;
-}
-
-int meeting_check(const struct rdmx_ycsb_job *job, struct events *events)
-{
-    struct rdmx_member member;
-
-    while (rdmx_cluster_poll_event(job->cluster, &member) > 0) {
-        bool memory = member.memory_rank >= 0;
-        int32_t rank = memory ? member.memory_rank : member.compute_rank;
-        bool late = (uint32_t)rank >= (memory ? job->memory_nodes : job->compute_nodes);
-        const char *role = memory ? "memory" : "compute";
-
-        if ((member.state == RDMX_DEAD || (late && member.state == RDMX_ALIVE)) &&
-            events->count < ARRAY_SIZE(events->list)) {
-            struct event *event = &events->list[events->count++];
-
-            event->at_ns = now_ns();
-            snprintf(event->text, sizeof(event->text), "%s node %d %s", role, rank,
-                     member.state == RDMX_DEAD ? "died" : "joined");
-        }
-        /* A node that came late holds nothing of the run's. */
-        if (member.state != RDMX_DEAD || late)
-            continue;
-        failure_clear();
-        return fail(-EHOSTDOWN, "%s node %d, process %u on %s, has died", role, rank, member.pid,
-                    member.host);
-    }
     return 0;
 }
 

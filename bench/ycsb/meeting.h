@@ -7,7 +7,7 @@
 #include "results.h"
 
 /* Open job->cluster and learn job->rank. An earlier run of the same name is waited out. */
-int meeting_join(struct rdmx_ycsb_job *job);
+int meeting_join(struct rdmx_ycsb_job *job, uint32_t replicas);
 
 /* Once all have met: let any node that comes from now on know that it is late. */
 int meeting_begin(const struct rdmx_ycsb_job *job);
@@ -30,12 +30,6 @@ int meeting_merge(const struct rdmx_ycsb_job *job, struct results *results);
 
 /* Likewise for what it runs on. */
 int meeting_merge_platform(const struct rdmx_ycsb_job *job, struct platform *platform);
-
-/*
- * Without waiting: add to @events who has come or died since the last call, and fail if that is a
- * loss. That replaces any noted cause.
- */
-int meeting_check(const struct rdmx_ycsb_job *job, struct events *events);
 
 /*
  * Once the nodes cannot meet: whether it falls to this one to report, as the first that is left.

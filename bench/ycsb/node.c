@@ -17,7 +17,6 @@
 #include "sizing.h"
 
 enum {
-    EXCHANGE_NS = 10000000,
     TERMINAL_NS = 250000000,
     STATUS_NS = 1000000000,
 };
@@ -121,11 +120,17 @@ static int start_thread(struct node *node, struct thread *thread)
     return error ? fail(-error, "cannot start a thread: %s; lower -threads", strerror(error)) : 0;
 }
 
+static int check_events(struct node *node)
+{
+    return events_check(&node->report.events, node->job, node->worker);
+}
+
 /* While a phase runs, the main thread keeps the board and the progress line. */
 static int watch(struct node *node, struct thread *thread)
 {
     const struct launch_settings *launch = &node->plan->settings.launch;
-    bool eager = node->job->compute_nodes > 1 || launch->kills || launch->adds;
+    bool eager =
+        node->job->compute_nodes > 1 || launch->kills || launch->adds || node->report.events.groups;
     int rc = 0;
 
     for (;;) {
@@ -133,7 +138,7 @@ static int watch(struct node *node, struct thread *thread)
         long ns;
 
         clock_gettime(CLOCK_REALTIME, &until);
-        ns = until.tv_nsec + (eager ? EXCHANGE_NS : TERMINAL_NS);
+        ns = until.tv_nsec + (eager ? EVENTS_EVERY_NS : TERMINAL_NS);
         until = (struct timespec){until.tv_sec + ns / (long)NS_PER_S, ns % (long)NS_PER_S};
         if (pthread_timedjoin_np(thread->id, NULL, &until) != ETIMEDOUT)
             return rc;
@@ -141,7 +146,7 @@ static int watch(struct node *node, struct thread *thread)
             continue;
         rc = board_exchange(&node->board);
         if (rc == 0)
-            rc = meeting_check(node->job, &node->report.events);
+            rc = check_events(node);
         if (rc < 0)
             node->board.stop = node->board.abandon = true;
         show_progress(node);
@@ -168,7 +173,7 @@ static int run_threads(struct node *node, enum phase phase)
     }
     clear_progress(node);
     /* An operation that failed on a node's death knows only the symptom. */
-    if (rc < 0 && meeting_check(node->job, &node->report.events) < 0)
+    if (rc < 0 && check_events(node) < 0)
         return -EHOSTDOWN;
     return rc;
 }
@@ -223,10 +228,11 @@ static int list_loaded(struct node *node)
 
 static int fit_to_job(struct node *node)
 {
+    struct node_range nodes = addressed_nodes(node->job->cluster);
     struct rdmx_member member;
     uint64_t smallest = UINT64_MAX;
 
-    for (uint32_t rank = 0; rank < node->job->memory_nodes; rank++) {
+    for (uint32_t rank = nodes.first; rank < nodes.end; rank++) {
         int rc = rdmx_cluster_node(node->job->cluster, RDMX_MEMORY, rank, &member);
 
         if (rc < 0)
@@ -279,8 +285,10 @@ static int set_up(struct node *node)
 
     if (rc == 0 && node->run == 0)
         rc = meeting_agree(job, meeting_begin(job));
-    if (rc == 0 && node->run == 0)
+    if (rc == 0 && node->run == 0) {
+        events_begin(&node->report.events, job);
         rc = meeting_agree(job, fit_to_job(node));
+    }
     if (rc == 0)
         rc = meeting_agree(job, open_private(node));
     if (rc == 0)
@@ -338,7 +346,7 @@ static int report_alone(struct node *node, int rc)
 {
     char sentence[2 * FAILURE_BYTES];
 
-    meeting_check(node->job, &node->report.events);
+    check_events(node);
     if (!meeting_is_first_left(node->job))
         return rc;
     snprintf(sentence, sizeof(sentence), "%s; the last figures are those of compute node %u alone",
@@ -368,6 +376,8 @@ static int benchmark(struct node *node)
     if (rc < 0 && rc != -ECANCELED)
         return report_alone(node, rc);
     if (node->job->rank == 0) {
+        if (rc == 0 && node->report.events.groups)
+            rc = events_await_repair(&node->report.events, node->job, node->worker);
         if (rc == 0)
             rc = judge(node->plan, &node->results[last]);
         node->report.failure = rc < 0 ? failure() : NULL;
@@ -380,7 +390,7 @@ static int benchmark(struct node *node)
 static int join(struct node *node)
 {
     struct rdmx_cluster_info info = {.size = sizeof(info)};
-    int rc = meeting_join(node->job);
+    int rc = meeting_join(node->job, (uint32_t)node->plan->settings.replicas);
 
     if (rc < 0)
         return rc;

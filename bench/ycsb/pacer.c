@@ -26,7 +26,7 @@ static void await_device(void)
     CALLGRIND_TOGGLE_COLLECT;
     rc = pacer ? 0 : rdmx_worker_open(cluster, NULL, &pacer);
     if (rc == 0 && !word.raw)
-        rc = rdmx_worker_alloc(pacer, 0, RDMX_HOST, sizeof(uint64_t), 0, &word);
+        rc = rdmx_worker_alloc(pacer, RDMX_ANY_NODE, RDMX_HOST, sizeof(uint64_t), 0, &word);
     for (int i = 0; i < 2 && rc == 0; i++)
         rc = rdmx_worker_read(pacer, rdmx_worker_scratch(pacer), word, sizeof(uint64_t), 0,
                               RDMX_WAIT);

@@ -25,7 +25,7 @@ static const char style[] =
     "svg text{font-size:12px;fill:currentColor;text-anchor:middle}svg .y{text-anchor:end}\n"
     "path{stroke:var(--rule)}polyline{fill:none;stroke:var(--c);stroke-width:2}\n"
     "g path{stroke:var(--c);stroke-width:1.5}circle{fill:var(--c)}\n"
-    ".event{--c:#d33}svg .event text{text-anchor:end;fill:var(--c)}\n"
+    ".event{--c:#d33}svg .event text{fill:var(--c)}svg .after{text-anchor:start}\n"
     ".key{margin-right:1.2rem;display:inline-block;overflow-wrap:anywhere}"
     ".key:before{content:'';display:inline-block;"
     "width:1.6rem;margin:0 .4rem .25rem 0;border-top:3px var(--line,solid) var(--c)}\n"

@@ -52,12 +52,20 @@ const char *time_note(const struct platform *platform)
     return label.kind && !label.model ? VIRTUAL_NOTE : NULL;
 }
 
-static struct rdmx_cluster_info job_of(struct rdmx_cluster *cluster)
+struct rdmx_cluster_info job_info(struct rdmx_cluster *cluster)
 {
     struct rdmx_cluster_info info = {.size = sizeof(info)};
 
     rdmx_cluster_query(cluster, &info);
     return info;
+}
+
+struct node_range addressed_nodes(struct rdmx_cluster *cluster)
+{
+    struct rdmx_cluster_info info = job_info(cluster);
+
+    return info.groups ? (struct node_range){RDMX_FIRST_GROUP, RDMX_FIRST_GROUP + info.groups}
+                       : (struct node_range){0, info.memory_nodes};
 }
 
 static struct rdmx_ctx_info device_of(const struct rdmx_ctx *ctx)
@@ -70,7 +78,7 @@ static struct rdmx_ctx_info device_of(const struct rdmx_ctx *ctx)
 
 uint32_t own_masked_atomics(struct rdmx_cluster *cluster)
 {
-    return device_of(job_of(cluster).ctx).masked_atomics;
+    return device_of(job_info(cluster).ctx).masked_atomics;
 }
 
 int platform_use(struct platform *platform, struct rdmx_cluster *cluster, uint32_t node,
@@ -94,7 +102,8 @@ int platform_use(struct platform *platform, struct rdmx_cluster *cluster, uint32
         return fail(-EOPNOTSUPP,
                     "the store uses %s on memory node %u, not natively, and RDMX_NATIVE_ONLY=1 "
                     "refuses that; unset it, or use devices that have the feature",
-                    on_chip < RDMX_NATIVE ? "on-chip memory" : "masked atomics", node);
+                    on_chip < RDMX_NATIVE ? "on-chip memory" : "masked atomics",
+                    (uint32_t)member.memory_rank);
     return 0;
 }
 
@@ -118,7 +127,7 @@ static void add_names(char set[NAMES_BYTES], const char *names)
 void platform_add_worker(struct platform *platform, const struct rdmx_worker *worker)
 {
     struct rdmx_ctx_info device = device_of(rdmx_worker_ctx(worker));
-    bool dc = job_of(rdmx_worker_cluster(worker)).transport == RDMX_TRANSPORT_DC;
+    bool dc = job_info(rdmx_worker_cluster(worker)).transport == RDMX_TRANSPORT_DC;
 
     add_names(platform->devices, device.device);
     add_names(platform->backends, device.backend);

@@ -57,4 +57,15 @@ const char *time_note(const struct platform *platform);
 /* Whether the user has refused all emulation. */
 bool native_only(void);
 
+struct rdmx_cluster_info job_info(struct rdmx_cluster *cluster);
+
+/* The node numbers [first, end). */
+struct node_range {
+    uint32_t first;
+    uint32_t end;
+};
+
+/* Those in a job's addresses: its groups', or with one copy its founding memory nodes'. */
+struct node_range addressed_nodes(struct rdmx_cluster *cluster);
+
 #endif

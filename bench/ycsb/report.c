@@ -147,6 +147,7 @@ static void put_job(struct lister *lister, const struct report *report, enum pha
     put(lister, "Store", plan->store.ops.name, false);
     put_count(lister, "MemoryNodes", job->memory_nodes);
     put_count(lister, "ComputeNodes", job->compute_nodes);
+    put_count(lister, "Replicas", plan->settings.replicas);
     put_count(lister, "ThreadsPerNode", job->threads);
     put_count(lister, "Depth", job->depth);
     if (plan_has_strings(plan) || plan->traces[phase].longest_key)
@@ -159,6 +160,32 @@ static void put_job(struct lister *lister, const struct report *report, enum pha
         put_count(lister, "OnlyComputeNode", job->rank);
     if (report->failure)
         put(lister, "Outcome", "failed", false);
+}
+
+static void put_replicas(struct lister *lister, const struct report *report, enum phase phase,
+                         bool last)
+{
+    const struct events *events = &report->events;
+    char name[NAME_BYTES];
+
+    section(lister, "REPLICAS", "");
+    put_count(lister, "Settled", report->phases[phase]->totals[TOTAL_SETTLED]);
+    for (uint32_t group = 0; last && group < events->groups; group++) {
+        snprintf(name, sizeof(name), "Group%uCopies", group);
+        put_count(lister, name, events->copies[group]);
+    }
+}
+
+static void put_events(struct lister *lister, const struct report *report, enum phase phase)
+{
+    const struct events *events = &report->events;
+    char name[NAME_BYTES];
+
+    section(lister, "EVENTS", "");
+    for (const struct event *event = events->list; event < events->list + events->count; event++) {
+        snprintf(name, sizeof(name), "%s (ms)", event->text);
+        put_ratio(lister, name, (double)event->at_ns - (double)report->start_ns[phase], NS_PER_MS);
+    }
 }
 
 static void put_device(struct lister *lister, const struct report *report, const uint64_t *totals)
@@ -204,6 +231,7 @@ void report_metrics(const struct report *report, enum phase phase,
                     void (*emit)(const struct metric *metric, void *arg), void *arg)
 {
     const struct results *results = report->phases[phase];
+    bool last = phase == PHASE_RUN || !report->phases[PHASE_RUN];
     struct lister lister = {.emit = emit, .arg = arg};
 
     put_time(&lister, time_note(&report->platform));
@@ -220,6 +248,10 @@ void report_metrics(const struct report *report, enum phase phase,
     put_total(&lister, results);
     put_job(&lister, report, phase);
     put_device(&lister, report, results->totals);
+    if (report->events.groups)
+        put_replicas(&lister, report, phase, last);
+    if (last)
+        put_events(&lister, report, phase);
 }
 
 size_t utf8_length(const char *text)

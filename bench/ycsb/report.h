@@ -5,6 +5,7 @@
 
 #include <json-c/json.h>
 
+#include "events.h"
 #include "outputs.h"
 #include "results.h"
 

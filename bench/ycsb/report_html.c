@@ -27,8 +27,11 @@ static void put_heading(FILE *out, const struct report *report)
     fputs(*report->platform.devices ? "</b> on <b>" : "", out);
     page_text(out, report->platform.devices);
     fputs(report->platform.simulated ? " of the simulator" : "", out);
-    fprintf(out, "</b>; nodes: %u memory, %u compute; threads per node: %u; depth: %u</p>\n",
-            job->memory_nodes, job->compute_nodes, job->threads, job->depth);
+    fprintf(
+        out,
+        "</b>; nodes: %u memory, %u compute; replicas: %u; threads per node: %u; depth: %u</p>\n",
+        job->memory_nodes, job->compute_nodes, (unsigned)report->plan->settings.replicas,
+        job->threads, job->depth);
     page_remarks(out, time_note(&report->platform), "run", report->failure);
 }
 
@@ -124,9 +127,9 @@ static void put_throughput(FILE *out, const struct report *report, enum phase ph
     for (size_t bin = 0; bin < bins; bin++)
         chart_point(&chart, width * ((double)bin + 0.5), (double)timeline.bins[bin] / width);
     chart_line_end(&chart, "all operations");
-    for (size_t i = 0; i < report->events.count; i++) {
+    for (unsigned i = 0, marks = 0; i < report->events.count; i++) {
         if (moment(report, phase, &events[i]) >= 0)
-            chart_event(&chart, moment(report, phase, &events[i]), events[i].text);
+            chart_event(&chart, marks++, moment(report, phase, &events[i]), events[i].text);
     }
     chart_end(&chart);
     fputs("</section>\n", out);

@@ -15,8 +15,9 @@ enum status {
 };
 
 enum total {
-    TOTAL_WRONG, /* results, with those of the warm-up, as is the next */
-    TOTAL_LOST,  /* keys that should have been found */
+    TOTAL_WRONG,   /* results, with those of the warm-up, as are the next two */
+    TOTAL_LOST,    /* keys that should have been found */
+    TOTAL_SETTLED, /* changes that a failover cut off */
     TOTAL_OPERATIONS,
     TOTAL_SCANNED,
     TOTAL_INSERTED_BYTES,
@@ -41,15 +42,6 @@ struct results {
     uint64_t totals[TOTAL_KINDS];
     struct timeline timeline;
     struct measure measures[OP_KINDS];
-};
-
-/* The first nodes that joined late or died, by when this one heard of it. */
-struct events {
-    size_t count;
-    struct event {
-        uint64_t at_ns;
-        char text[32];
-    } list[16];
 };
 
 static inline void measure_add(struct measure *measure, enum status status, uint64_t ns)

@@ -256,14 +256,14 @@ static bool parse_cpus(const char *text, struct settings *s)
     return !*end;
 }
 
-static bool read_node_count(struct properties *props, const char *key, const char *variable,
-                            uint64_t *count)
+static bool read_job_count(struct properties *props, const char *key, const char *variable,
+                           uint64_t max, uint64_t *count)
 {
     const char *text = getenv(variable);
 
     if (!property_text(props, key) && text && *text && properties_set(props, variable, key, text))
         return true;
-    return property_u64(props, key, 1, RDMX_MAX_NODES, count);
+    return property_u64(props, key, 1, max, count);
 }
 
 static bool read_job(struct properties *props, struct settings *s)
@@ -279,9 +279,18 @@ static bool read_job(struct properties *props, struct settings *s)
     if (property_real(props, "operationtimeout", 0.001, 1e6, &timeout_s))
         return true;
     s->timeout_ns = (uint64_t)(timeout_s * NS_PER_S);
-    return read_node_count(props, "memorynodes", "RDMX_MEMORY_NODES", &s->memory_nodes) ||
-           read_node_count(props, "computenodes", "RDMX_COMPUTE_NODES", &s->compute_nodes) ||
-           property_u64(props, "threadcount", 1, MAX_THREADS, &s->threads) ||
+    if (read_job_count(props, "memorynodes", "RDMX_MEMORY_NODES", RDMX_MAX_NODES,
+                       &s->memory_nodes) ||
+        read_job_count(props, "computenodes", "RDMX_COMPUTE_NODES", RDMX_MAX_NODES,
+                       &s->compute_nodes) ||
+        read_job_count(props, "replicas", "RDMX_REPLICAS", RDMX_MAX_REPLICAS, &s->replicas))
+        return true;
+    if (s->replicas > s->memory_nodes)
+        return property_fail(props, "replicas",
+                             "each copy needs a memory node, and the job has %" PRIu64
+                             "; raise --memory-nodes",
+                             s->memory_nodes);
+    return property_u64(props, "threadcount", 1, MAX_THREADS, &s->threads) ||
            property_u64(props, "depth", 1, MAX_DEPTH, &s->depth);
 }
 
@@ -395,6 +404,7 @@ int settings_read(struct properties *props, struct settings *s)
         .record = {.fields = 10, .field = {LENGTH_CONSTANT, 1, 100}, .read_all = true},
         .memory_nodes = 1,
         .compute_nodes = 1,
+        .replicas = 1,
         .threads = 1,
         .depth = 1,
     };

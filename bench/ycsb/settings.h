@@ -138,6 +138,7 @@ struct settings {
     const char *size;
     uint64_t memory_nodes;
     uint64_t compute_nodes;
+    uint64_t replicas;
     uint64_t threads;
     uint64_t depth;
     uint64_t timeout_ns;

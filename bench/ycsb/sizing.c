@@ -71,13 +71,15 @@ uint64_t sizing_records(const struct plan *plan)
     return records_after(plan, top_rate(plan, NULL, job_threads(&plan->settings)));
 }
 
-/* Each memory node's share, with room for keys that spread unevenly and for unfinished chunks. */
+/* Each memory node's or group's share, with room for keys that spread unevenly and for unfinished
+ * chunks. */
 static int node_needs(struct plan *plan, uint64_t records, uint64_t *bytes)
 {
     const struct rdmx_ycsb_job *job = &plan->store.job;
     int rc = store_expect(&plan->store, records);
-    double share = (double)plan->store.needs.memory_bytes / job->memory_nodes;
-    double spread = 0.01 + 8 / sqrt((double)job->records / job->memory_nodes + 1);
+    uint32_t shares = job->memory_nodes / (uint32_t)plan->settings.replicas;
+    double share = (double)plan->store.needs.memory_bytes / shares;
+    double spread = 0.01 + 8 / sqrt((double)job->records / shares + 1);
     uint64_t workers = job_threads(&plan->settings) + 1;
     /* The allocator rounds sizes up, and loses the end of each chunk. */
     double offcuts = 1.0 / 16 + fmin((double)job->record_bytes / CHUNK_BYTES, 1.0 / 4);

@@ -210,7 +210,7 @@ static void put_settings(FILE *out, const struct sweep *sweep)
         {"RDMA", "MaskedAtomics"}, {"RDMA", "OnChipMemory"}, {"RDMA", "WriteOrder"},
         {"JOB", "Store"},          {"JOB", "MemoryNodes"},   {"JOB", "ComputeNodes"},
         {"JOB", "ThreadsPerNode"}, {"JOB", "Depth"},         {"JOB", "Records"},
-        {"JOB", "RecordBytes"},    {"JOB", "Keys"},
+        {"JOB", "RecordBytes"},    {"JOB", "Keys"},          {"JOB", "Replicas"},
     };
     const struct properties *props = sweep->grid.props;
 

@@ -27,10 +27,13 @@ endfunction()
 
 ycsb_runs(ON ${everywhere} LABELS sanitize TESTS
     core_workloads_pass_on_four_nodes
-    hot_records_stay_right)
+    hot_records_stay_right
+    replicated_workloads_pass)
 ycsb_runs(ON sim-verbs sim-mlx5 TESTS core_workloads_pass_over_dc)
 ycsb_runs(ON sim-unordered sim-unordered-verbs TESTS both_stores_pass_out_of_order)
-ycsb_runs(ON shm rxe LABELS sanitize TESTS the_tree_passes_the_core_workloads)
+ycsb_runs(ON shm rxe LABELS sanitize TESTS
+    the_tree_passes_the_core_workloads
+    a_run_outlives_a_primary)
 ycsb_runs(ON host TESTS
     hot_records_survive_a_strict_nic
     the_tree_passes_on_strict_verbs
@@ -56,6 +59,9 @@ ycsb_runs(ON shm LABELS sanitize TESTS
     every_run_of_a_sweep_does_its_operations
     a_sweep_loads_once_and_reports_all
     a_sweep_spans_hosts
+    changes_in_doubt_are_settled
+    a_run_outlives_every_founder
+    losing_every_copy_ends_the_run
     wrong_scans_are_caught)
 ycsb_runs(ON shm TESTS
     round_trips_are_counted
@@ -75,6 +81,8 @@ ycsb_runs(ON shm TESTS
     a_dead_node_ends_the_run
     a_survivor_reports_a_loss
     experiments_reach_the_launcher
+    replicas_are_checked_sized_and_swept
+    the_report_waits_for_a_repair
     no_older_report_outlives_a_failure
     a_job_that_is_ending_is_waited_out
     a_missing_last_slice_is_noticed

@@ -20,6 +20,7 @@ enum {
 struct table {
     const char *fault;
     uint64_t slots;
+    unsigned changes;
     size_t *lengths;
     unsigned char *records;
 };
@@ -34,6 +35,19 @@ static bool strikes(const struct rdmx_ycsb_fiber *fiber, uint64_t key, const cha
     const struct table *table = fiber->job->state;
 
     return key == VICTIM && table->fault && strcmp(table->fault, fault) == 0;
+}
+
+/* Whether a failover is to cut this change off, as it does every other one. */
+static bool cuts(const struct rdmx_ycsb_fiber *fiber, uint64_t key, const char *fault)
+{
+    return strikes(fiber, key, fault) && ((struct table *)fiber->job->state)->changes++ % 2 == 0;
+}
+
+static int end_change(struct rdmx_ycsb_fiber *fiber, uint64_t key)
+{
+    if (cuts(fiber, key, "made") || strikes(fiber, key, "unsettled"))
+        return fiber->job->fail(-ECONNRESET, "the change is in doubt");
+    return fiber->pause(fiber, 0);
 }
 
 static unsigned char *record(const struct rdmx_ycsb_fiber *fiber, uint64_t key)
@@ -75,10 +89,12 @@ static int insert(struct rdmx_ycsb_fiber *fiber, uint64_t key, const void *data,
     key = number_of(fiber, key);
     if (key >= table->slots)
         return fiber->job->fail(-ERANGE, "the key is too large");
+    if (cuts(fiber, key, "unmade"))
+        return -ECONNRESET;
     table->lengths[key] = strikes(fiber, key, "lost") ? 0 : len;
     memcpy(record(fiber, key), data, len);
     record(fiber, key)[len - 1] ^= strikes(fiber, key, "flipped");
-    return fiber->pause(fiber, 0);
+    return end_change(fiber, key);
 }
 
 static int read_record(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, void *data,
@@ -103,6 +119,8 @@ static int update(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, co
     unsigned char *at;
 
     key = number_of(fiber, key);
+    if (cuts(fiber, key, "unmade"))
+        return -ECONNRESET;
     at = record(fiber, key) + offset;
     if (strikes(fiber, key, "lagging")) {
         /* Each update stores the one before it, so even the first stores a value once written. */
@@ -111,7 +129,7 @@ static int update(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t offset, co
     } else if (!strikes(fiber, key, "dropped")) {
         memcpy(at, data, strikes(fiber, key, "torn") ? len / 2 : len);
     }
-    return fiber->pause(fiber, 0);
+    return end_change(fiber, key);
 }
 
 static size_t *length(const struct rdmx_ycsb_fiber *fiber, uint64_t key)
@@ -138,9 +156,11 @@ static int erase(struct rdmx_ycsb_fiber *fiber, uint64_t key)
 {
     if (!*length(fiber, key))
         return -ENOENT;
+    if (cuts(fiber, key, "unmade"))
+        return -ECONNRESET;
     *length(fiber, key + (strikes(fiber, key, "greedy") ? 12 : 0)) = 0;
     *length(fiber, key) = strikes(fiber, key, "undeleted");
-    return fiber->pause(fiber, 0);
+    return end_change(fiber, key);
 }
 
 static void give(struct rdmx_ycsb_fiber *fiber, uint64_t key, size_t len)

@@ -141,6 +141,9 @@ instructions_are_counted_without_spinning() {
     expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300 -p recordcount=600
     jq -e --argjson first "$first" '. > 500 and (. / $first - 1 | fabs) < 0.05' "$scratch/out" \
         >/dev/null || fail "the counts are $first and $(<"$scratch/out")"
+    expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300 --replicas 2
+    jq -e --argjson first "$first" '. / $first - 1 | fabs < 0.1' "$scratch/out" >/dev/null ||
+        fail "a read takes $first instructions, and $(<"$scratch/out") with two copies"
 }
 
 # Processes, threads and fibers fight over five records, and over locks that share words.
@@ -787,6 +790,118 @@ a_sweep_keeps_what_it_has_when_a_run_fails() {
     expect_report '[.runs[].failure == null] == [true, false, true]'
     RDMX_DEVICE=none ycsb 1 c "${sweep[@]}"
     expect_report '.runs | length == 1 and (.[0].failure | test("ended with status"))'
+}
+
+replicated_workloads_pass() {
+    local job=(--memory-nodes 4 --replicas 2 --compute-nodes 2 --depth 4
+        -p recordcount=200 -p operationcount=400)
+    ycsb 0 f "${job[@]}"
+    expect_clean 400
+    expect "$(metric REPLICAS Group0Copies) == 2 && $(metric REPLICAS Group1Copies) == 2"
+    ycsb 0 e "${job[@]}" --store btree --replicas 3
+    expect_clean 400
+    expect "$(metric JOB Replicas) == 3 && $(metric REPLICAS Group0Copies) == 3"
+    ! grep -E 'EVENTS|Group1' "$scratch/out" || fail "those lines are of another job"
+}
+
+replicas_are_checked_sized_and_swept() {
+    local count
+    for count in 0 4; do
+        ycsb 2 c --memory-nodes 4 --replicas "$count"
+        expect_line err 'replicas.* from 1 to 3'
+    done
+    RDMX_REPLICAS=2 ycsb 2 c
+    expect_line err 'RDMX_REPLICAS.* each copy needs a memory node, and the job has 1'
+    # One group has all 30 MB.
+    RDMX_REPLICAS=2 ycsb 0 c --memory-nodes 3 -p recordcount=30000
+    expect "$(metric JOB Replicas) == 2"
+    ycsb 1 a --memory-nodes 2 --replicas 2 --store "$modules/example-store.so"
+    expect_line err 'group'
+
+    # Each copy stands for a host, and the variable is not for the sweep's own meetings.
+    wrapper=(rdmx launch --memory-nodes 0 --compute-nodes 4 --replicas 2 --)
+    ycsb 0 a --compute-nodes 1 --memory-nodes 3 --sweep replicas=1,3 --json report.json
+    expect_report '[.runs[].run.metrics | .JOB.Replicas, .REPLICAS.Group0Copies] == [1, null, 3, 3]'
+}
+
+changes_in_doubt_are_settled() {
+    local fault job=(--memory-nodes 2 --replicas 2)
+    for fault in made unmade; do
+        faulty 0 f "$fault" "${job[@]}" --json report.json
+        expect_clean 2000
+        expect_report '.load.metrics.REPLICAS.Settled == 1 and .run.metrics.REPLICAS.Settled > 20'
+        faulty 0 c "$fault" "${job[@]}" -p readproportion=0 -p deleteproportion=1 -p operationcount=20
+        expect "$(metric DELETE Return=OK) == 20 && $(metric VERIFY Return=OK) == 20"
+        expect "$(metric REPLICAS Settled) == 1"
+    done
+    faulty 1 c unsettled "${job[@]}" -p operationtimeout=0.5
+    expect_line err 'the change is in doubt'
+    faulty 1 c made
+    expect_line err 'the change is in doubt'
+}
+
+# on_schedule STATUS RUN ARG...: runs workload A for RUN steps of time. In an ARG, "@2" is after two
+# steps. A host that has not loaded before the first step gets longer ones.
+on_schedule() {
+    local ms status argument arguments
+    for ms in 300 1500 8000; do
+        status=0 arguments=()
+        for argument in "${@:3}"; do
+            [[ $argument != *@? ]] || argument=${argument%?}$((${argument: -1} * ms))ms
+            arguments+=("$argument")
+        done
+        rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workloada" -p dataintegrity=true \
+            -p operationcount=0 -p "maxexecutiontime=$(($2 * ms))e-3" --json report.json \
+            --html report.html "${arguments[@]}" >"$scratch/out" 2>"$scratch/err" || status=$?
+        [[ $(grep -m 1 -oE 'loaded|killed' "$scratch/err") != loaded ]] || break
+    done
+    ((status == $1)) || fail "exit status $status, not $1"
+}
+
+a_run_outlives_a_primary() {
+    local event
+    on_schedule 0 4 --memory-nodes 3 --replicas 2 --kill memory:0@1 --add memory@2
+    expect_clean "$(metric TOTAL Operations)"
+    expect "$(metric REPLICAS Group0Copies) == 2"
+    for event in '0 died' '1 took over' '2 began a repair' '2 ended a repair' '3 joined'; do
+        expect_line out "^\[EVENTS\], memory node $event \(ms\), -?[0-9.]+$"
+        expect_line work/report.html "<g class='event'>.*>memory node $event<"
+    done
+    expect_report '.run | .timeline.operations[-3] > 0 and (.metrics.EVENTS |
+        .["memory node 0 died (ms)"] <= .["memory node 1 took over (ms)"])'
+}
+
+# Only the added node's copy is left in the end, and the compute nodes share their news through it.
+a_run_outlives_every_founder() {
+    on_schedule 0 6 --store btree --memory-nodes 2 --replicas 2 --compute-nodes 2 --depth 4 \
+        -p insertproportion=0.1 -target 2000 --kill memory:1@1 --add memory@1 --kill memory:0@5
+    expect_clean "$(metric TOTAL Operations)"
+    expect "$(metric REPLICAS Group0Copies) == 1"
+    expect_line out '^\[EVENTS\], memory node 2 took over'
+}
+
+# The run ends a few milliseconds after the kill, when the repair has only begun.
+the_report_waits_for_a_repair() {
+    cat >node <<'END'
+#!/bin/bash
+read -r _ _ backup _ <"/proc/$PPID/task/$PPID/children"
+rdmx-ycsb -p recordcount=10 -p operationcount=3 -target 20 2> >(
+    read -r loaded && echo "$loaded" >&2 && kill -KILL "$backup" && cat >&2)
+END
+    expect_status 137 rdmx launch --memory-nodes 3 --replicas 2 --size 256M --keep-going -- bash node
+    expect "$(metric REPLICAS Group0Copies) == 2 && $(metric EVENTS 'memory node 2 ended a repair (ms)') > 0"
+}
+
+losing_every_copy_ends_the_run() {
+    local nodes
+    for nodes in 2 4; do
+        SECONDS=0
+        on_schedule 1 200 --memory-nodes "$nodes" --replicas 2 -target 1000 \
+            --kill memory:0@1 --kill "memory:$((nodes / 2))@2"
+        expect_report '.failure | test("^group 0 has no copy left: memory node [12], .* has died")'
+        expect "$(metric REPLICAS Group0Copies) == 0 && $SECONDS < 50"
+    done
+    expect "$(metric REPLICAS Group1Copies) == 2"
 }
 
 a_wait_for_nothing_times_out() {

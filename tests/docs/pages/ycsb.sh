@@ -7,6 +7,13 @@ first_run() {
     [[ -s a.html ]] || fail "there is no report"
 }
 
+failover() {
+    like_checkout
+    run_block
+    expect_line out '^\[VERIFY\], Return=OK'
+    expect_line out '^\[REPLICAS\], Group0Copies, 2$'
+}
+
 traces() {
     seq -f 'INSERT %g' 80 >load_randint_workloada
     seq -f 'READ %g' 80 >txn_randint_workloada
