@@ -285,16 +285,22 @@ int rdmxi_write_elsewhere(struct op *op, struct hold *hold)
     return count ? rdmxi_write_ahead(op, elsewhere, count) : 0;
 }
 
-/* With no writes. The sentence stays that of the error which is being returned. */
-static COLD void let_go(struct op *op, const struct hold *hold)
+/* With no writes, and returning @rc with its sentence. Only under a lock does a check show damage.
+ */
+static COLD int let_go(struct op *op, const struct hold *hold, int rc)
 {
     char cause[SENTENCE_BYTES];
 
     snprintf(cause, sizeof(cause), "%s", rdmx_last_error());
-    if (rdmx_locks_release(op->kit->task, hold->locks, hold->index, NULL, 0, RDMX_WAIT) < 0 &&
-        rdmx_task_kept_lock(op->kit->task))
+
+    int released = rdmx_locks_release(op->kit->task, hold->locks, hold->index, NULL, 0, RDMX_WAIT);
+
+    if (released < 0 && rdmx_task_kept_lock(op->kit->task))
         rdmx_locks_abandon(hold->locks, hold->index);
+    if (released < 0 && rc == -EBADMSG)
+        return released;
     rdmxi_set_error("%s", cause);
+    return rc;
 }
 
 /* For a worker whose depth is too small for the whole chain. */
@@ -338,7 +344,7 @@ int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
         rc = released < 0 ? released : rc;
     }
     if (unlikely(is_held))
-        let_go(op, hold);
+        rc = let_go(op, hold, rc);
     hold->locks = NULL;
     return rc;
 }
