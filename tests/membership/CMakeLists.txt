@@ -19,5 +19,8 @@ rdmx_test(membership.schedules ON host COMMAND test-membership-schedules ${sched
 rdmx_test(membership.joins ON host COMMAND test-membership-joins)
 
 foreach(part holds needs)
-    rdmx_test(membership.model.${part} ON host COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/spin.sh ${part})
+    rdmx_test(membership.model.${part} ON host
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/spin.sh views ${part})
+    rdmx_test(membership.replicas.${part} ON host
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/spin.sh replicas ${part})
 endforeach()
