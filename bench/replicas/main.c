@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What a failover and a repair cost the clients of a hash table. It prints one number. */
+/* What a failover and a repair cost the clients of a hash table. It writes one number. */
 #include <errno.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -17,9 +17,9 @@
 #define LOOK_NS   20000
 
 static const char usage[] =
-    "Usage: bench-replicas kill|stop GROUP   milliseconds from that signal to its primary to a "
+    "Usage: bench-replicas FILE kill|stop GROUP  milliseconds from that signal to its primary to a "
     "write\n"
-    "       bench-replicas repair            the throughput during a repair, over that before\n"
+    "       bench-replicas FILE repair           the throughput during a repair, over that before\n"
     "scripts/bench runs this, in a job with replicas.\n";
 
 struct node {
@@ -130,9 +130,9 @@ static double time_repair(struct node *node)
 int main(int argc, char **argv)
 {
     struct node node = {.job.size = sizeof(node.job)};
-    bool repairs = argc == 2 && strcmp(argv[1], "repair") == 0;
+    bool repairs = argc == 3 && strcmp(argv[2], "repair") == 0;
 
-    if (!repairs && (argc != 3 || (strcmp(argv[1], "kill") != 0 && strcmp(argv[1], "stop") != 0))) {
+    if (!repairs && (argc != 4 || (strcmp(argv[2], "kill") != 0 && strcmp(argv[2], "stop") != 0))) {
         fputs(usage, stderr);
         return 2;
     }
@@ -145,11 +145,15 @@ int main(int argc, char **argv)
         put(&node, key);
 
     double result = repairs ? time_repair(&node)
-                            : time_failover(&node, RDMX_FIRST_GROUP + (*argv[2] == '1'),
-                                            *argv[1] == 'k' ? SIGKILL : SIGSTOP);
+                            : time_failover(&node, RDMX_FIRST_GROUP + (*argv[3] == '1'),
+                                            *argv[2] == 'k' ? SIGKILL : SIGSTOP);
 
-    if (node.job.compute_rank == 0)
-        printf("%.3f\n", result);
+    FILE *file = node.job.compute_rank == 0 ? fopen(argv[1], "w") : NULL;
+
+    if (file) {
+        fprintf(file, "%.3f\n", result);
+        fclose(file);
+    }
     rdmx_kv_close(node.kv);
     rdmx_worker_close(node.worker);
     rdmx_cluster_close(node.cluster);

@@ -6,6 +6,7 @@
 
 #include "control/groups.h"
 #include "control/spaces.h"
+#include "core/hold.h"
 #include "util/thread.h"
 
 #define STEP_BYTES  (UINT32_C(1) << 20)
@@ -27,6 +28,8 @@ struct copier {
     struct rdmx_cluster *cluster;
     pthread_t thread;
     bool closing;
+    uint64_t port_up_us; /* when the node's port was last seen so */
+    uint64_t port_due_us;
 
     /* The duty in hand. */
     uint32_t number; /* of the group */
@@ -422,6 +425,24 @@ static bool take_duty(struct copier *copier)
     return is_current(copier);
 }
 
+/* Control links may take another network, and then nobody misses a node whose RDMA link is down. */
+static void mind_port(struct copier *copier)
+{
+    struct machine *m = &copier->cluster->machine;
+    uint64_t now_us = rdmxi_now_us();
+
+    if (now_us < copier->port_due_us)
+        return;
+    cluster_unlock(copier->cluster, 0);
+
+    bool is_down = rdmxi_ctx_is_down(copier->cluster->opts.ctx);
+
+    cluster_lock(copier->cluster);
+    copier->port_due_us = now_us + 2 * m->tick_us;
+    copier->port_up_us = is_down && copier->port_up_us ? copier->port_up_us : now_us;
+    m->is_unplugged = now_us - copier->port_up_us >= m->patience_us;
+}
+
 static void *copy(void *arg)
 {
     struct copier *copier = arg;
@@ -429,8 +450,9 @@ static void *copy(void *arg)
 
     cluster_lock(cluster);
     while (!copier->closing) {
+        mind_port(copier);
         if (!take_duty(copier)) {
-            rdmxi_sleep(cluster, rdmxi_deadline_us(UINT32_MAX));
+            rdmxi_sleep(cluster, copier->port_due_us);
             continue;
         }
         cluster_unlock(cluster, 0);

@@ -52,6 +52,16 @@ static bool changes_have_ended(const struct rdmx_cluster *cluster)
     return true;
 }
 
+static void log_change(const struct group *group, uint32_t number)
+{
+    static const char *const phases[] = {"is shut", "is being patched", "is open", "is lost"};
+
+    rdmxi_log(LOG_LEVEL_INFO,
+              "group %u %s in epoch %u: memory node %u is its primary, of %u whole %s", number,
+              phases[group->phase], group->epoch, group->nodes[0], group->whole,
+              group->whole == 1 ? "copy" : "copies");
+}
+
 uint64_t rdmxi_groups_tend(struct rdmx_cluster *cluster)
 {
     struct machine *m = &cluster->machine;
@@ -64,6 +74,8 @@ uint64_t rdmxi_groups_tend(struct rdmx_cluster *cluster)
         const struct group *group = &m->ledger.groups[index];
         struct lease *lease = &cluster->leases[index];
 
+        if (group->changed > cluster->leases_version)
+            log_change(group, RDMX_FIRST_GROUP + index);
         /* In this order, so that whoever sees the lease of a new epoch sees that epoch too. */
         lease->epoch =
             group->phase == PHASE_OPEN && group->epoch > lease->spoiled ? group->epoch : 0;

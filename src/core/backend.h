@@ -25,6 +25,8 @@ struct backend {
     void (*ctx_close)(struct rdmx_ctx *ctx);
     /* Optional: bring what can change in @info up to date. */
     void (*ctx_refresh)(const struct rdmx_ctx *ctx, struct rdmx_ctx_info *info);
+    /* Optional: whether its port carries nothing now. */
+    bool (*ctx_is_down)(const struct rdmx_ctx *ctx);
     int (*event_fd)(struct rdmx_ctx *ctx);
     int (*poll_event)(struct rdmx_ctx *ctx, struct rdmx_event *out);
 

@@ -50,7 +50,12 @@ struct rdmx_ctx *rdmxi_ctx_hold(struct rdmx_ctx *ctx)
     return ctx;
 }
 
-int rdmxi_ctx_may_emulate(const struct rdmx_ctx *ctx)
+bool rdmxi_ctx_is_down(const struct rdmx_ctx *ctx)
+{
+    return ctx->backend->ctx_is_down && ctx->backend->ctx_is_down(ctx);
+}
+
+bool rdmxi_ctx_may_emulate(const struct rdmx_ctx *ctx)
 {
     return !(ctx->opts.flags & RDMX_CTX_NATIVE_ONLY);
 }

@@ -249,13 +249,15 @@ static NOINLINE int wait_out(struct rdmx_task *task)
 
 int rdmxi_task_go_on(struct rdmx_task *task, int rc)
 {
-    for (;; rc = task_go(task, task->again)) {
+    for (;;) {
         if (rc == TASK_CONTINUE)
             rc = take_steps(task);
         if (unlikely(rc == RDMX_TASK_PAUSED) && task->flags == RDMX_WAIT)
             rc = wait_out(task);
         if (likely(rc >= 0) || !rdmxi_goes_again(task->worker, rc, &task->cut_since_us))
             return rc == RDMX_TASK_PAUSED || rc == RDMX_TASK_POSTED ? rc : end(task, rc);
+        task->in_doubt = false;
+        rc = task_go(task, task->again);
     }
 }
 

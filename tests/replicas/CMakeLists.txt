@@ -1,6 +1,6 @@
 add_library(replicas_rig STATIC EXCLUDE_FROM_ALL rig.c)
 target_link_libraries(replicas_rig PUBLIC rdmx_test_sync)
-foreach(part calls failover writers)
+foreach(part calls failover unplugged writers)
     rdmx_test_program(test-replicas-${part} ${part}.c LIBS replicas_rig)
 endforeach()
 
@@ -8,4 +8,5 @@ rdmx_test(replicas.calls ON shm rxe sim-mlx5 COMMAND test-replicas-calls LABELS 
 rdmx_test(replicas.calls.dc ON sim-unordered COMMAND test-replicas-calls dc)
 rdmx_test(replicas.failover ON shm rxe sim-mlx5 COMMAND test-replicas-failover LABELS sanitize)
 rdmx_test(replicas.failover.dc ON shm sim-verbs COMMAND test-replicas-failover dc)
+rdmx_test(replicas.unplugged ON sim-mlx5 COMMAND test-replicas-unplugged SIM --strict 1 --devices 2)
 rdmx_test(replicas.writers ON sim-mlx5 COMMAND test-replicas-writers SIM --strict 1)

@@ -193,7 +193,7 @@ static void a_stopped_primary_is_not_believed_and_comes_back_as_a_backup(void **
     (void)state;
     plan.failure_timeout_us = 2 * QUICK_US;
 
-    struct rig rig = new_rig_of(plan, 2), idle = rig;
+    struct rig rig = new_rig_of(plan, 2, NULL), idle = rig;
 
     idle.caller = caller_for(&rig, plain_worker(rig.cluster), 0);
     set_record(&rig, 1);

@@ -8,13 +8,15 @@ struct caller caller_for(const struct rig *rig, struct rdmx_worker *worker, unsi
     return caller;
 }
 
-struct rig new_rig_of(struct plan plan, uint32_t replicas)
+struct rig new_rig_of(struct plan plan, uint32_t replicas, peer_fn *prepare)
 {
     struct rig rig = {.plan = plan, .count = plan.memory_nodes, .other = peer_fork()};
 
     rig.plan.replicas = replicas;
     for (uint32_t rank = 0; rank < RIG_NODES && rank < rig.count + 2; rank++)
         rig.nodes[rank] = peer_fork();
+    if (prepare)
+        peer_call(rig.nodes[0], prepare, NULL, 0);
     for (uint32_t rank = 0; rank < rig.count; rank++)
         rig.pids[rank] = peer_arrive(rig.nodes[rank], &rig.plan, RDMX_MEMORY, (int)rank);
     rig.cluster = new_node(&rig.plan, RDMX_COMPUTE, 0);
@@ -31,7 +33,7 @@ struct rig new_rig_of(struct plan plan, uint32_t replicas)
 
 struct rig new_rig(uint32_t memory_nodes, uint32_t replicas)
 {
-    return new_rig_of(new_plan(memory_nodes, 1), replicas);
+    return new_rig_of(new_plan(memory_nodes, 1), replicas, NULL);
 }
 
 void add_node(struct rig *rig)

@@ -23,7 +23,8 @@ struct rig {
     struct caller caller;
 };
 
-struct rig new_rig_of(struct plan plan, uint32_t replicas);
+/* @prepare, unless NULL, runs in memory node 0 before that opens anything. */
+struct rig new_rig_of(struct plan plan, uint32_t replicas, peer_fn *prepare);
 struct rig new_rig(uint32_t memory_nodes, uint32_t replicas);
 void add_node(struct rig *rig);
 

@@ -66,11 +66,18 @@ def alloc:
     aim(.unit == "instructions"; {target: "Instructions, beside their limit", at_most: 1})
     | aim(.unit == "round trips"; {target: "Round trips, beside their limit", at_most: 1});
 
+def replicas:
+    aim(.unit == "round trips"; {target: "Round trips, beside their limits", at_most: 1})
+    | aim(.unit == "instructions"; {target: "A read's instructions, beside one copy", at_most: 1.1})
+    | aim(.unit == "ms"; {target: "From a primary's loss to a write, beside its limit", at_most: 1})
+    | aim(.unit == "share"; {target: "Throughput during a repair, beside half", at_least: 1});
+
 if $suite == "shm" then shm
 elif $suite == "mlx5" then mlx5
 elif $suite == "calls" then calls
 elif $suite == "alloc" then alloc
 elif $suite == "ycsb" then ycsb
+elif $suite == "replicas" then replicas
 else . end
 | .[] | with_ratio
 | if .limit then .met = (.ours | round) <= .limit

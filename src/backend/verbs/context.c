@@ -183,6 +183,7 @@ const struct backend rdmxi_verbs_backend = {
     .ah_bytes = sizeof(struct verbs_ah),
     .ctx_close = ctx_close,
     .ctx_refresh = rdmxi_verbs_refresh,
+    .ctx_is_down = rdmxi_verbs_is_down,
     .event_fd = rdmxi_verbs_event_fd,
     .poll_event = rdmxi_verbs_poll_event,
     .mr_open = rdmxi_verbs_mr_open,

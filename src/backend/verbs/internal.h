@@ -50,6 +50,7 @@ int rdmxi_verbs_detect_port(struct verbs_ctx *ctx, struct ibv_context *raw, cons
 int rdmxi_verbs_address_port(struct verbs_ctx *ctx, const struct ibv_port_attr *port);
 /* Where the port now has what the context chose. A subnet manager or the kernel may move each. */
 void rdmxi_verbs_refresh(const struct rdmx_ctx *handle, struct rdmx_ctx_info *info);
+bool rdmxi_verbs_is_down(const struct rdmx_ctx *handle);
 uint16_t rdmxi_verbs_current_lid(const struct verbs_ctx *ctx);
 uint16_t rdmxi_verbs_current_pkey_index(const struct verbs_ctx *ctx);
 int rdmxi_verbs_route(struct verbs_ctx *ctx, const struct endpoint *peer, struct ibv_ah_attr *out);

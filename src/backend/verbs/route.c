@@ -148,6 +148,15 @@ void rdmxi_verbs_refresh(const struct rdmx_ctx *handle, struct rdmx_ctx_info *in
         info->gid_index = index < 0 ? ctx->gid_index : index;
 }
 
+bool rdmxi_verbs_is_down(const struct rdmx_ctx *handle)
+{
+    const struct verbs_ctx *ctx = container_of(handle, const struct verbs_ctx, core);
+    struct ibv_port_attr port;
+
+    return rdmxi_verbs_query_port(&ctx->lib, ctx->raw, ctx->port, &port) < 0 ||
+           port.state != IBV_PORT_ACTIVE;
+}
+
 /* Zero for an entry that is empty or unreadable. */
 static uint16_t read_pkey(const struct verbs_ctx *ctx, uint16_t index)
 {

@@ -90,7 +90,8 @@ static bool is_gone(const struct contact *node)
 
 static bool is_fit(const struct machine *m, const struct contact *node)
 {
-    return !is_gone(node) && !node->peer.doom && node->kept_to == m->ledger.index;
+    return !is_gone(node) && !node->peer.doom && !node->is_unplugged &&
+           node->kept_to == m->ledger.index;
 }
 
 /* A whole copy that is silent may come back, so it stays unless another is fit to go on. */

@@ -180,6 +180,7 @@ static void beat(struct machine *m, struct link *link, uint64_t granted_from)
     rdmxi_sheet_uint(&out, rdmxi_horizon(m), 8);
     rdmxi_sheet_uint(&out, link->heeded = m->heeds, 8);
     rdmxi_sheet_uint(&out, granted_from, 8);
+    rdmxi_sheet_uint(&out, m->is_unplugged, 1);
     rdmxi_send(m, link, MSG_BEAT, rdmxi_sheet_end(&out));
 }
 
@@ -191,9 +192,11 @@ bool rdmxi_take_beat(struct machine *m, struct link *link, struct reader *in)
 {
     uint64_t time = get_uint(in, 8), echo = get_uint(in, 8), patience_us = get_uint(in, 8);
     uint64_t horizon = get_uint(in, 8), heeds = get_uint(in, 8), granted_from = get_uint(in, 8);
+    bool is_unplugged = get_uint(in, 1);
     struct contact *contact = link->contact;
 
     if (contact) {
+        contact->is_unplugged = is_unplugged;
         contact->heeds = max_u32(contact->heeds, (uint32_t)heeds);
         if (granted_from)
             contact->grant_ends = granted_from + patience_us;

@@ -81,6 +81,8 @@ struct contact {
     uint64_t granted_until; /* ours to it */
     uint64_t grant_ends;    /* its to us */
 
+    bool is_unplugged; /* by its latest beat */
+
     /* On the coordinator. */
     uint32_t reported;
     bool holds_batch;
@@ -242,9 +244,10 @@ struct machine {
     uint64_t surveys[TOPICS];     /* the round that is under way, or 0 */
     struct blob *answers[TOPICS]; /* its first that is not empty */
 
-    /* Versions of the groups, which the shell sets. */
-    uint32_t heeds;  /* no worker will use an earlier one any more */
-    uint32_t worked; /* the copier has done its part */
+    /* The shell sets these. The first two are versions of the groups. */
+    uint32_t heeds;    /* no worker will use an earlier one any more */
+    uint32_t worked;   /* the copier has done its part */
+    bool is_unplugged; /* our RDMA port has been down for our patience */
 
     uint64_t deserted_at; /* since when no compute node has been heard; or 0 */
     enum ending ending;

@@ -24,7 +24,8 @@ enum message_type {
     MSG_REPLY = 1, /* with a status, the body is the sentence */
     /*
      * u64 each: the sender's time, the echo of ours, its patience, its horizon, the version of the
-     * groups that it heeds, and the time of ours from which it grants a lease on its group.
+     * groups that it heeds, and the time of ours from which it grants a lease on its group. Then
+     * u8 whether it is unplugged.
      */
     MSG_BEAT,
     MSG_GOODBYE, /* u64 horizon */

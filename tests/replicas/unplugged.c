@@ -1,0 +1,44 @@
+/* On the simulator, a primary loses its RDMA link while its control links go on. */
+#include <stdlib.h>
+
+#include "cluster/split.h"
+#include "rig.h"
+#include "support/control.h"
+
+static void use_the_other_device(void *state, void *arg)
+{
+    (void)state, (void)arg;
+    setenv("RDMX_DEVICE", "mlx5_1", 1);
+}
+
+static void it_is_replaced_and_comes_back_with_its_link(void **state)
+{
+    struct plan plan = new_plan(2, 1);
+
+    (void)state;
+    plan.failure_timeout_us = QUICK_US;
+
+    struct rig rig = new_rig_of(plan, 2, use_the_other_device);
+
+    set_record(&rig, 1);
+    tell_simulator("port mlx5_1:1 down");
+
+    uint64_t since = clock_us();
+
+    assert_int_equal(get_record(&rig), 1);
+    assert_in_range(clock_us() - since, QUICK_US / 2, 2 * QUICK_US);
+    assert_int_equal(primary_of(&rig), 1);
+    assert_int_equal(node_at(&rig, 0).state, RDMX_ALIVE);
+    assert_int_equal(node_at(&rig, 0).copy, RDMX_SPARE);
+    set_record(&rig, 2);
+    tell_simulator("port mlx5_1:1 up");
+    await_copy(&rig, 0, RDMX_BACKUP);
+    expect_on(&rig, 0, 2);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {JOB_TEST(it_is_replaced_and_comes_back_with_its_link)};
+
+    return run_job_tests(tests, argc, argv);
+}
