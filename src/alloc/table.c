@@ -107,10 +107,8 @@ static int run_chain(struct visitor *visitor, const struct request *first, uint3
     }
     if (rc < 0)
         return rc == -ESTALE ? rc : rdmxi_failed(worker, rc);
-    if (worker->fiber || !worker->ways)
-        return finish_blocking(worker, worker->last);
-    vet(worker, NULL, 0);
-    return worker->cuts == cuts ? 0 : rdmxi_stale();
+    return worker->ways && !worker->fiber ? vetted(worker, cuts, 0)
+                                          : finish_blocking(worker, worker->last);
 }
 
 /* The visit ends here, with whatever locks it has. None of its writes may land late. */

@@ -319,6 +319,15 @@ int rdmxi_cq_poll(struct rdmx_cq *cq, int max, struct rdmx_completion *out)
     return cq->count ? backlog_take(cq, (uint32_t)max, out) : 0;
 }
 
+static COLD bool next_slice(struct rdmx_qp *qp, struct waiter *waiter)
+{
+    if (!qp->idle || waiter->timeout_us >= qp->opts.timeout_us)
+        return false;
+    waiter->timeout_us += qp->slice_us;
+    qp->idle(qp->worker);
+    return true;
+}
+
 bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, struct waiter *waiter)
 {
     while (qp->done < end) {
@@ -327,11 +336,9 @@ bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, struct waiter *waiter)
         if (taken < 0) {
             rdmxi_request_failed(qp, qp->done, -EIO, NULL);
             rdmxi_cq_settle(qp->cq);
-        } else if (taken == 0 && qp->done < end) {
-            if (!rdmxi_waiter_pause(waiter))
-                return false;
-            if (qp->idle)
-                qp->idle(qp->worker);
+        } else if (taken == 0 && qp->done < end && !rdmxi_waiter_pause(waiter) &&
+                   !next_slice(qp, waiter)) {
+            return false;
         }
     }
     return true;

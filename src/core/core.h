@@ -282,8 +282,9 @@ struct rdmx_qp {
     /* Returns 0, or what is known against reaching @node: -EHOSTDOWN, -ETIMEDOUT or -EKEYREVOKED.
      */
     int (*check_node)(void *worker, uint32_t node);
-    /* If set, called while a blocking call waits. It may stop this QP and others of its CQ. */
+    /* If set, called after each slice of a wait. It may stop this QP and others of its CQ. */
     void (*idle)(void *worker);
+    uint64_t slice_us; /* otherwise opts.timeout_us */
 };
 
 /* What verbs says of a completion beyond its public fields. It lives in private_. */

@@ -50,7 +50,9 @@ void rdmxi_emulate(struct rdmx_qp *qp, uint64_t seq)
         cas->flags &= (uint16_t)~REQ_BLOCKING;
 
     for (;; guess = found, qp->emulation_retries++) {
-        struct waiter waiter = {.timeout_us = deadline_us - min_u64(rdmxi_now_us(), deadline_us)};
+        struct waiter waiter = {
+            .timeout_us =
+                min_u64(deadline_us - min_u64(rdmxi_now_us(), deadline_us), qp->slice_us)};
 
         cas->expect = guess;
         cas->desired = effect_on(&masked, guess);

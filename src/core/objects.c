@@ -379,6 +379,7 @@ int rdmxi_qp_open(struct rdmx_cq *cq, const struct rdmx_qp_opts *opts, void *ado
     qp->opts = *opts;
     qp->opts.recv_cq = opts->recv_cq ? opts->recv_cq : cq;
     qp->opts.timeout_us = opts->timeout_us ? opts->timeout_us : DEFAULT_QP_TIMEOUT_US;
+    qp->slice_us = qp->opts.timeout_us;
     qp->type = (uint8_t)opts->type;
     qp->origin = (struct origin){.peer = opts->peer, .qp = qp};
     qp->max_len = cq->ctx->info.max_message_bytes;

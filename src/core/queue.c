@@ -184,7 +184,7 @@ static void hold_back(struct rdmx_qp *qp, uint64_t seq)
         qp->tally.fences++;
         qp_ring(qp, seq);
     }
-    if (!rdmxi_qp_await(qp, end, &(struct waiter){.timeout_us = qp->opts.timeout_us}))
+    if (!rdmxi_qp_await(qp, end, &(struct waiter){.timeout_us = qp->slice_us}))
         rdmxi_qp_time_out(qp);
 }
 
@@ -243,5 +243,5 @@ NOINLINE int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first)
     if (qp->head <= qp->staged_end)
         qp->backend->qp_signal_last(qp);
     rdmxi_queue_post(qp);
-    return rdmxi_queue_await(qp, &(struct waiter){.timeout_us = qp->opts.timeout_us});
+    return rdmxi_queue_await(qp, &(struct waiter){.timeout_us = qp->slice_us});
 }

@@ -1,7 +1,6 @@
 #include "kv/gate.h"
 
 #include "util/random.h"
-#include "util/wait.h"
 
 #define MOST_EXTRA   4096
 #define SLOW_EIGHTHS 20 /* of the shortest round trip */
@@ -75,20 +74,8 @@ void rdmxi_gate_wait(struct gate *gate, struct rdmx_worker *worker, unsigned wei
     wait_in_line(gate, worker, &(struct passage){.weight = weight});
 }
 
-/* One at a time, so that the cap takes a step for each round trip. */
-uint64_t rdmxi_trip_begin(struct gate *gate, enum trip trip)
+void rdmxi_trip_note(struct gate *gate, enum trip trip, uint64_t began_ns)
 {
-    if (likely(STAILQ_EMPTY(&gate->waiting) && gate->shortest_ns[trip]) || gate->is_timing)
-        return 0;
-    gate->is_timing = true;
-    return rdmxi_now_ns();
-}
-
-void rdmxi_trip_end(struct gate *gate, enum trip trip, uint64_t began_ns)
-{
-    if (likely(!began_ns))
-        return;
-
     uint64_t took_ns = rdmxi_now_ns() - began_ns + 1, *shortest_ns = &gate->shortest_ns[trip];
     uint32_t step = 1 + gate->extra / 16;
 
@@ -106,12 +93,12 @@ HOT_INLINE int read_and_leave(struct gate *gate, struct rdmx_worker *worker,
                               const struct rdmx_gxfer *reads, unsigned count)
 {
     enum trip trip = count == 1 ? TRIP_READ : TRIP_BATCH;
-    uint64_t began_ns = rdmxi_trip_begin(gate, trip);
+    uint64_t began_ns = trip_begin(gate, trip);
     int rc = count == 1
                  ? rdmx_worker_read(worker, reads->local, reads->remote, reads->len, 0, RDMX_WAIT)
                  : read_all(worker, reads, count);
 
-    rdmxi_trip_end(gate, trip, began_ns);
+    trip_end(gate, trip, began_ns);
     gate_leave(gate, count);
     return rc;
 }

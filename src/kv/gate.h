@@ -13,6 +13,7 @@
 
 #include "rdmx_fiber.h"
 #include "util/compiler.h"
+#include "util/wait.h"
 
 #define MAX_BATCH   32 /* reads; a quarter of a worker's usual depth */
 #define LEAST_CAP   8
@@ -93,7 +94,21 @@ HOT_INLINE int gate_read_one(struct gate *gate, struct rdmx_worker *worker,
 }
 
 /* Time a round trip, if the gate has use for that. The first returns what the second takes. */
-uint64_t rdmxi_trip_begin(struct gate *gate, enum trip trip);
-void rdmxi_trip_end(struct gate *gate, enum trip trip, uint64_t began_ns);
+HOT_INLINE uint64_t trip_begin(struct gate *gate, enum trip trip)
+{
+    /* One at a time, so that the cap takes a step for each round trip. */
+    if (likely(STAILQ_EMPTY(&gate->waiting) && gate->shortest_ns[trip]) || gate->is_timing)
+        return 0;
+    gate->is_timing = true;
+    return rdmxi_now_ns();
+}
+
+void rdmxi_trip_note(struct gate *gate, enum trip trip, uint64_t began_ns);
+
+HOT_INLINE void trip_end(struct gate *gate, enum trip trip, uint64_t began_ns)
+{
+    if (unlikely(began_ns))
+        rdmxi_trip_note(gate, trip, began_ns);
+}
 
 #endif

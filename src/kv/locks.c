@@ -331,12 +331,11 @@ int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
     bool is_held = rc < 0;
 
     if (!is_held) {
-        uint64_t began_ns =
-            is_small && hold->count ? rdmxi_trip_begin(&op->desk->gate, TRIP_WRITE) : 0;
+        uint64_t began_ns = is_small && hold->count ? trip_begin(&op->desk->gate, TRIP_WRITE) : 0;
         int released = rdmx_locks_release(op->kit->task, hold->locks, hold->index, hold->writes,
                                           hold->count, RDMX_WAIT | (is_small ? RDMX_INLINE : 0));
 
-        rdmxi_trip_end(&op->desk->gate, TRIP_WRITE, began_ns);
+        trip_end(&op->desk->gate, TRIP_WRITE, began_ns);
         if (unlikely(released == -E2BIG) && hold->count > 1)
             released = release_in_two(op, hold);
         is_held = released < 0 && rdmx_task_kept_lock(op->kit->task);

@@ -44,10 +44,9 @@ HOT_INLINE void add_share(const struct rdmx_worker *worker, struct lane ***end,
 }
 
 /* Share out the items from @item on that need no search, and return the first that does. */
-static NOINLINE const struct rdmx_gxfer *share_known(const struct rdmx_worker *worker,
-                                                     struct lane ***end,
-                                                     const struct rdmx_gxfer *item,
-                                                     const struct rdmx_gxfer *stop, bool changes)
+HOT_INLINE const struct rdmx_gxfer *share_known(const struct rdmx_worker *worker,
+                                                struct lane ***end, const struct rdmx_gxfer *item,
+                                                const struct rdmx_gxfer *stop, bool changes)
 {
     for (; item != stop; item++) {
         const struct space_route *route = open_route(worker, item->remote, item->len, changes);
@@ -58,6 +57,22 @@ static NOINLINE const struct rdmx_gxfer *share_known(const struct rdmx_worker *w
         add_share(worker, end, route, item, item->local, key);
     }
     return item;
+}
+
+static NOINLINE const struct rdmx_gxfer *share_reads(const struct rdmx_worker *worker,
+                                                     struct lane ***end,
+                                                     const struct rdmx_gxfer *item,
+                                                     const struct rdmx_gxfer *stop)
+{
+    return share_known(worker, end, item, stop, false);
+}
+
+static NOINLINE const struct rdmx_gxfer *share_writes(const struct rdmx_worker *worker,
+                                                      struct lane ***end,
+                                                      const struct rdmx_gxfer *item,
+                                                      const struct rdmx_gxfer *stop)
+{
+    return share_known(worker, end, item, stop, true);
 }
 
 /* Translate a batch in one pass into the lanes' shares, each of which is a batch of its QP. */
@@ -81,7 +96,8 @@ static NOINLINE int share_out(struct rdmx_worker *worker, enum rdmx_op op,
     int rc;
 
     pass.may_span = !worker->linked && !(flags & RDMX_LINK);
-    while ((list = pass.may_span ? share_known(worker, &end, list, stop, changes) : list) != stop &&
+    while ((list = pass.may_span ? (changes ? share_writes : share_reads)(worker, &end, list, stop)
+                                 : list) != stop &&
            choose_route(SINK_ANY, &pass, list->remote, list->len, changes) &&
            to_local(SINK_ANY, &pass, op, list->local, list->len, &local))
         add_share(worker, &end, pass.route, list++, local.addr, local.key);

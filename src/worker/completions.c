@@ -5,7 +5,6 @@
 #include "worker/fiber.h"
 
 #define GATHER_BATCH 32
-#define NEWS_US      1000 /* between two looks at the groups, in a wait */
 
 void rdmxi_submit_lanes(struct rdmx_worker *worker, const struct rdmx_qp *except)
 {
@@ -117,7 +116,7 @@ static int gather_batch(struct rdmx_worker *worker)
     struct rdmx_completion *end = worker->held + worker->held_count;
 
     rc = rdmx_cq_poll(worker->cq, GATHER_BATCH, end);
-    if (rc > 0 || (rc == 0 && worker->ways))
+    if (rc > 0 || (worker->ways && rc == 0))
         worker->held_count += (uint32_t)sift(worker, end, rc);
     return rc;
 }
@@ -181,7 +180,7 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
     return taken ? taken : rc;
 }
 
-static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion *out)
+static NOINLINE int poll_sifted(struct rdmx_worker *worker, struct rdmx_completion *out)
 {
     int rc;
 
@@ -198,12 +197,21 @@ static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion
     return rc;
 }
 
+static NOINLINE int poll_next(struct rdmx_worker *worker, struct rdmx_completion *out)
+{
+    int rc = poll_one(worker->cq, out);
+
+    return rc > 0 && unlikely(out->status) ? sift(worker, out, rc) : rc;
+}
+
 /* If this file called rdmx_worker_poll(), GCC would split that in two, at the cost of a jump. */
 HOT_INLINE int poll_worker(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
 {
     if (unlikely(!worker) || unlikely(!out) || max != 1)
         return poll_any(worker, max, out);
-    return likely(!worker->sifts) && poll_in_line(worker->cq, out) ? 1 : poll_next(worker, out);
+    if (unlikely(worker->sifts))
+        return poll_sifted(worker, out);
+    return poll_in_line(worker->cq, out) ? 1 : poll_next(worker, out);
 }
 
 HOT_API int rdmx_worker_poll(struct rdmx_worker *worker, int max, struct rdmx_completion *out)
@@ -275,7 +283,7 @@ static int drain_lane(struct rdmx_worker *worker, uint32_t index)
     return rc == -ENOTCONN ? 0 : rc;
 }
 
-int rdmx_worker_drain(struct rdmx_worker *worker)
+HOT_INLINE int drain(struct rdmx_worker *worker)
 {
     int rc = rdmx_worker_submit(worker), status = 0;
 
@@ -283,9 +291,6 @@ int rdmx_worker_drain(struct rdmx_worker *worker)
         rc = rdmxi_gather(worker);
     if (rc < 0)
         return rc;
-
-    uint32_t cuts = worker->cuts;
-
     for (uint32_t i = 0; i < worker->lane_count; i++) {
         if (worker->lanes[i].qp->done == worker->lanes[i].qp->sent)
             continue;
@@ -293,14 +298,23 @@ int rdmx_worker_drain(struct rdmx_worker *worker)
         status = rc < 0 ? rc : status;
         rc = rdmxi_gather(worker);
     }
-    if (worker->ways)
-        vet(worker, NULL, 0);
-    if (worker->cuts != cuts && status == 0)
-        status = rdmxi_stale();
 
     const struct rdmx_completion *failure = rdmxi_unpolled_failure(worker);
 
     if (failure)
         return rdmx_completion_check(failure);
     return rc < 0 ? rc : status;
+}
+
+/* An unsignalled read has no completion that could fail with its term. */
+static NOINLINE int drain_vetted(struct rdmx_worker *worker)
+{
+    uint32_t cuts = worker->cuts;
+
+    return vetted(worker, cuts, drain(worker));
+}
+
+int rdmx_worker_drain(struct rdmx_worker *worker)
+{
+    return worker && unlikely(worker->ways) ? drain_vetted(worker) : drain(worker);
 }

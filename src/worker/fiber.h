@@ -157,20 +157,6 @@ HOT_INLINE int begin_blocking(struct rdmx_worker *worker)
                : 0;
 }
 
-/* Around a blocking call that holds the thread, which is believed only if its term has lasted. */
-HOT_INLINE uint32_t begin_vetted(struct rdmx_worker *worker)
-{
-    worker->diverts = false;
-    return worker->cuts;
-}
-
-HOT_INLINE int end_vetted(struct rdmx_worker *worker, uint32_t cuts, int rc)
-{
-    worker->diverts = true;
-    vet(worker, NULL, 0);
-    return likely(worker->cuts == cuts) || rc < 0 ? rc : rdmxi_stale();
-}
-
 /*
  * The body of a call that is_diverted(). @call is the same call, with the same tag and flags. On a
  * group it can only be a read, and so can be repeated.
@@ -182,9 +168,11 @@ HOT_INLINE int end_vetted(struct rdmx_worker *worker, uint32_t cuts, int rc)
                                                                                                    \
         while (unlikely(!(worker)->fiber)) {                                                       \
             bool ends_chain_ = (worker)->linked;                                                   \
-            uint32_t cuts_ = begin_vetted(worker);                                                 \
+            uint32_t cuts_ = (worker)->cuts;                                                       \
                                                                                                    \
-            rc_ = end_vetted(worker, cuts_, call);                                                 \
+            (worker)->diverts = false;                                                             \
+            rc_ = vetted(worker, cuts_, call);                                                     \
+            (worker)->diverts = true;                                                              \
             if (likely(rc_ == 0) || ends_chain_ ||                                                 \
                 !rdmxi_goes_again(worker, rc_, &waiter_.start_us))                                 \
                 return rc_;                                                                        \

@@ -6,6 +6,8 @@
 #include "worker/replicas.h"
 #include "worker/worker.h"
 
+#define NEWS_US 500 /* between two looks at the groups, in a wait */
+
 /* What a backup is told, in registered memory. */
 struct notices {
     struct journal journal;
@@ -48,7 +50,7 @@ COLD void rdmxi_review(struct rdmx_worker *worker, struct rdmx_completion *done,
 void rdmxi_heed_news(void *worker);
 COLD int rdmxi_stale(void);
 
-/* Call it after @count completions were taken, or after a blocking call, before they are believed.
+/* Call it after @count completions were taken, before they are believed.
  */
 HOT_INLINE void vet(struct rdmx_worker *worker, struct rdmx_completion *done, int count)
 {
@@ -58,6 +60,13 @@ HOT_INLINE void vet(struct rdmx_worker *worker, struct rdmx_completion *done, in
         (worker->lease_ns != UINT64_MAX && (!done || count > 0) &&
          unlikely(clock_ns(CLOCK_MONOTONIC) >= worker->lease_ns)))
         rdmxi_review(worker, done, count);
+}
+
+/* Pass on @rc of a blocking call, which counts only if the worker still has had so many @cuts. */
+HOT_INLINE int vetted(struct rdmx_worker *worker, uint32_t cuts, int rc)
+{
+    vet(worker, NULL, 0);
+    return likely(worker->cuts == cuts) || rc < 0 ? rc : rdmxi_stale();
 }
 
 /*

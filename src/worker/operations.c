@@ -79,11 +79,17 @@ static int wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas
     return conclude(SINK_ANY, &pass, rdmx_qp_wide_cas(pass.route->qp, &ours, tag, flags));
 }
 
+APART int wide_cas_diverted(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas,
+                            uint64_t tag, unsigned flags)
+{
+    RETURN_DIVERTED(worker, tag, flags, wide_cas(worker, cas, tag, flags));
+}
+
 int rdmx_worker_wide_cas(struct rdmx_worker *worker, const struct rdmx_wide_gcas *cas, uint64_t tag,
                          unsigned flags)
 {
     if (worker && is_diverted(worker, flags))
-        RETURN_DIVERTED(worker, tag, flags, wide_cas(worker, cas, tag, flags));
+        return wide_cas_diverted(worker, cas, tag, flags);
     return wide_cas(worker, cas, tag, flags);
 }
 
@@ -101,11 +107,17 @@ static int wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa
     return conclude(SINK_ANY, &pass, rdmx_qp_wide_faa(pass.route->qp, &ours, tag, flags));
 }
 
+APART int wide_faa_diverted(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa,
+                            uint64_t tag, unsigned flags)
+{
+    RETURN_DIVERTED(worker, tag, flags, wide_faa(worker, faa, tag, flags));
+}
+
 int rdmx_worker_wide_faa(struct rdmx_worker *worker, const struct rdmx_wide_gfaa *faa, uint64_t tag,
                          unsigned flags)
 {
     if (worker && is_diverted(worker, flags))
-        RETURN_DIVERTED(worker, tag, flags, wide_faa(worker, faa, tag, flags));
+        return wide_faa_diverted(worker, faa, tag, flags);
     return wide_faa(worker, faa, tag, flags);
 }
 
@@ -140,12 +152,17 @@ static int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct i
                                        : rdmx_qp_writev(qp, remote, sges, count, tag, flags));
 }
 
+APART int pieces_diverted(struct rdmx_worker *worker, enum rdmx_op op, const struct iovec *pieces,
+                          size_t count, struct rdmx_gaddr addr, uint64_t tag, unsigned flags)
+{
+    RETURN_DIVERTED(worker, tag, flags, do_pieces(worker, op, pieces, count, addr, tag, flags));
+}
+
 int rdmx_worker_readv(struct rdmx_worker *worker, const struct iovec *dst, size_t count,
                       struct rdmx_gaddr src, uint64_t tag, unsigned flags)
 {
     if (worker && is_diverted(worker, flags))
-        RETURN_DIVERTED(worker, tag, flags,
-                        do_pieces(worker, RDMX_OP_READ, dst, count, src, tag, flags));
+        return pieces_diverted(worker, RDMX_OP_READ, dst, count, src, tag, flags);
     return do_pieces(worker, RDMX_OP_READ, dst, count, src, tag, flags);
 }
 
@@ -153,7 +170,6 @@ int rdmx_worker_writev(struct rdmx_worker *worker, struct rdmx_gaddr dst, const 
                        size_t count, uint64_t tag, unsigned flags)
 {
     if (worker && is_diverted(worker, flags))
-        RETURN_DIVERTED(worker, tag, flags,
-                        do_pieces(worker, RDMX_OP_WRITE, src, count, dst, tag, flags));
+        return pieces_diverted(worker, RDMX_OP_WRITE, src, count, dst, tag, flags);
     return do_pieces(worker, RDMX_OP_WRITE, src, count, dst, tag, flags);
 }

@@ -316,7 +316,10 @@ static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t in
     lane->share = lane->share_end = share;
     lane->qp->worker = worker;
     lane->qp->check_node = check_node;
-    lane->qp->idle = worker->has_groups ? rdmxi_heed_news : NULL;
+    if (worker->has_groups) {
+        lane->qp->idle = rdmxi_heed_news;
+        lane->qp->slice_us = NEWS_US;
+    }
     return 0;
 }
 

@@ -188,14 +188,14 @@ int rdmxi_mlx5_poll_next(struct rdmx_cq *handle, struct rdmx_completion *out)
 /* Mostly the next entry is the one that we wait for. Any other is left to the core. */
 int rdmxi_mlx5_block(struct rdmx_qp *qp, uint64_t first)
 {
-    struct waiter waiter = {.timeout_us = qp->opts.timeout_us};
+    struct waiter waiter = {.timeout_us = qp->slice_us};
     struct mlx5_cq *cq = to_mlx5_cq(qp->cq);
     uint64_t tail;
 
     qp_mark_blocking(qp, first);
     mlx5_submit(qp);
     while (!tail_is_new(cq, tail = cq_tail(cq)))
-        if (!rdmxi_waiter_pause(&waiter) || waiter.start_us)
+        if (!rdmxi_waiter_pause(&waiter))
             return rdmxi_queue_await(qp, &waiter);
     from_device_barrier(); /* as in rdmxi_mlx5_reap() */
     if (tail_opcode(tail) != MLX5_CQE_REQ || tail_qp_number(tail) != qp->self.number ||
