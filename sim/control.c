@@ -166,15 +166,15 @@ static const char *expect_violations(struct process *process, const char *count)
 static const char requests_help[] =
     "the requests are 'port DEVICE:PORT down|up', 'gid DEVICE:PORT remove|add', "
     "'lid DEVICE:PORT LID', 'pkey DEVICE:PORT KEY', 'fatal DEVICE', 'kill PID N', "
-    "'expect PID N', 'counters PID' and 'at TIME REQUEST'";
+    "'island PID N', 'expect PID N', 'counters PID' and 'at TIME REQUEST'";
 
 static bool is_request(char **words, size_t count)
 {
     static const struct {
         const char *name;
         size_t words;
-    } forms[] = {{"port", 3},  {"gid", 3},  {"lid", 3},    {"pkey", 3},
-                 {"fatal", 2}, {"kill", 3}, {"expect", 3}, {"counters", 2}};
+    } forms[] = {{"port", 3}, {"gid", 3},    {"lid", 3},    {"pkey", 3},    {"fatal", 2},
+                 {"kill", 3}, {"island", 3}, {"expect", 3}, {"counters", 2}};
 
     for (size_t i = 0; i < COUNT_OF(forms); i++)
         if (count == forms[i].words && strcmp(words[0], forms[i].name) == 0)
@@ -203,6 +203,8 @@ static const char *obey(const struct client *client, char **words, size_t count,
         return "no living process with that PID has opened a simulated device";
     if (strcmp(words[0], "kill") == 0)
         return plan_kill(process, words[2]);
+    if (strcmp(words[0], "island") == 0)
+        return parse_number(words[2], &process->island) ? NULL : "an island is a whole number";
     if (strcmp(words[0], "expect") == 0)
         return expect_violations(process, words[2]);
     report_counters(process, reply);

@@ -87,6 +87,7 @@ struct process {
     uint64_t locked_bytes;
     uint64_t kill_after; /* requests left before SIGKILL, or zero */
     uint64_t expected_violations;
+    uint64_t island; /* it reaches only processes with the same */
     unsigned number; /* from 1, in the order of their first use of the simulator */
     pid_t pid;
     bool dead;

@@ -49,6 +49,7 @@ static const char help[] =
     "  pkey DEVICE:PORT KEY        give a port another P_Key, such as 0x8001\n"
     "  fatal DEVICE                break every QP of a device and raise its fatal event\n"
     "  kill PID N                  SIGKILL a process once N more of its requests have executed\n"
+    "  island PID N                move a process to island N, where it reaches no other island\n"
     "  expect PID N                a process's next N violations are on purpose, and do not count\n"
     "  counters PID                print a process's counters so far, as JSON\n"
     "  at TIME REQUEST             make another request later\n"

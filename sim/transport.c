@@ -79,6 +79,8 @@ static bool find_responder(const struct qp *qp, const struct wqe *wqe, struct ta
         return FAIL(fault, RETRIES_EXCEEDED, "%s has no %s QP %#" PRIx32 "%s", port->device->name,
                     transport_name(transport), number,
                     !number && transport == DCT ? "; a DCT has its number only after RTR" : "");
+    if (owner_of(&responder->object)->island != owner_of(&qp->object)->island)
+        return FAIL(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is on another island", number);
     if (!is_receiving(responder))
         return FAIL(fault, RETRIES_EXCEEDED, "QP %#" PRIx32 " is in %s", number,
                     state_name(responder->state));

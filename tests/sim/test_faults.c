@@ -364,6 +364,23 @@ static void a_stopped_peer_answers_and_a_dead_one_does_not(void **state)
     expect(rig->cq, IBV_WC_RETRY_EXC_ERR);
 }
 
+static void a_process_reaches_only_its_own_island(void **state)
+{
+    struct rig *rig = *state;
+    struct card *card = start_partner(rig, NULL);
+    char request[64];
+
+    snprintf(request, sizeof(request), "island %d 1", card->pid);
+    order(request);
+    order("island self 1");
+    run(rig, card->write);
+    order("island self 0");
+    post(rig->qp, card->write);
+    expect(rig->cq, IBV_WC_RETRY_EXC_ERR);
+    kill(card->pid, SIGKILL);
+    expect_killed(card->pid);
+}
+
 static void add_five_times(struct rig *own, const struct rig *parent)
 {
     struct work adds[5];
@@ -620,6 +637,7 @@ int main(int argc, char **argv)
         RIG_TEST(partitions_must_match_and_have_a_full_member),
         RIG_TEST(a_port_that_is_down_carries_nothing),
         RIG_TEST(a_stopped_peer_answers_and_a_dead_one_does_not),
+        RIG_TEST(a_process_reaches_only_its_own_island),
         RIG_TEST(a_reply_outlives_its_sender),
         RIG_TEST(a_process_can_be_killed_after_its_nth_request),
         RIG_TEST(requests_are_executed_while_their_process_sleeps),
