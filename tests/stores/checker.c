@@ -84,6 +84,17 @@ static void a_dead_clients_write_happens_once_or_never(void **state)
     assert_wrong(PUT(0, 1, NEVER, A), GET(1, 2, 3, A), GET(1, 4, 5, ABSENT));
 }
 
+static void a_write_in_doubt_happens_before_it_returns_or_never(void **state)
+{
+    struct call put = CALL(PUT, 0, 1, 4, .value = A, .result = -ECONNRESET);
+
+    (void)state;
+    assert_right(put, GET(0, 5, 6, ABSENT));
+    assert_right(put, GET(1, 2, 3, ABSENT), GET(0, 5, 6, A));
+    assert_wrong(put, GET(1, 2, 3, A), GET(0, 5, 6, ABSENT));
+    assert_wrong(put, GET(1, 5, 6, ABSENT), GET(1, 7, 8, A));
+}
+
 static void a_scan_is_ordered_complete_and_current(void **state)
 {
     (void)state;
@@ -107,6 +118,7 @@ int main(void)
         cmocka_unit_test(only_one_delete_finds_the_key),
         cmocka_unit_test(a_condition_holds_when_its_write_happens),
         cmocka_unit_test(a_dead_clients_write_happens_once_or_never),
+        cmocka_unit_test(a_write_in_doubt_happens_before_it_returns_or_never),
         cmocka_unit_test(a_scan_is_ordered_complete_and_current),
     };
 

@@ -2,7 +2,7 @@
  * Each key's calls are replayed in time, keeping every state that some order of them could have
  * reached: the value, and which of the open calls have taken effect. When a call returns, the
  * states are extended by open calls in every order, and those in which it has not taken effect are
- * dropped.
+ * dropped, unless it is in doubt.
  */
 #include "history.h"
 
@@ -104,9 +104,14 @@ static bool reads(const struct call *call)
     return call->kind == CALL_READ || call->kind == CALL_SCAN;
 }
 
+static bool is_in_doubt(const struct call *call)
+{
+    return call->end == NEVER || call->result == -ECONNRESET;
+}
+
 static bool only_looks(const struct call *call)
 {
-    return reads(call) || (call->end != NEVER && call->result != 0);
+    return reads(call) || (!is_in_doubt(call) && call->result != 0);
 }
 
 static int right_result(const struct call *call, uint64_t value)
@@ -184,7 +189,7 @@ static void settle(struct replay *r, unsigned client)
     count = r->count;
     r->count = 0;
     for (size_t i = 0; i < count; i++)
-        if (r->states[i].done & bit)
+        if (r->states[i].done & bit || is_in_doubt(r->open[client]->call))
             r->states[r->count++] = (struct state){r->states[i].value, r->states[i].done & ~bit};
     r->open[client] = NULL;
 }

@@ -29,10 +29,10 @@ struct call {
     unsigned client;
     uint64_t key;
     uint64_t start;
-    uint64_t end;   /* NEVER if its process died, so that it may take effect at any time or none */
+    uint64_t end;   /* NEVER if it was lost, so that it may take effect at any time or none */
     uint64_t value; /* read, or written */
     uint64_t other; /* what a swap expects, or the bits that an update changes */
-    int result;     /* of a change */
+    int result;     /* of a change; with -ECONNRESET it took effect before its end, or never */
     size_t wanted;  /* by a scan */
     size_t count;
     struct scanned scanned[MAX_SCAN];
