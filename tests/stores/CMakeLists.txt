@@ -1,4 +1,4 @@
-add_library(stores_rig STATIC EXCLUDE_FROM_ALL history.c rig.c)
+add_library(stores_rig STATIC EXCLUDE_FROM_ALL caller.c history.c rig.c)
 target_link_libraries(stores_rig PUBLIC rdmx_test_job)
 foreach(part calls checker crowds kills memory mishaps model)
     rdmx_test_program(test-stores-${part} ${part}.c LIBS stores_rig)

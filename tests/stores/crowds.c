@@ -9,8 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "history.h"
-#include "support/rng.h"
+#include "caller.h"
 
 enum {
     PROCESSES = 3, /* of which the first is killed */
@@ -18,29 +17,19 @@ enum {
     FIBERS = 13,          /* the rest only read, and are enough to share reads */
     CLIENTS = FIBERS + 1, /* in a process; the last is a plain thread that writes */
     WRITERS = PROCESSES * (WRITING_FIBERS + 1),
-    HOT_KEYS = 3,
     PHASES = 3,
-    MAX_BATCH = 4,
 };
 
-struct log {
-    uint64_t clock; /* counts starts and returns */
-    unsigned ready;
-    unsigned stamps;
-    size_t count;
-    size_t room;
-    struct call calls[];
-};
+#define KEYS (WRITERS * by_device(200, 5, 4)) /* that the clients use */
 
 /* What the seed has chosen. */
 struct scene {
     struct rig rig;
-    enum spelling spelling;
-    uint64_t keys;    /* that the clients use */
-    uint64_t ballast; /* further keys, with which an inner node is about to split */
+    uint64_t ballast; /* keys beside the clients', with which an inner node is about to split */
     uint64_t fatal_step;
     uint64_t fatal_ns; /* after that step has begun */
     struct log *log;
+    unsigned *ready;
     unsigned process;
     pid_t pid;
 };
@@ -51,149 +40,6 @@ struct process {
     struct rdmx_latch calls[FIBERS]; /* on the readers, to go on */
     bool has_ended;
 };
-
-struct caller {
-    struct process *process; /* if this is the client that calls on the readers */
-    const struct scene *scene;
-    struct client client;
-    unsigned number;
-    struct rng rng;
-};
-
-/* The sanitizer sees no order in this, so it hides no race. */
-static uint64_t tick(struct log *log)
-{
-    __sync_synchronize();
-
-    uint64_t now = __atomic_add_fetch(&log->clock, 1, __ATOMIC_RELAXED);
-
-    __sync_synchronize();
-    return now;
-}
-
-/* A process may die at any instruction, so an entry's kind and end follow what they vouch for. */
-static struct call *begin(struct caller *caller, struct call call)
-{
-    struct log *log = caller->scene->log;
-    size_t index = __atomic_fetch_add(&log->count, 1, __ATOMIC_RELAXED);
-    struct call *entry = &log->calls[index];
-    enum call_kind kind = call.kind;
-
-    assert_true(index < log->room);
-    call.kind = CALL_NONE;
-    call.client = caller->number;
-    call.end = NEVER;
-    call.start = tick(log);
-    *entry = call;
-    __atomic_store_n(&entry->kind, kind, __ATOMIC_SEQ_CST);
-    return entry;
-}
-
-static void end(struct caller *caller, struct call *entry)
-{
-    __atomic_store_n(&entry->end, tick(caller->scene->log), __ATOMIC_SEQ_CST);
-}
-
-static uint64_t get(struct caller *caller, uint64_t key)
-{
-    struct call *call = begin(caller, (struct call){.kind = CALL_READ, .key = key});
-
-    call->value = get_value(caller->client, caller->scene->spelling, key);
-    end(caller, call);
-    return call->value;
-}
-
-static void get_many(struct caller *caller, uint64_t first)
-{
-    const struct scene *scene = caller->scene;
-    struct text keys[MAX_BATCH], values[MAX_BATCH];
-    struct rdmx_kv_item items[MAX_BATCH];
-    struct call *calls[MAX_BATCH];
-
-    for (unsigned i = 0; i < MAX_BATCH; i++) {
-        uint64_t key = (first + (uint64_t)i * i * i) % scene->keys;
-
-        spell_key(&keys[i], scene->spelling, key);
-        items[i] = (struct rdmx_kv_item){keys[i].bytes, keys[i].len, values[i].bytes,
-                                         sizeof(values[i].bytes), 0};
-        calls[i] = begin(caller, (struct call){.kind = CALL_READ, .key = key});
-    }
-    assert_ok(rdmx_kv_get_many(caller->client.kv, caller->client.worker, items, MAX_BATCH));
-    for (unsigned i = 0; i < MAX_BATCH; i++) {
-        calls[i]->value = value_in(values[i].bytes, items[i].result);
-        end(caller, calls[i]);
-    }
-}
-
-static void scan(struct caller *caller, uint64_t key)
-{
-    size_t wanted = 1 + rng_below(&caller->rng, MAX_SCAN);
-    struct call *call =
-        begin(caller, (struct call){.kind = CALL_SCAN, .key = key, .wanted = wanted});
-
-    call->count = scan_values(caller->client, caller->scene->spelling, key, wanted, call->scanned);
-    end(caller, call);
-}
-
-static int perform(const struct caller *caller, const struct call *call)
-{
-    struct rdmx_worker *worker = caller->client.worker;
-    struct rdmx_kv *kv = caller->client.kv;
-    size_t offset = call->other == STAMP_MASK(1) ? STAMP_BYTES : 2 * STAMP_BYTES;
-    struct text key, value, expect;
-
-    spell_key(&key, caller->scene->spelling, call->key);
-    spell_value(&value, call->value);
-    switch (call->kind) {
-    case CALL_SWAP:
-        spell_value(&expect, call->other);
-        return rdmx_kv_swap(kv, worker, key.bytes, key.len, expect.bytes, expect.len, value.bytes,
-                            value.len);
-    case CALL_UPDATE:
-        return rdmx_kv_update(kv, worker, key.bytes, key.len, offset, value.bytes, STAMP_BYTES);
-    case CALL_DELETE:
-        return rdmx_kv_delete(kv, worker, key.bytes, key.len);
-    default:
-        return rdmx_kv_put(kv, worker, key.bytes, key.len, value.bytes, value.len,
-                           call->kind == CALL_PUT_IF_ABSENT    ? RDMX_KV_IF_ABSENT
-                           : call->kind == CALL_PUT_IF_PRESENT ? RDMX_KV_IF_PRESENT
-                                                               : 0);
-    }
-}
-
-static void change(struct caller *caller, enum call_kind kind, uint64_t key)
-{
-    uint64_t stamp = __atomic_add_fetch(&caller->scene->log->stamps, 1, __ATOMIC_RELAXED);
-    uint64_t other = kind == CALL_SWAP ? get(caller, key) : STAMP_MASK(1 + stamp / 2 % 2);
-    struct call *call = begin(
-        caller, (struct call){.kind = kind, .key = key, .value = stamped(stamp), .other = other});
-
-    assert_in_range(stamp, 1, UINT16_MAX);
-    call->result = perform(caller, call);
-    if (call->result != -ENOENT && call->result != -EEXIST && call->result != -ESTALE)
-        assert_ok(call->result);
-    end(caller, call);
-}
-
-static uint64_t choose_key(struct caller *caller, uint64_t odds_of_cold)
-{
-    uint64_t keys = caller->scene->keys;
-
-    return rng_one_in(&caller->rng, odds_of_cold) ? rng_below(&caller->rng, keys)
-                                                  : keys / 2 + rng_below(&caller->rng, HOT_KEYS);
-}
-
-static void look(struct caller *caller, uint64_t key)
-{
-    uint64_t choice = rng_below(&caller->rng, 8);
-
-    if (choice == 0 && caller->scene->rig.opts.kind == RDMX_KV_TREE)
-        scan(caller, key);
-    else if (choice == 1)
-        get_many(caller, key);
-    else
-        get(caller, key);
-}
 
 static void doom_this_process(uint64_t ns)
 {
@@ -212,44 +58,39 @@ static void call_readers(struct process *process)
         rdmx_latch_open(&process->calls[i]);
 }
 
-static uint64_t steps_of(const struct scene *scene)
+static uint64_t steps(void)
 {
-    return PHASES * scene->keys / WRITERS;
+    return PHASES * KEYS / WRITERS;
 }
 
-/* The writers' own keys alternate, so all are at work in the same leaves. */
-static void write_in_phases(struct caller *caller, unsigned writer)
-{
-    static const enum call_kind kinds[] = {CALL_PUT,    CALL_PUT_IF_ABSENT, CALL_PUT_IF_PRESENT,
-                                           CALL_SWAP,   CALL_UPDATE,        CALL_UPDATE,
-                                           CALL_DELETE, CALL_READ};
-    const struct scene *scene = caller->scene;
-
-    for (uint64_t step = 0; step < steps_of(scene); step++) {
-        uint64_t at = step * WRITERS + (writer + step) % WRITERS;
-        enum call_kind kind = kinds[rng_below(&caller->rng, COUNT_OF(kinds))];
-
-        if (writer == 0 && step == scene->fatal_step)
-            doom_this_process(scene->fatal_ns);
-        if (caller->process && step % 2)
-            call_readers(caller->process);
-        change(caller, at / scene->keys == 1 ? CALL_DELETE : CALL_PUT, at % scene->keys);
-        if (kind == CALL_READ)
-            look(caller, choose_key(caller, 2));
-        else
-            change(caller, kind, choose_key(caller, 4));
-        /* With few cores, this is what lets others run amid the neighbouring fiber's call. */
-        if (rng_one_in(&caller->rng, 4))
-            sched_yield();
-    }
-}
-
-static struct caller caller_of(struct process *process, unsigned index)
+static struct caller caller_of(const struct process *process, unsigned index)
 {
     unsigned number = process->scene.process * CLIENTS + index;
 
-    return (struct caller){index == 0 ? process : NULL, &process->scene,
-                           process->clients[index == FIBERS], number, rng_open(1 + number)};
+    return (struct caller){.log = process->scene.log,
+                           .client = process->clients[index == FIBERS],
+                           .number = number,
+                           .rng = rng_open(1 + number)};
+}
+
+/* The writers' own keys alternate, so all are at work in the same leaves. */
+static void write_in_phases(struct process *process, unsigned index)
+{
+    const struct scene *scene = &process->scene;
+    struct caller caller = caller_of(process, index);
+    unsigned writer =
+        scene->process * (WRITING_FIBERS + 1) + (index == FIBERS ? WRITING_FIBERS : index);
+
+    for (uint64_t step = 0; step < steps(); step++) {
+        if (writer == 0 && step == scene->fatal_step)
+            doom_this_process(scene->fatal_ns);
+        if (index == 0 && step % 2)
+            call_readers(process);
+        caller_step(&caller, step * WRITERS + (writer + step) % WRITERS);
+        /* With few cores, this is what lets others run amid the neighbouring fiber's call. */
+        if (rng_one_in(&caller.rng, 4))
+            sched_yield();
+    }
 }
 
 static int be_a_fiber(struct rdmx_fiber *fiber, void *arg)
@@ -259,7 +100,7 @@ static int be_a_fiber(struct rdmx_fiber *fiber, void *arg)
     struct caller caller = caller_of(process, index);
 
     if (index < WRITING_FIBERS)
-        write_in_phases(&caller, process->scene.process * (WRITING_FIBERS + 1) + index);
+        write_in_phases(process, index);
     if (index == 0) {
         process->has_ended = true;
         call_readers(process);
@@ -267,17 +108,14 @@ static int be_a_fiber(struct rdmx_fiber *fiber, void *arg)
     while (index >= WRITING_FIBERS && !process->has_ended) {
         assert_ok(rdmx_worker_await(caller.client.worker, &process->calls[index], RDMX_FOREVER));
         process->calls[index] = (struct rdmx_latch){0};
-        look(&caller, choose_key(&caller, 3));
+        caller_look(&caller, 3);
     }
     return 0;
 }
 
 static void *be_a_thread(void *arg)
 {
-    struct process *process = arg;
-    struct caller caller = caller_of(process, FIBERS);
-
-    write_in_phases(&caller, process->scene.process * (WRITING_FIBERS + 1) + WRITING_FIBERS);
+    write_in_phases(arg, FIBERS);
     return NULL;
 }
 
@@ -297,7 +135,7 @@ static void prepare(void *state, void *arg)
 static void run(void *state, void *arg)
 {
     struct process *process = state;
-    unsigned *ready = &process->scene.log->ready;
+    unsigned *ready = process->scene.ready;
     pthread_t thread;
 
     (void)arg;
@@ -314,36 +152,39 @@ static void run(void *state, void *arg)
 static struct scene choose_scene(uint32_t kind)
 {
     struct rng rng = rng_open(1000 + kind);
-    struct scene scene = {.rig.opts.kind = kind, .keys = WRITERS * by_device(200, 5, 4)};
+    struct scene scene = {.rig.opts.kind = kind};
 
     scene.rig.opts.lock_bits = rng_one_in(&rng, 4) ? 64 : 0;
-    scene.spelling = (enum spelling)rng_below(&rng, PREFIXED_KEYS + 1);
+
+    enum spelling spelling = (enum spelling)rng_below(&rng, PREFIXED_KEYS + 1);
+
     if (rng_one_in(&rng, 8) && by_device(false, true, false))
         scene.ballast = kind == RDMX_KV_TREE ? 540 : 760;
-    scene.fatal_step = rng_below(&rng, steps_of(&scene));
+    scene.fatal_step = rng_below(&rng, steps());
     scene.fatal_ns = 1 + rng_below(&rng, 200000);
+    scene.log =
+        new_log(kind, spelling, KEYS,
+                2 * (KEYS + scene.ballast) + steps() * PROCESSES * CLIENTS * (MAX_BATCH + 1));
+    scene.ready = new_shared(sizeof(*scene.ready));
     return scene;
 }
 
 static void every_history_is_linearizable(void **state)
 {
     struct scene scene = choose_scene(kind_in(state));
-    uint64_t keys = scene.keys + scene.ballast;
-    size_t room = 2 * keys + steps_of(&scene) * PROCESSES * CLIENTS * (MAX_BATCH + 1);
-    struct log *log = new_shared(sizeof(*log) + room * sizeof(struct call));
+    uint64_t keys = KEYS + scene.ballast;
     struct peer *peers[PROCESSES];
     struct job job;
     pid_t victim = 0;
 
-    log->room = room;
-    scene.log = log;
     for (int i = 0; i < PROCESSES; i++)
         peers[i] = peer_fork();
 
-    struct caller auditor = {NULL, &scene, new_store(&scene.rig, &job), PROCESSES * CLIENTS, {0}};
+    struct caller auditor = {
+        .log = scene.log, .client = new_store(&scene.rig, &job), .number = PROCESSES * CLIENTS};
 
-    for (uint64_t key = scene.keys; key < keys; key++)
-        change(&auditor, CALL_PUT, key);
+    for (uint64_t key = KEYS; key < keys; key++)
+        caller_change(&auditor, CALL_PUT, key);
     for (scene.process = 0; scene.process < PROCESSES; scene.process++) {
         peer_call(peers[scene.process], prepare, &scene, sizeof(scene));
         victim = victim ? victim : scene.pid;
@@ -355,17 +196,7 @@ static void every_history_is_linearizable(void **state)
         peer_finish(peers[i], NULL, 0);
         release(peers[i]);
     }
-    for (uint64_t key = 0; key < keys; key++)
-        get(&auditor, key);
-
-    const char *fault = history_fault(log->calls, log->count, keys);
-
-    if (fault)
-        fail_at(HERE, "with RDMX_TEST_SEED=%ju, %s", rng_seed(), fault);
-
-    /* The verdict depends on this very history. */
-    log->calls[log->count - keys].value = stamped(UINT16_MAX);
-    assert_non_null(history_fault(log->calls, log->count, keys));
+    audit(&auditor, keys);
 }
 
 int main(int argc, char **argv)

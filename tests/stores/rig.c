@@ -22,9 +22,19 @@ struct rdmx_kv *new_kv(struct rdmx_worker *worker, const char *name, struct rdmx
 
 static struct client open_client(const struct rig *rig, struct rdmx_cluster *cluster)
 {
-    struct rdmx_worker *worker = plain_worker(cluster);
+    struct rdmx_worker *worker =
+        new_worker(cluster, (struct rdmx_worker_opts){.timeout_us = rig->timeout_us});
 
     return (struct client){new_kv(worker, STORE_NAME, rig->opts), worker};
+}
+
+struct rdmx_cluster *new_memory_node(const struct rig *rig, int rank)
+{
+    struct rdmx_cluster_opts opts = node_opts(&rig->plan, RDMX_MEMORY, rank);
+
+    opts.memory_bytes = rig->node_bytes ? rig->node_bytes : 16 * NODE_BYTES;
+    opts.on_chip_bytes = rig->chip_bytes ? rig->chip_bytes : 32768;
+    return new_cluster(opts);
 }
 
 struct client new_store(struct rig *rig, struct job *job)
@@ -33,13 +43,8 @@ struct client new_store(struct rig *rig, struct job *job)
     uint32_t count = rig->memory_nodes ? rig->memory_nodes : 2;
 
     job->plan = rig->plan = new_plan(count, 1);
-    for (uint32_t i = 0; i < count; i++) {
-        struct rdmx_cluster_opts opts = node_opts(&rig->plan, RDMX_MEMORY, (int)i);
-
-        opts.memory_bytes = rig->node_bytes ? rig->node_bytes : 16 * NODE_BYTES;
-        opts.on_chip_bytes = rig->chip_bytes ? rig->chip_bytes : 32768;
-        nodes[i] = job->memory[i] = new_cluster(opts);
-    }
+    for (uint32_t i = 0; i < count; i++)
+        nodes[i] = job->memory[i] = new_memory_node(rig, (int)i);
     nodes[count] = job->compute[0] = new_node(&rig->plan, RDMX_COMPUTE, 0);
     join_all(nodes, count + 1);
     return open_client(rig, nodes[count]);
@@ -181,8 +186,8 @@ static int collect(void *arg, const void *key, size_t key_len, const void *value
     return 0;
 }
 
-size_t scan_values(struct client client, enum spelling spelling, uint64_t key, size_t count,
-                   struct scanned *out)
+int try_scan(struct client client, enum spelling spelling, uint64_t key, size_t count,
+             struct scanned *out)
 {
     struct basket basket = {spelling, out, count, 0};
     struct text name;
@@ -191,8 +196,18 @@ size_t scan_values(struct client client, enum spelling spelling, uint64_t key, s
 
     int rc = rdmx_kv_scan(client.kv, client.worker, name.bytes, name.len, count, collect, &basket);
 
-    assert_returns(rc, (int)basket.count);
-    return basket.count;
+    if (rc >= 0)
+        assert_int_equal(rc, basket.count);
+    return rc;
+}
+
+size_t scan_values(struct client client, enum spelling spelling, uint64_t key, size_t count,
+                   struct scanned *out)
+{
+    int rc = try_scan(client, spelling, key, count, out);
+
+    assert_ok(rc < 0 ? rc : 0);
+    return (size_t)rc;
 }
 
 #define BATCH 32

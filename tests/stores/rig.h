@@ -15,6 +15,7 @@ struct rig {
     uint32_t memory_nodes; /* default 2 */
     uint64_t node_bytes;   /* default 16 MiB */
     uint64_t chip_bytes;   /* default 32 KiB */
+    uint64_t timeout_us;   /* of a client's worker */
     struct plan plan;
 };
 
@@ -22,6 +23,8 @@ struct client {
     struct rdmx_kv *kv;
     struct rdmx_worker *worker;
 };
+
+struct rdmx_cluster *new_memory_node(const struct rig *rig, int rank);
 
 /* Start a job, and create the store as its compute node 0. Peers are best forked before. */
 struct client new_store(struct rig *rig, struct job *job);
@@ -99,6 +102,10 @@ struct scanned {
 /* Returns how many records the store gave, of which the first @count are in @out. */
 size_t scan_values(struct client client, enum spelling spelling, uint64_t key, size_t count,
                    struct scanned *out);
+
+/* Likewise, or the scan's error. */
+int try_scan(struct client client, enum spelling spelling, uint64_t key, size_t count,
+             struct scanned *out);
 
 /* The store has these @values for the first @count keys and, if it is a tree, no others. */
 void expect_values(struct client client, enum spelling spelling, const uint64_t *values,
