@@ -3,6 +3,8 @@ target_link_libraries(stores_rig PUBLIC rdmx_test_job)
 foreach(part calls checker crowds kills memory mishaps model)
     rdmx_test_program(test-stores-${part} ${part}.c LIBS stores_rig)
 endforeach()
+rdmx_test_program(test-stores-replicas replicas.c cuts.c LIBS stores_rig ${CMAKE_DL_LIBS})
+target_include_directories(test-stores-replicas PRIVATE ${PROJECT_SOURCE_DIR}/sim)
 
 set(breaks_rules test-stores-mishaps)
 rdmx_test(stores.checker ON host COMMAND test-stores-checker LABELS sanitize)
@@ -16,10 +18,14 @@ rdmx_test(stores.crowds ON sim-unordered COMMAND test-stores-crowds)
 rdmx_test(stores.crowds ON rxe COMMAND test-stores-crowds rc *tree)
 rdmx_test(stores.crowds.real-time ON sim-verbs COMMAND test-stores-crowds SIM --strict 2 --real-time)
 rdmx_test(stores.kills ON sim-mlx5 COMMAND test-stores-kills rc quick:* SIM --strict 4)
+rdmx_test(stores.replicas ON shm rxe COMMAND test-stores-replicas LABELS sanitize)
 
-# scripts/soak runs 1,000 seeds, and the other kills.
+# scripts/soak runs more seeds, and the other kills.
 if(TARGET rdmx-sim)
     rdmx_build_if_labelled(test-stores-crowds host)
     rdmx_test(stores.seeds ON host LABELS simulator
         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sweep.sh $<TARGET_FILE:test-stores-crowds> 1 10)
+    rdmx_build_if_labelled(test-stores-replicas host)
+    rdmx_test(stores.replicas.seeds ON host LABELS simulator
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sweep.sh $<TARGET_FILE:test-stores-replicas> 1 60)
 endif()
