@@ -16,12 +16,13 @@
 
 #define IS_SIMULATED by_device(false, true, false)
 #define IS_ON_SHM    by_device(true, false, false)
-#define FAILURE_US   by_device(300000, 50000, 1500000)
+#define FAILURE_US   (scene->rig.plan.failure_timeout_us)
 #define BURST_US     by_device(2000, 2000, 30000) /* about how long one lasts */
 #define BURST_STEPS  by_device(40, 2, 4)
 #define MAX_STEPS    20000 /* each takes two stamps */
 
 enum {
+    COPY_BYTES = 256 << 10,
     KEYS = 40,
     WRITING_FIBERS = 2, /* beside one that reads */
     MAX_FAULTS = 3,
@@ -75,7 +76,7 @@ static struct scene {
     struct rdmx_cluster *cluster; /* the auditor's */
     bool has_changed;             /* a group, since the last fault */
     unsigned rushes;
-    char image[NODE_BYTES]; /* of a primary */
+    char image[COPY_BYTES]; /* of a primary */
 } * scene;
 
 #define for_each_process(p, first)                                                                 \
@@ -176,8 +177,8 @@ static void compare(void *state, void *arg)
     const char *bytes = rdmx_mr_local(mr, 0).addr;
 
     if (member->copy == RDMX_PRIMARY)
-        memcpy(scene->image, bytes, NODE_BYTES);
-    for (size_t at = RDMX_HOST_START; at < NODE_BYTES; at += 8)
+        memcpy(scene->image, bytes, COPY_BYTES);
+    for (size_t at = RDMX_HOST_START; at < COPY_BYTES; at += 8)
         if (memcmp(scene->image + at, bytes + at, 8) != 0)
             fail_at(HERE, "node %d differs from the primary of %u at %#zx", member->memory_rank,
                     member->group, at);
@@ -399,10 +400,11 @@ static void choose_scene(uint32_t kind)
     bool has_late_node = spares ? below(4) == 0 : below(4) != 0;
     struct rig *rig = &scene->rig;
 
-    rig->plan = new_plan(scene->groups * replicas + spares, FIRST_NODE);
+    rig->plan = new_plan(scene->groups * replicas + spares, 1);
     rig->plan.replicas = replicas;
-    rig->plan.failure_timeout_us = FAILURE_US;
-    rig->node_bytes = NODE_BYTES;
+    /* A client that waits polls, so a long timeout is dear to simulate. */
+    rig->plan.failure_timeout_us = by_device(300000, below(16) ? 12000 : 50000, 1500000);
+    rig->node_bytes = COPY_BYTES;
     rig->opts.kind = kind;
     rig->opts.lock_bits = below(4) ? 0 : 64;
     scene->count = FIRST_NODE + rig->plan.memory_nodes + has_late_node;
@@ -461,16 +463,18 @@ static void compare_copies(uint32_t group)
 static void no_acknowledged_change_is_lost(void **state)
 {
     choose_scene(kind_in(state));
+    release(new_ctx((struct rdmx_ctx_opts){0})); /* loads the device's libraries for all */
     for_each_process(p, READER)
         p->peer = peer_fork();
-    for_each_process(p, READER)
-        if (number_of(p) < FIRST_NODE + scene->rig.plan.memory_nodes)
-            start(p);
+    for (unsigned i = 0; i < scene->rig.plan.memory_nodes; i++)
+        start(&scene->processes[FIRST_NODE + i]);
 
     struct caller auditor = new_caller(join_store(&scene->rig), &scene->processes[AUDITOR]);
     struct rdmx_worker *worker = auditor.client.worker;
 
     scene->cluster = rdmx_worker_cluster(worker);
+    for (unsigned i = READER; i < FIRST_NODE; i++)
+        start(&scene->processes[i]);
     for (uint64_t ahead = below(KEYS); scene->steps < ahead;)
         caller_change(&auditor, CALL_PUT, scene->steps++);
     await(clients_are_ready);
