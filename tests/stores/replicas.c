@@ -340,7 +340,7 @@ static void strike(struct process *victim, unsigned role, unsigned island)
     static const enum harm choices[] = {KILL, KILL, KILL, STOP, STOP, CUT, CUT, SEVER, SEVER};
     struct process *reader = &scene->processes[READER];
     enum harm harm = choices[below(COUNT_OF(choices) - (IS_SIMULATED ? 0 : 2))];
-    bool with_reader = harm >= CUT && role == RDMX_PRIMARY && !reader->was_struck && below(3);
+    bool with_reader = harm != KILL && role == RDMX_PRIMARY && !reader->was_struck && below(3);
 
     /* On shm a client that lives cannot be fenced, so the job waits for it. */
     bool must_heal = harm == STOP || (IS_ON_SHM && (role == WRITER || with_reader));
@@ -350,14 +350,16 @@ static void strike(struct process *victim, unsigned role, unsigned island)
     bool was_filling = role != RDMX_FILLING && is_filling();
 
     inflict(victim, harm, heals_at, island);
-    if (with_reader)
-        inflict(reader, harm, heals_at, island);
     printf("saw %s %s of a %s\n", harm == KILL ? "a" : spans[span], harms[harm], roles[role]);
-    if (with_reader)
-        printf("saw a reader stay with a primary that was cut off\n");
     if (was_filling)
         printf("saw a %s struck while a copy was being filled\n", roles[role]);
     printf("at %ju us, pid %d was struck\n", clock_us(), victim->pid);
+    if (!with_reader)
+        return;
+    /* One that follows late still has a lease when the failover begins. */
+    usleep((useconds_t)(below(2) * below(FAILURE_US)));
+    inflict(reader, harm == STOP ? CUT : harm, heals_at, island);
+    printf("saw a reader cut off along with a primary\n");
 }
 
 /* The next fault comes amid the last one, a failover, a fill, or after all those. */
