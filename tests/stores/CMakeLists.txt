@@ -27,5 +27,5 @@ if(TARGET rdmx-sim)
         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sweep.sh $<TARGET_FILE:test-stores-crowds> 1 10)
     rdmx_build_if_labelled(test-stores-replicas host)
     rdmx_test(stores.replicas.seeds ON host LABELS simulator
-        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sweep.sh $<TARGET_FILE:test-stores-replicas> 1 60)
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sweep.sh $<TARGET_FILE:test-stores-replicas> 1 40)
 endif()

@@ -80,7 +80,7 @@ static struct scene {
 } * scene;
 
 #define for_each_process(p, first)                                                                 \
-    for (struct process *p = scene->processes + (first); p < scene->processes + scene->count; p++)
+    for (__auto_type(p) = scene->processes + (first); number_of(p) < scene->count; (p)++)
 
 static unsigned number_of(const struct process *p)
 {
@@ -173,15 +173,18 @@ static void start(struct process *p)
 static void compare(void *state, void *arg)
 {
     const struct rdmx_member *member = arg;
-    struct rdmx_mr *mr = rdmx_cluster_mr(*(struct rdmx_cluster **)state, RDMX_HOST);
-    const char *bytes = rdmx_mr_local(mr, 0).addr;
+    struct rdmx_cluster **node = state;
+    const char *bytes = rdmx_mr_local(rdmx_cluster_mr(*node, RDMX_HOST), 0).addr;
 
+    /* These queries take the node's lock, which orders our loads with its copier's stores. */
+    cluster_info(*node);
     if (member->copy == RDMX_PRIMARY)
         memcpy(scene->image, bytes, COPY_BYTES);
     for (size_t at = RDMX_HOST_START; at < COPY_BYTES; at += 8)
         if (memcmp(scene->image + at, bytes + at, 8) != 0)
             fail_at(HERE, "node %d differs from the primary of %u at %#zx", member->memory_rank,
                     member->group, at);
+    cluster_info(*node);
 }
 
 /* ---- Watching the job ---- */
