@@ -841,18 +841,22 @@ changes_in_doubt_are_settled() {
 }
 
 # on_schedule STATUS RUN ARG...: runs workload A for RUN steps of time. In an ARG, "@2" is after two
-# steps. A host that has not loaded before the first step gets longer ones.
+# steps. A host that has not loaded before the first step gets longer ones. The job's timeout is 10
+# steps, and $steps is how many it took.
 on_schedule() {
-    local ms status argument arguments
+    local ms status start argument arguments
     for ms in 300 1500 8000; do
         status=0 arguments=()
         for argument in "${@:3}"; do
             [[ $argument != *@? ]] || argument=${argument%?}$((${argument: -1} * ms))ms
             arguments+=("$argument")
         done
-        rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workloada" -p dataintegrity=true \
-            -p operationcount=0 -p "maxexecutiontime=$(($2 * ms))e-3" --json report.json \
-            --html report.html "${arguments[@]}" >"$scratch/out" 2>"$scratch/err" || status=$?
+        start=$(date +%s%3N)
+        RDMX_TIMEOUT=$((ms / 100)) rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workloada" \
+            -p dataintegrity=true -p operationcount=0 -p "maxexecutiontime=$(($2 * ms))e-3" \
+            --json report.json --html report.html "${arguments[@]}" >"$scratch/out" \
+            2>"$scratch/err" || status=$?
+        steps=$((($(date +%s%3N) - start) / ms))
         [[ $(grep -m 1 -oE 'loaded|killed' "$scratch/err") != loaded ]] || break
     done
     ((status == $1)) || fail "exit status $status, not $1"
@@ -895,11 +899,10 @@ END
 losing_every_copy_ends_the_run() {
     local nodes
     for nodes in 2 4; do
-        SECONDS=0
         on_schedule 1 200 --memory-nodes "$nodes" --replicas 2 -target 1000 \
             --kill memory:0@1 --kill "memory:$((nodes / 2))@2"
         expect_report '.failure | test("^group 0 has no copy left: memory node [12], .* has died")'
-        expect "$(metric REPLICAS Group0Copies) == 0 && $SECONDS < 50"
+        expect "$(metric REPLICAS Group0Copies) == 0 && $steps < 12"
     done
     expect "$(metric REPLICAS Group1Copies) == 2"
 }
