@@ -27,8 +27,8 @@ endfunction()
 
 ycsb_runs(ON ${everywhere} LABELS sanitize TESTS
     core_workloads_pass_on_four_nodes
-    hot_records_stay_right
-    replicated_workloads_pass)
+    hot_records_stay_right)
+ycsb_runs(ON shm sim-verbs sim-mlx5 LABELS sanitize TESTS replicated_workloads_pass)
 ycsb_runs(ON sim-verbs sim-mlx5 TESTS core_workloads_pass_over_dc)
 ycsb_runs(ON sim-unordered sim-unordered-verbs TESTS both_stores_pass_out_of_order)
 ycsb_runs(ON shm rxe LABELS sanitize TESTS

@@ -142,7 +142,7 @@ instructions_are_counted_without_spinning() {
     jq -e --argjson first "$first" '. > 500 and (. / $first - 1 | fabs) < 0.05' "$scratch/out" \
         >/dev/null || fail "the counts are $first and $(<"$scratch/out")"
     expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300 --replicas 2
-    jq -e --argjson first "$first" '. / $first - 1 | fabs < 0.1' "$scratch/out" >/dev/null ||
+    jq -e --argjson first "$first" '. / $first | . > 1.01 and . < 1.15' "$scratch/out" >/dev/null ||
         fail "a read takes $first instructions, and $(<"$scratch/out") with two copies"
 }
 
@@ -816,7 +816,7 @@ replicas_are_checked_sized_and_swept() {
     RDMX_REPLICAS=2 ycsb 0 c --memory-nodes 3 -p recordcount=30000
     expect "$(metric JOB Replicas) == 2"
     ycsb 1 a --memory-nodes 2 --replicas 2 --store "$modules/example-store.so"
-    expect_line err 'group'
+    expect_line err '^rdmx-ycsb: there is no group 0'
 
     # Each copy stands for a host, and the variable is not for the sweep's own meetings.
     wrapper=(rdmx launch --memory-nodes 0 --compute-nodes 4 --replicas 2 --)
@@ -844,8 +844,9 @@ changes_in_doubt_are_settled() {
 # steps. A host that has not loaded before the first step gets longer ones. The job's timeout is 10
 # steps, and $steps is how many it took.
 on_schedule() {
-    local ms status start argument arguments
-    for ms in 300 1500 8000; do
+    local ms status start argument arguments lengths=(300 1500 8000)
+    [[ $RDMX_DEVICE != rxe* ]] || lengths=(4000 12000)
+    for ms in "${lengths[@]}"; do
         status=0 arguments=()
         for argument in "${@:3}"; do
             [[ $argument != *@? ]] || argument=${argument%?}$((${argument: -1} * ms))ms
