@@ -9,7 +9,7 @@ first_run() {
 
 failover() {
     like_checkout
-    run_block
+    run_block @2s @4s @1s @3s
     expect_line out '^\[VERIFY\], Return=OK'
     expect_line out '^\[REPLICAS\], Group0Copies, 2$'
 }
