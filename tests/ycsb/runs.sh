@@ -127,7 +127,7 @@ the_tree_takes_any_shape() {
 
 # These are counts, not times.
 the_suite_keeps_its_round_trips() {
-    expect_status 0 "$checkout/bench/ycsb/suite" "$modules/../.." --quick
+    expect_status 0 "$checkout/bench/ycsb/suite" "$modules/../.." stores --quick
     jq -se 'length == 12 and all(.ours > 0.99 and .theirs > 0.99) and
         (map(select(.peer == "limit")) | length == 8 and all(.ours <= .theirs))' \
         "$scratch/out" >/dev/null || fail "a row is missing or over its limit"
