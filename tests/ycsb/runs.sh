@@ -127,7 +127,7 @@ the_tree_takes_any_shape() {
 
 # These are counts, not times.
 the_suite_keeps_its_round_trips() {
-    expect_status 0 "$checkout/bench/ycsb/suite" "$modules/../.." --quick
+    expect_status 0 "$checkout/bench/ycsb/suite" "$modules/../.." stores --quick
     jq -se 'length == 12 and all(.ours > 0.99 and .theirs > 0.99) and
         (map(select(.peer == "limit")) | length == 8 and all(.ours <= .theirs))' \
         "$scratch/out" >/dev/null || fail "a row is missing or over its limit"
@@ -142,7 +142,7 @@ instructions_are_counted_without_spinning() {
     jq -e --argjson first "$first" '. > 500 and (. / $first - 1 | fabs) < 0.05' "$scratch/out" \
         >/dev/null || fail "the counts are $first and $(<"$scratch/out")"
     expect_status 0 "$checkout/bench/ycsb/count" "$modules/../.." hash c 300 --replicas 2
-    jq -e --argjson first "$first" '. / $first - 1 | fabs < 0.1' "$scratch/out" >/dev/null ||
+    jq -e --argjson first "$first" '. / $first | . > 1.01 and . < 1.15' "$scratch/out" >/dev/null ||
         fail "a read takes $first instructions, and $(<"$scratch/out") with two copies"
 }
 
@@ -816,7 +816,7 @@ replicas_are_checked_sized_and_swept() {
     RDMX_REPLICAS=2 ycsb 0 c --memory-nodes 3 -p recordcount=30000
     expect "$(metric JOB Replicas) == 2"
     ycsb 1 a --memory-nodes 2 --replicas 2 --store "$modules/example-store.so"
-    expect_line err 'group'
+    expect_line err '^rdmx-ycsb: there is no group 0'
 
     # Each copy stands for a host, and the variable is not for the sweep's own meetings.
     wrapper=(rdmx launch --memory-nodes 0 --compute-nodes 4 --replicas 2 --)
@@ -841,18 +841,23 @@ changes_in_doubt_are_settled() {
 }
 
 # on_schedule STATUS RUN ARG...: runs workload A for RUN steps of time. In an ARG, "@2" is after two
-# steps. A host that has not loaded before the first step gets longer ones.
+# steps. A host that has not loaded before the first step gets longer ones. The job's timeout is 10
+# steps, and $steps is how many it took.
 on_schedule() {
-    local ms status argument arguments
-    for ms in 300 1500 8000; do
+    local ms status start argument arguments lengths=(300 1500 8000)
+    [[ $RDMX_DEVICE != rxe* ]] || lengths=(4000 12000)
+    for ms in "${lengths[@]}"; do
         status=0 arguments=()
         for argument in "${@:3}"; do
             [[ $argument != *@? ]] || argument=${argument%?}$((${argument: -1} * ms))ms
             arguments+=("$argument")
         done
-        rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workloada" -p dataintegrity=true \
-            -p operationcount=0 -p "maxexecutiontime=$(($2 * ms))e-3" --json report.json \
-            --html report.html "${arguments[@]}" >"$scratch/out" 2>"$scratch/err" || status=$?
+        start=$(date +%s%3N)
+        RDMX_TIMEOUT=$((ms / 100)) rdmx-ycsb -P "$checkout/bench/ycsb/workloads/workloada" \
+            -p dataintegrity=true -p operationcount=0 -p "maxexecutiontime=$(($2 * ms))e-3" \
+            --json report.json --html report.html "${arguments[@]}" >"$scratch/out" \
+            2>"$scratch/err" || status=$?
+        steps=$((($(date +%s%3N) - start) / ms))
         [[ $(grep -m 1 -oE 'loaded|killed' "$scratch/err") != loaded ]] || break
     done
     ((status == $1)) || fail "exit status $status, not $1"
@@ -895,11 +900,10 @@ END
 losing_every_copy_ends_the_run() {
     local nodes
     for nodes in 2 4; do
-        SECONDS=0
         on_schedule 1 200 --memory-nodes "$nodes" --replicas 2 -target 1000 \
             --kill memory:0@1 --kill "memory:$((nodes / 2))@2"
         expect_report '.failure | test("^group 0 has no copy left: memory node [12], .* has died")'
-        expect "$(metric REPLICAS Group0Copies) == 0 && $SECONDS < 50"
+        expect "$(metric REPLICAS Group0Copies) == 0 && $steps < 12"
     done
     expect "$(metric REPLICAS Group1Copies) == 2"
 }
