@@ -185,6 +185,12 @@ bool rdmxi_take_application(struct machine *m, struct link *session, const struc
     uint32_t memory_nodes = (uint32_t)get_uint(&in, 2), compute_nodes = (uint32_t)get_uint(&in, 2);
     uint32_t replicas = (uint32_t)get_uint(&in, 2);
 
+    /* It has read our proposal before we have the store's answer, and must not take it for stale.
+     */
+    if (!m->view) {
+        rdmxi_reply(m, session, message->call, fail(EAGAIN, "that job is being founded"), NULL);
+        return m->store.busy;
+    }
     session->trusted = true;
     rdmxi_take_absence(m, peer.at.nonce, get_uint(&in, 8));
     if (m->ending || (!m->ledger.index && !m->leading))

@@ -245,15 +245,16 @@ static void mind_silence(struct machine *m, const struct link *link)
 
 /* ---- Dialling ---- */
 
-/* In constant time. */
+/* In constant time. Without a job, it is the token of the one that we would found. */
 bool rdmxi_knows_token(const struct machine *m, struct reader *in)
 {
+    const uint8_t *ours = m->view ? m->view->token : m->opts.token;
     uint8_t token[TOKEN_BYTES], difference = 0;
 
     get_bytes(in, token, sizeof(token));
-    for (size_t i = 0; m->view && i < sizeof(token); i++)
-        difference |= token[i] ^ m->view->token[i];
-    return m->view && !in->overrun && difference == 0;
+    for (size_t i = 0; i < sizeof(token); i++)
+        difference |= token[i] ^ ours[i];
+    return !in->overrun && difference == 0;
 }
 
 /* Without a ledger we could not tell whom to refuse. */
