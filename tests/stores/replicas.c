@@ -15,9 +15,9 @@
 #include "support/control.h"
 
 #define IS_SIMULATED by_device(false, true, false)
-#define IS_ON_SHM    by_device(true, false, false)
+#define IS_ON_SHM    (!by_device(false, true, true))
 #define FAILURE_US   (scene->rig.plan.failure_timeout_us)
-#define BURST_US     by_device(2000, 2000, 30000) /* about how long one lasts */
+#define BURST_US     (IS_SIMULATED || IS_ON_SHM ? 2000 : 30000) /* about how long one lasts */
 #define BURST_STEPS  by_device(40, 2, 4)
 #define MAX_STEPS    20000 /* each takes two stamps */
 
@@ -408,7 +408,9 @@ static void choose_scene(uint32_t kind)
     rig->plan = new_plan(scene->groups * replicas + spares, 1);
     rig->plan.replicas = replicas;
     /* A client that waits polls, so a long timeout is dear to simulate. */
-    rig->plan.failure_timeout_us = by_device(300000, below(16) ? 12000 : 50000, 1500000);
+    rig->plan.failure_timeout_us = below(16) ? 12000 : 50000;
+    if (!IS_SIMULATED)
+        rig->plan.failure_timeout_us = IS_ON_SHM ? 300000 : 1500000;
     rig->node_bytes = COPY_BYTES;
     rig->opts.kind = kind;
     rig->opts.lock_bits = below(4) ? 0 : 64;
