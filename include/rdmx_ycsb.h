@@ -11,7 +11,8 @@
  * RDMX_YCSB_GIVES_WAY it also does so in every blocking call, as rdmx_fiber.h describes.
  *
  * Errors. A store's functions return zero or a negative errno. -ENOENT is YCSB's NOT_FOUND. Any
- * other ends the run, with the sentence given to fail(), or else the library's.
+ * other ends the run, with the sentence given to fail(), or else the library's. With --replicas, a
+ * change that gives -ECONNRESET is made again; only blocking calls go on through a failover.
  */
 #ifndef RDMX_YCSB_H
 #define RDMX_YCSB_H

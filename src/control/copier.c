@@ -111,11 +111,9 @@ static void add_own_intents(const struct copier *copier, struct ranges *ranges, 
     const struct journals *journals = copier->cluster->journals;
 
     cluster_lock(copier->cluster);
-
-    uint64_t used = journals->used;
-
+    add_intents(copier, ranges, journals->each->intents, journals->used * JOURNAL_INTENTS, first,
+                end);
     cluster_unlock(copier->cluster, 0);
-    add_intents(copier, ranges, journals->each->intents, used * JOURNAL_INTENTS, first, end);
 }
 
 static int by_place(const void *a, const void *b)

@@ -1,7 +1,7 @@
 # The state machine's own sources, with another shell. scripts/soak runs the long form.
 file(GLOB machine CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/control/machine/*.c)
 add_library(rdmx_test_world STATIC EXCLUDE_FROM_ALL
-    faults.c network.c promises.c store.c user.c world.c ../support/rng.c
+    faults.c groups.c network.c promises.c store.c user.c world.c ../support/rng.c
     ${machine} ${PROJECT_SOURCE_DIR}/src/util/error.c)
 target_include_directories(rdmx_test_world PUBLIC
     .. ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)

@@ -258,6 +258,8 @@ void schedule_open(uint64_t seed)
     world.hosts = world.kind == OUTAGE ? 1 : 1 + (unsigned)below(4);
     world.lag_us = lags_us[below(world.kind == CHAOS ? ARRAY_LEN(lags_us) : 3)];
     world.opts.memory_nodes = memory_nodes[below(ARRAY_LEN(memory_nodes))];
+    if (world.opts.memory_nodes > 1 && one_in(2))
+        world.opts.replicas = world.opts.memory_nodes > 2 && one_in(2) ? 3 : 2;
     world.opts.compute_nodes =
         world.kind == RERUN ? world.opts.memory_nodes : 1 + (uint32_t)below(3);
     world.opts.failure_timeout_us = one_in(16) ? RDMX_FOREVER : TIMEOUT_US;

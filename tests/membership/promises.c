@@ -211,6 +211,7 @@ void check_ledger(struct process *p)
         promise(!holder || holder->present || state_is_gone(holder->announced),
                 "p%u has no event for the end of compute node %u", p->slot, rank);
     }
+    check_groups(p);
     for (unsigned name = 0; name < NAMES; name++)
         digest = mix(digest, check_record(p, name));
     for (unsigned slot = 0; slot < SLOTS; slot++)

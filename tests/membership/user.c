@@ -171,7 +171,7 @@ static void retire(struct process *p)
 static void wind_up(struct process *p)
 {
     static const enum chore last[] = {WRITING, SURVEYING};
-    bool is_busy = false;
+    bool is_busy = awaits_group(p);
 
     for (size_t i = 0; i < ARRAY_LEN(last); i++) {
         if (!p->errands[last[i]].done_in_calm)

@@ -110,8 +110,10 @@ static void take_turn(struct process *p)
     store_deliver(p);
     p->wake_at = world.now + (rdmxi_machine_step(m) + MS - 1) / MS * MS;
     check_ledger(p);
-    if (!m->leaving && !world.lawless)
+    if (!m->leaving && !world.lawless) {
+        groups_work(p);
         user_work(p);
+    }
     wake_by(p, min_u64(network_next(p), p->answer_at));
     if (m->leaving && LIST_EMPTY(&m->links))
         world_kill(p);

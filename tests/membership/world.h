@@ -62,6 +62,12 @@ struct process {
     uint64_t asked_at;
     uint64_t reply_at;
 
+    /* Its part in replica groups. */
+    uint64_t copied_at;
+    uint32_t worked; /* the machine's, which ends with it */
+    uint32_t fills;  /* the epoch that last recruited it */
+    bool is_filled;
+
     /* What the promises are judged by. */
     struct job *job; /* once that has started */
     uint32_t id;
@@ -204,6 +210,13 @@ void store_close(void);
 
 void user_work(struct process *p);
 void user_quit(struct process *p);
+
+/* groups.c */
+
+void groups_work(struct process *p);
+void check_groups(const struct process *p);
+/* Whether a group that still has a whole copy is shut to @p, or is being filled. */
+bool awaits_group(const struct process *p);
 
 /* promises.c */
 
