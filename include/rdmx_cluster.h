@@ -172,7 +172,10 @@ void rdmx_cluster_close(struct rdmx_cluster *cluster);
 int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t len, uint64_t align,
                          uint64_t *offset);
 
-/** The region behind one of this node's spaces, to fill or inspect; NULL if there is none. */
+/**
+ * The region behind one of this node's spaces, to fill or inspect; NULL if there is none.
+ * With replicas it must stay zero until the join, and is then only to inspect.
+ */
 struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space);
 
 /**
@@ -240,7 +243,7 @@ enum rdmx_member_state {
 
 /** What a memory node of a replicated job holds. */
 enum rdmx_copy {
-    RDMX_SPARE,
+    RDMX_NO_COPY, /* a spare, or no living memory node of such a job */
     RDMX_FILLING, /* a copy that is not whole yet */
     RDMX_BACKUP,
     RDMX_PRIMARY, /* the copy that is read and locked */
@@ -494,7 +497,8 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
  *   -EKEYREVOKED  this process was revoked
  *   -ETIMEDOUT    the node did not answer in time when connecting again
  *   -ENETDOWN     the cluster has several ports, and none is up
- *   -EOPNOTSUPP   on a group: an atomic, or a write without RDMX_SOLE_WRITER
+ *   -EOPNOTSUPP   on a group: an atomic, a write without RDMX_SOLE_WRITER, or a read with none of
+ *                 RDMX_SIGNAL, RDMX_WAIT and RDMX_LINK
  *
  * On a group, a blocking call goes on through a failover unless it ends a chain. Any other read may
  * then fail, mostly with -ESTALE, and can be posted again. -EHOSTDOWN says that no copy is left.
@@ -503,7 +507,8 @@ int rdmx_worker_leave(struct rdmx_worker *worker, int ticket);
 
 /**
  * Beside RDMX_WAIT in rdmx_worker_write() and rdmx_worker_write_many(): nobody else writes these
- * bytes during the call, as when nothing refers to them yet. That lets it write to a group.
+ * bytes during the call, as when nothing refers to them yet. That lets it write to a group. A lock
+ * does not make a sole writer, since it can be lost with a primary at any moment.
  */
 #define RDMX_SOLE_WRITER (1U << 16)
 

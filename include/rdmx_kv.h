@@ -48,7 +48,7 @@ struct rdmx_kv_opts {
     uint64_t cache_bytes; /* of this process's copy of the index; default 256 MiB, as it fills */
     uint32_t kind;        /* enum rdmx_kv_kind; default: as the store is, or else a hash table */
     uint32_t flags;       /* enum rdmx_kv_flags */
-    uint32_t lock_bits;   /* 16 or 64; default 16 where masked atomics are native at both ends */
+    uint32_t lock_bits;   /* 16 or 64; default 16 with native masked atomics and no replicas */
     uint32_t reserved;
 };
 
@@ -74,8 +74,8 @@ struct rdmx_kv_info {
 };
 
 /**
- * Describe @kv and its locks on the memory node or group @node in @info, whose size the caller sets.
- * Returns 0 or -ESRCH (the job has no such node).
+ * Describe @kv and its locks on the memory node or group @node in @info, whose size the caller
+ * sets. Returns 0 or -ESRCH (the job has no such node).
  */
 int rdmx_kv_query(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,
                   struct rdmx_kv_info *info);

@@ -124,7 +124,7 @@ static void tell_copy(struct rdmx_cluster *cluster, struct rdmx_member *told)
         (told->id && self.copy == told->copy && self.group == told->group))
         return;
     *told = self;
-    if (self.copy == RDMX_SPARE)
+    if (self.copy == RDMX_NO_COPY)
         say("waiting as a spare");
     else
         say("%s copy of group %u", copies[self.copy], self.group - RDMX_FIRST_GROUP);

@@ -47,6 +47,8 @@ rdmx_strict(ycsb)
 
 add_executable(rdmx-ycsb main.c)
 target_link_libraries(rdmx-ycsb PRIVATE ycsb)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/rdmx)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/workloads ${PROJECT_BINARY_DIR}/share/rdmx/workloads SYMBOLIC)
 rdmx_strict(rdmx-ycsb)
 add_dependencies(rdmx-ycsb rdmx_command)
 

@@ -2,9 +2,11 @@
 #include "arguments.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <rdmx/rdma.h>
 
@@ -17,7 +19,7 @@ struct flag {
 };
 
 static const struct flag flags[] = {
-    {"-P", "FILE", NULL, NULL, "read properties, such as a workload; later files win"},
+    {"-P", "FILE", NULL, NULL, "read properties, such as workloada; later files win"},
     {"-p", "KEY=VALUE", NULL, NULL, "set a property, whatever the files say"},
     {"--store", "NAME", "store", NULL, "hash, btree, or the path of your own .so"},
     {"-threads", "N", "threadcount", NULL, "threads on each compute node (1)"},
@@ -98,6 +100,19 @@ static int add_sweep(struct properties *props, const char *operand)
     return rc;
 }
 
+/* A bare name that is no file here may be that of a workload that came with the program. */
+static int load_workload(struct properties *props, const char *name)
+{
+    char self[PATH_MAX], path[PATH_MAX];
+
+    if (strchr(name, '/') || access(name, F_OK) == 0 || !realpath("/proc/self/exe", self) ||
+        snprintf(path, sizeof(path), "%s/share/rdmx/workloads/%s", dirname(dirname(self)), name) >=
+            PATH_MAX ||
+        access(path, F_OK) != 0)
+        return properties_load(props, name);
+    return properties_load(props, path);
+}
+
 static int apply(struct properties *props, const struct flag *flag, const char *operand)
 {
     if (flag->operand && !operand)
@@ -111,7 +126,7 @@ static int apply(struct properties *props, const struct flag *flag, const char *
     if (flag->key)
         return properties_set(props, flag->name, flag->key, operand);
     if (strcmp(flag->name, "-P") == 0)
-        return properties_load(props, operand);
+        return load_workload(props, operand);
     if (strcmp(flag->name, "--sweep") == 0)
         return add_sweep(props, operand);
     return properties_assign(props, flag->name, operand);

@@ -93,11 +93,11 @@ static void add_failover(struct events *events, const struct rdmx_member *node,
 
 static void add_repair(struct events *events, const struct rdmx_member *node)
 {
-    unsigned was = node->memory_rank >= 0 ? events->held[node->memory_rank] : RDMX_SPARE;
+    unsigned was = node->memory_rank >= 0 ? events->held[node->memory_rank] : RDMX_NO_COPY;
 
     if (node->copy < was)
         add(events, "memory", node->memory_rank, " lost its copy");
-    if (node->copy != was && (was == RDMX_SPARE || node->copy == RDMX_FILLING))
+    if (node->copy != was && (was == RDMX_NO_COPY || node->copy == RDMX_FILLING))
         add(events, "memory", node->memory_rank, " began a repair");
     if (node->copy >= RDMX_BACKUP && was < RDMX_BACKUP)
         add(events, "memory", node->memory_rank, " ended a repair");

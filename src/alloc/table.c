@@ -6,11 +6,6 @@
 #include "control/recovery.h"
 #include "worker/mending.h"
 
-/* A token is a member's id, the low bits of any group's epoch, and a count of its visits. */
-#define TOKEN_ID_SHIFT    48
-#define TOKEN_EPOCH_SHIFT 36
-#define TOKEN_EPOCH_MASK  (UINT64_C(0xfff) << TOKEN_EPOCH_SHIFT)
-
 #define LOCK_PATIENCE_US 100000
 
 _Static_assert(sizeof(struct table_head) <= TABLE_HEAD_BYTES, "the head must fit");
@@ -95,7 +90,6 @@ static int run_chain(struct visitor *visitor, const struct request *first, uint3
 {
     struct rdmx_worker *worker = visitor->worker;
     struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
-    uint32_t cuts = worker->cuts;
     int rc;
 
     while ((rc = post_in_term(visitor, first, count)) == -EAGAIN &&
@@ -107,8 +101,10 @@ static int run_chain(struct visitor *visitor, const struct request *first, uint3
     }
     if (rc < 0)
         return rc == -ESTALE ? rc : rdmxi_failed(worker, rc);
-    return worker->ways && !worker->fiber ? vetted(worker, cuts, 0)
-                                          : finish_blocking(worker, worker->last);
+    if (!worker->ways || worker->fiber)
+        return finish_blocking(worker, worker->last);
+    vet(worker, NULL, 0);
+    return way_of(worker, visitor->write.group)->term.epoch ? 0 : rdmxi_stale();
 }
 
 /* The visit ends here, with whatever locks it has. None of its writes may land late. */
@@ -117,21 +113,50 @@ static int give_up(struct visitor *visitor, int rc)
     visitor->request_count = 0;
     visitor->table->abandoned = visitor->token;
     if (visitor->worker->ways)
-        rdmxi_write_end(visitor->worker, &visitor->write, false);
+        rdmxi_write_end(visitor->worker, &visitor->write, visit_has_moved(visitor));
+    if (visit_has_moved(visitor))
+        return rc;
     rdmxi_worker_hang_up(visitor->worker, visitor->table->node);
     atomic_store(&visitor->visits->any_failed, true);
     return rc;
 }
 
-static int run(struct visitor *visitor)
+static int run_once(struct visitor *visitor)
 {
     uint32_t count = visitor->request_count, depth = visitor->worker->opts.depth;
     int rc = 0;
 
-    visitor->request_count = 0;
     for (uint32_t done = 0; rc == 0 && done < count; done += depth)
         rc = run_chain(visitor, visitor->requests + done, min_u32(count - done, depth));
-    return rc < 0 ? give_up(visitor, rc) : 0;
+    return rc;
+}
+
+static int follow_primary(struct visitor *visitor, struct table *table);
+
+/* After a failure with @rc: whether the visit goes on in a new term, which has kept its locks. */
+static COLD bool resumes(struct visitor *visitor, int *rc, uint64_t *since_us)
+{
+    uint32_t promoted = visitor->write.term.promoted;
+
+    if (!rdmxi_goes_again(visitor->worker, *rc, since_us))
+        return false;
+    *rc = follow_primary(visitor, visitor->table);
+    if (*rc == 0 && visitor->write.term.promoted != promoted)
+        *rc = rdmxi_stale();
+    return *rc == 0;
+}
+
+/* For requests that may run twice. */
+static int run(struct visitor *visitor)
+{
+    uint64_t since_us = 0;
+    int rc;
+
+    while (unlikely((rc = run_once(visitor)) < 0))
+        if (!resumes(visitor, &rc, &since_us))
+            return give_up(visitor, rc);
+    visitor->request_count = 0;
+    return 0;
 }
 
 static int run_with_head(struct visitor *visitor)
@@ -172,8 +197,6 @@ static uint64_t table_offset(const struct visitor *visitor, const struct table *
 static int follow_primary(struct visitor *visitor, struct table *table)
 {
     struct rdmx_worker *worker = visitor->worker;
-
-    visitor->write = (struct group_write){.group = table->node, .writes = visitor->mirrored};
 
     int rc = rdmxi_write_reach(worker, &visitor->write);
 
@@ -232,8 +255,12 @@ int rdmxi_table_select(struct visitor *visitor, struct table *table)
 
     visitor->table = table;
     forget_window(visitor);
-    if (rc == 0 && worker->ways)
-        return follow_primary(visitor, table);
+    if (rc == 0 && worker->ways) {
+        visitor->write = (struct group_write){.group = table->node, .writes = visitor->mirrored};
+        rc = follow_primary(visitor, table);
+        rdmxi_visit_begin(visitor);
+        return rc;
+    }
     if (rc == 0)
         rc = mind_port(worker);
     if (rc == 0)
@@ -308,8 +335,8 @@ void rdmxi_visit_begin(struct visitor *visitor)
     visitor->page_count = 0;
     visitor->token =
         (uint64_t)visitor->worker->cluster->self.member.id << TOKEN_ID_SHIFT |
-        ((uint64_t)visitor->write.term.epoch << TOKEN_EPOCH_SHIFT & TOKEN_EPOCH_MASK) |
-        atomic_fetch_add(&visitor->visits->count, 1) % (UINT64_C(1) << TOKEN_EPOCH_SHIFT);
+        primary_bits(visitor) |
+        atomic_fetch_add(&visitor->visits->count, 1) % (UINT64_C(1) << TOKEN_TURN_SHIFT);
 }
 
 static bool is_ripe(const struct table *table, const struct entry *entry)
@@ -317,14 +344,16 @@ static bool is_ripe(const struct table *table, const struct entry *entry)
     return entry->retired && entry->stamp < table->head.safe;
 }
 
-/* On a group no visit outlasts its epoch, and a death begins another. */
+/* On a group no visit outlasts its primary. */
 static bool is_abandoned(const struct visitor *visitor, uint64_t token)
 {
     struct rdmx_cluster *cluster = visitor->worker->cluster;
+    uint32_t node = visitor->table->node;
 
-    return token == visitor->table->abandoned || (token ^ visitor->token) & TOKEN_EPOCH_MASK ||
-           (rdmxi_losses(cluster) && !visitor->worker->ways &&
-            rdmxi_is_fenced(cluster, (uint32_t)(token >> TOKEN_ID_SHIFT), visitor->table->node));
+    return token == visitor->table->abandoned || (token ^ visitor->token) & TOKEN_TURN_MASK ||
+           (rdmxi_losses(cluster) &&
+            rdmxi_is_fenced(cluster, (uint32_t)(token >> TOKEN_ID_SHIFT), node) &&
+            (!is_group(node) || rdmxi_losses_are_patched(cluster, node)));
 }
 
 /* The former holder may have stored any part of what it meant to. */
@@ -338,7 +367,7 @@ static int take_over(struct visitor *visitor, struct page *page)
 
     int rc = run_with_head(visitor);
 
-    if (rc < 0 || page->found != former)
+    if (rc < 0 || (page->found != former && page->found != visitor->token))
         return rc;
     page->held = page->changed = page->entry.blurred = true;
     page->entry.stamp = visitor->table->head.epoch;
@@ -357,13 +386,15 @@ int rdmxi_visit_lock(struct visitor *visitor)
     struct table *table = visitor->table;
     int missed = 0;
 
+    if (visit_has_moved(visitor))
+        return rdmxi_stale();
     for_each_page(page, visitor)
         request_swap(visitor, page, 0, visitor->token);
 
     int rc = rdmxi_visit_fetch(visitor);
 
     for_each_page(page, visitor) {
-        page->held = rc == 0 && !page->found;
+        page->held = rc == 0 && (!page->found || page->found == visitor->token);
         if (rc == 0 && !page->held && is_abandoned(visitor, page->found))
             rc = take_over(visitor, page);
         else if (page->held && (page->mapped || page->entry.whole) && is_ripe(table, &page->entry))
@@ -407,29 +438,85 @@ static int store_on_backups(struct visitor *visitor)
 
     for_each_page(page, visitor)
         page->entry.lock = 0;
-    return rc < 0 ? give_up(visitor, rc) : 0;
+    return rc;
 }
 
-int rdmxi_visit_store(struct visitor *visitor, bool unlock)
+static void forget_changes(struct visitor *visitor)
 {
-    int rc = visitor->write.term.backups ? store_on_backups(visitor) : 0;
+    for_each_page(page, visitor)
+        page->changed = false;
+}
 
-    if (rc < 0)
-        return rc;
+static int store_on_primary(struct visitor *visitor, bool unlock)
+{
+    visitor->request_count = 0;
     for_each_page(page, visitor) {
         if (page->changed) {
             rdmxi_page_count(page);
             request_page(visitor, RDMX_OP_WRITE, page);
         }
-        page->changed = false;
     }
     for_each_page(page, visitor)
         if (unlock && page->held)
             request_swap(visitor, page, visitor->token, 0);
-    rc = run(visitor);
-    if (visitor->write.slots)
-        rdmxi_write_end(visitor->worker, &visitor->write, true);
+    return run_once(visitor);
+}
+
+/* The unlocks come last, so once one of them has run, all the writes have. */
+static int forget_if_stored(struct visitor *visitor)
+{
+    bool is_stored = false;
+
+    visitor->request_count = 0;
+    for_each_page(page, visitor)
+        request_swap(visitor, page, visitor->token, visitor->token);
+
+    int rc = run_once(visitor);
+
+    for_each_page(page, visitor)
+        is_stored |= rc == 0 && page->held && page->found != visitor->token;
+    if (is_stored)
+        forget_changes(visitor);
     return rc;
+}
+
+/* As the release of a lock goes: see sync/group_locks.c. */
+static int store_on_group(struct visitor *visitor, bool unlock)
+{
+    const struct term *term = &visitor->write.term;
+    uint32_t mirrored_in = 0;
+    uint64_t since_us = 0;
+    int rc;
+
+    do {
+        rc = visitor->may_have_stored ? forget_if_stored(visitor) : 0;
+        if (rc < 0)
+            continue;
+        mirrored_in = 0;
+        rc = term->backups ? store_on_backups(visitor) : 0;
+        if (rc < 0)
+            continue;
+        mirrored_in = term->epoch;
+        visitor->may_have_stored = true;
+        rc = store_on_primary(visitor, unlock);
+    } while (rc < 0 && resumes(visitor, &rc, &since_us));
+    visitor->may_have_stored |= visitor->write.slots != 0;
+    if (rc < 0 && !(mirrored_in && term->promoted == mirrored_in + 1))
+        return rc;
+    rdmxi_write_end(visitor->worker, &visitor->write, true);
+    return 0;
+}
+
+int rdmxi_visit_store(struct visitor *visitor, bool unlock)
+{
+    visitor->may_have_stored = false;
+
+    int rc =
+        visitor->worker->ways ? store_on_group(visitor, unlock) : store_on_primary(visitor, unlock);
+
+    visitor->request_count = 0;
+    forget_changes(visitor);
+    return rc < 0 ? give_up(visitor, rc) : 0;
 }
 
 /* The pauses grow, so a holder that has lost its CPU costs us a few tries, and not thousands. */

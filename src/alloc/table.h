@@ -12,6 +12,12 @@
 #define VISIT_PAGES  42 /* their requests fit one submit of the default depth */
 #define WINDOW_PAGES 512
 
+/* A token is a member's id, the low bits of any group's latest promotion, and a count of its
+ * visits. */
+#define TOKEN_ID_SHIFT   48
+#define TOKEN_TURN_SHIFT 36
+#define TOKEN_TURN_MASK  (UINT64_C(0xfff) << TOKEN_TURN_SHIFT)
+
 /* What one worker knows of a table. */
 struct table {
     uint32_t node;
@@ -68,6 +74,7 @@ struct visitor {
     struct group_write write;
     struct rdmx_gxfer mirrored[3 * VISIT_PAGES];
     uint64_t unlocked;
+    bool may_have_stored; /* the latest store, though it failed */
 };
 
 /* The job hears of a node's end before a worker that sends it nothing does. */
@@ -126,6 +133,17 @@ int rdmxi_visit_fetch(struct visitor *visitor);
 
 /* Store the pages that have changed, and with @unlock let go of all. */
 int rdmxi_visit_store(struct visitor *visitor, bool unlock);
+
+static inline uint64_t primary_bits(const struct visitor *visitor)
+{
+    return (uint64_t)visitor->write.term.promoted << TOKEN_TURN_SHIFT & TOKEN_TURN_MASK;
+}
+
+/* Whether the visit's group has another primary by now. Its locks are then gone. */
+static inline bool visit_has_moved(const struct visitor *visitor)
+{
+    return (visitor->token & TOKEN_TURN_MASK) != primary_bits(visitor);
+}
 
 /*
  * Pause before another try at a page that was locked. @since_us starts as zero. Returns false once

@@ -68,13 +68,10 @@ static int open_allocator_tables(struct rdmx_cluster *cluster)
     return rc;
 }
 
-/* Copies start equal, whoever supplied their memory. */
 static int open_copy(struct rdmx_cluster *cluster)
 {
     const struct rdmx_cluster_opts *opts = &cluster->opts;
 
-    if (opts->memory)
-        memset((char *)opts->memory + RDMX_HOST_START, 0, opts->memory_bytes - RDMX_HOST_START);
     cluster->journals = rdmx_mr_local(cluster->tables, journals_offset(&cluster->self.member)).addr;
     cluster->journal_is_taken = calloc(most_journals(opts), sizeof(bool));
     return cluster->journal_is_taken ? 0 : fail_memory();
@@ -282,7 +279,10 @@ int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t 
 
 struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space)
 {
-    return cluster && space < SPACES ? cluster->spaces[space] : NULL;
+    if (!cluster || space >= SPACES)
+        return NULL;
+    cluster->may_be_filled = true;
+    return cluster->spaces[space];
 }
 
 int rdmx_cluster_query(struct rdmx_cluster *cluster, struct rdmx_cluster_info *info)

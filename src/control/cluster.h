@@ -119,7 +119,8 @@ struct rdmx_cluster {
     struct rdmx_ctx *held_ctx; /* that of opts, once the cluster has a reference to it */
     struct rdmx_ctx_info device;
     struct rdmx_mr *spaces[SPACES];
-    struct rdmx_mr *tables; /* the allocator's */
+    atomic_bool may_be_filled; /* by the program */
+    struct rdmx_mr *tables;    /* the allocator's */
 
     struct port *ports;
     uint32_t port_count;

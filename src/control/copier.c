@@ -28,6 +28,7 @@ struct copier {
     struct rdmx_cluster *cluster;
     pthread_t thread;
     bool closing;
+    bool cannot_patch;
     uint64_t port_up_us; /* when the node's port was last seen so */
     uint64_t port_due_us;
 
@@ -354,7 +355,8 @@ static int fill(struct copier *copier)
     for (unsigned region; rc == 0 && (region = region_of(copier->place)) < REGIONS;) {
         uint64_t left = copier->ends[region] - offset_of(copier->place), began_us = rdmxi_now_us();
 
-        rc = fill_step(copier, (struct intent){copier->place, min_u64(left, STEP_BYTES)});
+        if (left)
+            rc = fill_step(copier, (struct intent){copier->place, min_u64(left, STEP_BYTES)});
         if (copier->suspects.failed) {
             copier->enlistment = 0;
             return fail_memory();
@@ -427,7 +429,10 @@ static bool take_duty(struct copier *copier)
     return is_current(copier);
 }
 
-/* Control links may take another network, and then nobody misses a node whose RDMA link is down. */
+/*
+ * Control links may take another network, and then nobody misses a node whose RDMA link is down.
+ * One that cannot patch keeps its group shut, which is no better.
+ */
 static void mind_port(struct copier *copier)
 {
     struct machine *m = &copier->cluster->machine;
@@ -437,7 +442,7 @@ static void mind_port(struct copier *copier)
         return;
     cluster_unlock(copier->cluster, 0);
 
-    bool is_down = rdmxi_ctx_is_down(copier->cluster->opts.ctx);
+    bool is_down = copier->cannot_patch || rdmxi_ctx_is_down(copier->cluster->opts.ctx);
 
     cluster_lock(copier->cluster);
     copier->port_due_us = now_us + 2 * m->tick_us;
@@ -454,6 +459,7 @@ static void *copy(void *arg)
     while (!copier->closing) {
         mind_port(copier);
         if (!take_duty(copier)) {
+            copier->cannot_patch = false;
             rdmxi_sleep(cluster, copier->port_due_us);
             continue;
         }
@@ -461,6 +467,7 @@ static void *copy(void *arg)
 
         int rc = work(copier);
 
+        copier->cannot_patch = rc < 0 && rc != -ESTALE && copier->group.phase == PHASE_PATCH;
         if (rc < 0 && rc != -ESTALE && rest(copier, rdmxi_deadline_us(RETRY_US)) == 0)
             rdmxi_log(LOG_LEVEL_WARN, "cannot copy from the primary of group %u: %s",
                       copier->number, rdmx_last_error());

@@ -124,9 +124,12 @@ static int explain_wait(const struct rdmx_cluster *cluster, uint32_t node, bool 
     const struct contact *silent = first_silent(m);
 
     if (is_open)
-        return fail(ETIMEDOUT,
-                    "this process has no lease to read group %u, as a backup grants none: %s", node,
-                    MEMBER_TEXT(first_to_lapse(m, group_at(cluster, node))));
+        return fail(
+            ETIMEDOUT,
+            "this process has no lease to read group %u, as a backup grants none: %s; to go on "
+            "without it takes a failure timeout, and the job's key in %s at %s",
+            node, MEMBER_TEXT(first_to_lapse(m, group_at(cluster, node))), cluster->store.kind,
+            cluster->store.address);
     if (silent)
         return fail(ETIMEDOUT, "group %u is shut until its copies are equal again, and %s", node,
                     MEMBER_TEXT(silent));

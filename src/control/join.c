@@ -118,18 +118,42 @@ static int check_size(const struct machine *m)
                 SIZE_TEXT(rdmxi_group_bytes(m, 0, RDMX_ON_CHIP)));
 }
 
+/* Copies have to start equal. */
+static int check_blank(const struct rdmx_cluster *cluster)
+{
+    uint8_t bytes[4096];
+
+    for (unsigned space = 0; space < SPACES; space++) {
+        uint64_t end = space_bytes(&cluster->self, space);
+
+        for (uint64_t at = space_start(space); at < end; at += sizeof(bytes)) {
+            size_t len = min_u64(sizeof(bytes), end - at);
+
+            if (rdmx_mr_load(cluster->spaces[space], bytes, at, len) == 0 && !all_zero(bytes, len))
+                return fail(EINVAL,
+                            "with replicas a node's memory must be zero when it joins; have "
+                            "a worker write the data, so that every copy gets it");
+        }
+    }
+    return 0;
+}
+
 int rdmx_cluster_join(struct rdmx_cluster *cluster, uint64_t timeout_us)
 {
     int rc = rdmxi_cluster_enter(cluster);
 
     if (rc < 0)
         return rc;
-    cluster_unlock(cluster, 0);
 
-    uint64_t deadline_us = cluster_deadline(cluster, timeout_us);
     struct machine *m = &cluster->machine;
+    bool has_started = cluster_unlock(cluster, m->ledger.started);
+    uint64_t deadline_us = cluster_deadline(cluster, timeout_us);
 
-    rc = rdmxi_control_start(cluster);
+    if (cluster->opts.replicas > 1 && !has_started &&
+        (cluster->opts.memory || cluster->may_be_filled))
+        rc = check_blank(cluster);
+    if (rc == 0)
+        rc = rdmxi_control_start(cluster);
     if (rc < 0)
         return rc;
     cluster_lock(cluster);

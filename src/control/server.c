@@ -96,7 +96,7 @@ static int take_journal(struct rdmx_cluster *cluster, uint32_t *journal)
     for (*journal = 0; *journal < most && cluster->journal_is_taken[*journal];)
         ++*journal;
     if (*journal == most)
-        return fail(ENOSPC,
+        return fail(EUSERS,
                     "a group serves at most %u workers in a job that starts with %u compute nodes; "
                     "close some, and use fibers",
                     most, cluster->opts.compute_nodes);

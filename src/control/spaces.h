@@ -37,7 +37,8 @@ static inline uint64_t table_bytes(uint64_t bytes)
 
 #define JOURNAL_SLOTS   64
 #define SLOT_INTENTS    4
-#define JOURNAL_INTENTS (JOURNAL_SLOTS * SLOT_INTENTS)
+#define TABLES_INTENT   ((size_t)JOURNAL_SLOTS * SLOT_INTENTS) /* the allocator's first */
+#define JOURNAL_INTENTS (TABLES_INTENT + 128)
 
 /* A range that a worker is about to write. A place is a region above an offset. */
 struct intent {

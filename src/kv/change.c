@@ -248,6 +248,8 @@ static void tidy(struct op *op, const struct key *key, const struct aftermath *a
 /* A lock that went with its primary has cost only time, unless the change itself was under way. */
 static COLD int after_failover(struct op *op, int rc)
 {
+    if (rc == -ESTALE) /* the worker's, which a swap's caller would take for a mismatch */
+        return fail(ETIMEDOUT, "%s", rdmx_last_error());
     return rc == -ENOLCK || (rc == -ECONNRESET && !op->hold.in_doubt) ? rdmxi_op_retry(op) : rc;
 }
 

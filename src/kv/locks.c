@@ -57,9 +57,12 @@ static int alloc_table(struct rdmx_worker *worker, const struct charter *charter
     if (rc < 0)
         return rc;
 
-    /* Narrow words need a masked CAS, which costs more round trips where it is emulated. */
+    /*
+     * Narrow words need a masked CAS, which costs more round trips where it is emulated. On a
+     * group, failovers use up their values.
+     */
     bool native = device.masked_atomics == RDMX_NATIVE && member.masked_atomics == RDMX_NATIVE;
-    bool wide = charter->lock_bits ? charter->lock_bits == 64 : !native;
+    bool wide = charter->lock_bits ? charter->lock_bits == 64 : !native || node >= RDMX_FIRST_GROUP;
 
     rc = -ENOSPC;
     for (int space = charter->flags & RDMX_KV_HOST_LOCKS ? RDMX_HOST : RDMX_ON_CHIP;

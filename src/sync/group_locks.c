@@ -17,6 +17,11 @@ static uint64_t our_word(const struct rdmx_task *task)
     return (uint64_t)local_of(task)->base + task->locks->id;
 }
 
+static struct rdmx_gaddr word_at(const struct rdmx_locks *locks, uint32_t index)
+{
+    return rdmx_gaddr_add(locks->words.start, (uint64_t)index * locks->opts.word_bits / 8);
+}
+
 static bool has_same_primary(const struct rdmx_task *task)
 {
     return task->write.term.lock_base == local_of(task)->base;
@@ -52,12 +57,20 @@ int rdmxi_group_lock_swap(struct rdmx_worker *worker, const struct rdmx_locks *l
 {
     struct rdmx_gcas cas =
         swap_at(locks, index, NULL, (uint64_t)locks->local[index].base + locks->id, to);
-    struct group_write write = {.group = rdmx_gaddr_node(cas.word)};
+    const struct rdmx_gxfer mark = {&to, word_at(locks, index), locks->opts.word_bits / 8, 0};
+    struct group_write write = {
+        .group = rdmx_gaddr_node(cas.word), .writes = &mark, .inlined = RDMX_INLINE};
     int rc = rdmxi_write_reach(worker, &write);
 
     if (rc < 0 || write.term.lock_base != locks->local[index].base)
         return rc;
-    rc = rdmxi_write_primary(worker, &write, &cas, NULL, 0, RDMX_WAIT);
+    /* The next primary must know too that the lock was abandoned. */
+    write.count = to && write.term.backups;
+    if (write.count)
+        rc = rdmxi_write_backups(worker, &write, 0, RDMX_WAIT);
+    write.count = 0;
+    if (rc == 0)
+        rc = rdmxi_write_primary(worker, &write, &cas, NULL, 0, RDMX_WAIT);
     rdmxi_write_end(worker, &write, rc == 0);
     return rc;
 }
@@ -84,7 +97,8 @@ static int attempted(struct rdmx_task *task)
     /* An attempt that was cut off may have put our word there. */
     if (found == task->replace || found == our_word(task)) {
         local_of(task)->handovers = 0;
-        return take(task, (task->cut_since_us ? task->replace : found) ? RDMX_TASK_RECOVERED : RDMX_TASK_DONE);
+        return take(task, (task->cut_since_us ? task->replace : found) ? RDMX_TASK_RECOVERED
+                                                                       : RDMX_TASK_DONE);
     }
     task->cut_since_us = 0;
     task->holder = found <= base || found == task->locks->ones ? 0 : found - base;
@@ -255,12 +269,10 @@ static bool cannot_stop_halfway(const struct rdmx_gxfer *writes, size_t count)
 
 int rdmxi_group_lock_release(struct rdmx_task *task, bool hands_over)
 {
-    size_t bytes = task->locks->opts.word_bits / 8;
-
     begin_write(task, task->writes, task->write_count);
     if (!cannot_stop_halfway(task->writes, task->write_count))
-        task->write.mark = (struct rdmx_gxfer){
-            .remote = rdmx_gaddr_add(task->locks->words.start, task->index * bytes), .len = bytes};
+        task->write.mark = (struct rdmx_gxfer){.remote = word_at(task->locks, task->index),
+                                               .len = task->locks->opts.word_bits / 8};
     task->release = (struct group_release){.hands_over = hands_over};
     task->again = release;
     task->abandon = release_failed;

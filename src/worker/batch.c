@@ -80,10 +80,9 @@ static NOINLINE int share_out(struct rdmx_worker *worker, enum rdmx_op op,
                               const struct rdmx_gxfer *list, size_t count, uint64_t tag,
                               unsigned flags)
 {
-    bool changes = op == RDMX_OP_WRITE;
     struct pass pass;
 
-    if (unlikely(flags & RDMX_SOLE_WRITER) && changes)
+    if (unlikely(flags & RDMX_SOLE_WRITER) && op == RDMX_OP_WRITE)
         return rdmxi_write_alone(worker, list, count, tag, flags);
     if (!begin(SINK_ANY, &pass, worker, count, tag, flags) ||
         !(count || refuse(SINK_ANY, &pass, fail(EINVAL, "the batch's count is 0"))) ||
@@ -92,6 +91,7 @@ static NOINLINE int share_out(struct rdmx_worker *worker, enum rdmx_op op,
 
     const struct rdmx_gxfer *stop = list + count;
     struct lane **end = worker->sharers;
+    bool changes = counts_as_change(&pass, op);
     struct rdmx_local local;
     int rc;
 
@@ -156,9 +156,9 @@ int rdmx_worker_prepare(struct rdmx_worker *worker, const struct rdmx_step *step
 }
 
 /* Only SINK_ANY takes the time to look, and so takes the steps that read a group. */
-HOT_INLINE bool step_changes(enum sink sink, const struct step *step)
+HOT_INLINE bool step_changes(enum sink sink, const struct pass *pass, const struct step *step)
 {
-    return sink != SINK_ANY || step->req.op != RDMX_OP_READ;
+    return sink != SINK_ANY || counts_as_change(pass, step->req.op);
 }
 
 HOT_INLINE bool add_step(enum sink sink, struct pass *pass, const struct step *step, unsigned kind,
@@ -168,7 +168,7 @@ HOT_INLINE bool add_step(enum sink sink, struct pass *pass, const struct step *s
     size_t len = kind == IMAGE_CAS ? 8 : step->req.len;
     struct rdmx_local local;
 
-    if (!choose_route(sink, pass, patch->remote, len, step_changes(sink, step)))
+    if (!choose_route(sink, pass, patch->remote, len, step_changes(sink, pass, step)))
         return false;
     /* Data that goes inline needs no key. */
     if ((!sink_is_ring(sink) || kind == IMAGE_INLINE) && unlikely(step->flags & RDMX_INLINE) &&
@@ -192,7 +192,7 @@ HOT_INLINE bool find_routes(enum sink sink, struct pass *pass, const struct rdmx
 
     do {
         if (!choose_route(sink, pass, patches[i].remote, prepared->steps[i].req.len,
-                          step_changes(sink, &prepared->steps[i])))
+                          step_changes(sink, pass, &prepared->steps[i])))
             return false;
     } while (sink == SINK_ANY && ++i < prepared->count);
     return true;

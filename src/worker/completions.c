@@ -283,7 +283,7 @@ static int drain_lane(struct rdmx_worker *worker, uint32_t index)
     return rc == -ENOTCONN ? 0 : rc;
 }
 
-HOT_INLINE int drain(struct rdmx_worker *worker)
+int rdmx_worker_drain(struct rdmx_worker *worker)
 {
     int rc = rdmx_worker_submit(worker), status = 0;
 
@@ -304,17 +304,4 @@ HOT_INLINE int drain(struct rdmx_worker *worker)
     if (failure)
         return rdmx_completion_check(failure);
     return rc < 0 ? rc : status;
-}
-
-/* An unsignalled read has no completion that could fail with its term. */
-static NOINLINE int drain_vetted(struct rdmx_worker *worker)
-{
-    uint32_t cuts = worker->cuts;
-
-    return vetted(worker, cuts, drain(worker));
-}
-
-int rdmx_worker_drain(struct rdmx_worker *worker)
-{
-    return worker && unlikely(worker->ways) ? drain_vetted(worker) : drain(worker);
 }

@@ -87,7 +87,7 @@ bool rdmxi_journal_is_needed(const struct rdmx_worker *worker, uint32_t node)
 
         for (uint32_t copy = 1; copy <= way->term.backups; copy++)
             if (way->copies[copy].node == node &&
-                (way->busy || !lease_of(worker->cluster, group)->epoch))
+                (way->busy || way->writes_tables || !lease_of(worker->cluster, group)->epoch))
                 return true;
     }
     return false;

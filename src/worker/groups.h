@@ -24,7 +24,9 @@ struct way {
     } copies[RDMX_MAX_REPLICAS];
 
     struct notices *notices;
-    uint64_t busy; /* a bit for each slot of the journal */
+    uint64_t busy;                   /* a bit for each slot of the journal */
+    bool writes_tables;              /* the allocator's part of it is in use */
+    const struct group_write *first; /* a fiber's that waits for many slots, ahead of all others */
 };
 
 static inline struct way *way_of(const struct rdmx_worker *worker, uint32_t group)

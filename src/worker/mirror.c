@@ -4,7 +4,7 @@
  */
 #include "worker/translate.h"
 
-#define MAX_WRITES (JOURNAL_INTENTS - 1)
+#define MAX_WRITES ((uint32_t)TABLES_INTENT - 1)
 
 struct chain {
     struct group_write *to_backups; /* the same as write, or NULL for the primary */
@@ -39,20 +39,34 @@ static size_t intents_of(const struct group_write *write)
 
 static size_t first_intent(const struct group_write *write)
 {
-    return (size_t)__builtin_ctzll(write->slots) * SLOT_INTENTS;
+    return write->tables ? TABLES_INTENT : (size_t)__builtin_ctzll(write->slots) * SLOT_INTENTS;
 }
 
 /* The lowest that are free, so that what an epoch has to patch stays little. */
-static int take_slots(struct way *way, struct group_write *write)
+static uint64_t find_slots(const struct rdmx_worker *worker, struct way *way,
+                           const struct group_write *write)
 {
     uint64_t slots = UINT64_MAX >> (JOURNAL_SLOTS - 1 - (intents_of(write) - 1) / SLOT_INTENTS);
 
+    if (way->first && way->first != write)
+        return 0;
     while (slots & way->busy && !(slots >> (JOURNAL_SLOTS - 1)))
         slots <<= 1;
-    if (slots & way->busy)
+    way->first =
+        slots & way->busy && worker->fiber && intents_of(write) > SLOT_INTENTS ? write : NULL;
+    return slots & way->busy ? 0 : slots;
+}
+
+static int take_slots(const struct rdmx_worker *worker, struct way *way, struct group_write *write)
+{
+    write->slots = write->tables ? 1 : find_slots(worker, way, write);
+    if (!write->slots)
         return fail_literal(EAGAIN, "the worker has too many replicated writes unfinished; advance "
                                     "its tasks");
-    way->busy |= write->slots = slots;
+    if (write->tables)
+        way->writes_tables = true;
+    else
+        way->busy |= write->slots;
 
     struct intent *intent = &way->notices->journal.intents[first_intent(write)];
 
@@ -78,9 +92,16 @@ static int open_notices(struct rdmx_worker *worker, struct way *way)
 
 void rdmxi_write_end(struct rdmx_worker *worker, struct group_write *write, bool is_whole)
 {
+    struct way *way = way_of(worker, write->group);
+
     if (!is_whole)
         rdmxi_spoil(worker, write->group, write->term.epoch);
-    way_of(worker, write->group)->busy &= ~write->slots;
+    if (write->tables)
+        way->writes_tables = false;
+    else
+        way->busy &= ~write->slots;
+    if (way->first == write)
+        way->first = NULL;
     write->slots = 0;
 }
 
@@ -103,8 +124,10 @@ static int translate_all(struct pass *pass, struct chain *chain)
     uint32_t most = min_u32(worker->opts.depth, MAX_WRITES);
 
     if (write->count > most)
-        return fail(E2BIG, "%zu writes exceed the %u that this worker makes on a group at once",
-                    write->count, most);
+        return fail(E2BIG,
+                    "%zu writes exceed the %u that this worker makes on a group at once, which is "
+                    "its depth up to %u",
+                    write->count, most, MAX_WRITES);
     pass->route = route_of(worker, write->group, RDMX_HOST);
     chain->writes = worker->lanes->share;
     for (size_t i = 0; i < write->count; i++) {
@@ -125,7 +148,7 @@ static int translate_all(struct pass *pass, struct chain *chain)
     if (rc == 0 && !to_local(SINK_ANY, pass, RDMX_OP_READ, way->notices, sizeof(*way->notices),
                              &chain->notices))
         rc = pass->refusal;
-    return rc < 0 || write->slots ? rc : take_slots(way, chain->to_backups);
+    return rc < 0 || write->slots ? rc : take_slots(worker, way, chain->to_backups);
 }
 
 /* ---- Queueing ---- */
@@ -229,6 +252,7 @@ static int post(struct rdmx_worker *worker, struct chain *chain, uint64_t tag, u
     const struct group_write *write = chain->write;
     const struct copy_way *primary = way_of(worker, write->group)->copies;
     uint32_t count = chain->to_backups ? write->term.backups : 1;
+    bool has_begun = write->slots;
     struct pass pass;
 
     if (!begin(SINK_ANY, &pass, worker, 1, tag, flags | write->inlined))
@@ -246,6 +270,8 @@ static int post(struct rdmx_worker *worker, struct chain *chain, uint64_t tag, u
         rc = queue_chains(worker, chain, primary + !!chain->to_backups, count);
     if (rc == 0)
         span_open(worker, count, tag, flags);
+    else if (!has_begun && write->slots)
+        rdmxi_write_end(worker, chain->to_backups, true);
     rdmxi_change_end(worker);
     return rc;
 }

@@ -140,7 +140,7 @@ static int do_pieces(struct rdmx_worker *worker, enum rdmx_op op, const struct i
         if (__builtin_add_overflow(len, sges[i].len, &len))
             len = SIZE_MAX;
     }
-    if (!choose_route(SINK_ANY, &pass, addr, len, op != RDMX_OP_READ))
+    if (!choose_route(SINK_ANY, &pass, addr, len, counts_as_change(&pass, op)))
         return give_up(SINK_ANY, &pass);
     note_route(SINK_ANY, &pass);
 

@@ -1,17 +1,25 @@
 #include "worker/translate.h"
 
+static int refuse_on_group(const struct pass *pass, uint32_t group)
+{
+    return fail(EOPNOTSUPP,
+                "%sa bare write or atomic, such as a reader-writer lock's, would let the copies of "
+                "group %u differ; take a lock with rdmx_locks_acquire() and write with "
+                "rdmx_locks_release(), or give RDMX_SOLE_WRITER to rdmx_worker_write() or "
+                "rdmx_worker_write_many()",
+                counts_as_change(pass, RDMX_OP_READ)
+                    ? "a read of a group needs RDMX_SIGNAL, RDMX_WAIT or RDMX_LINK, and "
+                    : "",
+                group);
+}
+
 bool rdmxi_find_route(struct pass *pass, struct rdmx_gaddr addr, size_t len, bool changes)
 {
     uint32_t cuts = pass->worker->cuts;
 
     pass->refusal = rdmxi_check_range(pass->worker, addr, len);
     if (pass->refusal == 0 && changes && pass->worker->ways)
-        pass->refusal =
-            fail(EOPNOTSUPP,
-                 "a bare write or atomic, such as a reader-writer lock's, would let the "
-                 "copies of group %u differ; take a lock with rdmx_locks_acquire() and "
-                 "write with rdmx_locks_release(), or write with RDMX_SOLE_WRITER",
-                 rdmx_gaddr_node(addr));
+        pass->refusal = refuse_on_group(pass, rdmx_gaddr_node(addr));
     if (pass->refusal == 0)
         pass->refusal = rdmxi_reach(pass->worker, rdmx_gaddr_node(addr));
     /* What a batch has shared out so far may be for a node that is no longer a primary. */

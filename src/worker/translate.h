@@ -95,6 +95,12 @@ HOT_INLINE bool may_follow(enum sink sink, struct pass *pass, const struct space
                        earlier->remote.peer, route->remote.peer));
 }
 
+/* Nothing could tell of an unsignalled read that it is stale, so a group refuses it as a change. */
+HOT_INLINE bool counts_as_change(const struct pass *pass, unsigned op)
+{
+    return op != RDMX_OP_READ || !(pass->flags & (RDMX_WAIT | RDMX_SIGNAL | RDMX_LINK));
+}
+
 /* Set pass->route to the one that holds @len bytes at @addr. */
 HOT_INLINE bool choose_route(enum sink sink, struct pass *pass, struct rdmx_gaddr addr, size_t len,
                              bool changes)
@@ -140,7 +146,7 @@ HOT_INLINE bool translate(enum sink sink, struct pass *pass, struct draft *draft
     bool begins = sink != SINK_ANY && !pass->route;
     struct rdmx_local local;
 
-    if (!choose_route(sink, pass, addr, len, op != RDMX_OP_READ))
+    if (!choose_route(sink, pass, addr, len, counts_as_change(pass, op)))
         return false;
     if (begins &&
         !(sink_suits(sink, pass->route->qp) && call_begin(sink, &pass->call, pass->route->qp, op,

@@ -180,7 +180,7 @@ static int connect_lane(struct rdmx_worker *worker, uint32_t node, uint32_t bega
 
 /*
  * A stopped QP stays stopped until the user has seen all that failed on it. Otherwise an operation
- * could run although one before it, on which it relies, did not.
+ * could run although one before it, on which it relies, did not. On a group those are only reads.
  */
 static int reset_lane(struct rdmx_worker *worker, struct lane *lane)
 {
@@ -195,7 +195,7 @@ static int reset_lane(struct rdmx_worker *worker, struct lane *lane)
 
     if (rc < 0)
         return rc;
-    if (rdmxi_unpolled_failure(worker))
+    if (!worker->ways && rdmxi_unpolled_failure(worker))
         return rdmxi_poll_first();
     rc = rdmx_qp_reset(lane->qp);
     lane->connected = rc < 0;

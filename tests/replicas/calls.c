@@ -8,7 +8,7 @@
 static void groups_are_made_of_distant_ranks(void **state)
 {
     static const uint32_t copies[] = {RDMX_PRIMARY, RDMX_PRIMARY, RDMX_BACKUP, RDMX_BACKUP,
-                                      RDMX_SPARE};
+                                      RDMX_NO_COPY};
     struct rig rig = new_rig(5, 2);
     struct rdmx_gaddr blocks[2];
 

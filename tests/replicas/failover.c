@@ -85,7 +85,7 @@ static void a_write_that_an_epoch_undid_is_made_again(void **state)
 
     (void)state;
     peer_kill(rig.nodes[2]);
-    await_copy(&rig, 2, RDMX_SPARE);
+    await_copy(&rig, 2, RDMX_NO_COPY);
     reader.caller.worker = plain_worker(rig.cluster);
     for (uint64_t since = clock_us(), data[DATA_WORDS] = {5}; *data; keep_waiting(since))
         record_on(&rig, 1, data);

@@ -29,7 +29,7 @@ static void it_is_replaced_and_comes_back_with_its_link(void **state)
     assert_in_range(clock_us() - since, QUICK_US / 2, 2 * QUICK_US);
     assert_int_equal(primary_of(&rig), 1);
     assert_int_equal(node_at(&rig, 0).state, RDMX_ALIVE);
-    assert_int_equal(node_at(&rig, 0).copy, RDMX_SPARE);
+    assert_int_equal(node_at(&rig, 0).copy, RDMX_NO_COPY);
     set_record(&rig, 2);
     tell_simulator("port mlx5_1:1 up");
     await_copy(&rig, 0, RDMX_BACKUP);

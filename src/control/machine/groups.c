@@ -261,7 +261,7 @@ bool rdmxi_grant(struct machine *m, struct contact *client)
 {
     const struct group *group = m->ledger.our_group;
 
-    if (group && client->heeds < group->began)
+    if (client->heeds < (group ? group->began : groups_version(m)))
         return false;
     client->granted_until = rdmxi_shell_now(m) + m->patience_us;
     return true;

@@ -1,7 +1,6 @@
-# shellcheck shell=bash disable=SC2154 # page.sh sets the variables
+# shellcheck shell=bash
 
 run_it() {
-    cp "$checkout/bench/ycsb/workloads/workloada" .
     run_block
     expect_line out '^\[REPLICAS\], Group0Copies, 2$'
 }
