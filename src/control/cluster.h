@@ -91,6 +91,7 @@ struct lease {
     atomic_uint epoch; /* 0 unless the group is open, and not spoiled */
     _Atomic uint64_t ends_ns;
     uint32_t spoiled; /* the latest epoch that we have asked to end */
+    uint64_t bare_us; /* since when all its whole copies are known to be gone, or 0 */
 };
 
 /* A worker's connection to a memory node, as it asks for one. */

@@ -3,6 +3,7 @@
 
 #define DRIFT_SHARE 64 /* of a lease, that is given up to the difference between two clocks */
 #define POLL_US     1000
+#define CATCH_UP_US 2000000 /* to hear from the store of a later view */
 
 const struct contact *rdmxi_server_of(const struct rdmx_cluster *cluster, uint32_t node)
 {
@@ -52,6 +53,14 @@ static bool changes_have_ended(const struct rdmx_cluster *cluster)
     return true;
 }
 
+static bool is_bare(const struct machine *m, const struct group *group)
+{
+    for (uint32_t copy = 0; copy < group->whole; copy++)
+        if (!state_is_gone(holder_of(m, RDMX_MEMORY, group->nodes[copy])->shown))
+            return false;
+    return true;
+}
+
 static void log_change(const struct group *group, uint32_t number)
 {
     static const char *const phases[] = {"is shut", "is being patched", "is open", "is lost"};
@@ -80,6 +89,7 @@ uint64_t rdmxi_groups_tend(struct rdmx_cluster *cluster)
         lease->epoch =
             group->phase == PHASE_OPEN && group->epoch > lease->spoiled ? group->epoch : 0;
         lease->ends_ns = lease_end_ns(m, group);
+        lease->bare_us = !is_bare(m, group) ? 0 : lease->bare_us ? lease->bare_us : m->now;
         if (group->phase == PHASE_LOST)
             atomic_store(&cluster->node_is_gone[RDMX_FIRST_GROUP + index], true);
     }
@@ -94,17 +104,14 @@ uint64_t rdmxi_groups_tend(struct rdmx_cluster *cluster)
     return 0;
 }
 
-/* With no memory node left, nobody could write that into the ledger. */
+/* There may be no keeper left to write that into the ledger. But ours may lag, for a while. */
 int rdmxi_check_group(const struct rdmx_cluster *cluster, uint32_t node)
 {
-    const struct machine *m = &cluster->machine;
     const struct group *group = group_at(cluster, node);
-    bool is_lost = group || m->orphaned;
+    uint64_t bare_us = lease_of(cluster, node)->bare_us;
 
-    for (uint32_t copy = 0; group && group->phase != PHASE_LOST && copy < group->whole; copy++)
-        is_lost &=
-            m->orphaned && state_is_gone(holder_of(m, RDMX_MEMORY, group->nodes[copy])->shown);
-    if (!is_lost)
+    if (!cluster->machine.orphaned && !(group && group->phase == PHASE_LOST) &&
+        !(bare_us && rdmxi_now_us() - bare_us >= CATCH_UP_US))
         return 0;
     return fail(EHOSTDOWN, "group %u has lost every whole copy, and its memory is gone: %s", node,
                 MEMBER_TEXT(rdmxi_server_of(cluster, node)));

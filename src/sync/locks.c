@@ -416,7 +416,7 @@ static int outwaited(const struct rdmx_task *task)
     if (is_forsaken(task->locks, task->index))
         return fail(ETIMEDOUT,
                     "lock %u waits to be put right after a failure, which takes a new connection "
-                    "to memory node %u; try again, and see RDMX_LOG=info if that goes on",
+                    "to node %u; try again, and see RDMX_LOG=info if that goes on",
                     task->index, rdmx_gaddr_node(task->locks->words.start));
     return fail(ETIMEDOUT,
                 "lock %u stayed with other callers in this process until the timeout; "

@@ -55,6 +55,7 @@ struct plan new_plan(uint32_t memory_nodes, uint32_t compute_nodes)
 {
     static unsigned jobs;
     struct plan plan = {.memory_nodes = memory_nodes,
+                        .memory_bytes = NODE_BYTES,
                         .compute_nodes = compute_nodes,
                         .timeout_us = PATIENCE_US,
                         .failure_timeout_us = PATIENCE_US};
@@ -73,12 +74,13 @@ struct rdmx_cluster_opts node_opts(const struct plan *plan, unsigned roles, int 
         .memcached = *plan->etcd ? NULL : plan->memcached,
         .etcd = *plan->etcd ? plan->etcd : NULL,
         .job = plan->name,
-        .memory_bytes = roles & RDMX_MEMORY ? NODE_BYTES : 0,
-        .on_chip_bytes = roles & RDMX_MEMORY ? CHIP_BYTES : 0,
+        .memory_bytes = roles & RDMX_MEMORY ? plan->memory_bytes : 0,
+        .on_chip_bytes = roles & RDMX_MEMORY && !plan->has_no_chip ? CHIP_BYTES : 0,
         .timeout_us = plan->timeout_us,
         .failure_timeout_us = plan->failure_timeout_us,
         .roles = roles,
-        .flags = rank == ANY_RANK ? 0 : RDMX_CLUSTER_RANK,
+        .flags = (rank == ANY_RANK ? 0 : RDMX_CLUSTER_RANK) |
+                 (plan->has_no_chip ? RDMX_CLUSTER_NO_ON_CHIP : 0),
         .memory_nodes = plan->memory_nodes,
         .compute_nodes = plan->compute_nodes,
         .replicas = plan->replicas,

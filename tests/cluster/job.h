@@ -37,6 +37,8 @@ struct plan {
     uint32_t memory_nodes;
     uint32_t compute_nodes;
     uint32_t replicas;
+    bool has_no_chip;
+    uint64_t memory_bytes;
     uint64_t timeout_us;
     uint64_t failure_timeout_us;
 };

@@ -73,7 +73,7 @@ bool awaits_group(const struct process *p)
         const struct group *group = m->ledger.groups ? &m->ledger.groups[index] : NULL;
         bool has_copy = !group;
 
-        for (uint32_t copy = 0; group && copy < group->whole; copy++)
+        for (uint32_t copy = 0; group && group->phase != PHASE_LOST && copy < group->whole; copy++)
             has_copy |= !is_over(world_find(copy_of(m, group, copy)->at.nonce));
         if (has_copy && (!group || !may_read(m, group) || group->whole < group->count))
             return true;

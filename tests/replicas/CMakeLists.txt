@@ -1,9 +1,10 @@
 add_library(replicas_rig STATIC EXCLUDE_FROM_ALL rig.c)
 target_link_libraries(replicas_rig PUBLIC rdmx_test_sync)
-foreach(part calls failover unplugged writers)
+foreach(part allocation calls failover unplugged writers)
     rdmx_test_program(test-replicas-${part} ${part}.c LIBS replicas_rig)
 endforeach()
 
+rdmx_test(replicas.allocation ON sim-mlx5 COMMAND test-replicas-allocation SIM --strict 1)
 rdmx_test(replicas.calls ON shm rxe sim-mlx5 COMMAND test-replicas-calls LABELS sanitize)
 rdmx_test(replicas.calls.dc ON sim-unordered COMMAND test-replicas-calls dc)
 rdmx_test(replicas.failover ON shm rxe sim-mlx5 COMMAND test-replicas-failover LABELS sanitize)

@@ -142,6 +142,36 @@ static void what_would_part_the_copies_is_refused(void **state)
     expect_on(&rig, 0, 0);
 }
 
+static void a_read_that_could_not_say_it_is_stale_is_refused(void **state)
+{
+    struct rig rig = new_rig(2, 2);
+    struct rdmx_worker *worker = rig.caller.worker;
+    const struct rdmx_gxfer *record = &rig.caller.record;
+
+    (void)state;
+    assert_fails(rdmx_worker_read(worker, record->local, rig.record, 8, 0, 0), -EOPNOTSUPP);
+    assert_says("needs RDMX_SIGNAL");
+    assert_fails(rdmx_worker_read_many(worker, record, 1, 0, 0), -EOPNOTSUPP);
+    assert_fails(rdmx_worker_readv(worker, &(struct iovec){record->local, 8}, 1, rig.record, 0, 0),
+                 -EOPNOTSUPP);
+    assert_ok(rdmx_worker_read(worker, record->local, rig.record, 8, 0, RDMX_LINK));
+    assert_ok(rdmx_worker_read_many(worker, record, 1, 0, RDMX_WAIT));
+}
+
+static void a_node_that_was_filled_cannot_be_a_copy(void **state)
+{
+    struct plan plan = new_plan(2, 1);
+
+    (void)state;
+    plan.replicas = 2;
+
+    struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY, 0);
+
+    assert_ok(rdmx_mr_store(rdmx_cluster_mr(node, RDMX_HOST), NODE_BYTES - 1, "x", 1));
+    assert_fails(rdmx_cluster_join(node, 0), -EINVAL);
+    assert_says("must be zero");
+}
+
 static void a_memory_node_has_no_address(void **state)
 {
     struct rig rig = new_rig(2, 2);
@@ -228,6 +258,8 @@ int main(int argc, char **argv)
         BOTH_WAYS(a_sole_writer_needs_no_lock),
         JOB_TEST(one_copy_takes_a_sole_writer_too),
         JOB_TEST(what_would_part_the_copies_is_refused),
+        JOB_TEST(a_read_that_could_not_say_it_is_stale_is_refused),
+        JOB_TEST(a_node_that_was_filled_cannot_be_a_copy),
         JOB_TEST(a_memory_node_has_no_address),
         BOTH_WAYS(a_refused_release_keeps_its_lock),
         ONE_WAY(a_task_that_closes_halfway_leaves_equal_copies, blocking),

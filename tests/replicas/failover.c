@@ -1,6 +1,7 @@
 /* Memory nodes are killed and stopped at chosen points, and the program does nothing about it. */
 #include <signal.h>
 
+#include "cluster/blocks.h"
 #include "cluster/split.h"
 #include "rig.h"
 
@@ -126,12 +127,34 @@ static void a_validated_read_goes_on(void **state)
     assert_int_equal(*caller->data, 7);
 }
 
-static struct rdmx_usage usage_of(const struct rig *rig)
+static void an_abandoned_lock_stays_so(void **state)
 {
-    struct rdmx_usage usage = {.size = sizeof(usage)};
+    struct rig rig = new_rig(2, 2);
 
-    assert_ok(rdmx_worker_usage(rig->caller.worker, GROUP, RDMX_HOST, &usage));
-    return usage;
+    (void)state;
+    assert_ok(lock(&rig.caller, rig.locks, 0, 0));
+    assert_ok(rdmx_locks_abandon(rig.locks, 0));
+    assert_returns(lock(&rig.caller, rig.locks, 0, PATIENCE_US), RDMX_TASK_RECOVERED);
+    peer_kill(rig.nodes[0]);
+    await_copy(&rig, 1, RDMX_PRIMARY);
+    assert_fails(unlock(&rig.caller, rig.locks, 0), -ENOLCK);
+    assert_returns(set_record(&rig, 1), RDMX_TASK_RECOVERED);
+    assert_returns(set_record(&rig, 2), RDMX_TASK_DONE);
+}
+
+static void a_group_without_on_chip_memory_is_repaired(void **state)
+{
+    struct plan plan = new_plan(3, 1);
+
+    (void)state;
+    plan.has_no_chip = true;
+
+    struct rig rig = new_rig_of(plan, 2, NULL);
+
+    set_record(&rig, 1);
+    peer_kill(rig.nodes[1]);
+    await_copy(&rig, 2, RDMX_BACKUP);
+    expect_on(&rig, 2, 1);
 }
 
 /* In the end no founder is left. */
@@ -148,7 +171,7 @@ static void spares_and_late_nodes_inherit_data_and_allocations(void **state)
         assert_ok(rdmx_worker_alloc(worker, GROUP, RDMX_HOST, len, 0, &blocks[rank]));
         live += len;
         peer_kill(rig.nodes[rank]);
-        assert_int_equal(usage_of(&rig).live_bytes, live);
+        assert_int_equal(usage_of(worker, GROUP).live_bytes, live);
         if (rank)
             add_node(&rig);
         await_copy(&rig, rank + 2, RDMX_BACKUP);
@@ -158,7 +181,7 @@ static void spares_and_late_nodes_inherit_data_and_allocations(void **state)
         assert_ok(rdmx_worker_retire(worker, blocks[i], len));
     peer_kill(rig.nodes[3]);
     assert_ok(rdmx_worker_alloc(worker, GROUP, RDMX_HOST, 7 * len, 0, &all));
-    assert_int_equal(usage_of(&rig).live_bytes, RECORD_LEN + 7 * len);
+    assert_int_equal(usage_of(worker, GROUP).live_bytes, RECORD_LEN + 7 * len);
     assert_int_equal(get_record(&rig), 22);
 }
 
@@ -185,6 +208,26 @@ static void a_group_without_copies_says_so(void **state)
     assert_fails(rdmx_worker_read(worker, &word, block, 8, 0, RDMX_WAIT), -EHOSTDOWN);
 }
 
+/* That node holds no ledger that counts, so nobody is left to write the loss into one. */
+static void so_it_does_when_a_dropped_copy_still_runs(void **state)
+{
+    struct plan plan = new_plan(2, 1);
+    uint64_t word;
+
+    (void)state;
+    plan.failure_timeout_us = 2 * QUICK_US;
+
+    struct rig rig = new_rig_of(plan, 2, NULL);
+
+    stop_process(rig.pids[1]);
+    await_copy(&rig, 1, RDMX_NO_COPY);
+    set_record(&rig, 1);
+    peer_kill(rig.nodes[0]);
+    assert_return_code(kill(rig.pids[1], SIGCONT), errno);
+    assert_fails(rdmx_worker_read(rig.caller.worker, &word, rig.record, 8, 0, RDMX_WAIT),
+                 -EHOSTDOWN);
+}
+
 /* Its memory goes on answering the worker that has not heard. */
 static void a_stopped_primary_is_not_believed_and_comes_back_as_a_backup(void **state)
 {
@@ -203,13 +246,12 @@ static void a_stopped_primary_is_not_believed_and_comes_back_as_a_backup(void **
     stop_process(rig.pids[0]);
     await_copy(&rig, 1, RDMX_PRIMARY);
     set_record(&rig, 2);
-    assert_ok(rdmx_worker_submit(idle.caller.worker));
+    assert_int_equal(get_record(&idle), 2);
 
     struct rdmx_completion done = next_completion(idle.caller.worker);
 
     assert_fails(rdmx_completion_check(&done), -ESTALE);
     assert_int_equal(done.tag, 9);
-    assert_int_equal(get_record(&idle), 2);
     assert_return_code(kill(rig.pids[0], SIGCONT), errno);
     await_copy(&rig, 0, RDMX_BACKUP);
     expect_on(&rig, 0, 2);
@@ -225,8 +267,11 @@ int main(int argc, char **argv)
         JOB_TEST(a_write_that_an_epoch_undid_is_made_again),
         JOB_TEST(a_write_that_may_be_undone_says_so),
         BOTH_WAYS(a_validated_read_goes_on),
+        ONE_WAY(an_abandoned_lock_stays_so, blocking),
+        ONE_WAY(a_group_without_on_chip_memory_is_repaired, blocking),
         ONE_WAY(spares_and_late_nodes_inherit_data_and_allocations, blocking),
         JOB_TEST(a_group_without_copies_says_so),
+        JOB_TEST(so_it_does_when_a_dropped_copy_still_runs),
         JOB_TEST(a_stopped_primary_is_not_believed_and_comes_back_as_a_backup),
     };
 

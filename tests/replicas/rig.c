@@ -24,7 +24,8 @@ struct rig new_rig_of(struct plan plan, uint32_t replicas, peer_fn *prepare)
 
     struct rdmx_worker *worker = plain_worker(rig.cluster);
 
-    assert_ok(rdmx_worker_alloc(worker, GROUP, RDMX_ON_CHIP, 64, 0, &rig.table));
+    assert_ok(rdmx_worker_alloc(worker, GROUP, plan.has_no_chip ? RDMX_HOST : RDMX_ON_CHIP, 64, 0,
+                                &rig.table));
     assert_ok(rdmx_worker_alloc(worker, GROUP, RDMX_HOST, RECORD_LEN, 64, &rig.record));
     rig.locks = new_locks(rig.cluster, rig.table, (struct rdmx_locks_opts){0});
     rig.caller = caller_for(&rig, worker, 0);
