@@ -420,8 +420,9 @@ static int outwaited(const struct rdmx_task *task)
                     task->index, rdmx_gaddr_node(task->locks->words.start));
     return fail(ETIMEDOUT,
                 "lock %u stayed with other callers in this process until the timeout; "
-                "does this thread hold it already%s?",
-                task->index, task->locks->on_group ? ", or does another wait for its group" : "");
+                "does this thread hold it already?%s",
+                task->index,
+                task->locks->on_group ? " Or another may be waiting for its group" : "");
 }
 
 static int await_grant(struct rdmx_task *task)

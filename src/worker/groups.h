@@ -48,12 +48,11 @@ void rdmxi_spoil(struct rdmx_worker *worker, uint32_t group, uint32_t epoch);
 bool rdmxi_journal_is_needed(const struct rdmx_worker *worker, uint32_t node);
 /* Cut the groups whose epoch or lease is over, and fail those of @count completions with them. */
 COLD void rdmxi_review(struct rdmx_worker *worker, struct rdmx_completion *done, int count);
-/* A QP's idle hook: a device would wait far longer for a lost primary than the job does. */
-void rdmxi_heed_news(void *worker);
+/* A QP's idle hook, for the worker @arg: a device would wait far longer for a lost primary. */
+void rdmxi_heed_news(void *arg);
 COLD int rdmxi_stale(void);
 
-/* Call it after @count completions were taken, before they are believed.
- */
+/* Call it after @count completions were taken, before they are believed. */
 HOT_INLINE void vet(struct rdmx_worker *worker, struct rdmx_completion *done, int count)
 {
     acquire_fence(); /* on shm, the bytes that were read */

@@ -23,13 +23,11 @@ struct group_write {
     size_t count;
     unsigned inlined;       /* RDMX_INLINE or zero */
     struct rdmx_gxfer mark; /* a lock word, which is all ones on a backup while that changes */
-    struct rdmx_mr
-        *tables;    /* if set, the writes go from this to offsets in the allocator's tables */
-    uint64_t slots; /* of the worker's journal, until rdmxi_write_end() */
+    struct rdmx_mr *tables; /* if set, the writes go from this to the allocator's tables */
+    uint64_t slots;         /* of the worker's journal, until rdmxi_write_end() */
 };
 
-/* Connect to the group of @write if need be, and set its term. Returns 0, or as rdmx_worker_room().
- */
+/* Connect to the group of @write, and set its term. Returns 0, or as rdmx_worker_room(). */
 int rdmxi_write_reach(struct rdmx_worker *worker, struct group_write *write);
 
 /*

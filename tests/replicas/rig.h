@@ -1,5 +1,4 @@
-/* A replicated job whose memory nodes are other processes, so that they can be killed or stopped.
- */
+/* A replicated job whose memory nodes are other processes, to be killed or stopped. */
 #ifndef TESTS_REPLICAS_RIG_H
 #define TESTS_REPLICAS_RIG_H
 

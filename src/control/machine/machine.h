@@ -230,13 +230,13 @@ struct machine {
     struct contact *coordinator;
     struct contact *hint; /* the coordinator of a later view in which we have no say */
     struct link *followed;
-    bool leading;
     uint64_t doubt_at; /* since when the coordinator has been suspect; or 0 */
     uint64_t horizon;  /* the highest view that we proposed without a living keeper, or read */
     uint64_t rumour;   /* the highest that anybody has spoken of */
-    uint32_t era;      /* the highest that anybody has asked us to confirm */
     uint64_t nonce;    /* of our latest placeholder */
     uint32_t nonce_era;
+    uint32_t era; /* the highest that anybody has asked us to confirm */
+    bool leading;
 
     struct ledger ledger;
     struct blob *prepared; /* the batch that we hold and have yet to apply */
