@@ -28,7 +28,7 @@ struct copier {
     struct rdmx_cluster *cluster;
     pthread_t thread;
     bool closing;
-    bool cannot_patch;
+    uint64_t failing_us; /* since when a patch has been; or 0 */
     uint64_t port_up_us; /* when the node's port was last seen so */
     uint64_t port_due_us;
 
@@ -429,10 +429,20 @@ static bool take_duty(struct copier *copier)
     return is_current(copier);
 }
 
-/*
- * Control links may take another network, and then nobody misses a node whose RDMA link is down.
- * One that cannot patch keeps its group shut, which is no better.
- */
+/* That keeps the group shut. If the fault is the primary's, the job finds that out sooner. */
+static bool cannot_patch(const struct copier *copier, uint64_t now_us)
+{
+    const struct machine *m = &copier->cluster->machine;
+
+    if (!copier->failing_us || (now_us - copier->failing_us) / 3 < m->patience_us)
+        return false;
+
+    const struct contact *primary = rdmxi_server_of(copier->cluster, copier->number);
+
+    return primary->shown == RDMX_ALIVE && !primary->is_unplugged;
+}
+
+/* Control links may take another network, and then nobody misses a node whose RDMA link is down. */
 static void mind_port(struct copier *copier)
 {
     struct machine *m = &copier->cluster->machine;
@@ -442,12 +452,12 @@ static void mind_port(struct copier *copier)
         return;
     cluster_unlock(copier->cluster, 0);
 
-    bool is_down = copier->cannot_patch || rdmxi_ctx_is_down(copier->cluster->opts.ctx);
+    bool is_down = rdmxi_ctx_is_down(copier->cluster->opts.ctx);
 
     cluster_lock(copier->cluster);
     copier->port_due_us = now_us + 2 * m->tick_us;
     copier->port_up_us = is_down && copier->port_up_us ? copier->port_up_us : now_us;
-    m->is_unplugged = now_us - copier->port_up_us >= m->patience_us;
+    m->is_unplugged = now_us - copier->port_up_us >= m->patience_us || cannot_patch(copier, now_us);
 }
 
 static void *copy(void *arg)
@@ -459,7 +469,7 @@ static void *copy(void *arg)
     while (!copier->closing) {
         mind_port(copier);
         if (!take_duty(copier)) {
-            copier->cannot_patch = false;
+            copier->failing_us = 0;
             rdmxi_sleep(cluster, copier->port_due_us);
             continue;
         }
@@ -467,7 +477,10 @@ static void *copy(void *arg)
 
         int rc = work(copier);
 
-        copier->cannot_patch = rc < 0 && rc != -ESTALE && copier->group.phase == PHASE_PATCH;
+        if (rc == 0 || copier->group.phase != PHASE_PATCH)
+            copier->failing_us = 0;
+        else if (!copier->failing_us)
+            copier->failing_us = rdmxi_now_us();
         if (rc < 0 && rc != -ESTALE && rest(copier, rdmxi_deadline_us(RETRY_US)) == 0)
             rdmxi_log(LOG_LEVEL_WARN, "cannot copy from the primary of group %u: %s",
                       copier->number, rdmx_last_error());

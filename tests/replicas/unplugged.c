@@ -36,9 +36,31 @@ static void it_is_replaced_and_comes_back_with_its_link(void **state)
     expect_on(&rig, 0, 2);
 }
 
+static void a_backup_that_cannot_patch_is_dropped(void **state)
+{
+    struct plan plan = new_plan(3, 1);
+
+    (void)state;
+    plan.failure_timeout_us = QUICK_US;
+
+    struct rig rig = new_rig_of(plan, 3, NULL);
+
+    set_record(&rig, 1);
+    tell_simulator("island %d 1", rig.pids[1]);
+    peer_kill(rig.nodes[2]);
+    await_copy(&rig, 1, RDMX_FILLING);
+    assert_int_equal(get_record(&rig), 1);
+    tell_simulator("island %d 0", rig.pids[1]);
+    await_copy(&rig, 1, RDMX_BACKUP);
+    expect_on(&rig, 1, 1);
+}
+
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = {JOB_TEST(it_is_replaced_and_comes_back_with_its_link)};
+    const struct CMUnitTest tests[] = {
+        JOB_TEST(it_is_replaced_and_comes_back_with_its_link),
+        JOB_TEST(a_backup_that_cannot_patch_is_dropped),
+    };
 
     return run_job_tests(tests, argc, argv);
 }

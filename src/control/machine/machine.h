@@ -247,7 +247,7 @@ struct machine {
     /* The shell sets these. The first two are versions of the groups. */
     uint32_t heeds;    /* no worker will use an earlier one any more */
     uint32_t worked;   /* the copier has done its part */
-    bool is_unplugged; /* our RDMA port has been down for our patience */
+    bool is_unplugged; /* our RDMA port is down for our patience, or we cannot patch */
 
     uint64_t deserted_at; /* since when no compute node has been heard; or 0 */
     enum ending ending;
