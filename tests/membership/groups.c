@@ -50,8 +50,8 @@ static void check_copies(const struct process *p, uint32_t index)
 
         promise(!node->fills || node->fills > group->epoch || node->is_filled,
                 "p%u is a whole copy of group %u before its fill", node->slot, index);
-        promise(group->phase != PHASE_LOST || is_over(node) || state_is_gone(peer->doom),
-                "group %u is lost, though p%u has it whole", index, node->slot);
+        promise(group->phase != PHASE_LOST || state_is_gone(peer->member.state),
+                "group %u is lost, though p%u is not known to be", index, node->slot);
     }
 }
 

@@ -94,14 +94,19 @@ static bool is_fit(const struct machine *m, const struct contact *node)
            node->kept_to == m->ledger.index;
 }
 
-/* A whole copy that is silent may come back, so it stays unless another is fit to go on. */
+/*
+ * A whole copy that is silent may come back, so it stays unless another is fit to go on. The job
+ * hears that a group is lost only after it has heard why.
+ */
 static void drop_unfit(const struct machine *m, struct group *group)
 {
     const struct group was = *group;
-    bool can_go_on = false;
+    bool can_go_on = false, are_known_gone = true;
 
-    for (uint32_t copy = 0; copy < was.whole; copy++)
+    for (uint32_t copy = 0; copy < was.whole; copy++) {
         can_go_on |= is_fit(m, node_of(m, was.nodes[copy]));
+        are_known_gone &= state_is_gone(node_of(m, was.nodes[copy])->peer.member.state);
+    }
     group->count = group->whole = 0;
     for (uint32_t copy = 0; copy < was.count; copy++) {
         const struct contact *node = node_of(m, was.nodes[copy]);
@@ -114,7 +119,7 @@ static void drop_unfit(const struct machine *m, struct group *group)
     group->is_filled &= group->count > group->whole;
     if (!group->whole) {
         *group = was;
-        group->phase = PHASE_LOST;
+        group->phase = are_known_gone ? PHASE_LOST : was.phase;
     }
 }
 
