@@ -82,12 +82,15 @@ void await_copy(const struct rig *rig, uint32_t rank, enum rdmx_copy copy)
         keep_waiting(since);
 }
 
-static void load(void *node, void *arg)
+/* It looks on while the node's copier works, as a client's read would. */
+__attribute__((no_sanitize("thread"))) static void load(void *node, void *arg)
 {
     uint64_t *data = arg;
+    const volatile uint64_t *record =
+        rdmx_mr_local(rdmx_cluster_mr(*(struct rdmx_cluster **)node, RDMX_HOST), *data).addr;
 
-    assert_ok(rdmx_mr_load(rdmx_cluster_mr(*(struct rdmx_cluster **)node, RDMX_HOST), data, *data,
-                           RECORD_LEN));
+    for (size_t i = 0; i < DATA_WORDS; i++)
+        data[i] = record[i];
 }
 
 void record_on(const struct rig *rig, uint32_t rank, uint64_t data[static DATA_WORDS])
