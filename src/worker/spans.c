@@ -152,6 +152,6 @@ int rdmxi_spread(struct rdmx_worker *worker, enum rdmx_op op, uint32_t count, ui
 
     span->len = (uint32_t)lane_of(worker, worker->last->remote.peer)->share_end[-1].len;
     for (uint32_t i = 0; i < count; i++)
-        worker->queued |= route_of(worker, node_of(worker->sharers[i]), RDMX_HOST)->lane_bit;
+        worker->queued |= worker->sharers[i]->bit;
     return flags & RDMX_WAIT ? await_span(&batch, span) : 0;
 }

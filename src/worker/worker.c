@@ -314,6 +314,7 @@ static int open_lane(struct rdmx_worker *worker, struct rdmx_cq *cq, uint32_t in
         return rc;
     }
     lane->share = lane->share_end = share;
+    lane->bit = UINT64_C(1) << index % 64;
     lane->qp->worker = worker;
     lane->qp->check_node = check_node;
     if (worker->has_groups) {
@@ -417,7 +418,7 @@ static int lay_route(struct rdmx_worker *worker, const struct peer *peer, unsign
     route->remote.addr += space_start(space);
     route->remote.peer = node;
     route->qp = worker->lanes[lane].qp;
-    route->lane_bit = UINT64_C(1) << lane % 64;
+    route->lane_bit = worker->lanes[lane].bit;
     route->bin = worker->own_bounce.bytes + RDMX_BOUNCE_BYTES + lane * BIN_BYTES;
     return rc;
 }

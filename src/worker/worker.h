@@ -26,6 +26,7 @@ struct lane {
     struct rdmx_qp *qp;
     struct rdmx_xfer *share;     /* of the batch that is being translated; room for the depth */
     struct rdmx_xfer *share_end; /* the same as share between calls */
+    uint64_t bit;                /* in worker->queued */
     bool connected;
 
     /* While fibers run. */
