@@ -182,8 +182,11 @@ static int dial(struct copier *copier)
         return rc;
     cluster_lock(cluster);
     rdmxi_control_wake(cluster);
-    rc = cluster_unlock(
-        cluster, rdmxi_serve_me(cluster, &service, cluster_deadline(cluster, RDMX_JOB_TIMEOUT)));
+    /* The wait ends with the next news of the groups, so none must have come yet. */
+    rc = is_current(copier)
+             ? rdmxi_serve_me(cluster, &service, cluster_deadline(cluster, RDMX_JOB_TIMEOUT))
+             : -ESTALE;
+    cluster_unlock(cluster, 0);
     return rc < 0 ? rc : rdmx_qp_connect(copier->qp, &service.addr);
 }
 
