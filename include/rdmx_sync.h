@@ -122,6 +122,10 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
  *
  *   -ENOLCK      nothing was written, and what was read under the lock is void; start again
  *   -ECONNRESET  the writes may have been made, on all copies alike: none, all or the first few
+ *
+ * Several writes can end in -ECONNRESET at any other change of the group too, unless they may be
+ * repeated. RDMX_SOLE_WRITER says so: this lock guards all their bytes, even those that they link
+ * in.
  */
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags);

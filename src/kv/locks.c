@@ -268,18 +268,20 @@ int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count)
 {
     int rc = rdmxi_transfer_all(op->worker, writes, count, true);
 
+    if (rdmx_gaddr_node(writes->remote) >= RDMX_FIRST_GROUP)
+        return rc; /* there each ends in one */
     for (unsigned i = 0; i < count; i++)
         writes[i] = (struct rdmx_gxfer){&op->kit->cell, writes[i].remote, 1, 0};
     return rc < 0 ? rc : read_all(op->worker, writes, count);
 }
 
-int rdmxi_write_elsewhere(struct op *op, struct hold *hold)
+static int write_all_but(struct op *op, struct hold *hold, uint32_t node)
 {
     struct rdmx_gxfer elsewhere[MAX_WRITES];
     unsigned here = 0, count = 0;
 
     for (unsigned i = 0; i < hold->count; i++) {
-        if (rdmx_gaddr_node(hold->writes[i].remote) == hold->node)
+        if (rdmx_gaddr_node(hold->writes[i].remote) == node)
             hold->writes[here++] = hold->writes[i];
         else
             elsewhere[count++] = hold->writes[i];
@@ -288,8 +290,13 @@ int rdmxi_write_elsewhere(struct op *op, struct hold *hold)
     return count ? rdmxi_write_ahead(op, elsewhere, count) : 0;
 }
 
-/* With no writes, and returning @rc with its sentence. Only under a lock does a check show damage.
- */
+/* A group may repeat a release, by when others may have changed the nodes that it published. */
+int rdmxi_write_pieces(struct op *op, struct hold *hold)
+{
+    return write_all_but(op, hold, hold->node < RDMX_FIRST_GROUP ? hold->node : UINT32_MAX);
+}
+
+/* With no writes, and returning @rc with its sentence. A check shows damage only under a lock. */
 static COLD int let_go(struct op *op, const struct hold *hold, int rc)
 {
     char cause[SENTENCE_BYTES];
@@ -329,14 +336,15 @@ int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
         is_here &= rdmx_gaddr_node(hold->writes[i].remote) == hold->node;
     }
     if (unlikely(!is_here))
-        rc = rdmxi_write_elsewhere(op, hold);
+        rc = write_all_but(op, hold, hold->node);
 
     bool is_held = rc < 0;
 
     if (!is_held) {
         uint64_t began_ns = is_small && hold->count ? trip_begin(&op->desk->gate, TRIP_WRITE) : 0;
-        int released = rdmx_locks_release(op->kit->task, hold->locks, hold->index, hold->writes,
-                                          hold->count, RDMX_WAIT | (is_small ? RDMX_INLINE : 0));
+        int released =
+            rdmx_locks_release(op->kit->task, hold->locks, hold->index, hold->writes, hold->count,
+                               RDMX_WAIT | RDMX_SOLE_WRITER | (is_small ? RDMX_INLINE : 0));
 
         trip_end(&op->desk->gate, TRIP_WRITE, began_ns);
         if (unlikely(released == -E2BIG) && hold->count > 1)

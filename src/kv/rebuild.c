@@ -158,7 +158,7 @@ static int publish(struct rebuild *r, unsigned replaced, unsigned level)
                                at->count, &at->hold, &at->new_ref);
 
     if (rc == 0)
-        rc = rdmxi_write_elsewhere(op, &at->hold);
+        rc = rdmxi_write_pieces(op, &at->hold);
     for (unsigned i = 0; rc == 0 && i < at->old_count; i++)
         rc = unlock_as(r, at->old[i], true);
     if (rc != 0)

@@ -229,11 +229,20 @@ static int write_backups(struct rdmx_task *task)
                        RDMX_OP_READ, write_primary);
 }
 
-/* The unlock is last, so if that has run, all has. */
+/*
+ * The unlock is last, so if that has run, all has. If not, one write may have published another's
+ * bytes, and somebody may have changed those since.
+ */
 static int asked(struct rdmx_task *task)
 {
-    return holder_found(task) == our_word(task) ? task_go(task, write_backups)
-                                                : finish(task, RDMX_TASK_DONE);
+    if (holder_found(task) != our_word(task))
+        return finish(task, RDMX_TASK_DONE);
+    if (task->write.count > 1 && !task->release.is_repeatable)
+        return fail(ECONNRESET,
+                    "group %u changed in the middle of the writes, which may have been made or "
+                    "not; read again to find out",
+                    task->write.group);
+    return task_go(task, write_backups);
 }
 
 static int release(struct rdmx_task *task)
@@ -267,13 +276,14 @@ static bool cannot_stop_halfway(const struct rdmx_gxfer *writes, size_t count)
            !(writes->remote.raw & (writes->len - 1));
 }
 
-int rdmxi_group_lock_release(struct rdmx_task *task, bool hands_over)
+int rdmxi_group_lock_release(struct rdmx_task *task, bool hands_over, unsigned flags)
 {
     begin_write(task, task->writes, task->write_count);
     if (!cannot_stop_halfway(task->writes, task->write_count))
         task->write.mark = (struct rdmx_gxfer){.remote = word_at(task->locks, task->index),
                                                .len = task->locks->opts.word_bits / 8};
-    task->release = (struct group_release){.hands_over = hands_over};
+    task->release =
+        (struct group_release){.hands_over = hands_over, .is_repeatable = flags & RDMX_SOLE_WRITER};
     task->again = release;
     task->abandon = release_failed;
     return task_run(task, release);

@@ -312,7 +312,7 @@ int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
         local_has_waiters(task) && locks->local[index].handovers < locks->opts.handovers;
 
     if (unlikely(locks->on_group))
-        return rdmxi_group_lock_release(task, hands_over);
+        return rdmxi_group_lock_release(task, hands_over, flags);
     if (hands_over)
         return task_run(task, write_then_hand_over);
     return task_run(task, release_word);

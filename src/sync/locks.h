@@ -140,7 +140,7 @@ COLD int rdmxi_lock_overwritten(const struct rdmx_task *task);
 /* group_locks.c has these steps for a table on a group: to take the word, or one handed over. */
 int rdmxi_group_lock_attempt(struct rdmx_task *task);
 int rdmxi_group_lock_inherit(struct rdmx_task *task);
-int rdmxi_group_lock_release(struct rdmx_task *task, bool hands_over);
+int rdmxi_group_lock_release(struct rdmx_task *task, bool hands_over, unsigned flags);
 /* Make the word @to if it names this process, and wait for that. */
 int rdmxi_group_lock_swap(struct rdmx_worker *worker, const struct rdmx_locks *locks,
                           uint32_t index, uint64_t to);

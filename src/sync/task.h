@@ -21,6 +21,7 @@ typedef int task_step(struct rdmx_task *task);
 /* How far a release on a group has come. */
 struct group_release {
     bool hands_over;
+    bool is_repeatable;
     bool is_at_primary; /* the primary's chain has been posted, now or in an earlier attempt */
     bool was_in_doubt;  /* and in an earlier one */
     bool is_written;
@@ -213,7 +214,7 @@ HOT_INLINE int task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer
     if (unlikely(count > INT32_MAX))
         return fail(E2BIG, "%zu writes are more than any worker's depth", count);
 
-    int rc = task_ready(task, NULL, 0, flags & ~RDMX_INLINE);
+    int rc = task_ready(task, NULL, 0, flags & ~(RDMX_INLINE | RDMX_SOLE_WRITER));
 
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = check_buffer(task, &writes[i]);

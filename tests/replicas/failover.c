@@ -111,6 +111,45 @@ static void a_write_that_may_be_undone_says_so(void **state)
     assert_returns(set_record(&rig, 6), RDMX_TASK_RECOVERED);
 }
 
+/* The primary's chain is queued when the epoch ends. */
+static int release_halves_late(struct rig *rig, unsigned flags)
+{
+    const struct caller *caller = &rig->caller;
+    const struct rdmx_gxfer halves[] = {
+        {caller->data, rig->record, RECORD_LEN / 2, 0},
+        {caller->data, rdmx_gaddr_add(rig->record, RECORD_LEN / 2), RECORD_LEN / 2, 0}};
+
+    assert_ok(lock(caller, rig->locks, 0, 0));
+    fill(caller->data, 5);
+    assert_returns(rdmx_locks_release(caller->task, rig->locks, 0, halves, 2, flags),
+                   RDMX_TASK_POSTED);
+    assert_ok(rdmx_worker_submit(caller->worker));
+
+    struct rdmx_completion done = next_completion(caller->worker);
+
+    assert_returns(rdmx_task_advance(caller->task, &done), RDMX_TASK_POSTED);
+    peer_kill(rig->nodes[1]);
+    await_copy(rig, 2, RDMX_BACKUP);
+    return finish(caller, RDMX_TASK_POSTED);
+}
+
+static void several_writes_are_repeated_only_if_their_lock_guards_them(void **state)
+{
+    struct rig rig = new_rig(3, 2);
+
+    (void)state;
+    if (device_of(rig.cluster).link == RDMX_LINK_LAYER_SHM)
+        skip(); /* there a chain runs as it is posted */
+    assert_fails(release_halves_late(&rig, 0), -ECONNRESET);
+    assert_returns(lock(&rig.caller, rig.locks, 0, PATIENCE_US), RDMX_TASK_RECOVERED);
+    expect_on(&rig, 2, 0);
+    release_all(NULL);
+    rig = new_rig(3, 2);
+    assert_ok(release_halves_late(&rig, RDMX_SOLE_WRITER));
+    expect_on(&rig, 0, 5);
+    expect_on(&rig, 2, 5);
+}
+
 static void a_validated_read_goes_on(void **state)
 {
     struct rig rig = new_rig(2, 2);
@@ -266,6 +305,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_write_that_the_backups_have_is_done),
         JOB_TEST(a_write_that_an_epoch_undid_is_made_again),
         JOB_TEST(a_write_that_may_be_undone_says_so),
+        JOB_TEST(several_writes_are_repeated_only_if_their_lock_guards_them),
         BOTH_WAYS(a_validated_read_goes_on),
         ONE_WAY(an_abandoned_lock_stays_so, blocking),
         ONE_WAY(a_group_without_on_chip_memory_is_repaired, blocking),
