@@ -275,25 +275,19 @@ int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count)
     return rc < 0 ? rc : read_all(op->worker, writes, count);
 }
 
-static int write_all_but(struct op *op, struct hold *hold, uint32_t node)
+int rdmxi_write_elsewhere(struct op *op, struct hold *hold)
 {
     struct rdmx_gxfer elsewhere[MAX_WRITES];
     unsigned here = 0, count = 0;
 
     for (unsigned i = 0; i < hold->count; i++) {
-        if (rdmx_gaddr_node(hold->writes[i].remote) == node)
+        if (rdmx_gaddr_node(hold->writes[i].remote) == hold->node)
             hold->writes[here++] = hold->writes[i];
         else
             elsewhere[count++] = hold->writes[i];
     }
     hold->count = here;
     return count ? rdmxi_write_ahead(op, elsewhere, count) : 0;
-}
-
-/* A group may repeat a release, by when others may have changed the nodes that it published. */
-int rdmxi_write_pieces(struct op *op, struct hold *hold)
-{
-    return write_all_but(op, hold, hold->node < RDMX_FIRST_GROUP ? hold->node : UINT32_MAX);
 }
 
 /* With no writes, and returning @rc with its sentence. A check shows damage only under a lock. */
@@ -336,7 +330,7 @@ int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
         is_here &= rdmx_gaddr_node(hold->writes[i].remote) == hold->node;
     }
     if (unlikely(!is_here))
-        rc = write_all_but(op, hold, hold->node);
+        rc = rdmxi_write_elsewhere(op, hold);
 
     bool is_held = rc < 0;
 

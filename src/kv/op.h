@@ -183,8 +183,8 @@ void rdmxi_hold_entry(struct hold *hold, struct child node, unsigned slot, struc
 /* Write to memory that nothing refers to yet, and wait until any QP would read the new bytes. */
 int rdmxi_write_ahead(struct op *op, struct rdmx_gxfer *writes, unsigned count);
 
-/* Do now those writes of new nodes in @hold that cannot go with its release. */
-int rdmxi_write_pieces(struct op *op, struct hold *hold);
+/* Do that to the writes of @hold that are not for its lock's node, and take them off the list. */
+int rdmxi_write_elsewhere(struct op *op, struct hold *hold);
 
 /* Release any lock, with the writes if @rc is 0. Returns the release's error, or else @rc. */
 int rdmxi_unlock(struct op *op, struct hold *hold, int rc);

@@ -138,6 +138,15 @@ static void remember_pieces(struct rebuild *r)
     cache_leave(visit);
 }
 
+/* A group may repeat a release, by when others may have changed the nodes that it published. */
+static int write_pieces_ahead(struct op *op, struct hold *hold)
+{
+    unsigned count = hold->node >= RDMX_FIRST_GROUP ? hold->count : 0;
+
+    hold->count -= count;
+    return count ? rdmxi_write_ahead(op, hold->writes, count) : 0;
+}
+
 /* Put the pieces in the place of @replaced branches, in a parent of @level, and unlock all. */
 static int publish(struct rebuild *r, unsigned replaced, unsigned level)
 {
@@ -154,11 +163,13 @@ static int publish(struct rebuild *r, unsigned replaced, unsigned level)
         first[i] = at->pieces.each[i].branch;
     at->count += at->pieces.count - replaced;
 
-    int rc = rdmxi_write_index(op, &at->new_index, at->parent.addr, &entry, level, r->branches,
-                               at->count, &at->hold, &at->new_ref);
+    int rc = write_pieces_ahead(op, &at->hold);
 
     if (rc == 0)
-        rc = rdmxi_write_pieces(op, &at->hold);
+        rc = rdmxi_write_index(op, &at->new_index, at->parent.addr, &entry, level, r->branches,
+                               at->count, &at->hold, &at->new_ref);
+    if (rc == 0)
+        rc = rdmxi_write_elsewhere(op, &at->hold);
     for (unsigned i = 0; rc == 0 && i < at->old_count; i++)
         rc = unlock_as(r, at->old[i], true);
     if (rc != 0)
