@@ -46,13 +46,13 @@ struct rdmx_task {
     uint8_t last_op; /* zero if nothing is posted */
     bool in_doubt;   /* the operation ends with requests that may or may not have run */
     bool kept_lock;  /* see rdmx_task_kept_lock() */
+    bool has_hope;   /* a recovery is under way, for which it may outstay its timeout */
     struct rdmx_completion culprit;
 
     uint64_t timeout_us;
     uint64_t waiting_since_ns; /* zero until it first has to wait */
     uint64_t not_before_ns;
     uint64_t backoff_ns;
-    bool has_hope; /* a recovery is under way, for which it may outstay its timeout */
 
     struct rdmx_gxfer read; /* no read if its len is zero */
     const struct rdmx_gxfer *writes;
