@@ -19,7 +19,7 @@ install(FILES LICENSE TYPE DOC)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rdmx)
 install(EXPORT rdmx NAMESPACE rdmx:: FILE rdmx-targets.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(rdmx-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(rdmx-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/rdmx-config.cmake ${PROJECT_BINARY_DIR}/rdmx-config-version.cmake
     DESTINATION ${package_dir})
 

@@ -4,7 +4,7 @@ function(rdmx_shared_library target map)
     set(map ${CMAKE_CURRENT_SOURCE_DIR}/${map})
     set_target_properties(${target} PROPERTIES
         VERSION ${PROJECT_VERSION}
-        SOVERSION ${PROJECT_VERSION_MAJOR}
+        SOVERSION 1 # changes with the ABI, not with the release
         LINK_DEPENDS ${map})
     target_link_options(${target} PRIVATE LINKER:--version-script=${map})
 endfunction()

@@ -48,8 +48,8 @@ struct rdmx_srq;
 struct rdmx_qp;
 struct rdmx_ah;
 
-/** The version of these headers. A library of the same MAJOR and at least this MINOR will do. */
-#define RDMX_VERSION_MAJOR 1
+/** The version of these headers. A library of the same soname and no lower version will do. */
+#define RDMX_VERSION_MAJOR 2
 #define RDMX_VERSION_MINOR 0
 #define RDMX_VERSION_PATCH 0
 
@@ -58,6 +58,28 @@ const char *rdmx_version(void);
 
 /** One sentence on this thread's latest failed call. It lasts until the thread's next call. */
 const char *rdmx_last_error(void);
+
+enum rdmx_log_level {
+    RDMX_LOG_ERROR = 1, /* a failure that no call could return */
+    RDMX_LOG_WARN,      /* something that the library worked around */
+    RDMX_LOG_INFO,      /* what it chose, and who came and went */
+    RDMX_LOG_DEBUG,     /* also the sentences of failed calls */
+};
+
+/**
+ * Takes one line of the log, which has no newline and lasts until the handler returns. It runs on
+ * any thread or fiber, the library's own threads included, and on several at once. The library may
+ * hold locks meanwhile, so the handler must not call it, and should not wait long.
+ */
+typedef void rdmx_log_handler(uint32_t level, const char *line);
+
+/**
+ * Send this process's log to @handler, or to standard error if that is NULL. Lines up to @level are
+ * logged. Zero takes the level from $RDMX_LOG; where that is not set, a handler gets errors and
+ * warnings, and standard error nothing. Any thread may call this at any time, but a line that is
+ * being logged may still reach the former handler. Returns 0.
+ */
+int rdmx_log_set(rdmx_log_handler *handler, uint32_t level);
 
 /* ---- Contexts ---- */
 

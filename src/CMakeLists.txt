@@ -14,6 +14,7 @@ add_library(rdmx_objects OBJECT
     utility.c
     util/error.c
     util/fd.c
+    util/log.c
     util/mappings.c
     util/memory_limit.c
     util/net.c

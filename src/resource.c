@@ -65,7 +65,7 @@ int rdmxi_ctx_open_toward(const struct rdmx_ctx_opts *user_opts, const char *ser
         rdmx_ctx_close(ctx);
         return rc;
     }
-    rdmxi_log(LOG_LEVEL_INFO, "using %s through %s: %s", ctx->device, ctx->backend->name,
+    rdmxi_log(RDMX_LOG_INFO, "using %s through %s: %s", ctx->device, ctx->backend->name,
               ctx->reason);
     *out = ctx;
     return 0;

@@ -188,7 +188,7 @@ static void conclude(struct heap *heap, struct pass *pass, enum verdict verdict)
         heap->refused = deed;
         heap->untold++;
         pass->refusals++;
-        rdmxi_log(LOG_LEVEL_ERROR,
+        rdmxi_log(RDMX_LOG_ERROR,
                   "%" PRIu64 " bytes at offset %" PRIu64 " of node %u were freed, but were not "
                   "allocated",
                   deed.end - deed.start, deed.start, heap->table.node);

@@ -77,7 +77,7 @@ static void empty_cache(struct registry *registry, struct heap *heap, struct vis
         rc = rdmxi_table_increment(*helper, offsetof(struct table_head, withheld),
                                    &heap->table.head.withheld);
     if (rc < 0)
-        rdmxi_log(LOG_LEVEL_WARN, "cannot give back a worker's cache: %s", rdmx_last_error());
+        rdmxi_log(RDMX_LOG_WARN, "cannot give back a worker's cache: %s", rdmx_last_error());
 }
 
 /* A visit that failed is over only when the node has closed the connection that it used. */

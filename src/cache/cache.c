@@ -280,7 +280,7 @@ static int start_listening(struct rdmx_cache *cache)
         cache->listens = false;
     if (rc != -EOPNOTSUPP)
         return rc;
-    rdmxi_log(LOG_LEVEL_WARN,
+    rdmxi_log(RDMX_LOG_WARN,
               "%s; the cache will keep no region, unless it has RDMX_CACHE_CALLER_INVALIDATES",
               rdmx_last_error());
     return 0;

@@ -144,7 +144,7 @@ void rdmxi_channel_queue(struct channel *channel, const struct message *message)
     struct outgoing *out = message->body ? calloc(1, sizeof(*out)) : NULL;
 
     if (!out) {
-        rdmxi_log(LOG_LEVEL_ERROR, "out of memory: dropping a control connection");
+        rdmxi_log(RDMX_LOG_ERROR, "out of memory: dropping a control connection");
         rdmxi_channel_break(channel, ENOMEM);
         return;
     }

@@ -35,7 +35,7 @@ static int open_on_chip(struct rdmx_cluster *cluster)
             return rdmx_mr_alloc(ctx, len, RDMX_REMOTE_ALL, mr);
         }
     }
-    rdmxi_log(LOG_LEVEL_WARN, "serving no on-chip memory: %s", rdmx_last_error());
+    rdmxi_log(RDMX_LOG_WARN, "serving no on-chip memory: %s", rdmx_last_error());
     return 0;
 }
 

@@ -117,7 +117,7 @@ static void accept_sessions(struct rdmx_cluster *cluster)
         if (fd < 0 && errno == EAGAIN)
             break;
         if (fd < 0) {
-            rdmxi_log(LOG_LEVEL_WARN, "cannot accept a control connection: %s%s", strerror(errno),
+            rdmxi_log(RDMX_LOG_WARN, "cannot accept a control connection: %s%s", strerror(errno),
                       cure_for(errno));
             return;
         }

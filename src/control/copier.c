@@ -485,8 +485,8 @@ static void *copy(void *arg)
         else if (!copier->failing_us)
             copier->failing_us = rdmxi_now_us();
         if (rc < 0 && rc != -ESTALE && rest(copier, rdmxi_deadline_us(RETRY_US)) == 0)
-            rdmxi_log(LOG_LEVEL_WARN, "cannot copy from the primary of group %u: %s",
-                      copier->number, rdmx_last_error());
+            rdmxi_log(RDMX_LOG_WARN, "cannot copy from the primary of group %u: %s", copier->number,
+                      rdmx_last_error());
         cluster_lock(cluster);
         hang_up(copier);
         if (rc == 0)

@@ -65,7 +65,7 @@ static void log_change(const struct group *group, uint32_t number)
 {
     static const char *const phases[] = {"is shut", "is being patched", "is open", "is lost"};
 
-    rdmxi_log(LOG_LEVEL_INFO,
+    rdmxi_log(RDMX_LOG_INFO,
               "group %u %s in epoch %u: memory node %u is its primary, of %u whole %s", number,
               phases[group->phase], group->epoch, group->nodes[0], group->whole,
               group->whole == 1 ? "copy" : "copies");

@@ -37,8 +37,8 @@ void rdmxi_shell_show(struct machine *m, const struct contact *member)
             cluster->self.member.id = member->peer.member.id;
         return;
     }
-    rdmxi_log(member->shown == RDMX_ALIVE || member->shown == RDMX_LEFT ? LOG_LEVEL_INFO
-                                                                        : LOG_LEVEL_WARN,
+    rdmxi_log(member->shown == RDMX_ALIVE || member->shown == RDMX_LEFT ? RDMX_LOG_INFO
+                                                                        : RDMX_LOG_WARN,
               "%s", MEMBER_TEXT(member));
     if (events->added == events->taken)
         eventfd_write(events->fd, 1);

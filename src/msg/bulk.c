@@ -177,7 +177,7 @@ static int fetch_start(struct peer *peer, const struct parcel *parcel)
 static void fetch_fail(struct peer *peer, struct parcel *parcel, int status)
 {
     snprintf(peer->bulk_why, sizeof(peer->bulk_why), "%s", rdmx_last_error());
-    rdmxi_log(LOG_LEVEL_WARN, "cannot read what rank %u sent: %s", peer->rank, peer->bulk_why);
+    rdmxi_log(RDMX_LOG_WARN, "cannot read what rank %u sent: %s", peer->rank, peer->bulk_why);
     parcel->status = status;
 }
 

@@ -32,7 +32,7 @@ static void note_trouble(struct peer *peer)
     if (peer->status)
         return;
     snprintf(peer->why, sizeof(peer->why), "%s", rdmx_last_error());
-    rdmxi_log(LOG_LEVEL_INFO, "the connection to rank %u: %s", peer->rank, peer->why);
+    rdmxi_log(RDMX_LOG_INFO, "the connection to rank %u: %s", peer->rank, peer->why);
 }
 
 static int route_greeter(struct peer *peer)
@@ -240,7 +240,7 @@ static struct peer *greeter_of(struct rdmx_msg *msg, const struct greeting *gree
     struct peer *peer = msg->peers[greeting->rank];
 
     if (!peer && !msg->closing && rdmxi_peer_new(msg, greeting->rank, &peer) < 0)
-        rdmxi_log(LOG_LEVEL_WARN, "cannot answer rank %u: %s", greeting->rank, rdmx_last_error());
+        rdmxi_log(RDMX_LOG_WARN, "cannot answer rank %u: %s", greeting->rank, rdmx_last_error());
     return peer;
 }
 

@@ -61,7 +61,7 @@ void rdmxi_peer_lose(struct peer *peer, int status, const char *format, ...)
     vsnprintf(why, sizeof(why), format, args);
     va_end(args);
     memcpy(peer->why, why, strlen(why) + 1);
-    rdmxi_log(LOG_LEVEL_WARN, "rank %u is lost: %s", peer->rank, why);
+    rdmxi_log(RDMX_LOG_WARN, "rank %u is lost: %s", peer->rank, why);
     peer->status = status;
     peer->credit = 0;
     peer->msg->has_faults = true;

@@ -149,8 +149,7 @@ void rdmxi_pool_refill(struct pool *pool)
 {
     if (unlikely(pool->ran_low) && pool->count < pool->max_count &&
         pool_grow(pool, min_u32(pool->count, pool->max_count - pool->count)) < 0) {
-        rdmxi_log(LOG_LEVEL_WARN, "an SRQ stays at %u receives: %s", pool->count,
-                  rdmx_last_error());
+        rdmxi_log(RDMX_LOG_WARN, "an SRQ stays at %u receives: %s", pool->count, rdmx_last_error());
         pool->max_count = pool->count;
     }
     pool->ran_low = false;

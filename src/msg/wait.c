@@ -201,7 +201,7 @@ void rdmxi_msg_linger(struct rdmx_msg *msg)
         while (peer->send_count)
             rdmxi_send_withdraw(peer, STAILQ_FIRST(&peer->sends), -ECANCELED);
     if (rdmx_msg_drain(msg, msg->opts.timeout_us) < 0)
-        rdmxi_log(LOG_LEVEL_WARN, "closing an endpoint: %s", rdmx_last_error());
+        rdmxi_log(RDMX_LOG_WARN, "closing an endpoint: %s", rdmx_last_error());
     SLIST_FOREACH(peer, &msg->all, all_link) {
         if (peer->status)
             continue;

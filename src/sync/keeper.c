@@ -53,7 +53,7 @@ static int run_first(struct keeper *keeper, struct rdmx_worker **worker)
     if (rc == 0)
         rc = chore->run(chore, *worker);
     if (rc < 0)
-        rdmxi_log(LOG_LEVEL_INFO, "cannot put a lock right: %s", rdmx_last_error());
+        rdmxi_log(RDMX_LOG_INFO, "cannot put a lock right: %s", rdmx_last_error());
 
     bool final = is_final(rc, *worker);
 
@@ -96,7 +96,7 @@ static bool start(struct keeper *keeper)
 {
     if (rdmxi_thread_start("rdmx-locks", keep, keeper, &keeper->thread) == 0)
         return true;
-    rdmxi_log(LOG_LEVEL_ERROR, "%s", rdmx_last_error());
+    rdmxi_log(RDMX_LOG_ERROR, "%s", rdmx_last_error());
     return false;
 }
 

@@ -77,7 +77,7 @@ bool rdmxi_holder_is_shut_out(struct rdmx_task *task)
         (locks->on_group && !rdmxi_losses_are_patched(cluster, home)))
         return false;
 
-    rdmxi_log(LOG_LEVEL_WARN, "recovering the locks of process %u on %s", member.pid, member.host);
+    rdmxi_log(RDMX_LOG_WARN, "recovering the locks of process %u on %s", member.pid, member.host);
     atomic_fetch_or_explicit(known, bit, memory_order_relaxed);
     return true;
 }

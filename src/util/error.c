@@ -3,10 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <unistd.h>
 
 #include "rdma.h"
 
@@ -32,7 +29,7 @@ void rdmxi_set_error(const char *format, ...)
     vsnprintf(next, sizeof(next), format, args);
     va_end(args);
     latest.text = memcpy(latest.formatted, next, strlen(next) + 1);
-    rdmxi_log(LOG_LEVEL_DEBUG, "%s", next);
+    rdmxi_log(RDMX_LOG_DEBUG, "%s", next);
     errno = saved; /* fail(errno, ...) reads it after us */
 }
 
@@ -56,25 +53,4 @@ const char *rdmxi_size_text(char buf[static 32], uint64_t bytes)
     else
         snprintf(buf, 32, "%.2f %s", (double)bytes / (double)one, units[unit]);
     return buf;
-}
-
-void rdmxi_log(enum log_level level, const char *format, ...)
-{
-    static const char *const names[] = {"", "error", "warn", "info", "debug"};
-    const char *wanted = getenv("RDMX_LOG");
-    char line[SENTENCE_BYTES];
-    unsigned limit = LOG_LEVEL_DEBUG;
-    va_list args;
-
-    if (!wanted || !*wanted)
-        return;
-    while (limit > LOG_LEVEL_ERROR && strncasecmp(wanted, names[limit], strlen(names[limit])) != 0)
-        limit--;
-    if (level > limit)
-        return;
-
-    va_start(args, format);
-    vsnprintf(line, sizeof(line), format, args);
-    va_end(args);
-    fprintf(stderr, "rdmx[%d] %s: %s\n", (int)getpid(), names[level], line);
 }

@@ -1,4 +1,4 @@
-/* The sentence behind rdmx_last_error(), and the log that RDMX_LOG turns on. */
+/* The sentence behind rdmx_last_error(). */
 #ifndef RDMX_UTIL_ERROR_H
 #define RDMX_UTIL_ERROR_H
 
@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "util/compiler.h"
+#include "util/log.h"
 
 #define SENTENCE_BYTES 1024
 
@@ -57,15 +58,5 @@ static inline const char *cure_for(int error)
 /* "8 GiB" or "1000 bytes", in storage that lasts to the end of the enclosing block. */
 #define SIZE_TEXT(bytes) rdmxi_size_text((char[32]){0}, (bytes))
 const char *rdmxi_size_text(char buf[static 32], uint64_t bytes);
-
-enum log_level {
-    LOG_LEVEL_ERROR = 1,
-    LOG_LEVEL_WARN,
-    LOG_LEVEL_INFO,
-    LOG_LEVEL_DEBUG,
-};
-
-/* Print a line to standard error if RDMX_LOG asks for this level. Not for fast paths. */
-COLD PRINTF(2, 3) void rdmxi_log(enum log_level level, const char *format, ...);
 
 #endif

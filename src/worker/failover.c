@@ -51,7 +51,7 @@ static int move(struct rdmx_worker *worker, struct port *port)
     for (uint32_t node = 0; node < nodes_of(worker); node++)
         for (unsigned space = 0; space < SPACES; space++)
             route_of(worker, node, space)->qp = lane_of(worker, node)->qp;
-    rdmxi_log(LOG_LEVEL_WARN, "worker %" PRIu64 " has moved to %s, as its port is down",
+    rdmxi_log(RDMX_LOG_WARN, "worker %" PRIu64 " has moved to %s, as its port is down",
               worker->number, port->name);
     return 0;
 }

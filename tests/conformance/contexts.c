@@ -95,6 +95,41 @@ static void the_version_is_that_of_the_headers(void **state)
     assert_string_equal(rdmx_version(), text);
 }
 
+static _Thread_local char logged[RDMX_LOG_DEBUG + 1][128];
+
+static void keep_line(uint32_t level, const char *line)
+{
+    snprintf(logged[level], sizeof(logged[level]), "%s", line);
+}
+
+/* Log one line at RDMX_LOG_INFO and one at RDMX_LOG_DEBUG, with the log set so. */
+static void log_with(rdmx_log_handler *handler, uint32_t level)
+{
+    struct rdmx_ctx *ctx;
+
+    memset(logged, 0, sizeof(logged));
+    assert_ok(rdmx_log_set(handler, level));
+    assert_ok(rdmx_ctx_open(NULL, &ctx));
+    rdmx_ctx_close(ctx);
+    assert_fails(rdmx_log_set(NULL, RDMX_LOG_DEBUG + 1), -EINVAL);
+    assert_ok(rdmx_log_set(NULL, 0));
+}
+
+static void the_log_goes_to_the_handler_up_to_its_level(void **state)
+{
+    (void)state;
+    log_with(keep_line, RDMX_LOG_DEBUG);
+    assert_non_null(strstr(logged[RDMX_LOG_INFO], "using "));
+    assert_non_null(strstr(logged[RDMX_LOG_DEBUG], "5 is not a level"));
+
+    log_with(keep_line, RDMX_LOG_INFO);
+    assert_non_null(strstr(logged[RDMX_LOG_INFO], "using "));
+    assert_string_equal(logged[RDMX_LOG_DEBUG], "");
+
+    log_with(NULL, RDMX_LOG_INFO);
+    assert_string_equal(logged[RDMX_LOG_INFO], "");
+}
+
 static void every_operation_has_a_name_of_its_own(void **state)
 {
     (void)state;
@@ -174,6 +209,7 @@ static const struct CMUnitTest tests[] = {
     TEST(a_device_named_in_code_wins_over_the_variable),
     TEST(the_port_list_has_the_port_in_use),
     TEST(the_version_is_that_of_the_headers),
+    TEST(the_log_goes_to_the_handler_up_to_its_level),
     TEST(every_operation_has_a_name_of_its_own),
     TEST(every_status_has_a_sentence_of_its_own),
     TEST(each_thread_has_its_own_sentence),

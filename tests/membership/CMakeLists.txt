@@ -2,7 +2,8 @@
 file(GLOB machine CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/control/machine/*.c)
 add_library(rdmx_test_world STATIC EXCLUDE_FROM_ALL
     faults.c groups.c network.c promises.c store.c user.c world.c ../support/rng.c
-    ${machine} ${PROJECT_SOURCE_DIR}/src/util/error.c)
+    ${machine} ${PROJECT_SOURCE_DIR}/src/util/error.c
+    ${PROJECT_SOURCE_DIR}/src/util/log.c)
 target_include_directories(rdmx_test_world PUBLIC
     .. ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(rdmx_test_world PRIVATE RDMX_VERSION="${PROJECT_VERSION}")

@@ -8,6 +8,7 @@ target_link_libraries(verbs_test_scratch PUBLIC rdmx_test_support)
 # The settings file is read only for an RDMA device, so its parser is built into this test.
 rdmx_test_program(test-settings settings.c
     ${PROJECT_SOURCE_DIR}/src/core/settings.c ${PROJECT_SOURCE_DIR}/src/util/error.c
+    ${PROJECT_SOURCE_DIR}/src/util/log.c
     ${PROJECT_SOURCE_DIR}/src/util/fd.c ${PROJECT_SOURCE_DIR}/src/util/procfs.c
     LIBS verbs_test_scratch rdmx_deps)
 target_include_directories(test-settings PRIVATE

@@ -261,7 +261,7 @@ int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)
     } else {
         ctx->backend = VERBS;
         append(ctx->reason, "; the mlx5 back end failed its loopback check: %s", rdmx_last_error());
-        rdmxi_log(LOG_LEVEL_WARN, "%s falls back to verbs: %s", ctx->device, rdmx_last_error());
+        rdmxi_log(RDMX_LOG_WARN, "%s falls back to verbs: %s", ctx->device, rdmx_last_error());
         rdmxi_mlx5_check_claims(ctx);
     }
     return 0;

@@ -221,7 +221,7 @@ static bool disbelieve(struct rdmx_ctx *ctx, bool dc, enum rdmx_op op)
         return false;
     append(ctx->reason, "; a capability was dropped for a failed %s over %s", rdmx_op_name(op),
            dc ? "DC" : "RC");
-    rdmxi_log(LOG_LEVEL_WARN, "%s: %s", ctx->device, rdmx_last_error());
+    rdmxi_log(RDMX_LOG_WARN, "%s: %s", ctx->device, rdmx_last_error());
     ctx->dc_caps &= (uint8_t)~caps;
     if (dc)
         return true;
@@ -255,7 +255,7 @@ bool rdmxi_mlx5_passes_check(struct rdmx_ctx *ctx)
     if (rc < 0 && !is_shortage(-rc)) {
         ctx->info.dc = RDMX_ABSENT;
         append(ctx->reason, "; DC was dropped, as it failed its loopback check");
-        rdmxi_log(LOG_LEVEL_WARN, "%s: %s", ctx->device, rdmx_last_error());
+        rdmxi_log(RDMX_LOG_WARN, "%s: %s", ctx->device, rdmx_last_error());
     }
     return true;
 }
@@ -279,7 +279,7 @@ bool rdmxi_mlx5_check_on_chip(struct rdmx_mr *mr)
     int rc = run_probe(&p, mr->ctx, false);
 
     if (p.failed && rc != -ETIMEDOUT) {
-        rdmxi_log(LOG_LEVEL_WARN, "%s does without its on-chip memory: %s", mr->ctx->device,
+        rdmxi_log(RDMX_LOG_WARN, "%s does without its on-chip memory: %s", mr->ctx->device,
                   rdmx_last_error());
         __atomic_store_n(&mr->ctx->info.on_chip, RDMX_EMULATED, __ATOMIC_RELAXED);
         return false;

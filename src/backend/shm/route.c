@@ -179,7 +179,7 @@ static int window_open(struct route *route, const struct region_record *region)
         return -EIO;
     window->mapping = rdmxi_shm_map(route->space, region);
     if (!window->mapping) {
-        rdmxi_log(LOG_LEVEL_ERROR, "%s", rdmx_last_error());
+        rdmxi_log(RDMX_LOG_ERROR, "%s", rdmx_last_error());
         return -EIO;
     }
 

@@ -27,7 +27,7 @@ void rdmxi_tcp_session_cut(struct session *session)
 
 static COLD enum need hang_up(const char *why)
 {
-    rdmxi_log(LOG_LEVEL_INFO, "closing a connection: %s", why);
+    rdmxi_log(RDMX_LOG_INFO, "closing a connection: %s", why);
     return NEEDS_CLOSING;
 }
 

@@ -166,7 +166,7 @@ static void accept_session(struct service *service)
     if (is_short && error == EMFILE && give_up_any_spare(service))
         return;
     if (is_short && !service->was_short)
-        rdmxi_log(LOG_LEVEL_ERROR, "cannot accept a peer: %s%s", strerror(error), cure_for(error));
+        rdmxi_log(RDMX_LOG_ERROR, "cannot accept a peer: %s%s", strerror(error), cure_for(error));
     service->was_short = is_short;
     if (service->stranger_count >= (is_short ? 1 : MAX_STRANGERS))
         dismiss_stranger(service);

@@ -21,7 +21,7 @@ struct stream *rdmxi_tcp_stream_open(struct tcp_qp *qp, uint32_t peer, const str
     rdmxi_tcp_give_up_spare(qp);
     stream->fd = fd_open(socket(addr.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (stream->fd < 0 && is_shortage(errno)) {
-        rdmxi_log(LOG_LEVEL_ERROR, "cannot open a socket: %s%s", strerror(errno), cure_for(errno));
+        rdmxi_log(RDMX_LOG_ERROR, "cannot open a socket: %s%s", strerror(errno), cure_for(errno));
         free(stream);
         return NULL;
     }
@@ -32,7 +32,7 @@ struct stream *rdmxi_tcp_stream_open(struct tcp_qp *qp, uint32_t peer, const str
         setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                    sizeof(struct linger));
     if (connect(stream->fd, &addr.any, net_addr_len(&addr)) < 0 && errno != EINPROGRESS) {
-        rdmxi_log(LOG_LEVEL_INFO, "cannot connect to %s: %s", ADDR_TEXT(&addr), strerror(errno));
+        rdmxi_log(RDMX_LOG_INFO, "cannot connect to %s: %s", ADDR_TEXT(&addr), strerror(errno));
         stream->is_dead = true;
     }
 
@@ -195,7 +195,7 @@ static bool can_land(const struct stream *stream)
 
 static COLD int malformed(const struct stream *stream)
 {
-    rdmxi_log(LOG_LEVEL_WARN, "QP %u hangs up on a peer whose reply makes no sense",
+    rdmxi_log(RDMX_LOG_WARN, "QP %u hangs up on a peer whose reply makes no sense",
               stream->qp->base.self.number);
     return -EHOSTUNREACH;
 }

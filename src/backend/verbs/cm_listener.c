@@ -49,7 +49,7 @@ static bool accept_peer(struct cm *cm, struct cm_link *link, struct rdma_cm_id *
     if (!error && cm->lib.rdma_accept(id, &offer))
         error = verbs_errno();
     if (error) {
-        rdmxi_log(LOG_LEVEL_WARN, "QP %u of %s cannot accept its peer: %s", offer.qp_num,
+        rdmxi_log(RDMX_LOG_WARN, "QP %u of %s cannot accept its peer: %s", offer.qp_num,
                   cm->ctx->core.device, strerror(error));
         return false;
     }
@@ -117,7 +117,7 @@ static void *serve(void *arg)
         if (rdmxi_cm_next_event(cm, cm->channel, &event) == 0) {
             take_event(cm, event);
         } else if (errno != EAGAIN) {
-            rdmxi_log(LOG_LEVEL_WARN, "cannot hear from rdma_cm: %s", strerror(errno));
+            rdmxi_log(RDMX_LOG_WARN, "cannot hear from rdma_cm: %s", strerror(errno));
             poll(fds, 1, 100);
         }
     }

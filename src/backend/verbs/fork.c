@@ -38,8 +38,8 @@ bool rdmxi_verbs_allow_fork(const struct verbs_lib *lib)
         return status == IBV_FORK_ENABLED;
     if (lib->ibv_fork_init() == 0)
         return true;
-    rdmxi_log(LOG_LEVEL_WARN, "fork() is unsafe, as memory was registered before rdmx could "
-                              "prepare for it; set RDMAV_FORK_SAFE=1");
+    rdmxi_log(RDMX_LOG_WARN, "fork() is unsafe, as memory was registered before rdmx could "
+                             "prepare for it; set RDMAV_FORK_SAFE=1");
     return false;
 }
 

@@ -41,7 +41,7 @@ void rdmxi_verbs_check_marks(struct verbs_qp *qp, uint64_t last)
     for (uint64_t seq = core->done; is_in_flight(core, last) && seq <= last; seq++) {
         if (!is_marked(qp, seq))
             continue;
-        rdmxi_log(LOG_LEVEL_WARN, "%s completed an atomic on QP %u without its result",
+        rdmxi_log(RDMX_LOG_WARN, "%s completed an atomic on QP %u without its result",
                   core->ctx->device, core->self.number);
         rdmxi_request_failed(core, seq, -EHOSTUNREACH, NULL);
     }

@@ -124,7 +124,7 @@ static void prefer_node(void *mapping, size_t len, int node)
         return;
     nodes[node / LONG_BITS] = 1UL << (node % LONG_BITS);
     if (mbind(mapping, len, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1, 0) < 0)
-        rdmxi_log(LOG_LEVEL_INFO, "cannot place memory on NUMA node %d: %s", node, strerror(errno));
+        rdmxi_log(RDMX_LOG_INFO, "cannot place memory on NUMA node %d: %s", node, strerror(errno));
 }
 
 /* Map and pin in reserved pages of 2^@page_shift bytes, or with zero in ordinary ones. */

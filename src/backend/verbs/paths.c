@@ -182,7 +182,7 @@ static int next_event(struct verbs_ctx *ctx, struct rdmx_event *out)
         if (out->qp == &qp->core && rdmxi_verbs_qp_query(qp, IBV_QP_PORT, &attr) == 0)
             out->port = attr.port_num;
         if ((out->type == RDMX_EVENT_PORT_UP || out->qp == &qp->core) && load_alternate(qp) < 0)
-            rdmxi_log(LOG_LEVEL_WARN, "%s", rdmx_last_error());
+            rdmxi_log(RDMX_LOG_WARN, "%s", rdmx_last_error());
     }
     return rc;
 }
@@ -196,7 +196,7 @@ static int relay_events(struct verbs_ctx *ctx)
         struct relayed_event *relayed = malloc(sizeof(*relayed));
 
         if (!relayed) {
-            rdmxi_log(LOG_LEVEL_ERROR, "an event of %s is lost for want of memory",
+            rdmxi_log(RDMX_LOG_ERROR, "an event of %s is lost for want of memory",
                       ctx->core.device);
             continue;
         }
@@ -319,7 +319,7 @@ int rdmxi_paths_keep(struct verbs_qp *qp)
     pthread_mutex_unlock(&ctx->keeper.lock);
     if (rc == 0 || ctx->alt_port)
         return rc;
-    rdmxi_log(LOG_LEVEL_WARN, "cannot follow a peer that migrates: %s", rdmx_last_error());
+    rdmxi_log(RDMX_LOG_WARN, "cannot follow a peer that migrates: %s", rdmx_last_error());
     return 0;
 }
 

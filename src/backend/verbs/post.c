@@ -376,8 +376,8 @@ static NOINLINE int post_built(struct verbs_qp *qp, uint64_t first)
  */
 static COLD void post_refused(struct rdmx_qp *qp, int error)
 {
-    rdmxi_log(LOG_LEVEL_ERROR, "%s refuses a request on QP %u: %s", qp->ctx->device,
-              qp->self.number, strerror(error));
+    rdmxi_log(RDMX_LOG_ERROR, "%s refuses a request on QP %u: %s", qp->ctx->device, qp->self.number,
+              strerror(error));
     rdmxi_request_failed(qp, qp->done, -EIO, NULL);
 }
 

@@ -459,5 +459,5 @@ void rdmxi_lead(struct machine *m)
     /* Each keeper has the failure timeout to find us, as its lease says. */
     for (uint32_t i = 0; i < m->view->count; i++)
         contact_of(m, m->view->keepers[i].id)->heard_in = m->clock;
-    rdmxi_log(LOG_LEVEL_INFO, "this node coordinates job \"%s\"", m->opts.job);
+    rdmxi_log(RDMX_LOG_INFO, "this node coordinates job \"%s\"", m->opts.job);
 }

@@ -280,7 +280,7 @@ static void dial(struct machine *m, struct contact *node)
     struct sheet out = {0};
 
     if (!link) {
-        rdmxi_log(LOG_LEVEL_WARN, "%s", rdmx_last_error());
+        rdmxi_log(RDMX_LOG_WARN, "%s", rdmx_last_error());
         return;
     }
     rdmxi_link_bind(m, link, node);

@@ -193,7 +193,7 @@ void rdmxi_machine_received(struct machine *m, struct link *link, const struct m
 {
     if (link->dropped || take(m, link, message))
         return;
-    rdmxi_log(LOG_LEVEL_INFO, "dropping a control connection at a message of type %u",
+    rdmxi_log(RDMX_LOG_INFO, "dropping a control connection at a message of type %u",
               message->type);
     rdmxi_machine_closed(m, link, !link->contact);
 }
