@@ -22,7 +22,7 @@ function(example name output)
 endfunction()
 
 example(primitives "tag 42: lock taken, read \"hello\"")
-example(log "note using" ON shm)
+example(log "note: using shm through shm: shared memory was asked for" ON shm)
 example(any_fabric "written: hello")
 example(counter "4 nodes counted to 4000" rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1M --)
 example(locks "300 transfers, 0 wrong sums" rdmx launch --compute-nodes 3 --size 1M --)

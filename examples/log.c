@@ -7,7 +7,7 @@
 
 static void to_stdout(uint32_t level, const char *line)
 {
-    printf("%s %s\n", level <= RDMX_LOG_WARN ? "ALERT" : "note", line);
+    printf("%s: %s\n", level <= RDMX_LOG_WARN ? "alert" : "note", line);
 }
 
 int main(void)

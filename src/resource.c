@@ -5,6 +5,7 @@
 #include "core/objects.h"
 #include "core/queue.h"
 #include "util/error.h"
+#include "util/log.h"
 #include "util/opts.h"
 
 static bool is(const char *option, const char *value)

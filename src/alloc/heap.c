@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "util/log.h"
+
 #define FIRST_AHEAD_BYTES 1024
 
 static uint64_t first_page(const struct deed *deed)

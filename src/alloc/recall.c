@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "alloc/allocator.h"
+#include "util/log.h"
 #include "util/thread.h"
 #include "worker/mending.h"
 

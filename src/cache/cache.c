@@ -13,6 +13,7 @@
 #include "cache/unmaps.h"
 #include "core/hold.h"
 #include "util/fd.h"
+#include "util/log.h"
 #include "util/opts.h"
 
 #define DEFAULT_MAX_BYTES   (UINT64_C(4) << 30)

@@ -8,6 +8,7 @@
 
 #include "util/error.h"
 #include "util/fd.h"
+#include "util/log.h"
 #include "util/wait.h"
 
 #define MESSAGES_PER_SEND 128

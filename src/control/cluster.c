@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "control/spaces.h"
+#include "util/log.h"
 #include "util/opts.h"
 
 #define DEFAULT_ON_CHIP_BYTES (UINT64_C(128) << 10)

@@ -8,6 +8,7 @@
 #include "control/groups.h"
 #include "control/machine/shell.h"
 #include "core/hold.h"
+#include "util/log.h"
 #include "util/random.h"
 #include "util/thread.h"
 

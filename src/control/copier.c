@@ -7,6 +7,7 @@
 #include "control/groups.h"
 #include "control/spaces.h"
 #include "core/hold.h"
+#include "util/log.h"
 #include "util/thread.h"
 
 #define STEP_BYTES  (UINT32_C(1) << 20)

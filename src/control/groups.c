@@ -1,5 +1,6 @@
 /* A compute process's part in replica groups: its leases, and waiting for one to open. */
 #include "control/groups.h"
+#include "util/log.h"
 
 #define DRIFT_SHARE 64 /* of a lease, that is given up to the difference between two clocks */
 #define POLL_US     1000

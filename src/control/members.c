@@ -3,6 +3,7 @@
 
 #include "control/groups.h"
 #include "control/machine/shell.h"
+#include "util/log.h"
 
 static struct rdmx_member describe(const struct machine *m, const struct contact *contact)
 {

@@ -8,6 +8,7 @@
 
 #include "msg/short.h"
 #include "rdmx_cache.h"
+#include "util/log.h"
 
 #define LENT (RDMX_REMOTE_READ | RDMX_READ_ONLY)
 

@@ -8,6 +8,7 @@
 
 #include "core/hold.h"
 #include "msg/msg.h"
+#include "util/log.h"
 #include "util/wait.h"
 
 #define FIRST_GREET_PAUSE_US 20000

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "msg/msg.h"
+#include "util/log.h"
 
 int rdmxi_peer_new(struct rdmx_msg *msg, uint32_t rank, struct peer **out)
 {

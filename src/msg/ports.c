@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "msg/msg.h"
+#include "util/log.h"
 
 #define GREETER_DEPTH  64
 #define OUTBOX_SLOTS   (2 * GREETER_DEPTH) /* more than the greeter can have in flight */

@@ -3,6 +3,7 @@
 #include <sys/timerfd.h>
 
 #include "msg/progress.h"
+#include "util/log.h"
 #include "util/wait.h"
 
 /* A wait that may sleep first polls this many times, which covers a quick answer. */

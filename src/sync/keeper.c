@@ -4,6 +4,7 @@
 
 #include "control/recovery.h"
 #include "sync/ledger.h"
+#include "util/log.h"
 #include "util/thread.h"
 #include "worker/mending.h"
 

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 
 #include "sync/locks.h"
+#include "util/log.h"
 #include "util/wait.h"
 
 /* Most waits are shorter than this, and never take the cluster's mutex. */

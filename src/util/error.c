@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "rdma.h"
+#include "util/log.h"
 
 static _Thread_local struct sentence latest = {.text = "no error"};
 

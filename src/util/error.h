@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "util/compiler.h"
-#include "util/log.h"
 
 #define SENTENCE_BYTES 1024
 

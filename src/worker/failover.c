@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "core/queue.h"
+#include "util/log.h"
 #include "worker/worker.h"
 
 /* The id keeps a host's processes from all starting on one port. */

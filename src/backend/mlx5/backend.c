@@ -3,6 +3,7 @@
 
 #include "backend/mlx5/ring.h"
 #include "util/error.h"
+#include "util/log.h"
 
 #define VERBS (&rdmxi_verbs_backend)
 

@@ -4,6 +4,7 @@
  */
 #include "backend/mlx5/ring.h"
 #include "util/error.h"
+#include "util/log.h"
 
 #define TIMEOUT_US 2000000
 #define IMMEDIATE  0x01020304

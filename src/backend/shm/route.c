@@ -3,6 +3,7 @@
 
 #include "backend/shm/channel.h"
 #include "backend/shm/fast.h"
+#include "util/log.h"
 
 /* A pulse is never this: the futex's flags and a thread's number do not go together. */
 #define NEVER_FRESH UINT64_MAX

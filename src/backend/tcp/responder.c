@@ -4,6 +4,7 @@
 #include "backend/soft/access.h"
 #include "backend/tcp/session.h"
 #include "core/build.h"
+#include "util/log.h"
 #include "util/wait.h"
 
 /* Of a UD QP or a DC target. The other types have one. */

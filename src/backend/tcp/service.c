@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 
 #include "backend/tcp/session.h"
+#include "util/log.h"
 #include "util/thread.h"
 #include "util/wait.h"
 

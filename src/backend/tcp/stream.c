@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "util/log.h"
+
 /* Of one look at a socket, so that a long transfer does not keep its caller, or the lock. */
 #define MAX_READS 16
 

@@ -7,6 +7,7 @@
 
 #include "backend/verbs/cm.h"
 #include "util/fd.h"
+#include "util/log.h"
 #include "util/random.h"
 #include "util/thread.h"
 

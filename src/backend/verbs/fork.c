@@ -7,6 +7,7 @@
 
 #include "backend/verbs/internal.h"
 #include "util/fd.h"
+#include "util/log.h"
 #include "util/procfs.h"
 
 #define DEVICE_FILES " /dev/infiniband/uverbs"

@@ -5,6 +5,7 @@
  */
 #include "backend/verbs/internal.h"
 #include "core/completion.h"
+#include "util/log.h"
 #include "util/random.h"
 
 /* Packets that stay on their port are neither lost nor reordered. */

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "backend/verbs/internal.h"
+#include "util/log.h"
 #include "util/memory_limit.h"
 
 #define HUGE_PAGE_SHIFT  21

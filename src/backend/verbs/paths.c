@@ -12,6 +12,7 @@
 
 #include "backend/verbs/internal.h"
 #include "util/fd.h"
+#include "util/log.h"
 #include "util/thread.h"
 
 struct relayed_event {

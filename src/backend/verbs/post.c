@@ -6,6 +6,7 @@
 
 #include "backend/mlx5/wqe.h"
 #include "backend/verbs/internal.h"
+#include "util/log.h"
 #include "util/wait.h"
 
 HOT_INLINE struct ibv_sge make_sge(struct rdmx_local local, size_t len)

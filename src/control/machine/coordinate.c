@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "control/machine/parts.h"
+#include "util/log.h"
 
 /* ---- Requests ---- */
 

@@ -3,6 +3,7 @@
  * coordinator, and a compute node every memory node. A link that ends is dialled again.
  */
 #include "control/machine/parts.h"
+#include "util/log.h"
 
 #define SLOW_BEAT_TICKS 4 /* on a link to any node but the coordinator */
 #define HEALING_TICKS   2 /* for a link that was cut to be dialled again */

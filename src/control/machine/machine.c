@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "control/machine/parts.h"
+#include "util/log.h"
 
 #define TICKS_PER_TIMEOUT 12
 #define MIN_TICK_US       1000
