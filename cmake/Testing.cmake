@@ -8,6 +8,10 @@ set(RDMX_TEST_LABEL "" CACHE STRING "Build only the test programs that have this
 set(simulated sim-verbs sim-mlx5)
 set(everywhere shm rxe ${simulated})
 
+set(slow_list ${CMAKE_CURRENT_LIST_DIR}/../tests/slow)
+file(STRINGS ${slow_list} slow_tests REGEX "^[^#]")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${slow_list})
+
 # rdmx_test_program(NAME SOURCE... [LIBS TARGET...]): a cmocka program in the build's tests/bin.
 function(rdmx_test_program name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LIBS")
@@ -47,7 +51,8 @@ endfunction()
 #   sanitize      under ASan with UBSan, and under TSan
 #   unprivileged  in a guest, without privilege and with kernel.yama.ptrace_scope=1
 #   portable      built with clang, where the sim-* tests run too, and for Arm64 under qemu-user
-# The build's programs are on PATH. Exit status 77 is a skip.
+# A test that tests/slow lists is labelled slow. The build's programs are on PATH.
+# Exit status 77 is a skip.
 function(rdmx_test name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "ON;COMMAND;SIM;LABELS")
     if(NOT arg_TIMEOUT)
@@ -85,9 +90,15 @@ function(rdmx_test name)
         elseif(NOT where STREQUAL "host")
             message(FATAL_ERROR "rdmx_test(${name}): unknown place '${where}'")
         endif()
+        set(labels ${where} ${arg_LABELS})
+        foreach(pattern IN LISTS slow_tests)
+            if("${name}.${where}" MATCHES "${pattern}")
+                list(APPEND labels slow)
+            endif()
+        endforeach()
         add_test(NAME ${name}.${where} COMMAND ${wrapper} ${program} ${arg_COMMAND})
         set_tests_properties(${name}.${where} PROPERTIES
-            LABELS "${where};${arg_LABELS}"
+            LABELS "${labels}"
             TIMEOUT ${arg_TIMEOUT}
             SKIP_RETURN_CODE 77
             ENVIRONMENT "PATH=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}:$ENV{PATH}:/usr/sbin:/sbin;${env}")

@@ -9,7 +9,8 @@ tiny_project() {
     copy_scripts
     cp -r "$checkout"/{cmake,.clang-format,.clang-tidy} .
     sed -i '/^[a-z0-9]/ { /^cmake$/!d }' scripts/packages
-    mkdir "$1"
+    mkdir -p "$1" tests
+    echo '^bad\.' >tests/slow
     printf '%s\n' "${@:2}" >"$1/CMakeLists.txt"
     cat >CMakeLists.txt <<END
 cmake_minimum_required(VERSION 3.20)
@@ -68,6 +69,12 @@ test_counts_every_outcome() {
     expect_line out '^failed \[host\] bad.host: case_1$'
     expect_line out '^failed \[host\] absent.host$'
     [[ $(tail -n 1 "$scratch/out") == '4 passed, 2 failed, 2 skipped' ]] || fail "wrong totals"
+
+    expect_status 1 scripts/test
+    expect_line out '^failed \[quick\] absent.host$'
+    expect_line out '^3 passed, 1 failed, 2 skipped$'
+    expect_status 1 scripts/test -R bad
+    expect_line out '^failed \[host\] bad.host: case_1$'
 
     expect_status 0 scripts/test -R good host
     expect_line out '^2 passed, 0 failed, 1 skipped$'
