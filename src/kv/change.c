@@ -176,22 +176,55 @@ static int make_entry(struct op *op, const struct key *key, struct draft *draft,
     return rc;
 }
 
+/*
+ * Whether the pair that was @found can only be that of @entry. Others may write the same short
+ * value, but not a record that only we would free, nor the nonce of a delete.
+ */
+static bool proves(const struct entry *found, const struct entry *entry)
+{
+    return (is_empty(entry) || value_form(entry) == FORM_LONG) &&
+           (found->word ^ entry->word) <= FROZEN && found->value == entry->value;
+}
+
+/*
+ * The release that was to replace @old in @slot gave @rc. After a failover the slot shows how that
+ * ended, unless another process has changed it since. Returns 0 if the change was made.
+ */
+static COLD int settle(struct op *op, unsigned slot, struct entry old, int rc)
+{
+    const struct entry *ours = &op->kit->leaf.entries[slot];
+    struct entry *found = &op->kit->cell;
+
+    if (rc == -ECONNRESET && op->hold.in_doubt) {
+        if (rdmx_worker_read(op->worker, found, pair_addr(op->spot.node, slot), PAIR_BYTES, 0,
+                             RDMX_WAIT) < 0 ||
+            !(proves(found, ours) || proves(found, &old)))
+            return fail(ECONNRESET, "a failover cut the change off, and it may have been made or "
+                                    "not; get the key to find out");
+        op->hold.in_doubt = false;
+        if (proves(found, ours))
+            return 0;
+    }
+    if (!op->hold.in_doubt && value_form(ours) == FORM_LONG)
+        rdmxi_record_free(op, ours->value, 1);
+    return rc;
+}
+
 static int commit(struct op *op, const struct key *key, struct draft *draft,
                   struct aftermath *aftermath)
 {
-    struct leaf *leaf = &op->kit->leaf;
-    const struct entry old = leaf->entries[draft->slot];
-    struct entry entry = {.word = empty_word(0)};
-    int rc = draft->is_present ? make_entry(op, key, draft, &entry) : 0;
-    bool has_record = rc == 0 && value_form(&entry) == FORM_LONG;
+    unsigned slot = (unsigned)draft->slot;
+    struct entry *at = &op->kit->leaf.entries[slot], entry;
+    const struct entry old = *at;
+    int rc;
 
-    if (rc == 0)
-        rdmxi_hold_entry(&op->hold, op->spot.node, (unsigned)draft->slot,
-                         &leaf->entries[draft->slot], &entry);
-    rc = rdmxi_unlock(op, &op->hold, rc);
-    if (rc < 0 && has_record && !op->hold.in_doubt)
-        rdmxi_record_free(op, entry.value, 1);
-    if (rc < 0)
+    if (!draft->is_present)
+        entry = (struct entry){.word = empty_word(0), .value = op->desk->nonce++};
+    else if ((rc = make_entry(op, key, draft, &entry)) != 0)
+        return rdmxi_unlock(op, &op->hold, rc);
+    rdmxi_hold_entry(&op->hold, op->spot.node, slot, at, &entry);
+    rc = rdmxi_unlock(op, &op->hold, 0);
+    if (unlikely(rc < 0) && (rc = settle(op, slot, old, rc)) < 0)
         return rc;
     aftermath->old_ref = value_form(&old) == FORM_LONG ? old.value : 0;
     aftermath->is_emptier = is_empty(&entry);
@@ -245,7 +278,7 @@ static void tidy(struct op *op, const struct key *key, const struct aftermath *a
         rdmxi_rebuild(op, &key->place, 0, op->spot.node, &op->hold, left ? AIM_MERGE : AIM_DROP);
 }
 
-/* A lock that went with its primary has cost only time, unless the change itself was under way. */
+/* A lock that went with its primary has cost only time, unless the change is still in doubt. */
 static COLD int after_failover(struct op *op, int rc)
 {
     if (rc == -ESTALE) /* the worker's, which a swap's caller would take for a mismatch */

@@ -1,6 +1,7 @@
 /*
  * Leaves and cells, as a memory node holds them. A leaf has an entry for each record, and a cell is
- * one entry that leads to an inner node's index.
+ * one entry that leads to an inner node's index. Entries are in no order, so an insert moves none.
+ * A key's hash picks a window of them, which is all that a get reads when it has no hint.
  *
  * An entry's word checks its key and value against the node's id, which no other node has had. So
  * an entry that is read alone shows whether it is whole and still this node's. The word and the
@@ -38,7 +39,10 @@
 #define RECORD_STAMP_BITS 16
 #define INDEX_STAMP_BITS  32
 
-/* Remotely, one in an odd slot has its key first, so that every pair is aligned. */
+/*
+ * Remotely, one in an odd slot has its key first, so that every pair is aligned. An empty one has
+ * for its value the nonce of the delete, by which a deleter knows its work after a failover.
+ */
 struct entry {
     uint64_t word;
     uint64_t value;

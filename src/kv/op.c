@@ -33,6 +33,7 @@ int rdmxi_op_equip(struct op *op)
     op->kit = kit;
     op->kit->task = NULL;
     op->desk->stripe = scramble((uintptr_t)op->desk) % VISITOR_STRIPES;
+    op->desk->nonce = kv_random(op->kv);
     return 0;
 }
 
@@ -123,8 +124,7 @@ int rdmxi_record_peek(const struct op *op, struct buffer *buffer, const struct e
     return rc != 0 || record->check == lengths_check(record, entry) ? rc : AGAIN;
 }
 
-/* The worker's allocations take turns, so the second refusal since the call began came during it.
- */
+/* A worker's allocations take turns, so the second refusal since the call began came in it. */
 static bool was_refused(const struct op *op, uint64_t len)
 {
     return op->desk->refusals - op->refusals >= 2 && len >= op->desk->refused_bytes;

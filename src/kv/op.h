@@ -41,6 +41,7 @@ struct desk {
     unsigned stripe;        /* among the caches' visitors */
     uint64_t refusals;      /* of allocations, for want of room anywhere */
     uint64_t refused_bytes; /* the latest */
+    uint64_t nonce;         /* for the next delete; it starts at random */
     struct gate gate;
 };
 
@@ -212,8 +213,7 @@ struct visit {
     struct copy *parent;
 };
 
-/* Set op->spot to the node of @level that covers @place, and @bound, unless NULL, to its parent's.
- */
+/* Set op->spot to the node of @level that covers @place, and any @bound to its parent's. */
 int rdmxi_descend(struct op *op, const struct place *place, unsigned level, struct bound *bound,
                   struct visit *visit);
 
@@ -284,8 +284,7 @@ void rdmxi_learn(const struct op *op, const struct spot *spot, const struct entr
  */
 int rdmxi_read_leaf(struct op *op, const struct place *place, bool to_change, struct bound *bound);
 
-/* get.c. Returns 0 or -ENOENT. The @value lasts until op_end(); over @size, it may lack its bytes.
- */
+/* get.c. Returns 0 or -ENOENT. @value lasts until op_end(); over @size, it may lack its bytes. */
 int rdmxi_look_up(struct op *op, const struct key *key, size_t size, struct slice *value);
 
 /* rebuild.c */

@@ -155,6 +155,34 @@ static void free_old(const struct rebuild *r, const struct old *old)
         rdmxi_record_free(r->op, old->image.entries->value, 2);
 }
 
+/*
+ * A failover has cut off the parent's release. No id comes twice, so an old node or a piece among
+ * the parent's children shows how that ended. Returns 0 if it was published, or else -ECONNRESET.
+ */
+static COLD int settle(struct rebuild *r)
+{
+    struct attempt *at = &r->at;
+    struct op *op = r->op;
+    struct entry *cell = &op->kit->cell;
+
+    if (rdmx_worker_read(op->worker, cell, at->parent.addr, sizeof(*cell), 0, RDMX_WAIT) < 0 ||
+        !is_whole(cell, at->parent.id) || !is_cell_of(cell, at->parent.id) ||
+        rdmxi_record_read(op, &at->index, index_addr(cell), cell) != 0)
+        return -ECONNRESET;
+
+    const struct index *index = index_in(&at->index);
+
+    for (const struct child *child = index->children; child < index->children + index->count;
+         child++) {
+        if (child->id == r->own.node.id)
+            at->hold.in_doubt = false;
+        for (unsigned i = 0; i < at->pieces.count; i++)
+            if (child->id == at->pieces.each[i].branch.child.id)
+                return 0;
+    }
+    return -ECONNRESET;
+}
+
 /* Put the pieces in the place of @replaced branches, in a parent of @level, and unlock all. */
 static int publish(struct rebuild *r, unsigned replaced, unsigned level)
 {
@@ -186,6 +214,8 @@ static int publish(struct rebuild *r, unsigned replaced, unsigned level)
         return rc;
     rdmxi_hold_entry(&at->hold, at->parent, 0, &at->cell, &entry);
     rc = rdmxi_unlock(op, &at->hold, 0);
+    if (rc == -ECONNRESET && at->hold.in_doubt)
+        rc = settle(r);
     at->is_published = rc == 0 || at->hold.in_doubt;
     if (rc != 0)
         return rc;

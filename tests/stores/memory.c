@@ -6,15 +6,6 @@
 #define MAX_KEYS    65536
 #define SMALL_BYTES (UINT64_C(128) << 10)
 
-static uint64_t live_on(struct client c, uint32_t node)
-{
-    struct rdmx_usage usage = {.size = sizeof(usage)};
-
-    assert_ok(rdmx_worker_usage(c.worker, node, RDMX_HOST, &usage));
-    assert_int_equal(usage.bad_frees, 0);
-    return usage.live_bytes;
-}
-
 static uint64_t live_bytes(struct client c)
 {
     return live_on(c, 0) + live_on(c, 1);

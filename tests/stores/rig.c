@@ -66,6 +66,15 @@ struct rdmx_kv_info kv_info(struct client client)
     return info;
 }
 
+uint64_t live_on(struct client c, uint32_t node)
+{
+    struct rdmx_usage usage = {.size = sizeof(usage)};
+
+    assert_ok(rdmx_worker_usage(c.worker, node, RDMX_HOST, &usage));
+    assert_int_equal(usage.bad_frees, 0);
+    return usage.live_bytes;
+}
+
 void damage(struct job *job, const char *bytes)
 {
     struct rdmx_mr *mr = rdmx_cluster_mr(job->memory[0], RDMX_HOST);

@@ -35,6 +35,9 @@ struct client join_store(const struct rig *rig);
 struct rdmx_kv *new_kv(struct rdmx_worker *worker, const char *name, struct rdmx_kv_opts opts);
 struct rdmx_kv_info kv_info(struct client client);
 
+/* The bytes that are allocated on memory node @node, which has seen no bad free. */
+uint64_t live_on(struct client c, uint32_t node);
+
 /* Change a bit wherever memory node 0 has these eight bytes. */
 void damage(struct job *job, const char *bytes);
 
