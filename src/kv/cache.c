@@ -38,12 +38,20 @@ static void drop(struct cache *cache, _Atomic(struct copy *) *link)
     cache->dropped[0] = copy;
 }
 
-static void drop_by_id(struct cache *cache, uint64_t id)
+/* What points to the copy with this @id, or else the end of its bucket. */
+static _Atomic(struct copy *) *link_to(struct cache *cache, uint64_t id)
 {
     _Atomic(struct copy *) *link = &cache->buckets[id & cache->mask];
 
     while (*link && (*link)->id != id)
         link = &(*link)->next;
+    return link;
+}
+
+static void drop_by_id(struct cache *cache, uint64_t id)
+{
+    _Atomic(struct copy *) *link = link_to(cache, id);
+
     if (*link)
         drop(cache, link);
 }
@@ -172,11 +180,7 @@ struct copy *rdmxi_copies_put(struct cache *cache, const struct entry *cell, str
 
     pthread_mutex_lock(&cache->mutex);
 
-    _Atomic(struct copy *) *link = &cache->buckets[copy->id & cache->mask];
-
-    while (*link && (*link)->id != copy->id)
-        link = &(*link)->next;
-
+    _Atomic(struct copy *) *link = link_to(cache, copy->id);
     struct copy *old = *link;
 
     /* In front of the old one, so that readers always find one. Its children go afterwards. */

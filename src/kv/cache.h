@@ -16,8 +16,7 @@
 #define VISITOR_STRIPES 64
 #define HINT_WORDS      3
 
-/* A byte for each slot of a leaf, from the lot of the key that was last seen there; then a count.
- */
+/* A byte for each slot of a leaf, from the lot of the key last seen there; then a count. */
 struct hint {
     _Atomic uint64_t words[HINT_WORDS];
 };

@@ -26,8 +26,7 @@ static int add_piece(struct op *op, struct pieces *pieces)
     return op->kv->root.addr.raw ? rdmxi_site_open(op->kv, op->worker, rdmx_gaddr_node(addr)) : 0;
 }
 
-/* In random order, or ascending keys would leave all their nodes behind on every other memory node.
- */
+/* In random order, or ascending keys would leave all their nodes on every other memory node. */
 static int add_pieces(struct op *op, struct pieces *pieces, unsigned level, bool two)
 {
     struct branch *first = &pieces->each[0].branch, *second = &pieces->each[1].branch;

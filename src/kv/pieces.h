@@ -1,5 +1,4 @@
-/* Making new nodes out of the contents of old ones. Nothing refers to them until they are entered.
- */
+/* Making new nodes from the contents of old ones. Nothing refers to one until it is entered. */
 #ifndef RDMX_KV_PIECES_H
 #define RDMX_KV_PIECES_H
 

@@ -1,4 +1,17 @@
-/* A process's view of a store. docs/stores.md has the design. */
+/*
+ * A process's view of a store, which is a B+ tree that only compute nodes work on. A hash table is
+ * the same tree in the order of a seeded hash, so it grows and shrinks with no resizing of its own.
+ *
+ * The rest follows from two demands: a get costs one round trip, and a writer may die anywhere.
+ * - Readers take no lock and tell nobody, so no grace period could know of them. Memory is freed at
+ *   once, and all that is read proves that it is whole and still in place (leaf.h, record.h). What
+ *   fails that under a lock, which a reader takes after three tries, is damage.
+ * - For the same reason nothing invalidates a cached inner node (cache.h).
+ * - Each change, up to a split or a merge, is prepared out of sight and published by one WRITE
+ *   (change.c, rebuild.c). So a dead writer's lock is taken over with nothing to redo or undo.
+ * - Locks are in a table for each memory node and not in the nodes, whose memory may be reused
+ *   while someone still waits for one. That also lets them lie on the chip.
+ */
 #ifndef RDMX_KV_STORE_H
 #define RDMX_KV_STORE_H
 
