@@ -2,7 +2,6 @@
 #include "arguments.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -101,17 +100,16 @@ static int add_sweep(struct properties *props, const char *operand)
     return rc;
 }
 
-/* A bare name that is no file here may be that of a workload that came with the program. */
-static int load_workload(struct properties *props, const char *name)
+int arguments_load_file(struct properties *props, const char *name)
 {
     char self[PATH_MAX], path[PATH_MAX];
+    int folder = find_program(self);
+    bool bundled = !strchr(name, '/') && access(name, F_OK) < 0 && folder >= 0 &&
+                   snprintf(path, sizeof(path), "%.*s/../share/rdmx/workloads/%s", folder, self,
+                            name) < PATH_MAX &&
+                   access(path, F_OK) == 0;
 
-    if (strchr(name, '/') || access(name, F_OK) == 0 || !realpath("/proc/self/exe", self) ||
-        snprintf(path, sizeof(path), "%s/share/rdmx/workloads/%s", dirname(dirname(self)), name) >=
-            PATH_MAX ||
-        access(path, F_OK) != 0)
-        return properties_load(props, name);
-    return properties_load(props, path);
+    return properties_load(props, bundled ? path : name);
 }
 
 static int apply(struct properties *props, const struct flag *flag, const char *operand)
@@ -127,7 +125,7 @@ static int apply(struct properties *props, const struct flag *flag, const char *
     if (flag->key)
         return properties_set(props, flag->name, flag->key, operand);
     if (strcmp(flag->name, "-P") == 0)
-        return load_workload(props, operand);
+        return arguments_load_file(props, operand);
     if (strcmp(flag->name, "--sweep") == 0)
         return add_sweep(props, operand);
     return properties_assign(props, flag->name, operand);

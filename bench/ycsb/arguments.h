@@ -8,6 +8,9 @@
 #define SWEEP_PREFIX "sweep." /* before a swept key, in the property that has its values */
 #define NEXT_RUN     "--then" /* between the runs that a sweep gives to one job */
 
+/* A bare @name that is no file here may be that of a workload that came with the program. */
+int arguments_load_file(struct properties *props, const char *name);
+
 /* End @argv at the first NEXT_RUN. Returns the next run's arguments as another argv, or NULL. */
 char **arguments_split(char **argv);
 

@@ -8,6 +8,4 @@
 extern const struct rdmx_ycsb_store hash_store;
 extern const struct rdmx_ycsb_store btree_store;
 
-#define BUILTIN_STORES &hash_store, &btree_store
-
 #endif

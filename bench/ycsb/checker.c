@@ -53,8 +53,7 @@ bool checker_record(struct checker *checker, struct key key, const struct layout
     return true;
 }
 
-/* This node's deletes are known at once. Another's are late, so the end of the run settles those.
- */
+/* This node's deletes are known at once. Another's are late, so the run's end settles those. */
 static bool may_be_deleted(struct checker *checker, uint64_t index)
 {
     const struct workload *workload = checker->workload;

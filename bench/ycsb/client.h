@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* One thread of the benchmark: it takes operations, has the store do them, times and checks them.
- */
+/* One thread of the benchmark: it has the store do operations, and times and checks them. */
 #ifndef YCSB_CLIENT_H
 #define YCSB_CLIENT_H
 

@@ -48,13 +48,14 @@ void command_begin(struct command *command, const struct settings *s, enum part 
                    uint64_t node_bytes)
 {
     char self[PATH_MAX];
+    int folder = find_program(self);
 
-    if (!realpath("/proc/self/exe", self)) {
-        command->failed = fail(-EIO, "cannot find this program in /proc: %s", strerror(errno));
+    if (folder < 0) {
+        command->failed = fail(-EIO, "cannot find this program in /proc: %s", strerror(-folder));
         return;
     }
     if (part != COMPUTE_NODE) {
-        command_add(command, "%.*s/rdmx", (int)(strrchr(self, '/') - self), self);
+        command_add(command, "%.*s/rdmx", folder, self);
         command_add(command, part == WHOLE_JOB ? "launch" : "serve");
         if (s->size)
             command_add(command, "--size=%s", s->size);

@@ -17,8 +17,7 @@ enum part {
     MEMORY_NODE,
 };
 
-/* The bytes that each memory node of @plan should have, or 0 if that is not for @part to work out.
- */
+/* The bytes that each memory node of @plan should have, or 0 if @part has no say in that. */
 int command_size(struct plan *plan, enum part part, uint64_t *node_bytes);
 
 /* The words that start @part on this host, up to the arguments of a compute node. */
@@ -27,8 +26,7 @@ void command_begin(struct command *command, const struct settings *settings, enu
 
 PRINTF(2) void command_add(struct command *command, const char *format, ...);
 
-/* Add the properties that were used, as resolved here, so that a file is read and warned of once.
- */
+/* Add the properties that were used, as resolved here, so a file is read and warned of once. */
 void command_add_properties(struct command *command, const struct properties *props,
                             const char *const *except);
 

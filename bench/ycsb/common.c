@@ -114,6 +114,11 @@ bool is_set(const char *variable)
     return value && *value;
 }
 
+int find_program(char *self)
+{
+    return realpath("/proc/self/exe", self) ? (int)(strrchr(self, '/') - self) : -errno;
+}
+
 void sleep_ns(uint64_t ns)
 {
     struct timespec span = {(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};

@@ -54,6 +54,9 @@ uint64_t hash_bytes(const void *bytes, size_t len, uint64_t seed);
 /* Whether the environment has @variable, and it is not empty. */
 bool is_set(const char *variable);
 
+/* Put this program's path in @self, of PATH_MAX bytes. Returns its folder's length, or -errno. */
+int find_program(char *self);
+
 void sleep_ns(uint64_t ns);
 
 static inline uint64_t now_ns(void)

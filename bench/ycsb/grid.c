@@ -120,7 +120,7 @@ int grid_plan(const struct grid *grid, size_t point, struct plan *plan)
 
     for (const struct swept *swept = grid->swept; swept < grid->swept + grid->count && !rc; swept++)
         rc = strcmp(swept->key, FILE_KEY) == 0
-                 ? properties_load(&plan->props, grid_value(swept, point))
+                 ? arguments_load_file(&plan->props, grid_value(swept, point))
                  : properties_set(&plan->props, swept->from->origin, swept->key,
                                   grid_value(swept, point));
     return rc < 0 ? rc : plan_prepare(plan);

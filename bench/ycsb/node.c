@@ -340,8 +340,7 @@ static int judge(const struct plan *plan, const struct results *results)
     return plan->traces[PHASE_RUN].path ? judge_trace(plan, results) : 0;
 }
 
-/* The nodes can no longer meet, so the figures of the phase in which that happened are one's own.
- */
+/* The nodes can no longer meet, so the figures of the phase that saw the loss are one's own. */
 static int report_alone(struct node *node, int rc)
 {
     char sentence[2 * FAILURE_BYTES];
@@ -389,15 +388,13 @@ static int benchmark(struct node *node)
 
 static int join(struct node *node)
 {
-    struct rdmx_cluster_info info = {.size = sizeof(info)};
     int rc = meeting_join(node->job, (uint32_t)node->plan->settings.replicas);
 
     if (rc < 0)
         return rc;
-    rdmx_cluster_query(node->job->cluster, &info);
     node->report.plan = node->plan;
     node->device.size = sizeof(node->device);
-    return fail_library(rdmx_ctx_query(info.ctx, &node->device));
+    return fail_library(rdmx_ctx_query(job_info(node->job->cluster).ctx, &node->device));
 }
 
 static void end_run(struct node *node)

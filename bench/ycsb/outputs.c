@@ -73,8 +73,11 @@ int outputs_spare_inputs(struct plan *plan)
 
     for (size_t i = 0; i < plan->props.file_count && rc == 0; i++)
         rc = spare(plan->props.files[i], settings);
-    for (size_t i = 0; i < ARRAY_SIZE(traces) && rc == 0; i++)
-        rc = traces[i] && slices_read(traces[i], spare, settings) == -EEXIST ? -EEXIST : 0;
+    for (size_t i = 0; i < ARRAY_SIZE(traces) && rc == 0; i++) {
+        if (traces[i] && slices_read(traces[i], spare, settings) == -EEXIST)
+            return -EEXIST;
+        failure_clear();
+    }
     return rc;
 }
 

@@ -34,8 +34,7 @@ static void await_device(void)
     pacing = false;
 }
 
-/* Valgrind calls such a function in place of the library's @name, which has up to four arguments.
- */
+/* Valgrind calls such a function in place of the library's @name, of up to four arguments. */
 #define WRAP(name, first)                                                                          \
     long I_WRAP_SONAME_FNNAME_ZU(librdmxZa, name)(void *a, void *b, void *c, void *d);             \
     long I_WRAP_SONAME_FNNAME_ZU(librdmxZa, name)(void *a, void *b, void *c, void *d)              \

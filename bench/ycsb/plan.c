@@ -9,11 +9,6 @@
 #include "sizing.h"
 #include "values.h"
 
-static uint64_t job_threads(const struct plan *plan)
-{
-    return plan->settings.threads * plan->settings.compute_nodes;
-}
-
 uint64_t plan_operations(const struct plan *plan, enum phase phase)
 {
     const struct settings *s = &plan->settings;
@@ -129,7 +124,7 @@ static int check_fit(struct plan *plan)
                              "the store \"%s\" cannot change a record's length; give it get() and "
                              "replace(), or use --store hash",
                              store->ops.name);
-    if (job_threads(plan) * plan->settings.depth > MAX_FIBERS)
+    if (job_threads(&plan->settings) * plan->settings.depth > MAX_FIBERS)
         return fail(-EINVAL, "a job can have at most %llu operations in flight; lower --depth",
                     MAX_FIBERS);
     return 0;
@@ -217,7 +212,7 @@ uint64_t plan_load_digest(const struct plan *plan)
 
 static uint64_t first_operation(const struct plan *plan, enum phase phase, uint64_t thread)
 {
-    return slice_start(plan_operations(plan, phase), job_threads(plan), thread);
+    return slice_start(plan_operations(plan, phase), job_threads(&plan->settings), thread);
 }
 
 void source_init(struct source *source, const struct plan *plan, enum phase phase,
@@ -277,9 +272,9 @@ static int print_operations(struct source *source, const char *table)
 int plan_print(struct plan *plan)
 {
     const char *table = property_text(&plan->props, "table");
-    int rc = plan_keep_traces(plan, 0, job_threads(plan));
+    int rc = plan_keep_traces(plan, 0, job_threads(&plan->settings));
 
-    for (uint64_t thread = 0; thread < job_threads(plan) && rc == 0; thread++) {
+    for (uint64_t thread = 0; thread < job_threads(&plan->settings) && rc == 0; thread++) {
         struct workload *workload = workload_create(&plan->settings, thread);
         struct source source;
 

@@ -76,11 +76,6 @@ static struct rdmx_ctx_info device_of(const struct rdmx_ctx *ctx)
     return info;
 }
 
-uint32_t own_masked_atomics(struct rdmx_cluster *cluster)
-{
-    return device_of(job_info(cluster).ctx).masked_atomics;
-}
-
 int platform_use(struct platform *platform, struct rdmx_cluster *cluster, uint32_t node,
                  unsigned features)
 {
@@ -95,7 +90,8 @@ int platform_use(struct platform *platform, struct rdmx_cluster *cluster, uint32
     if (rc < 0)
         return rc;
     on_chip = features & RDMX_YCSB_ON_CHIP ? member.on_chip : UNUSED;
-    masked = features & RDMX_YCSB_MASKED_ATOMICS ? own_masked_atomics(cluster) : UNUSED;
+    masked = features & RDMX_YCSB_MASKED_ATOMICS ? device_of(job_info(cluster).ctx).masked_atomics
+                                                 : UNUSED;
     platform->on_chip |= (uint8_t)(1U << (member.on_chip_bytes ? on_chip : RDMX_ABSENT));
     platform->masked_atomics |= (uint8_t)(1U << masked);
     if (native_only() && (on_chip < RDMX_NATIVE || masked < RDMX_NATIVE))

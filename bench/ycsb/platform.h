@@ -34,9 +34,6 @@ void platform_merge(struct platform *into, const struct platform *from);
 /* The report's word for one of the sets of bits. */
 const char *platform_support(uint8_t ways);
 
-/* The enum rdmx_support of masked atomics on this process's device. */
-uint32_t own_masked_atomics(struct rdmx_cluster *cluster);
-
 /* What the clocks show. The nodes of a simulated job share one simulator, and so one answer. */
 struct time_label {
     const char *kind;  /* "modelled" or "virtual"; NULL on the host's clock */

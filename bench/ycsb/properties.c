@@ -198,7 +198,7 @@ static int add_line(struct lines *lines, void *arg)
     return loader->continued ? 0 : finish_setting(loader);
 }
 
-static int note_file(struct properties *props, const char *path)
+int properties_note_file(struct properties *props, const char *path)
 {
     char **files = reallocarray(props->files, props->file_count + 1, sizeof(*files));
 
@@ -222,7 +222,7 @@ int properties_load(struct properties *props, const char *path)
     if (rc == 0)
         rc = finish_setting(loader);
     free(loader);
-    return rc < 0 ? rc : note_file(props, path);
+    return rc < 0 ? rc : properties_note_file(props, path);
 }
 
 int properties_copy(struct properties *props, const struct properties *from,
@@ -236,7 +236,7 @@ int properties_copy(struct properties *props, const struct properties *from,
             rc = put(props, item->origin, item->key, item->value, item->argument);
     }
     for (size_t i = 0; i < from->file_count && rc == 0; i++)
-        rc = note_file(props, from->files[i]);
+        rc = properties_note_file(props, from->files[i]);
     return rc;
 }
 

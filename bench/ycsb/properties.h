@@ -25,10 +25,11 @@ struct properties {
     size_t count;
     struct property items[MAX_PROPERTIES];
     size_t file_count;
-    char **files; /* the paths of those that were loaded */
+    char **files; /* the paths of those that were read, which no report may overwrite */
 };
 
 int properties_load(struct properties *props, const char *path);
+int properties_note_file(struct properties *props, const char *path);
 int properties_set(struct properties *props, const char *option, const char *key,
                    const char *value);
 /* The same, but after a comma if the command line has set @key before. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lines.h"
 #include "report.h"
 
 struct tree {
@@ -32,8 +33,7 @@ static char *to_utf8(const char *text)
             at = mempcpy(at, text, len);
             text += len;
         } else {
-            *at++ = (char)(0xc0 | (unsigned char)*text >> 6);
-            *at++ = (char)(*text++ & 0xbf);
+            at += put_utf8(at, (unsigned char)*text++);
         }
     }
     return copy;

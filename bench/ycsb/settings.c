@@ -84,7 +84,7 @@ static bool read_counts(struct properties *props, struct settings *s)
     s->insert_count = s->record_count - min_u64(s->insert_start, s->record_count);
     if (property_u64(props, "insertcount", 1, MAX_COUNT, &s->insert_count))
         return true;
-    if (s->shares[OP_DELETE] > 0 && s->insert_count < s->threads * s->compute_nodes)
+    if (s->shares[OP_DELETE] > 0 && s->insert_count < job_threads(s))
         return property_fail(props, "deleteproportion",
                              "each thread deletes records of its own, so recordcount must be at "
                              "least the job's threads");
@@ -197,7 +197,8 @@ static bool read_length_histogram(struct properties *props, struct record_settin
         return property_fail(props, "fieldlengthhistogram",
                              "name the file of lengths, as there is no hist.txt here");
     record->field.max = 0;
-    return lines_read(path, LINE_BYTES, add_length_bucket, record) ||
+    return properties_note_file(props, path) ||
+           lines_read(path, LINE_BYTES, add_length_bucket, record) ||
            (!record->field.max && fail(-EINVAL, "%s: no field length has any weight", path));
 }
 

@@ -149,6 +149,11 @@ struct settings {
     struct report_settings report;
 };
 
+static inline uint64_t job_threads(const struct settings *s)
+{
+    return s->threads * s->compute_nodes;
+}
+
 int settings_read(struct properties *props, struct settings *settings);
 
 /* Only the paths and the label, which a sweep has once for all its runs. */

@@ -20,11 +20,6 @@
 #define SCANNED_RECORD_NS 4.0
 #define NETWORK_TRIP_NS   1500.0
 
-static uint64_t job_threads(const struct settings *s)
-{
-    return s->threads * s->compute_nodes;
-}
-
 /* The operations that @threads can do in a second. @device may be unknown. */
 static double top_rate(const struct plan *plan, const struct rdmx_ctx_info *device,
                        uint64_t threads)
@@ -90,8 +85,7 @@ static int node_needs(struct plan *plan, uint64_t records, uint64_t *bytes)
     return rc;
 }
 
-/* Plan for as many records, up to @most, as fit in nodes of @limit bytes; at least the sure ones.
- */
+/* Plan for as many records as fit in nodes of @limit bytes, from the sure ones up to @most. */
 static int fit(struct plan *plan, uint64_t most, uint64_t limit, uint64_t *bytes)
 {
     uint64_t least = records_after(plan, 0);

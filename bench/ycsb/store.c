@@ -50,22 +50,18 @@ static int load(struct store *store, const char *path)
 
 static int find(struct store *store, const char *name)
 {
-    static const struct rdmx_ycsb_store *const builtin[] = {BUILTIN_STORES};
-    char names[FAILURE_BYTES / 2] = "";
+    static const struct rdmx_ycsb_store *const builtin[] = {&hash_store, &btree_store};
 
     if (strchr(name, '/'))
         return load(store, name);
     for (size_t i = 0; i < ARRAY_SIZE(builtin); i++) {
-        size_t len = strlen(names);
-
         if (strcmp(name, builtin[i]->name) == 0) {
             store->ops = *builtin[i];
             return 0;
         }
-        snprintf(names + len, sizeof(names) - len, "%s, ", builtin[i]->name);
     }
-    return property_fail(store->props, "store", "expected %sor a path with a slash, like ./mine.so",
-                         names);
+    return property_fail(store->props, "store",
+                         "expected hash, btree, or a path with a slash, like ./mine.so");
 }
 
 int store_expect(struct store *store, uint64_t records)

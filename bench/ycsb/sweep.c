@@ -46,8 +46,7 @@ static int add_run(const struct sweep *sweep, const struct hosts *hosts, struct 
     return 0;
 }
 
-/* The runs differ in nothing that goes before their arguments, but for the memory that they need.
- */
+/* Before their arguments, the runs differ only in the memory that they need. */
 static int compose(const struct sweep *sweep, const struct hosts *hosts, struct job *job)
 {
     struct plan *plan = allocate(1, sizeof(*plan));

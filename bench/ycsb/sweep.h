@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Many runs from one command: it starts their jobs, collects their JSON reports and sums them up.
- */
+/* Many runs from one command: it starts their jobs and sums up their JSON reports. */
 #ifndef YCSB_SWEEP_H
 #define YCSB_SWEEP_H
 

@@ -128,8 +128,7 @@ static bool is_table(struct reader *reader, const char *first, const char *secon
     return reader->table == number;
 }
 
-/* Where YCSB's own key stands @fields_at words before a list of fields, whatever names the table.
- */
+/* Where YCSB's own key stands @fields_at words before a list of fields, in any table. */
 static char **after_any_table(char **words, size_t count, size_t fields_at)
 {
     for (size_t i = 2; i + fields_at < min_u64(count, MAX_WORDS) && words[i][0] != '['; i++) {

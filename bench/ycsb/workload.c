@@ -39,7 +39,7 @@ static void size_key_space(struct workload *w)
 struct workload *workload_create(const struct settings *s, uint64_t thread)
 {
     const struct key_settings *keys = &s->keys;
-    uint64_t threads = s->threads * s->compute_nodes;
+    uint64_t threads = job_threads(s);
     struct workload *w = allocate(1, sizeof(*w) + 2 * threads * sizeof(w->inserted[0]));
     double sum = 0;
 
