@@ -2,6 +2,7 @@ target_sources(rdmx_objects PRIVATE
     addresses.c
     board.c
     bulk.c
+    copies.c
     endpoint.c
     link.c
     packets.c

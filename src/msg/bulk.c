@@ -9,6 +9,7 @@
 #include "msg/short.h"
 #include "rdmx_cache.h"
 #include "util/log.h"
+#include "util/mappings.h"
 
 #define LENT (RDMX_REMOTE_READ | RDMX_READ_ONLY)
 
@@ -43,27 +44,38 @@ static void loan_describe(struct rdmx_msg *msg, struct loan *loan, size_t len,
     rdmxi_offer_encode(&offer, loan->offer);
 }
 
-/* Unless the caller chose otherwise, the peer can read these bytes alone, and only until it has. */
-int rdmxi_loan_open(struct rdmx_msg *msg, const void *data, size_t len, const struct rdmx_mr *mr,
+static int loan_fill(struct rdmx_msg *msg, struct loan *loan, const void *data, size_t len)
+{
+    memcpy(loan->area.bytes, data, len);
+    loan_describe(msg, loan, len, NULL);
+    return 0;
+}
+
+/* Unless the caller chose otherwise, the peer can read this buffer alone, and only until it has. */
+int rdmxi_loan_open(struct peer *peer, const void *data, size_t len, const struct rdmx_mr *mr,
                     struct loan **out)
 {
+    struct rdmx_msg *msg = peer->msg;
+    bool caches = msg->opts.flags & RDMX_MSG_CACHE_SENDS;
     int rc = mr ? rdmxi_region_check(mr, data, len) : 0;
 
     if (rc < 0)
         return rc;
 
+    /* On shm the peer can map a copy, but would have to ask our thread for the buffer itself. */
+    if (!mr && !caches && msg->ports[0].runs_in_line && rdmxi_is_usable(data, len, false) &&
+        (*out = rdmxi_copy_find(peer, len)))
+        return loan_fill(msg, *out, data, len);
+
     struct loan *loan = calloc(1, sizeof(*loan));
 
     if (!loan)
         return fail_memory();
-    if (!mr && msg->opts.flags & RDMX_MSG_CACHE_SENDS &&
-        rdmx_cache_get(msg->opts.cache, data, len, LENT, &loan->cached) == 0) {
-        loan->cache = msg->opts.cache;
+    if (!mr && caches && rdmx_cache_get(msg->opts.cache, data, len, LENT, &loan->cached) == 0)
         mr = loan->cached;
-    }
     rc = rdmxi_area_register(msg, (void *)data, len, LENT, mr, &loan->area);
     if (rc < 0) {
-        rdmxi_loan_close(loan);
+        rdmxi_loan_close(peer, loan);
         return rc;
     }
     loan_describe(msg, loan, len, mr);
@@ -71,27 +83,20 @@ int rdmxi_loan_open(struct rdmx_msg *msg, const void *data, size_t len, const st
     return 0;
 }
 
-int rdmxi_loan_copy(struct rdmx_msg *msg, const void *data, size_t len, struct loan **out)
+int rdmxi_loan_copy(struct peer *peer, const void *data, size_t len, struct loan **out)
 {
-    struct loan *loan = calloc(1, sizeof(*loan));
-    int rc = loan ? rdmxi_area_alloc(msg, len, RDMX_REMOTE_READ, &loan->area) : fail_memory();
+    int rc = rdmxi_copy_take(peer, len, out);
 
-    if (rc < 0) {
-        free(loan);
-        return rc;
-    }
-    memcpy(loan->area.bytes, data, len);
-    loan_describe(msg, loan, len, NULL);
-    *out = loan;
-    return 0;
+    return rc < 0 ? rc : loan_fill(peer->msg, *out, data, len);
 }
 
-void rdmxi_loan_close(struct loan *loan)
+void rdmxi_loan_close(struct peer *peer, struct loan *loan)
 {
     if (!loan)
         return;
-    if (loan->cache)
-        rdmx_cache_put(loan->cache, loan->cached);
+    if (loan->cached)
+        rdmx_cache_put(peer->msg->opts.cache, loan->cached);
+    peer->msg->kept_bytes -= loan->kept_bytes;
     rdmxi_area_close(&loan->area);
     free(loan);
 }
@@ -108,7 +113,7 @@ struct loan *rdmxi_loan_find(const struct peer *peer, uint64_t id)
 void rdmxi_loan_end(struct peer *peer, struct loan *loan)
 {
     STAILQ_REMOVE(&peer->loans, loan, loan, link);
-    rdmxi_loan_close(loan);
+    rdmxi_loan_close(peer, loan);
 }
 
 bool rdmxi_loan_returned(struct peer *peer, const struct record *record)
@@ -122,22 +127,24 @@ bool rdmxi_loan_returned(struct peer *peer, const struct record *record)
                        record->code == VERDICT_OK           ? 0
                        : record->code == VERDICT_UNREADABLE ? -EACCES
                                                             : -EREMOTEIO);
-    rdmxi_loan_end(peer, loan);
+    STAILQ_REMOVE(&peer->loans, loan, loan, link);
+    rdmxi_loan_spare(peer, loan);
     return true;
 }
 
 /* ---- Reading ---- */
 
-static void fetch_release(const struct rdmx_msg *msg, const struct fetch *fetch)
+static void fetch_release(struct peer *peer, const struct fetch *fetch)
 {
+    rdmxi_loan_spare(peer, fetch->copy);
     rdmx_mr_close(fetch->own);
     if (fetch->cached)
-        rdmx_cache_put(msg->opts.cache, fetch->cached);
+        rdmx_cache_put(peer->msg->opts.cache, fetch->cached);
 }
 
 void rdmxi_fetch_reset(struct peer *peer)
 {
-    fetch_release(peer->msg, &peer->fetch);
+    fetch_release(peer, &peer->fetch);
     peer->fetch = (struct fetch){0};
 }
 
@@ -150,7 +157,7 @@ static struct offer parcel_offer(const struct parcel *parcel)
     return offer;
 }
 
-/* Find the place for the body: the request's buffer, or new memory for a call's arguments. */
+/* Find the place for the body: the request's buffer, or a copy for a call's arguments. */
 static int fetch_start(struct peer *peer, const struct parcel *parcel)
 {
     const struct rdmx_msg *msg = peer->msg;
@@ -164,12 +171,14 @@ static int fetch_start(struct peer *peer, const struct parcel *parcel)
         mr = fetch->cached;
     if (!mr) {
         int rc = request ? rdmx_mr_register(ctx, request->data, parcel->len, 0, &fetch->own)
-                         : rdmx_mr_alloc(ctx, parcel->len, 0, &fetch->own);
+                         : rdmxi_copy_take(peer, parcel->len, &fetch->copy);
 
         if (rc < 0)
             return rc;
-        mr = fetch->own;
+        mr = request ? fetch->own : fetch->copy->area.mrs[peer->link.port];
     }
+    if (!mr)
+        return fail(EIO, "the connection's port cannot register memory");
     fetch->dst = request ? rdmx_mr_local_at(mr, request->data) : rdmx_mr_local(mr, 0);
     fetch->src = parcel_offer(parcel).places[peer->link.their_port];
     return 0;
@@ -253,6 +262,20 @@ static bool seems_refused(struct peer *peer, struct parcel *parcel)
     return parcel->cut_off == MAX_CUT_OFF;
 }
 
+/* On shm a read outlasts its region, and then gives zeros. But a sender closes the QP first. */
+static bool was_whole(struct peer *peer)
+{
+    if (!peer->link.runs_in_line)
+        return true;
+
+    int rc = rdmx_qp_write(peer->link.qps[LANE_DIRECT], (struct rdmx_remote){0},
+                           rdmx_local_inline(NULL), 0, WORK_PACKET, RDMX_WAIT);
+
+    if (rc < 0)
+        rdmxi_link_fault(peer, rc);
+    return rc == 0;
+}
+
 void rdmxi_fetch_done(struct peer *peer, const struct rdmx_completion *done)
 {
     struct parcel *parcel = STAILQ_FIRST(&peer->landing);
@@ -262,7 +285,7 @@ void rdmxi_fetch_done(struct peer *peer, const struct rdmx_completion *done)
         peer->fetch.may_read = rdmxi_board_is_claimed(peer, parcel->record.argument);
         parcel->status = peer->fetch.may_read ? 0 : -ECANCELED;
     } else if (done->status == 0) {
-        peer->fetch.arrived += done->len;
+        peer->fetch.arrived += was_whole(peer) ? done->len : 0;
     } else if (done->status == -EACCES || done->status == -EFAULT) { /* and would again */
         fetch_fail(peer, parcel, rdmx_completion_check(done));
     } else if (seems_refused(peer, parcel)) {
@@ -304,7 +327,7 @@ static void land_body(struct peer *peer, struct parcel *parcel)
         rdmxi_handler_run(peer, &parcel->record, fetch.dst.addr, parcel->len);
     else if (parcel->record.kind == RECORD_CALL)
         rdmxi_call_refuse(peer, &parcel->record, VERDICT_FAILED);
-    fetch_release(peer->msg, &fetch);
+    fetch_release(peer, &fetch);
     free(parcel);
 }
 

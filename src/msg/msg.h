@@ -114,16 +114,17 @@ HOT_INLINE uint32_t call_index(uint64_t call)
     return call % (1 << REQUEST_INDEX_BITS);
 }
 
-/* Memory that a peer may read: a send's buffer, or our copy of a call or a reply. */
+/* Memory that a peer may read: a send's buffer, or our copy of a body. */
 struct loan {
     STAILQ_ENTRY(loan) link;
     struct request *send;
     struct area area;
-    struct rdmx_cache *cache; /* if it holds a region there */
     struct rdmx_mr *cached;
     uint64_t id;
     uint64_t call; /* whose arguments or reply it is */
     uint8_t offer[OFFER_BYTES];
+    uint32_t kept_bytes; /* the size of a copy that can serve again; else 0 */
+    bool is_idle;        /* it has been spare since the last sweep */
     bool is_reply;
     bool is_doubted; /* its caller may have stopped waiting */
 };
@@ -143,6 +144,7 @@ STAILQ_HEAD(parcels, parcel);
 
 /* The body that is being read. */
 struct fetch {
+    struct loan *copy; /* for a call's arguments */
     struct rdmx_mr *own;
     struct rdmx_mr *cached;
     struct rdmx_local dst; /* NULL before it has started */
@@ -231,6 +233,7 @@ struct peer {
     struct parcels held;    /* messages without a receive */
     struct parcels landing; /* in order, behind a body that is being read */
     STAILQ_HEAD(, loan) loans;
+    STAILQ_HEAD(, loan) spares;
     uint32_t send_count;
     bool is_busy;
     bool has_met;
@@ -302,6 +305,7 @@ struct rdmx_msg {
     struct request *requests;
     SLIST_HEAD(, large) free_larges;
     SLIST_HEAD(, slab) slabs;
+    uint32_t kept_bytes; /* of all its loans */
     struct area board;
     struct address self;
     struct address **addresses; /* by rank */
@@ -461,10 +465,10 @@ COLD void rdmxi_losses_report(struct rdmx_msg *msg);
 /* ---- bulk.c: bodies that are read ---- */
 
 int rdmxi_region_check(const struct rdmx_mr *mr, const void *data, size_t len);
-int rdmxi_loan_open(struct rdmx_msg *msg, const void *data, size_t len, const struct rdmx_mr *mr,
+int rdmxi_loan_open(struct peer *peer, const void *data, size_t len, const struct rdmx_mr *mr,
                     struct loan **out);
-int rdmxi_loan_copy(struct rdmx_msg *msg, const void *data, size_t len, struct loan **out);
-void rdmxi_loan_close(struct loan *loan);
+int rdmxi_loan_copy(struct peer *peer, const void *data, size_t len, struct loan **out);
+void rdmxi_loan_close(struct peer *peer, struct loan *loan);
 struct loan *rdmxi_loan_find(const struct peer *peer, uint64_t id);
 void rdmxi_loan_end(struct peer *peer, struct loan *loan);
 bool rdmxi_loan_returned(struct peer *peer, const struct record *record);
@@ -474,6 +478,18 @@ void rdmxi_fetch_done(struct peer *peer, const struct rdmx_completion *done);
 
 /* Forget how far the reading had got. Its QP is closed. */
 void rdmxi_fetch_reset(struct peer *peer);
+
+/* ---- copies.c: memory for copies of bodies ---- */
+
+/* A loan with room for @len bytes. The first gives only one that can be kept, or NULL. */
+struct loan *rdmxi_copy_find(struct peer *peer, size_t len);
+int rdmxi_copy_take(struct peer *peer, size_t len, struct loan **out);
+
+/* Keep or close a loan that nobody reads or writes any more. */
+void rdmxi_loan_spare(struct peer *peer, struct loan *loan);
+
+/* Close those that have stayed spare since the last call, or @all. */
+void rdmxi_spares_close(struct peer *peer, bool all);
 
 /* ---- board.c: which calls still stand ---- */
 

@@ -25,6 +25,7 @@ int rdmxi_peer_new(struct rdmx_msg *msg, uint32_t rank, struct peer **out)
     STAILQ_INIT(&peer->held);
     STAILQ_INIT(&peer->landing);
     STAILQ_INIT(&peer->loans);
+    STAILQ_INIT(&peer->spares);
     SLIST_INSERT_HEAD(&msg->all, peer, all_link);
     *out = msg->peers[rank] = peer;
     return 0;
@@ -100,7 +101,8 @@ static void bury(struct peer *peer)
     rdmxi_packets_discard(peer);
     rdmxi_area_close(&peer->slots);
     parcels_drop(&peer->urgent);
-    for (struct loan *loan; (loan = STAILQ_FIRST(&peer->loans)); rdmxi_loan_close(loan)) {
+    rdmxi_spares_close(peer, true);
+    for (struct loan *loan; (loan = STAILQ_FIRST(&peer->loans)); rdmxi_loan_close(peer, loan)) {
         STAILQ_REMOVE_HEAD(&peer->loans, link);
         if (loan->send)
             request_finish(msg, loan->send, peer->status);

@@ -145,6 +145,7 @@ static void sweep(struct rdmx_msg *msg, uint64_t now_us)
     struct peer *peer;
 
     SLIST_FOREACH(peer, &msg->all, all_link) {
+        rdmxi_spares_close(peer, false);
         if (peer->status || peer->link.state < LINK_UP)
             continue;
         if (peer->ack_debt)

@@ -22,7 +22,7 @@ static int body_send(struct peer *peer, struct record record, const void *body, 
 
     record.len = (uint32_t)len;
     if (len > RDMX_MSG_COPY_BYTES) {
-        int rc = rdmxi_loan_copy(peer->msg, body, len, &loan);
+        int rc = rdmxi_loan_copy(peer, body, len, &loan);
 
         if (rc < 0)
             return rc;
@@ -36,7 +36,7 @@ static int body_send(struct peer *peer, struct record record, const void *body, 
     int rc = rdmxi_record_send(peer, &record, body);
 
     if (rc < 0)
-        rdmxi_loan_close(loan);
+        rdmxi_loan_close(peer, loan);
     else if (loan)
         STAILQ_INSERT_TAIL(&peer->loans, loan, link);
     return rc;

@@ -118,7 +118,7 @@ void rdmxi_send_withdraw(struct peer *peer, struct request *send, int status)
 {
     STAILQ_REMOVE(&peer->sends, send, request, link);
     peer->send_count--;
-    rdmxi_loan_close(send->loan);
+    rdmxi_loan_close(peer, send->loan);
     request_finish(peer->msg, send, status);
     if (!peer->status)
         peer_set_busy(peer); /* those behind it may fit */
@@ -143,7 +143,7 @@ static NOINLINE int send_queue(struct peer *peer, const void *data, size_t len,
     if (flags & RDMX_MSG_NOW)
         return refuse_now(len);
     if (len > RDMX_MSG_COPY_BYTES) {
-        int rc = rdmxi_loan_open(msg, data, len, mr, &loan);
+        int rc = rdmxi_loan_open(peer, data, len, mr, &loan);
 
         if (rc < 0)
             return rc;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "world.h"
@@ -253,6 +254,41 @@ static void a_timeout_never_takes_arguments_from_under_their_reader(void **state
     assert_int_equal(msg_info(w->at[0]).reconnections, 0);
 }
 
+static long page_faults(void)
+{
+    struct rusage usage;
+
+    assert_ok(getrusage(RUSAGE_SELF, &usage));
+    return usage.ru_minflt;
+}
+
+static void echo_whole(struct world *w, const uint8_t *args, size_t len, uint8_t *reply)
+{
+    start(w, 1, (struct rdmx_call){args, len, reply, len, .handler = ECHO});
+    assert_int_equal(expect(w, 0, 1, 0).len, len);
+    assert_int_equal(memcmp(reply, args, len), 0);
+}
+
+static void long_calls_share_memory_that_goes_once_it_is_idle(void **state)
+{
+    struct world *w = service_open();
+    uint8_t *args = random_bytes_of(VAST, 0), *reply = new_memory(VAST);
+
+    (void)state;
+    echo_whole(w, args, BIG, reply);
+
+    long faults = page_faults();
+    size_t before = mapped_bytes();
+
+    for (size_t i = 1; i <= CALLS; i++)
+        echo_whole(w, args + i, BIG - i, reply);
+    assert_true(page_faults() - faults < 2L * CALLS * (BIG / getpagesize()));
+
+    echo_whole(w, args, VAST, reply);
+    for (uint64_t since = clock_us(); mapped_bytes() >= before + VAST; keep_waiting(since))
+        world_turn(w);
+}
+
 static void failures_name_their_cause(void **state)
 {
     struct world *w = service_open();
@@ -312,6 +348,7 @@ int main(int argc, char **argv)
         TEST(a_timeout_frees_the_arguments_and_the_call_never_runs),
         TEST(replies_are_kept_only_for_calls_that_still_wait),
         TEST(a_timeout_never_takes_arguments_from_under_their_reader),
+        TEST(long_calls_share_memory_that_goes_once_it_is_idle),
         TEST(failures_name_their_cause),
         TEST(a_handler_may_send_but_not_wait),
         TEST(calls_pass_messages_that_nobody_receives),

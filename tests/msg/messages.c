@@ -142,6 +142,8 @@ static void a_buffer_that_cannot_be_written_fails_both_ends(void **state)
     assert_ok(rdmx_msg_recv(w->at[1], 0, locked, LONG, NULL, 2, 0));
     expect(w, 1, 2, -EFAULT);
     expect(w, 0, 1, -EREMOTEIO);
+    assert_ok(mprotect(locked, LONG, PROT_NONE));
+    assert_fails(rdmx_msg_send(w->at[0], 1, locked, LONG, NULL, 1, 0), -EFAULT);
     munmap(locked, LONG);
     pass_message(w, 0, 1, LONG);
 }

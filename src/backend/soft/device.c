@@ -1,6 +1,5 @@
 /* What a device in software offers, and what it refuses. */
 #include <stdio.h>
-#include <unistd.h>
 
 #include "backend/soft/soft.h"
 #include "core/backend.h"
@@ -73,29 +72,15 @@ int rdmxi_soft_check_qp(const struct rdmx_qp *qp)
     return 0;
 }
 
-static bool is_usable(uintptr_t start, size_t len, bool writable)
-{
-    uintptr_t page = start - start % (uintptr_t)getpagesize();
-    struct mapped mapped;
-
-    if (!range_fits(start, len, INT64_MAX))
-        return false;
-    if (!rdmxi_mappings_describe(start, start + len, &mapped))
-        return msync((void *)page, start + len - page, MS_ASYNC) == 0;
-    return mapped.readable && (mapped.writable || !writable);
-}
-
 /* A NIC finds this out by pinning the pages. We would by crashing, in a peer's operation. */
 static int check_mapped(const struct rdmx_mr *mr)
 {
-    uintptr_t start = (uintptr_t)mr->data;
-
-    if (is_usable(start, mr->len, !(mr->access & RDMX_READ_ONLY)))
+    if (rdmxi_is_usable(mr->data, mr->len, !(mr->access & RDMX_READ_ONLY)))
         return 0;
-    return fail(EFAULT, "cannot register %s at %p: not all of it is %s", SIZE_TEXT(mr->len),
-                mr->data,
-                is_usable(start, mr->len, false) ? "writable; constant memory needs RDMX_READ_ONLY"
-                                                 : "mapped and readable");
+    return fail(
+        EFAULT, "cannot register %s at %p: not all of it is %s", SIZE_TEXT(mr->len), mr->data,
+        rdmxi_is_usable(mr->data, mr->len, false) ? "writable; constant memory needs RDMX_READ_ONLY"
+                                                  : "mapped and readable");
 }
 
 static int on_chip_take(const struct rdmx_mr *mr, _Atomic uint64_t *on_chip_used)
