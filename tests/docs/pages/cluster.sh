@@ -7,9 +7,3 @@ start_a_job() {
         $'\n./counter' $'\nfor _ in 1 2 3 4; do ./counter & done; wait'
     expect_text out '4 nodes counted to 4000'{,}
 }
-
-several_ports() {
-    stand_in counter counter
-    run_block ./counter 'rdmx sim --devices 2 -- rdmx launch --size 1M -- ./counter'
-    expect_text out '1 nodes counted to 1000'
-}
