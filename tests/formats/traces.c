@@ -3,7 +3,8 @@
 
 #include "trace.h"
 
-#include "formats/recorded.h"
+#undef fail /* cmocka has one too */
+#include "support/expect.h"
 
 static void expect_requests(struct trace trace, const struct request *expected, size_t count)
 {
