@@ -90,7 +90,7 @@ int main(void)
         transfer(task, locks, &copy, job.compute_rank % ACCOUNTS, i % ACCOUNTS);
         wrong += audit(task, &copy) != 0;
     }
-    CHECK(rdmx_cluster_barrier(cluster, RDMX_JOB_TIMEOUT));
+    CHECK(rdmx_cluster_meet(cluster, RDMX_JOB_TIMEOUT)); /* a barrier that waits for no dead node */
     wrong += audit(task, &copy) != 0;
     if (job.compute_rank == 0)
         printf("%" PRIu64 " transfers, %d wrong sums\n", ledger.transfers, wrong);

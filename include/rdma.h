@@ -157,18 +157,16 @@ struct rdmx_ctx_info {
     uint32_t max_cq_depth;
     uint32_t max_sge;
     uint32_t untorn_bytes;   /* an aligned block this large is read and written whole: 8 or 64 */
-    uint32_t masked_atomics; /* enum rdmx_support, as are the six below */
+    uint32_t masked_atomics; /* enum rdmx_support, as are the eight below */
     uint32_t wide_atomics;
     uint32_t on_chip;
     uint32_t dc;
     uint32_t dmabuf;
     uint32_t atomics;
     uint32_t write_order; /* that nothing passes a write: emulated where the fabric may reorder */
-    uint32_t reserved;
-    uint32_t xrc; /* enum rdmx_support, as is the next */
+    uint32_t xrc;
     uint32_t triggers;
     uint32_t alt_port; /* with RDMX_CTX_MIGRATE, the other port; else 0 */
-    uint32_t reserved_2;
 };
 
 /** Describe @ctx in @info, whose size the caller sets. Returns 0. */
@@ -843,8 +841,8 @@ struct rdmx_patch {
 /**
  * Prepare @count steps as one chain, for an RC QP or an initiator. It gets the fences that linked
  * operations would; give each step RDMX_NO_FENCE for a batch. Nothing is queued. It can be posted
- * on any QP for which its keys hold, and is fastest on those like @qp. Returns 0, -ENOMEM, or a
- * step's refusal. Those that depend on the peer or the device's atomics come from the post.
+ * on any QP for which its keys hold, is fastest on those like @qp, and may outlive that. Returns 0
+ * or a step's refusal. Those that depend on the peer or the device's atomics come from the post.
  */
 int rdmx_qp_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t count,
                     struct rdmx_prepared **out);
@@ -852,11 +850,12 @@ int rdmx_qp_prepare(struct rdmx_qp *qp, const struct rdmx_step *steps, size_t co
 /**
  * Queue @prepared, with one of @patches for each step, all or none, and then submit unless @flags
  * has RDMX_DEFER or RDMX_LINK. It completes as one operation, and is refused as its steps would be.
+ * A post takes neither RDMX_INLINE, which is for a step, nor RDMX_BIG_ENDIAN.
  */
 int rdmx_qp_post(struct rdmx_qp *qp, const struct rdmx_prepared *prepared,
                  const struct rdmx_patch *patches, uint64_t tag, unsigned flags);
 
-/** Posts that are queued or in flight do not need it. NULL is allowed. */
+/** Close @prepared once no thread is posting it. Posts that are queued or in flight go on. */
 void rdmx_prepared_close(struct rdmx_prepared *prepared);
 
 /* ---- Triggers ---- */

@@ -11,6 +11,8 @@
  * Timeouts. The cluster's calls sleep while they wait, and most callers give them RDMX_JOB_TIMEOUT.
  * A worker's calls wait as a QP's do.
  *
+ * Before the join has succeeded, a call that needs the job gives -ENOTCONN.
+ *
  * No node is special. One memory node at a time coordinates the job, and if it is lost, another
  * takes over while the cluster's calls wait. They give -EHOSTDOWN when no memory node is left.
  *
@@ -278,10 +280,10 @@ int rdmx_cluster_node(struct rdmx_cluster *cluster, unsigned role, uint32_t rank
                       struct rdmx_member *out);
 
 /**
- * List the processes that have neither died nor left, this one included, by id. Returns how many
- * there are, of which the first @max are in @out.
+ * Describe up to @max of the processes that have neither died nor left, this one included, in the
+ * order of their ids. Returns how many there are in all.
  */
-int rdmx_cluster_members(struct rdmx_cluster *cluster, struct rdmx_member *out, size_t max);
+int rdmx_cluster_members(struct rdmx_cluster *cluster, int max, struct rdmx_member *out);
 
 /** Returns a descriptor, owned by @cluster, that is readable while an event is waiting. */
 int rdmx_cluster_event_fd(struct rdmx_cluster *cluster);
@@ -314,7 +316,7 @@ int rdmx_cluster_lookup(struct rdmx_cluster *cluster, const char *name, uint64_t
 /**
  * Read the job's record @name as it is now, and its @version. One that was never written is empty,
  * with version 0. Records are apart from roots, and a job has up to 4096 of each.
- * Returns its length, -EMSGSIZE (that exceeds @size) or -ETIMEDOUT.
+ * Returns its length, -EMSGSIZE (that exceeds @size, and nothing was copied) or -ETIMEDOUT.
  */
 int rdmx_cluster_get(struct rdmx_cluster *cluster, const char *name, void *value, size_t size,
                      uint64_t *version, uint64_t timeout_us);
@@ -419,7 +421,7 @@ int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space,
  *
  * Some bad frees go unnoticed, and can give a block two owners: that of a block which was handed
  * out again or is in another worker's cache and, with several workers, a small block's second free
- * or one with a wrong length. "Bad frees" in docs/allocation.md says when.
+ * or one with a wrong length.
  */
 int rdmx_worker_free(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
 
@@ -446,10 +448,9 @@ int rdmx_worker_settle(struct rdmx_worker *worker);
 /** How one space of a memory node is used. The four counts after the total add up to it. */
 struct rdmx_usage {
     size_t size;
-    uint64_t total_bytes; /* the space, less what is reserved */
-    uint64_t live_bytes;  /* allocated, or lost with a killed worker's cache */
-    uint64_t
-        cached_bytes; /* by living workers: claimed ahead, or given back and not yet recorded */
+    uint64_t total_bytes;  /* the space, less what is reserved */
+    uint64_t live_bytes;   /* allocated, or lost with a killed worker's cache */
+    uint64_t cached_bytes; /* by living workers: claimed ahead, or freed and not yet recorded */
     uint64_t retired_bytes;
     uint64_t free_bytes;
     uint64_t bad_frees; /* frees and retirements, by any worker, of what was not allocated */
@@ -457,8 +458,8 @@ struct rdmx_usage {
 
 /**
  * Fill in @usage, whose size the caller sets. It counts the caches by having all workers give them
- * back, and is exact if none allocates or frees meanwhile. Returns 0, -ETIMEDOUT (a compute process
- * is silent), or as a blocking operation.
+ * back, and is exact if none allocates or frees meanwhile. Returns 0, -ERANGE (no such node),
+ * -ETIMEDOUT (a compute process is silent), or as a blocking operation.
  */
 int rdmx_worker_usage(struct rdmx_worker *worker, uint32_t node, unsigned space,
                       struct rdmx_usage *usage);
@@ -602,7 +603,8 @@ struct rdmx_gpatch {
 
 /**
  * As rdmx_qp_prepare() and rdmx_qp_post(). The steps' local and remote are not used: each post
- * gives whole addresses, all on any one node. Any worker can post what one has prepared.
+ * gives whole addresses, all on any one node. Any worker can post what a worker has prepared, and
+ * no QP can. rdmx_prepared_close() closes it.
  */
 int rdmx_worker_prepare(struct rdmx_worker *worker, const struct rdmx_step *steps, size_t count,
                         struct rdmx_prepared **out);

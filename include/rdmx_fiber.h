@@ -58,19 +58,25 @@ int rdmx_fiber_wait(struct rdmx_fiber *fiber, unsigned count, struct rdmx_comple
 
 /* ---- Waiting, on a fiber or on a plain thread ---- */
 
-/** Submit, and let at least @ns pass. On a fiber, 0 gives the others a turn. Returns 0. */
+/**
+ * Submit, and let at least @ns pass. On a fiber, 0 gives the others a turn.
+ * Returns 0, or as rdmx_worker_submit().
+ */
 int rdmx_worker_sleep(struct rdmx_worker *worker, uint64_t ns);
 
 /** What one caller waits for and another opens, on any thread. It starts zeroed, and opens once. */
 struct rdmx_latch {
-    uintptr_t state;
+    uintptr_t state; /* the library's own */
 };
 
 /**
  * Submit, and wait until @latch is open. The caller then sees all that its opener did before, and
- * may zero or free it. Returns 0, -ETIMEDOUT or -EBUSY (another fiber is waiting for it).
+ * may zero or free it. Returns 0, -ETIMEDOUT, -EBUSY (another fiber is waiting for it), or as
+ * rdmx_worker_submit().
  */
 int rdmx_worker_await(struct rdmx_worker *worker, struct rdmx_latch *latch, uint64_t timeout_us);
+
+/** Open @latch, from any thread. It never blocks or gives way. */
 void rdmx_latch_open(struct rdmx_latch *latch);
 
 /* ---- For libraries that are lent a worker ---- */
@@ -81,11 +87,14 @@ void rdmx_latch_open(struct rdmx_latch *latch);
  * Returns 0, -EINVAL (@len is 0 or over 1 GiB), or as rdmx_mr_alloc().
  */
 int rdmx_worker_borrow(struct rdmx_worker *worker, size_t len, void **out);
+
+/** Return @buffer with the @len that it was borrowed with, once no operation uses it. */
 void rdmx_worker_return(struct rdmx_worker *worker, void *buffer, size_t len);
 
 /**
- * The @len bytes that @worker keeps for whoever has the function @close, zeroed at first. As the
- * worker begins to close, it calls that and frees them. Returns NULL if there is no memory.
+ * The bytes that @worker keeps for whoever has the function @close: @len zeroed ones at the first
+ * call, and the same at each later one. As the worker begins to close, it calls that function and
+ * frees them. Returns NULL if there is no memory.
  */
 void *rdmx_worker_attachment(struct rdmx_worker *worker, void (*close)(void *attachment),
                              size_t len);

@@ -54,28 +54,29 @@ struct rdmx_kv_opts {
 
 /**
  * Open the job's store @name, which is created empty if there is none. It lasts as long as the job.
- * A process opens a store once, and all its threads share that. @worker is only lent.
- * Returns 0, -EEXIST (this process has it open) or -EINVAL (it is of the other kind, or the job's
- * record with that name is no store).
+ * The name is that of one of the job's records: see rdmx_cluster_get(). A process opens a store
+ * once, and all its threads share that. @worker is only lent.
+ * Returns 0, -EEXIST (this process has it open) or -EINVAL (it is of the other kind, or that record
+ * is no store).
  */
 int rdmx_kv_open(struct rdmx_worker *worker, const char *name, const struct rdmx_kv_opts *opts,
                  struct rdmx_kv **out);
 
-/** Close @kv before its cluster, once no call is using it. */
+/** Close @kv before its cluster, once no call is using it. Its data stays in the job. */
 void rdmx_kv_close(struct rdmx_kv *kv);
 
 struct rdmx_kv_info {
     size_t size;
     uint64_t cached_bytes; /* in this process now */
-    uint32_t kind;
-    uint32_t lock_space; /* enum rdmx_space: of the locks on that node, as is the next */
+    uint32_t kind;         /* enum rdmx_kv_kind */
+    uint32_t lock_space;   /* enum rdmx_space: of the locks on that node, as is the next */
     uint32_t lock_bits;
     uint32_t reserved;
 };
 
 /**
  * Describe @kv and its locks on the memory node or group @node in @info, whose size the caller
- * sets. Returns 0 or -ESRCH (the job has no such node).
+ * sets. It may have to set those locks up. Returns 0 or -ESRCH (the job has no such node).
  */
 int rdmx_kv_query(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,
                   struct rdmx_kv_info *info);
@@ -89,12 +90,13 @@ int rdmx_kv_query(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,
 int rdmx_kv_get(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key, size_t key_len,
                 void *value, size_t size);
 
+/** The arguments of one rdmx_kv_get(), and its result. */
 struct rdmx_kv_item {
     const void *key;
     size_t key_len;
     void *value;
     size_t size;
-    int64_t result; /* what rdmx_kv_get() would return */
+    int64_t result;
 };
 
 /**

@@ -114,6 +114,12 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
                        const struct rdmx_gxfer *read, uint64_t timeout_us, unsigned flags);
 
 /**
+ * For a release on a group: its lock guards all the bytes of its writes, even those that they link
+ * in, so the library may make them twice.
+ */
+#define RDMX_REPEATABLE (1U << 17)
+
+/**
  * Do @count writes on the lock's node, in order, and release lock @index, with one doorbell. Any
  * task of the process may release, once the holder's own operations on the data have completed.
  * @writes and their buffers last until the task ends; RDMX_INLINE applies to them.
@@ -123,16 +129,15 @@ int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_
  *   -ENOLCK      nothing was written, and what was read under the lock is void; start again
  *   -ECONNRESET  the writes may have been made, on all copies alike: none, all or the first few
  *
- * Several writes can end in -ECONNRESET at any other change of the group too, unless they may be
- * repeated. RDMX_SOLE_WRITER says so: this lock guards all their bytes, even those that they link
- * in.
+ * Without RDMX_REPEATABLE, several writes can end in -ECONNRESET at any change of the group.
  */
 int rdmx_locks_release(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
                        const struct rdmx_gxfer *writes, size_t count, unsigned flags);
 
 /**
  * Give up lock @index when it cannot be released. That needs no worker and does not wait. The lock
- * soon passes on as RDMX_TASK_RECOVERED. Returns 0 or -EPERM (the process does not hold it).
+ * soon passes on as RDMX_TASK_RECOVERED. Any thread may call it, once the holder's own operations
+ * on the data have ended. Returns 0 or -EPERM (the process does not hold it).
  */
 int rdmx_locks_abandon(struct rdmx_locks *locks, uint32_t index);
 

@@ -3,7 +3,8 @@
  * Moving a verbs program over step by step: adopt its objects, or reach the ones behind a handle.
  *
  * An adopted object stays the caller's, who destroys it after closing the handle. An exposed one
- * stays the library's. The rules of rdma.h hold, and on shm and tcp every call is -EOPNOTSUPP.
+ * stays the library's. The rules of rdma.h hold. On shm and tcp every call is -EOPNOTSUPP, and on
+ * iWARP each that adopts or exposes a queue.
  *
  * The caller may post raw requests and receives beside the library's, and answers for their room in
  * the queue and the CQ. Once a CQ has a handle, only that handle polls it. Raw completions come out
@@ -83,7 +84,7 @@ enum rdmx_peer_flags {
 /**
  * Follow a call of ibv_modify_qp() that took the verbs QP a step towards RTS. @peer_flags, an enum
  * rdmx_peer_flags, counts on the step to RTR. ERR and RESET are reached only through the handle.
- * Returns 0, -EINVAL (unknown flags, or a DC QP) or the error of querying the QP.
+ * Returns 0, -EINVAL (a DC or XRC QP) or the error of querying the QP.
  */
 int rdmx_qp_follow_verbs(struct rdmx_qp *qp, unsigned peer_flags);
 

@@ -67,7 +67,7 @@ static int check_nodes(struct events *events, const struct rdmx_ycsb_job *job)
 /* Returns how many there are. */
 static size_t list_members(struct events *events, const struct rdmx_ycsb_job *job)
 {
-    int count = rdmx_cluster_members(job->cluster, events->members, ARRAY_SIZE(events->members));
+    int count = rdmx_cluster_members(job->cluster, ARRAY_SIZE(events->members), events->members);
 
     return count < 0 ? 0 : min_u64((uint64_t)count, ARRAY_SIZE(events->members));
 }

@@ -116,8 +116,11 @@ int rdmx_cluster_node(struct rdmx_cluster *cluster, unsigned role, uint32_t rank
                                                  role == RDMX_MEMORY ? "memory" : "compute", rank));
 }
 
-int rdmx_cluster_members(struct rdmx_cluster *cluster, struct rdmx_member *out, size_t max)
+int rdmx_cluster_members(struct rdmx_cluster *cluster, int max, struct rdmx_member *out)
 {
+    if (max < 0)
+        return fail(EINVAL, "rdmx_cluster_members: max is %d, and cannot be negative", max);
+
     int count = out || !max ? rdmxi_job_enter(cluster) : fail_null();
 
     if (count < 0)
@@ -125,7 +128,7 @@ int rdmx_cluster_members(struct rdmx_cluster *cluster, struct rdmx_member *out, 
     for (uint32_t id = 1; id <= cluster->machine.ledger.last_id; id++) {
         const struct contact *member = member_of(&cluster->machine, id);
 
-        if (member && !state_is_gone(member->shown) && (size_t)count++ < max && out)
+        if (member && !state_is_gone(member->shown) && count++ < max && out)
             out[count - 1] = describe(&cluster->machine, member);
     }
     return cluster_unlock(cluster, count);

@@ -338,7 +338,7 @@ int rdmxi_unlock(struct op *op, struct hold *hold, int rc)
         uint64_t began_ns = is_small && hold->count ? trip_begin(&op->desk->gate, TRIP_WRITE) : 0;
         int released =
             rdmx_locks_release(op->kit->task, hold->locks, hold->index, hold->writes, hold->count,
-                               RDMX_WAIT | RDMX_SOLE_WRITER | (is_small ? RDMX_INLINE : 0));
+                               RDMX_WAIT | RDMX_REPEATABLE | (is_small ? RDMX_INLINE : 0));
 
         trip_end(&op->desk->gate, TRIP_WRITE, began_ns);
         if (unlikely(released == -E2BIG) && hold->count > 1)

@@ -283,7 +283,7 @@ int rdmxi_group_lock_release(struct rdmx_task *task, bool hands_over, unsigned f
         task->write.mark = (struct rdmx_gxfer){.remote = word_at(task->locks, task->index),
                                                .len = task->locks->opts.word_bits / 8};
     task->release =
-        (struct group_release){.hands_over = hands_over, .is_repeatable = flags & RDMX_SOLE_WRITER};
+        (struct group_release){.hands_over = hands_over, .is_repeatable = flags & RDMX_REPEATABLE};
     task->again = release;
     task->abandon = release_failed;
     return task_run(task, release);

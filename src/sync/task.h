@@ -214,7 +214,7 @@ HOT_INLINE int task_begin_writes(struct rdmx_task *task, const struct rdmx_gxfer
     if (unlikely(count > INT32_MAX))
         return fail(E2BIG, "%zu writes are more than any worker's depth", count);
 
-    int rc = task_ready(task, NULL, 0, flags & ~(RDMX_INLINE | RDMX_SOLE_WRITER));
+    int rc = task_ready(task, NULL, 0, flags & ~(RDMX_INLINE | RDMX_REPEATABLE));
 
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = check_buffer(task, &writes[i]);

@@ -170,7 +170,7 @@ static void links_that_are_reset_heal_and_release_nothing(void **state)
     rdmx_worker_leave(reader, ticket);
     for (uint64_t since = clock_us(); rdmx_worker_alloc(owner, 1, RDMX_HOST, len, 0, &all) < 0;)
         keep_waiting(since);
-    assert_returns(rdmx_cluster_members(s.memory, members, COUNT_OF(members)), 4);
+    assert_returns(rdmx_cluster_members(s.memory, COUNT_OF(members), members), 4);
     for (int i = 0; i < 4; i++)
         assert_int_equal(members[i].state, RDMX_ALIVE);
 }
@@ -267,7 +267,8 @@ static void a_meeting_waits_for_the_living_alone(void **state)
 
     (void)state;
     assert_ok(rdmx_cluster_join(late, RDMX_JOB_TIMEOUT));
-    assert_returns(rdmx_cluster_members(late, NULL, 0), 4);
+    assert_returns(rdmx_cluster_members(late, 0, NULL), 4);
+    assert_fails(rdmx_cluster_members(late, -1, members), -EINVAL);
     assert_fails(rdmx_cluster_meet(s.memory, RDMX_JOB_TIMEOUT), -EPERM);
     for (uint64_t since = clock_us(); !strstr(rdmx_last_error(), "missing"); keep_waiting(since))
         assert_fails(rdmx_cluster_meet(s.compute[0], TURN_US), -ETIMEDOUT);
@@ -276,7 +277,7 @@ static void a_meeting_waits_for_the_living_alone(void **state)
     peer_kill(s.peer);
     assert_returns(rdmx_cluster_meet(late, RDMX_JOB_TIMEOUT), 2);
     assert_returns(rdmx_cluster_meet(s.compute[0], RDMX_JOB_TIMEOUT), 2);
-    assert_returns(rdmx_cluster_members(late, members, COUNT_OF(members)), 3);
+    assert_returns(rdmx_cluster_members(late, COUNT_OF(members), members), 3);
     assert_int_equal(members[0].id, 1);
     assert_int_equal(members[1].compute_rank, 0);
     release(late);

@@ -145,7 +145,7 @@ static void several_writes_are_repeated_only_if_their_lock_guards_them(void **st
     expect_on(&rig, 2, 0);
     release_all(NULL);
     rig = new_rig(3, 2);
-    assert_ok(release_halves_late(&rig, RDMX_SOLE_WRITER));
+    assert_ok(release_halves_late(&rig, RDMX_REPEATABLE));
     expect_on(&rig, 0, 5);
     expect_on(&rig, 2, 5);
 }

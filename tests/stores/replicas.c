@@ -198,7 +198,7 @@ static void ring(void)
 static void observe(void)
 {
     struct rdmx_member members[MAX_HOSTS];
-    int count = rdmx_cluster_members(scene->cluster, members, MAX_HOSTS);
+    int count = rdmx_cluster_members(scene->cluster, MAX_HOSTS, members);
     bool has_changed = false;
 
     for_each_process(p, READER) {
