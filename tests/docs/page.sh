@@ -58,10 +58,22 @@ expect_block() {
     done < <(sed -E "/^\\$ /d; $numbers; s/\.\.\./\n/g" "$block" | grep '[^ ]')
 }
 
-# run_console: runs the lines that start with "$ ", and expects the others as their output.
+# run_console [OLD NEW]...: runs the lines that start with "$ ", and expects the others as output.
 run_console() {
-    bash -c "$(sed -n 's/^\$ //p' "$block")" >"$scratch/out" 2>&1 || true
+    local commands
+    commands=$(edited_block "$@" | sed -n 's/^\$ //p')
+    bash -c "$commands" >"$scratch/out" 2>&1 || true
     expect_block out
+}
+
+# with_memcached COMMAND: starts that memcached on a free $port, until the block's test ends.
+with_memcached() {
+    MEMCACHED_PORT_FILENAME=$PWD/port bash -c "exec $1 -U 0 -p -1" &
+    # shellcheck disable=SC2064 # now, while the number is known
+    trap "kill $!" EXIT
+    await test -s port
+    # shellcheck disable=SC2034 # for the caller
+    port=$(sed -n 's/^TCP INET: //p' port)
 }
 
 # like_checkout: has the sources and this build, as `build`, where a block expects them.

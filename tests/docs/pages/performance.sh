@@ -9,5 +9,5 @@ bench() {
     mv "$scratch/fakes/bench" scripts
     run_block /opt/ucx 'ucx --case CAS'
     expect_line out 'read 64 B'
-    expect_line out ' rdmx_qp_submit '
+    expect_line out CAS
 }

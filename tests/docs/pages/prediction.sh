@@ -1,7 +1,6 @@
 # shellcheck shell=bash disable=SC2016,SC2154 # page.sh sets the variables, and a block expands its own
 
 commands() {
-    cp "$checkout/bench/ycsb/workloads/workloada" .
     run_block 'ib_read_lat & sleep 1; ib_read_lat 127.0.0.1' "$checkout/tests/sim/pair.sh ib_read_lat" \
         20000 2000
     expect_line out '^ 2 +1000 +2\.'

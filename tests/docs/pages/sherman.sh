@@ -13,12 +13,8 @@ link_the_dialect() {
 }
 
 preset_the_counters() {
-    local port name
-    MEMCACHED_PORT_FILENAME=$PWD/port memcached -u "$(id -un)" -U0 -l 127.0.0.1 -p -1 &
-    # shellcheck disable=SC2064 # now, while the number is known
-    trap "kill $!" EXIT
-    await test -s port
-    port=$(sed -n 's/^TCP INET: //p' port)
+    local name
+    with_memcached "memcached -u $(id -un) -l 127.0.0.1"
     run_block 11211 "$port"
     exec 3<>"/dev/tcp/127.0.0.1/$port"
     for name in serverNum clientNum; do

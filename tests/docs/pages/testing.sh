@@ -18,9 +18,11 @@ add_a_test() {
     done
 }
 
+# The simulator stands in for the guest, in which tools.report.selftest_passes.rxe runs the same.
 guest() {
-    run_block scripts/ "$checkout/scripts/" build/bin "$build/bin"
-    expect_line out rxe0
+    like_checkout
+    run_block 'scripts/rxe-vm --' 'rdmx sim --'
+    expect_line out mlx5_0
 }
 
 two_hosts() {

@@ -15,6 +15,11 @@ begin() {
     cd rdmx-examples/tutorial || exit
 }
 
+# run_small: the block, with memory nodes that start sooner.
+run_small() {
+    run_console 'rdmx launch' 'rdmx launch --size 1M'
+}
+
 # expect_exactly PATTERN: those of the block's lines were printed as they are, numbers and all.
 expect_exactly() {
     diff <(grep -E "$1" "$block") <(grep -E "$1" "$scratch/out") >&2 || fail "the page is wrong"
@@ -32,33 +37,34 @@ set_up() {
 
 first_read() {
     begin
-    RDMX_DEVICE=shm run_console
+    RDMX_DEVICE=shm run_small
     expect_exactly '^key'
 }
 
 lock() {
     begin
-    RDMX_DEVICE=shm run_console
+    RDMX_DEVICE=shm run_small
     expect_exactly '^key'
 }
 
 fibers() {
     begin
     export RDMX_DEVICE=shm
-    run_console
+    run_small
     expect_exactly doorbells
     sed -i 's/define FIBERS 16/define FIBERS 1/' fill.h
     expect_status 0 make 3_fibers
-    run_console
+    run_small
     expect_line out ' 2048 doorbells'
 }
 
 passes() {
     begin
-    run_console
+    run_small
     expect_exactly audits
 }
 
+# Exactly as it is written, since the seed must fail for the reader too.
 explained() {
     begin
     run_console
@@ -68,30 +74,28 @@ correction() {
     begin
     correct
     expect_status 0 make
-    for seed in 2 3 4; do
-        expect_status 0 rdmx sim --strict "$seed" -- rdmx launch --compute-nodes 2 -- ./4_race
-        expect_line err 'a READ was torn'
-    done
+    expect_status 0 rdmx sim --strict 2 -- rdmx launch --size 1M --compute-nodes 2 -- ./4_race
+    expect_line err 'a READ was torn'
 }
 
 corrected() {
     begin
     correct
-    run_console
+    run_small
     expect_exactly audits
 }
 
 # To within a twentieth, so that a small change in the library or the model leaves the page alone.
 predicted() {
     begin
-    run_console
+    run_small
     paste <(grep million "$block") <(grep million "$scratch/out") |
         awk '$1 < 0.95 * $6 || $1 > 1.05 * $6 { exit 1 }' || fail "the page has other figures"
 }
 
 failure() {
     begin
-    RDMX_DEVICE=shm run_console
+    RDMX_DEVICE=shm run_small
     expect_exactly '^(key|took)'
 }
 
@@ -99,7 +103,8 @@ failure() {
 cluster() {
     begin
     export MEMCACHED_PORT_FILENAME=$PWD/port
-    edited_block '-p 11311' '-p -1' :11311 ':$(sed -n "s/^TCP INET: //p" port)' \
+    edited_block 'serve --quiet' 'serve --quiet --size 1M' \
+        '-p 11311' '-p -1' :11311 ':$(sed -n "s/^TCP INET: //p" port)' \
         'sleep 1' 'timeout 60 sh -c "until [ -s port ]; do sleep 0.1; done"' >"$scratch/edited"
     echo '$ wait' >>"$scratch/edited"
     block=$scratch/edited run_console

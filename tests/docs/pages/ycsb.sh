@@ -1,14 +1,12 @@
 # shellcheck shell=bash disable=SC2016,SC2154 # page.sh sets the variables, and a block expands its own
 
 first_run() {
-    like_checkout
     run_block recordcount=1000000 recordcount=2000 operationcount=5000000 operationcount=5000
     expect_line out '^\[VERIFY\], Return=OK'
     [[ -s a.html ]] || fail "there is no report"
 }
 
 failover() {
-    like_checkout
     run_block @2s @4s @1s @3s
     expect_line out '^\[VERIFY\], Return=OK'
     expect_line out '^\[REPLICAS\], Group0Copies, 2$'
