@@ -162,23 +162,28 @@ static bool read_scans(struct properties *props, struct settings *s)
 static int add_length_bucket(struct lines *lines, void *arg)
 {
     struct record_settings *record = arg;
-    char *words[2];
-    size_t count = split_words(lines->text, words, 2);
-    uint64_t bucket;
-    uint64_t weight;
+    char head[60] = "", *words[2];
+    uint64_t bucket, weight;
+    size_t count;
 
+    memccpy(head, lines->text, '\0', sizeof(head) - 1);
+    count = split_words(lines->text, words, 2);
     if (count == 0)
         return 0;
     if (!record->block_bytes) {
         if (count != 2 || strcmp(words[0], "BlockSize") != 0 ||
             !parse_u64(words[1], &record->block_bytes) || !record->block_bytes ||
             record->block_bytes > MAX_RECORD_BYTES)
-            return lines_fail(lines, "expected BlockSize and 1 to %d bytes", MAX_RECORD_BYTES);
+            return lines_fail(lines,
+                              "expected BlockSize and 1 to %d bytes, in digits alone, not \"%s\"",
+                              MAX_RECORD_BYTES, head);
         return 0;
     }
     if (count != 2 || !parse_u64(words[0], &bucket) || !parse_u64(words[1], &weight) ||
         bucket != record->buckets || weight > MAX_COUNT)
-        return lines_fail(lines, "expected bucket number %zu and its weight", record->buckets);
+        return lines_fail(lines,
+                          "expected bucket number %zu and its weight, in digits alone, not \"%s\"",
+                          record->buckets, head);
     if (bucket == MAX_LENGTH_BUCKETS)
         return lines_fail(lines, "more than the limit of %d buckets", MAX_LENGTH_BUCKETS);
     record->weights[record->buckets++] = weight + (bucket ? record->weights[bucket - 1] : 0);

@@ -471,9 +471,9 @@ static void field_lengths_can_come_from_a_histogram(void **state)
     plan = PLAN(SIZED, "-p", "fieldlengthdistribution=histogram", "-p", setting);
     assert_int_equal(plan->store.job.record_bytes, 10 * 24);
     plan_drop(plan);
-    snprintf(setting, sizeof(setting), "fieldlengthhistogram=%s", file("BlockSize\t8\n1\t1\n"));
+    snprintf(setting, sizeof(setting), "fieldlengthhistogram=%s", file("BlockSize\t8\n1 1\n"));
     assert_refused(PLAN(SIZED, "-p", "fieldlengthdistribution=histogram", "-p", setting),
-                   ":2: expected bucket number 0");
+                   ":2: expected bucket number 0 and its weight, in digits alone, not \"1 1\"");
 }
 
 int main(void)
