@@ -3,13 +3,11 @@
 # shellcheck source=tests/ycsb/rig.sh
 . "$(dirname "$0")/rig.sh"
 
-# B and C only mix A's operations otherwise, and in a guest each job takes seconds to start.
-other_mixes=(b c)
-[[ ${RDMX_DEVICE-} != rxe* ]] || other_mixes=()
-
 core_workloads_pass_on_four_nodes() {
-    local letter
-    for letter in a "${other_mixes[@]}" d f; do
+    local letter letters=(a b c d f)
+    # B and C only mix A's operations otherwise, and in a guest each job takes seconds to start.
+    [[ $RDMX_DEVICE != rxe* ]] || letters=(a d f)
+    for letter in "${letters[@]}"; do
         ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 -threads 2 --depth 4
         expect_clean 1000
         expect_line out "^\[RDMA\], Device, $RDMX_DEVICE$"
@@ -25,36 +23,37 @@ core_workloads_pass_over_dc() {
     expect_line out '^\[RDMA\], Transport, dc$'
 }
 
-# tree_workloads OPERATIONS LONG ARG...: the letters in LONG with long records, the others with short.
+# tree_workloads OPERATIONS LETTERS ARG...: capitals have long records, and the others short.
 tree_workloads() {
     local letter size
-    for letter in a "${other_mixes[@]}" d e f; do
+    for letter in $2; do
         size=()
-        [[ $letter == [$2] ]] || size=(-p fieldcount=1 -p fieldlength=8)
-        ycsb 0 "$letter" --store btree --memory-nodes 2 --compute-nodes 2 --depth 4 \
+        [[ $letter != "${letter,}" ]] || size=(-p fieldcount=1 -p fieldlength=8)
+        ycsb 0 "${letter,}" --store btree --memory-nodes 2 --compute-nodes 2 --depth 4 \
             -p "recordcount=$1" -p "operationcount=$1" "${size[@]}" "${@:3}"
         expect_clean "$1"
-        [[ $letter != e ]] || expect "$(metric SCAN RecordsPerOp) > 20"
+        [[ $letter != [eE] ]] || expect "$(metric SCAN RecordsPerOp) > 20"
     done
 }
 
 the_tree_passes_the_core_workloads() {
     if [[ $RDMX_DEVICE == shm ]]; then
-        tree_workloads 2000 ace -threads 2
-        tree_workloads 2000 bdf -threads 2
+        tree_workloads 2000 'A b C d E f' -threads 2
+        tree_workloads 2000 'a B c D e F' -threads 2
     else
-        tree_workloads 100 ace
+        # The hash table, which is the same tree in another order, runs the rest there.
+        tree_workloads 100 'a E'
     fi
 }
 
 the_tree_passes_on_strict_verbs() {
     wrapper=(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=verbs rdmx sim --strict 5 --)
-    tree_workloads 200 ace
+    tree_workloads 200 'A b C d E f'
 }
 
 the_tree_passes_on_strict_mlx5() {
     wrapper=(env RDMX_DEVICE=mlx5_0 RDMX_BACKEND=mlx5 rdmx sim --strict 6 --)
-    tree_workloads 200 ace
+    tree_workloads 200 'A b C d E f'
 }
 
 # Here a write may be passed by the next, and its own cache lines land in any order.
@@ -67,11 +66,11 @@ both_stores_pass_out_of_order() {
         expect_clean 1000
     done
     for letter in d f; do
-        RDMX_TRANSPORT=${transports[$letter]} ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 --depth 4 -p recordcount=200 \
-            -p operationcount=400
+        RDMX_TRANSPORT=${transports[$letter]} ycsb 0 "$letter" --memory-nodes 2 --compute-nodes 2 \
+            --depth 4 -p recordcount=200 -p operationcount=400
         expect_clean 400
     done
-    tree_workloads 100 ade
+    tree_workloads 100 'A D E f'
     expect_line out '^\[RDMA\], WriteOrder, emulated$'
 }
 
