@@ -6,6 +6,9 @@
 /* In the place of an atomic's result until that comes. No counter carries into the top bit. */
 #define NO_RESULT UINT64_MAX
 
+/* What each turn ahead of a waiter adds to its longest pause. */
+#define MOST_US_PER_TURN 32
+
 static const char *mode_name(unsigned mode)
 {
     return mode == RDMX_SHARED ? "RDMX_SHARED" : "RDMX_EXCLUSIVE";
@@ -125,23 +128,45 @@ static int repair(struct rdmx_task *task)
     return task_posted(task, rc, RDMX_OP_CAS, look);
 }
 
+static uint64_t turns_left(const struct rdmx_task *task)
+{
+    return turn_of(task->seen, task->ticket.drawn, task->ticket.mode);
+}
+
+/*
+ * Pauses start again whenever the line moves, so that the next to enter is prompt. They grow faster
+ * than the distance from the front, so that a long line looks little more often than a short one.
+ */
+static void pace_by_place(struct rdmx_task *task)
+{
+    uint64_t turns = turns_left(task);
+
+    task->backoff_ns = FIRST_BACKOFF_NS * (turns + turns * turns / 8);
+}
+
 static int wait_in_line(struct rdmx_task *task)
 {
+    uint64_t further_us = min_u64(turns_left(task) * MOST_US_PER_TURN, task->timeout_us / 16);
+
     rdmxi_watch(task->account, task->seen, &task->ticket);
     if (task->ticket.standing == TICKET_FIRST)
         return task_go(task, repair);
     if (rdmxi_task_expired(task))
         return outlasted(task);
-    return rdmxi_task_back_off(task, DEFAULT_BACKOFF_NS, look);
+    return rdmxi_task_back_off(task, DEFAULT_BACKOFF_NS + 1000 * further_us, look);
 }
 
 static int looked(struct rdmx_task *task)
 {
+    uint64_t before = turns_left(task);
+
     task->seen = *task->old;
     if (!counts(task->seen, task->ticket.drawn, task->ticket.mode))
         return overwritten(task);
     if (admits(task->seen, task->ticket.drawn, task->ticket.mode))
         return task_go(task, read_late);
+    if (turns_left(task) < before)
+        pace_by_place(task);
     return wait_in_line(task);
 }
 
@@ -185,6 +210,7 @@ static int arrived(struct rdmx_task *task)
     }
     line_up(task, word);
     unlatch(bucket);
+    pace_by_place(task);
     return wait_in_line(task);
 }
 
