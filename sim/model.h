@@ -294,6 +294,7 @@ struct destination {
 /* A request's part in the timing model. */
 struct journey {
     struct nic *from, *to;
+    uint64_t left_ns;
     uint32_t crowding_ns, queued_ns; /* on its way back */
     bool fetched;                    /* the NIC had to read its WQE */
     bool crowds;                     /* it counts among the NICs' requests in flight */
@@ -340,7 +341,7 @@ struct send_queue {
     struct request *fresh;   /* in virtual time, the oldest that has no time of posting yet */
     struct blueflame_log *log;
     struct call_sites *sites;
-    struct resource *rate; /* in the timing model, as is the next */
+    struct resource *rate, *reads; /* in the timing model, as are the next */
     uint32_t dc_target, crowding, held_back;
     uint64_t ring, record;
     uint64_t total; /* WQEs ever fetched */

@@ -4,15 +4,15 @@
 
 #include "timing/resources.h"
 
-#define SATURATED 0.8
-#define NOTABLE   0.05
-#define WARM      32 /* requests */
-#define LISTED    5
+#define NOTABLE 0.05
+#define WARM    32 /* requests */
+#define LISTED  5
 
 static const char *const labels[] = {
     [THREAD_CPU] = "the posting and polling of thread %u",
     [DOORBELL_REGISTER] = "doorbell register %u, which threads share",
     [QP_RATE] = "the message rate of QP %#x",
+    [QP_READS] = "the limit on READs and atomics in flight on QP %#x",
     [NIC_RATE] = "the message rate of mlx5_%u",
     [NIC_ATOMICS] = "the atomics of mlx5_%u",
     [LINK_OUT] = "the link from mlx5_%u",
@@ -24,6 +24,7 @@ static const char *const labels[] = {
 struct finding {
     const struct process *process;
     double share;
+    bool is_limit; /* of the kind QP_READS */
     char text[160];
 };
 
@@ -53,8 +54,9 @@ static void rank_resources(const struct model *model, struct finding list[LISTED
 
         if (!(resource = busiest[kind]))
             continue;
-        finding =
-            (struct finding){resource->process, resource->busy_ns / (double)model->active_ns, ""};
+        finding = (struct finding){.process = resource->process,
+                                   .share = resource->busy_ns / (double)model->active_ns,
+                                   .is_limit = kind == QP_READS};
 #pragma GCC diagnostic ignored "-Wformat-nonliteral"
         snprintf(finding.text, sizeof(finding.text), labels[kind], resource->number);
         consider(list, finding);
@@ -65,8 +67,8 @@ static void rank_words(const struct model *model, struct finding list[LISTED])
 {
     for (const struct word *word = model->words; word < model->words + COUNT_OF(model->words);
          word++) {
-        struct finding finding = {word->place.process, word->busy_ns / (double)model->active_ns,
-                                  ""};
+        struct finding finding = {.process = word->place.process,
+                                  .share = word->busy_ns / (double)model->active_ns};
 
         if (finding.share < NOTABLE / 5 || word->heat < WARM)
             continue;
@@ -124,6 +126,26 @@ static void print_estimates(unsigned estimates)
         fputs(", which this run used\n", stderr);
 }
 
+/*
+ * Requests that queue for anything else fill their QP too, so its limit is to blame only if nothing
+ * else was about as busy. It must have met most requests, and been half used over the whole run.
+ */
+static const struct finding *find_bottleneck(const struct model *model,
+                                             const struct finding resources[LISTED],
+                                             const struct finding *word)
+{
+    const struct finding *worst = &resources[resources->is_limit];
+
+    if (word->share > worst->share)
+        worst = word;
+    if (worst->share >= SATURATED)
+        return worst;
+    for (size_t i = 0; i < LISTED && model->near_limit > model->requests / 2; i++)
+        if (resources[i].is_limit && resources[i].share > 0.5)
+            return worst->share >= SATURATED * resources[i].share ? worst : &resources[i];
+    return NULL;
+}
+
 void prediction_print(const struct sim *sim)
 {
     const struct model *model = sim->model;
@@ -137,15 +159,22 @@ void prediction_print(const struct sim *sim)
     say("the times and rates of this run are modelled (%s), not measured", model->name);
     rank_resources(model, resources);
     rank_words(model, words);
-    worst = words[0].share > resources[0].share ? words : resources;
+    worst = find_bottleneck(model, resources, words);
     fprintf(stderr, "  %-14s %" PRIu64 ", with some in flight for %.3f ms\n", "Requests",
             model->requests, (double)model->active_ns / MILLISECOND);
-    if (worst->share >= SATURATED)
+    if (worst)
         fprintf(stderr, "  %-14s %s[%d]: %s\n", "Bottleneck", worst->process->name,
                 worst->process->pid, worst->text);
     else
         fprintf(stderr, "  %-14s round trips: nothing was busy for %.0f%% of that time\n",
                 "Bottleneck", SATURATED * 100);
+    if (worst && worst->is_limit)
+        fprintf(stderr,
+                "  %-14s it allows %u (max_rd_atomic), so %s; in rdmx, more workers or memory "
+                "nodes\n",
+                "", model->read_limit,
+                model->read_limit < 1U << LOG_MAX_READS ? "raise that or use more QPs"
+                                                        : "use more QPs");
     if (model->cache_misses > model->requests / 10)
         fprintf(stderr, "  %-14s a NIC had more than %.0f requests in flight, which slows it\n", "",
                 model->profile.cached_requests);

@@ -9,6 +9,7 @@ enum resource_kind {
     THREAD_CPU,
     DOORBELL_REGISTER,
     QP_RATE,
+    QP_READS, /* the READs and atomics that a QP may have in flight */
     NIC_RATE,
     NIC_ATOMICS,
     LINK_OUT,
@@ -64,6 +65,7 @@ struct word {
 };
 
 #define WORD_BITS 12
+#define SATURATED 0.8
 
 /* What no published figure covers. */
 enum estimate {
@@ -79,6 +81,8 @@ struct model {
     SLIST_HEAD(, resource) resources;
     SLIST_HEAD(, host) hosts;
     uint64_t in_flight, requests, cache_misses;
+    uint64_t near_limit; /* requests that left a QP which had room for few more READs */
+    unsigned read_limit; /* of the latest such QP */
     uint64_t active_ns, active_since_ns; /* the time during which any request was in flight */
     unsigned estimates;
     struct word words[1 << WORD_BITS];

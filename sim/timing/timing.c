@@ -227,6 +227,11 @@ static void hold_back(struct qp *qp, struct nic *nic, const struct request *next
     qp->sq.held_back = count;
 }
 
+static unsigned read_limit(const struct qp *qp)
+{
+    return MAX(qp->attributes.max_rd_atomic, 1);
+}
+
 /* The two places in the table that the word at which a request starts may have. */
 static struct word *pair_of(struct model *model, const struct request *request)
 {
@@ -255,7 +260,12 @@ uint64_t timing_out_ns(struct qp *qp, struct request *request)
     journey->to->served += journey->crowds;
     hold_back(qp, journey->from,
               qp->sq.replies_due >= qp->attributes.max_rd_atomic ? qp->sq.waiting : NULL);
+    journey->left_ns = sim->now_ns;
     model->requests++;
+    if (qp->sq.replies_due >= SATURATED * read_limit(qp)) {
+        model->near_limit++;
+        model->read_limit = read_limit(qp);
+    }
     if (!model->in_flight++)
         model->active_since_ns = sim->now_ns;
     /* rdmx tries a few requests of each kind on itself, when it opens a device. */
@@ -266,8 +276,10 @@ uint64_t timing_out_ns(struct qp *qp, struct request *request)
         qp->sq.dc_target = wqe->target;
         service_ns += ns = profile->dc_connect_ns;
     }
-    if (!qp->sq.rate)
+    if (!qp->sq.rate) {
         qp->sq.rate = resource_new(owner_of(&qp->object), QP_RATE, qp->number);
+        qp->sq.reads = resource_new(owner_of(&qp->object), QP_READS, qp->number);
+    }
     ns += fmax(
         use(qp->sq.rate, (double)sim->now_ns, service_ns) - QP_BURST * profile->qp_request_ns,
         carry(sim, journey->from, gathers(wqe), journey->to, !request->destination.on_chip,
@@ -397,6 +409,8 @@ void timing_end(struct qp *qp, const struct request *request)
     const struct sim *sim = sim_of(qp);
     struct model *model = sim->model;
 
+    if (wqe_has_reply(&request->wqe))
+        qp->sq.reads->busy_ns += (double)(sim->now_ns - request->journey.left_ns) / read_limit(qp);
     qp->sq.crowding -= request->journey.crowds;
     request->journey.from->sent -= request->journey.crowds;
     request->journey.to->served -= request->journey.crowds;

@@ -168,6 +168,17 @@ spinning_collapses_and_can_be_cured() {
     expect_line err 'Bottleneck .*the word at 0 in host region'
 }
 
+a_full_qp_is_named_unless_something_else_fills_it() {
+    local load=(rdmx sim --model cx5 -- bench-model warm)
+    expect_status 0 "${load[@]}" read host many 8 1 8 window
+    expect_line err 'Bottleneck +round trips'
+    expect_status 0 "${load[@]}" read host many 8 1 32 window
+    expect_line err 'Bottleneck .*the limit on READs and atomics'
+    expect_line err 'it allows 16 .*use more QPs'
+    expect_status 0 "${load[@]}" cas host one 8 1 32 window
+    expect_line err 'Bottleneck .*the word at 0'
+}
+
 handing_over_through_memory_takes_little() {
     for way in yield clock spin; do
         expect_status 0 rdmx sim --model cx5 -- test-time-oddities hand-over "$way"
