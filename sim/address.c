@@ -70,7 +70,7 @@ bool port_gid(const struct port *port, unsigned index, uint8_t gid[16])
     if (!has_gid(port, index))
         return false;
     if (gid_is_ipv4(index)) {
-        store_be(gid + 8, 8, UINT64_C(0xffffc0000200) | port->serial);
+        store_be(gid + 8, 8, UINT64_C(0xffff) << 32 | SIM_PORTS_NETWORK | port->serial);
     } else {
         store_be(gid, 2, 0xfe80);
         store_be(gid + 8, 8, device_guid(port->device) + port->number - 1);

@@ -7,7 +7,6 @@
 
 #include "cm.h"
 
-#define PORTS_NETWORK   0xc0000200 /* 192.0.2.0/24 */
 #define FIRST_FREE_PORT 32768
 #define FREE_PORTS      28232
 #define MAX_BACKLOG     1024
@@ -53,7 +52,7 @@ static struct port *port_with_address(struct sim *sim, const union ip_address *a
     struct port *port = NULL;
 
     if (address->any.sa_family == AF_INET)
-        port = port_with_serial(sim, ntohl(address->v4.sin_addr.s_addr) - PORTS_NETWORK);
+        port = port_with_serial(sim, ntohl(address->v4.sin_addr.s_addr) - SIM_PORTS_NETWORK);
     if (!port && (is_wildcard(address) || is_hosts(address)))
         port = &sim->devices[0].ports[0];
     return port && (port->has_ipv4 || !sim->options.roce) ? port : NULL;

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "protocol.h"
+
 static const char help[] =
     "Usage: rdmx sim [OPTION...] -- CMD [ARG...]\n"
     "       rdmx sim --control REQUEST\n"

@@ -4,9 +4,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define MAX_DEVICES 16
-#define MAX_PORTS   2
-
 #define EXIT_USAGE     2
 #define EXIT_VIOLATION 3
 

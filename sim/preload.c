@@ -46,7 +46,7 @@ static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER; /* held across for
 static atomic_int highest_device_fd = -1;
 static char folder[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
 
-static const char *simulator_folder(void)
+const char *simulator_folder(void)
 {
     /* Another library's constructor may open a device before ours has run. */
     return folder[0] ? folder : getenv(SIM_FOLDER_VARIABLE);

@@ -18,6 +18,8 @@ static inline int fail(int error)
 
 /* preload.c */
 
+/* NULL outside a simulation. */
+const char *simulator_folder(void);
 /* Returns zero or an errno. *@passed is the descriptor that came with the reply, or -1. */
 int call_cm(struct sim_call call, int *passed);
 

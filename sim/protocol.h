@@ -19,6 +19,11 @@
 #define SIM_CM_NODE "rdma_cm"
 #define SIM_CM_MODE 01600
 
+/* A port's IPv4 address is 192.0.2.0 plus its serial number. Those count from 1, with gaps. */
+#define SIM_PORTS_NETWORK 0xc0000200
+#define MAX_DEVICES       16
+#define MAX_PORTS         2
+
 /* The numbers that a device hands out. Those below the first QP's belong to management. */
 #define SIM_FIRST_QP    0x100
 #define SIM_MAX_QPS     (1U << 18)

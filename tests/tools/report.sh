@@ -112,6 +112,11 @@ simulated_memlock_is_named_for_the_region_that_passes_it() {
     expect_line err 'locked-memory limit.* 64 MiB.*ulimit -l'
 }
 
+rdma_cm_finds_every_simulated_port() {
+    RDMX_CM=1 RDMX_DEVICE=mlx5_1:2 expect_status 0 rdmx sim --devices 2 --ports 2 -- rdmx info
+    expect_line out 'by rdma_cm, at 192\.0\.2\.4'
+}
+
 info_shows_the_choice() {
     expect_status 0 rdmx info --json
     expect_json '.choice.device == env.RDMX_DEVICE and .choice.reason != "" and
