@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <rdmx/rdmx_cluster.h>
@@ -156,11 +157,21 @@ static int serve_job(const struct server *server, struct rdmx_cluster *cluster)
     return interrupt ? 0 : rc;
 }
 
+/* Every other node takes a descriptor or more, and the soft limit is there only for select(). */
+static void allow_all_descriptors(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
 int run_serve(int argc, char **argv)
 {
     struct server server = {.opts = {.size = sizeof(server.opts), .roles = RDMX_MEMORY}};
 
     parse_arguments(&server, argc, argv);
+    allow_all_descriptors();
     for (bool first = true;; first = false) {
         struct rdmx_cluster *cluster = NULL;
         int rc = rdmx_cluster_open(&server.opts, &cluster);

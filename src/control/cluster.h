@@ -152,6 +152,7 @@ struct rdmx_cluster {
     int epoll_fd;
     int wake_fd;
     int listen_fd;
+    bool lacks_descriptors; /* to accept with, since a join last said so */
     int pulse_fd;
     struct errand errand;
     struct machine machine;

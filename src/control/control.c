@@ -118,6 +118,7 @@ static void accept_sessions(struct rdmx_cluster *cluster)
         if (fd < 0 && errno == EAGAIN)
             break;
         if (fd < 0) {
+            cluster->lacks_descriptors |= errno == EMFILE;
             rdmxi_log(RDMX_LOG_WARN, "cannot accept a control connection: %s%s", strerror(errno),
                       cure_for(errno));
             return;

@@ -75,6 +75,11 @@ static int timed_out(struct rdmx_cluster *cluster)
 
     if (m->store.status == -EOPNOTSUPP)
         return fail(EOPNOTSUPP, "%s", m->store.sentence);
+    if (cluster->lacks_descriptors) {
+        cluster->lacks_descriptors = false;
+        return fail(ETIMEDOUT, "this node cannot accept the other nodes of job \"%s\": %s%s",
+                    cluster->job, strerror(EMFILE), cure_for(EMFILE));
+    }
 
     int rc = m->me ? rdmxi_explain_wait(cluster, 0) : not_admitted(cluster);
 

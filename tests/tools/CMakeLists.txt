@@ -39,6 +39,7 @@ tool_tests(serve ON shm ARGS $<TARGET_FILE:counter-example> TESTS
     ends_with_its_job
     keep_serves_each_job_cleared_memory
     failures_are_explained
+    too_few_descriptors_are_named
     inherited_rank_is_ignored_or_named
     launch_adds_a_memory_node
     launch_adds_no_node_to_a_job_that_has_ended
@@ -65,6 +66,7 @@ tool_tests(report ON host TESTS
     selftest_skips_what_the_device_lacks
     missing_simulator_is_explained
     simulated_memlock_is_named_for_the_region_that_passes_it
+    rdma_cm_finds_every_simulated_port
     unknown_device_fails_with_its_name
     selftest_runs_both_back_ends_and_names_the_simulator)
 tool_tests(report ON shm rxe sim-mlx5 TESTS info_shows_the_choice)

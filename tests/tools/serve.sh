@@ -52,6 +52,29 @@ failures_are_explained() {
     expect_line err 'over 4 KiB'
 }
 
+# The node itself fits in the limit, and its job does not. A soft limit it raises.
+too_few_descriptors_are_named() {
+    local rank
+    export RDMX_COMPUTE_NODES=12
+    prlimit --nofile=20: rdmx serve --size 1M 2>"$scratch/server" &
+    for rank in {1..11}; do
+        RDMX_RANK=$rank "$counter" >/dev/null &
+    done
+    expect_status 0 "$counter"
+    wait
+
+    export RDMX_JOB=second
+    for rank in {0..11}; do
+        RDMX_RANK=$rank "$counter" &>/dev/null &
+    done
+    await blames_its_limit
+}
+
+blames_its_limit() {
+    RDMX_TIMEOUT=1 expect_status 1 prlimit --nofile=20 rdmx serve --size 1M
+    grep -q '^rdmx serve: this node cannot accept.*ulimit -n' "$scratch/err"
+}
+
 inherited_rank_is_ignored_or_named() {
     local shell pair=(rdmx launch --size 1M --compute-nodes 2 --)
     for shell in SLURM_STEP_ID=4294967290 'SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=1'; do
