@@ -91,6 +91,8 @@ bool process_has_mapped(struct span span, bool writable, uint64_t *files);
 /* Whether it has just closed a device, or run another program, which takes its memory away. */
 bool process_is_letting_go(struct process *process);
 void context_open(struct device *device, int fd, pid_t pid);
+/* Whether it is closed, or is about to be: a process loses its memory before its sockets. */
+bool context_is_lost(const struct context *context);
 void context_mark_closed(struct context *context);
 /* Frees what was marked. Nothing may hold a pointer to a context's objects across this call. */
 void process_sweep(struct sim *sim);

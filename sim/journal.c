@@ -147,6 +147,8 @@ bool journal_finds_stale(struct span span)
         drop_holes(mr);
         return false;
     }
+    if (context_is_lost(mr->keyed.object.context))
+        return true;
     hole->reported = true;
     violation(span.process,
               "the region with key %#" PRIx32 " is stale: its memory at %#" PRIx64

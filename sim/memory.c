@@ -110,9 +110,6 @@ static int check_mapped(struct call *call, struct span memory, uint32_t access, 
 
     if (process_has_mapped(memory, writable, files))
         return 0;
-    /* A process that is killed in this call loses its mappings before its sockets. */
-    if (!copy_from(memory.process, memory.address, &(char){0}, 1) && memory.process->dead)
-        return EFAULT;
     return refuse(call, EFAULT, "%#" PRIx64 "+%" PRIu64 " is not all mapped%s", memory.address,
                   memory.length, writable ? " for writing" : "");
 }

@@ -138,6 +138,11 @@ bool process_is_letting_go(struct process *process)
     return closing;
 }
 
+bool context_is_lost(const struct context *context)
+{
+    return process_is_letting_go(context->process) && context->closed;
+}
+
 void context_mark_closed(struct context *context)
 {
     context->closed = true;

@@ -175,6 +175,9 @@ __attribute__((format(printf, 3, 0))) static void explain(const struct call *cal
 {
     char why[256];
 
+    /* What could not be read of a dying caller looks like its mistake. */
+    if (context_is_lost(call->context))
+        return;
     vsnprintf(why, sizeof(why), format, arguments);
     (mistake ? violation : remark)(call->context->process, "%s: %s", call->verb, why);
 }

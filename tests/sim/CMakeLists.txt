@@ -10,7 +10,7 @@ target_include_directories(sim_rig PUBLIC ..)
 target_link_libraries(sim_rig PUBLIC PkgConfig::SIM_TEST_VERBS PkgConfig::CMOCKA PkgConfig::JSON_C)
 add_dependencies(sim_rig rdmx-sim)
 
-foreach(name operations faults rings order pages gids contention xrc migration
+foreach(name operations faults processes rings order pages gids contention xrc migration
              windows regions resizing)
     rdmx_test_program(sim_${name} test_${name}.c LIBS sim_rig)
 endforeach()
@@ -27,9 +27,10 @@ sim_test(operations.cqe128 -- env MLX5_CQE_SIZE=128 $<TARGET_FILE:sim_operations
 sim_test(operations.strict --strict 1 -- $<TARGET_FILE:sim_operations>)
 sim_test(faults ${fabric} -- $<TARGET_FILE:sim_faults>)
 sim_test(faults.strict ${fabric} --strict 2 -- $<TARGET_FILE:sim_faults>)
-sim_test(faults.continued --model cx5 -- $<TARGET_FILE:sim_faults> *nth_request)
-sim_test(faults.woken --model cx5 -- $<TARGET_FILE:sim_faults> *process_sleeps)
-sim_test(faults.far --model cx5 --latency 1000 -- $<TARGET_FILE:sim_faults> a_reply*)
+sim_test(processes -- $<TARGET_FILE:sim_processes>)
+sim_test(processes.strict --strict 2 -- $<TARGET_FILE:sim_processes>)
+sim_test(processes.model --model cx5 -- $<TARGET_FILE:sim_processes>)
+sim_test(processes.far --model cx5 --latency 1000 -- $<TARGET_FILE:sim_processes> a_reply*)
 sim_test(pages -- $<TARGET_FILE:sim_pages>)
 sim_test(pages.strict --strict 6 -- $<TARGET_FILE:sim_pages>)
 sim_test(gids --link roce --moving-gids -- $<TARGET_FILE:sim_gids>)
@@ -55,8 +56,8 @@ sim_test(order.both --strict 5 --unordered -- env EXPECT_REORDERING=1 ${unordere
 sim_test(operations.unordered --unordered -- $<TARGET_FILE:sim_operations>)
 rdmx_test(sim.command ON host LABELS simulator TIMEOUT 120
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command.sh
-            $<TARGET_FILE:rdmx-sim> $<TARGET_FILE:sim_faults> $<TARGET_FILE:sim_order>
-            $<TARGET_FILE:sim_contention>)
+            $<TARGET_FILE:rdmx-sim> $<TARGET_FILE:sim_faults> $<TARGET_FILE:sim_processes>
+            $<TARGET_FILE:sim_order> $<TARGET_FILE:sim_contention>)
 
 # Programs that we did not write.
 set(pair ${CMAKE_CURRENT_SOURCE_DIR}/pair.sh)
@@ -92,8 +93,14 @@ foreach(case "rc_mlx5;am_lat" "rc_mlx5;put_bw;-D;zcopy;-s;9000" "rc_mlx5;cswap"
         -- ${pair} ucx_perftest -d mlx5_0:1 -x ${transport} -t ${test} ${case} -n 200 -w 10)
 endforeach()
 
-# A sanitized program under the simulator, whatever the rest of the build uses.
 if(NOT RDMX_SANITIZE)
+    add_library(sim_killer MODULE killer.c)
+    set_target_properties(sim_killer PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    rdmx_test_program(sim_deaths test_deaths.c LIBS sim_rig)
+    rdmx_test(sim.deaths ON host LABELS simulator TIMEOUT 120 COMMAND
+        env LD_PRELOAD=$<TARGET_FILE:sim_killer> $<TARGET_FILE:rdmx-sim> -- $<TARGET_FILE:sim_deaths>)
+
+    # A sanitized program under the simulator, though the rest of the build is not.
     rdmx_test_program(sim_operations_asan test_operations.c LIBS sim_rig)
     target_compile_options(sim_operations_asan PRIVATE -fsanitize=address)
     target_link_options(sim_operations_asan PRIVATE -fsanitize=address)

@@ -1,10 +1,10 @@
 #!/bin/sh
-# usage: command.sh SIMULATOR FAULT_TESTS ORDER_TESTS CONTENTION_TEST
+# usage: command.sh SIMULATOR FAULT_TESTS PROCESS_TESTS ORDER_TESTS CONTENTION_TEST
 # The simulator as a command: its status, its messages, its files and what it leaves behind.
 # shellcheck disable=SC2016 # the simulated shells expand their own variables
 set -eu
 
-sim=$1 faults=$2 order=$3 contention=$4
+sim=$1 faults=$2 processes=$3 order=$4 contention=$5
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/tmp"
@@ -81,14 +81,14 @@ expect 0 'expected violation: ' -- "$faults" 'an_expected*'
 echo "what a peer did is no violation, and hides none"
 expect 0 'the peer has closed the region' -- "$faults" 'a_revoked*'
 printed 'further remarks are not printed'
-expect 0 'ran out of retries' -- "$faults" 'a_stopped_peer*'
+expect 0 'ran out of retries' -- "$processes" 'a_stopped_peer*'
 expect 3 'violation: ' -- sh -c '"$0" "a_revoked*" && "$0" "a_misaligned*"' "$faults"
 
 echo "a refusal names its cause"
 expect 3 "ibv_alloc_dm: the device's memory is used up; --on-chip" -- "$faults" 'device_memory*'
 printed 'ibv_alloc_dm: .* alignment is above'
 expect 0 '^unlimited$' -- sh -c 'ulimit -l'
-expect 0 'opened before a fork' -- "$faults" 'a_forked_child_cannot_use*'
+expect 0 'opened before a fork' -- "$processes" 'a_forked_child_cannot_use*'
 
 echo "closed standard descriptors are closed for the command, and no file takes their output"
 got=0
