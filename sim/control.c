@@ -27,8 +27,9 @@ static struct device *find_device(struct sim *sim, const char *name)
     return NULL;
 }
 
-static struct port *find_port(struct sim *sim, char *name)
+static struct port *find_port(struct sim *sim, const char *text)
 {
+    char *name = strdupa(text);
     struct device *device = find_device(sim, strsep(&name, ":"));
     uint64_t number;
 
@@ -123,17 +124,10 @@ static const char *set_pkey(struct port *port, const char *text)
     return NULL;
 }
 
-static const struct {
-    const char *name;
-    const char *(*set)(struct port *port, const char *value);
-} port_requests[] = {{"port", set_state}, {"gid", set_gid}, {"lid", set_lid}, {"pkey", set_pkey}};
-
-static const char *break_device(struct sim *sim, const char *name)
+static const char *break_device(struct device *device)
 {
-    struct device *device = find_device(sim, name);
+    const struct sim *sim = device->sim;
 
-    if (!device)
-        return "no such device; name one like mlx5_0";
     for (uint32_t i = 0; i < sim->qps.size; i++) {
         struct qp *qp = sim->qps.slots[i];
 
@@ -156,6 +150,11 @@ static const char *plan_kill(struct process *process, const char *count)
     return NULL;
 }
 
+static const char *set_island(struct process *process, const char *number)
+{
+    return parse_number(number, &process->island) ? NULL : "an island is a whole number";
+}
+
 static const char *expect_violations(struct process *process, const char *count)
 {
     return parse_number(count, &process->expected_violations)
@@ -168,66 +167,75 @@ static const char requests_help[] =
     "'lid DEVICE:PORT LID', 'pkey DEVICE:PORT KEY', 'fatal DEVICE', 'kill PID N', "
     "'island PID N', 'expect PID N', 'counters PID' and 'at TIME REQUEST'";
 
-static bool is_request(char **words, size_t count)
-{
-    static const struct {
-        const char *name;
-        size_t words;
-    } forms[] = {{"port", 3}, {"gid", 3},    {"lid", 3},    {"pkey", 3},    {"fatal", 2},
-                 {"kill", 3}, {"island", 3}, {"expect", 3}, {"counters", 2}};
+/* One with no function asks for a process's counters. */
+static const struct form {
+    const char *name;
+    size_t words;
+    const char *(*on_port)(struct port *port, const char *value);
+    const char *(*on_device)(struct device *device);
+    const char *(*on_process)(struct process *process, const char *value);
+} forms[] = {
+    {"port", 3, .on_port = set_state},
+    {"gid", 3, .on_port = set_gid},
+    {"lid", 3, .on_port = set_lid},
+    {"pkey", 3, .on_port = set_pkey},
+    {"fatal", 2, .on_device = break_device},
+    {"kill", 3, .on_process = plan_kill},
+    {"island", 3, .on_process = set_island},
+    {"expect", 3, .on_process = expect_violations},
+    {"counters", .words = 2},
+};
 
-    for (size_t i = 0; i < COUNT_OF(forms); i++)
-        if (count == forms[i].words && strcmp(words[0], forms[i].name) == 0)
-            return true;
-    return false;
-}
+/* A request, understood as far as it can be before it is carried out. */
+struct order {
+    const struct form *form;
+    struct port *port;
+    struct device *device;
+    char *words[MAX_WORDS + 1];
+};
 
-static const char *obey(const struct client *client, char **words, size_t count, FILE *reply)
-{
-    struct process *process;
-
-    if (!is_request(words, count))
-        return requests_help;
-    for (size_t i = 0; i < COUNT_OF(port_requests); i++) {
-        struct port *port;
-
-        if (strcmp(words[0], port_requests[i].name) != 0)
-            continue;
-        port = find_port(client->sim, words[1]);
-        return port ? port_requests[i].set(port, words[2]) : "no such port; name one like mlx5_0:1";
-    }
-    if (strcmp(words[0], "fatal") == 0)
-        return break_device(client->sim, words[1]);
-    process = find_process(client, words[1]);
-    if (!process)
-        return "no living process with that PID has opened a simulated device";
-    if (strcmp(words[0], "kill") == 0)
-        return plan_kill(process, words[2]);
-    if (strcmp(words[0], "island") == 0)
-        return parse_number(words[2], &process->island) ? NULL : "an island is a whole number";
-    if (strcmp(words[0], "expect") == 0)
-        return expect_violations(process, words[2]);
-    report_counters(process, reply);
-    return NULL;
-}
-
-static size_t split(char *line, char *words[MAX_WORDS + 1])
+static const char *understand(struct sim *sim, char *line, struct order *order)
 {
     char *rest = NULL;
     size_t count = 0;
 
     for (char *word = strtok_r(line, " \n", &rest); word && count <= MAX_WORDS;
          word = strtok_r(NULL, " \n", &rest))
-        words[count++] = word;
-    return count;
+        order->words[count++] = word;
+    for (size_t i = 0; i < COUNT_OF(forms); i++)
+        if (count == forms[i].words && strcmp(order->words[0], forms[i].name) == 0)
+            order->form = &forms[i];
+    if (!order->form)
+        return requests_help;
+    if (order->form->on_port && !(order->port = find_port(sim, order->words[1])))
+        return "no such port; name one like mlx5_0:1";
+    if (order->form->on_device && !(order->device = find_device(sim, order->words[1])))
+        return "no such device; name one like mlx5_0";
+    return NULL;
+}
+
+static const char *obey(const struct client *client, const struct order *order, FILE *reply)
+{
+    struct process *process;
+
+    if (order->port)
+        return order->form->on_port(order->port, order->words[2]);
+    if (order->device)
+        return order->form->on_device(order->device);
+    process = find_process(client, order->words[1]);
+    if (!process)
+        return "no living process with that PID has opened a simulated device";
+    if (order->form->on_process)
+        return order->form->on_process(process, order->words[2]);
+    report_counters(process, reply);
+    return NULL;
 }
 
 /* A request for later. */
 struct plan {
     struct alarm alarm;
     struct client client;
-    char *words[MAX_WORDS + 1];
-    size_t count;
+    struct order order;
     char line[LINE_BYTES];
 };
 
@@ -235,13 +243,12 @@ static void carry_out(struct alarm *alarm)
 {
     struct plan *plan = CONTAINER_OF(alarm, struct plan, alarm);
     struct sim *sim = plan->client.sim;
-    char *text = text_of("at %.9f s: %s %s %s", (double)(sim->now_ns - sim->started_ns) / SECOND,
-                         plan->words[0], plan->words[1], plan->count > 2 ? plan->words[2] : "");
-    const char *error = obey(&plan->client, plan->words, plan->count, stderr);
+    char *const *words = plan->order.words;
+    const char *error = obey(&plan->client, &plan->order, stderr);
 
-    say("%s%s%s", text, error ? ": " : "", error ? error : "");
+    say("at %.9f s: %s %s %s%s%s", (double)(sim->now_ns - sim->started_ns) / SECOND, words[0],
+        words[1], words[2] ? words[2] : "", error ? ": " : "", error ? error : "");
     sim->plans--;
-    free(text);
     free(plan);
 }
 
@@ -251,36 +258,22 @@ void control_close(const struct sim *sim)
         say("the command ended before %u of the requests that were planned for a time", sim->plans);
 }
 
-static bool names_no_device(struct sim *sim, char **words)
-{
-    char name[LINE_BYTES];
-
-    snprintf(name, sizeof(name), "%s", words[1]);
-    for (size_t i = 0; i < COUNT_OF(port_requests); i++)
-        if (strcmp(words[0], port_requests[i].name) == 0)
-            return !find_port(sim, name);
-    return strcmp(words[0], "fatal") == 0 && !find_device(sim, name);
-}
-
 static const char *plan_request(const struct client *client, const char *text)
 {
     struct sim *sim = client->sim;
     uint64_t from_ns, to_ns;
     const char *request = parse_times(text, &from_ns, &to_ns);
+    const char *error;
     struct plan *plan;
 
     if (!request)
         return "a time is a number and ns, us, ms or s, and a range is like 1ms..20ms";
     plan = allocate(sizeof(*plan));
     snprintf(plan->line, sizeof(plan->line), "%s", request);
-    plan->count = split(plan->line, plan->words);
-    if (!is_request(plan->words, plan->count)) {
+    error = understand(sim, plan->line, &plan->order);
+    if (error) {
         free(plan);
-        return requests_help;
-    }
-    if (names_no_device(sim, plan->words)) {
-        free(plan);
-        return "no such device or port; name one like mlx5_0 or mlx5_0:1";
+        return error;
     }
     sim->plans++;
     plan->client = *client;
@@ -299,15 +292,15 @@ static void answer(const struct client *client, char *line)
 {
     char text[LINE_BYTES] = "";
     FILE *reply = fmemopen(text, sizeof(text), "w");
-    char *words[MAX_WORDS + 1];
+    struct order order = {0};
     const char *error;
 
     if (!reply)
         die("cannot answer a request");
     if (strncmp(line, "at ", 3) == 0)
         error = plan_request(client, line + 3);
-    else
-        error = obey(client, words, split(line, words), reply);
+    else if (!(error = understand(client->sim, line, &order)))
+        error = obey(client, &order, reply);
     if (error)
         fprintf(reply, ERROR_PREFIX "%s\n", error);
     else if (!ftell(reply))
@@ -358,7 +351,7 @@ int control_send(const char *request)
     int fd;
 
     if (!path) {
-        fputs("rdmx sim: --control works only in a command that rdmx sim started\n", stderr);
+        say("--control works only in a command that rdmx sim started");
         return EXIT_USAGE;
     }
     snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);

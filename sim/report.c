@@ -181,7 +181,7 @@ static FILE *open_output(const char *path)
         return NULL;
     file = strcmp(path, "-") == 0 ? stderr : fopen(path, "we");
     if (!file) {
-        fprintf(stderr, "rdmx sim: cannot write %s: %s\n", path, strerror(errno));
+        say("cannot write %s: %s", path, strerror(errno));
         exit(EXIT_USAGE);
     }
     return file;
@@ -273,7 +273,7 @@ static bool finish_output(FILE *file, const char *path)
 {
     if (!file || (!fflush(file) && !ferror(file)))
         return true;
-    fprintf(stderr, "rdmx sim: cannot write %s: %s\n", path, strerror(errno));
+    say("cannot write %s: %s", path, strerror(errno));
     return false;
 }
 

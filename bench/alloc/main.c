@@ -4,8 +4,9 @@
  *
  *   bench-alloc pairs COUNT LEN HELD       allocate, and free the block of HELD allocations before;
  *                                          callgrind counts the instructions of counted_pairs()
- *   bench-alloc ordered COUNT LEAST MOST   node 0 allocates, node 1 frees; prints round trips a
- * block bench-alloc shuffled COUNT LEAST MOST  likewise, but each batch is freed in a random order
+ *   bench-alloc ordered COUNT LEAST MOST   node 0 allocates and node 1 frees; prints the round
+ *                                          trips for each block
+ *   bench-alloc shuffled COUNT LEAST MOST  likewise, but each batch is freed in a random order
  */
 #include <stdbool.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The benchmarks' arguments and output. */
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,14 @@
 
 static char task_names[2048];
 static bool any_chosen;
+
+void die(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    verrx(1, format, arguments);
+}
 
 struct options parse_options(int argc, char **argv, const char *usage)
 {
@@ -70,8 +79,7 @@ static int compare_samples(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* These two take sorted samples. The spread is the interquartile range, as a share of the median.
- */
+/* These two take sorted samples. The spread is the interquartile range over the median. */
 static double median(const struct result *result)
 {
     return (result->samples[(result->count - 1) / 2] + result->samples[result->count / 2]) / 2;
