@@ -69,16 +69,21 @@ static int check_lines_size(const void *block, const void *data, size_t len)
 int rdmx_lines_pack(void *block, const void *data, size_t len, uint64_t version)
 {
     int rc = check_lines_size(block, data, len);
+    const char *from = data;
     char *line = block;
 
-    for (size_t at = 0; rc == 0 && at < len; at += DATA_BYTES, line += LINE_BYTES) {
-        size_t piece = min_u64(len - at, DATA_BYTES);
-
+    if (rc < 0)
+        return rc;
+    for (; len >= DATA_BYTES; len -= DATA_BYTES, from += DATA_BYTES, line += LINE_BYTES) {
         store_le64(line, version);
-        memcpy(line + VERSION_BYTES, (const char *)data + at, piece);
-        memset(line + VERSION_BYTES + piece, 0, DATA_BYTES - piece);
+        memcpy(line + VERSION_BYTES, from, DATA_BYTES);
     }
-    return rc;
+    if (len) {
+        memset(line, 0, LINE_BYTES);
+        store_le64(line, version);
+        memcpy(line + VERSION_BYTES, from, len);
+    }
+    return 0;
 }
 
 static bool lines_agree(const char *block, size_t bytes)
@@ -93,13 +98,15 @@ int rdmx_lines_unpack(void *data, const void *block, size_t len, uint64_t *versi
 {
     int rc = check_lines_size(block, data, len);
     const char *line = block;
+    char *to = data;
 
     if (rc < 0)
         return rc;
     if (!lines_agree(block, RDMX_LINES_BYTES(len)))
         return torn();
-    for (size_t at = 0; at < len; at += DATA_BYTES, line += LINE_BYTES)
-        memcpy((char *)data + at, line + VERSION_BYTES, min_u64(len - at, DATA_BYTES));
+    for (; len > DATA_BYTES; len -= DATA_BYTES, to += DATA_BYTES, line += LINE_BYTES)
+        memcpy(to, line + VERSION_BYTES, DATA_BYTES);
+    memcpy(to, line + VERSION_BYTES, len);
     if (version)
         *version = load_le64(block);
     return 0;
