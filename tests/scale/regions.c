@@ -221,7 +221,8 @@ static void use_by_global_address(enum memory memory)
     use_spots(worker);
     check_region(space, memory);
     copy_within(plain_worker(node), rdmx_mr_local(space, 0).addr);
-    if (memory == MEMORY_CALLER)
+    /* The allocator's sums are the same on every device, and take a great many requests. */
+    if (memory == MEMORY_CALLER && ctx_info(opts.ctx).link == RDMX_LINK_LAYER_SHM)
         allocate_past_4_gib(worker);
 }
 
