@@ -12,5 +12,6 @@ target_sources(rdmx_objects PRIVATE
     rebuild.c
     rows.c
     scan.c
+    sites.c
     store.c
     walk.c)

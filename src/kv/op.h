@@ -161,9 +161,6 @@ void rdmxi_record_free(const struct op *op, uint64_t ref, unsigned copies);
 
 /* locks.c */
 
-/* Have the store's lock table on memory node @node open, making it if need be. */
-int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node);
-
 /*
  * Lock a node and read @count slots of it, from @first on, into their place in @image. Whoever
  * holds a lock takes only those of higher levels. Returns an enum node_state, with the lock held.

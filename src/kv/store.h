@@ -24,6 +24,7 @@
 
 #define MAX_SITES      500 /* as many as the job's record of the store can name */
 #define CHANGE_STRIPES 256
+#define TABLE_ALIGN    64
 
 /* What the job's record of the store holds. */
 struct charter {
@@ -63,6 +64,11 @@ struct rdmx_kv {
     struct site sites[MAX_SITES];
 };
 
+static inline uint32_t table_count(uint64_t table)
+{
+    return UINT32_C(1) << (table % TABLE_ALIGN >> 1);
+}
+
 static inline bool is_on_group(struct rdmx_gaddr addr)
 {
     return rdmx_gaddr_node(addr) >= RDMX_FIRST_GROUP;
@@ -77,6 +83,9 @@ static inline uint32_t site_of(struct rdmx_gaddr addr)
 /* Returns 0, with a @version of 0 if the store is yet to be made. */
 int rdmxi_charter_get(const struct rdmx_kv *kv, struct charter *charter, uint64_t *version);
 int rdmxi_charter_swap(const struct rdmx_kv *kv, const struct charter *charter, uint64_t version);
+
+/* Have the store's lock table on memory node @node open, making it if need be. */
+int rdmxi_site_open(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node);
 
 uint64_t rdmxi_long_field(const struct rdmx_kv *kv, struct slice name);
 
