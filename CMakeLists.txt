@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.18...3.20)
 
 file(STRINGS include/rdma.h version REGEX "^#define RDMX_VERSION_(MAJOR|MINOR|PATCH) ")
 string(REGEX MATCHALL "[0-9]+" version "${version}")
@@ -13,8 +13,10 @@ find_package(Threads REQUIRED)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 option(RDMX_TOOLS "Build rdmx, rdmx-ycsb and the simulator" ${top_level})
+option(RDMX_COMPAT "Build the Sherman family's Rdma.h" ${top_level})
+option(RDMX_ETCD "Let jobs meet in etcd" ON)
 option(RDMX_TESTS "Build the tests and examples (needs cmocka)" OFF)
-option(RDMX_BENCHMARKS "Build the benchmarks (needs RDMX_TOOLS, Google Benchmark and the peers)" OFF)
+option(RDMX_BENCHMARKS "Build the benchmarks (needs RDMX_TOOLS)" OFF)
 option(RDMX_WERROR "Treat warnings as errors" OFF)
 set(RDMX_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize= takes them")
 
@@ -22,10 +24,7 @@ if(top_level AND NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
 endif()
 
-if(RDMX_TOOLS)
-    pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET json-c>=0.14)
-endif()
-
+include(cmake/Parts.cmake)
 include(cmake/Flags.cmake)
 include(cmake/Library.cmake)
 if(RDMX_TESTS)

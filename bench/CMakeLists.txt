@@ -1,7 +1,7 @@
 if(RDMX_TOOLS)
     add_subdirectory(ycsb)
 endif()
-if(RDMX_BENCHMARKS AND RDMX_TOOLS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/micro/CMakeLists.txt)
+if(with_peers)
     add_subdirectory(micro)
 endif()
 if(RDMX_BENCHMARKS AND RDMX_TOOLS)

@@ -9,6 +9,12 @@ list(TRANSFORM needed REPLACE "^Threads::Threads$" pthread)
 list(TRANSFORM needed REPLACE "^.*/lib([^/]+)\\.(so|a)$" "\\1")
 list(REMOVE_DUPLICATES needed)
 list(TRANSFORM needed PREPEND -l)
+# Only a folder that the linker would not search is named.
+set(folders ${INIH_LIBRARY_DIRS} ${MEMCACHED_LIBRARY_DIRS} "")
+list(REMOVE_ITEM folders ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES} "")
+list(REMOVE_DUPLICATES folders)
+list(TRANSFORM folders PREPEND -L)
+list(PREPEND needed ${folders})
 list(JOIN needed " " static_flags)
 set_target_properties(rdmx_static PROPERTIES INTERFACE_LINK_LIBRARIES
     "$<BUILD_INTERFACE:$<LINK_ONLY:rdmx_deps>>;$<INSTALL_INTERFACE:${needed}>")
@@ -16,6 +22,9 @@ set_target_properties(rdmx_static PROPERTIES INTERFACE_LINK_LIBRARIES
 install(TARGETS rdmx rdmx_static EXPORT rdmx)
 install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rdmx FILES_MATCHING PATTERN *.h)
 install(FILES LICENSE TYPE DOC)
+# The manual has these too, but slim systems leave its folder out.
+install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmx
+    PATTERN CMakeLists.txt EXCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rdmx)
 install(EXPORT rdmx NAMESPACE rdmx:: FILE rdmx-targets.cmake DESTINATION ${package_dir})

@@ -12,7 +12,7 @@ set(CPACK_PACKAGE_CONTACT "${CPACK_PACKAGE_VENDOR}" CACHE STRING "The maintainer
 set(CPACK_PACKAGE_DESCRIPTION "\
 The C library and its headers, the rdmx command with its simulator, and the
 rdmx-ycsb benchmark. They run on RDMA devices, and on shared memory without one.")
-set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/PackageDebian.cmake)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/PackageDebian.cmake) # from CMake 3.19
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 
@@ -20,11 +20,13 @@ set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "ibverbs-providers, libibverbs-dev, memcached")
 # For RDMX_ETCD and RDMX_CM, and for linking with librdmx.a.
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libcurl4, librdmacm1, libinih-dev, libmemcached-dev, libnuma-dev")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libcurl4, librdmacm1, libinih-dev, libmemcached-dev")
 
-# For the packages of programs that link these libraries.
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+# For the packages of programs that link these libraries. CPack would also list the simulator's preloads.
+file(WRITE ${PROJECT_BINARY_DIR}/debian/shlibs
+    "librdmx ${soversion} rdmx (>= ${PROJECT_VERSION})\n"
+    "librdmx-compat ${soversion} rdmx (>= ${PROJECT_VERSION})\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/shlibs)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 include(CPack)

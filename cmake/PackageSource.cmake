@@ -1,7 +1,7 @@
 # Read by CPack as it starts: keeps Git's files and build folders, whatever their names, out of the
 # source archive.
 
-cmake_policy(VERSION 3.20)
+cmake_policy(VERSION 3.18)
 
 if(NOT CPACK_INSTALLED_DIRECTORIES)
     return()

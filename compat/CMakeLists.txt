@@ -1,18 +1,8 @@
 # The Sherman family's Rdma.h. It is the project's only C++ library, and the C one builds without it.
-option(RDMX_COMPAT "Build the Sherman family's Rdma.h, if there is a C++ compiler" ${top_level})
-if(NOT RDMX_COMPAT)
-    return()
-endif()
-
-include(CheckLanguage)
-check_language(CXX)
-if(NOT CMAKE_CXX_COMPILER)
-    message(STATUS "No C++ compiler, so the Sherman family's Rdma.h is left out")
+if(NOT with_compat)
     return()
 endif()
 enable_language(CXX)
-
-pkg_check_modules(IBVERBS REQUIRED libibverbs)
 
 add_library(rdmx_compat SHARED
     src/context.cpp
@@ -23,10 +13,10 @@ add_library(rdmx_compat SHARED
     src/queues.cpp
     src/raw.cpp
     src/report.cpp)
-target_include_directories(rdmx_compat PRIVATE .
-    PUBLIC "$<BUILD_INTERFACE:${IBVERBS_INCLUDE_DIRS}>")
+target_include_directories(rdmx_compat PRIVATE .)
+target_include_directories(rdmx_compat SYSTEM PUBLIC "$<BUILD_INTERFACE:${VERBS_INCLUDE_DIRS}>")
 target_compile_options(rdmx_compat PRIVATE -ftls-model=initial-exec -fno-plt)
-target_link_directories(rdmx_compat PUBLIC "$<BUILD_INTERFACE:${IBVERBS_LIBRARY_DIRS}>")
+target_link_directories(rdmx_compat PUBLIC "$<BUILD_INTERFACE:${VERBS_LIBRARY_DIRS}>")
 target_link_libraries(rdmx_compat PUBLIC ibverbs PRIVATE rdmx Threads::Threads)
 set_target_properties(rdmx_compat PROPERTIES
     OUTPUT_NAME rdmx-compat

@@ -1,4 +1,4 @@
-if(NOT RDMX_TOOLS)
+if(NOT with_simulator)
     return()
 endif()
 
@@ -8,8 +8,6 @@ foreach(property COMPILE_OPTIONS LINK_OPTIONS)
     list(FILTER flags EXCLUDE REGEX "sanitize")
     set_directory_properties(PROPERTIES ${property} "${flags}")
 endforeach()
-
-pkg_check_modules(SIM_INIH REQUIRED IMPORTED_TARGET GLOBAL inih)
 
 add_executable(rdmx-sim
     address.c agenda.c atomic.c command.c control.c cq.c device.c dma.c doorbell.c engine.c events.c
@@ -21,7 +19,7 @@ add_executable(rdmx-sim
     schedule/isolate.c schedule/posts.c schedule/scheduler.c schedule/settle.c schedule/signals.c
     schedule/spin.c schedule/threads.c
     timing/prediction.c timing/profile.c timing/timing.c)
-target_link_libraries(rdmx-sim PRIVATE PkgConfig::JSON_C PkgConfig::SIM_INIH m)
+target_link_libraries(rdmx-sim PRIVATE PkgConfig::JSON_C PkgConfig::INIH m)
 
 add_library(rdmx-sim-preload MODULE preload.c preload_cm.c preload_memory.c)
 add_library(rdmx-sim-time MODULE
@@ -38,6 +36,7 @@ endforeach()
 foreach(target rdmx-sim rdmx-sim-preload rdmx-sim-time)
     rdmx_strict(${target})
     target_include_directories(${target} PRIVATE .)
+    target_include_directories(${target} SYSTEM PRIVATE ${VERBS_INCLUDE_DIRS})
     set_target_properties(${target} PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/rdmx
         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/rdmx)

@@ -9,6 +9,7 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 #include "host.h"
+#include "linux.h"
 #include "protocol.h"
 
 /* uverbs.c */

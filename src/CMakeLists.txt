@@ -1,10 +1,10 @@
-pkg_check_modules(VERBS REQUIRED libibverbs libmlx5 librdmacm) # headers only: loaded at run time
-pkg_check_modules(XXHASH REQUIRED libxxhash)         # header only
-
 # Compiled once for the shared and the static library. Each folder adds its sources, and puts the
 # libraries that they need on rdmx_deps.
 add_library(rdmx_deps INTERFACE)
-target_link_libraries(rdmx_deps INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(rdmx_deps INTERFACE Threads::Threads ${CMAKE_DL_LIBS} ${INIH_LINK_LIBRARIES})
+# These are not linked. Their folders go into the run path, where dlopen() looks.
+target_link_directories(rdmx_deps INTERFACE
+    ${VERBS_LIBRARY_DIRS} ${RDMACM_LIBRARY_DIRS} ${ETCD_CLIENT_LIBRARY_DIRS})
 
 add_library(rdmx_objects OBJECT
     batch.c
@@ -22,8 +22,9 @@ add_library(rdmx_objects OBJECT
     util/procfs.c
     util/thread.c
     util/wait.c)
-target_include_directories(rdmx_objects PRIVATE
-    . ${PROJECT_SOURCE_DIR}/include ${VERBS_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
+target_include_directories(rdmx_objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(rdmx_objects SYSTEM PRIVATE
+    ${VERBS_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS} ${INIH_INCLUDE_DIRS})
 target_compile_definitions(rdmx_objects PRIVATE RDMX_VERSION="${PROJECT_VERSION}")
 if(CMAKE_INTERPROCEDURAL_OPTIMIZATION)
     target_compile_definitions(rdmx_objects PRIVATE RDMX_LTO)

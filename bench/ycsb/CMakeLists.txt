@@ -1,5 +1,3 @@
-pkg_check_modules(XXHASH REQUIRED libxxhash) # header only
-
 # All but main(), so that tests can drive the parts.
 add_library(ycsb STATIC
     arguments.c
@@ -40,7 +38,8 @@ add_library(ycsb STATIC
     trace.c
     values.c
     workload.c)
-target_include_directories(ycsb INTERFACE . PRIVATE ${XXHASH_INCLUDE_DIRS})
+target_include_directories(ycsb INTERFACE .)
+target_include_directories(ycsb SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 # The shared library, so that a loaded store and the driver use one copy of it.
 target_link_libraries(ycsb PUBLIC rdmx Threads::Threads m ${CMAKE_DL_LIBS} PkgConfig::JSON_C)
 rdmx_strict(ycsb)
@@ -53,7 +52,7 @@ rdmx_strict(rdmx-ycsb)
 add_dependencies(rdmx-ycsb rdmx_command)
 
 # A sanitizer's runtime does not run under valgrind.
-if(RDMX_BENCHMARKS AND NOT RDMX_SANITIZE)
+if(with_peers AND NOT RDMX_SANITIZE)
     add_library(ycsb-pacer MODULE pacer.c)
     target_link_libraries(ycsb-pacer PRIVATE rdmx)
     target_compile_options(ycsb-pacer PRIVATE -ftls-model=initial-exec) # which calls nothing

@@ -22,14 +22,21 @@ print_help() {
     sed -n '2,/^[^#]/s/^# \?//p' "$0"
 }
 
-# packages_of GROUP...
-packages_of() {
+# rows_of GROUP...: those groups' lines of scripts/packages.
+rows_of() {
     local group
     for group; do
         grep -qxF "[$group]" "$root/scripts/packages" || die 2 "no [$group] in scripts/packages"
-        awk -v want="[$group]" '/^\[/ { on = $0 == want; next } on && /^[a-z0-9]/ { print $1 }' \
+        awk -v want="[$group]" '/^\[/ { on = $0 == want; next } on && /^[a-z0-9]/' \
             "$root/scripts/packages"
     done
+}
+
+# packages_of GROUP...
+packages_of() {
+    local rows
+    rows=$(rows_of "$@") || exit
+    cut -d ' ' -f 1 <<<"$rows"
 }
 
 # missing_packages PACKAGE...
@@ -61,28 +68,54 @@ retire_service() {
     fi >&2 || say "could not turn off the $1 service; rdmx does not need it"
 }
 
-# need_packages GROUP...: installs what is missing of those groups of scripts/packages.
+# Asks for a password only on a terminal, and only of someone whom sudo will serve.
+can_be_root() {
+    [[ $(id -u) == 0 ]] || sudo -n true 2>/dev/null || { [[ -t 2 ]] && has_any sudo && sudo -v; }
+}
+
+# name_packages GROUP...: for a system without apt.
+name_packages() {
+    say "there is no apt here, so nothing is installed. Going on with what there is."
+    rows_of "$@" | awk '
+        function add(list, word) { if (!seen[list, word]++) words[list] = words[list] " " word }
+        NF == 1 { add("debian", $1) }
+        NF > 1 { add("rpm", $2); for (i = 3; i <= NF; i++) add("any", $i) }
+        END {
+            if (words["any"]) print "  programs and pkg-config modules to have:" words["any"]
+            if (words["rpm"]) print "  on Fedora and RHEL: dnf install" words["rpm"]
+            if (words["debian"]) print "  and what Debian calls:" words["debian"]
+        }' >&2
+}
+
+# need_packages GROUP...: installs what is missing of those groups of scripts/packages. Where it may
+# not, it says what is missing, and leaves it to CMake to find what it can.
 need_packages() {
     local list wanted missing
     list=$(packages_of "$@") || exit
     mapfile -t wanted <<<"$list"
     if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
-        say "packages are installed only on Debian and Ubuntu." \
-            "Going on, assuming that you have the equivalents of: ${wanted[*]}"
+        name_packages "$@"
         return
     fi
 
     mapfile -t missing < <(missing_packages "${wanted[@]}")
     ((${#missing[@]})) || return 0
     local install=(install -y --no-install-recommends "${missing[@]}")
-    local cure="As root, run: apt-get update && apt-get ${install[*]}"
-    [[ $(id -u) == 0 ]] || command -v sudo >/dev/null ||
-        die 1 "packages are missing and there is no sudo. $cure"
+    local cure="An administrator can run: apt-get update && apt-get ${install[*]}"
+    if ! can_be_root; then
+        say "without root, going on with what there is. $cure"
+        return
+    fi
 
     say "installing ${missing[*]}"
     # One unreachable source fails the update, although the others may have all that we need.
     apt_get update || say "apt-get update failed; trying the lists at hand"
-    apt_get "${install[@]}" || die 1 "the installation failed. $cure"
+    if ! apt_get "${install[@]}"; then
+        # The tests would skip what they lack.
+        [[ $* == build ]] || die 1 "the installation failed. $cure"
+        say "the installation failed; going on with what there is. $cure"
+        return
+    fi
     [[ " ${missing[*]} " != *" memcached "* ]] || retire_service memcached
     [[ " ${missing[*]} " != *" etcd-server "* ]] || retire_service etcd
 }
@@ -95,12 +128,36 @@ quietly() {
     return 1
 }
 
-# configure DIR [CMAKE-OPTION...]
+# has_any PROGRAM...
+has_any() {
+    [[ $(command -v "$@") ]]
+}
+
+# What CMake needs before it can say what else is missing.
+need_build_tools() {
+    local missing=() compiler=${CC:-cc} list
+    has_any cmake || missing+=(cmake)
+    has_any "${compiler%% *}" gcc clang || missing+=("a C compiler")
+    has_any ninja make || missing+=("ninja or make")
+    has_any "${PKG_CONFIG:-pkg-config}" || missing+=(pkg-config)
+    ((${#missing[@]})) || return 0
+    printf -v list '%s, ' "${missing[@]}"
+    die 1 "nothing can be built without ${list%, }"
+}
+
+# configure DIR [CMAKE-OPTION...]: says which parts are left out.
 configure() {
-    local generator=(-G Ninja)
-    # A folder configured by hand keeps its generator, which CMake refuses to change.
-    [[ ! -f $1/CMakeCache.txt ]] || generator=()
-    quietly cmake -S "$root" -B "$1" "${generator[@]}" "${@:2}"
+    local generator=() line
+    need_build_tools
+    # A folder that is configured keeps its generator, which CMake refuses to change.
+    [[ -f $1/CMakeCache.txt ]] || ! has_any ninja || generator=(-G Ninja)
+    # CMake's complaints come on standard error.
+    quietly without_output cmake -S "$root" -B "$1" "${generator[@]}" "${@:2}" || return
+    [[ ! -f $1/left-out.txt ]] || while read -r line; do say "$line"; done <"$1/left-out.txt"
+}
+
+without_output() {
+    "$@" >/dev/null
 }
 
 # compile DIR [TARGET...]: shows progress on a terminal, and elsewhere only failures.

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "linux.h"
 #include "schedule/schedule.h"
 #include "schedule/shared.h"
 

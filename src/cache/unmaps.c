@@ -7,7 +7,6 @@
 #include "cache/unmaps.h"
 
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -18,13 +17,10 @@
 #include <unistd.h>
 
 #include "util/fd.h"
+#include "util/linux.h"
 #include "util/mappings.h"
 #include "util/thread.h"
 #include "util/wait.h"
-
-#ifndef UFFD_USER_MODE_ONLY
-#define UFFD_USER_MODE_ONLY 1 /* from Linux 5.11; it needs no privilege */
-#endif
 
 #define LOG_ENTRIES 1024
 

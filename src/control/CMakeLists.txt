@@ -1,6 +1,3 @@
-pkg_check_modules(MEMCACHED REQUIRED libmemcached)
-find_library(MEMCACHED_LIBRARY memcached HINTS ${MEMCACHED_LIBRARY_DIRS} REQUIRED)
-
 target_sources(rdmx_objects PRIVATE
     calls.c
     channel.c
@@ -13,7 +10,6 @@ target_sources(rdmx_objects PRIVATE
     groups.c
     join.c
     members.c
-    memcached.c
     names.c
     ports.c
     pulse.c
@@ -35,15 +31,19 @@ target_sources(rdmx_objects PRIVATE
     machine/search.c
     machine/views.c
     machine/wire.c)
-target_include_directories(rdmx_objects PRIVATE ${MEMCACHED_INCLUDE_DIRS})
-target_link_libraries(rdmx_deps INTERFACE ${MEMCACHED_LIBRARY})
+
+if(with_memcached)
+    # Its module also names what it is itself linked with.
+    find_library(MEMCACHED_LIBRARY memcached HINTS ${MEMCACHED_LIBRARY_DIRS} REQUIRED)
+    target_sources(rdmx_objects PRIVATE memcached.c)
+    target_include_directories(rdmx_objects SYSTEM PRIVATE ${MEMCACHED_INCLUDE_DIRS})
+    target_link_libraries(rdmx_deps INTERFACE ${MEMCACHED_LIBRARY})
+else()
+    target_sources(rdmx_objects PRIVATE memcached_absent.c)
+endif()
 
 # Headers only: they are loaded when a job names an etcd.
-option(RDMX_ETCD "Let jobs meet in etcd, if libcurl, json-c and libcrypto are found" ON)
-if(RDMX_ETCD)
-    pkg_check_modules(ETCD_CLIENT libcurl json-c>=0.15 libcrypto>=3)
-endif()
-if(RDMX_ETCD AND ETCD_CLIENT_FOUND)
+if(with_etcd)
     target_sources(rdmx_objects PRIVATE etcd/client.c etcd/etcd.c etcd/load.c)
     target_include_directories(rdmx_objects SYSTEM PRIVATE ${ETCD_CLIENT_INCLUDE_DIRS})
 else()

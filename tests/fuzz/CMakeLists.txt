@@ -55,7 +55,7 @@ if(TARGET rdmx-sim)
     list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/sim/)
     add_library(sim_inside STATIC EXCLUDE_FROM_ALL ${sources})
     target_include_directories(sim_inside PUBLIC ${PROJECT_SOURCE_DIR}/sim)
-    target_link_libraries(sim_inside PRIVATE PkgConfig::JSON_C PkgConfig::SIM_INIH m)
+    target_link_libraries(sim_inside PRIVATE PkgConfig::JSON_C PkgConfig::INIH m)
     target_compile_definitions(sim_inside PRIVATE PRELOAD_NAME="" TIME_PRELOAD_NAME="time")
     target_link_options(sim_inside INTERFACE
         LINKER:--wrap=process_vm_readv,--wrap=process_vm_writev,--wrap=kill)

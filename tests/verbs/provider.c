@@ -208,7 +208,8 @@ EXPORTED void *dlvsym(void *library, const char *name, const char *version)
     void *found = dlsym(RTLD_NEXT, "dlvsym");
 
     memcpy(&next, &found, sizeof(found));
-    found = next(library, name, version);
+    found =
+        provider.old_libmlx5 && !strcmp(version, "MLX5_1.20") ? NULL : next(library, name, version);
 #define X(symbol)                                                                                  \
     if (found && strcmp(name, #symbol) == 0) {                                                     \
         memcpy(&real.symbol, &found, sizeof(found));                                               \

@@ -15,6 +15,7 @@ struct provider {
     uint32_t inline_grant; /* more is cut down to this, without a word: hns */
     bool reset_is_error;   /* irdma */
     bool old_kernel;       /* Linux 5.4, where libibverbs hides registered pages from children */
+    bool old_libmlx5;      /* of rdma-core 33, which posts no raw WQEs */
     bool relaxed_only;     /* firmware that refuses strictly ordered keys */
     bool mute_on_order;    /* firmware that does not tell whether it keeps order */
     bool broken_dc;        /* DC targets deny everything */

@@ -200,6 +200,33 @@ static void the_verbs_back_end_checks_its_atomics_too(void **state)
     assert_int_equal(info.masked_atomics, RDMX_NATIVE);
 }
 
+static void assert_adds_in_fields(struct pair *p)
+{
+    const struct rdmx_faa add = {there(p, 0), here(p, 0), 0x1ff, 0x8080};
+    uint8_t *expected = pair_scramble(p);
+
+    expected[0]--;
+    expected[1]++;
+    assert_ok(rdmx_qp_masked_faa(p->qp, &add, 0, RDMX_WAIT));
+    assert_target(p, expected);
+}
+
+static void without_raw_wqes_only_verbs_emulates_masked_atomics(void **state)
+{
+    (void)state;
+    for (int verbs = 0; verbs < 2; verbs++) {
+        provider = (struct provider){.old_libmlx5 = true};
+
+        struct pair *p = pair_open((struct shape){.ctx.backend = verbs ? "verbs" : NULL});
+
+        assert_string_equal(p->info.backend, verbs ? "verbs" : "mlx5");
+        assert_int_equal(p->info.masked_atomics, verbs ? RDMX_EMULATED : RDMX_NATIVE);
+        assert_int_equal(p->info.wide_atomics, verbs ? RDMX_ABSENT : RDMX_NATIVE);
+        assert_int_equal(p->info.dc, RDMX_NATIVE);
+        assert_adds_in_fields(p);
+    }
+}
+
 static void on_chip_memory_that_fails_atomics_gives_way_to_the_hosts(void **state)
 {
     (void)state;
@@ -245,6 +272,7 @@ int main(void)
         TEST(a_connectx_that_does_not_vouch_is_unordered_unless_the_user_does),
         TEST(failing_dc_is_dropped_and_nothing_else),
         TEST(the_verbs_back_end_checks_its_atomics_too),
+        TEST(without_raw_wqes_only_verbs_emulates_masked_atomics),
         TEST(on_chip_memory_that_fails_atomics_gives_way_to_the_hosts),
         TEST(a_partition_is_followed_to_its_new_index),
     };

@@ -213,6 +213,18 @@ static int run_probe(struct probe *p, struct rdmx_ctx *ctx, bool dc)
     return rc < 0 ? fail(-rc, "over %s, %s", dc ? "DC" : "RC", rdmx_last_error()) : 0;
 }
 
+/* Do without the native atomics of @caps: over DC, and unless @only_dc over the rest too. */
+static void drop_atomics(struct rdmx_ctx *ctx, bool only_dc, uint8_t caps)
+{
+    ctx->dc_caps &= (uint8_t)~caps;
+    if (only_dc)
+        return;
+    ctx->self.caps &= (uint8_t)~caps;
+    ctx->info.wide_atomics = RDMX_ABSENT;
+    if (caps & CAP_MASKED)
+        ctx->info.masked_atomics = RDMX_EMULATED;
+}
+
 /* If @op is an atomic that the device claims beyond plain verbs, stop believing it. */
 static bool disbelieve(struct rdmx_ctx *ctx, bool dc, enum rdmx_op op)
 {
@@ -223,13 +235,7 @@ static bool disbelieve(struct rdmx_ctx *ctx, bool dc, enum rdmx_op op)
     append(ctx->reason, "; a capability was dropped for a failed %s over %s", rdmx_op_name(op),
            dc ? "DC" : "RC");
     rdmxi_log(RDMX_LOG_WARN, "%s: %s", ctx->device, rdmx_last_error());
-    ctx->dc_caps &= (uint8_t)~caps;
-    if (dc)
-        return true;
-    ctx->self.caps &= (uint8_t)~caps;
-    ctx->info.wide_atomics = RDMX_ABSENT;
-    if (caps & CAP_MASKED)
-        ctx->info.masked_atomics = RDMX_EMULATED;
+    drop_atomics(ctx, dc, caps);
     return true;
 }
 
@@ -263,7 +269,13 @@ bool rdmxi_mlx5_passes_check(struct rdmx_ctx *ctx)
 
 void rdmxi_mlx5_check_claims(struct rdmx_ctx *ctx)
 {
-    if (to_verbs_ctx(ctx)->connectx && !rdmxi_mlx5_passes_check(ctx))
+    const struct verbs_ctx *verbs = to_verbs_ctx(ctx);
+
+    if (ctx->self.caps & CAP_MASKED && !verbs_has_raw_wqes(&verbs->lib.later)) {
+        drop_atomics(ctx, false, CAP_MASKED | CAP_WIDE);
+        append(ctx->reason, "; through verbs, native masked atomics need rdma-core 36 or later");
+    }
+    if (verbs->connectx && !rdmxi_mlx5_passes_check(ctx))
         append(ctx->reason, "; its capabilities could not be checked in loopback");
 }
 

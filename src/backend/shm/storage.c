@@ -11,11 +11,6 @@
 #include "backend/shm/shm.h"
 #include "util/memory_limit.h"
 
-/* From Linux 6.1. An older kernel refuses it, and we do without. */
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25
-#endif
-
 #define MAX_REGION_BYTES (UINT64_C(1) << 46)
 
 /* No sign of life, and a child needs it for a moment: see disown(). */

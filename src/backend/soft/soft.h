@@ -2,14 +2,8 @@
 #ifndef RDMX_SOFT_SOFT_H
 #define RDMX_SOFT_SOFT_H
 
-#include <sys/mman.h>
-
 #include "backend/soft/checks.h"
-
-/* From Linux 5.14. An older kernel refuses it, and we do without. */
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
+#include "util/linux.h"
 
 /* ---- Objects ---- */
 

@@ -1,22 +1,12 @@
-pkg_check_modules(NUMA REQUIRED numa)
-pkg_check_modules(INIH REQUIRED inih)
-target_include_directories(rdmx_deps INTERFACE ${NUMA_INCLUDE_DIRS} ${INIH_INCLUDE_DIRS})
-target_link_libraries(rdmx_deps INTERFACE ${NUMA_LINK_LIBRARIES} ${INIH_LINK_LIBRARIES})
-
 target_sources(rdmx_objects PRIVATE
-    cm.c
-    cm_calls.c
-    cm_listener.c
     completion.c
     connectx.c
     context.c
-    datagrams.c
     detect.c
     events.c
     firmware.c
     fork.c
     interop.c
-    iwarp.c
     load.c
     marks.c
     memory.c
@@ -27,3 +17,14 @@ target_sources(rdmx_objects PRIVATE
     route.c
     survey.c
     xrc.c)
+
+if(with_rdma_cm)
+    target_sources(rdmx_objects PRIVATE cm.c cm_calls.c cm_listener.c datagrams.c iwarp.c)
+    target_include_directories(rdmx_objects SYSTEM PRIVATE ${RDMACM_INCLUDE_DIRS})
+else()
+    target_sources(rdmx_objects PRIVATE cm_absent.c)
+    target_compile_definitions(rdmx_objects PRIVATE RDMX_NO_RDMA_CM)
+endif()
+if(NOT RDMX_HAVE_RAW_WQE)
+    target_compile_definitions(rdmx_objects PRIVATE RDMX_NO_RAW_WQE)
+endif()

@@ -103,7 +103,7 @@ void rdmxi_connectx_detect(struct verbs_ctx *ctx, const struct ibv_device_attr *
         if (device->vendor_id == MELLANOX_VENDOR && device->vendor_part_id >= FIRST_MLX5_PART) {
             if (!(core->opts.flags & RDMX_CTX_IN_ORDER))
                 core->self.caps |= CAP_UNORDERED;
-            append(core->reason, "; DC and native masked atomics need rdma-core 36 or later");
+            append(core->reason, "; DC and native masked atomics need libmlx5, of rdma-core");
         }
         return;
     }
@@ -207,8 +207,13 @@ static void ask_for_send_queue(struct verbs_qp *qp, struct ibv_qp_init_attr_ex *
     attr->send_ops_flags = send_ops(ctx, core->type);
     if (attr->send_ops_flags & IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP) {
         attr->cap.max_send_sge = max_u32(attr->cap.max_send_sge, ATOMIC_SGES);
-        dv->comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
-        dv->send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE;
+        if (verbs_has_raw_wqes(&ctx->lib.later)) {
+            dv->comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
+            dv->send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE;
+        } else if (core->backend == &rdmxi_verbs_backend) {
+            /* On an adopted CQ, even if the context's own back end writes its rings. */
+            core->caps = core->self.caps &= (uint8_t) ~(CAP_MASKED | CAP_WIDE);
+        }
     }
 }
 

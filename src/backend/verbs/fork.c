@@ -32,11 +32,11 @@ static bool kernel_copies_pinned_pages(void)
  */
 bool rdmxi_verbs_allow_fork(const struct verbs_lib *lib)
 {
-    enum ibv_fork_status status =
-        lib->ibv_is_fork_initialized ? lib->ibv_is_fork_initialized() : IBV_FORK_DISABLED;
+    enum fork_status status =
+        lib->later.ibv_is_fork_initialized ? lib->later.ibv_is_fork_initialized() : FORK_DISABLED;
 
-    if (status != IBV_FORK_DISABLED || kernel_copies_pinned_pages())
-        return status == IBV_FORK_ENABLED;
+    if (status != FORK_DISABLED || kernel_copies_pinned_pages())
+        return status == FORK_ENABLED;
     if (lib->ibv_fork_init() == 0)
         return true;
     rdmxi_log(RDMX_LOG_WARN, "fork() is unsafe, as memory was registered before rdmx could "

@@ -1,7 +1,10 @@
 /* Loading rdma-core at run time, so that one binary starts on a host that lacks it. */
 #include <dlfcn.h>
 
+#include "backend/verbs/internal.h"
+#ifndef RDMX_NO_RDMA_CM
 #include "backend/verbs/cm.h"
+#endif
 
 struct symbol {
     const char *name;
@@ -11,13 +14,15 @@ struct symbol {
 
 #define X(name, version) {#name, "IBVERBS_" version, offsetof(struct verbs_lib, name)},
 static const struct symbol required[] = {IBVERBS_SYMBOLS(X)};
-static const struct symbol optional[] = {IBVERBS_OPTIONAL_SYMBOLS(X)};
+#undef X
+#define X(name, version) {#name, "IBVERBS_" version, offsetof(struct verbs_later, name)},
+static const struct symbol later[] = {IBVERBS_LATER_SYMBOLS(X)};
 #undef X
 #define X(name, version) {#name, "MLX5_" version, offsetof(struct verbs_lib, name)},
 static const struct symbol direct[] = {MLX5_SYMBOLS(X)};
 #undef X
-#define X(name, version) {#name, "RDMACM_" version, offsetof(struct cm_lib, name)},
-static const struct symbol manager[] = {RDMACM_SYMBOLS(X)};
+#define X(name, version) {#name, "MLX5_" version, offsetof(struct verbs_later, name)},
+static const struct symbol later_direct[] = {MLX5_LATER_SYMBOLS(X)};
 #undef X
 
 /* Returns the name of a symbol that is missing, or NULL. */
@@ -54,7 +59,7 @@ int rdmxi_verbs_load(struct verbs_lib *lib)
 
     const char *missing = bind_symbols(lib, library, required, ARRAY_LEN(required));
 
-    bind_symbols(lib, library, optional, ARRAY_LEN(optional));
+    bind_symbols(&lib->later, library, later, ARRAY_LEN(later));
     dlclose(library);
     if (missing)
         return fail(ENODEV, "this libibverbs lacks %s; install rdma-core 32 or later", missing);
@@ -70,9 +75,15 @@ bool rdmxi_verbs_load_mlx5(struct verbs_lib *lib)
 
     const char *missing = bind_symbols(lib, library, direct, ARRAY_LEN(direct));
 
+    bind_symbols(&lib->later, library, later_direct, ARRAY_LEN(later_direct));
     dlclose(library);
     return !missing;
 }
+
+#ifndef RDMX_NO_RDMA_CM
+#define X(name, version) {#name, "RDMACM_" version, offsetof(struct cm_lib, name)},
+static const struct symbol manager[] = {RDMACM_SYMBOLS(X)};
+#undef X
 
 int rdmxi_cm_load(struct cm_lib *lib)
 {
@@ -90,6 +101,7 @@ int rdmxi_cm_load(struct cm_lib *lib)
         return fail(ENODEV, "this librdmacm lacks %s; install rdma-core 32 or later", missing);
     return 0;
 }
+#endif
 
 /* The two queries below are header inlines that would link us against their fallbacks. */
 

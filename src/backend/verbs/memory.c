@@ -1,7 +1,8 @@
 /* Regions: the user's memory, ours, the device's own, and dma-bufs. */
-#include <numaif.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "backend/verbs/internal.h"
@@ -124,7 +125,7 @@ static void prefer_node(void *mapping, size_t len, int node)
     if (node < 0 || node >= MAX_NUMA_NODES)
         return;
     nodes[node / LONG_BITS] = 1UL << (node % LONG_BITS);
-    if (mbind(mapping, len, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1, 0) < 0)
+    if (syscall(SYS_mbind, mapping, len, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1UL, 0) < 0)
         rdmxi_log(RDMX_LOG_INFO, "cannot place memory on NUMA node %d: %s", node, strerror(errno));
 }
 
@@ -261,8 +262,8 @@ static int allocate_on_chip(struct verbs_mr *mr)
 /* No attribute tells. Only a driver that has dma-bufs gets as far as finding the descriptor bad. */
 bool rdmxi_verbs_has_dmabuf(const struct verbs_ctx *ctx)
 {
-    return ctx->lib.ibv_reg_dmabuf_mr &&
-           !ctx->lib.ibv_reg_dmabuf_mr(ctx->pd, 0, 4096, 0, -1, IBV_ACCESS_LOCAL_WRITE) &&
+    return ctx->lib.later.ibv_reg_dmabuf_mr &&
+           !ctx->lib.later.ibv_reg_dmabuf_mr(ctx->pd, 0, 4096, 0, -1, IBV_ACCESS_LOCAL_WRITE) &&
            errno == EBADF;
 }
 
@@ -271,8 +272,8 @@ static int register_dmabuf(struct verbs_mr *mr)
     struct rdmx_mr *core = &mr->core;
     struct verbs_ctx *ctx = to_verbs_ctx(core->ctx);
 
-    mr->raw = ctx->lib.ibv_reg_dmabuf_mr(ctx->pd, core->base, core->len, core->base,
-                                         core->dmabuf_fd, (int)host_rights(core));
+    mr->raw = ctx->lib.later.ibv_reg_dmabuf_mr(ctx->pd, core->base, core->len, core->base,
+                                               core->dmabuf_fd, (int)host_rights(core));
     if (!mr->raw)
         return fail(verbs_errno(),
                     "%s cannot register %s of descriptor %d: %s; check that it is a dma-buf, and "

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
+#include "backend/verbs/older.h"
 #include "core/backend.h"
 
 /*
@@ -46,26 +47,20 @@
     X(ibv_reg_mr_iova2, "1.8")                                                                     \
     X(_ibv_query_gid_ex, "1.11")
 
-#define IBVERBS_OPTIONAL_SYMBOLS(X)                                                                \
-    X(ibv_reg_dmabuf_mr, "1.12")                                                                   \
-    X(ibv_is_fork_initialized, "1.13")
-
-/* The last is never called: it came with raw WQEs, which have no symbol of their own. */
 #define MLX5_SYMBOLS(X)                                                                            \
     X(mlx5dv_init_obj, "1.2")                                                                      \
     X(mlx5dv_create_qp, "1.3")                                                                     \
     X(mlx5dv_devx_general_cmd, "1.7")                                                              \
     X(mlx5dv_devx_qp_query, "1.8")                                                                 \
     X(mlx5dv_is_supported, "1.8")                                                                  \
-    X(mlx5dv_qp_ex_from_ibv_qp_ex, "1.10")                                                         \
-    X(mlx5dv_qp_cancel_posted_send_wrs, "1.20")
+    X(mlx5dv_qp_ex_from_ibv_qp_ex, "1.10")
 
 struct verbs_lib {
 #define X(name, version) __typeof__(name) *(name);
     IBVERBS_SYMBOLS(X)
-    IBVERBS_OPTIONAL_SYMBOLS(X)
     MLX5_SYMBOLS(X)
 #undef X
+    struct verbs_later later;
 };
 
 /* Scatter lists are built on the stack. */

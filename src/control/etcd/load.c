@@ -7,7 +7,7 @@
 
 #define CURL_NAME   "libcurl.so.4"
 #define JSON_NAME   "libjson-c.so.5"
-#define CRYPTO_NAME "libcrypto.so.3"
+#define CRYPTO_NAME (OPENSSL_VERSION_NUMBER < 0x30000000 ? "libcrypto.so.1.1" : "libcrypto.so.3")
 
 /* Returns NULL, and leaves dlerror() to say why. */
 static void *find(const char *library, const char *symbol)
@@ -50,8 +50,8 @@ int rdmxi_etcd_load(struct etcd_libs *libs)
         memcpy(calls[i].place, (const void *)&found, sizeof(found));
         if (!found)
             rc = fail(EOPNOTSUPP,
-                      "cannot load what etcd needs (%s); install the packages libcurl4, libjson-c5 "
-                      "and libssl3, or meet in a memcached",
+                      "cannot load what etcd needs (%s); install the libraries of curl, json-c and "
+                      "OpenSSL, or meet in a memcached",
                       dlerror());
     }
     if (rc == 0)
