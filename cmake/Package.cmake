@@ -12,7 +12,7 @@ set(CPACK_PACKAGE_CONTACT "${CPACK_PACKAGE_VENDOR}" CACHE STRING "The maintainer
 set(CPACK_PACKAGE_DESCRIPTION "\
 The C library and its headers, the rdmx command with its simulator, and the
 rdmx-ycsb benchmark. They run on RDMA devices, and on shared memory without one.")
-set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/PackageDebian.cmake) # from CMake 3.19
+install(SCRIPT ${CMAKE_CURRENT_LIST_DIR}/PackageDebian.cmake)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 

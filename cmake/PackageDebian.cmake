@@ -1,12 +1,15 @@
-# Run by CPack on the staged files: gives them the names and compression that Debian expects.
+# The last step of installing: gives the files of a .deb the names and compression that Debian expects.
 
-if(NOT CPACK_GENERATOR STREQUAL "DEB")
+if(NOT CMAKE_INSTALL_PREFIX MATCHES "/_CPack_Packages/[^/]+/DEB/")
     return()
 endif()
 
-set(share ${CPACK_TEMPORARY_DIRECTORY}/usr/share)
+set(share ${CMAKE_INSTALL_PREFIX}/share)
 # Copies, as the manual links to these files.
 configure_file(${share}/doc/rdmx/LICENSE ${share}/doc/rdmx/copyright COPYONLY)
 configure_file(${share}/doc/rdmx/CHANGELOG.md ${share}/doc/rdmx/changelog COPYONLY)
 file(GLOB pages ${share}/man/man?/*)
-execute_process(COMMAND gzip -9n ${share}/doc/rdmx/changelog ${pages} COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND gzip -9n ${share}/doc/rdmx/changelog ${pages} RESULT_VARIABLE failed)
+if(failed)
+    message(FATAL_ERROR "gzip failed: ${failed}")
+endif()

@@ -9,6 +9,10 @@ foreach(test with_cmake with_pkg_config programs)
             ${CMAKE_INSTALL_LIBDIR})
 endforeach()
 
+foreach(test all_that_is_required_is_named optional_parts_drop_out)
+    rdmx_test(install.${test} ON host COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/parts.sh ${test})
+endforeach()
+
 foreach(test deb source_archive)
     rdmx_test(install.${test} ON shm TIMEOUT 600
         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packages.sh ${test} ${PROJECT_BINARY_DIR}

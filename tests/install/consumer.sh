@@ -6,6 +6,20 @@
 
 cp "$checkout"/tests/install/consumer/* "$checkout"/examples/{counter.c,check.h} .
 
+# without_modules MODULE...: from here on, pkg-config finds all of this host's modules but those.
+without_modules() {
+    local folders folder module
+    export PKG_CONFIG_LIBDIR=$scratch/modules
+    mkdir -p "$PKG_CONFIG_LIBDIR"
+    IFS=: read -ra folders < <(pkg-config --variable pc_path pkg-config)
+    for folder in "${folders[@]}"; do
+        [[ ! -d $folder ]] || find "$folder/" -name '*.pc' -exec ln -sft "$PKG_CONFIG_LIBDIR" {} +
+    done
+    for module; do
+        rm -f "$PKG_CONFIG_LIBDIR/$module.pc"
+    done
+}
+
 # check_programs FOLDER PREFIX: both programs, each linked with each library from under PREFIX.
 check_programs() {
     local library

@@ -27,12 +27,15 @@ deb() {
     local name package isolated=(unshare --mount)
     command -v dpkg-shlibdeps >/dev/null || skip "there is no dpkg-shlibdeps"
     expect_status 0 cpack --config "$build/CPackConfig.cmake" -B made
+    ! grep -i warning "$scratch/err" || fail "CPack warns"
     package=made/rdmx_${version}_$(dpkg --print-architecture).deb
 
     expect_status 0 dpkg-deb --field "$package" Depends
-    for name in libc6 libibverbs1 ibverbs-providers libmemcached libnuma libinih libjson-c memcached; do
+    for name in libc6 libibverbs1 ibverbs-providers libmemcached libinih libjson-c memcached; do
         expect_line out "(^| )$name"
     done
+    expect_status 0 dpkg-deb --info "$package" shlibs
+    expect_text out "librdmx"{,-compat}" 1 rdmx (>= $version)"
     expect_status 0 dpkg-deb --contents "$package"
     ! grep -vE '^(l|.{5}-..-).* root/root .* \./usr/' "$scratch/out" ||
         fail "those files are outside /usr, or not root's alone"
@@ -106,9 +109,24 @@ source_archive() {
     expect_status 0 "${git[@]}" commit -m "Release $version"
     expect_status 0 git clone --no-tags "file://$tree" clone
     expect_status 0 cmake -B by-path -G Ninja "-DRDMX_URL=$PWD/clone"
-    expect_status 0 cmake -B built -G Ninja "-DRDMX_URL=file://$PWD/clone"
+
+    # This one build also stands for a host with old headers and none of the optional libraries.
+    local configure=(cmake -B built -G Ninja "-DRDMX_URL=file://$PWD/clone" -DRDMX_HAVE_RAW_WQE=0)
+    without_modules librdmacm libcurl libmemcached
+    expect_status 0 "${configure[@]}"
+    expect_status 0 cmake --build built --parallel "$(nproc)"
+    expect_status 1 rdmx launch --size 1M -- built/c-rdmx
+    expect_line err 'built without libmemcached'
+    RDMX_ETCD=127.0.0.1:1 RDMX_MEMORY_NODES=1 RDMX_COMPUTE_NODES=1 expect_status 1 built/c-rdmx
+    expect_line err 'built without etcd'
+    RDMX_DEVICE=mlx5_0 RDMX_CM=1 expect_status 1 rdmx sim -- built/c++-rdmx
+    expect_line err 'rdma_cm, which this rdmx was built without'
+
+    without_modules librdmacm libcurl
+    expect_status 0 "${configure[@]}"
     expect_status 0 cmake --build built --parallel "$(nproc)"
     check_programs built "$PWD/built"
+    RDMX_DEVICE=mlx5_0 RDMX_BACKEND=verbs expect_status 0 rdmx sim -- built/c++-rdmx
     [[ ! -e built/_deps/rdmx-build/bin/rdmx && ! -e built/CPackConfig.cmake ]] ||
         fail "a project that wants the library got more"
 }

@@ -12,7 +12,8 @@ script_tests(commands
     test_ends_its_stages_when_interrupted
     test_runs_the_sanitizers
     lint_fails_on_each_kind_of_finding
-    only_missing_packages_are_installed)
+    only_missing_packages_are_installed
+    build_goes_on_without_root_or_apt)
 
 script_tests(rxe-vm
     command_runs_as_if_here

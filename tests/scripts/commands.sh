@@ -175,4 +175,36 @@ only_missing_packages_are_installed() {
     expect_status 2 need unknown
 }
 
+# only_programs PROGRAM...: PATH has those, the stand-ins, and what a shell and a compiler use.
+only_programs() {
+    local program
+    mkdir -p "$scratch/bin"
+    for program in "$@" as awk bash cut dirname env grep ld nproc sed sh sort uname; do
+        ln -sf "$(command -v "$program")" "$scratch/bin"
+    done
+}
+
+build_goes_on_without_root_or_apt() {
+    local build=(env "PATH=$scratch/bin" scripts/build)
+    tiny_project src 'add_executable(tiny main.c)'
+    echo 'int main(void) { return 0; }' >src/main.c
+    cp "$checkout/scripts/packages" scripts
+
+    only_programs cc
+    expect_status 1 "${build[@]}"
+    expect_line err 'modules to have: .* libibverbs .* json-c '
+    expect_line err 'dnf install .* rdma-core-devel '
+    expect_line err 'built without cmake, ninja or make, pkg-config$'
+
+    fake id 'echo 1000'
+    fake dpkg-query 'echo "installed cmake"'
+    fake apt-get 'exit 100'
+    fake sudo "echo \"\$*\" >>'$scratch/calls'; exit 1"
+    only_programs cc cmake make pkg-config id dpkg-query apt-get sudo
+    expect_status 0 "${build[@]}"
+    expect_line err 'without root, .* apt-get install .* ninja-build '
+    expect_text calls '-n true'
+    expect_status 0 build/bin/tiny
+}
+
 "$1"
