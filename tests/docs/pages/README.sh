@@ -8,8 +8,8 @@ run_and_test() {
 }
 
 install() {
+    like_checkout
     scripts_that_stop
-    run_block 'cmake -B build' "cmake -S $checkout -B build -G Ninja" \
-        'cmake --build build' 'cmake --build build -- -n' \
-        'sudo cmake --install build && sudo ldconfig' ''
+    run_block 'sudo cmake --install build && sudo ldconfig' 'cmake --install build --prefix prefix'
+    expect_status 0 prefix/bin/rdmx --version
 }

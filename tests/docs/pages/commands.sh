@@ -20,6 +20,6 @@ install() {
     cp examples/check.h .
     cp examples/primitives.c app.c
     installed
-    run_block 'sudo cmake --install build' 'cmake --install build --prefix prefix'
+    run_block 'sudo cmake --install build && sudo ldconfig' 'cmake --install build --prefix prefix'
     expect_status 0 ./a.out
 }
