@@ -162,7 +162,7 @@ endif()
 
 # The build does not need this one, and it may be installed at any time.
 if(RDMX_TOOLS)
-    find_program(RDMX_MEMCACHED_PROGRAM memcached)
+    find_program(RDMX_MEMCACHED_PROGRAM memcached PATHS ENV PATH NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
     if(NOT RDMX_MEMCACHED_PROGRAM)
         set(absent memcached)
         leave_out("jobs on this host alone, such as rdmx launch starts")
