@@ -222,13 +222,24 @@ HOT_INLINE int receive(struct rdmx_qp *qp, struct rdmx_srq *srq, struct recv_que
     return 0;
 }
 
+static COLD int no_receive_queue(const struct rdmx_qp *qp)
+{
+    const char *cure = "";
+
+    if (qp->opts.srq)
+        cure = "; post to its SRQ";
+    else if (qp->opts.recv_cq->flags & RDMX_CQ_TRIGGERS)
+        cure = "; a CQ with RDMX_CQ_TRIGGERS takes no receives, so open it with another as recv_cq";
+    return fail(EOPNOTSUPP, "this %s QP has no receive queue of its own%s",
+                rdmxi_type_name(qp->type), cure);
+}
+
 int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, uint64_t tag)
 {
     if (!qp)
         return fail(EINVAL, "the QP is NULL");
     if (!qp->rq.depth)
-        return fail(EOPNOTSUPP, "this %s QP has no receive queue of its own%s",
-                    rdmxi_type_name(qp->type), qp->opts.srq ? "; post to its SRQ" : "");
+        return no_receive_queue(qp);
     if (qp->state == RDMX_QP_RESET || qp_has_failed(qp))
         return rdmxi_qp_not_ready(qp);
     if (qp->opts.recv_cq->tight && rdmxi_cq_room(qp->opts.recv_cq).now == 0)

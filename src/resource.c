@@ -269,7 +269,7 @@ int rdmx_ah_open(struct rdmx_ctx *ctx, const struct rdmx_qp_addr *peer, struct r
     ah->ctx = ctx;
     ah->peer = endpoint;
     atomic_init(&ah->refs, 1);
-    rc = ctx->backend->ah_open(ah);
+    rc = ctx->backend->ah_open ? ctx->backend->ah_open(ah) : 0;
     if (rc < 0) {
         free(ah);
         return rc;

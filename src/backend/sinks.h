@@ -44,8 +44,7 @@ HOT_INLINE bool sink_suits(enum sink sink, const struct rdmx_qp *qp)
     return sink == SINK_ANY || sink_is_plain_ring(sink) || likely(sink_is_ring(own));
 }
 
-/* Finding more room takes a call, and so registers, which those with constant flags cannot spare.
- */
+/* Finding more room takes a call, and so registers, too dear where the flags are constant. */
 HOT_INLINE bool has_room(enum sink sink, struct rdmx_qp *qp, unsigned op, size_t count,
                          unsigned flags)
 {
@@ -245,8 +244,7 @@ HOT_INLINE int call_chain(enum sink sink, struct rdmx_qp *qp, unsigned lead_op, 
 
 #define call_one(sink, qp, op, args, tag, flags) call_chain(sink, qp, 0, NULL, op, args, tag, flags)
 
-/* GCC would give each sink's function arguments of its own, and its callers the work to move them.
- */
+/* GCC would give each sink's function its own arguments, and callers the work to move them. */
 #ifdef __clang__
 #define APART static __attribute__((noinline, unused))
 #else

@@ -37,6 +37,7 @@ struct backend {
     int (*mr_load)(const struct rdmx_mr *mr, void *dst, size_t offset, size_t len);
     int (*mr_store)(struct rdmx_mr *mr, size_t offset, const void *src, size_t len);
 
+    /* NULL where the peer's address is all that a handle needs. */
     int (*ah_open)(struct rdmx_ah *ah);
     void (*ah_close)(struct rdmx_ah *ah);
 
@@ -117,11 +118,9 @@ int rdmxi_verbs_open(const struct rdmx_ctx_opts *opts, struct rdmx_ctx **out);
  * a loopback check; else add why not to its reason. If @required, skip the check, or fail.
  */
 int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required);
-/* For a context that stays on verbs: withdraw what a ConnectX claims and fails to do in loopback.
- */
+/* On the verbs back end: withdraw what a ConnectX claims and fails to do in loopback. */
 void rdmxi_mlx5_check_claims(struct rdmx_ctx *ctx);
-/* Whether atomics work on this new on-chip region. If not, its context emulates them from now on.
- */
+/* Whether atomics work on this new on-chip region. If not, its context now emulates them. */
 bool rdmxi_mlx5_check_on_chip(struct rdmx_mr *mr);
 
 /* Fill in what @opts leaves unset from the RDMX_* variables, and check the values. */

@@ -237,8 +237,7 @@ HOT_INLINE unsigned order_request(enum sink sink, struct build *b, const struct 
     return order;
 }
 
-/* The flags of each request of a call that has @flags: first of two linked ones, then of a batch.
- */
+/* The flags of each request of a call with @flags: of two linked ones, then of a batch. */
 
 HOT_INLINE unsigned lead_flags(unsigned flags, unsigned lead_op)
 {

@@ -117,10 +117,10 @@ static void note_circumstances(const struct rdmx_qp *qp, struct rdmx_completion 
                                struct verbs_detail detail)
 {
     detail.failed_op = done->op;
-    detail.where = (qp->self.link == RDMX_LINK_LAYER_SHM ? ON_SHM : 0) |
-                   (qp->self.link == RDMX_LINK_LAYER_TCP ? ON_TCP : 0) |
-                   (qp->self.link == RDMX_LINK_LAYER_IWARP ? ON_IWARP : 0) |
-                   (qp->worker ? IN_WORKER : 0);
+    detail.where |= (qp->self.link == RDMX_LINK_LAYER_SHM ? ON_SHM : 0) |
+                    (qp->self.link == RDMX_LINK_LAYER_TCP ? ON_TCP : 0) |
+                    (qp->self.link == RDMX_LINK_LAYER_IWARP ? ON_IWARP : 0) |
+                    (qp->worker ? IN_WORKER : 0);
     if (qp->worker && done->status != -ECANCELED && done->status != -EFAULT)
         detail.node_error = (uint8_t)-qp->check_node(qp->worker, done->peer);
     /* A node that has fenced us is silent, so the device cannot tell the two apart. */
@@ -190,7 +190,8 @@ void rdmxi_request_failed(struct rdmx_qp *qp, uint64_t seq, int status,
                           const struct verbs_detail *detail)
 {
     /* A responder works in order, so its refusal vouches for its own behind. Silence does not. */
-    bool refused = status == -EACCES || status == -EPROTO || status == -ENOBUFS;
+    bool refused = status == -EACCES || status == -EPROTO || status == -ENOBUFS ||
+                   (detail && detail->where & PEER_IS_SHORT);
     enum rdmx_outcome outcome = refused ? RDMX_NOT_EXECUTED : RDMX_UNKNOWN;
 
     if (!is_in_flight(qp, seq))

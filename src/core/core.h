@@ -297,8 +297,7 @@ struct rdmx_qp {
 
     /* Set if it is a worker's, whose user has no QP to mend and whose peers are memory nodes. */
     void *worker;
-    /* Returns 0, or what is known against reaching @node: -EHOSTDOWN, -ETIMEDOUT or -EKEYREVOKED.
-     */
+    /* 0, or what speaks against reaching @node: -EHOSTDOWN, -ETIMEDOUT or -EKEYREVOKED. */
     int (*check_node)(void *worker, uint32_t node);
     /* If set, called after each slice of a wait. It may stop this QP and others of its CQ. */
     void (*idle)(void *worker);
@@ -331,6 +330,7 @@ enum circumstances {
     IN_WORKER = 1 << 1,
     ON_TCP = 1 << 2,
     ON_IWARP = 1 << 3,
+    PEER_IS_SHORT = 1 << 4, /* of the means to take a connection; the back end says so */
 };
 
 HOT_INLINE struct request *qp_slot(const struct rdmx_qp *qp, uint64_t seq)

@@ -149,6 +149,9 @@ void rdmxi_explain(const struct rdmx_completion *done)
     const char *cause = in_worker ? cause_in_worker(done->status, detail) : NULL;
     char codes[64] = "";
 
+    if (detail.where & PEER_IS_SHORT)
+        cause = "the peer is alive, but has no descriptor or memory left for another connection; "
+                "raise ulimit -n there";
     if (detail.status && done->status != -ECANCELED)
         snprintf(codes, sizeof(codes), " (verbs status %u, vendor error %#x)", detail.status,
                  detail.vendor_err);

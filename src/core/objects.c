@@ -200,7 +200,8 @@ static int no_transport(const struct rdmx_ctx *ctx, const char *name)
 
 static int no_receives_for_triggers(void)
 {
-    return fail(EINVAL, "a CQ with RDMX_CQ_TRIGGERS takes no receives; complete them to another");
+    return fail(EINVAL, "a CQ with RDMX_CQ_TRIGGERS takes no receives; give a QP another as "
+                        "recv_cq, and an SRQ as xrc_cq");
 }
 
 static int check_xrc_cq(const struct rdmx_ctx *ctx, const struct backend *backend,
@@ -269,7 +270,8 @@ void rdmx_ah_close(struct rdmx_ah *ah)
     /* Ordered as in rdmx_ctx_close(). */
     if (!ah || atomic_fetch_sub_explicit(&ah->refs, 1, memory_order_acq_rel) != 1)
         return;
-    ah->ctx->backend->ah_close(ah);
+    if (ah->ctx->backend->ah_close)
+        ah->ctx->backend->ah_close(ah);
     rdmx_ctx_close(ah->ctx);
     free(ah);
 }

@@ -82,8 +82,7 @@ int rdmxi_queue_refuse_link(struct rdmx_qp *qp)
         qp, fail(EINVAL, "the last operation has RDMX_LINK but nothing follows it"));
 }
 
-/* A request that is emulated or held back is written when its turn comes, and so are all behind it.
- */
+/* An emulated or held request is written when its turn comes, and so are all behind it. */
 static bool needs_no_steps(unsigned caps)
 {
     return (caps & (CAP_MASKED | CAP_UNORDERED)) == CAP_MASKED;

@@ -42,8 +42,7 @@ int rdmxi_queue_block(struct rdmx_qp *qp, uint64_t first);
 /* Its second half, for requests that qp_mark_blocking() has marked and that have been sent. */
 int rdmxi_queue_await(struct rdmx_qp *qp, struct waiter *waiter);
 
-/* Decide anew whether requests go into the ring as they are queued, as its state or a peer changed.
- */
+/* Its state or a peer has changed: decide whether requests go into the ring when queued. */
 void rdmxi_qp_choose_staging(struct rdmx_qp *qp, const struct rdmx_ah *new_peer);
 
 /* Send the queued requests before @seq, and finish that one by a loop of CAS. In emulate.c. */
@@ -136,8 +135,7 @@ HOT_INLINE void draft_transfer(struct draft *draft, enum rdmx_op op, struct rdmx
     draft->req.compare_mask = draft->req.swap_mask = 0;
 }
 
-/* These two serve the structs of rdma.h and those of a worker, whose operands have the same names.
- */
+/* These two serve rdma.h's structs and a worker's, whose operands have the same names. */
 #define has_masks(cas) (likely(cas) && unlikely((cas)->compare_mask | (cas)->swap_mask))
 
 #define draft_operands(draft, op, cas, faa)                                                        \

@@ -86,6 +86,12 @@ void rdmxi_link_greet(struct peer *peer, enum link_state state)
         note_trouble(peer);
 }
 
+void rdmxi_link_greeting_failed(struct peer *peer, const struct rdmx_completion *done)
+{
+    if (peer && done->status != -ECANCELED && rdmx_completion_check(done) < 0)
+        note_trouble(peer);
+}
+
 void rdmxi_link_close(struct peer *peer)
 {
     struct link *link = &peer->link;
@@ -349,7 +355,7 @@ static void link_tick(struct peer *peer, uint64_t now_us)
     } else if (is_over) {
         rdmxi_peer_lose(peer, -EHOSTUNREACH,
                         "it did not answer within %" PRIu64 " ms: it has died, cannot be reached, "
-                        "does not poll or lacks our address%s%s",
+                        "does not poll or lacks our address or a descriptor%s%s",
                         timeout_us / 1000, *peer->why ? "; the last fault: " : "", peer->why);
     } else if (state == LINK_DOWN ||
                (state != LINK_JAMMED && port_pairs(peer) > 1 && now_us >= peer->attempt_us)) {

@@ -402,6 +402,7 @@ void rdmxi_link_close(struct peer *peer);
 void rdmxi_link_up(struct peer *peer);
 void rdmxi_link_greet(struct peer *peer, enum link_state state);
 void rdmxi_link_greeted(struct rdmx_msg *msg, uint32_t port, const uint8_t *bytes, uint32_t len);
+COLD void rdmxi_link_greeting_failed(struct peer *peer, const struct rdmx_completion *done);
 COLD void rdmxi_link_fault(struct peer *peer, int status);
 void rdmxi_link_repair(struct peer *peer);
 void rdmxi_links_tick(struct rdmx_msg *msg, uint64_t now_us);

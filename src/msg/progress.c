@@ -59,6 +59,8 @@ static void take_completion(struct rdmx_msg *msg, struct port *port,
     }
     if (work == WORK_GREET) {
         port->greets_in_flight--;
+        if (unlikely(done->status))
+            rdmxi_link_greeting_failed(msg->peers[done->peer], done);
         return;
     }
 

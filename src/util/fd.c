@@ -125,8 +125,7 @@ static void start_child(void)
     errno = error;
 }
 
-/* Registered before the library's other handlers, so that its lock is the last that fork() takes.
- */
+/* Registered before the library's other handlers, so that fork() takes its lock last. */
 __attribute__((constructor(101))) static void watch_forks(void)
 {
     pthread_atfork(lock_table, unlock_table, start_child);

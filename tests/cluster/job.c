@@ -10,12 +10,6 @@
 static const struct memcached *server;
 static const struct etcd *etcd;
 
-void check_says(const char *text, struct site site)
-{
-    if (!strstr(rdmx_last_error(), text))
-        fail_at(site, "\"%s\" is not in the sentence: %s", text, rdmx_last_error());
-}
-
 /* The tests run in a child, so that their release_all() leaves the server alone. */
 int run_with_memcached(const struct CMUnitTest *tests, size_t count, int argc, char **argv)
 {

@@ -20,9 +20,6 @@
 #define MAX_NODES  9
 #define SKIPPED    77 /* the exit status of a suite that cannot run here */
 
-#define assert_says(text) check_says((text), HERE)
-void check_says(const char *text, struct site site);
-
 /* A test's main(): a group with a memcached for all. An argument sets RDMX_TRANSPORT, or is "etcd".
  */
 #define run_job_tests(tests, argc, argv) run_with_memcached(tests, COUNT_OF(tests), argc, argv)

@@ -1,9 +1,11 @@
 pkg_check_modules(CM_TEST_VERBS REQUIRED IMPORTED_TARGET libibverbs)
 
-rdmx_test_program(test-cm main.c connect.c iwarp.c LIBS rdmx_test_support PkgConfig::CM_TEST_VERBS)
+rdmx_test_program(test-cm main.c connect.c iwarp.c
+    LIBS rdmx_test_job PkgConfig::CM_TEST_VERBS ${CMAKE_DL_LIBS})
 rdmx_test(cm ON rxe ${simulated} COMMAND test-cm)
 rdmx_test(cm.roce ON sim-mlx5 SIM --link roce COMMAND test-cm)
 rdmx_test(cm.as-iwarp ON sim-verbs SIM --allow-violations COMMAND test-cm as-iwarp)
+rdmx_test(cm.worker ON sim-mlx5 SIM --allow-violations COMMAND test-cm worker)
 
 # The layers above, unchanged.
 set(by_cm ${CMAKE_COMMAND} -E env RDMX_CM=1)

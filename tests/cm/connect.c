@@ -1,8 +1,7 @@
 /* Connecting by rdma_cm, on any fabric. */
 #include <pthread.h>
-#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "suite.h"
@@ -68,7 +67,7 @@ static void either_end_may_connect_first_in_one_thread(void **state)
 
     (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){0});
-    assert_non_null(strstr(ctx_info(ends[0].ctx).reason, "rdma_cm"));
+    assert_has(ctx_info(ends[0].ctx).reason, "rdma_cm");
     for (int first = 0; first < 2; first++) {
         connect_both(ends[first].qp, ends[!first].qp);
         assert_int_equal(qp_info(ends[first].qp).state, RDMX_QP_RTS);
@@ -191,7 +190,7 @@ static void an_address_that_is_out_of_date_is_refused(void **state)
 
     assert_ok(rdmx_qp_reset(ends[1].qp));
     assert_fails(rdmx_qp_connect(ends[0].qp, &old), -EHOSTUNREACH);
-    assert_non_null(strstr(rdmx_last_error(), "no such QP"));
+    assert_says("no such QP");
 
     old = qp_addr(ends[1].qp);
     release(ends[1].qp);
@@ -202,18 +201,13 @@ static void an_address_that_is_out_of_date_is_refused(void **state)
     assert_fails(rdmx_qp_connect(ends[0].qp, &old), -EHOSTUNREACH);
 }
 
-struct far_end {
-    struct rdmx_qp_addr addr;
-    pid_t pid;
-};
-
 static void open_far_end(void *state, void *arg)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.flags = RDMX_CTX_CM});
     struct rdmx_qp *qp = new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}), (struct rdmx_qp_opts){0});
 
     (void)state;
-    *(struct far_end *)arg = (struct far_end){qp_addr(qp), getpid()};
+    *(struct rdmx_qp_addr *)arg = qp_addr(qp);
 }
 
 static void a_stopped_process_is_given_up_in_time(void **state)
@@ -222,15 +216,41 @@ static void a_stopped_process_is_given_up_in_time(void **state)
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.flags = RDMX_CTX_CM});
     struct rdmx_qp *qp =
         new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}), (struct rdmx_qp_opts){.timeout_us = 1100000});
-    struct far_end far = {0};
+    struct rdmx_qp_addr far = {0};
 
     (void)state;
     peer_call(peer, open_far_end, &far, sizeof(far));
-    assert_ok(kill(far.pid, SIGSTOP));
-    assert_int_equal(waitpid(far.pid, NULL, WUNTRACED), far.pid);
-    assert_fails(rdmx_qp_connect(qp, &far.addr), -EHOSTUNREACH);
-    assert_non_null(strstr(rdmx_last_error(), "within 1100 ms"));
-    peer_kill(peer);
+    peer_stop(peer);
+    assert_fails(rdmx_qp_connect(qp, &far), -EHOSTUNREACH);
+    assert_says("within 1100 ms");
+}
+
+static void a_dead_host_is_given_up_in_time_on_iwarp(void **state)
+{
+    struct rdmx_qp_opts hasty = {.timeout_us = 1};
+    struct end ends[2];
+
+    if (ctx_info(new_ctx((struct rdmx_ctx_opts){0})).link != RDMX_LINK_LAYER_IWARP)
+        skip();
+
+    int fds = count_entries("/proc/self/fd");
+
+    open_ends(ends, (struct rdmx_ctx_opts){0});
+
+    /* The first has been called by its peer already, and the second has not. */
+    struct rdmx_qp *qps[] = {new_qp(ends[0].cq, hasty), new_qp(ends[0].cq, hasty)};
+    struct rdmx_qp_addr own = qp_addr(qps[0]), peer = qp_addr(ends[1].qp);
+
+    assert_ok(rdmx_qp_connect(ends[1].qp, &own));
+    connects = CONNECTS_HANG;
+    for (size_t i = 0; i < COUNT_OF(qps); i++) {
+        assert_fails(rdmx_qp_connect(qps[i], &peer), -EHOSTUNREACH);
+        assert_says("within 1000 ms");
+    }
+    release_all(state);
+    connects = CONNECTS_WORK;
+    for (uint64_t since = clock_us(); count_entries("/proc/self/fd") >= fds;)
+        keep_waiting(since);
 }
 
 static void a_stopped_qp_no_longer_serves(void **state)
@@ -260,7 +280,7 @@ static void an_end_without_it_is_told(void **state)
 
     assert_fails(rdmx_qp_connect(qp, &with), -ENETUNREACH);
     assert_fails(rdmx_qp_connect(ends[0].qp, &without), -ENETUNREACH);
-    assert_non_null(strstr(rdmx_last_error(), "RDMX_CM"));
+    assert_says("RDMX_CM");
 }
 
 static void closing_leaves_no_descriptor_or_thread(void **state)
@@ -293,10 +313,38 @@ int run_connect_tests(void)
         TEST(only_the_expected_peer_is_accepted),
         TEST(an_address_that_is_out_of_date_is_refused),
         TEST(a_stopped_process_is_given_up_in_time),
+        TEST(a_dead_host_is_given_up_in_time_on_iwarp),
         TEST(a_stopped_qp_no_longer_serves),
         TEST(an_end_without_it_is_told),
         TEST(closing_leaves_no_descriptor_or_thread),
     };
 
     return cmocka_run_group_tests_name("connecting", tests, NULL, NULL);
+}
+
+static void a_worker_dials_again_after_a_connect_has_failed(void **state)
+{
+    uint64_t word = 7;
+
+    (void)state;
+    setenv("RDMX_CM", "1", 1);
+
+    struct job job = new_job(1, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+
+    assert_fails(
+        rdmx_worker_read(worker, read_only_buffer(job.compute[0]), host_at(0, 0), 8, 0, RDMX_WAIT),
+        -EFAULT);
+    connects = ONE_CONNECT_FAILS;
+    assert_fails(rdmx_worker_write(worker, host_at(0, 0), &word, 8, 0, RDMX_INLINE | RDMX_WAIT),
+                 -EHOSTUNREACH);
+    assert_ok(rdmx_worker_write(worker, host_at(0, 0), &word, 8, 0, RDMX_INLINE | RDMX_WAIT));
+    assert_int_equal(word_in(job.memory[0], host_at(0, 0)), word);
+}
+
+int run_worker_tests(char **argv)
+{
+    const struct CMUnitTest tests[] = {TEST(a_worker_dials_again_after_a_connect_has_failed)};
+
+    return run_job_tests(tests, 1, argv);
 }

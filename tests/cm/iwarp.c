@@ -191,7 +191,7 @@ static void a_job_that_needs_atomics_is_told_at_the_join(void **state)
     (void)state;
     assert_ok(rdmx_cluster_open(&opts, &cluster));
     assert_fails(rdmx_cluster_join(own(cluster, close_cluster), 0), -EOPNOTSUPP);
-    assert_non_null(strstr(rdmx_last_error(), "RDMX_NO_ATOMICS=1"));
+    assert_says("RDMX_NO_ATOMICS=1");
 
     opts.flags = RDMX_CLUSTER_NO_ATOMICS;
     assert_ok(rdmx_cluster_open(&opts, &cluster));

@@ -248,7 +248,7 @@ static void a_masked_cas_that_would_ignore_an_operand_is_refused(void **state)
 
         assert_usable(p);
         assert_fails(rdmx_qp_masked_cas(p->qp, &cas, 0, flags), -EINVAL);
-        assert_non_null(strstr(rdmx_last_error(), i % 2 ? "no swap_mask" : "no compare_mask"));
+        assert_says(i % 2 ? "no swap_mask" : "no compare_mask");
         assert_usable(p);
         assert_fails(rdmx_qp_cas_read(p->qp, &cas, &xfer, 0, flags), -EINVAL);
         assert_usable(p);
@@ -273,7 +273,7 @@ static void without_atomics_each_is_refused_and_the_qp_goes_on(void **state)
             continue;
         assert_usable(p);
         assert_fails(o->queue(p->qp, operands_at(p, 0, 8), 0, RDMX_SIGNAL), -EOPNOTSUPP);
-        assert_non_null(strstr(rdmx_last_error(), "has none"));
+        assert_says("has none");
         assert_fails(o->queue(p->qp, operands_at(p, 0, 8), 0, RDMX_WAIT), -EOPNOTSUPP);
     }
     assert_usable(p);

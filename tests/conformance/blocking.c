@@ -77,7 +77,7 @@ static void a_blocking_call_behind_a_queued_failure_is_flushed(void **state)
 
     assert_ok(write_word(p, PAIR_BYTES, 1, 1, 0));
     assert_fails(write_word(p, 0, 1, 2, RDMX_WAIT), -ECANCELED);
-    assert_non_null(strstr(rdmx_last_error(), "the write with tag 1"));
+    assert_says("the write with tag 1");
     expect_failed(p->cq, 1, -EACCES);
     expect_quiet(p->cq);
     assert_int_equal(target_word(p, 0), 0);

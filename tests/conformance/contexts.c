@@ -62,7 +62,7 @@ static void a_device_named_in_code_wins_over_the_variable(void **state)
 
     (void)state;
     assert_fails(rdmx_ctx_open(&opts, &ctx), -ENODEV);
-    assert_non_null(strstr(rdmx_last_error(), "no_such_0"));
+    assert_says("no_such_0");
 }
 
 static void the_port_list_has_the_port_in_use(void **state)
@@ -119,11 +119,11 @@ static void the_log_goes_to_the_handler_up_to_its_level(void **state)
 {
     (void)state;
     log_with(keep_line, RDMX_LOG_DEBUG);
-    assert_non_null(strstr(logged[RDMX_LOG_INFO], "using "));
-    assert_non_null(strstr(logged[RDMX_LOG_DEBUG], "5 is not a level"));
+    assert_has(logged[RDMX_LOG_INFO], "using ");
+    assert_has(logged[RDMX_LOG_DEBUG], "5 is not a level");
 
     log_with(keep_line, RDMX_LOG_INFO);
-    assert_non_null(strstr(logged[RDMX_LOG_INFO], "using "));
+    assert_has(logged[RDMX_LOG_INFO], "using ");
     assert_string_equal(logged[RDMX_LOG_DEBUG], "");
 
     log_with(NULL, RDMX_LOG_INFO);
@@ -154,7 +154,7 @@ static void every_status_has_a_sentence_of_its_own(void **state)
 
         assert_fails(rdmx_completion_check(&done), -errors[i]);
         snprintf(sentences[i], sizeof(sentences[i]), "%s", rdmx_last_error());
-        assert_non_null(strstr(sentences[i], rdmx_op_name(RDMX_OP_SEND)));
+        assert_has(sentences[i], rdmx_op_name(RDMX_OP_SEND));
         for (size_t other = 0; other < i; other++)
             assert_string_not_equal(sentences[i], sentences[other]);
     }

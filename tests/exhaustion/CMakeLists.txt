@@ -40,6 +40,7 @@ rdmx_test(exhaustion.memory-limit ON host COMMAND test-memory-limit LABELS sanit
 if(NOT RDMX_SANITIZE MATCHES "thread") # one thread does it all
     rdmx_test_program(test-exhaustion-messaging messaging.c LIBS rdmx_test_sweep)
     rdmx_test(exhaustion.messaging ON shm COMMAND test-exhaustion-messaging LABELS sanitize)
+    rdmx_test(exhaustion.messaging ON tcp COMMAND test-exhaustion-messaging)
 endif()
 
 # It uses shm, but needs the guest's kernel to itself.

@@ -39,6 +39,8 @@ static bool open_ends(struct rdmx_msg *ends[2])
     struct rdmx_msg_addr addrs[2];
     struct rdmx_ctx *ctx;
 
+    /* An endpoint outwaits a shortage for this long. */
+    opts.timeout_us = is_short() ? GRACE_US : 0;
     if (!OPEN(ctx, ctx, rdmx_ctx_open(NULL, &ctx)))
         return false;
     for (uint32_t i = 0; i < 2; i++) {

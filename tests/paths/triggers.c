@@ -160,7 +160,7 @@ static void run_cas_reads(unsigned type)
         stream.shots[i] = hand_over(p);
     }
     expect_quiet(p->cq);
-    assert_non_null(strstr(rdmx_last_error(), "has not been fired"));
+    assert_says("has not been fired");
     assert_int_equal(target_word(p, 0), 0);
     assert_int_equal(look(&stream.shots[0]), PENDING);
     assert_returns(rdmx_qp_in_flight(p->qp), 2 * ROUNDS);
@@ -411,6 +411,7 @@ static void misuse_is_refused(void **state)
     assert_fails(rdmx_qp_open(plain, &opts, &qp), -EINVAL);
     assert_fails(rdmx_srq_open(p->ctx, &xrc, &srq), -EINVAL);
     assert_fails(rdmx_qp_recv(p->qp, here(p, 0), 8, 0), -EOPNOTSUPP);
+    assert_says("recv_cq");
     assert_int_not_equal(qp_info(new_qp(empty, (struct rdmx_qp_opts){.recv_cq = plain})).recv_depth,
                          0);
 

@@ -191,7 +191,7 @@ static void open_under_a_file_size_limit(void *state, void *arg)
     (void)state, (void)arg;
     assert_return_code(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 26, 1 << 26}), errno);
     assert_fails(rdmx_ctx_open(NULL, &ctx), -ENOMEM);
-    assert_non_null(strstr(rdmx_last_error(), "ulimit -f"));
+    assert_says("ulimit -f");
 }
 
 static void memory_that_cannot_be_had_is_an_error_not_a_signal(void **state)

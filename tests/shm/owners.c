@@ -1,36 +1,8 @@
 /* Owners that die, stop or fork. */
-#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "suite.h"
-
-static void get_pid(void *state, void *arg)
-{
-    (void)state;
-    *(pid_t *)arg = getpid();
-}
-
-static void resume(void *pid)
-{
-    kill(*(pid_t *)pid, SIGCONT);
-}
-
-/* Releasing what this returns lets the target go on. */
-static void *stop_target(struct pair *p)
-{
-    pid_t *pid = new_memory(sizeof(*pid));
-    int status;
-
-    at_target(p, get_pid, pid, sizeof(*pid));
-    assert_return_code(kill(*pid, SIGSTOP), errno);
-    assert_int_equal(waitpid(*pid, &status, WUNTRACED), *pid);
-
-    pid_t *token = pid + 1;
-
-    *token = *pid;
-    return own(token, resume);
-}
 
 static void a_killed_owner_is_unreachable_at_once(void **state)
 {
@@ -68,7 +40,7 @@ static void a_stopped_owner_still_serves_mapped_memory_and_receives(void **state
     target_recv(p, 0, 8, 1);
     target_recv(p, 64, 4096, 2);
 
-    void *stopped = stop_target(p);
+    void *stopped = peer_stop(p->peer);
 
     assert_ok(write_word(p, later, 41));
     assert_ok(read_word(p, later));
@@ -90,7 +62,7 @@ static void a_write_to_a_stopped_owners_own_memory_times_out_and_never_lands(voi
     (void)state;
     assert_ok(write_word(p, there(p, 0), 1));
 
-    void *stopped = stop_target(p);
+    void *stopped = peer_stop(p->peer);
 
     assert_fails(write_word(p, there(p, 0), 2), -ETIMEDOUT);
     release(stopped);

@@ -38,6 +38,12 @@ void plant_sentence(void)
     snprintf(planted, sizeof(planted), "%s", rdmx_last_error());
 }
 
+void check_has(const char *text, const char *part, struct site site)
+{
+    if (!strstr(text, part))
+        fail_at(site, "\"%s\" is not in: %s", part, text);
+}
+
 void check_result(int rc, int expected, const char *call, struct site site)
 {
     if (rc != expected)

@@ -36,6 +36,9 @@ __attribute__((noreturn, format(printf, 2, 3))) void fail_at(struct site site, c
 /* @call gives @error, and a sentence of its own. */
 #define assert_fails(call, error) (plant_sentence(), check_failure((call), (error), #call, HERE))
 
+#define assert_has(text, part) check_has((text), (part), HERE)
+#define assert_says(part)      assert_has(rdmx_last_error(), (part))
+
 /* The next completion is a success of @op with @tag. Returns it. */
 #define expect_done(cq, tag, op) check_done(take_completion((cq), HERE), (tag), (op), HERE)
 
@@ -47,6 +50,7 @@ __attribute__((noreturn, format(printf, 2, 3))) void fail_at(struct site site, c
     assert_fails(rdmx_cq_wait((cq), 1, QUIET_US, &(struct rdmx_completion){0}), -ETIMEDOUT)
 
 void plant_sentence(void);
+void check_has(const char *text, const char *part, struct site site);
 void check_result(int rc, int expected, const char *call, struct site site);
 void check_failure(int rc, int expected, const char *call, struct site site);
 struct rdmx_completion take_completion(struct rdmx_cq *cq, struct site site);

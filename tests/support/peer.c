@@ -121,6 +121,22 @@ void peer_call(struct peer *peer, peer_fn *fn, void *arg, size_t len)
     peer_finish(peer, arg, len);
 }
 
+static void resume(void *pid)
+{
+    kill(*(pid_t *)pid, SIGCONT);
+    free(pid);
+}
+
+void *peer_stop(struct peer *peer)
+{
+    pid_t *pid = own(malloc(sizeof(*pid)), resume);
+
+    *pid = peer->pid;
+    assert_return_code(kill(*pid, SIGSTOP), errno);
+    assert_int_equal(waitpid(*pid, NULL, WUNTRACED), *pid);
+    return pid;
+}
+
 void peer_kill(struct peer *peer)
 {
     int status = reap(peer);

@@ -20,6 +20,9 @@ void peer_finish(struct peer *peer, void *arg, size_t len);
 
 void peer_call(struct peer *peer, peer_fn *fn, void *arg, size_t len);
 
+/* Stop @peer until the result is released. */
+void *peer_stop(struct peer *peer);
+
 /* SIGKILL @peer, and wait until it is gone. */
 void peer_kill(struct peer *peer);
 

@@ -16,7 +16,7 @@ static const char *listening_at(const char *device)
     union net_addr addr = {0};
 
     assert_ok(getsockname(tcp_ctx(ctx)->listen_fd, &addr.any, &(socklen_t){sizeof(addr)}));
-    assert_non_null(strstr(ctx_info(ctx).reason, net_addr_text(text, &addr)));
+    assert_has(ctx_info(ctx).reason, net_addr_text(text, &addr));
     *strrchr(text, ':') = '\0';
     return text;
 }
@@ -43,8 +43,8 @@ static void it_listens_where_it_is_told_or_else_on_loopback(void **state)
 
 static void it_never_listens_on_a_wildcard(void **state)
 {
-    const char *const wildcards[] = {"tcp:0.0.0.0", "tcp:0", "tcp:::", "tcp:[::]",
-                                     "tcp:::ffff:0.0.0.0"};
+    const char *const wildcards[] = {
+        "tcp:0.0.0.0", "tcp:0", "tcp:::", "tcp:[::]", "tcp:::ffff:0.0.0.0", "tcp:127.255.255.255"};
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(wildcards); i++)
@@ -256,11 +256,12 @@ static void restore_limit(void *former)
 }
 
 /* Lower the limit to the first free number. */
-static void use_up_descriptors(void)
+static void use_up_descriptors(void *state, void *arg)
 {
     struct rlimit *former = own(malloc(sizeof(*former)), restore_limit);
     int fd = dup(STDOUT_FILENO);
 
+    (void)state, (void)arg;
     assert_return_code(fd, errno);
     close(fd);
     assert_ok(getrlimit(RLIMIT_NOFILE, former));
@@ -274,10 +275,47 @@ static void a_lack_of_descriptors_shows_when_connecting_and_not_after(void **sta
     struct rdmx_qp_addr addr = qp_addr(qp);
 
     (void)state;
-    use_up_descriptors();
+    use_up_descriptors(NULL, NULL);
     assert_fails(rdmx_qp_connect(qp, &addr), -EMFILE);
     assert_says("ulimit -n");
     assert_ok(rdmx_qp_faa(p->qp, there(p, 0), 1, here(p, 0), 0, RDMX_WAIT));
+}
+
+static void greet_once(struct pair *p)
+{
+    target_recv(p, 0, 64, 1);
+    assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 8, 0, RDMX_WAIT));
+    expect_received(p, 1, RDMX_OP_RECV);
+}
+
+static void a_peer_that_has_no_descriptor_left_says_so(void **state)
+{
+    const unsigned types[] = {RDMX_QP_DC_INITIATOR, RDMX_QP_UD};
+
+    for (size_t t = 0; t < COUNT_OF(types); t++) {
+        struct pair *p = pair_open((struct shape){.type = types[t], .forked = true});
+        struct rdmx_qp *late = new_qp(p->cq, (struct rdmx_qp_opts){.type = types[t]});
+
+        greet_once(p); /* takes the descriptor that the target's QP has kept */
+        at_target(p, use_up_descriptors, NULL, 0);
+        for (int round = 0; round < 2; round++) {
+            assert_ok(rdmx_qp_connect(late, NULL));
+            assert_ok(rdmx_qp_set_peer(late, PAIR_PEER, p->ah));
+
+            /* The first datagram is lost. */
+            if (types[t] == RDMX_QP_UD) {
+                assert_ok(rdmx_qp_send(late, PAIR_PEER, here(p, 0), 8, 0, RDMX_WAIT));
+                assert_true(turns_readable(tcp_qp(late)->streams[PAIR_PEER]->fd, PATIENCE_US));
+            }
+            assert_ok(rdmx_qp_send(late, PAIR_PEER, here(p, 0), 8, 2, 0));
+            assert_ok(rdmx_qp_submit(late));
+            assert_int_equal(expect_failed(p->cq, 2, -EREMOTEIO).outcome, RDMX_NOT_EXECUTED);
+            assert_says("ulimit -n there");
+            assert_ok(rdmx_qp_reset(late));
+        }
+        greet_once(p);
+        release_all(state);
+    }
 }
 
 int test_connections(void)
@@ -292,6 +330,7 @@ int test_connections(void)
         TEST(a_message_that_is_cut_off_gives_its_receive_back),
         TEST(a_peer_that_never_reads_costs_one_buffer_and_holds_up_nobody),
         TEST(a_lack_of_descriptors_shows_when_connecting_and_not_after),
+        TEST(a_peer_that_has_no_descriptor_left_says_so),
         TEST(strangers_displace_only_each_other),
     };
 

@@ -69,6 +69,23 @@ static void a_long_partition_fails_and_nothing_lands_once_it_heals(void **state)
     }
 }
 
+/* Its sender may close as soon as it has ended. */
+static void a_datagram_does_not_end_before_its_peer_is_reached(void **state)
+{
+    struct pair *p = pair_open((struct shape){.type = RDMX_QP_UD, .ctx.ack_timeout_us = 2000000});
+    void *cut = cut_off();
+
+    (void)state;
+    target_recv(p, 0, 64, 1);
+    assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 8, 2, RDMX_SIGNAL));
+    assert_ok(rdmx_qp_submit(p->qp));
+    expect_quiet(p->cq);
+    release(cut);
+    expect_done(p->cq, 2, RDMX_OP_SEND);
+    release(p->qp);
+    expect_received(p, 1, RDMX_OP_RECV);
+}
+
 static void a_store_that_the_program_names_decides_where_to_listen(void **state)
 {
     struct plan plan = {.name = "job", .memory_nodes = 1, .compute_nodes = 1};
@@ -90,6 +107,7 @@ int test_partitions(void)
     const struct CMUnitTest tests[] = {
         TEST(a_short_partition_only_delays),
         TEST(a_long_partition_fails_and_nothing_lands_once_it_heals),
+        TEST(a_datagram_does_not_end_before_its_peer_is_reached),
         TEST(a_store_that_the_program_names_decides_where_to_listen),
     };
 

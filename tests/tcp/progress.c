@@ -1,7 +1,5 @@
 /* What is sent when, what goes on without its caller, and what a fence and a silence come to. */
 #include <linux/tcp.h>
-#include <signal.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -188,35 +186,6 @@ static void nothing_is_served_once_the_qp_has_closed(void **state)
     }
 }
 
-/* ---- A peer that is stopped ---- */
-
-static void tell_pid(void *state, void *pid)
-{
-    (void)state;
-    *(pid_t *)pid = getpid();
-}
-
-static void resume(void *pid)
-{
-    kill(*(pid_t *)pid, SIGCONT);
-    free(pid);
-}
-
-/* Until the result is released. */
-static void *stop_target(struct pair *p)
-{
-    pid_t pid = 0;
-
-    at_target(p, tell_pid, &pid, sizeof(pid));
-
-    pid_t *stopped = own(malloc(sizeof(pid)), resume);
-
-    *stopped = pid;
-    assert_ok(kill(pid, SIGSTOP));
-    assert_int_equal(waitpid(pid, NULL, WUNTRACED), pid);
-    return stopped;
-}
-
 static void a_silent_peer_fails_and_what_it_never_took_is_dropped(void **state)
 {
     struct pair *p = pair_open((struct shape){.forked = true, .cq.flags = RDMX_CQ_WAKEUP});
@@ -228,7 +197,7 @@ static void a_silent_peer_fails_and_what_it_never_took_is_dropped(void **state)
         usleep(QUIET_US); /* until its thread sleeps */
         p->qp->opts.timeout_us = SHORT_TIMEOUT_US;
 
-        void *stopped = stop_target(p);
+        void *stopped = peer_stop(p->peer);
         uint64_t start_us = clock_us();
 
         assert_ok(rdmx_qp_faa(p->qp, there(p, 0), 1, here(p, 0), 1, 0));
@@ -250,7 +219,7 @@ static void a_silent_peer_does_not_hold_up_datagrams(void **state)
     struct rdmx_qp_addr self = qp_addr(p->qp);
 
     (void)state;
-    stop_target(p);
+    peer_stop(p->peer);
     for (size_t sent = 0; sent < LONG_BYTES; sent += 4096)
         assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 4096, 0, RDMX_WAIT));
     assert_ok(rdmx_qp_set_peer(p->qp, 0, new_ah(p->ctx, &self)));

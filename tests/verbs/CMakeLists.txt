@@ -43,7 +43,7 @@ foreach(transport rc dc)
         COMMAND test-flaps ${transport})
 endforeach()
 
-rdmx_test_program(test-ports ports.c LIBS verbs_test_scratch)
+rdmx_test_program(test-ports ports.c LIBS verbs_test_scratch PkgConfig::IBVERBS)
 rdmx_test(verbs-ports ON rxe COMMAND test-ports)
 
 # These reserve huge pages and add devices, which other tests in the guest would notice.

@@ -1,4 +1,5 @@
 /* Hosts with several ports: made of Soft-RoCE devices in a guest, or by the simulator. */
+#include <infiniband/verbs.h>
 #include <rdmx/rdmx_verbs.h>
 #include <stdlib.h>
 #include <string.h>
@@ -101,6 +102,29 @@ static void a_second_port_serves_when_the_first_is_down(void **state)
     assert_says("set RDMX_DEVICE=mlx5_0:2");
 }
 
+static void stop_passing_for_iwarp(void *devices)
+{
+    (*(struct ibv_device **)devices)->transport_type = IBV_TRANSPORT_IB;
+    ibv_free_device_list(devices);
+}
+
+static void iwarp_is_chosen_only_where_there_is_nothing_else(void **state)
+{
+    /* Every later list has the same devices, for as long as this one is kept. */
+    struct ibv_device **devices = own(ibv_get_device_list(NULL), stop_passing_for_iwarp);
+    const char *iwarp = (*devices)->name;
+    struct rdmx_ctx_opts one_other = {.exclude = "mlx5_*:2"};
+
+    (void)state;
+    assert_string_equal(iwarp, "mlx5_0");
+    (*devices)->transport_type = IBV_TRANSPORT_IWARP;
+    assert_string_equal(ctx_info(new_ctx(one_other)).device, "mlx5_1");
+    change_host("rdmx sim --control 'port mlx5_1:1 down'", "rdmx sim --control 'port mlx5_1:1 up'");
+    assert_fails(try_open(one_other), -ENETDOWN);
+    assert_string_equal(ctx_info(new_ctx((struct rdmx_ctx_opts){.exclude = "mlx5_1"})).device,
+                        iwarp);
+}
+
 static void another_ports_events_are_not_ours(void **state)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
@@ -195,6 +219,7 @@ int main(int argc, char **argv)
     };
     const struct CMUnitTest simulated[] = {
         TEST(a_second_port_serves_when_the_first_is_down),
+        TEST(iwarp_is_chosen_only_where_there_is_nothing_else),
         TEST(another_ports_events_are_not_ours),
         TEST(lists_choose_among_devices_and_ports),
         TEST(qps_share_a_doorbell_only_when_none_is_left),

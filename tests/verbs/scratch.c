@@ -86,12 +86,6 @@ void set_variable(const char *name, const char *value)
     assign(name, value);
 }
 
-void check_has(const char *text, const char *part, struct site site)
-{
-    if (!strstr(text, part))
-        fail_at(site, "\"%s\" is not in: %s", part, text);
-}
-
 int try_open(struct rdmx_ctx_opts opts)
 {
     struct rdmx_ctx *ctx = NULL;

@@ -1,4 +1,4 @@
-/* Files and variables that last for one test, and an assertion on the library's sentence. */
+/* Files and variables that last for one test. */
 #ifndef RDMX_TESTS_VERBS_SCRATCH_H
 #define RDMX_TESTS_VERBS_SCRATCH_H
 
@@ -14,10 +14,6 @@ const char *put_text_in(const char *folder, const char *name, const char *text);
 
 /* With NULL, unset it. */
 void set_variable(const char *name, const char *value);
-
-#define assert_has(text, part) check_has((text), (part), HERE)
-#define assert_says(part)      assert_has(rdmx_last_error(), (part))
-void check_has(const char *text, const char *part, struct site site);
 
 /* The result of rdmx_ctx_open(), whose context is closed again. */
 int try_open(struct rdmx_ctx_opts opts);

@@ -37,8 +37,7 @@ static int cq_open(struct rdmx_cq *handle)
     handle->cqe = cq->start;
     cq->stride = dv.cqe_size;
 
-    /* The ring is longer than we asked, so the device need not hear of every entry that we read.
-     */
+    /* The ring is longer than we asked, so the device need not hear of each entry read. */
     cq->step = max_u32(pow2_at_least(dv.cqe_cnt - verbs_cq_entries(handle) + 1) / 4, 1);
     cq->stop = cq->start + cq->step * cq->stride;
     cq->tail_mask = CQE_TAIL_MASK;
@@ -209,8 +208,7 @@ static int reap_and_tell(struct rdmx_cq *cq, int max)
 static struct backend mlx5_backend;
 static pthread_once_t table_once = PTHREAD_ONCE_INIT;
 
-/* Constant from then on. It starts as a copy of another file's table, which no initialiser can do.
- */
+/* Set once. It starts as a copy of another file's table, which no initialiser can do. */
 static void fill_table(void)
 {
     struct backend *table = &mlx5_backend;
@@ -243,11 +241,9 @@ static void fill_table(void)
 
 int rdmxi_mlx5_take_over(struct rdmx_ctx *ctx, bool required)
 {
-    if (!to_verbs_ctx(ctx)->connectx || !MLX5_HAS_BARRIERS) {
+    if (!to_verbs_ctx(ctx)->connectx) {
         if (required)
-            return fail(EOPNOTSUPP,
-                        "the mlx5 back end needs a ConnectX, and an x86-64 or Arm64 CPU; "
-                        "unset RDMX_BACKEND for %s",
+            return fail(EOPNOTSUPP, "the mlx5 back end needs a ConnectX; unset RDMX_BACKEND for %s",
                         ctx->device);
         rdmxi_mlx5_check_claims(ctx);
         return 0;

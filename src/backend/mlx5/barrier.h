@@ -6,8 +6,6 @@
 
 #if defined(__x86_64__)
 
-#define MLX5_HAS_BARRIERS 1
-
 /* Stores to ordinary memory keep their order, and so do loads; DMA is coherent with both. */
 #define to_device_barrier()   __asm__ volatile("" ::: "memory")
 #define from_device_barrier() __asm__ volatile("" ::: "memory")
@@ -15,22 +13,13 @@
 
 #elif defined(__aarch64__)
 
-#define MLX5_HAS_BARRIERS     1
-
 /* The device is in the outer shareable domain. A load barrier also holds back later stores. */
 #define to_device_barrier()   __asm__ volatile("dmb oshst" ::: "memory")
 #define from_device_barrier() __asm__ volatile("dmb oshld" ::: "memory")
 #define mmio_barrier()        __asm__ volatile("dsb st" ::: "memory")
 
 #else
-
-/* These only let the code compile: the back end is never chosen here. */
-#define MLX5_HAS_BARRIERS 0
-
-#define to_device_barrier()   __sync_synchronize()
-#define from_device_barrier() __sync_synchronize()
-#define mmio_barrier()        __sync_synchronize()
-
+#error "the mlx5 back end needs barriers for this CPU"
 #endif
 
 #endif

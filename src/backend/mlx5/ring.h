@@ -247,8 +247,7 @@ HOT_INLINE void patch_local(char *data, struct rdmx_local local, bool keyed)
     store_be(64, data + 8, (uintptr_t)local.addr);
 }
 
-/* Write @step with @patch, whose keys differ from the image's only if @keyed. False if unaligned.
- */
+/* Write @step with @patch, whose keys are the image's unless @keyed. False if unaligned. */
 HOT_INLINE bool mlx5_cursor_copy(struct mlx5_cursor *cursor, const struct step *step,
                                  const struct patch *patch, const struct rdmx_ah *ah, bool keyed)
 {

@@ -66,8 +66,7 @@ HOT_INLINE void shm_apply_as(unsigned op, const struct request *req, void *targe
         *(loose_word_t *)local = remote_atomic(op, req, target);
 }
 
-/* A request that can no longer fail. Its target stays mapped until the QP next goes to qp_post().
- */
+/* A request that can no longer fail. Its target stays mapped until the QP's next qp_post(). */
 struct shm_step {
     struct request req;
     void *target;

@@ -208,8 +208,7 @@ HOT_INLINE uint32_t take_arrival(struct inbox *inbox)
     return slot;
 }
 
-/* Copy a message from its cell into the buffer, whose region may have closed since it was posted.
- */
+/* Copy a message from its cell into the buffer, whose region may have closed meanwhile. */
 HOT_INLINE int land(const struct inbox *inbox, uint32_t slot, uint32_t skip, uint32_t len)
 {
     const struct piece *pieces = pieces_of(inbox, slot);

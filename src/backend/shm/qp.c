@@ -123,7 +123,7 @@ static void stop_serving(struct shm_qp *qp)
 
     if (space->inherited)
         return;
-    rdmxi_shm_withdraw(space, &qp->record->duty.status, 0);
+    rdmxi_shm_withdraw(space, &qp->record->duty.status);
 
     /* Pairs with send_to_buffer(). One that is still there after the wait is dead or stopped. */
     while (atomic_load(&qp->record->writers) > 0)

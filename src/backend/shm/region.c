@@ -53,7 +53,7 @@ void rdmxi_shm_mr_close(struct rdmx_mr *mr)
     struct shm_ctx *ctx = shm_ctx(mr->ctx);
     uint32_t index = table_index(mr->rkey);
 
-    rdmxi_shm_withdraw(ctx->space, &ctx->space->dir->regions[index].key, 0);
+    rdmxi_shm_withdraw(ctx->space, &ctx->space->dir->regions[index].key);
     ctx->locals[index] = (struct local_region){0};
     if (shm_mr(mr)->mapping)
         rdmxi_shm_region_free(ctx, shm_mr(mr)->mapping);

@@ -1,4 +1,19 @@
-/* What the files of the shm back end offer each other. docs/shm.md describes the whole. */
+/*
+ * What the files of the shm back end offer each other.
+ *
+ * A context keeps all that peers may touch in memory files (layout.h). They have no name, so none
+ * outlives its processes, and cannot shrink, so no access through a mapping can fault. A process of
+ * the same user gets them once, over an abstract socket. From then on an operation runs in the
+ * thread that submits it, which checks keys and rights by itself: keys catch mistakes, not malice.
+ *
+ * A route keeps what it has checked for as long as the peer's pulse is unchanged, so that one load
+ * stands for all the checks. The owner changes the pulse whenever it withdraws anything, and the
+ * kernel does when the owner dies. An operation that is past that load cannot be called back. So a
+ * closed region becomes a hole in its file, where a late access harms nobody.
+ *
+ * Memory that the caller has registered cannot be mapped by others, so the owner's thread serves
+ * it.
+ */
 #ifndef RDMX_SHM_SHM_H
 #define RDMX_SHM_SHM_H
 
@@ -63,8 +78,8 @@ void rdmxi_shm_unmap(struct mapping *mapping);
 /* Let go of the regions that have closed. */
 void rdmxi_shm_sweep(struct space *space);
 
-/* Clear or change the first word of one of our records, and have every peer notice. */
-void rdmxi_shm_withdraw(struct space *space, uint64_t *word, uint64_t value);
+/* Clear the first word of one of our records, and have every peer notice. */
+void rdmxi_shm_withdraw(struct space *space, uint64_t *word);
 
 /* ---- context.c ---- */
 
@@ -251,7 +266,7 @@ void rdmxi_shm_unwatch(struct shm_qp *qp);
 
 static inline struct shm_cq *recv_cq_of(const struct shm_qp *qp)
 {
-    return shm_cq(qp->base.opts.recv_cq ? qp->base.opts.recv_cq : qp->base.cq);
+    return shm_cq(qp->base.opts.recv_cq);
 }
 
 /* There is, or soon will be, something to poll. */

@@ -416,12 +416,12 @@ void rdmxi_shm_sweep(struct space *space)
     pthread_mutex_unlock(&space->lock);
 }
 
-void rdmxi_shm_withdraw(struct space *space, uint64_t *word, uint64_t value)
+void rdmxi_shm_withdraw(struct space *space, uint64_t *word)
 {
     if (space->inherited)
         return;
     pthread_rwlock_wrlock(&space->serving);
-    __atomic_store_n(word, value, __ATOMIC_SEQ_CST);
+    __atomic_store_n(word, 0, __ATOMIC_SEQ_CST);
     pulse_advance(space->dir);
     pthread_rwlock_unlock(&space->serving);
 }

@@ -1,4 +1,5 @@
 /* A tcp context: where it listens, its events, and the back end's table. */
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -13,6 +14,18 @@
 
 /* ---- Addresses ---- */
 
+/* Only the routing table knows a subnet's. Connecting by UDP asks it, and sends nothing. */
+static bool is_broadcast(const union net_addr *addr)
+{
+    int fd = fd_open(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    bool needs_leave = fd >= 0 && connect(fd, &addr->any, net_addr_len(addr)) < 0 &&
+                       setsockopt(fd, SOL_SOCKET, SO_BROADCAST, &(int){1}, sizeof(int)) == 0 &&
+                       connect(fd, &addr->any, net_addr_len(addr)) == 0;
+
+    rdmxi_fd_close(fd);
+    return needs_leave;
+}
+
 /* Whether it is one address, which means the same on the hosts that can reach it. */
 static bool can_be_shared(const union net_addr *addr)
 {
@@ -22,7 +35,8 @@ static bool can_be_shared(const union net_addr *addr)
 
     uint32_t host = ntohl(addr->v4.sin_addr.s_addr);
 
-    return host != INADDR_ANY && host != INADDR_BROADCAST && !IN_MULTICAST(host);
+    return host != INADDR_ANY && host != INADDR_BROADCAST && !IN_MULTICAST(host) &&
+           !is_broadcast(addr);
 }
 
 static int resolve(const char *address, union net_addr *out)
@@ -88,9 +102,10 @@ static int choose_address(struct rdmx_ctx *ctx, const char *address, const char 
     addr = net_addr_of(ctx->self.gid, ctx->self.lid);
     ctx->lacks_address = net_is_loopback(&addr);
     if (!can_be_shared(&addr))
-        return fail(EINVAL,
-                    "tcp does not listen on a wildcard, multicast or link-local address; "
-                    "set RDMX_DEVICE=tcp:ADDRESS to the one by which peers reach this host");
+        return fail(
+            EINVAL,
+            "tcp does not listen on a wildcard, broadcast, multicast or link-local "
+            "address; set RDMX_DEVICE=tcp:ADDRESS to the one by which peers reach this host");
     return 0;
 }
 
@@ -125,6 +140,11 @@ static int start_listening(struct tcp_ctx *ctx, const char *address, const char 
     snprintf(ctx->base.reason, sizeof(ctx->base.reason), "TCP was asked for; it listens on %s, %s",
              ADDR_TEXT(&addr), why);
     return 0;
+}
+
+int rdmxi_tcp_placeholder(const struct tcp_ctx *ctx)
+{
+    return fd_open(fcntl(ctx->event_fd, F_DUPFD_CLOEXEC, 0));
 }
 
 /* A few small packets in flight are sent again at a steady pace, as a NIC's are. */
@@ -188,19 +208,8 @@ static void ctx_close(struct rdmx_ctx *base)
     rdmxi_fd_close(ctx->epoll_fd);
     rdmxi_fd_close(ctx->wake_fd);
     rdmxi_fd_close(ctx->event_fd);
+    rdmxi_fd_close(ctx->reserve_fd);
     munmap(ctx, sizeof(*ctx));
-}
-
-/* The peer's address is all that a handle needs. Each QP makes its own connection there. */
-static int ah_open(struct rdmx_ah *ah)
-{
-    (void)ah;
-    return 0;
-}
-
-static void ah_close(struct rdmx_ah *ah)
-{
-    (void)ah;
 }
 
 static const struct backend tcp_backend = {
@@ -217,8 +226,6 @@ static const struct backend tcp_backend = {
     .mr_close = rdmxi_tcp_mr_close,
     .mr_load = rdmxi_tcp_mr_load,
     .mr_store = rdmxi_tcp_mr_store,
-    .ah_open = ah_open,
-    .ah_close = ah_close,
     .cq_open = rdmxi_tcp_cq_open,
     .cq_close = rdmxi_tcp_cq_close,
     .cq_reap = rdmxi_tcp_cq_reap,
@@ -245,7 +252,8 @@ static int start(struct tcp_ctx *ctx)
     ctx->numbers.generation = ctx->keys.generation >> 24;
     if ((ctx->epoll_fd = fd_open(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
         (ctx->wake_fd = fd_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
-        (ctx->event_fd = fd_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0)
+        (ctx->event_fd = fd_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
+        (ctx->reserve_fd = rdmxi_tcp_placeholder(ctx)) < 0)
         return fail(errno, "cannot make the context's descriptors: %s%s", strerror(errno),
                     cure_for(errno));
     return rdmxi_tcp_service_start(ctx);
@@ -260,7 +268,7 @@ int rdmxi_tcp_open(const struct rdmx_ctx_opts *opts, const char *address, const 
         return fail_memory();
     rdmxi_soft_describe(&ctx->base, &tcp_backend, opts, RDMX_LINK_LAYER_TCP);
     ctx->fork_depth = rdmxi_fork_depth();
-    ctx->listen_fd = ctx->epoll_fd = ctx->wake_fd = ctx->event_fd = -1;
+    ctx->listen_fd = ctx->epoll_fd = ctx->wake_fd = ctx->event_fd = ctx->reserve_fd = -1;
     pthread_mutex_init(&ctx->lock, NULL);
     TAILQ_INIT(&ctx->alarms);
 

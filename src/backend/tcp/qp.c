@@ -1,5 +1,4 @@
 /* The life of a QP. */
-#include <fcntl.h>
 #include <stdlib.h>
 
 #include "backend/tcp/session.h"
@@ -40,7 +39,7 @@ int rdmxi_tcp_qp_open(struct rdmx_qp *base)
 /* Connections are made when they are first used, and a lack of descriptors is better told now. */
 static int take_spare(struct tcp_qp *qp)
 {
-    int fd = fd_open(fcntl(tcp_ctx(qp->base.ctx)->event_fd, F_DUPFD_CLOEXEC, 0));
+    int fd = rdmxi_tcp_placeholder(tcp_ctx(qp->base.ctx));
 
     if (fd < 0)
         return fail(errno, "each QP on tcp takes a descriptor: %s%s", strerror(errno),

@@ -176,17 +176,16 @@ static bool issue(struct tcp_qp *qp)
         fail_request(qp, qp->issued, -EFAULT);
         return false;
     }
-    if (!stream && is_reliable) {
-        fail_request(qp, qp->issued, -EIO);
+    if (!stream || stream->is_turned_away) {
+        fail_request(qp, qp->issued, stream ? TURNED_AWAY : -EIO);
         return false;
     }
-    if (stream)
-        set_active(stream, true);
+    set_active(stream, true);
 
     /* A datagram that finds no room is lost, so that one slow peer does not hold up the others. */
-    if (stream && !rdmxi_tcp_stream_put(stream, req) && qp->base.type != RDMX_QP_UD)
+    if (!rdmxi_tcp_stream_put(stream, req) && qp->base.type != RDMX_QP_UD)
         return false;
-    if (!is_reliable && stream && !stream->has_connected)
+    if (!is_reliable && !stream->has_connected)
         stream->holds_back = true;
     else if (!is_reliable)
         *status_of(qp, qp->issued) = 0;
@@ -235,8 +234,7 @@ static uint64_t first_unfinished(const struct tcp_qp *qp)
 
 static void advance(struct tcp_qp *qp, bool listens)
 {
-    /* First, so that a QP that is connected to itself reads why. Pairs with the store in fault().
-     */
+    /* First, so that a QP connected to itself reads why. Pairs with the store in fault(). */
     bool is_faulted = atomic_load(&qp->faulted);
 
     for_each_active(stream, qp)
@@ -387,7 +385,10 @@ static int leave(struct tcp_qp *qp)
     pthread_mutex_unlock(&qp->lock);
     if (asks)
         ask_for_help(qp);
-    if (status < 0)
+    if (status == TURNED_AWAY)
+        rdmxi_request_failed(&qp->base, seq, -EREMOTEIO,
+                             &(struct verbs_detail){.where = PEER_IS_SHORT});
+    else if (status < 0)
         rdmxi_request_failed(&qp->base, seq, status, NULL);
     else if (ended > 0)
         rdmxi_request_done(&qp->base, seq - 1);

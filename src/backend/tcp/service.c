@@ -36,6 +36,7 @@ struct service {
     uint32_t stranger_count;
     LIST_HEAD(, session) stalled; /* those that need time */
     bool was_short;               /* of the means to accept */
+    bool is_stuck;                /* and had no stranger to dismiss for them */
     bool listener_rests;
     bool is_ticking;
     uint64_t tick_us;
@@ -156,30 +157,64 @@ static bool give_up_any_spare(struct service *service)
     return found;
 }
 
+static int accept_next(const struct tcp_ctx *ctx)
+{
+    return fd_open(accept4(ctx->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+/* Tell the peer why, or it would take this process for dead. */
+static void turn_away(int fd)
+{
+    uint8_t reply[REPLY_BYTES];
+
+    if (fd < 0)
+        return;
+    rdmxi_tcp_put_reply(&(struct writer){reply, sizeof(reply), false},
+                        (struct reply){.status = TURNED_AWAY});
+    send(fd, reply, sizeof(reply), MSG_NOSIGNAL);
+    rdmxi_fd_close(fd);
+}
+
+static bool turn_next_away(struct tcp_ctx *ctx)
+{
+    rdmxi_fd_close(ctx->reserve_fd);
+
+    int fd = accept_next(ctx);
+
+    turn_away(fd);
+    ctx->reserve_fd = rdmxi_tcp_placeholder(ctx);
+    return fd >= 0;
+}
+
 /* Out of descriptors the listener stays readable, so it then rests until the next tick. */
 static void accept_session(struct service *service)
 {
-    int listen_fd = service->ctx->listen_fd;
-    int fd = fd_open(accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    bool is_short = fd < 0 && is_shortage(errno);
-    int error = errno;
+    struct tcp_ctx *ctx = service->ctx;
+    int fd = accept_next(ctx), error = errno;
+    bool is_short = fd < 0 && is_shortage(error);
+    bool dismisses = service->stranger_count >= (is_short ? 1 : MAX_STRANGERS);
 
     if (is_short && error == EMFILE && give_up_any_spare(service))
+        return;
+    if (is_short && !dismisses && service->is_stuck && turn_next_away(ctx))
         return;
     if (is_short && !service->was_short)
         rdmxi_log(RDMX_LOG_ERROR, "cannot accept a peer: %s%s", strerror(error), cure_for(error));
     service->was_short = is_short;
-    if (service->stranger_count >= (is_short ? 1 : MAX_STRANGERS))
+    service->is_stuck = is_short && !dismisses;
+    if (dismisses)
         dismiss_stranger(service);
     if (is_short) {
         service->listener_rests = true;
-        watch(service, EPOLL_CTL_MOD, listen_fd, 0, service);
+        watch(service, EPOLL_CTL_MOD, ctx->listen_fd, 0, service);
+    } else if (ctx->reserve_fd < 0) { /* another thread was quicker */
+        ctx->reserve_fd = rdmxi_tcp_placeholder(ctx);
     }
 
     struct session *session = fd < 0 ? NULL : calloc(1, sizeof(*session));
 
     if (!session || watch(service, EPOLL_CTL_ADD, fd, EPOLLIN, session) < 0) {
-        rdmxi_fd_close(fd);
+        turn_away(fd);
         free(session);
         return;
     }

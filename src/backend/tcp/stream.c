@@ -59,9 +59,12 @@ void rdmxi_tcp_stream_close(struct stream *stream)
     free(stream);
 }
 
-bool rdmxi_tcp_stream_is_closed(const struct stream *stream)
+bool rdmxi_tcp_stream_is_closed(struct stream *stream)
 {
-    return stream->is_dead || !must_retry(recv(stream->fd, &(char){0}, 1, 0));
+    ssize_t got = recv(stream->fd, stream->in, REPLY_BYTES, 0);
+
+    stream->is_turned_away |= got > 0;
+    return !stream->is_turned_away && (stream->is_dead || !must_retry(got));
 }
 
 /* ---- Requests ---- */
@@ -85,8 +88,7 @@ static uint32_t transmit(struct stream *stream, const struct request *req, uint3
         sent = 0;
     }
 
-    /* A socket takes a little whatever has become of its peer, but makes room only if that reads.
-     */
+    /* A socket takes a little whatever became of its peer, but makes room only if that reads. */
     stream->has_moved |= sent > 0 && stream->is_blocked;
     stream->has_connected |= sent > 0;
     stream->is_blocked = sent < buffered + direct;

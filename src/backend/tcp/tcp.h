@@ -1,5 +1,5 @@
 /*
- * What the files of the tcp back end offer each other. docs/tcp.md describes the whole.
+ * What the files of the tcp back end offer each other.
  *
  * A connection carries one QP's requests to one peer, and their replies. It is a stream to the
  * requester, whose caller drives it, and a session to the responder, whose context's thread does.
@@ -49,6 +49,7 @@ struct tcp_ctx {
     int epoll_fd;
     int wake_fd; /* of the thread */
     int event_fd;
+    int reserve_fd; /* keeps a descriptor free for turning peers away; or -1 */
     struct service *service;
     _Atomic uint64_t on_chip_used;
 
@@ -175,6 +176,9 @@ static inline bool must_retry(ssize_t result)
 }
 
 /* ---- context.c ---- */
+
+/* Take a descriptor, only to keep it for later. Returns it, or -1 with errno set. */
+int rdmxi_tcp_placeholder(const struct tcp_ctx *ctx);
 
 /* Give a socket the options that both ends of a connection have. */
 void rdmxi_tcp_tune(int fd);

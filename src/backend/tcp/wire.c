@@ -3,7 +3,7 @@
 #define MAGIC 0x786d6472 /* "rdmx" */
 
 /* A reply has the place of its status here. */
-static const int statuses[] = {0, -EACCES, -EPROTO, -ENOBUFS, -EREMOTEIO};
+static const int statuses[] = {0, -EACCES, -EPROTO, -ENOBUFS, TURNED_AWAY, -EREMOTEIO};
 
 void rdmxi_tcp_put_hello(struct writer *out, const struct hello *hello)
 {

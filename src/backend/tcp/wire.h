@@ -1,6 +1,7 @@
 /*
  * What crosses a connection. Its requester sends a hello, and then requests, each followed by its
  * operands or its payload. Its responder sends replies, unless the QPs are unreliable.
+ * One that lacks the means to take a connection sends the one reply TURNED_AWAY, on any kind of QP.
  */
 #ifndef RDMX_TCP_WIRE_H
 #define RDMX_TCP_WIRE_H
@@ -9,7 +10,9 @@
 #include "util/bytes.h"
 
 /* Changes with anything in this file. */
-#define TCP_VERSION 1
+#define TCP_VERSION 2
+
+#define TURNED_AWAY (-EMFILE)
 
 #define HELLO_BYTES   64
 #define REQUEST_BYTES 24 /* before its operands */

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 
 #include "backend/verbs/cm.h"
+#include "core/hold.h"
 #include "core/queue.h"
 #include "util/fd.h"
+#include "util/thread.h"
 
 /* A short timeout_us is meant for operations, and connecting takes several processes' turns. */
 #define MIN_TIMEOUT_US 1000000
@@ -16,6 +18,8 @@ struct call {
     struct rdma_event_channel *channel;
     struct rdma_cm_id *id;
     union net_addr to;
+    struct cm_request request;
+    uint8_t read_depth;
     struct waiter waiter;
     enum rdma_cm_event_type event; /* the latest */
     int status;
@@ -51,6 +55,14 @@ static int unreachable(const struct call *call, int error)
                 ADDR_TEXT(&call->to), ADDR_TEXT(&call->cm->addr), strerror(error));
 }
 
+static int unanswered(const struct call *call)
+{
+    return fail(EHOSTUNREACH,
+                "the peer at %s did not answer within %" PRIu64 " ms; check that its process runs "
+                "and that both ports are up, or raise timeout_us",
+                ADDR_TEXT(&call->to), call->waiter.timeout_us / 1000);
+}
+
 /* Wait for the outcome of a step whose call returned @started. A rejection is one. */
 static int await_event(struct call *call, int started)
 {
@@ -62,10 +74,7 @@ static int await_event(struct call *call, int started)
         if (errno != EAGAIN)
             return unreachable(call, verbs_errno());
         if (!rdmxi_waiter_sleep(&call->waiter, call->channel->fd, call->waiter.timeout_us))
-            return fail(EHOSTUNREACH,
-                        "the peer at %s did not answer within %" PRIu64 " ms; check that its "
-                        "process runs and that both ports are up, or raise timeout_us",
-                        ADDR_TEXT(&call->to), call->waiter.timeout_us / 1000);
+            return unanswered(call);
     }
     call->event = event->event;
     call->status = event->status;
@@ -78,25 +87,34 @@ static int await_event(struct call *call, int started)
     return 0;
 }
 
-/* Ask for a connection between @raw and the peer of @link. */
-static int call_peer(struct call *call, const struct cm_link *link, const struct ibv_qp *raw)
+static struct call call_for(const struct cm_link *link, bool is_knock)
 {
     const struct rdmx_qp *qp = &link->qp->core;
     struct cm *cm = cm_of(link->qp);
-    uint64_t timeout_us =
-        qp->opts.timeout_us > MIN_TIMEOUT_US ? qp->opts.timeout_us : MIN_TIMEOUT_US;
-    int timeout_ms = (int)min_u64(timeout_us / 1000 + 1, INT_MAX);
-    struct cm_request request = {raw != link->qp->raw, link->peer, link->own, cm->scratch};
+
+    return (struct call){
+        .cm = cm,
+        .to = net_addr_of(qp->peer.gid, qp->peer.lid),
+        .request = {is_knock, link->peer, link->own, cm->scratch},
+        .read_depth = qp->peer.read_depth,
+        .waiter.timeout_us =
+            qp->opts.timeout_us > MIN_TIMEOUT_US ? qp->opts.timeout_us : MIN_TIMEOUT_US,
+    };
+}
+
+/* Ask for a connection between @raw and the peer. */
+static int call_peer(struct call *call, const struct ibv_qp *raw)
+{
+    struct cm *cm = call->cm;
+    int timeout_ms = (int)min_u64(call->waiter.timeout_us / 1000 + 1, INT_MAX);
     struct rdma_conn_param offer = {
-        .private_data = &request,
-        .private_data_len = sizeof(request),
-        .responder_resources = qp->peer.read_depth,
-        .initiator_depth = qp->peer.read_depth,
+        .private_data = &call->request,
+        .private_data_len = sizeof(call->request),
+        .responder_resources = call->read_depth,
+        .initiator_depth = call->read_depth,
         .qp_num = raw->qp_num,
     };
 
-    *call = (struct call){
-        .cm = cm, .to = net_addr_of(qp->peer.gid, qp->peer.lid), .waiter.timeout_us = timeout_us};
     call->channel = rdmxi_cm_channel_open(cm);
     call->id = call->channel ? rdmxi_cm_id_open(cm, call->channel, cm->addr) : NULL;
     if (!call->id)
@@ -127,10 +145,9 @@ static int rejected(const struct call *call)
                 ADDR_TEXT(&call->to));
 }
 
-/* Returns ANSWER_WAIT or ANSWER_DIAL. */
-static int knock(const struct cm_link *link)
+static int knock_and_wait(struct call *call)
 {
-    const struct cm *cm = cm_of(link->qp);
+    const struct cm *cm = call->cm;
     struct verbs_ctx *ctx = cm->ctx;
     struct ibv_qp_init_attr attr = {.send_cq = cm->spare_cq,
                                     .recv_cq = cm->spare_cq,
@@ -142,18 +159,82 @@ static int knock(const struct cm_link *link)
     if (!spare.raw)
         return rdmxi_verbs_create_failed(ctx, "a spare QP to connect with", verbs_errno());
 
-    struct call call = {0};
     int error = rdmxi_verbs_to_init(&spare);
     int rc = error ? fail(error, "%s refuses to take a spare QP to INIT: %s; see dmesg",
                           ctx->core.device, strerror(error))
-                   : call_peer(&call, link, spare.raw);
+                   : call_peer(call, spare.raw);
 
     if (rc == 0)
-        rc = call.answer == ANSWER_WAIT || call.answer == ANSWER_DIAL ? call.answer
-                                                                      : rejected(&call);
-    call_end(&call);
+        rc = call->answer == ANSWER_WAIT || call->answer == ANSWER_DIAL ? call->answer
+                                                                        : rejected(call);
+    call_end(call);
     ctx->lib.ibv_destroy_qp(spare.raw);
     return rc;
+}
+
+/*
+ * On iWARP the kernel keeps whoever calls a silent peer until TCP gives up: in rdma_connect() on
+ * siw, and in rdma_destroy_id() on any device. So a thread knocks, which the caller can leave
+ * behind.
+ */
+struct errand {
+    struct call call;
+    int rc;
+    struct sentence why;
+    atomic_bool one_has_left; /* the other frees it, and lets go of the context */
+};
+
+static void errand_free(struct errand *errand)
+{
+    rdmx_ctx_close(&errand->call.cm->ctx->core);
+    free(errand);
+}
+
+static void *run_errand(void *arg)
+{
+    struct errand *errand = arg;
+
+    errand->rc = knock_and_wait(&errand->call);
+    if (errand->rc < 0)
+        sentence_keep(&errand->why, rdmxi_sentence());
+    if (atomic_exchange(&errand->one_has_left, true))
+        errand_free(errand);
+    return NULL;
+}
+
+static int knock_by_errand(struct call *call)
+{
+    struct errand *errand = calloc(1, sizeof(*errand));
+    pthread_t thread;
+
+    if (!errand)
+        return fail_memory();
+    errand->call = *call;
+    rdmxi_ctx_hold(&call->cm->ctx->core);
+
+    int rc = rdmxi_thread_start("rdmx-knock", run_errand, errand, &thread);
+
+    if (rc == 0) {
+        while (!errand->one_has_left && rdmxi_waiter_pause(&call->waiter))
+            continue;
+        if (!atomic_exchange(&errand->one_has_left, true)) {
+            pthread_detach(thread);
+            return unanswered(call);
+        }
+        pthread_join(thread, NULL);
+        rc = errand->rc < 0 ? fail(-errand->rc, "%s", errand->why.text) : errand->rc;
+    }
+    errand_free(errand);
+    return rc;
+}
+
+/* Returns ANSWER_WAIT or ANSWER_DIAL. Nothing may outlive a context on its caller's device. */
+static int knock(const struct cm_link *link)
+{
+    struct call call = call_for(link, true);
+    const struct verbs_ctx *ctx = call.cm->ctx;
+
+    return ctx->iwarp && !ctx->adopted ? knock_by_errand(&call) : knock_and_wait(&call);
 }
 
 /* On iWARP the kernel has moved the QP, and there is no third message. */
@@ -174,8 +255,8 @@ static int finish_call(struct call *call, struct cm_link *link)
 /* The listener leaves a link alone while it is dialing. */
 static int dial(struct cm_link *link)
 {
-    struct call call;
-    int rc = call_peer(&call, link, link->qp->raw);
+    struct call call = call_for(link, false);
+    int rc = call_peer(&call, link->qp->raw);
 
     if (rc == 0)
         rc = call.event == RDMA_CM_EVENT_REJECTED ? rejected(&call) : finish_call(&call, link);
@@ -236,7 +317,11 @@ static int to_rtr(struct cm_link *link)
     pthread_mutex_unlock(&cm->lock);
     if (!is_second)
         return 0;
-    rc = is_own ? connect_to_itself(link->qp) : dial(link);
+    /* The peer may have fallen silent since it knocked, and a dial cannot be left behind. */
+    if (cm->ctx->iwarp && !is_own)
+        rc = knock(link);
+    if (rc >= 0)
+        rc = is_own ? connect_to_itself(link->qp) : dial(link);
     set_state(link, rc < 0 ? CM_IDLE : CM_UP);
     return rc;
 }

@@ -132,8 +132,7 @@ struct rdma_cm_id *rdmxi_cm_id_open(const struct cm *cm, struct rdma_event_chann
                                     union net_addr addr);
 /* All of its events must have been acknowledged, or be about to. NULL is allowed. */
 void rdmxi_cm_id_close(const struct cm *cm, struct rdma_cm_id *id);
-/* Take @qp to RTS along the path of @id, unless the kernel does: iWARP. Returns a positive errno.
- */
+/* Take @qp to RTS on the path of @id, unless the kernel does: iWARP. Returns a positive errno. */
 int rdmxi_cm_take_path(const struct cm *cm, struct rdma_cm_id *id, struct verbs_qp *qp);
 
 #endif

@@ -11,8 +11,6 @@
 #include "util/random.h"
 #include "util/thread.h"
 
-#define PARTITION_MASK 0x7fff
-
 /*
  * libsiw takes a queue that the kernel maps at the offset 0x90000 for a failure, and then can make
  * no other. The spare CQ is a context's first, and with this many entries it spans that place.
@@ -135,7 +133,7 @@ static int try_address(struct cm *cm, union net_addr addr)
         return verbs_errno();
     if (id->verbs && strcmp(id->verbs->device->name, ctx->raw->device->name) == 0 &&
         id->port_num == ctx->port &&
-        (!ctx->pkey || !((ntohs(id->route.addr.addr.ibaddr.pkey) ^ ctx->pkey) & PARTITION_MASK))) {
+        (!ctx->pkey || !((ntohs(id->route.addr.addr.ibaddr.pkey) ^ ctx->pkey) & PKEY_PARTITION))) {
         cm->listener = id;
         return 0;
     }

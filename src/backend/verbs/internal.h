@@ -8,6 +8,8 @@
 #include "rdmx_verbs.h"
 #include "util/error.h"
 
+#define PKEY_PARTITION 0x7fff /* the top bit tells full members from limited ones */
+
 /* A provider need not set errno when it returns NULL. */
 static inline int verbs_errno(void)
 {

@@ -51,18 +51,6 @@ static int mr_open(struct rdmx_mr *handle)
     return 0;
 }
 
-/* The address is all that a datagram needs. */
-static int ah_open(struct rdmx_ah *ah)
-{
-    (void)ah;
-    return 0;
-}
-
-static void ah_close(struct rdmx_ah *ah)
-{
-    (void)ah;
-}
-
 static int qp_open(struct rdmx_qp *qp)
 {
     if (qp->type == RDMX_QP_UD)
@@ -148,8 +136,8 @@ static void fill_table(void)
     iwarp_backend.qp_bytes = max_u32(sizeof(struct verbs_qp), sizeof(struct datagram_qp));
     iwarp_backend.mr_open = mr_open;
     iwarp_backend.mr_close = mr_close;
-    iwarp_backend.ah_open = ah_open;
-    iwarp_backend.ah_close = ah_close;
+    iwarp_backend.ah_open = NULL;
+    iwarp_backend.ah_close = NULL;
     iwarp_backend.cq_open = rdmxi_datagrams_cq_open;
     iwarp_backend.cq_close = rdmxi_datagrams_cq_close;
     iwarp_backend.cq_reap = cq_reap;

@@ -166,8 +166,7 @@ int rdmxi_paths_describe(struct rdmx_qp *handle, struct rdmx_qp_info *info)
     return 0;
 }
 
-/* ---- The keeper. Its lock is held in all that is static, but for the thread's own function. ----
- */
+/* ---- The keeper. Its lock is held in all that is static, but for the thread's function. ---- */
 
 /* The device's next event, once we have done what it calls for. */
 static int next_event(struct verbs_ctx *ctx, struct rdmx_event *out)

@@ -24,7 +24,7 @@ static struct ibv_qp_init_attr basic_attr(const struct rdmx_qp *qp)
     const struct rdmx_qp_opts *opts = &qp->opts;
     struct ibv_qp_init_attr attr = {
         .send_cq = to_verbs_cq(qp->cq)->raw,
-        .recv_cq = to_verbs_cq(opts->recv_cq ? opts->recv_cq : qp->cq)->raw,
+        .recv_cq = to_verbs_cq(opts->recv_cq)->raw,
         .srq = opts->srq ? to_verbs_srq(opts->srq)->raw : NULL,
         .qp_type = types[qp->type],
     };

@@ -8,8 +8,6 @@
 /* Enough for routers between hosts. On RoCE v2 the kernel puts in its route's own limit. */
 #define HOP_LIMIT 64
 
-#define PKEY_PARTITION 0x7fff /* the top bit tells full members from limited ones */
-
 static bool gid_is_ipv4(const uint8_t gid[static 16])
 {
     static const uint8_t prefix[12] = {[10] = 0xff, [11] = 0xff};
