@@ -17,7 +17,7 @@ static void closing_null_does_nothing(void **state)
 
 static void close_in_random_order(void **state, struct rng *rng)
 {
-    struct shape shape = shape_of(state);
+    struct shape shape = own_shape_of(state);
 
     shape.cq.flags = rng_one_in(rng, 2) ? RDMX_CQ_WAKEUP : 0;
 
@@ -64,7 +64,7 @@ static void handles_close_in_any_order_with_work_in_flight(void **state)
 
 static void a_qp_works_on_after_all_that_it_needs_has_closed(void **state)
 {
-    struct pair *p = pair_of(state);
+    struct pair *p = pair_open(own_shape_of(state));
 
     target_recv(p, 0, 8, 1);
     release(p->ctx);

@@ -4,7 +4,9 @@
 #include "suite.h"
 
 #define WORKERS 3
-#define TURNS   300
+
+/* The simulator serves one request at a time, and its clients meet in almost every turn. */
+#define TURNS (is_simulated ? 40u : 300u)
 
 /* The words of the shared region. */
 enum {
@@ -18,7 +20,7 @@ enum {
 };
 
 #define FIELDS      0x8000800080008000
-#define FIELD_START 0xff80 /* so that each field overflows */
+#define FIELD_START 0xffe0 /* so that each field overflows */
 
 struct worker {
     struct rdmx_qp *qp;

@@ -1,5 +1,4 @@
-/* One suite for every back end: rdma.h is the specification, and the environment picks the device.
- */
+/* One suite for every back end: rdma.h is the specification; the environment picks the device. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -26,7 +25,8 @@ const struct shape dc_chip = {.type = DC, .memory = MEMORY_ON_CHIP};
 const struct shape dc_forked = {.type = DC, .forked = true};
 const struct shape dc_caller_forked = {.type = DC, .memory = MEMORY_CALLER, .forked = true};
 
-bool over_xrc;
+bool over_xrc, is_simulated;
+struct rdmx_ctx *lent[2];
 
 extern const struct topic contexts_topic, regions_topic, addresses_topic, states_topic,
     transfers_topic, atomics_topic, messages_topic, chains_topic, blocking_topic, counters_topic,
@@ -123,6 +123,9 @@ int main(int argc, char **argv)
         fprintf(stderr, "no test matches\n%s", usage);
         return 2;
     }
+    is_simulated = getenv("RDMX_SIM_CONTROL") != NULL;
+    for (size_t i = 0; is_simulated && i < COUNT_OF(lent); i++)
+        assert_ok(rdmx_ctx_open(NULL, &lent[i]));
     printf("RDMX_TEST_SEED=%ju\n", rng_seed());
     return _cmocka_run_group_tests("conformance", wanted, count, NULL, NULL) != 0;
 }

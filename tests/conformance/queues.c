@@ -37,8 +37,8 @@ static void write_unsignalled(struct pair *p, uint64_t count, uint64_t batch)
 static void a_million_unsignalled_writes_never_stall(void **state)
 {
     struct pair *p = pair_of(state);
-    /* Soft-RoCE runs on emulated processors. There it is enough to pass any 16-bit count. */
-    uint64_t count = strncmp(p->info.device, "rxe", 3) == 0 ? 70000 : 1000000;
+    /* Where the device or the processor is emulated, it is enough to pass any 16-bit count. */
+    uint64_t count = is_simulated || strncmp(p->info.device, "rxe", 3) == 0 ? 70000 : 1000000;
 
     write_unsignalled(p, waits_for_writes(p) ? 1600 : count, 64);
 }

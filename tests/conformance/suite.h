@@ -37,12 +37,25 @@ extern const struct shape rc, rc_caller, rc_chip, rc_loop, rc_forked, rc_caller_
 /* With --xrc, an XRC initiator stands in for every reliable one. */
 extern bool over_xrc;
 
-static inline struct shape shape_of(void **state)
+/* There each round trip is two turns of the scheduler, and opening a context is hundreds. */
+extern bool is_simulated;
+extern struct rdmx_ctx *lent[2];
+
+/* For a test that closes its contexts, or takes their events. */
+static inline struct shape own_shape_of(void **state)
 {
     struct shape shape = *(const struct shape *)*state;
 
     if (over_xrc)
         shape.type = RDMX_QP_XRC_INITIATOR;
+    return shape;
+}
+
+static inline struct shape shape_of(void **state)
+{
+    struct shape shape = own_shape_of(state);
+
+    memcpy(shape.lent, lent, sizeof(lent));
     return shape;
 }
 

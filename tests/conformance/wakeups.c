@@ -141,7 +141,7 @@ static void assert_no_event(struct rdmx_ctx *ctx)
 
 static void an_srq_raises_its_limit_once_for_each_arming(void **state)
 {
-    struct pair *p = pair_of(state);
+    struct pair *p = pair_open(own_shape_of(state));
     struct rdmx_ctx *ctx = p->target.ctx;
     struct rdmx_event event;
     uint64_t taken = 0;

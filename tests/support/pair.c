@@ -93,10 +93,12 @@ struct pair *pair_open(struct shape shape)
         shape.len = PAIR_BYTES;
     shape.qp.type = shape.type;
     shape.qp.peer = PAIR_PEER;
+    if (memcmp(&shape.ctx, &(struct rdmx_ctx_opts){0}, sizeof(shape.ctx)) != 0)
+        shape.lent[0] = shape.lent[1] = NULL;
     p->shape = shape;
     p->rng = rng_open(0);
     p->peer = shape.forked ? peer_fork() : NULL;
-    p->ctx = new_ctx(shape.ctx);
+    p->ctx = shape.lent[0] ? shape.lent[0] : new_ctx(shape.ctx);
     p->info = ctx_info(p->ctx);
     if (shape.type == RDMX_QP_DC_INITIATOR)
         need(p->info.dc);
@@ -112,7 +114,7 @@ struct pair *pair_open(struct shape shape)
     p->qp = new_qp(p->cq, shape.qp);
 
     struct handshake hello = {.shape = shape};
-    p->target.ctx = shape.one_ctx ? p->ctx : NULL;
+    p->target.ctx = shape.one_ctx ? p->ctx : shape.forked ? NULL : shape.lent[1];
     at_target(p, open_target, &hello, sizeof(hello));
     assert_ok(rdmx_mr_unpack(&hello.mr, &p->base, NULL));
     p->base.peer = PAIR_PEER;

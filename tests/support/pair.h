@@ -19,6 +19,7 @@ struct shape {
     bool srq;           /* the target receives through an SRQ, as it does anyway on DC and XRC */
     size_t len;         /* of each end's region; default PAIR_BYTES */
     struct rdmx_ctx_opts ctx;
+    struct rdmx_ctx *lent[2]; /* if set, the two ends' contexts, unless it has options for them */
     struct rdmx_cq_opts cq;
     struct rdmx_qp_opts qp; /* but for the type and the SRQ */
 };
