@@ -23,7 +23,7 @@
 #include "rdmx_kv.h"
 
 #define MAX_SITES      500 /* as many as the job's record of the store can name */
-#define CHANGE_STRIPES 256
+#define CHANGE_STRIPES 2048
 #define TABLE_ALIGN    64
 
 /* What the job's record of the store holds. */
