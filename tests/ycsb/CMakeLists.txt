@@ -9,8 +9,7 @@ endforeach()
 
 add_library(example-store MODULE ${PROJECT_SOURCE_DIR}/examples/store.c)
 add_library(faulty-store MODULE faulty_store.c)
-add_library(old-store MODULE old_store.c)
-foreach(store example-store faulty-store old-store)
+foreach(store example-store faulty-store)
     target_link_libraries(${store} PRIVATE rdmx)
     set_target_properties(${store} PROPERTIES
         PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -40,8 +39,7 @@ ycsb_runs(workloads ON shm LABELS sanitize TESTS
     nodes_read_each_others_inserts
     empty_records_pass
     strings_deletes_and_lengths_pass
-    the_example_store_passes
-    a_store_built_for_1_0_runs)
+    the_example_store_passes)
 ycsb_runs(workloads ON shm TESTS
     the_tree_takes_any_shape
     records_of_any_shape_pass

@@ -181,24 +181,6 @@ the_example_store_passes() {
     done
 }
 
-a_store_built_for_1_0_runs() {
-    local old=(--store "$modules/old-store.so" -p recordcount=50 -p insertorder=ordered --depth 8)
-    ycsb 0 a "${old[@]}"
-    expect_clean 1000
-    expect "$(metric READ WaitsPerOp) == 1"
-    echo INSERT ada@example.org | tee load | sed s/INSERT/READ/ >run
-    ycsb 0 a "${old[@]}" --load-trace load --run-trace run -p trace.keys=string
-    expect_line out '^\[JOB\], Keys, hashed$'
-    ycsb 0 a "${old[@]}" --repeat 2 --dry-run
-    expect_text out 'load+run repeat='{1,2}
-    ycsb 2 a "${old[@]}" -p keys=string
-    expect_line err 'the store "old" takes only numbers'
-    ycsb 2 a "${old[@]}" -p deleteproportion=1
-    expect_line err 'the store "old" has no erase'
-    ycsb 2 a "${old[@]}" -p resizeonupdate=true -p fieldlengthdistribution=uniform
-    expect_line err 'the store "old" cannot change a record.s length'
-}
-
 replicated_workloads_pass() {
     local job=(--memory-nodes 4 --replicas 2 --compute-nodes 2 --depth 4
         -p recordcount=200 -p operationcount=400)

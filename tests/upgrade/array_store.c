@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "rdmx_ycsb_1_0.h"
+#include <rdmx/rdmx_ycsb.h>
 
 enum {
     SLOTS = 64
