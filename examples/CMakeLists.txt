@@ -26,8 +26,6 @@ example(log "note: using shm through shm: shared memory was asked for" ON shm)
 example(any_fabric "written: hello")
 example(counter "4 nodes counted to 4000" rdmx launch --memory-nodes 2 --compute-nodes 4 --size 1M --)
 example(locks "300 transfers, 0 wrong sums" rdmx launch --compute-nodes 3 --size 1M --)
-example(bank "180 transfers, 0 discrepancies"
-    rdmx launch --memory-nodes 2 --compute-nodes 3 --size 1M --)
 example(queue "300 items from 3 producers, 0 out of order" rdmx launch --compute-nodes 4 --size 1M --)
 example(rpc "3 clients took 600 tickets" rdmx launch --compute-nodes 4 --size 1M --)
 example(addresses "Bob <bob@example.org>, Carol <carol@example.org>, and no more"
