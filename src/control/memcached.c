@@ -64,14 +64,8 @@ static int refused(const struct connection *conn, memcached_return_t status)
     const char *server = conn->store->address;
     int cause = memcached_last_error_errno(conn->client);
 
-    if (status == MEMCACHED_CONNECTION_FAILURE && !cause) {
+    if (status == MEMCACHED_CONNECTION_FAILURE && !cause)
         cause = probe(conn->store->servers);
-        /* Hosts that start together may be ahead of their memcached, so a join tries again. */
-        if (cause && conn->store->servers->port && !is_shortage(cause)) {
-            rdmxi_store_unreachable_for(conn->store, server, cause);
-            return -EAGAIN;
-        }
-    }
     if (status == MEMCACHED_TIMEOUT)
         return rdmxi_store_unreachable(conn->store, server, "it does not answer");
     if (status == MEMCACHED_UNKNOWN_READ_FAILURE || status == MEMCACHED_PROTOCOL_ERROR ||
@@ -174,8 +168,7 @@ static int replace(struct connection *conn, const struct blob *value, time_t exp
     return conn->value ? 0 : fail_memory();
 }
 
-/* Deleting has no condition, and could take the key from the next run. So that is left to expire.
- */
+/* Deleting has no condition, and could take the key from the next run. So it expires instead. */
 static int swap(struct job_store *store, const struct blob *expect, const struct blob *value,
                 bool removes, int timeout_ms, struct blob **found)
 {

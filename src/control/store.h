@@ -16,9 +16,13 @@ struct job_store {
     char key[sizeof("rdmx:") + RDMX_MAX_NAME_BYTES];
     struct net_server servers[MAX_STORE_SERVERS];
     unsigned count;
-    unsigned first; /* the server to ask first */
+    unsigned first;     /* the server to ask first */
+    uint64_t missed_at; /* when a connection first failed; or 0 */
 
-    /* As rdmxi_store_swap(), but @removes has the key go in place of holding @value. */
+    /*
+     * As rdmxi_store_swap(), but @removes has the key go in place of holding @value, and it gives
+     * -ENOTCONN if it cannot connect.
+     */
     int (*swap)(struct job_store *store, const struct blob *expect, const struct blob *value,
                 bool removes, int timeout_ms, struct blob **found);
 };
@@ -33,8 +37,8 @@ int rdmxi_store_local_addr(const struct job_store *store, union net_addr *out);
 /*
  * If there is a @value, and the key holds @expect, or is absent and that is NULL, replace it in one
  * step. In any case set @found to what the key held at some moment after that, or to NULL. After a
- * failure the key may still be replaced, once, at any time. -EAGAIN says that the store is there,
- * but cannot serve for now.
+ * failure the key may still be replaced, once, at any time. -EAGAIN says that the store cannot
+ * serve for now, or may not have started yet.
  */
 int rdmxi_store_swap(struct job_store *store, const struct blob *expect, const struct blob *value,
                      int timeout_ms, struct blob **found);
@@ -44,7 +48,7 @@ void rdmxi_store_withdraw(struct job_store *store, const struct blob *view);
 
 /* ---- For the kinds ---- */
 
-/* The failure to reach @store at @address, for a @cause or for the errno @error. */
+/* The failure to reach @store at @address, for a @cause or, as -ENOTCONN, for the errno @error. */
 int rdmxi_store_unreachable(const struct job_store *store, const char *address, const char *cause);
 int rdmxi_store_unreachable_for(const struct job_store *store, const char *address, int error);
 

@@ -19,6 +19,7 @@ foreach(suite reclaiming accounting)
     rdmx_test(cluster.${suite} ON shm rxe sim-verbs COMMAND test-cluster-${suite} LABELS sanitize)
     rdmx_test(cluster.${suite}.dc ON sim-unordered COMMAND test-cluster-${suite} dc)
 endforeach()
+target_include_directories(test-cluster-joining PRIVATE ../../src ../../include)
 target_include_directories(test-cluster-reclaiming PRIVATE ../../src ../../include)
 rdmx_test(cluster.allocation ON sim-unordered COMMAND test-cluster-allocation)
 

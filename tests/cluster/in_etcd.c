@@ -262,16 +262,31 @@ static void a_join_names_the_lack_of_a_quorum_and_outlasts_it(void **state)
     assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
 }
 
+static void a_node_that_is_ahead_of_its_etcd_joins_once_that_listens(void **state)
+{
+    struct etcd *etcd = new_etcd(1);
+    struct plan plan = plan_in(etcd->address, 1, 1);
+    struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
+
+    (void)state;
+    etcd_kill(etcd, 0);
+
+    uint64_t since_us = clock_us();
+
+    assert_fails(rdmx_cluster_join(node, QUICK_US), -ECONNREFUSED);
+    assert_says("Connection refused");
+    assert_true(clock_us() - since_us >= QUICK_US);
+    etcd_restart(etcd, 0);
+    assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
+}
+
 static void each_refusal_names_its_cause(void **state)
 {
     struct etcd *etcd = new_etcd(1);
-    unsigned port;
-    int closed = bind_free_port(LOOPBACK, &port);
     const struct {
         unsigned port;
         const char *says;
     } cases[] = {
-        {port, "Connection refused"},
         {scripted_port("", NULL), "hangs up"},
         {scripted_port("SSH-2.0\r\n", NULL), "not the client port of an etcd"},
         {scripted_port(OK "<html>", NULL), "not the client port of an etcd"},
@@ -283,7 +298,6 @@ static void each_refusal_names_its_cause(void **state)
         assert_fails(join_at(TEXT(LOOPBACK ":%u", cases[i].port), PATIENCE_US), -ECONNREFUSED);
         assert_says(cases[i].says);
     }
-    close(closed);
     assert_fails(join_at(new_memcached(true)->address, PATIENCE_US), -ECONNREFUSED);
     assert_says("an etcd");
     assert_fails(join_at(TEXT("%s:%u", etcd->host, etcd->members[0].peer_port), PATIENCE_US),
@@ -378,6 +392,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_mute_member_is_passed_over_and_not_asked_again),
         JOB_TEST(the_death_of_any_one_of_three_members_stops_nothing),
         JOB_TEST(a_join_names_the_lack_of_a_quorum_and_outlasts_it),
+        JOB_TEST(a_node_that_is_ahead_of_its_etcd_joins_once_that_listens),
         JOB_TEST(each_refusal_names_its_cause),
     };
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cluster/job.h"
+#include "control/machine/wire.h"
 
 static void expect_counting(struct rdmx_cluster *compute, struct rdmx_cluster *memory, uint64_t sum)
 {
@@ -44,20 +45,26 @@ static void a_job_needs_nothing_preset_and_its_name_can_be_used_again(void **sta
     run_job(&plan);
 }
 
-static void memcached_that_is_not_running_is_named(void **state)
+static void a_socket_that_never_appears_is_named_long_before_the_timeout(void **state)
 {
     struct plan plan = new_plan(1, 1);
     struct memcached *server = new_memcached(false);
+    uint64_t since_us = clock_us();
 
     (void)state;
     use_memcached(&plan, server);
     release(server);
-    for (unsigned role = RDMX_COMPUTE; role <= RDMX_MEMORY; role++) {
-        assert_fails(rdmx_cluster_join(new_node(&plan, role, ANY_RANK), RDMX_JOB_TIMEOUT),
+
+    struct rdmx_cluster *nodes[] = {new_node(&plan, RDMX_COMPUTE, ANY_RANK),
+                                    new_node(&plan, RDMX_MEMORY, ANY_RANK)};
+
+    for (size_t i = 0; i < 2 * COUNT_OF(nodes); i++) {
+        assert_fails(rdmx_cluster_join(nodes[i % 2], i < 2 ? TURN_US : RDMX_JOB_TIMEOUT),
                      -ECONNREFUSED);
         assert_says(plan.memcached);
         assert_says("rdmx launch");
     }
+    assert_true(clock_us() - since_us < plan.timeout_us);
 }
 
 static void memcached_that_is_stopped_ends_the_join(void **state)
@@ -208,27 +215,37 @@ static void another_service_on_the_port_is_named(void **state)
     }
 }
 
-static void expect_refusal_by_a_dead_server(bool tcp)
+static void a_port_or_socket_that_a_server_has_left_is_not_taken_for_a_full_one(void **state)
 {
-    struct memcached *server = new_memcached(tcp);
+    (void)state;
+    for (int tcp = 0; tcp < 2; tcp++) {
+        struct memcached *server = new_memcached(tcp);
+        struct plan plan = new_plan(1, 1);
+
+        use_memcached(&plan, server);
+        memcached_kill(server);
+        assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, 0), QUIET_US), -ECONNREFUSED);
+        assert_says("Connection refused; start one there");
+    }
+}
+
+static void a_node_that_is_ahead_of_its_memcached_joins_once_that_listens(void **state)
+{
+    struct memcached *server = new_memcached(false);
     struct plan plan = new_plan(1, 1);
 
+    (void)state;
     use_memcached(&plan, server);
     memcached_kill(server);
-    assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, 0), QUIET_US), -ECONNREFUSED);
-    assert_says("Connection refused; start one there");
-}
+    unlink(server->path);
 
-static void a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one(void **state)
-{
-    (void)state;
-    expect_refusal_by_a_dead_server(false);
-}
+    struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
+    uint64_t since_us = clock_us();
 
-static void a_port_on_which_nothing_listens_is_not_taken_for_a_full_server(void **state)
-{
-    (void)state;
-    expect_refusal_by_a_dead_server(true);
+    assert_fails(rdmx_cluster_join(node, 50 * TURN_US), -ECONNREFUSED);
+    assert_true(clock_us() - since_us >= 50 * TURN_US);
+    memcached_restart(server);
+    assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
 }
 
 static void two_jobs_share_a_server(void **state)
@@ -575,11 +592,11 @@ static void a_caller_without_the_token_is_dropped_and_holds_nobody_up(void **sta
         uint8_t bytes[128];
         size_t len;
     } messages[] = {
-        {{2, 4, [8] = 100}, 112},
-        {{2, 5, [8] = 24, [28] = 1, [30] = 2, [32] = 9}, 36},
-        {{2, 19, 0, 0, 1}, 12},
-        {{1, 2}, 12},
-        {{2, 4, 0, 0, 1, 0, 0, 0, 0xff, 0xff, 0xff, 0xff}, 12},
+        {{PROTOCOL_VERSION, MSG_APPLY, [8] = 100}, 112},
+        {{PROTOCOL_VERSION, MSG_HELLO, [8] = 24, [28] = 1, [30] = 2, [32] = 9}, 36},
+        {{PROTOCOL_VERSION, MSG_FENCE, 0, 0, 1}, 12},
+        {{PROTOCOL_VERSION - 1, MSG_BEAT}, 12},
+        {{PROTOCOL_VERSION, MSG_APPLY, 0, 0, 1, 0, 0, 0, 0xff, 0xff, 0xff, 0xff}, 12},
     };
     struct job job = new_job(1, 1);
     int stalled = call_on_node();
@@ -631,14 +648,14 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(a_job_needs_nothing_preset_and_its_name_can_be_used_again),
-        JOB_TEST(memcached_that_is_not_running_is_named),
+        JOB_TEST(a_socket_that_never_appears_is_named_long_before_the_timeout),
         JOB_TEST(memcached_that_is_stopped_ends_the_join),
         JOB_TEST(a_running_job_does_without_memcached),
         JOB_TEST(the_key_of_a_crashed_run_misleads_nobody),
         JOB_TEST(the_key_of_a_coordinator_that_does_not_answer_is_taken_over),
         JOB_TEST(a_key_that_holds_rubbish_is_replaced),
-        JOB_TEST(a_socket_that_a_server_has_left_behind_is_not_taken_for_a_full_one),
-        JOB_TEST(a_port_on_which_nothing_listens_is_not_taken_for_a_full_server),
+        JOB_TEST(a_port_or_socket_that_a_server_has_left_is_not_taken_for_a_full_one),
+        JOB_TEST(a_node_that_is_ahead_of_its_memcached_joins_once_that_listens),
         JOB_TEST(two_jobs_share_a_server),
         JOB_TEST(a_join_that_times_out_says_who_is_missing),
         JOB_TEST(another_service_on_the_port_is_named),

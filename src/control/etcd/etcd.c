@@ -15,7 +15,7 @@ static uint64_t time_left_us(uint64_t deadline_us)
 /* A member that is there knows more of the cause than one that is not. */
 static int weight_of(int rc)
 {
-    return rc == -EAGAIN ? 2 : rc != -ECONNREFUSED;
+    return rc == -EAGAIN ? 2 : rc != -ECONNREFUSED && rc != -ENOTCONN;
 }
 
 /* Leaves store->first at the member that answered. One that is mute takes half the time left. */
