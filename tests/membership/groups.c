@@ -55,6 +55,19 @@ static void check_copies(const struct process *p, uint32_t index)
     }
 }
 
+/* A user who sees a copy go because its node has ended also sees that node gone. */
+void check_shown(const struct process *p)
+{
+    const struct machine *m = &p->machine;
+    uint32_t copy;
+
+    for_each_contact(node, m)
+        promise(!m->ledger.groups || !is_memory_node(node) || !node->peer.ended ||
+                    rdmxi_group_of(m, node, &copy) || state_is_gone(node->shown),
+                "p%u shows member %u without its copy, but not as gone", p->slot,
+                node->peer.member.id);
+}
+
 void check_groups(const struct process *p)
 {
     for (uint32_t index = 0; p->machine.ledger.groups && index < group_count(&p->machine);

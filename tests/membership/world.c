@@ -111,6 +111,7 @@ static void take_turn(struct process *p)
     p->wake_at = world.now + (rdmxi_machine_step(m) + MS - 1) / MS * MS;
     check_ledger(p);
     if (!m->leaving && !world.lawless) {
+        check_shown(p);
         groups_work(p);
         user_work(p);
     }

@@ -215,6 +215,7 @@ void user_quit(struct process *p);
 
 void groups_work(struct process *p);
 void check_groups(const struct process *p);
+void check_shown(const struct process *p);
 /* Whether a group that still has a whole copy is shut to @p, or is being filled. */
 bool awaits_group(const struct process *p);
 

@@ -245,6 +245,9 @@ static uint8_t state_to_show(const struct machine *m, const struct contact *memb
         return member->shown;
     if (state_is_gone(state) || !is_memory_node(member))
         return state;
+    /* Its group drops it in the batch that says so, which is the one before its new state. */
+    if (member->peer.ended && state_is_gone(member->peer.doom))
+        return member->peer.doom;
     if (member->verdict || m->orphaned)
         return member->verdict ? member->verdict : RDMX_DEAD;
     return state == RDMX_ALIVE && rdmxi_is_out_of_touch(m, member) ? RDMX_SILENT : state;
