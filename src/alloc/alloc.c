@@ -494,7 +494,7 @@ static void close_allocator(struct rdmx_worker *worker)
     for (uint64_t i = 0; i < allocator->heap_count; i++) {
         struct heap *heap = allocator->heaps[i];
 
-        if (heap && heap->grace)
+        if (heap)
             rdmxi_survey_close(heap->grace);
         if (heap)
             free(heap->pending);

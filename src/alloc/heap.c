@@ -149,9 +149,8 @@ static void claim_at_rover(struct heap *heap, struct visitor *visitor, struct wa
     struct page *page = visit_page(visitor, heap->rover), *next = after_rover(heap, visitor);
     bool has_next = next && next->held;
 
-    if (page->changed)
-        rdmxi_page_count(page);
-    if (has_next && next->changed)
+    rdmxi_page_count(page);
+    if (has_next)
         rdmxi_page_count(next);
     if (!find_place(heap, page, has_next ? free_bytes(&next->entry, next->entry.lead) : 0, want)) {
         want->blocked = (!page->held || (next && !has_next)) && is_patient(heap, want);

@@ -70,7 +70,7 @@ void rdmxi_page_apply(struct page *page, const struct deed *deed, uint64_t epoch
     if (deed->kind == DEED_RETIRE)
         entry->stamp = epoch;
     entry->claims += claims;
-    page->changed = true;
+    page_touch(page);
 }
 
 void rdmxi_page_ripen(struct page *page)
@@ -79,7 +79,7 @@ void rdmxi_page_ripen(struct page *page)
         page->entry.whole = GRAIN_FREE;
     for (uint32_t i = 0; page->mapped && i < CELLS; i++)
         page->map[i].mark &= page->map[i].live;
-    page->changed = true;
+    page_touch(page);
 }
 
 /* Count the @run of free grains before @end. */
@@ -132,6 +132,9 @@ void rdmxi_page_count(struct page *page)
 {
     struct entry *entry = &page->entry;
 
+    if (!page->uncounted)
+        return;
+    page->uncounted = false;
     entry->lead = entry->trail = entry->longest = 0;
     entry->taken = entry->whole ? GRAINS : 0;
     entry->retired = entry->whole == GRAIN_RETIRED ? GRAINS : 0;

@@ -34,10 +34,16 @@ struct page {
     bool held;
     bool inherited; /* from a holder that was lost */
     bool mapped;    /* the map is fetched too */
-    bool changed;
+    bool changed;   /* since it was fetched or stored */
+    bool uncounted; /* the entry's counts are behind */
     struct entry entry;
     struct cell map[CELLS];
 };
+
+static inline void page_touch(struct page *page)
+{
+    page->changed = page->uncounted = true;
+}
 
 /* Something to do to the bytes [start, end) of a space, which may lie in several pages. */
 struct deed {
@@ -75,7 +81,7 @@ void rdmxi_page_apply(struct page *page, const struct deed *deed, uint64_t epoch
 /* Free all that is retired. */
 void rdmxi_page_ripen(struct page *page);
 
-/* Bring the entry's counts up to date. */
+/* Bring the entry's counts up to date, if they are not. */
 void rdmxi_page_count(struct page *page);
 
 #endif

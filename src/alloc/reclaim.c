@@ -24,8 +24,10 @@ static int begin_grace(struct visitor *visitor, struct heap *heap)
 
     if (rc == 0)
         rc = rdmxi_heap_settle(heap, visitor, NULL);
+    /* A new primary raises its own epoch, and a late write to it would take that back. */
     if (rc == 0)
-        rc = rdmxi_table_increment(visitor, offsetof(struct table_head, epoch), &heap->grace_epoch);
+        rc = rdmxi_table_increment_primary(visitor, offsetof(struct table_head, epoch),
+                                           &heap->grace_epoch);
     if (rc == 0)
         rc = rdmxi_survey_start(visitor->worker->cluster, TOPIC_SECTIONS, NULL, 0, &heap->grace);
     if (rc == 0)

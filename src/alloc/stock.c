@@ -50,7 +50,7 @@ void rdmxi_stock_return(struct stock *stock, struct page *page)
     }
     if (cuts_hold)
         page->entry.uncut &= stock->was_uncut;
-    page->changed = true;
+    page_touch(page);
     stock->exists = false;
     stock->spare_bytes = 0;
 }

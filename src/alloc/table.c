@@ -161,15 +161,12 @@ int rdmxi_table_run(struct visitor *visitor)
 int rdmxi_table_mirror(struct visitor *visitor)
 {
     struct group_write *write = &visitor->write;
-    struct waiter waiter = {.timeout_us = visitor->worker->opts.timeout_us};
     int rc = 0;
 
     for (size_t i = 0; i < write->count; i++)
         visitor->mirrored[i].remote.raw += table_offset(visitor, visitor->table);
-    while (write->count && write->term.backups &&
-           (rc = rdmxi_write_backups(visitor->worker, write, 0, RDMX_WAIT)) < 0 &&
-           makes_room(visitor->worker, &rc, &waiter))
-        continue;
+    if (write->count && write->term.backups)
+        rc = rdmxi_write_backups(visitor->worker, write, 0, RDMX_WAIT);
     write->count = 0;
     return rc;
 }
@@ -232,19 +229,12 @@ static int open_table(struct visitor *visitor, struct table *table)
     return 0;
 }
 
-static int why_gone(struct rdmx_cluster *cluster, uint32_t node)
-{
-    int rc = rdmxi_cluster_enter(cluster);
-
-    return rc < 0 ? rc : cluster_unlock(cluster, rdmxi_check_reachable(cluster, node));
-}
-
 int rdmxi_table_select(struct visitor *visitor, struct table *table)
 {
     struct rdmx_worker *worker = visitor->worker;
 
     if (table_is_gone(table, worker))
-        return why_gone(worker->cluster, table->node);
+        return rdmxi_check_alive(worker, table->node);
     if (worker->linked)
         return rdmxi_refuse(worker,
                             fail(EINVAL, "the allocator cannot block inside an open chain"));
@@ -256,7 +246,8 @@ int rdmxi_table_select(struct visitor *visitor, struct table *table)
     if (rc == 0 && worker->ways) {
         uint64_t since_us = 0;
 
-        visitor->write = (struct group_write){.group = table->node, .writes = visitor->mirrored};
+        visitor->write = (struct group_write){
+            .group = table->node, .writes = visitor->mirrored, .is_independent = true};
         rc = follow_primary(visitor);
         return rc == 0 || finds_new_term(visitor, &rc, &since_us) ? 0 : rc;
     }
@@ -269,19 +260,23 @@ int rdmxi_table_select(struct visitor *visitor, struct table *table)
     return rc < 0 || table->is_open ? rc : open_table(visitor, table);
 }
 
-int rdmxi_table_increment(struct visitor *visitor, size_t offset, uint64_t *value)
+int rdmxi_table_increment_primary(struct visitor *visitor, size_t offset, uint64_t *value)
 {
     table_request(visitor, RDMX_OP_FAA, &visitor->old, offset, 1, 0);
 
     int rc = rdmxi_table_run(visitor);
 
     *value = ++visitor->old;
-    /* A new primary raises its own epoch, and a late write would take that back. */
-    if (rc < 0 || !visitor->worker->ways || offset == offsetof(struct table_head, epoch))
-        return rc;
+    return rc;
+}
 
+int rdmxi_table_increment(struct visitor *visitor, size_t offset, uint64_t *value)
+{
     uint64_t since_us = 0;
+    int rc = rdmxi_table_increment_primary(visitor, offset, value);
 
+    if (rc < 0 || !visitor->worker->ways)
+        return rc;
     do {
         table_mirror(visitor, &visitor->old, offset, sizeof(visitor->old));
         rc = rdmxi_table_mirror(visitor);

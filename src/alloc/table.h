@@ -106,8 +106,9 @@ COLD bool rdmxi_table_resumes(struct visitor *visitor, int *rc, uint64_t *since_
 /* Try and resume, for requests that may run twice. */
 int rdmxi_table_run(struct visitor *visitor);
 
-/* Add one to the word of the head at @offset, and get its new value. */
+/* Add one to the word of the head at @offset, on every copy or only one, and get its new value. */
 int rdmxi_table_increment(struct visitor *visitor, size_t offset, uint64_t *value);
+int rdmxi_table_increment_primary(struct visitor *visitor, size_t offset, uint64_t *value);
 int rdmxi_table_raise_safe(struct visitor *visitor, uint64_t epoch);
 
 /* visit.c */
@@ -137,7 +138,7 @@ static inline struct page *visit_page(struct visitor *visitor, uint64_t index)
     visitor->page_count++;
     end->index = index;
     end->mapped = true;
-    end->held = end->inherited = end->changed = false;
+    end->held = end->inherited = end->changed = end->uncounted = false;
     return end;
 }
 

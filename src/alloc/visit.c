@@ -116,7 +116,7 @@ static int lock_on_primary(struct visitor *visitor)
     int rc = fetch(visitor, rdmxi_table_try);
 
     for_each_page(page, visitor) {
-        page->changed = false;
+        page->changed = page->uncounted = false;
         page->held = rc == 0 && (!page->found || page->found == visitor->token);
         if (rc == 0 && !page->held && is_abandoned(visitor, page->found))
             rc = take_over(visitor, page);
@@ -127,13 +127,13 @@ static int lock_on_primary(struct visitor *visitor)
             missed++;
         } else if (page->inherited) {
             /* The former holder may have stored any part of what it meant to. */
-            page->changed = page->entry.blurred = true;
+            page->entry.blurred = true;
             page->entry.stamp = table->head.epoch;
+            page_touch(page);
         } else if ((page->mapped || page->entry.whole) && is_ripe(table, &page->entry)) {
             rdmxi_page_ripen(page);
         }
-        if (page->changed)
-            rdmxi_page_count(page);
+        rdmxi_page_count(page);
     }
     return missed;
 }
@@ -218,8 +218,7 @@ int rdmxi_visit_store(struct visitor *visitor, bool unlock)
     uint64_t since_us = 0;
 
     for_each_page(page, visitor)
-        if (page->changed)
-            rdmxi_page_count(page);
+        rdmxi_page_count(page);
 
     int rc = visitor->worker->ways ? store_on_group(visitor, unlock, false)
                                    : store_on_primary(visitor, unlock);

@@ -1,6 +1,6 @@
 /* Ranges of the job's memory for which one object of this process, and no second, may act. */
-#ifndef RDMX_CLUSTER_CLAIMS_H
-#define RDMX_CLUSTER_CLAIMS_H
+#ifndef RDMX_CONTROL_CLAIMS_H
+#define RDMX_CONTROL_CLAIMS_H
 
 #include <stdbool.h>
 #include <sys/queue.h>

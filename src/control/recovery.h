@@ -53,8 +53,7 @@ enum topic {
     TOPICS
 };
 
-#define MAX_QUESTION_BYTES 256
-#define MAX_ANSWER_BYTES   (UINT32_C(1) << 20)
+#define MAX_ANSWER_BYTES (UINT32_C(1) << 20)
 
 struct survey;
 

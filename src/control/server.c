@@ -1,5 +1,4 @@
-/* The QPs by which a memory node serves workers: asking for them, and keeping them until a fence.
- */
+/* The QPs by which a memory node serves workers: asking for them, and keeping them. */
 #include <stdlib.h>
 
 #include "control/channel.h"

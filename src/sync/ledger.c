@@ -122,8 +122,7 @@ static void account_clear(struct account *account)
         if (ticket->is_orphan)
             free(ticket);
     }
-    if (account->watch.survey)
-        rdmxi_survey_close(account->watch.survey);
+    rdmxi_survey_close(account->watch.survey);
 }
 
 void rdmxi_ledger_close(struct keeper *keeper)

@@ -32,8 +32,7 @@ static void turn_away(struct watch *watch)
 
 static void end_survey(struct watch *watch)
 {
-    if (watch->survey)
-        rdmxi_survey_close(watch->survey);
+    rdmxi_survey_close(watch->survey);
     watch->survey = NULL;
 }
 

@@ -1,6 +1,7 @@
 target_sources(rdmx_objects PRIVATE
     batch.c
     completions.c
+    connections.c
     failover.c
     gaddr.c
     groups.c

@@ -18,11 +18,8 @@ int rdmxi_worker_choose_port(const struct rdmx_worker *worker, struct port **por
 /* One CQ serves all lanes, so they move together, and what is unfinished on any has to fail. */
 static int stop_lanes(struct rdmx_worker *worker)
 {
-    for (uint32_t i = 0; i < worker->lane_count; i++) {
-        if (worker->lanes[i].connected)
-            rdmx_qp_stop(worker->lanes[i].qp);
-        rdmxi_suspect(worker, i);
-    }
+    for (uint32_t i = 0; i < worker->lane_count; i++)
+        rdmxi_stop_lane(worker, i);
     rdmxi_submit_lanes(worker, NULL); /* what is queued fails too, and is not lost in silence */
     rdmxi_gather(worker);             /* a failed device may have nothing more to say */
     return rdmxi_unpolled_failure(worker) ? rdmxi_poll_first() : 0;
@@ -95,11 +92,9 @@ static void unmap_gone_nodes(struct rdmx_worker *worker)
             worker->plain_sink = worker->sink = SINK_ANY;
             continue;
         }
-        if (lane->connected)
-            rdmx_qp_stop(qp);
+        rdmxi_stop_lane(worker, node);
         if (dc)
             rdmx_qp_set_peer(qp, node, NULL);
-        rdmxi_suspect(worker, node);
     }
 }
 

@@ -60,11 +60,8 @@ void rdmxi_cut(struct rdmx_worker *worker, uint32_t group)
     struct way *way = way_of(worker, group);
     struct rdmx_cq *cq = worker->cq;
 
-    for (uint32_t copy = 0; way->term.epoch && copy <= way->term.backups; copy++) {
-        if (lane_of(worker, way->copies[copy].node)->connected)
-            rdmx_qp_stop(lane_of(worker, way->copies[copy].node)->qp);
-        rdmxi_suspect(worker, way->copies[copy].node);
-    }
+    for (uint32_t copy = 0; way->term.epoch && copy <= way->term.backups; copy++)
+        rdmxi_stop_lane(worker, way->copies[copy].node);
     for (uint32_t i = 0; i < cq->count; i++)
         void_completion(&cq->backlog[(cq->first + i) & cq->mask]);
     way->term.epoch = 0;

@@ -282,16 +282,17 @@ static int post(struct rdmx_worker *worker, struct chain *chain, uint64_t tag, u
 
 static int block_fiber(struct rdmx_worker *worker, struct chain *chain)
 {
-    struct waiter waiter = {0};
+    struct waiter waiter = {.timeout_us = worker->opts.timeout_us};
+    bool is_independent = chain->write->is_independent;
     int rc;
 
     do {
         rc = begin_blocking(worker);
-        /* The allocator's changes do not follow from the fiber's requests, failed or not. */
-        if (rc == 0 || chain->write->tables)
+        if (rc == 0 || is_independent)
             rc = post(worker, chain, tag_of(worker->fiber, TAG_BLOCKING), RDMX_SIGNAL);
         worker->bounce = &worker->own_bounce;
-    } while (rc == -EAGAIN && rdmxi_fiber_retries(worker, rc, &waiter));
+    } while (rc == -EAGAIN && (is_independent || rdmxi_may_retry(worker)) &&
+             rdmxi_await_room(worker, &waiter));
     return rc < 0 ? rc : rdmxi_fiber_block(worker);
 }
 
@@ -302,7 +303,8 @@ static int block_thread(struct rdmx_worker *worker, struct chain *chain)
 
     while ((rc = post(worker, chain, 0, RDMX_WAIT)) == -EAGAIN) {
         rdmxi_submit_lanes(worker, NULL);
-        if (rdmxi_gather(worker) < 0 || rdmxi_unpolled_failure(worker) ||
+        if (rdmxi_gather(worker) < 0 ||
+            (!chain->write->is_independent && rdmxi_unpolled_failure(worker)) ||
             !rdmxi_waiter_pause(&waiter))
             return rc;
     }
@@ -354,14 +356,15 @@ static int write_group(struct rdmx_worker *worker, struct group_write *write)
     int rc;
 
     do {
-        rc = rdmxi_write_reach(worker, write);
+        while ((rc = rdmxi_write_reach(worker, write)) == -EAGAIN && rdmxi_may_retry(worker) &&
+               rdmxi_worker_pause(worker, &waiter))
+            continue;
         if (rc == 0 && write->term.backups)
             rc = rdmxi_write_backups(worker, write, 0, RDMX_WAIT);
         has_begun |= write->slots;
         if (rc == 0)
             rc = rdmxi_write_primary(worker, write, NULL, NULL, 0, RDMX_WAIT);
-    } while (rc == -EAGAIN ? rdmxi_may_retry(worker) && rdmxi_worker_pause(worker, &waiter)
-                           : rdmxi_goes_again(worker, rc, &since_us));
+    } while (rdmxi_goes_again(worker, rc, &since_us));
     rdmxi_write_end(worker, write, rc == 0 || !has_begun);
     return rc;
 }

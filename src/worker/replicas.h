@@ -22,6 +22,7 @@ struct group_write {
     const struct rdmx_gxfer *writes;
     size_t count;
     unsigned inlined;       /* RDMX_INLINE or zero */
+    bool is_independent;    /* of the user's requests, so that their failures do not hold it up */
     struct rdmx_gxfer mark; /* a lock word, which is all ones on a backup while that changes */
     struct rdmx_mr *tables; /* if set, the writes go from this to the allocator's tables */
     uint64_t slots;         /* of the worker's journal, until rdmxi_write_end() */

@@ -67,8 +67,7 @@ static int ready_bounce(struct rdmx_worker *worker, uint32_t *key)
     return rc < 0 ? rc : 0;
 }
 
-/* Sources fill the space from its start and targets from its end, so an atomic's result is aligned.
- */
+/* Sources fill the space from its start and targets from its end, which aligns a result. */
 static bool bounce(struct pass *pass, const void *data, size_t len, enum direction direction,
                    struct rdmx_local *out)
 {

@@ -1,6 +1,6 @@
 /* A worker: one thread's queues, and the tables that turn its addresses into a QP's. */
-#ifndef RDMX_CLUSTER_WORKER_H
-#define RDMX_CLUSTER_WORKER_H
+#ifndef RDMX_WORKER_WORKER_H
+#define RDMX_WORKER_WORKER_H
 
 #include <stdlib.h>
 
@@ -309,10 +309,18 @@ static inline struct copy_out *alloc_copies(const struct rdmx_worker *worker)
 int rdmxi_check_range(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t len);
 /* Both add the routes to a node that has joined since the worker opened. */
 int rdmxi_check_node(struct rdmx_worker *worker, uint32_t node);
+/* The same for a memory node, whether or not it can be in an address. */
+int rdmxi_add_nodes(struct rdmx_worker *worker, uint32_t node);
+/* Replace the worker's CQ and lanes by unconnected ones on @port. A failure changes nothing. */
+int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port);
+
+/* connections.c */
+
+/* As rdmxi_check_reachable(), without the cluster's lock. It serves as a QP's check_node. */
+int rdmxi_check_alive(void *worker, uint32_t node);
 /* Open the routes to @node if they are shut, connecting again if need be. */
 int rdmxi_reach(struct rdmx_worker *worker, uint32_t node);
-/* Those two for a memory node, whether or not it can be in an address. See struct service. */
-int rdmxi_add_nodes(struct rdmx_worker *worker, uint32_t node);
+/* Connect to a memory node, whether or not it can be in an address. See struct service. */
 int rdmxi_connect(struct rdmx_worker *worker, uint32_t node, uint32_t began);
 /* Have calls try the sink of @lane first. */
 void rdmxi_follow_sink(struct rdmx_worker *worker, const struct lane *lane);
@@ -320,10 +328,9 @@ void rdmxi_follow_sink(struct rdmx_worker *worker, const struct lane *lane);
 int rdmxi_poll_first(void);
 /* That of an operation which has found its QP stopped. */
 int rdmxi_has_stopped(const struct rdmx_worker *worker);
-/* Replace the worker's CQ and lanes by unconnected ones on @port. A failure changes nothing. */
-int rdmxi_lanes_open(struct rdmx_worker *worker, struct port *port);
-/* Shut the routes through the QP that leads to @node. */
+/* Shut the routes through the QP that leads to @node. The second stops that QP first. */
 COLD void rdmxi_suspect(struct rdmx_worker *worker, uint32_t node);
+COLD void rdmxi_stop_lane(struct rdmx_worker *worker, uint32_t node);
 /* Pass on a QP's verdict @rc, which is negative, on an operation by the latest route. */
 COLD int rdmxi_failed(struct rdmx_worker *worker, int rc);
 /* Drop the open chain, if there is one, and yield @rc with its sentence. */
@@ -373,8 +380,7 @@ void rdmxi_spans_discard(struct rdmx_worker *worker);
 int rdmxi_span_find(struct rdmx_worker *worker);
 /* Submit, and wait for @span. If it is still pending then, the caller stops its QPs and gathers. */
 int rdmxi_span_await(struct rdmx_worker *worker, const struct span *span);
-/* Returns whether @done is the failure of a request that leads up to a share, and takes it if so.
- */
+/* Takes @done if it is the failure of a request that leads up to a share, and returns whether. */
 COLD bool rdmxi_span_takes_lead(struct rdmx_worker *worker, const struct rdmx_completion *done);
 
 /* The next span has @count shares queued. */

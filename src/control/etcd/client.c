@@ -14,8 +14,7 @@
 
 /* ---- Requests ---- */
 
-/* Put @value in the object @to, or with no @name in that list. NULL, with both freed, on failure.
- */
+/* Put @value in the object @to, or with no @name in that list. A failure frees both: NULL. */
 static json_object *add(const struct etcd_libs *libs, json_object *to, const char *name,
                         json_object *value)
 {

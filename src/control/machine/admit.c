@@ -201,8 +201,7 @@ bool rdmxi_take_application(struct machine *m, struct link *session, const struc
     uint32_t memory_nodes = (uint32_t)get_uint(&in, 2), compute_nodes = (uint32_t)get_uint(&in, 2);
     uint32_t replicas = (uint32_t)get_uint(&in, 2);
 
-    /* It has read our proposal before we have the store's answer, and must not take it for stale.
-     */
+    /* It has read our proposal before the store's answer came, and must not think it stale. */
     if (!m->view) {
         rdmxi_reply(m, session, message->call, fail(EAGAIN, "that job is being founded"), NULL);
         return m->store.busy;

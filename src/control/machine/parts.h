@@ -143,8 +143,7 @@ int rdmxi_explain_start(const struct machine *m);
 
 bool rdmxi_take_groups(struct machine *m, struct reader in);
 void rdmxi_hold_groups(struct machine *m, struct sheet *batch);
-/* Returns whether @client gets a lease: for our patience, we open no later epoch without its word.
- */
+/* Whether @client gets a lease: for our patience, we open no later epoch without its word. */
 bool rdmxi_grant(struct machine *m, struct contact *client);
 /* Tell the coordinator on @link, if that is news, that we have done our part for our group. */
 void rdmxi_report(struct machine *m, struct link *link);

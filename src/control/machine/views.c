@@ -1,5 +1,4 @@
-/* Deciding views in the store: starting, changing keepers, taking over, and restoring a lost key.
- */
+/* Deciding views in the store: starting, changing keepers, taking over, restoring a lost key. */
 #include <stdlib.h>
 
 #include "control/machine/parts.h"
