@@ -1,6 +1,6 @@
 /*
  * The rules for one replica group: its epochs, locks, releases and repair. spin.sh sets the
- * bounds, and takes one rule out at a time with -DWITHOUT=RULE. views.pml checks the ledger.
+ * bounds, and takes one rule out at a time with WITHOUT=NUMBER. views.pml checks the ledger.
  *
  * A death is a step that is not taken. Any copy may be dropped and any writer lost while it runs
  * on, and a dropped copy serves its last epoch for ever. A copy shuts, outwaits its leases and
@@ -36,10 +36,8 @@
 #define NOTE_CHANGES    26 /* and what differs from the primary */
 #define IN_THAT_ORDER   27 /* the intents first */
 
-#ifndef WITHOUT
-#define WITHOUT 0
-#endif
-#define has(rule) (WITHOUT != rule)
+hidden byte without; /* read at the start, so that one verifier serves for every rule */
+#define has(rule) (without != rule)
 
 #define BIT(i)      (1 << (i))
 #define lowest(set) ((set) & -(set))
@@ -487,6 +485,7 @@ end:
 
 init {
     atomic {
+        c_code { without = getenv("WITHOUT") ? atoi(getenv("WITHOUT")) : 0; };
         current.copies = BIT(COPIES) - 1;
         current.wholes = current.copies;
         current.was_open = 1;

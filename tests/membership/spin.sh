@@ -12,6 +12,8 @@ model=${script%/*}/${1-}.pml
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
+cc_flags=(-Og)
+[[ ${2-} != long ]] || cc_flags=(-O1 -DCOLLAPSE)
 
 # How many there may be of each of these. FENCES is whether a compute node is fenced. A replica
 # group has SOLES writes by a sole writer, DROPS of copies, QUITS of writers that die or give up,
@@ -48,21 +50,21 @@ declare -rA bounds=(
     [repair-and-failovers]='2 1 1 0 2 0 0 0'
 )
 
-# search BOUNDS CC-FLAG [RULE]: leaves the verifier's report in the file report.
-search() {
-    local values defines=(${3:+"-DWITHOUT=$3"}) i
+# build_verifier BOUNDS
+build_verifier() {
+    local values defines=() i
     read -ra values <<<"${bounds[$1]}"
     for i in "${!names[@]}"; do
         defines+=("-D${names[i]}=${values[i]}")
     done
     spin "${defines[@]}" -a "$model"
-    gcc "$2" -w -DSAFETY -DNOREDUCE -DCOLLAPSE -o pan pan.c
-    ./pan -n -w22 >report
+    gcc "${cc_flags[@]}" -w -DSAFETY -DNOREDUCE -o pan pan.c
 }
 
 holds() {
     for name; do
-        search "$name" -O1
+        build_verifier "$name"
+        WITHOUT=0 ./pan -n -w22 >report
         if ! grep -q 'errors: 0$' report || grep -qE 'not completed|too small' report; then
             cat report
             exit 1
@@ -73,8 +75,10 @@ holds() {
 
 # needs BOUNDS RULE...
 needs() {
+    build_verifier "$1"
     for rule in "${@:2}"; do
-        search "$1" -O0 "$rule"
+        WITHOUT=$(awk -v rule="$rule" '$1 == "#define" && $2 == rule { print $3 }' "$model") \
+            ./pan -n -w22 >report
         grep -q 'assertion violated' report || { echo "$1: nothing needs $rule" && exit 1; }
         echo "$1: a fault without $rule"
     done

@@ -1,6 +1,6 @@
 /*
  * The rules of src/control/machine/ for views, batches and fences. spin.sh sets the bounds, and
- * takes one rule out at a time with -DWITHOUT=RULE.
+ * takes one rule out at a time with WITHOUT=NUMBER.
  *
  * A cut link or a stopped process is a step that is not taken, and any node may suspect any other.
  * A message and its answer are one step, but a store's answer travels, and one request lands late.
@@ -21,10 +21,8 @@
 #define AFRESH     11 /* a keeper is excused only from a batch that is made after its end */
 #define YIELDING   12 /* a coordinator that confirms stops, until the store names it again */
 
-#ifndef WITHOUT
-#define WITHOUT 0
-#endif
-#define has(rule) (WITHOUT != rule)
+hidden byte without; /* read at the start, so that one verifier serves for every rule */
+#define has(rule) (without != rule)
 
 #define BIT(i) (1 << (i))
 #define DOOM   8
@@ -185,7 +183,7 @@ inline take_answer() {
             me.leading = 1;
             /* Whoever has one view of a number takes no other. Only eras are for this. */
             assert(number(me.view) != number(highest_led) || me.view == highest_led ||
-                   WITHOUT && has(ERA));
+                   without && has(ERA));
             highest_led = (number(me.view) > number(highest_led) -> me.view : highest_led);
             if
             :: is_entering && !is_offering -> prepare(0)
@@ -335,6 +333,7 @@ end:
 
 init {
     atomic {
+        c_code { without = getenv("WITHOUT") ? atoi(getenv("WITHOUT")) : 0; };
         store = (BIT(FOUNDERS) - 1) << 6;
         highest_led = store;
         node[0].leading = 1;
