@@ -2,7 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cluster/job.h"
+#include "cluster/split.h"
+#include "support/control.h"
 #include "support/rng.h"
 
 #define NODES   2
@@ -12,24 +13,15 @@
 
 static const char *const ports[] = {"mlx5_1:1", "mlx5_1:2", "mlx5_2:1"};
 
-static void set_port(const char *port, const char *state)
-{
-    char command[80];
-
-    snprintf(command, sizeof(command), "rdmx sim --control 'port %s %s'", port, state);
-    /* NOLINTNEXTLINE(cert-env33-c): the command is made of the tests' own literals. */
-    assert_int_equal(system(command), 0);
-}
-
 static void bring_up(void *port)
 {
-    set_port(port, "up");
+    tell_simulator("port %s up", (char *)port);
 }
 
 /* Until the test ends, or releases the name. */
 static void take_down(const char *port)
 {
-    set_port(port, "down");
+    tell_simulator("port %s down", port);
     own((void *)port, bring_up);
 }
 
@@ -66,11 +58,6 @@ static uint64_t *added_words(struct rdmx_cluster *cluster)
     assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, 0, &mr));
     assert_ok(rdmx_cluster_add_mr(cluster, mr));
     return rdmx_mr_local(mr, 0).addr;
-}
-
-static int add_one(struct rdmx_worker *worker, uint32_t node)
-{
-    return rdmx_worker_faa(worker, host_at(node, 0), 1, NULL, 0, RDMX_WAIT);
 }
 
 /* Take the worker's port down, and have it find out. */

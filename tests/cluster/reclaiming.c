@@ -10,6 +10,7 @@
 #include "cluster/blocks.h"
 
 #undef fail /* cmocka's */
+#include "cluster/split.h"
 #include "control/cluster.h"
 
 #define COUNT     900
@@ -188,9 +189,7 @@ static void a_block_that_the_worker_keeps_for_itself_is_not_freed_twice(void **s
 /* ---- Lost processes ---- */
 
 struct scene {
-    struct plan plan;
-    struct peer *peer;
-    pid_t pid;
+    struct split job;
     struct rdmx_worker *worker; /* of the other compute node */
     bool on_shm;
 };
@@ -204,26 +203,23 @@ static void open_worker(void *state, void *arg)
 {
     struct victim *victim = state;
 
-    peer_join(state, arg);
+    (void)arg;
     victim->worker = plain_worker(victim->cluster);
 }
 
 static struct scene new_scene(uint64_t failure_timeout_us)
 {
-    struct scene s = {.plan = new_plan(1, 2), .peer = peer_fork()};
+    struct plan plan = new_plan(1, 2);
 
-    s.plan.failure_timeout_us = failure_timeout_us;
+    plan.failure_timeout_us = failure_timeout_us;
 
-    struct rdmx_cluster *nodes[] = {new_node(&s.plan, RDMX_MEMORY, 0),
-                                    new_node(&s.plan, RDMX_COMPUTE, 0)};
+    struct scene s = {.job = new_victim(plan)};
 
-    arrive(nodes[0]);
-    s.pid = peer_arrive(s.peer, &s.plan, RDMX_COMPUTE, 1);
-    join_all(nodes, COUNT_OF(nodes));
-    peer_call(s.peer, open_worker, NULL, 0);
-    s.on_shm = ctx_info(cluster_info(nodes[0]).ctx).link == RDMX_LINK_LAYER_SHM;
-    s.worker = new_worker(
-        nodes[1], (struct rdmx_worker_opts){.timeout_us = s.on_shm ? SILENT_US * 2 : PATIENCE_US});
+    peer_call(s.job.peer, open_worker, NULL, 0);
+    s.on_shm = on_shm(s.job.memory);
+    s.worker =
+        new_worker(s.job.compute[0],
+                   (struct rdmx_worker_opts){.timeout_us = s.on_shm ? SILENT_US * 2 : PATIENCE_US});
     return s;
 }
 
@@ -238,8 +234,8 @@ static void a_killed_worker_loses_only_its_cache(void **state)
     for (int i = 0; i < 2; i++) {
         struct scene s = new_scene(PATIENCE_US);
 
-        peer_call(s.peer, churn_once, &(bool){i}, sizeof(bool));
-        peer_kill(s.peer);
+        peer_call(s.job.peer, churn_once, &(bool){i}, sizeof(bool));
+        peer_kill(s.job.peer);
         assert_in_range(take_the_rest(s.worker, 0), USABLE_BYTES - CACHE_BYTES, USABLE_BYTES);
         release_all(state);
     }
@@ -267,11 +263,11 @@ static void a_kill_before_an_allocation_has_all_its_pages_loses_none(void **stat
         struct scene s = new_scene(PATIENCE_US);
         siginfo_t end = {0};
 
-        peer_start(s.peer, die_allocating, &requests, sizeof(requests));
+        peer_start(s.job.peer, die_allocating, &requests, sizeof(requests));
         for (uint64_t since = clock_us(); !end.si_pid; keep_waiting(since))
-            waitid(P_PID, (id_t)s.pid, &end, WEXITED | WNOWAIT | WNOHANG);
+            waitid(P_PID, (id_t)s.job.pid, &end, WEXITED | WNOWAIT | WNOHANG);
         assert_int_equal(end.si_status, SIGKILL);
-        peer_kill(s.peer);
+        peer_kill(s.job.peer);
         allocate(s.worker, USABLE_BYTES);
         release_all(state);
     }
@@ -283,16 +279,16 @@ static void a_silent_process_is_fenced_for_retired_memory(void **state)
     struct rdmx_gaddr all = allocate(s.worker, USABLE_BYTES);
 
     (void)state;
-    stop_process(s.pid);
+    stop_process(s.job.pid);
     assert_ok(rdmx_worker_retire(s.worker, all, USABLE_BYTES));
     if (s.on_shm) {
         assert_fails(rdmx_worker_alloc(s.worker, 0, RDMX_HOST, 8, 0, &all), -ETIMEDOUT);
         assert_says("silent");
-        peer_kill(s.peer);
+        peer_kill(s.job.peer);
     }
     allocate(s.worker, USABLE_BYTES);
     if (!s.on_shm)
-        peer_kill(s.peer);
+        peer_kill(s.job.peer);
 }
 
 /* Leave @page locked, as by a visit of @holder's. */

@@ -138,7 +138,7 @@ static void several_writes_are_repeated_only_if_their_lock_guards_them(void **st
     struct rig rig = new_rig(3, 2);
 
     (void)state;
-    if (device_of(rig.cluster).link == RDMX_LINK_LAYER_SHM)
+    if (on_shm(rig.cluster))
         skip(); /* there a chain runs as it is posted */
     assert_fails(release_halves_late(&rig, 0), -ECONNRESET);
     assert_returns(lock(&rig.caller, rig.locks, 0, PATIENCE_US), RDMX_TASK_RECOVERED);

@@ -88,10 +88,14 @@ static void nodes_of_a_job_of_1000_ask_once_in_a_quarter_of_a_second(void **stat
     struct plan plan = new_plan(250, 750);
     struct rdmx_cluster *node = new_node(&plan, RDMX_COMPUTE, ANY_RANK);
     int64_t before = memcached_requests(plan.memcached);
+    uint64_t since_us = clock_us();
 
     (void)state;
     assert_fails(rdmx_cluster_join(node, 240000), -ETIMEDOUT);
-    assert_int_equal(memcached_requests(plan.memcached) - before, 1);
+
+    int64_t asked = memcached_requests(plan.memcached) - before;
+
+    assert_in_range(asked, 1, 1 + (clock_us() - since_us) / 250000);
 }
 
 static void a_late_joiner_gets_every_root_whole(void **state)

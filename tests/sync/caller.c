@@ -129,19 +129,6 @@ void dismiss(const struct caller *caller)
     release(caller->worker);
 }
 
-struct apart new_apart(struct plan plan)
-{
-    struct apart job = {.plan = plan, .peer = peer_fork()};
-
-    job.memory = new_node(&plan, RDMX_MEMORY, 0);
-    job.compute = new_node(&plan, RDMX_COMPUTE, 0);
-    arrive(job.memory);
-    job.pid = peer_arrive(job.peer, &plan, RDMX_COMPUTE, 1);
-    join_all((struct rdmx_cluster *[]){job.memory, job.compute}, 2);
-    peer_call(job.peer, peer_join, NULL, 0);
-    return job;
-}
-
 struct rdmx_ctx_info device_of(struct rdmx_cluster *cluster)
 {
     return ctx_info(cluster_info(cluster).ctx);

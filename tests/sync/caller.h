@@ -4,7 +4,7 @@
 
 #include <rdmx/rdmx_sync.h>
 
-#include "cluster/job.h"
+#include "cluster/split.h"
 
 #define BRIEF_US   2000 /* a timeout that is meant to run out */
 #define DATA_WORDS 24   /* of a record: three cache lines */
@@ -70,16 +70,6 @@ void set_word(struct rdmx_cluster *memory, uint64_t value);
 /* Close the caller's task, and then its worker. */
 void dismiss(const struct caller *caller);
 
-/* A job whose compute node 1 is another process. */
-struct apart {
-    struct plan plan;
-    struct peer *peer;
-    pid_t pid;
-    struct rdmx_cluster *memory;
-    struct rdmx_cluster *compute;
-};
-
-struct apart new_apart(struct plan plan);
 struct rdmx_ctx_info device_of(struct rdmx_cluster *cluster);
 
 #endif

@@ -140,7 +140,7 @@ static void run_share(void *state, void *arg)
     struct thread *threads = new_memory(THREADS * sizeof(*threads));
     struct rdmx_locks_opts opts = {.word_bits = share->crowd.word_bits};
     struct rdmx_locks *locks = opts.word_bits ? new_locks(cluster, share->crowd.base, opts) : NULL;
-    uint32_t rounds = device_of(cluster).link == RDMX_LINK_LAYER_SHM ? 600 : 36;
+    uint32_t rounds = on_shm(cluster) ? 600 : 36;
     pthread_t ids[THREADS];
 
     for (struct thread *thread = threads; thread < threads + THREADS; thread++) {
@@ -164,7 +164,7 @@ static void run_share(void *state, void *arg)
         release(locks);
 }
 
-static uint64_t total(const struct apart *job, uint32_t records)
+static uint64_t total(const struct split *job, uint32_t records)
 {
     uint64_t sum = 0;
 
@@ -173,10 +173,10 @@ static uint64_t total(const struct apart *job, uint32_t records)
     return sum;
 }
 
-void check_crowd(const struct apart *job, struct crowd crowd)
+void check_crowd(const struct split *job, struct crowd crowd)
 {
     struct share ours = {.crowd = crowd}, theirs = ours;
-    struct rdmx_cluster *cluster = job->compute;
+    struct rdmx_cluster *cluster = job->compute[0];
     uint64_t before = total(job, crowd.records);
 
     peer_start(job->peer, run_share, &theirs, sizeof(theirs));

@@ -11,6 +11,6 @@ struct crowd {
 };
 
 /* Fails if anyone saw half an update, or if one was lost. */
-void check_crowd(const struct apart *job, struct crowd crowd);
+void check_crowd(const struct split *job, struct crowd crowd);
 
 #endif

@@ -44,7 +44,7 @@ static int resume(const struct caller *caller)
 
 static void threads_and_processes_exclude_each_other(void **state)
 {
-    struct apart job = new_apart(new_plan(1, 2));
+    struct split job = new_victim(new_plan(1, 2));
 
     (void)state;
     for (uint32_t bits = 16; bits <= 64; bits += 48) {

@@ -48,7 +48,7 @@ static void take_word(void *state, void *arg)
     assert_true(rc == 0 || rc == -ETIMEDOUT);
 }
 
-static struct rdmx_cluster *new_latecomer(const struct apart *job)
+static struct rdmx_cluster *new_latecomer(const struct split *job)
 {
     struct rdmx_cluster *node = new_node(&job->plan, RDMX_COMPUTE, 2);
 
@@ -57,7 +57,7 @@ static struct rdmx_cluster *new_latecomer(const struct apart *job)
 }
 
 struct scene {
-    struct apart job;
+    struct split job;
     struct rdmx_locks *locks;
     struct caller me;
 };
@@ -68,10 +68,10 @@ static struct scene new_scene(uint64_t failure_timeout_us, struct rdmx_locks_opt
 
     plan.failure_timeout_us = failure_timeout_us;
 
-    struct scene s = {.job = new_apart(plan)};
+    struct scene s = {.job = new_victim(plan)};
 
-    s.locks = new_locks(s.job.compute, CHIP, opts);
-    s.me = new_caller(s.job.compute);
+    s.locks = new_locks(s.job.compute[0], CHIP, opts);
+    s.me = new_caller(s.job.compute[0]);
     peer_call(s.job.peer, stop_midway, &opts, sizeof(opts));
     return s;
 }
@@ -120,7 +120,7 @@ static void the_briefest_wait_recovers_a_lock(void **state)
             keep_waiting(since);
         assert_int_equal(rc, RDMX_TASK_RECOVERED);
         release(s.locks);
-        s.locks = new_locks(s.job.compute, CHIP, (struct rdmx_locks_opts){0});
+        s.locks = new_locks(s.job.compute[0], CHIP, (struct rdmx_locks_opts){0});
     }
 }
 
@@ -129,14 +129,14 @@ static void a_stopped_holder_is_revoked_and_writes_no_more(void **state)
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
 
     (void)state;
-    if (device_of(s.job.compute).link == RDMX_LINK_LAYER_SHM)
+    if (on_shm(s.job.compute[0]))
         skip();
     stop_process(s.job.pid);
     expect_recovery(&s);
     assert_ok(lock(&s.me, s.locks, 0, 0));
     assert_true(wake_victim(&s) < 0);
     assert_int_equal(word_in(s.job.memory, record_at(0)), 3);
-    assert_int_equal(word_in(s.job.memory, CHIP) & 0xffff, cluster_info(s.job.compute).id);
+    assert_int_equal(word_in(s.job.memory, CHIP) & 0xffff, cluster_info(s.job.compute[0]).id);
 }
 
 /* On shm always, and elsewhere if so asked. */
@@ -145,13 +145,13 @@ static void a_stopped_holder_that_is_not_revoked_keeps_its_lock(void **state)
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
 
     (void)state;
-    if (device_of(s.job.compute).link != RDMX_LINK_LAYER_SHM) {
+    if (!on_shm(s.job.compute[0])) {
         release(s.locks);
-        s.locks =
-            new_locks(s.job.compute, CHIP, (struct rdmx_locks_opts){.flags = RDMX_LOCKS_NO_REVOKE});
+        s.locks = new_locks(s.job.compute[0], CHIP,
+                            (struct rdmx_locks_opts){.flags = RDMX_LOCKS_NO_REVOKE});
     }
     stop_process(s.job.pid);
-    await_event(s.job.compute, RDMX_COMPUTE, 1, RDMX_SILENT);
+    await_event(s.job.compute[0], RDMX_COMPUTE, 1, RDMX_SILENT);
     assert_fails(lock(&s.me, s.locks, 0, 10 * BRIEF_US), -ETIMEDOUT);
     assert_says("not answering");
     assert_ok(wake_victim(&s));
@@ -172,7 +172,7 @@ static void a_stopped_holder_that_serves_memory_loses_its_locks_elsewhere(void *
 
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
 
-    if (device_of(node).link == RDMX_LINK_LAYER_SHM)
+    if (on_shm(node))
         skip();
     arrive(node);
 
@@ -328,21 +328,21 @@ static void finish_repair(void *state, void *arg)
 static void a_process_stops_in_the_middle_of_a_repair(void **state)
 {
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
-    bool on_shm = device_of(s.job.compute).link == RDMX_LINK_LAYER_SHM;
+    bool is_shm = on_shm(s.job.compute[0]);
     int rc = 0;
 
     (void)state;
     set_word(s.job.memory, WRITER);
     peer_call(s.job.peer, begin_repair, NULL, 0);
     stop_process(s.job.pid);
-    assert_returns(enter(&s.me, RDMX_EXCLUSIVE, on_shm ? 2 * SILENCE_US : PATIENCE_US),
-                   on_shm ? -ETIMEDOUT : RDMX_TASK_RECOVERED);
+    assert_returns(enter(&s.me, RDMX_EXCLUSIVE, is_shm ? 2 * SILENCE_US : PATIENCE_US),
+                   is_shm ? -ETIMEDOUT : RDMX_TASK_RECOVERED);
 
     uint64_t word = word_in(s.job.memory, WORD);
 
     assert_return_code(kill(s.job.pid, SIGCONT), errno);
     peer_call(s.job.peer, finish_repair, &rc, sizeof(rc));
-    if (!on_shm) {
+    if (!is_shm) {
         assert_true(rc < 0);
         assert_int_equal(word_in(s.job.memory, WORD), word);
         return;
@@ -364,7 +364,7 @@ static void a_stopped_writer_is_revoked_and_releases_no_more(void **state)
     int rc = 0;
 
     (void)state;
-    if (device_of(s.job.compute).link == RDMX_LINK_LAYER_SHM)
+    if (on_shm(s.job.compute[0]))
         skip();
     stop_process(s.job.pid);
     assert_returns(enter(&s.me, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);
@@ -401,7 +401,7 @@ static void a_wait_behind_a_living_holder_spares_a_stopped_bystander(void **stat
     struct caller holder = new_caller(new_latecomer(&s.job));
 
     (void)state;
-    if (device_of(s.job.compute).link == RDMX_LINK_LAYER_SHM)
+    if (on_shm(s.job.compute[0]))
         skip();
     assert_ok(enter(&holder, RDMX_EXCLUSIVE, 0));
     stop_process(s.job.pid);

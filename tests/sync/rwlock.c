@@ -18,14 +18,9 @@ static void assert_free(struct rdmx_cluster *memory)
     assert_int_equal(word >> LEFT, (uint32_t)word);
 }
 
-static bool is_on_shm(const struct job *job)
-{
-    return device_of(job->compute[0]).link == RDMX_LINK_LAYER_SHM;
-}
-
 static void writers_exclude_everyone_while_the_tickets_wrap(void **state)
 {
-    struct apart job = new_apart(new_plan(1, 2));
+    struct split job = new_victim(new_plan(1, 2));
 
     (void)state;
     set_word(job.memory, short_of_wrapping(16));
@@ -129,7 +124,7 @@ static void one_task_holds_many_locks(void **state)
 {
     struct job job = new_job(1, 1);
     struct rdmx_task *task = new_caller(job.compute[0]).task;
-    uint64_t count = is_on_shm(&job) ? 5000 : 100;
+    uint64_t count = on_shm(job.compute[0]) ? 5000 : 100;
 
     (void)state;
     for (uint64_t i = 0; i < count; i++)
@@ -143,7 +138,7 @@ static void the_reader_after_the_last_is_refused_and_lets_no_writer_in(void **st
 {
     struct job job = new_job(1, 2);
     struct caller callers[] = {new_caller(job.compute[0]), new_caller(job.compute[1])};
-    uint32_t readers = is_on_shm(&job) ? MAX_READERS : 4;
+    uint32_t readers = on_shm(job.compute[0]) ? MAX_READERS : 4;
 
     (void)state;
     set_word(job.memory[0], (MAX_READERS - readers) * READER);
@@ -182,11 +177,11 @@ static void writers_wait_for_a_place_in_a_full_line(void **state)
 {
     struct job job = new_job(1, 1);
     struct caller holder = new_caller(job.compute[0]), waiter = caller_on(holder.worker, 1);
-    uint32_t writers = is_on_shm(&job) ? WRITERS / WRITER : 3;
+    uint32_t writers = on_shm(job.compute[0]) ? WRITERS / WRITER : 3;
 
     (void)state;
     assert_ok(enter(&holder, RDMX_EXCLUSIVE, 0));
-    if (!is_on_shm(&job))
+    if (!on_shm(job.compute[0]))
         set_word(job.memory[0], (MAX_WRITERS - 2) * WRITER);
     for (uint32_t i = 0; i < writers; i++) {
         release(waiter.task);
@@ -198,7 +193,7 @@ static void writers_wait_for_a_place_in_a_full_line(void **state)
     assert_fails(enter(&waiter, RDMX_SHARED, 0), -EBUSY);
     assert_ok(leave(&holder, RDMX_EXCLUSIVE));
     assert_returns(enter(&waiter, RDMX_EXCLUSIVE, PATIENCE_US),
-                   is_on_shm(&job) ? RDMX_TASK_DONE : RDMX_TASK_RECOVERED);
+                   on_shm(job.compute[0]) ? RDMX_TASK_DONE : RDMX_TASK_RECOVERED);
 }
 
 static void a_word_that_something_else_wrote_is_named(void **state)

@@ -1,7 +1,7 @@
 /*
  * A replica group, as the ledger has it. Whatever may leave its copies unequal begins an epoch, in
  * which they shut their clients out, become equal to the primary, and open again.
- * docs/replicas.md has the rules and their reasons.
+ * docs/membership.md has the rules and their reasons.
  */
 #ifndef RDMX_CONTROL_MACHINE_GROUPS_H
 #define RDMX_CONTROL_MACHINE_GROUPS_H
