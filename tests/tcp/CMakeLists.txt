@@ -6,7 +6,7 @@ rdmx_test(tcp ON tcp COMMAND test-tcp LABELS sanitize)
 rdmx_test(conformance ON tcp COMMAND test-conformance)
 rdmx_test(conformance.threads ON tcp COMMAND test-conformance closing messages wakeups
     LABELS sanitize)
-foreach(suite cluster-operations msg-messages sync-locks stores-replicas)
+foreach(suite cluster-batches cluster-operations msg-messages sync-locks stores-replicas)
     string(REPLACE - . name ${suite})
     rdmx_test(${name} ON tcp COMMAND test-${suite})
 endforeach()
