@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LISTING_NS UINT64_C(1000000000)
-
 static void add(struct events *events, const char *role, int32_t rank, const char *what)
 {
     struct event *event = &events->list[events->count];
@@ -25,20 +23,6 @@ static void add(struct events *events, const char *role, int32_t rank, const cha
     events->count++;
 }
 
-/* A group drops a dead node a moment before the job lists it as dead. */
-static void date_back(struct events *events, int32_t rank)
-{
-    struct event *event = &events->list[events->count - 1], death = *event;
-
-    if (events->count == ARRAY_SIZE(events->list) || !events->dropped_ns ||
-        rank != events->dropped || death.at_ns - events->dropped_ns > LISTING_NS)
-        return;
-    death.at_ns = events->dropped_ns;
-    for (; event > events->list && event[-1].at_ns >= death.at_ns; event--)
-        *event = event[-1];
-    *event = death;
-}
-
 static int check_nodes(struct events *events, const struct rdmx_ycsb_job *job)
 {
     bool replicated = job_info(job->cluster).groups;
@@ -52,8 +36,6 @@ static int check_nodes(struct events *events, const struct rdmx_ycsb_job *job)
 
         if (member.state == RDMX_DEAD || (late && member.state == RDMX_ALIVE))
             add(events, role, rank, member.state == RDMX_DEAD ? " died" : " joined");
-        if (member.state == RDMX_DEAD && memory)
-            date_back(events, rank);
         /* A node that came late holds nothing of the run's, unless that has other copies. */
         if (member.state != RDMX_DEAD || late || (memory && replicated))
             continue;
@@ -143,16 +125,6 @@ int events_check(struct events *events, const struct rdmx_ycsb_job *job, struct 
 {
     /* The list is taken first, so that a death is noted before what it causes. */
     size_t members = events->groups ? list_members(events, job) : 0;
-
-    for (const struct rdmx_member *node = events->members; node < events->members + members;
-         node++) {
-        if (node->state == RDMX_ALIVE && node->memory_rank >= 0 &&
-            node->copy < events->held[node->memory_rank]) {
-            events->dropped = node->memory_rank;
-            events->dropped_ns = now_ns();
-        }
-    }
-
     int rc = check_nodes(events, job);
 
     for (size_t i = 0; i < members; i++)

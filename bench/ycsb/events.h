@@ -18,8 +18,6 @@ struct events {
     } list[64];                 /* the first ones */
 
     /* The rest is of a replicated job, as last seen. */
-    uint64_t dropped_ns; /* when a node that seemed alive last lost its copy */
-    int32_t dropped;
     uint32_t groups;
     bool repairing;
     uint8_t copies[RDMX_MAX_NODES / 2]; /* the whole ones of each group */
