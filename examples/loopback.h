@@ -1,5 +1,4 @@
-/* For examples that play both ends. Between hosts, the addresses would travel by MPI or a socket.
- */
+/* For examples that play both ends. Between hosts, MPI or a socket would carry the addresses. */
 #ifndef EXAMPLES_LOOPBACK_H
 #define EXAMPLES_LOOPBACK_H
 

@@ -1,4 +1,9 @@
-/* A connection that outlives its port: it counts until the cable is pulled, and then counts on. */
+/*
+ * A connection that outlives its port: it counts until the cable is pulled, and then counts on.
+ *
+ *   rdmx sim --ports 2 -- sh -c \
+ *       './migrate & sleep 2; rdmx sim --control "port mlx5_0:1 down"; wait'
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <time.h>

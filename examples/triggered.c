@@ -1,6 +1,8 @@
 /*
  * A CAS and a read that another thread fires and waits for, with no call into the library. A GPU
- * stream would do the same with two memory writes and a wait. It needs the mlx5 back end.
+ * stream would do the same with two memory writes and a wait. It needs the mlx5 back end:
+ *
+ *   rdmx sim -- ./triggered
  */
 #include <pthread.h>
 #include <sched.h>

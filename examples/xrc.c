@@ -1,6 +1,8 @@
 /*
  * One XRC connection to a host reaches all its servers. Here they are contexts of one process.
  * They could be processes: RDMX_XRC_DOMAIN names the file by which they share a domain.
+ *
+ *   RDMX_XRC_DOMAIN=domain rdmx sim -- ./xrc
  */
 #include <stdio.h>
 
