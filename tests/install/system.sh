@@ -4,7 +4,7 @@
 set -euo pipefail
 # shellcheck source=tests/scripts/check.sh
 . "$(dirname "$0")/../scripts/check.sh"
-[[ $checkout == /rdmx && ! -e /rdmx/build ]] || fail "this is for scripts/other-systems to run"
+[[ $checkout == /checkout && ! -e /checkout/build ]] || fail "this is for scripts/other-systems to run"
 
 build=$checkout/build
 

@@ -24,9 +24,7 @@ void fail_at(struct site site, const char *format, ...)
 
 static const char *result_name(int rc)
 {
-    const char *name = rc < 0 ? strerrorname_np(-rc) : "success";
-
-    return name ? name : "no errno";
+    return rc < 0 ? strerror(-rc) : "success";
 }
 
 /* Leaves a sentence that no real failure gives, so that a stale one cannot pass for a new one. */
