@@ -1,10 +1,10 @@
 # The last step of installing: gives the files of a .deb the names and compression that Debian expects.
 
-if(NOT CMAKE_INSTALL_PREFIX MATCHES "/_CPack_Packages/[^/]+/DEB/")
+set(share $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/share)
+if(NOT share MATCHES "/_CPack_Packages/[^/]+/DEB/")
     return()
 endif()
 
-set(share ${CMAKE_INSTALL_PREFIX}/share)
 # Copies, as the manual links to these files.
 configure_file(${share}/doc/rdmx/LICENSE ${share}/doc/rdmx/copyright COPYONLY)
 configure_file(${share}/doc/rdmx/CHANGELOG.md ${share}/doc/rdmx/changelog COPYONLY)
