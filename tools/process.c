@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 enum {
     TERM_GRACE_MS = 3000,
     KILL_GRACE_MS = 60000, /* unpinning a terabyte takes a while */
+    PID_LIMIT = 1 << 22,   /* the most that kernel.pid_max can be */
 };
 
 int64_t now_ms(void)
@@ -112,6 +114,7 @@ bool has_children(void)
 /* Adopted children are known only to the kernel, which waits for nobody else's. */
 static void signal_children(int number)
 {
+    static unsigned char warned[PID_LIMIT / CHAR_BIT];
     DIR *processes = opendir("/proc");
 
     if (!processes)
@@ -120,14 +123,19 @@ static void signal_children(int number)
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         siginfo_t info;
 
-        if (pid > 0 && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
-            kill(pid, number);
+        /* A second SIGTERM might cut short what the first began. */
+        if (pid <= 0 || (number == SIGTERM && isset(warned, pid)) ||
+            waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0)
+            continue;
+        setbit(warned, pid);
+        kill(pid, number);
+        kill(pid, SIGCONT);
     }
     closedir(processes);
 }
 
-/* Sends @repeated, unless it is 0, at each turn: every death may hand us more orphans. */
-static bool reap_all(int repeated, int timeout_ms)
+/* Looks for whom to send @number at each turn: every death may hand us more orphans. */
+static bool reap_all(int number, int timeout_ms)
 {
     int64_t deadline = now_ms() + timeout_ms;
     sigset_t deaths;
@@ -141,8 +149,7 @@ static bool reap_all(int repeated, int timeout_ms)
             return true;
         if (pid > 0)
             continue;
-        if (repeated)
-            signal_children(repeated);
+        signal_children(number);
         await_signal(&deaths, 100);
     }
     return false;
@@ -150,9 +157,7 @@ static bool reap_all(int repeated, int timeout_ms)
 
 bool end_children(void)
 {
-    signal_children(SIGTERM);
-    signal_children(SIGCONT);
-    return reap_all(0, TERM_GRACE_MS) || reap_all(SIGKILL, KILL_GRACE_MS);
+    return reap_all(SIGTERM, TERM_GRACE_MS) || reap_all(SIGKILL, KILL_GRACE_MS);
 }
 
 int shell_status(int wait_status)

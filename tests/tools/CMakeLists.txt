@@ -17,6 +17,7 @@ tool_tests(launch ON host TESTS
     memcached_is_private
     first_failure_ends_the_job
     node_that_ignores_sigterm_is_killed
+    orphan_gets_sigterm_first
     interrupt_leaves_nothing
     sigkill_leaves_nothing
     sigkill_of_the_supervisor_leaves_nothing

@@ -89,6 +89,22 @@ node_that_ignores_sigterm_is_killed() {
     expect_nothing_left
 }
 
+# A busy host may take longer than the launcher waits, so this tries until it has been seen.
+orphan_gets_sigterm_first() {
+    echo 'trap ": >heard; exit" TERM; : >"ready.$RDMX_RANK"; while :; do sleep 0.05; done' >daemon
+    echo 'trap "sleep 0.3; exit" TERM; sh daemon & wait' >lingerer
+    await orphan_hears
+}
+
+orphan_hears() {
+    rm -f up.* ready.*
+    start_job 'setsid sh lingerer &'
+    await test -e ready.0 -a -e ready.1
+    kill -TERM "$job"
+    expect_job_status 143
+    [[ -e heard ]]
+}
+
 interrupt_leaves_nothing() {
     start_job
     kill -INT -- "-$job"
