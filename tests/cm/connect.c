@@ -161,6 +161,23 @@ static void a_request_waits_for_a_peer_that_is_late(void **state)
     assert_int_equal(word_of(&ends[1]), 7);
 }
 
+static void a_connectx_is_not_trusted_with_order_before_it_has_a_path(void **state)
+{
+    struct end ends[2];
+
+    (void)state;
+    open_ends(ends, (struct rdmx_ctx_opts){0});
+    need(ctx_info(ends[0].ctx).dc);
+
+    struct rdmx_qp_addr addrs[] = {qp_addr(ends[0].qp), qp_addr(ends[1].qp)};
+
+    assert_ok(rdmx_qp_connect(ends[0].qp, &addrs[1]));
+    assert_int_equal(qp_info(ends[0].qp).write_order, RDMX_EMULATED);
+    assert_ok(rdmx_qp_connect(ends[1].qp, &addrs[0]));
+    assert_reaches(&ends[0], &ends[1]);
+    assert_int_equal(qp_info(ends[0].qp).write_order, RDMX_NATIVE);
+}
+
 static void only_the_expected_peer_is_accepted(void **state)
 {
     struct end ends[2];
@@ -310,6 +327,7 @@ int run_connect_tests(void)
         TEST(an_end_that_stops_at_rtr_serves_its_peer),
         TEST(a_request_fails_if_the_peer_never_connects),
         TEST(a_request_waits_for_a_peer_that_is_late),
+        TEST(a_connectx_is_not_trusted_with_order_before_it_has_a_path),
         TEST(only_the_expected_peer_is_accepted),
         TEST(an_address_that_is_out_of_date_is_refused),
         TEST(a_stopped_process_is_given_up_in_time),

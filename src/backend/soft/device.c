@@ -100,9 +100,6 @@ static int on_chip_take(const struct rdmx_mr *mr, _Atomic uint64_t *on_chip_used
 
 int rdmxi_soft_mr_admit(const struct rdmx_mr *mr, _Atomic uint64_t *on_chip_used)
 {
-    if (mr->kind == MR_DMABUF)
-        return fail(EOPNOTSUPP, "%s cannot register a dma-buf; that takes an RDMA device",
-                    mr->ctx->device);
     if (mr->kind == MR_USER)
         return check_mapped(mr);
     return mr->kind == MR_ON_CHIP ? on_chip_take(mr, on_chip_used) : 0;

@@ -348,6 +348,7 @@ static void stop_awaiting(struct verbs_qp *qp)
         core->sent != core->head)
         return;
     core->backend = core->cq->backend;
+    core->caps = qp->cm_link->caps;
     rdmxi_verbs_check_order(qp);
     rdmxi_qp_choose_staging(core, NULL);
 }
@@ -394,6 +395,11 @@ static int to_rts(struct cm_link *link)
     link->awaiting.qp_post = post_when_up;
     link->awaiting.qp_stage = NULL;
     core->backend = &link->awaiting;
+
+    /* A ConnectX vouches for the order of writes only on a path that it has. */
+    link->caps = core->caps;
+    if (to_verbs_ctx(core->ctx)->connectx && !(core->ctx->opts.flags & RDMX_CTX_IN_ORDER))
+        core->caps |= CAP_UNORDERED;
     return 0;
 }
 

@@ -86,6 +86,7 @@ struct cm_link {
     _Atomic enum cm_state state;
     atomic_bool hung_up;     /* by its peer */
     struct backend awaiting; /* the QP's table, while its first post may have to wait */
+    uint8_t caps;            /* what the QP has again after that */
 };
 
 struct cm {
