@@ -242,7 +242,7 @@ int rdmx_qp_recvv(struct rdmx_qp *qp, const struct rdmx_sge *dst, size_t count, 
         return no_receive_queue(qp);
     if (qp->state == RDMX_QP_RESET || qp_has_failed(qp))
         return rdmxi_qp_not_ready(qp);
-    if (qp->opts.recv_cq->tight && rdmxi_cq_room(qp->opts.recv_cq).now == 0)
+    if (qp->opts.recv_cq->tight && !rdmxi_cq_take(qp->opts.recv_cq, 1))
         return fail_literal(EAGAIN, "the CQ has no room for another receive; use a deeper CQ");
     return receive(qp, NULL, &qp->rq, dst, count, tag);
 }

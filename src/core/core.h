@@ -201,6 +201,7 @@ struct rdmx_cq {
 
     uint64_t demand;      /* the entries that they could fill at once */
     uint32_t srq_entries; /* of those, their SRQs' */
+    uint32_t spare;       /* while it is tight, entries that are known to be free */
     bool tight;           /* demand exceeds depth, so each operation asks for room */
     bool faulted;         /* one of them has failed and is not yet flushed */
     bool lost;            /* the backlog could not grow */

@@ -52,6 +52,7 @@ static void set_signal_interval(struct rdmx_qp *qp)
 /* Triggers count on both: that the last of their requests is signalled, and that each asks. */
 static void update_tightness(struct rdmx_cq *cq)
 {
+    cq->spare = 0;
     if (cq->tight == (cq->demand > cq->depth || cq->flags & RDMX_CQ_TRIGGERS))
         return;
     cq->tight = !cq->tight;

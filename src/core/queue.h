@@ -55,7 +55,9 @@ struct room {
 };
 
 struct room rdmxi_qp_room(const struct rdmx_qp *qp);
-struct room rdmxi_cq_room(const struct rdmx_cq *cq);
+
+/* Take @count entries of a tight CQ, if it has them now. */
+bool rdmxi_cq_take(struct rdmx_cq *cq, uint32_t count);
 
 /* Raise the limit of a QP that is ready to fit @count more operations, if there is room now. */
 bool rdmxi_qp_raise_limit(struct rdmx_qp *qp, size_t count, bool blocking);

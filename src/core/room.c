@@ -16,9 +16,9 @@ static uint32_t left_of(uint64_t total, uint64_t used)
 }
 
 /* Any request can fail, and then completes, so each one outstanding holds an entry. */
-struct room rdmxi_cq_room(const struct rdmx_cq *cq)
+static struct room cq_room(struct rdmx_cq *cq)
 {
-    uint64_t held = cq->srq_entries, in_flight = 0;
+    uint64_t held = cq->srq_entries, in_flight = 0, promised = 0;
 
     for (uint32_t i = 0; i < cq->qp_count; i++) {
         const struct rdmx_qp *qp = cq->qps[i];
@@ -30,20 +30,37 @@ struct room rdmxi_cq_room(const struct rdmx_cq *cq)
             ending = ending > qp->done ? ending - qp->done : 0;
             held += qp->head - qp->done - ending;
             in_flight += ending;
+            promised += qp->limit - qp->head;
         }
         if (qp->opts.recv_cq == cq)
             held += qp->rq.posted;
     }
+    cq->spare = left_of(cq->depth, held + in_flight + promised);
     return (struct room){left_of(cq->depth, held + in_flight), left_of(cq->depth, held)};
+}
+
+/* Counting visits every QP, so its answer is used up before the next count. */
+bool rdmxi_cq_take(struct rdmx_cq *cq, uint32_t count)
+{
+    if (cq->spare < count && cq_room(cq).now < count)
+        return false;
+    cq->spare = left_of(cq->spare, count);
+    return true;
+}
+
+static struct room own_room(const struct rdmx_qp *qp)
+{
+    uint32_t at_best = left_of(qp->opts.depth, qp->head - qp->sent);
+
+    return (struct room){min_u32(at_best, left_of(qp->capacity, qp->head - qp->done)), at_best};
 }
 
 struct room rdmxi_qp_room(const struct rdmx_qp *qp)
 {
-    struct room room = {.at_best = left_of(qp->opts.depth, qp->head - qp->sent)};
+    struct room room = own_room(qp);
 
-    room.now = min_u32(room.at_best, left_of(qp->capacity, qp->head - qp->done));
     if (qp->cq->tight) {
-        struct room shared = rdmxi_cq_room(qp->cq);
+        struct room shared = cq_room(qp->cq);
 
         room.now = min_u32(room.now, shared.now);
         room.at_best = min_u32(room.at_best, shared.at_best);
@@ -59,9 +76,10 @@ static bool backlog_is_full(const struct rdmx_cq *cq)
 bool rdmxi_qp_raise_limit(struct rdmx_qp *qp, size_t count, bool blocking)
 {
     bool full = backlog_is_full(qp->cq);
-    uint32_t room = rdmxi_qp_room(qp).now;
+    uint32_t room = own_room(qp).now;
 
-    if (room < count || (full && !blocking))
+    if (room < count || (full && !blocking) ||
+        (qp->cq->tight && !rdmxi_cq_take(qp->cq, (uint32_t)count)))
         return false;
     qp->limit = qp->head + (full || qp->cq->tight ? count : room);
     return true;

@@ -277,7 +277,8 @@ struct rdmx_msg {
     uint32_t done_count;
     uint32_t wanted; /* completions, beyond which the rings need not be drained */
     uint32_t turn;
-    uint32_t favour; /* polls left in which the rings come first */
+    uint32_t turn_mask; /* see RING_TURNS */
+    uint32_t favour;    /* polls left in which the rings come first */
     struct request *free;
     struct requests done;
     struct requests recvs; /* from any rank */

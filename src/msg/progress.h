@@ -4,7 +4,10 @@
 
 #include "msg/short.h"
 
-/* For RING_FAVOUR polls after a ring has delivered, the CQs and the clock get one in RING_TURNS. */
+/*
+ * For RING_FAVOUR polls after a ring has delivered, the CQs and the clock get one look for about
+ * RING_TURNS looks at a ring.
+ */
 #define RING_FAVOUR 256
 #define RING_TURNS  32
 
@@ -39,7 +42,7 @@ HOT_INLINE void progress(struct rdmx_msg *msg, uint32_t wanted)
     msg->wanted = wanted;
     if (rings_poll(msg))
         msg->favour = RING_FAVOUR;
-    if (!msg->favour || unlikely(--msg->favour == 0 || ++msg->turn % RING_TURNS == 0))
+    if (!msg->favour || unlikely(--msg->favour == 0 || !(++msg->turn & msg->turn_mask)))
         rdmxi_slow_sources_poll(msg);
     if (!STAILQ_EMPTY(&msg->busy))
         rdmxi_busy_serve(msg);

@@ -2,10 +2,15 @@
  * Which peers write their small packets straight into a ring. Each ring takes memory and a look in
  * every poll, so there are few, and a sweep moves them to the peers that send the most.
  */
-#include "msg/msg.h"
+#include "msg/progress.h"
 
 /* How many times busier than a ring's owner another peer must be to take it. */
 #define TAKEOVER_RATIO 4
+
+static void share_turns(struct rdmx_msg *msg)
+{
+    msg->turn_mask = (RING_TURNS - 1) / pow2_at_least(msg->ring_count);
+}
 
 /*
  * Where the fabric may reorder, a write can tear anywhere, and the one that announced it would
@@ -34,6 +39,7 @@ static void ring_grant(struct peer *peer)
     }
     link->ring = rdmx_mr_local(link->ring_mr, 0).addr;
     msg->ringed[msg->ring_count++] = peer;
+    share_turns(msg);
     rdmx_mr_pack(link->ring_mr, &addr);
     rdmxi_record_owe(peer,
                      (struct record){.kind = RECORD_RING,
@@ -51,6 +57,7 @@ void rdmxi_ring_close(struct peer *peer)
     for (uint32_t i = 0; i < msg->ring_count; i++)
         if (msg->ringed[i] == peer)
             msg->ringed[i] = msg->ringed[--msg->ring_count];
+    share_turns(msg);
     rdmx_mr_close(link->ring_mr);
     link->ring_mr = NULL;
     link->ring = NULL;
