@@ -41,8 +41,7 @@ the_tree_passes_the_core_workloads() {
         tree_workloads 2000 'A b C d E f' -threads 2
         tree_workloads 2000 'a B c D e F' -threads 2
     else
-        # The hash table, which is the same tree in another order, runs the rest there.
-        tree_workloads 100 'a E'
+        tree_workloads 100 'A d E f'
     fi
 }
 
