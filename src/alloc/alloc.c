@@ -59,11 +59,19 @@ HOT_INLINE int enter(struct rdmx_worker *worker)
     return 0;
 }
 
+/* Two, so that the line shrinks. More would mostly find the next fiber blocked in a claim. */
+static NOINLINE void pass_turn(struct allocator *allocator)
+{
+    for (int i = 0; i < 2 && !TAILQ_EMPTY(&allocator->fibers); i++)
+        rdmxi_fiber_wake(TAILQ_FIRST(&allocator->fibers));
+}
+
 HOT_INLINE int leave(struct allocator *allocator, int rc)
 {
     if (unlikely(allocator->has_fiber)) {
         allocator->has_fiber = false;
-        wake_line(&allocator->fibers);
+        if (!TAILQ_EMPTY(&allocator->fibers))
+            pass_turn(allocator);
     }
     return allocator_leave(allocator, rc);
 }

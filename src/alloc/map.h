@@ -53,6 +53,19 @@ HOT_INLINE uint32_t map_find(const struct cell *map, uint32_t from, uint32_t to,
     return to;
 }
 
+/* Where the free grains that lead up to @to begin. */
+static inline uint32_t map_run_start(const struct cell *map, uint32_t to)
+{
+    for (; to; to = (to - 1) / CELL_GRAINS * CELL_GRAINS) {
+        uint32_t taken = ~cell_matches(map[(to - 1) / CELL_GRAINS], GRAIN_FREE)
+                         << -to % CELL_GRAINS;
+
+        if (taken)
+            return to - (uint32_t)__builtin_clz(taken);
+    }
+    return 0;
+}
+
 HOT_INLINE bool map_is_all(const struct cell *map, uint32_t from, uint32_t to, enum grain state)
 {
     return map_find(map, from, to, state, true) == to;

@@ -52,6 +52,21 @@ bool rdmxi_page_allows(const struct page *page, const struct deed *deed)
                                     : is_block(page, part);
 }
 
+/* In a large heap frees come one to a page, and a new count would be most of their cost. */
+static void count_freed(struct page *page, struct part part)
+{
+    struct entry *entry = &page->entry;
+    uint32_t from = map_run_start(page->map, part.from);
+    uint32_t to = map_find(page->map, part.to, GRAINS, GRAIN_FREE, true);
+    uint16_t run = (uint16_t)(to - from);
+
+    entry->lead = from == 0 ? run : entry->lead;
+    entry->trail = to == GRAINS ? run : entry->trail;
+    entry->longest = (uint16_t)max_u32(entry->longest, run);
+    entry->taken -= (uint16_t)(part.to - part.from);
+    page->uncounted = !entry->taken;
+}
+
 void rdmxi_page_apply(struct page *page, const struct deed *deed, uint64_t epoch)
 {
     struct entry *entry = &page->entry;
@@ -70,7 +85,13 @@ void rdmxi_page_apply(struct page *page, const struct deed *deed, uint64_t epoch
     if (deed->kind == DEED_RETIRE)
         entry->stamp = epoch;
     entry->claims += claims;
-    page_touch(page);
+    page->changed = true;
+    if (page->uncounted || claims || deed_covers(deed, page->index))
+        page->uncounted = true;
+    else if (deed->kind == DEED_FREE)
+        count_freed(page, part);
+    else
+        entry->retired += (uint16_t)(part.to - part.from);
 }
 
 void rdmxi_page_ripen(struct page *page)

@@ -22,6 +22,11 @@ endforeach()
 rdmx_test(cluster.reconnection ON shm ${simulated} COMMAND test-cluster-reconnection dc LABELS sanitize)
 
 # The allocator has one path, and depends on the order in which a device does its requests.
+rdmx_test_program(test-cluster-pages pages.c ${PROJECT_SOURCE_DIR}/src/alloc/page.c
+    LIBS rdmx_test_support)
+target_include_directories(test-cluster-pages PRIVATE ../../src ../../include)
+rdmx_test(cluster.pages ON host COMMAND test-cluster-pages LABELS sanitize)
+
 foreach(suite allocation contention reclaiming accounting)
     rdmx_test(cluster.${suite} ON shm rxe COMMAND test-cluster-${suite} LABELS sanitize)
     rdmx_test(cluster.${suite}.dc ON sim-unordered COMMAND test-cluster-${suite} dc)
