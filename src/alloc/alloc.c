@@ -226,11 +226,11 @@ HOT_INLINE int allocate(struct rdmx_worker *worker, uint32_t node, unsigned spac
     bool anywhere = node == RDMX_ANY_NODE || node == RDMX_ANY_LIVE_NODE;
     int rc = rdmxi_check_extent(space, len, &align);
 
-    if (rc == 0 && !anywhere)
+    if (likely(rc == 0) && !anywhere)
         rc = rdmxi_check_node(worker, node);
-    if (rc == 0)
+    if (likely(rc == 0))
         rc = enter(worker);
-    if (rc < 0)
+    if (unlikely(rc < 0))
         return rc;
 
     struct want want = {.len = align_up(len, GRAIN_BYTES), .align = align};
@@ -259,7 +259,10 @@ static COLD int allocate_later(struct rdmx_worker *worker, uint32_t node, unsign
 int rdmx_worker_alloc(struct rdmx_worker *worker, uint32_t node, unsigned space, uint64_t len,
                       uint64_t align, struct rdmx_gaddr *out)
 {
-    int rc = worker && out ? allocate(worker, node, space, len, align, out) : fail_null();
+    if (unlikely(!worker) || unlikely(!out))
+        return fail_null();
+
+    int rc = allocate(worker, node, space, len, align, out);
 
     return unlikely(rc == -EAGAIN) ? allocate_later(worker, node, space, len, align, out) : rc;
 }
@@ -390,9 +393,10 @@ HOT_INLINE int give(struct rdmx_worker *worker, struct rdmx_gaddr addr, uint64_t
         return fail(ERANGE, "no allocation has %" PRIu64 " bytes at offset %" PRIu64, len, start);
     len = align_up(len, GRAIN_BYTES);
 
-    int rc = rdmxi_check_range(worker, addr, len);
+    int rc =
+        likely(open_route(worker, addr, len, false)) ? 0 : rdmxi_check_range(worker, addr, len);
 
-    if (rc == 0)
+    if (likely(rc == 0))
         rc = enter(worker);
     if (rc < 0)
         return rc;

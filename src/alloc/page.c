@@ -52,7 +52,8 @@ bool rdmxi_page_allows(const struct page *page, const struct deed *deed)
                                     : is_block(page, part);
 }
 
-/* In a large heap frees come one to a page, and a new count would be most of their cost. */
+/* For a page's first change. In a large heap it is the only one, and a new count would cost more.
+ */
 static void count_freed(struct page *page, struct part part)
 {
     struct entry *entry = &page->entry;
@@ -85,13 +86,13 @@ void rdmxi_page_apply(struct page *page, const struct deed *deed, uint64_t epoch
     if (deed->kind == DEED_RETIRE)
         entry->stamp = epoch;
     entry->claims += claims;
-    page->changed = true;
-    if (page->uncounted || claims || deed_covers(deed, page->index))
+    if (page->changed || claims || deed_covers(deed, page->index))
         page->uncounted = true;
     else if (deed->kind == DEED_FREE)
         count_freed(page, part);
     else
         entry->retired += (uint16_t)(part.to - part.from);
+    page->changed = true;
 }
 
 void rdmxi_page_ripen(struct page *page)

@@ -48,6 +48,7 @@ static void counts_follow_frees_in_any_order(void **state)
                 rdmxi_page_ripen(&page);
             rdmxi_page_count(&page);
             expect_true_counts(&page);
+            page.changed = false;
         }
     }
 }
