@@ -10,9 +10,9 @@ foreach(property COMPILE_OPTIONS LINK_OPTIONS)
 endforeach()
 
 add_executable(rdmx-sim
-    address.c agenda.c atomic.c command.c control.c cq.c device.c dma.c doorbell.c engine.c events.c
-    folder.c journal.c main.c memory.c migration.c object.c options.c process.c qp.c qp_modify.c
-    receive.c report.c server.c strict.c transport.c uverbs.c window.c wqe.c xrc.c
+    address.c agenda.c atomic.c basics.c command.c control.c cq.c device.c dma.c doorbell.c engine.c
+    events.c folder.c journal.c main.c memory.c migration.c object.c options.c process.c qp.c
+    qp_modify.c receive.c report.c server.c strict.c transport.c uverbs.c window.c wqe.c xrc.c
     cm.c cm_route.c ucma.c
     explain/accesses.c explain/bisect.c explain/incidents.c explain/listing.c explain/stacks.c
     schedule/clocks.c schedule/files.c schedule/filter.c schedule/futex.c schedule/idle.c

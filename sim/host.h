@@ -6,7 +6,7 @@
 
 #include "model.h"
 
-/* report.c */
+/* basics.c */
 
 PRINTF_LIKE(1) __attribute__((noreturn)) void die(const char *format, ...);
 void *allocate(size_t size);
@@ -17,6 +17,8 @@ uint64_t clock_ns(void);
 void clock_update(struct sim *sim);
 /* A line on standard error that is about the whole run. */
 PRINTF_LIKE(1) void say(const char *format, ...);
+
+/* report.c */
 
 /* A violation is a program's mistake. A remark explains a failure that may be nobody's. */
 PRINTF_LIKE(2) void violation(struct process *process, const char *format, ...);

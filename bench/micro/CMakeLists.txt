@@ -5,7 +5,6 @@ pkg_check_modules(PEER_UCX REQUIRED IMPORTED_TARGET ucx ucx-uct)
 pkg_check_modules(PEER_FABRIC REQUIRED IMPORTED_TARGET libfabric)
 pkg_check_modules(PEER_HASH REQUIRED IMPORTED_TARGET libxxhash)
 
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 include_directories(.)
 
 add_library(bench_common OBJECT clients.c results.c)

@@ -1,5 +1,0 @@
-add_executable(bench-alloc main.c ../ycsb/random.c)
-target_include_directories(bench-alloc PRIVATE .. ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(bench-alloc PRIVATE rdmx m)
-set_target_properties(bench-alloc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-add_dependencies(bench-alloc rdmx_command)

@@ -1,5 +1,0 @@
-add_executable(bench-kv main.c)
-target_include_directories(bench-kv PRIVATE .. ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(bench-kv PRIVATE rdmx PkgConfig::JSON_C)
-set_target_properties(bench-kv PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-add_dependencies(bench-kv rdmx_command)

@@ -1,5 +1,0 @@
-add_executable(bench-locks main.c updates.c ../micro/results.c ../ycsb/random.c)
-target_include_directories(bench-locks PRIVATE .. ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(bench-locks PRIVATE rdmx m PkgConfig::JSON_C)
-set_target_properties(bench-locks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-add_dependencies(bench-locks rdmx_command rdmx-sim)

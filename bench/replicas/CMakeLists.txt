@@ -1,5 +1,0 @@
-add_executable(bench-replicas main.c)
-target_include_directories(bench-replicas PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(bench-replicas PRIVATE rdmx)
-set_target_properties(bench-replicas PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-add_dependencies(bench-replicas rdmx_command)
