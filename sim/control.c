@@ -318,7 +318,7 @@ static void serve_client(void *owner)
         answer(client, line);
         return;
     }
-    close(client->watch.fd);
+    watch_close(client->sim->calls_epoll, &client->watch);
     free(client);
 }
 

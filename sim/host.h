@@ -55,6 +55,9 @@ bool command_finished(struct sim *sim);
 /* server.c */
 
 void watch_add(int epoll, struct watch *watch, uint32_t events);
+/* close() alone leaves it watched while another process holds the file, as a reader of /proc may.
+ */
+void watch_close(int epoll, const struct watch *watch);
 int accept_own_user(int listener, pid_t *pid);
 void server_open(struct sim *sim);
 void server_tune(void);

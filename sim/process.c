@@ -236,7 +236,8 @@ static void context_free(struct context *context)
     while ((channel = LIST_FIRST(&context->channels)))
         channel_free(channel);
     TAILQ_REMOVE(&context->process->contexts, context, link);
-    close(context->calls.fd);
+    epoll_ctl(context->sim->endings_epoll, EPOLL_CTL_DEL, context->hangup.fd, NULL);
+    watch_close(context->sim->calls_epoll, &context->calls);
     free(context);
 }
 
@@ -253,7 +254,7 @@ static void sweep_one(struct sim *sim, struct process *process)
         return;
     journal_close(process);
     if (process->death.fd >= 0)
-        close(process->death.fd);
+        watch_close(sim->endings_epoll, &process->death);
     TAILQ_REMOVE(&sim->processes, process, link);
     TAILQ_INSERT_TAIL(&sim->departed, process, link);
 }

@@ -24,6 +24,12 @@ void watch_add(int epoll, struct watch *watch, uint32_t events)
         die("cannot watch a descriptor");
 }
 
+void watch_close(int epoll, const struct watch *watch)
+{
+    epoll_ctl(epoll, EPOLL_CTL_DEL, watch->fd, NULL);
+    close(watch->fd);
+}
+
 int accept_own_user(int listener, pid_t *pid)
 {
     struct ucred peer;

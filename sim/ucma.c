@@ -175,7 +175,7 @@ static void close_channel(void *owner)
     for (struct cm_id *id; (id = first_id(channel));)
         destroy(id);
     LIST_REMOVE(channel, link);
-    close(channel->pipe.fd);
+    watch_close(channel->process->sim->endings_epoll, &channel->hangup);
     free(channel);
 }
 
@@ -371,7 +371,7 @@ static void serve(void *owner)
                                                             : write_channel(process, &request);
         call_reply(&call, caller->watch.fd);
     }
-    close(caller->watch.fd);
+    watch_close(caller->sim->calls_epoll, &caller->watch);
     free(caller);
 }
 

@@ -231,8 +231,7 @@ void program_end(struct program *program)
     timers_drop(program, true);
     scheduler->debuggers -= program->debugs;
     program->ended = true;
-    epoll_ctl(scheduler->events.fd, EPOLL_CTL_DEL, program->death.fd, NULL);
-    close(program->death.fd);
+    watch_close(scheduler->events.fd, &program->death);
     /* The kernel signals the parent a moment after the pidfd, under a lock that this waits for. */
     waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT);
     futex_review(scheduler);

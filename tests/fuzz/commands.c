@@ -2,6 +2,7 @@
  * The simulator's commands and control lines, served by a simulator inside this process. The
  * calling program's memory is one array, from address zero, and no signal is sent.
  */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -12,6 +13,7 @@
 #include "fuzz/fuzz.h"
 
 #define OUTPUT 2048 /* where the seeds have their replies put */
+#define HELD   32   /* descriptors */
 
 /* Besides enum sim_call_kind. The part of an ioctl or a write is the memory, header first. */
 #define CONTROL_LINE (SIM_CALL_CM_WRITE + 1)
@@ -180,6 +182,20 @@ static bool obeys(int device, int control, struct part part)
     return ask(device, &call, sizeof(call), &reply, sizeof(reply)) && reply.error == 0;
 }
 
+/* Whoever looks in /proc holds a file for a moment, so closing it may not end its events. */
+static void serve_endings(void)
+{
+    int held[HELD];
+
+    for (int fd = 0; fd < HELD; fd++)
+        held[fd] = fcntl(fd, F_DUPFD_CLOEXEC, HELD);
+    serve(sim.calls_epoll);
+    serve(sim.endings_epoll);
+    for (int fd = 0; fd < HELD; fd++)
+        if (held[fd] >= 0)
+            close(held[fd]);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
     struct process *process;
@@ -198,8 +214,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
     close(device);
     close(control);
     close(channel);
-    serve(sim.calls_epoll);
-    serve(sim.endings_epoll);
+    serve_endings();
     require(LIST_EMPTY(&sim.cm->ids) && LIST_EMPTY(&sim.cm->channels));
     for (uint32_t i = 0; i < sim.objects.size; i++)
         require(!sim.objects.slots[i]);
