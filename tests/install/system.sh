@@ -23,7 +23,7 @@ CFLAGS=-Werror CXXFLAGS=-Werror step "$checkout/scripts/run"
 expect_line out '^\[READ\], Return=OK, [1-9]'
 [[ ! -s $build/left-out.txt ]] || fail "parts were left out"
 
-step apt-get install -y --no-install-recommends dpkg-dev file git
+step apt-get install -y --no-install-recommends git
 read -r _ version < <("$build/bin/rdmx" --version)
 (
     export PATH=$build/bin:$PATH
