@@ -36,7 +36,7 @@ enum rdmx_msg_flags {
 
 /**
  * A long buffer that comes without a region is registered for its one message, or found in `cache`:
- * one of the first context, which outlives the endpoint.
+ * one of the first context, which outlives the endpoint. On shm a send may copy it instead.
  */
 struct rdmx_msg_opts {
     size_t size;
