@@ -187,8 +187,8 @@ struct rdmx_mr *rdmx_cluster_mr(struct rdmx_cluster *cluster, unsigned space);
  * compute_nodes. A memory node gets a number that no node has had. Returns 0 or:
  *
  *   -ETIMEDOUT     the sentence says who is missing; another call waits on
- *   -ECONNREFUSED  the store cannot be reached
- *   -EOPNOTSUPP    the store has no compare-and-swap, or iWARP lacks the atomics that it needs
+ *   -ECONNREFUSED  the job store, which is memcached or etcd, cannot be reached
+ *   -EOPNOTSUPP    memcached has no compare-and-swap, or iWARP lacks the atomics that a job needs
  *   -EADDRINUSE    the rank is taken
  *   -ENOSPC        a spare is smaller than every group
  *   -EINVAL        this process and the job disagree on the number of founding nodes or replicas
@@ -295,8 +295,8 @@ int rdmx_cluster_event_fd(struct rdmx_cluster *cluster);
 int rdmx_cluster_poll_event(struct rdmx_cluster *cluster, struct rdmx_member *out);
 
 /**
- * Shut the compute process @id out of the job's memory for good, and wait until every living memory
- * node has confirmed that nothing more of it can land there.
+ * Fence off the compute process @id: shut it out of the job's memory for good, and wait until every
+ * living memory node has confirmed that nothing more of it can land there.
  * Returns 0, -ESRCH, -ETIMEDOUT, -EKEYREVOKED (this process was revoked first) or, on shm, -EBUSY
  * (it is not dead, so it cannot be shut out).
  */
@@ -364,9 +364,9 @@ enum rdmx_worker_flags {
 struct rdmx_worker_opts {
     size_t size;
     uint64_t scratch_bytes; /* default 256 KiB */
-    uint64_t chunk_bytes;   /* the most that it claims ahead on a node, if under 64 KiB */
+    uint64_t chunk_bytes;   /* the most retired, or up to 64 KiB claimed ahead; default 1 MiB */
     uint64_t timeout_us;    /* of a blocking operation, or of connecting; default 10 s */
-    uint32_t depth;         /* operations in one submit: on each QP; 128 */
+    uint32_t depth;         /* operations in one submit, on each QP; default 128 */
     uint32_t max_sge;       /* as in struct rdmx_qp_opts; so is the next */
     uint32_t max_inline;
     uint32_t reserved;
@@ -404,7 +404,7 @@ void *rdmx_worker_scratch(const struct rdmx_worker *worker);
  * worker's cache has no room. @align applies to the offset: a power of two, or zero for 8. Memory
  * that was never used is zero, unless its node supplied it; what was freed is not cleared. Before
  * it fails, it has the job's workers give back their caches, waits for retired memory, and has
- * silent compute nodes fenced. Returns 0, or as a blocking operation, or:
+ * silent compute nodes fenced off. Returns 0, or as a blocking operation, or:
  *
  *   -ENOSPC     no free range is long enough
  *   -EAGAIN     also: retired memory would do, once this worker has left its read sections

@@ -107,7 +107,7 @@ void rdmx_locks_close(struct rdmx_locks *locks);
 /**
  * Take lock @index and, unless @read is NULL, read what it guards on the same node, with one
  * doorbell. Callers within a process queue in order, and only the first goes to the network. A
- * holder that is dead, gone or silent is first fenced, and then loses the lock.
+ * holder that is dead, gone or silent is first fenced off, and then loses the lock.
  * Returns an enum rdmx_task_status, -EBUSY (taken, and @timeout_us is zero) or -ETIMEDOUT.
  */
 int rdmx_locks_acquire(struct rdmx_task *task, struct rdmx_locks *locks, uint32_t index,
@@ -152,9 +152,9 @@ enum rdmx_rwlock_mode {
  * Take the fair lock in the 64-bit @word, which starts zeroed, and read as rdmx_locks_acquire()
  * does. Callers are served in order of arrival, and readers in a row share. The line has room for
  * 65,535 readers and 4,095 writers, and further callers wait for a place. Those that are dead, gone
- * or silent are fenced and passed. After such a writer, each holder gets RDMX_TASK_RECOVERED until
- * another writer has released the lock. A place that was given up stays in line until its turn, so
- * where there may be one, take and release the lock as a writer before freeing its word.
+ * or silent are fenced off and passed. After such a writer, each holder gets RDMX_TASK_RECOVERED
+ * until another writer has released the lock. A place that was given up stays in line until its
+ * turn, so where there may be one, take and release the lock as a writer before freeing its word.
  *
  * Returns an enum rdmx_task_status, -EBUSY (taken, and @timeout_us is zero), -EOVERFLOW (65,535
  * readers hold it) or -ETIMEDOUT. After that last error the task keeps its place in line, and
