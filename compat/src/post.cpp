@@ -15,6 +15,8 @@ namespace
 constexpr std::chrono::seconds room_timeout{10};
 constexpr uint64_t top_bit = uint64_t{1} << 63;
 constexpr uint64_t log_wide = 4;
+/* No program is linked below this, and the addresses of on-chip memory start at zero. */
+constexpr uint64_t lowest_host_address = 1 << 20;
 
 rdmx_local local_of(const Place &place)
 {
@@ -119,13 +121,22 @@ forceinline int queue(rdmx_qp *qp, const Request &request, uint64_t tag, unsigne
     }
 }
 
+/* The CPU copies a short source, so that must be in host memory. */
+forceinline bool can_copy_source(const char *call, const Qp &qp, const Place &place)
+{
+    return likely(place.source >= lowest_host_address) || !place.size ||
+           place.size > qp.max_inline ||
+           report(call, "the source %#" PRIx64 " is NULL or in on-chip memory; use host memory",
+                  place.source);
+}
+
 /* The mistakes that the library cannot see, because they are in how a dialect spells a request. */
-forceinline bool is_well_formed(const char *call, const Request &request)
+forceinline bool is_well_formed(const char *call, const Qp &qp, const Request &request)
 {
     const uint64_t size = request.place.size;
 
     if (request.verb < Verb::cas)
-        return true;
+        return request.verb == Verb::read || can_copy_source(call, qp, request.place);
     if (request.verb == Verb::faa_to_bit && request.mask > 63)
         return report(call, "the boundary is %" PRIu64 ", but must be a bit's index, 0 to 63",
                       request.mask);
@@ -169,7 +180,7 @@ forceinline Step submit(const char *call, const Qp &qp, int rc)
 forceinline Step send_one(const char *call, const Qp &qp, const Request &request, uint64_t wr_id,
                           unsigned flags)
 {
-    if (unlikely(!is_well_formed(call, request))) {
+    if (unlikely(!is_well_formed(call, qp, request))) {
         rdmx_qp_discard(qp.handle.get());
         return Step::refused;
     }
@@ -252,6 +263,8 @@ forceinline Step send_write_cas(const char *call, const Qp &qp, const Request &f
     const rdmx_xfer write = xfer_of(first);
     const rdmx_cas cas = plain_cas_of(last);
 
+    if (!can_copy_source(call, qp, first.place))
+        return Step::refused;
     return submit(call, qp, rdmx_qp_write_cas(qp.handle.get(), &write, &cas, wr_id, flags));
 }
 
@@ -261,6 +274,8 @@ forceinline Step send_write_faa(const char *call, const Qp &qp, const Request &f
     const rdmx_xfer write = xfer_of(first);
     const rdmx_faa faa = {remote_of(last.place), local_of(last.place), last.value, 0};
 
+    if (!can_copy_source(call, qp, first.place))
+        return Step::refused;
     return submit(call, qp, rdmx_qp_write_faa(qp.handle.get(), &write, &faa, wr_id, flags));
 }
 

@@ -215,6 +215,24 @@ static void on_chip_memory_is_zeroed_and_starts_at_zero(void **state)
     }
 }
 
+static void a_short_write_from_on_chip_memory_is_refused(void **state)
+{
+    Pair &p = pair_of(state);
+    ibv_mr *mr = createMemoryRegionOnChip(0, 4096, &p.local.context);
+    RdmaOpRegion from_chip = p.region(0);
+
+    assert_non_null(mr);
+    from_chip.source = 64;
+    from_chip.lkey = mr->lkey;
+    expect_refusal("on-chip",
+                   [&] { return rdmaWrite(p.local.qp, 64, p.remote.at(0), 8, mr->lkey, p.rkey); });
+    expect_refusal("on-chip",
+                   [&] { return rdmaWriteCas(p.local.qp, from_chip, p.region(1), 0, 1, true); });
+    expect_refusal("on-chip",
+                   [&] { return rdmaWriteFaa(p.local.qp, from_chip, p.region(1), 1, true); });
+    assert_int_equal(ibv_dereg_mr(mr), 0);
+}
+
 static void a_write_batch_may_be_longer_than_any_queue(void **state)
 {
     for (int count : {1, 4, 700})
@@ -288,6 +306,7 @@ int run_shared_tests()
         PAIR_TEST(a_dc_target_needs_a_connectx),
         PAIR_TEST(plain_atomics_return_the_former_word),
         PAIR_TEST(on_chip_memory_is_zeroed_and_starts_at_zero),
+        PAIR_TEST(a_short_write_from_on_chip_memory_is_refused),
         PAIR_TEST(a_write_batch_may_be_longer_than_any_queue),
         PAIR_TEST(the_read_of_a_cas_read_runs_even_if_the_cas_loses),
         PAIR_TEST(a_write_goes_before_its_atomic),
