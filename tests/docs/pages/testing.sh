@@ -18,11 +18,9 @@ add_a_test() {
     done
 }
 
-# The simulator stands in for the guest, in which tools.report.selftest_passes.rxe runs the same.
 guest() {
-    like_checkout
-    run_block 'scripts/rxe-vm --' 'rdmx sim --'
-    expect_line out mlx5_0
+    run_block scripts/ "$checkout/scripts/" build/bin "$build/bin"
+    expect_line out rxe0
 }
 
 two_hosts() {
