@@ -23,13 +23,12 @@ struct door {
     int result;       /* 1 for an answer, 0 for a hang-up, or connect()'s negative errno */
 };
 
-static void knock(void *state, void *arg)
+static void knock(void *state UNUSED, void *arg)
 {
     struct door *door = arg;
     int fd = socket(AF_UNIX, door->type | SOCK_CLOEXEC, 0);
     char byte;
 
-    (void)state;
     assert_return_code(fd, errno);
     if (connect(fd, (struct sockaddr *)&door->address, sizeof(door->address)) < 0) {
         door->result = -errno;
@@ -43,9 +42,8 @@ static void knock(void *state, void *arg)
     close(fd);
 }
 
-static void become_nobody(void *state, void *arg)
+static void become_nobody(void *state UNUSED, void *arg UNUSED)
 {
-    (void)state, (void)arg;
     assert_return_code(setgroups(0, NULL), errno);
     assert_return_code(setgid(NOBODY), errno);
     assert_return_code(seteuid(NOBODY), errno);
@@ -92,23 +90,21 @@ static int visit_with_modes(struct door door, mode_t folder_mode, mode_t socket_
     return result;
 }
 
-static void the_simulator_refuses_another_user_whatever_the_modes(void **state)
+static void the_simulator_refuses_another_user_whatever_the_modes(void **state UNUSED)
 {
     struct door device = {.type = SOCK_SEQPACKET};
     struct door control = {.type = SOCK_SEQPACKET, .request = "counters self"};
 
-    (void)state;
     device = expect_shut("RDMX_SIM_DIR", "/uverbs0", device);
     control = expect_shut("RDMX_SIM_CONTROL", "", control);
     assert_int_equal(visit_with_modes(device, 0711, 0666), 0);
     assert_int_equal(visit_with_modes(control, 0711, 0666), 0);
 }
 
-static void memcached_refuses_another_user_even_in_an_open_folder(void **state)
+static void memcached_refuses_another_user_even_in_an_open_folder(void **state UNUSED)
 {
     struct door door = {.type = SOCK_STREAM, .request = "version\r\n"};
 
-    (void)state;
     door = expect_shut("RDMX_MEMCACHED", "", door);
     assert_int_equal(visit_with_modes(door, 0711, 0), -EACCES);
 }

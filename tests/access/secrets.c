@@ -23,7 +23,7 @@ static uint64_t field(const struct rdmx_qp *qp, size_t at, size_t len)
 }
 
 /* Every other PSN is that of a QP after a reset. */
-static void take_samples(void *state, void *arg)
+static void take_samples(void *state UNUSED, void *arg)
 {
     struct samples *samples = arg;
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
@@ -31,7 +31,6 @@ static void take_samples(void *state, void *arg)
     struct rdmx_qp_opts opts = {.type = samples->type, .depth = 1};
     struct rdmx_qp *qp = NULL;
 
-    (void)state;
     if (samples->type == RDMX_QP_DC_TARGET)
         opts.srq = new_srq(ctx, (struct rdmx_srq_opts){.depth = 1});
     for (size_t i = 0; i < SAMPLES; i++) {
@@ -60,15 +59,13 @@ static void expect_random(unsigned type, uint64_t all_bits)
     assert_in_range(repeats, 0, 1);
 }
 
-static void psns_are_random(void **state)
+static void psns_are_random(void **state UNUSED)
 {
-    (void)state;
     expect_random(RDMX_QP_RC, 0xffffff);
 }
 
-static void dc_keys_are_random(void **state)
+static void dc_keys_are_random(void **state UNUSED)
 {
-    (void)state;
     expect_random(RDMX_QP_DC_TARGET, UINT64_MAX);
 }
 

@@ -1,11 +1,10 @@
 /* What the registration cache serves, evicts and refuses. */
 #include "rig.h"
 
-static void a_local_region_serves_every_buffer_in_its_pages(void **state)
+static void a_local_region_serves_every_buffer_in_its_pages(void **state UNUSED)
 {
     struct rig rig = new_rig(0, 0);
 
-    (void)state;
     assert_false(use(&rig, page(&rig, 1) + 100, 2 * PAGE, 0));
     assert_true(use(&rig, page(&rig, 1), 3 * PAGE, 0));
     assert_true(use(&rig, page(&rig, 2), 1, RDMX_READ_ONLY));
@@ -18,12 +17,11 @@ static void a_local_region_serves_every_buffer_in_its_pages(void **state)
     assert_false(use(&rig, page(&rig, 4) - 1, 2, 0));
 }
 
-static void constant_memory_is_served_only_as_read_only(void **state)
+static void constant_memory_is_served_only_as_read_only(void **state UNUSED)
 {
     struct rig rig = new_rig(0, 0);
     struct rdmx_mr *mr;
 
-    (void)state;
     assert_ok(mprotect(rig.area, PAGE, PROT_READ));
     assert_int_equal(sent_through(&rig, get(&rig, rig.area, PAGE, RDMX_READ_ONLY), rig.area), 'a');
     assert_fails(rdmx_cache_get(rig.cache, rig.area, PAGE, 0, &mr), -EFAULT);
@@ -31,12 +29,11 @@ static void constant_memory_is_served_only_as_read_only(void **state)
     assert_int_equal(counted(&rig).held_bytes, PAGE);
 }
 
-static void a_peer_gets_the_rights_and_bytes_asked_for_and_no_more(void **state)
+static void a_peer_gets_the_rights_and_bytes_asked_for_and_no_more(void **state UNUSED)
 {
     struct rig rig = new_rig(0, 0);
     uint8_t *buffer = rig.area + 64;
 
-    (void)state;
     use(&rig, buffer, 64, RDMX_REMOTE_ALL);
     use(&rig, rig.area, PAGE, RDMX_REMOTE_READ);
 
@@ -75,24 +72,22 @@ static void check_eviction(struct rig rig)
     assert_int_equal(counted(&rig).regions, 3);
 }
 
-static void the_oldest_region_that_is_not_held_gives_way_to_the_limit_on_bytes(void **state)
+static void the_oldest_region_that_is_not_held_gives_way_to_the_limit_on_bytes(void **state UNUSED)
 {
-    (void)state;
     check_eviction(new_rig(3, 0));
 }
 
-static void the_oldest_region_that_is_not_held_gives_way_to_the_limit_on_regions(void **state)
+static void
+the_oldest_region_that_is_not_held_gives_way_to_the_limit_on_regions(void **state UNUSED)
 {
-    (void)state;
     check_eviction(new_rig(0, 3));
 }
 
-static void a_buffer_that_cannot_fit_evicts_nothing(void **state)
+static void a_buffer_that_cannot_fit_evicts_nothing(void **state UNUSED)
 {
     struct rig rig = new_rig(4, 0);
     struct rdmx_mr *mr;
 
-    (void)state;
     use(&rig, page(&rig, 0), PAGE, 0);
     get(&rig, page(&rig, 1), 2 * PAGE, 0);
     assert_fails(rdmx_cache_get(rig.cache, page(&rig, 8) + 1, 4 * PAGE, 0, &mr), -ENOMEM);
@@ -101,11 +96,10 @@ static void a_buffer_that_cannot_fit_evicts_nothing(void **state)
     assert_true(use(&rig, page(&rig, 0), PAGE, 0));
 }
 
-static void the_locked_memory_limit_evicts_too(void **state)
+static void the_locked_memory_limit_evicts_too(void **state UNUSED)
 {
     struct rdmx_mr *mr;
 
-    (void)state;
     /* Only a kernel's device is bound by it. */
     need_guest_root();
 
@@ -121,11 +115,10 @@ static void the_locked_memory_limit_evicts_too(void **state)
     assert_true(use(&rig, rig.area, 8 * PAGE, 0));
 }
 
-static void remapped_memory_is_served_afresh_after_invalidating(void **state)
+static void remapped_memory_is_served_afresh_after_invalidating(void **state UNUSED)
 {
     struct rig rig = new_rig(0, 0);
 
-    (void)state;
     assert_int_equal(sent(&rig, rig.area), 'a');
     assert_ok(rdmx_cache_invalidate(rig.cache, rig.area, PAGE));
     map_pages(rig.area, PAGE, 'c');
@@ -133,13 +126,12 @@ static void remapped_memory_is_served_afresh_after_invalidating(void **state)
     assert_int_equal(counted(&rig).misses, 2);
 }
 
-static void invalidating_ends_every_overlapping_region_and_no_other(void **state)
+static void invalidating_ends_every_overlapping_region_and_no_other(void **state UNUSED)
 {
     struct rig rig = new_rig(0, 0);
     struct rdmx_mr *shown = get(&rig, page(&rig, 3) - 8, 16, RDMX_REMOTE_READ);
     struct rdmx_remote place = rdmx_mr_remote(shown, 0);
 
-    (void)state;
     assert_ok(rdmx_cache_put(rig.cache, shown));
     use(&rig, page(&rig, 1), PAGE, 0);
     use(&rig, page(&rig, 3), PAGE, 0);
@@ -157,12 +149,11 @@ static void invalidating_ends_every_overlapping_region_and_no_other(void **state
     assert_int_equal(counted(&rig).bytes, 0);
 }
 
-static void an_invalidated_region_works_until_its_last_put_but_is_not_served(void **state)
+static void an_invalidated_region_works_until_its_last_put_but_is_not_served(void **state UNUSED)
 {
     struct rig rig = new_rig(0, 0);
     struct rdmx_mr *old = get(&rig, rig.area, PAGE, 0);
 
-    (void)state;
     assert_ptr_equal(get(&rig, rig.area, PAGE, 0), old);
     assert_ok(rdmx_cache_invalidate(rig.cache, rig.area, 1));
     assert_false(use(&rig, rig.area, PAGE, 0));
@@ -173,14 +164,13 @@ static void an_invalidated_region_works_until_its_last_put_but_is_not_served(voi
     assert_int_equal(counted(&rig).regions, 1);
 }
 
-static void misuse_is_refused(void **state)
+static void misuse_is_refused(void **state UNUSED)
 {
     struct rig rig = new_rig(0, 0);
     struct rdmx_cache_opts odd = {.size = sizeof(odd), .reserved = 1};
     struct rdmx_mr *mr = get(&rig, rig.area, 8, 0);
     struct rdmx_cache *cache;
 
-    (void)state;
     assert_ok(rdmx_cache_put(rig.cache, mr));
     assert_fails(rdmx_cache_put(rig.cache, mr), -EINVAL);
     assert_fails(rdmx_cache_put(rig.cache, rig.pair->mr), -EINVAL);
@@ -229,12 +219,11 @@ static void *use_at_random(void *arg)
     return NULL;
 }
 
-static void threads_share_a_small_cache(void **state)
+static void threads_share_a_small_cache(void **state UNUSED)
 {
     struct rig rig = new_rig(2 * (size_t)THREADS, 0);
     struct user users[THREADS];
 
-    (void)state;
     for (int i = 0; i < THREADS; i++) {
         users[i] = (struct user){.rig = &rig, .rng = rng_open(i)};
         assert_ok(pthread_create(&users[i].thread, NULL, use_at_random, &users[i]));
@@ -252,14 +241,13 @@ static void threads_share_a_small_cache(void **state)
     assert_in_range(end.bytes, 0, 2 * PAGE * THREADS);
 }
 
-static void a_cache_outlives_the_handle_of_its_context(void **state)
+static void a_cache_outlives_the_handle_of_its_context(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     void *page = new_memory(PAGE);
     struct rdmx_cache *cache;
     struct rdmx_mr *mr;
 
-    (void)state;
     assert_ok(rdmx_cache_open(ctx, NULL, &cache));
     own(cache, close_cache);
     release(ctx);

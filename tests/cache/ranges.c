@@ -45,13 +45,12 @@ static struct range some_range(struct rng *rng, const struct range *slots)
                           .end = start + 1 + rng_below(rng, rng_one_in(rng, 20) ? 400 : 20)};
 }
 
-static void answers_agree_with_a_linear_search(void **state)
+static void answers_agree_with_a_linear_search(void **state UNUSED)
 {
     struct range *slots = new_memory(SLOTS * sizeof(*slots));
     struct rng rng = rng_open(0);
     struct ranges set = {0};
 
-    (void)state;
     for (int turn = 0; turn < 30000; turn++) {
         struct range *slot = &slots[rng_below(&rng, SLOTS)];
 
@@ -72,13 +71,12 @@ static void answers_agree_with_a_linear_search(void **state)
     }
 }
 
-static void ascending_addresses_leave_the_tree_shallow(void **state)
+static void ascending_addresses_leave_the_tree_shallow(void **state UNUSED)
 {
     const size_t log_count = 16, count = (size_t)1 << log_count;
     struct range *all = new_memory(count * sizeof(*all));
     struct ranges set = {0};
 
-    (void)state;
     for (size_t i = 0; i < count; i++) {
         all[i] = (struct range){.start = i, .end = i + 1};
         rdmxi_ranges_insert(&set, &all[i]);

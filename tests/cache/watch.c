@@ -56,12 +56,11 @@ static void move_over(uint8_t *at)
     assert_ptr_equal(mremap(from, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, at), at);
 }
 
-static void every_way_to_replace_a_page_ends_its_region_and_no_other(void **state)
+static void every_way_to_replace_a_page_ends_its_region_and_no_other(void **state UNUSED)
 {
     static void (*const ways[])(uint8_t *) = {unmap, map_over, drop, move_away, move_over};
     struct rig rig = watching_rig();
 
-    (void)state;
     use(&rig, page(&rig, 0), PAGE, 0);
     for (size_t i = 0; i < COUNT_OF(ways); i++) {
         use(&rig, page(&rig, 1), PAGE, 0);
@@ -87,11 +86,10 @@ static void attach_over(uint8_t *at)
     assert_ptr_equal(attached, at);
 }
 
-static void a_segment_that_is_attached_over_a_buffer_is_noticed_with_no_event(void **state)
+static void a_segment_that_is_attached_over_a_buffer_is_noticed_with_no_event(void **state UNUSED)
 {
     struct rig rig = watching_rig();
 
-    (void)state;
     use(&rig, rig.area, 8 * PAGE, 0);
     attach_over(page(&rig, 5));
     assert_false(use(&rig, rig.area, 8 * PAGE, 0));
@@ -104,22 +102,20 @@ static void a_segment_that_is_attached_over_a_buffer_is_noticed_with_no_event(vo
     assert_false(use(&rig, rig.area, 8 * PAGE, 0));
 }
 
-static void a_buffer_in_several_mappings_hits(void **state)
+static void a_buffer_in_several_mappings_hits(void **state UNUSED)
 {
     struct rig rig = watching_rig();
 
-    (void)state;
     assert_ok(madvise(page(&rig, 3), 2 * PAGE, MADV_DONTDUMP));
     assert_false(use(&rig, rig.area, 11 * PAGE, 0));
     assert_true(use(&rig, rig.area, 11 * PAGE, 0));
 }
 
-static void a_shrinking_heap_ends_its_regions(void **state)
+static void a_shrinking_heap_ends_its_regions(void **state UNUSED)
 {
     struct rig rig = watching_rig();
     uint8_t *top = sbrk((intptr_t)(4 * PAGE));
 
-    (void)state;
     assert_ptr_not_equal(top, (void *)-1);
     use(&rig, top + 2 * PAGE, 8, 0);
     assert_true(use(&rig, top + 2 * PAGE, 8, 0));
@@ -129,12 +125,11 @@ static void a_shrinking_heap_ends_its_regions(void **state)
     assert_int_equal(counted(&rig).regions, 0);
 }
 
-static void a_watched_mapping_can_still_be_moved_whole(void **state)
+static void a_watched_mapping_can_still_be_moved_whole(void **state UNUSED)
 {
     struct rig rig = watching_rig();
     uint8_t *pages = map_pages(NULL, 4 * PAGE, 'm');
 
-    (void)state;
     use(&rig, pages + PAGE, PAGE, 0);
     pages = mremap(pages, 4 * PAGE, 1024 * PAGE, MREMAP_MAYMOVE);
     assert_ptr_not_equal(pages, MAP_FAILED);
@@ -142,13 +137,12 @@ static void a_watched_mapping_can_still_be_moved_whole(void **state)
     assert_int_equal(counted(&rig).regions, 0);
 }
 
-static void a_key_ends_with_its_memory_though_the_cache_is_not_used_again(void **state)
+static void a_key_ends_with_its_memory_though_the_cache_is_not_used_again(void **state UNUSED)
 {
     struct rig rig = watching_rig();
     struct rdmx_mr *mr = get(&rig, rig.area, PAGE, RDMX_REMOTE_READ);
     struct rdmx_remote place = rdmx_mr_remote(mr, 0);
 
-    (void)state;
     assert_ok(rdmx_cache_put(rig.cache, mr));
     assert_ok(peer_access(&rig, RDMX_OP_READ, place));
     drop(rig.area);
@@ -156,11 +150,10 @@ static void a_key_ends_with_its_memory_though_the_cache_is_not_used_again(void *
         keep_waiting(since);
 }
 
-static void two_caches_watch_one_buffer_and_leave_nothing_behind(void **state)
+static void two_caches_watch_one_buffer_and_leave_nothing_behind(void **state UNUSED)
 {
     struct rig first = watching_rig(), second = watching_rig();
 
-    (void)state;
     use(&first, first.area, PAGE, 0);
     use(&second, first.area, PAGE, 0);
     release(first.cache);
@@ -197,12 +190,11 @@ static void *recycle(void *arg)
     return NULL;
 }
 
-static void an_address_that_another_thread_has_just_unmapped_never_hits(void **state)
+static void an_address_that_another_thread_has_just_unmapped_never_hits(void **state UNUSED)
 {
     struct rig rig = watching_rig();
     struct recycler recyclers[THREADS];
 
-    (void)state;
     for (int i = 0; i < THREADS; i++) {
         recyclers[i] = (struct recycler){.rig = &rig};
         assert_ok(pthread_create(&recyclers[i].thread, NULL, recycle, &recyclers[i]));
@@ -222,11 +214,10 @@ static void check_nothing_is_kept(const struct rig *rig)
     assert_int_equal(counted(rig).unwatched, 2);
 }
 
-static void shared_memory_is_kept_only_on_a_promise(void **state)
+static void shared_memory_is_kept_only_on_a_promise(void **state UNUSED)
 {
     struct rig rig = open_rig((struct rdmx_cache_opts){0}), promised = new_rig(0, 0);
 
-    (void)state;
     assert_ptr_equal(
         mmap(rig.area, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
         rig.area);
@@ -237,7 +228,7 @@ static void shared_memory_is_kept_only_on_a_promise(void **state)
 }
 
 /* As a container does. */
-static void work_without_userfaultfd(void *state, void *arg)
+static void work_without_userfaultfd(void *state UNUSED, void *arg UNUSED)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -246,7 +237,6 @@ static void work_without_userfaultfd(void *state, void *arg)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
 
-    (void)state, (void)arg;
     assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
     assert_ok(
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(rules), rules}));
@@ -256,19 +246,17 @@ static void work_without_userfaultfd(void *state, void *arg)
     check_nothing_is_kept(&rig);
 }
 
-static void nothing_is_kept_where_watching_is_forbidden(void **state)
+static void nothing_is_kept_where_watching_is_forbidden(void **state UNUSED)
 {
-    (void)state;
     peer_call(peer_fork(), work_without_userfaultfd, NULL, 0);
 }
 
-static void send_from_own_cache(void *state, void *arg)
+static void send_from_own_cache(void *state UNUSED, void *arg)
 {
     const struct rig *parents = arg;
     struct rig rig = watching_rig();
     struct rdmx_mr *mr;
 
-    (void)state;
     assert_fails(rdmx_cache_get(parents->cache, parents->area, PAGE, 0, &mr), -EBADF);
     rdmx_cache_close(parents->cache);
     memset(parents->area, 'c', PAGE);
@@ -277,9 +265,8 @@ static void send_from_own_cache(void *state, void *arg)
     assert_false(use(&rig, parents->area, PAGE, 0));
 }
 
-static void after_a_fork_the_parent_goes_on_and_the_child_opens_its_own(void **state)
+static void after_a_fork_the_parent_goes_on_and_the_child_opens_its_own(void **state UNUSED)
 {
-    (void)state;
 #ifdef __SANITIZE_THREAD__
     skip(); /* TSan cannot follow a fork among threads */
 #endif

@@ -92,12 +92,11 @@ static void live_and_die(const struct round *round, unsigned victim)
 }
 
 /* This peer has no threads, so it can go on forking. */
-static void run_victims(void *state, void *arg)
+static void run_victims(void *state UNUSED, void *arg)
 {
     pid_t pids[VICTIMS];
     int status = 0;
 
-    (void)state;
     for (unsigned victim = 0; victim < VICTIMS; victim++) {
         pids[victim] = fork();
         assert_return_code(pids[victim], errno);
@@ -135,7 +134,7 @@ static void unmap_ledger(void *ledger)
     munmap(ledger, sizeof(struct ledger));
 }
 
-static void every_byte_is_accounted_for_after_each_kill(void **state)
+static void every_byte_is_accounted_for_after_each_kill(void **state UNUSED)
 {
     struct ledger *ledger =
         mmap(NULL, sizeof(*ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -144,7 +143,6 @@ static void every_byte_is_accounted_for_after_each_kill(void **state)
     struct rdmx_cluster *nodes[NODES + 1];
     uint64_t lost[NODES] = {0}, all_lost = 0;
 
-    (void)state;
     assert_true(ledger != MAP_FAILED);
     for (int i = 0; i < NODES; i++) {
         struct rdmx_cluster_opts opts = node_opts(&round.plan, RDMX_MEMORY, i);

@@ -15,24 +15,22 @@ static size_t exhaust(struct rdmx_worker *worker, struct rdmx_gaddr blocks[stati
     return count;
 }
 
-static void small_allocations_rarely_cost_a_round_trip(void **state)
+static void small_allocations_rarely_cost_a_round_trip(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     for (int i = 0; i < 4000; i++)
         allocate(worker, 64);
     assert_in_range(worker_counters(worker).round_trips - worker_counters(worker).fences, 1, 20);
 }
 
-static void a_block_that_is_freed_and_allocated_again_costs_none(void **state)
+static void a_block_that_is_freed_and_allocated_again_costs_none(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     uint64_t warm = 0;
 
-    (void)state;
     for (int i = 0; i < 1000; i++) {
         if (i == 20)
             warm = worker_counters(worker).round_trips;
@@ -41,14 +39,13 @@ static void a_block_that_is_freed_and_allocated_again_costs_none(void **state)
     assert_int_equal(worker_counters(worker).round_trips, warm);
 }
 
-static void blocks_that_another_process_frees_take_a_tenth_of_a_round_trip(void **state)
+static void blocks_that_another_process_frees_take_a_tenth_of_a_round_trip(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_worker *producer = plain_worker(job.compute[0]);
     struct rdmx_worker *consumer = plain_worker(job.compute[1]);
     const uint64_t count = 10000;
 
-    (void)state;
     for (uint64_t i = 0; i < count; i++)
         assert_ok(rdmx_worker_free(consumer, allocate(producer, 1024), 1024));
 
@@ -58,13 +55,12 @@ static void blocks_that_another_process_frees_take_a_tenth_of_a_round_trip(void 
                     count / 10);
 }
 
-static void memory_that_served_one_size_serves_any_other(void **state)
+static void memory_that_served_one_size_serves_any_other(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct rdmx_gaddr blocks[USABLE_BYTES / 200];
 
-    (void)state;
     for (uint64_t len = 200; len < USABLE_BYTES; len = 3 * len + 8) {
         for (size_t i = 0; i < USABLE_BYTES / len; i++)
             blocks[i] = allocate(worker, len);
@@ -74,11 +70,10 @@ static void memory_that_served_one_size_serves_any_other(void **state)
     }
 }
 
-static void the_users_work_may_fill_the_queue(void **state)
+static void the_users_work_may_fill_the_queue(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
 
-    (void)state;
     for (uint32_t depth = 1; depth <= 128; depth *= 8) {
         struct rdmx_worker *worker =
             new_worker(job.compute[0], (struct rdmx_worker_opts){.depth = depth});
@@ -97,13 +92,12 @@ static void the_users_work_may_fill_the_queue(void **state)
     }
 }
 
-static void a_free_may_come_inside_a_chain(void **state)
+static void a_free_may_come_inside_a_chain(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct rdmx_gaddr word = allocate(worker, 8), large = allocate(worker, USABLE_BYTES - 8);
 
-    (void)state;
     assert_ok(rdmx_worker_faa(worker, word, 1, NULL, 0, RDMX_LINK));
     assert_ok(rdmx_worker_free(worker, large, USABLE_BYTES - 8));
     assert_ok(rdmx_worker_faa(worker, word, 1, NULL, 0, RDMX_WAIT));
@@ -142,7 +136,7 @@ static bool model_has_a_range(const struct model *model, uint64_t len, uint64_t 
     return false;
 }
 
-static void an_allocation_fails_only_if_no_free_range_fits(void **state)
+static void an_allocation_fails_only_if_no_free_range_fits(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
@@ -150,7 +144,6 @@ static void an_allocation_fails_only_if_no_free_range_fits(void **state)
     struct model model = {0};
     uint64_t offset, live = 0, refusals = 0;
 
-    (void)state;
     opts.memory_bytes = MODEL_BYTES;
 
     struct rdmx_cluster *node = new_cluster(opts);
@@ -194,13 +187,12 @@ static void an_allocation_fails_only_if_no_free_range_fits(void **state)
     assert_int_equal(usage_of(workers[0], 0).live_bytes, live);
 }
 
-static void a_full_pool_is_an_error_that_harms_nothing(void **state)
+static void a_full_pool_is_an_error_that_harms_nothing(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct rdmx_gaddr addr;
 
-    (void)state;
     assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, USABLE_BYTES + 1, 0, &addr), -ENOSPC);
     assert_says("node 0 is full");
     assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, UINT64_MAX, 0, &addr), -ENOSPC);
@@ -215,13 +207,12 @@ static void a_full_pool_is_an_error_that_harms_nothing(void **state)
     assert_fails(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_ON_CHIP, 8, 0, &addr), -ENOSPC);
 }
 
-static void a_late_node_serves_those_who_ask_for_it(void **state)
+static void a_late_node_serves_those_who_ask_for_it(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct rdmx_gaddr addr;
 
-    (void)state;
     allocate(worker, USABLE_BYTES);
     assert_ok(rdmx_cluster_join(new_node(&job.plan, RDMX_MEMORY, ANY_RANK), PATIENCE_US));
     await_event(job.compute[0], RDMX_MEMORY, 1, RDMX_ALIVE);
@@ -233,25 +224,23 @@ static void a_late_node_serves_those_who_ask_for_it(void **state)
     assert_int_equal(take_the_rest(worker, 1), USABLE_BYTES);
 }
 
-static void any_node_passes_over_one_that_has_just_died(void **state)
+static void any_node_passes_over_one_that_has_just_died(void **state UNUSED)
 {
     struct split s = new_split(1, PATIENCE_US);
     struct rdmx_worker *worker = plain_worker(s.compute[0]);
     struct rdmx_gaddr addr;
 
-    (void)state;
     peer_kill(s.peer);
     for (int i = 0; i < 4; i++)
         assert_ok(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 100000, 0, &addr));
 }
 
-static void nothing_is_allocated_on_a_node_that_is_known_to_be_dead(void **state)
+static void nothing_is_allocated_on_a_node_that_is_known_to_be_dead(void **state UNUSED)
 {
     struct split s = new_split(1, PATIENCE_US);
     struct rdmx_worker *worker = plain_worker(s.compute[0]);
     struct rdmx_gaddr addr;
 
-    (void)state;
     assert_ok(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr));
 
     /* Its failure is not polled, and is no reason to refuse the other node's memory. */
@@ -268,13 +257,12 @@ static void nothing_is_allocated_on_a_node_that_is_known_to_be_dead(void **state
 }
 
 /* Each request would wait out the device's retries, and closing has only so long. */
-static void a_cache_is_not_sent_back_to_a_dead_node(void **state)
+static void a_cache_is_not_sent_back_to_a_dead_node(void **state UNUSED)
 {
     struct split s = new_split(1, PATIENCE_US);
     struct rdmx_worker *worker = plain_worker(s.compute[0]);
     struct rdmx_gaddr addr;
 
-    (void)state;
     assert_ok(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr));
     peer_kill(s.peer);
     await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
@@ -285,14 +273,13 @@ static void a_cache_is_not_sent_back_to_a_dead_node(void **state)
     assert_int_equal(worker_counters(worker).operations, before);
 }
 
-static void another_workers_blocks_are_replaced_with_no_round_trip(void **state)
+static void another_workers_blocks_are_replaced_with_no_round_trip(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *first = plain_worker(job.compute[0]),
                        *second = plain_worker(job.compute[0]);
     struct rdmx_gaddr blocks[200];
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         blocks[i] = allocate(first, 1000 + i % 2 * 8);
     assert_ok(rdmx_worker_settle(first));
@@ -310,13 +297,12 @@ static void another_workers_blocks_are_replaced_with_no_round_trip(void **state)
     assert_int_equal(usage_of(first, 0).live_bytes, 100 * 2008 - 1000);
 }
 
-static void bad_requests_are_refused(void **state)
+static void bad_requests_are_refused(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct rdmx_gaddr addr;
 
-    (void)state;
     assert_fails(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr), -ERANGE);
     assert_fails(rdmx_worker_alloc(worker, 0, 2, 8, 0, &addr), -EINVAL);
     assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, 0, 0, &addr), -EINVAL);
@@ -331,7 +317,7 @@ static void bad_requests_are_refused(void **state)
     assert_int_equal(worker_counters(worker).operations, 0);
 }
 
-static void what_one_worker_frees_another_can_have(void **state)
+static void what_one_worker_frees_another_can_have(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_worker *producer = plain_worker(job.compute[0]);
@@ -339,32 +325,29 @@ static void what_one_worker_frees_another_can_have(void **state)
     struct rdmx_gaddr blocks[1024];
     size_t count = exhaust(producer, blocks);
 
-    (void)state;
     assert_int_equal(count, USABLE_BYTES / 1024);
     for (size_t i = 0; i < count; i++)
         assert_ok(rdmx_worker_free(consumer, blocks[i], 1024));
     assert_int_equal(exhaust(producer, blocks), count);
 }
 
-static void a_range_joins_the_workers_chunk_and_what_was_never_used(void **state)
+static void a_range_joins_the_workers_chunk_and_what_was_never_used(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     allocate(worker, 64);
     assert_ok(rdmx_worker_free(worker, allocate(worker, 100000), 100000));
     assert_int_equal(allocate(worker, USABLE_BYTES - 64).raw, host_at(0, 64).raw);
 }
 
-static void a_range_is_found_under_many_smaller_ones(void **state)
+static void a_range_is_found_under_many_smaller_ones(void **state UNUSED)
 {
     const uint64_t large = 4 << 20, small = 72 << 10;
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
     struct rdmx_gaddr blocks[66];
 
-    (void)state;
     opts.memory_bytes = RDMX_HOST_START + large + COUNT_OF(blocks) * small;
 
     struct rdmx_cluster *node = new_cluster(opts);
@@ -382,11 +365,10 @@ static void a_range_is_found_under_many_smaller_ones(void **state)
     assert_ok(rdmx_worker_free(worker, allocate(worker, large), large));
 }
 
-static void workers_that_come_and_go_lose_nothing_and_leave_zeros(void **state)
+static void workers_that_come_and_go_lose_nothing_and_leave_zeros(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
 
-    (void)state;
     for (uint64_t i = 0; i < 10; i++) {
         struct rdmx_worker *worker = plain_worker(job.compute[0]);
         struct rdmx_gaddr addr = allocate(worker, 16);
@@ -397,7 +379,7 @@ static void workers_that_come_and_go_lose_nothing_and_leave_zeros(void **state)
     }
 }
 
-static void retired_memory_waits_for_the_sections_that_were_open(void **state)
+static void retired_memory_waits_for_the_sections_that_were_open(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_worker *reader = plain_worker(job.compute[1]);
@@ -406,7 +388,6 @@ static void retired_memory_waits_for_the_sections_that_were_open(void **state)
     struct rdmx_gaddr all = allocate(writer, USABLE_BYTES), addr;
     int older = rdmx_worker_enter(reader), own = rdmx_worker_enter(writer), rc;
 
-    (void)state;
     assert_ok(rdmx_worker_retire(writer, all, USABLE_BYTES));
     assert_fails(rdmx_worker_alloc(writer, 0, RDMX_HOST, 8, 0, &addr), -EAGAIN);
     assert_ok(rdmx_worker_leave(writer, own));

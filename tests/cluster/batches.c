@@ -18,12 +18,11 @@ static struct rdmx_prepared *prepare_update(struct rdmx_worker *worker)
     return own(prepared, close_prepared);
 }
 
-static void a_prepared_chain_goes_to_any_node_and_space(void **state)
+static void a_prepared_chain_goes_to_any_node_and_space(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_prepared *update = prepare_update(plain_worker(b.job.compute[0]));
 
-    (void)state;
     for (uint64_t i = 0; i < 12 * DEPTH; i++) {
         struct rdmx_gaddr data = host_at(i % 2, 8 * i),
                           count = rdmx_gaddr_make(i % 2, RDMX_ON_CHIP, 0);
@@ -46,7 +45,7 @@ static void a_prepared_chain_goes_to_any_node_and_space(void **state)
     expect_no_completion(b.worker);
 }
 
-static void a_post_sends_what_it_has_fetched(void **state)
+static void a_post_sends_what_it_has_fetched(void **state UNUSED)
 {
     struct bench b = new_bench();
     const struct rdmx_step steps[] = {{.op = RDMX_OP_READ, .len = 8},
@@ -54,7 +53,6 @@ static void a_post_sends_what_it_has_fetched(void **state)
     struct rdmx_prepared *copy;
     uint64_t on_stack = 0, *buffers[] = {b.words, &on_stack};
 
-    (void)state;
     assert_ok(rdmx_worker_prepare(b.worker, steps, 2, &copy));
     for (uint64_t i = 0; i < 2; i++) {
         const struct rdmx_gpatch patches[] = {{buffers[i], host_at(0, 0), 0, 0},
@@ -73,7 +71,7 @@ static void a_post_sends_what_it_has_fetched(void **state)
     rdmx_prepared_close(copy);
 }
 
-static void each_post_has_its_ranges_checked(void **state)
+static void each_post_has_its_ranges_checked(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_prepared *update = prepare_update(b.worker);
@@ -90,7 +88,6 @@ static void each_post_has_its_ranges_checked(void **state)
         {{NULL, word, 0, 0}, -EINVAL},
     };
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(posts); i++) {
         const struct rdmx_gpatch patches[] = {
             {&on_stack, word, 0, 0}, {NULL, host_at(0, 8), 0, 1}, posts[i].last};
@@ -102,12 +99,11 @@ static void each_post_has_its_ranges_checked(void **state)
     assert_int_equal(word_at(&b, host_at(0, 8)), 1);
 }
 
-static void a_batch_across_nodes_completes_once(void **state)
+static void a_batch_across_nodes_completes_once(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gxfer batch[DEPTH];
 
-    (void)state;
     alternate(&b, batch, DEPTH);
     for (uint64_t round = 1; round <= 3 * DEPTH; round++) {
         for (uint32_t i = 0; i < DEPTH; i++)
@@ -132,12 +128,11 @@ static void a_batch_across_nodes_completes_once(void **state)
     }
 }
 
-static void a_batch_across_nodes_is_queued_whole_or_not_at_all(void **state)
+static void a_batch_across_nodes_is_queued_whole_or_not_at_all(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gxfer batch[DEPTH + 1];
 
-    (void)state;
     alternate(&b, batch, DEPTH + 1);
     b.words[0] = 5;
     assert_fails(rdmx_worker_write_many(b.worker, batch, DEPTH + 1, 0, 0), -E2BIG);
@@ -161,14 +156,13 @@ static void a_batch_across_nodes_is_queued_whole_or_not_at_all(void **state)
     assert_int_equal(word_at(&b, host_at(1, 0)), DEPTH);
 }
 
-static void a_blocking_batch_sends_queued_work_and_leaves_its_completions(void **state)
+static void a_blocking_batch_sends_queued_work_and_leaves_its_completions(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gaddr counter = host_at(1, 512);
     struct rdmx_gxfer batch[4];
     uint64_t values[4] = {1, 2, 3, 4};
 
-    (void)state;
     alternate(&b, batch, 4);
     for (int i = 0; i < 4; i++)
         batch[i].local = &values[i];
@@ -183,12 +177,11 @@ static void a_blocking_batch_sends_queued_work_and_leaves_its_completions(void *
     expect_no_completion(b.worker);
 }
 
-static void a_blocking_batch_makes_room_in_a_full_queue(void **state)
+static void a_blocking_batch_makes_room_in_a_full_queue(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gxfer batch[2];
 
-    (void)state;
     alternate(&b, batch, 2);
     b.words[0] = b.words[1] = 5;
     for (int i = 0; i < DEPTH; i++)
@@ -199,13 +192,12 @@ static void a_blocking_batch_makes_room_in_a_full_queue(void **state)
     assert_int_equal(word_at(&b, batch[1].remote), 5);
 }
 
-static void a_blocking_call_sends_what_is_queued_for_every_node(void **state)
+static void a_blocking_call_sends_what_is_queued_for_every_node(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gxfer batch[2];
     uint64_t got = 0;
 
-    (void)state;
     alternate(&b, batch, 2);
     for (uint64_t round = 1; round <= 4; round++) {
         b.words[0] = b.words[1] = round;
@@ -225,12 +217,11 @@ static void a_blocking_call_sends_what_is_queued_for_every_node(void **state)
     check_done(next_completion(b.worker), 9, RDMX_OP_WRITE, HERE);
 }
 
-static void unsignalled_batches_across_nodes_need_no_polling(void **state)
+static void unsignalled_batches_across_nodes_need_no_polling(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gxfer batch[2];
 
-    (void)state;
     alternate(&b, batch, 2);
     for (int i = 0; i < 8 * DEPTH; i++) {
         int rc;
@@ -245,7 +236,7 @@ static void unsignalled_batches_across_nodes_need_no_polling(void **state)
     expect_no_completion(b.worker);
 }
 
-static void a_batch_or_named_chain_fails_once(void **state)
+static void a_batch_or_named_chain_fails_once(void **state UNUSED)
 {
     struct bench b = new_bench();
     uint64_t *bad = read_only_buffer(b.job.compute[0]);
@@ -253,7 +244,6 @@ static void a_batch_or_named_chain_fails_once(void **state)
     struct rdmx_gxfer reads[] = {
         {bad, host_at(0, 0), 8, 0}, {bad, host_at(0, 0), 8, 0}, {bad, host_at(1, 0), 8, 0}};
 
-    (void)state;
     for (uint64_t tag = 0; tag < 6; tag++) {
         unsigned flags = tag % 2 ? RDMX_SIGNAL : 0;
 

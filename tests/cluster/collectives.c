@@ -6,13 +6,12 @@
 
 #define NODES 3
 
-static void a_root_is_published_once_and_found_everywhere(void **state)
+static void a_root_is_published_once_and_found_everywhere(void **state UNUSED)
 {
     struct job job = new_job(2, 2);
     struct rdmx_gaddr found;
     char longest[RDMX_MAX_NAME_BYTES + 2] = "";
 
-    (void)state;
     assert_fails(rdmx_cluster_lookup(job.compute[1], "a tree", QUIET_US, &found), -ETIMEDOUT);
     assert_says("\"a tree\"");
     assert_ok(rdmx_cluster_publish(job.compute[0], "a tree", host_at(1, 64)));
@@ -28,11 +27,10 @@ static void a_root_is_published_once_and_found_everywhere(void **state)
     assert_int_equal(found.raw, host_at(0, 8).raw);
 }
 
-static void a_barrier_names_who_is_missing_and_can_be_resumed(void **state)
+static void a_barrier_names_who_is_missing_and_can_be_resumed(void **state UNUSED)
 {
     struct job job = new_job(1, NODES);
 
-    (void)state;
     assert_fails(rdmx_cluster_barrier(job.compute[1], TURN_US), -ETIMEDOUT);
     /* A coordinator that is slow to answer leaves the sentence without the names. */
     for (uint64_t since = clock_us(); !strstr(rdmx_last_error(), "missing"); keep_waiting(since))
@@ -67,13 +65,12 @@ static void *sum_rounds(void *arg)
     return NULL;
 }
 
-static void rounds_of_sums_never_mix(void **state)
+static void rounds_of_sums_never_mix(void **state UNUSED)
 {
     struct job job = new_job(1, NODES);
     struct summer summers[NODES];
     pthread_t threads[NODES];
 
-    (void)state;
     for (unsigned i = 0; i < NODES; i++) {
         summers[i] = (struct summer){job.compute[i], i, 0};
         assert_int_equal(pthread_create(&threads[i], NULL, sum_rounds, &summers[i]), 0);
@@ -86,7 +83,7 @@ static void rounds_of_sums_never_mix(void **state)
 
 /* The coordinator's result is far larger than its sockets hold, so it may be sending as it leaves.
  */
-static void a_large_allgather_arrives_by_rank_though_the_coordinator_leaves(void **state)
+static void a_large_allgather_arrives_by_rank_though_the_coordinator_leaves(void **state UNUSED)
 {
     const size_t len = 2 << 20;
     struct plan plan = new_plan(1, NODES);
@@ -96,7 +93,6 @@ static void a_large_allgather_arrives_by_rank_though_the_coordinator_leaves(void
     uint8_t *shares = new_memory(NODES * len), *all = new_memory(NODES * len);
     struct rng rng = rng_open(0);
 
-    (void)state;
     rng_fill(&rng, shares, NODES * len);
     join_all(nodes, NODES);
     for (size_t i = NODES - 1; i > 0; i--)
@@ -109,12 +105,11 @@ static void a_large_allgather_arrives_by_rank_though_the_coordinator_leaves(void
     }
 }
 
-static void different_calls_fail_on_every_node(void **state)
+static void different_calls_fail_on_every_node(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     uint64_t value = 7;
 
-    (void)state;
     assert_fails(rdmx_cluster_barrier(job.compute[0], TURN_US), -ETIMEDOUT);
     assert_fails(rdmx_cluster_sum(job.compute[1], &value, 1, RDMX_JOB_TIMEOUT), -EINVAL);
     assert_says("different calls");
@@ -124,11 +119,10 @@ static void different_calls_fail_on_every_node(void **state)
                  -EINVAL);
 }
 
-static void a_barrier_does_not_wait_for_a_node_that_left(void **state)
+static void a_barrier_does_not_wait_for_a_node_that_left(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
 
-    (void)state;
     release(job.compute[1]);
     assert_fails(rdmx_cluster_barrier(job.compute[0], RDMX_JOB_TIMEOUT), -EHOSTDOWN);
     assert_says("compute node 1");

@@ -76,11 +76,10 @@ static void *churn_sizes(void *arg)
     return NULL;
 }
 
-static void contending_workers_never_hold_the_same_byte(void **state)
+static void contending_workers_never_hold_the_same_byte(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
 
-    (void)state;
     run_churners(&job, churn_sizes, (struct rdmx_gaddr){0});
 }
 
@@ -106,11 +105,10 @@ static void *churn_ranges(void *arg)
     return NULL;
 }
 
-static void workers_that_merge_at_once_lose_nothing(void **state)
+static void workers_that_merge_at_once_lose_nothing(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
 
-    (void)state;
     run_churners(&job, churn_ranges, (struct rdmx_gaddr){0});
     allocate(plain_worker(job.compute[0]), USABLE_BYTES);
 }
@@ -166,11 +164,10 @@ static void *churn_last_room(void *arg)
     return NULL;
 }
 
-static void a_node_with_one_block_for_each_worker_refuses_none(void **state)
+static void a_node_with_one_block_for_each_worker_refuses_none(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
 
-    (void)state;
     allocate(plain_worker(job.compute[0]), USABLE_BYTES - THREADS * UINT64_C(1000));
     run_churners(&job, churn_last_room, (struct rdmx_gaddr){0});
 }
@@ -217,11 +214,10 @@ static void *churn_records(void *arg)
 }
 
 /* The records come to several times the node's memory, so it must be reused. */
-static void a_record_does_not_change_under_its_reader(void **state)
+static void a_record_does_not_change_under_its_reader(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
 
-    (void)state;
     run_churners(&job, churn_records, rdmx_gaddr_make(0, RDMX_ON_CHIP, 0));
 }
 

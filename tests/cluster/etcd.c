@@ -153,9 +153,9 @@ void etcd_kill(struct etcd *etcd, unsigned member)
     *pid = 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *status UNUSED, int type UNUSED,
+                        struct FTW *place UNUSED)
 {
-    (void)status, (void)type, (void)place;
     return remove(path);
 }
 

@@ -67,13 +67,12 @@ static void cut_off(struct rdmx_worker *worker)
     assert_fails(add_one(worker, 0), -EHOSTUNREACH);
 }
 
-static void workers_spread_over_the_ports_and_again_when_one_fails(void **state)
+static void workers_spread_over_the_ports_and_again_when_one_fails(void **state UNUSED)
 {
     struct job job = new_spread_job();
     struct rdmx_worker *workers[6];
     int before[COUNT_OF(ports)] = {0}, after[COUNT_OF(ports)] = {0};
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(workers); i++) {
         workers[i] = plain_worker(job.compute[0]);
         before[port_of(workers[i])]++;
@@ -90,14 +89,13 @@ static void workers_spread_over_the_ports_and_again_when_one_fails(void **state)
     assert_int_equal(word_in(job.memory[1], host_at(1, 0)), COUNT_OF(workers));
 }
 
-static void buffers_allocation_and_counters_outlast_each_move(void **state)
+static void buffers_allocation_and_counters_outlast_each_move(void **state UNUSED)
 {
     struct job job = new_spread_job();
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     uint64_t *scratch = rdmx_worker_scratch(worker), *early = added_words(job.compute[0]);
     struct rdmx_gaddr addr;
 
-    (void)state;
     assert_ok(rdmx_worker_read(worker, early, host_at(0, 0), 8, 0, RDMX_WAIT));
     for (uint64_t round = 1; round < COUNT_OF(ports); round++) {
         uint64_t *late = added_words(job.compute[0]), copy = 0;
@@ -120,14 +118,13 @@ static void buffers_allocation_and_counters_outlast_each_move(void **state)
     assert_ptr_equal(rdmx_worker_scratch(worker), scratch);
 }
 
-static void what_was_in_flight_is_unknown_and_is_polled_before_the_move(void **state)
+static void what_was_in_flight_is_unknown_and_is_polled_before_the_move(void **state UNUSED)
 {
     struct job job = new_spread_job();
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     size_t first = port_of(worker);
     struct rdmx_completion done[2];
 
-    (void)state;
     take_down(ports[first]);
     assert_ok(rdmx_worker_faa(worker, host_at(1, 0), 1, NULL, 0, 0));
     assert_ok(rdmx_worker_submit(worker));
@@ -146,7 +143,7 @@ static void what_was_in_flight_is_unknown_and_is_polled_before_the_move(void **s
     assert_int_equal(done[1].outcome, RDMX_NOT_EXECUTED);
 }
 
-static void with_no_port_up_a_worker_is_refused_until_one_returns(void **state)
+static void with_no_port_up_a_worker_is_refused_until_one_returns(void **state UNUSED)
 {
     take_down(ports[2]);
 
@@ -154,7 +151,6 @@ static void with_no_port_up_a_worker_is_refused_until_one_returns(void **state)
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     uint64_t *words = added_words(job.compute[0]);
 
-    (void)state;
     take_down(ports[!port_of(worker)]);
     cut_off(worker);
     assert_fails(add_one(worker, 0), -ENETDOWN);
@@ -169,13 +165,12 @@ static void with_no_port_up_a_worker_is_refused_until_one_returns(void **state)
     assert_int_equal(port_of(worker), 2);
 }
 
-static void a_worker_whose_port_is_up_stays_there(void **state)
+static void a_worker_whose_port_is_up_stays_there(void **state UNUSED)
 {
     struct job job = new_spread_job();
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     size_t first = port_of(worker);
 
-    (void)state;
     cut_off(worker);
     release((void *)ports[first]);
     assert_ok(add_one(worker, 0));
@@ -187,13 +182,12 @@ static void a_worker_whose_port_is_up_stays_there(void **state)
     assert_int_equal(port_of(worker), first);
 }
 
-static void a_nodes_own_host_space_is_a_local_buffer_on_every_port(void **state)
+static void a_nodes_own_host_space_is_a_local_buffer_on_every_port(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
     int on_own_context = 0;
 
-    (void)state;
     opts.ports = "*";
 
     struct rdmx_cluster *node = new_cluster(opts);
@@ -244,7 +238,7 @@ static void post_some(struct rdmx_worker *worker, struct rng *rng, struct tally 
     assert_ok(rdmx_worker_submit(worker));
 }
 
-static void counters_end_within_what_the_outcomes_allow(void **state)
+static void counters_end_within_what_the_outcomes_allow(void **state UNUSED)
 {
     struct job job = new_spread_job();
     struct rdmx_worker *workers[WORKERS];
@@ -252,7 +246,6 @@ static void counters_end_within_what_the_outcomes_allow(void **state)
     struct tally tally = {0};
     const char *down = NULL;
 
-    (void)state;
     for (int i = 0; i < WORKERS; i++)
         workers[i] = plain_worker(job.compute[0]);
     for (int round = 0; round < 6; round++) {
@@ -280,13 +273,12 @@ static void counters_end_within_what_the_outcomes_allow(void **state)
         assert_ok(add_one(workers[i], 0));
 }
 
-static void the_variable_names_ports_that_must_exist_except_on_shm(void **state)
+static void the_variable_names_ports_that_must_exist_except_on_shm(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_COMPUTE, 0), on_shm = opts;
     struct rdmx_cluster *cluster;
 
-    (void)state;
     on_shm.ctx = new_ctx((struct rdmx_ctx_opts){.device = "shm"});
     setenv("RDMX_PORTS", "mlx5_*, mlx5_1:3", 1);
     new_cluster(on_shm);

@@ -5,13 +5,12 @@
 
 #include "cluster/split.h"
 
-static void the_operation_after_a_failed_one_connects_again(void **state)
+static void the_operation_after_a_failed_one_connects_again(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     void *bad = read_only_buffer(job.compute[0]);
 
-    (void)state;
     for (uint32_t i = 0; i < 4; i++) {
         assert_fails(rdmx_worker_read(worker, bad, host_at(i % 2, 0), 8, 0, RDMX_WAIT), -EFAULT);
         assert_ok(add_one(worker, 0));
@@ -20,13 +19,12 @@ static void the_operation_after_a_failed_one_connects_again(void **state)
     assert_int_equal(word_in(job.memory[1], host_at(1, 0)), 4);
 }
 
-static void nothing_runs_behind_a_failure_that_was_not_polled(void **state)
+static void nothing_runs_behind_a_failure_that_was_not_polled(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     void *bad = read_only_buffer(job.compute[0]), *good = rdmx_worker_scratch(worker);
 
-    (void)state;
     assert_ok(rdmx_worker_read(worker, bad, host_at(0, 0), 8, 1, 0));
     assert_ok(rdmx_worker_read(worker, good, host_at(0, 0), 8, 2, 0));
     assert_fails(rdmx_worker_drain(worker), -EFAULT);
@@ -39,13 +37,12 @@ static void nothing_runs_behind_a_failure_that_was_not_polled(void **state)
     assert_ok(add_one(worker, 0));
 }
 
-static void work_queued_on_a_stopped_connection_is_not_lost_in_silence(void **state)
+static void work_queued_on_a_stopped_connection_is_not_lost_in_silence(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     void *bad = read_only_buffer(job.compute[0]);
 
-    (void)state;
     assert_ok(rdmx_worker_read(worker, bad, host_at(0, 0), 8, 8, 0));
     assert_ok(rdmx_worker_submit(worker));
     if (on_shm(job.compute[0]) || on_tcp(job.compute[0]))
@@ -59,7 +56,7 @@ static void work_queued_on_a_stopped_connection_is_not_lost_in_silence(void **st
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 1);
 }
 
-static void a_batch_that_fails_on_one_node_never_succeeds(void **state)
+static void a_batch_that_fails_on_one_node_never_succeeds(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
@@ -68,7 +65,6 @@ static void a_batch_that_fails_on_one_node_never_succeeds(void **state)
         {bad, host_at(1, 0), 8, 0}, {good, host_at(1, 0), 8, 0}, {good, host_at(0, 0), 8, 0}};
     struct rdmx_completion done;
 
-    (void)state;
     assert_fails(rdmx_worker_read_many(worker, batch, 3, 7, RDMX_WAIT), -EFAULT);
     assert_says("with tag 7 ");
     assert_ok(rdmx_worker_read_many(worker, batch, 3, 8, RDMX_SIGNAL));
@@ -79,14 +75,13 @@ static void a_batch_that_fails_on_one_node_never_succeeds(void **state)
     assert_ok(rdmx_worker_read_many(worker, batch + 1, 2, 0, RDMX_WAIT));
 }
 
-static void a_batch_queued_behind_a_failure_can_be_polled(void **state)
+static void a_batch_queued_behind_a_failure_can_be_polled(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     void *bad = read_only_buffer(job.compute[0]), *good = rdmx_worker_scratch(worker);
     struct rdmx_gxfer batch[] = {{good, host_at(0, 0), 8, 0}, {good, host_at(1, 0), 8, 0}};
 
-    (void)state;
     assert_ok(rdmx_worker_read(worker, bad, host_at(0, 0), 8, 8, 0));
     assert_ok(rdmx_worker_submit(worker));
     if (on_shm(job.compute[0]) || on_tcp(job.compute[0]))
@@ -98,13 +93,12 @@ static void a_batch_queued_behind_a_failure_can_be_polled(void **state)
     assert_ok(add_one(worker, 0));
 }
 
-static void a_connection_that_cannot_be_made_fails_the_open(void **state)
+static void a_connection_that_cannot_be_made_fails_the_open(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY, 0);
     struct rdmx_cluster *compute = new_node(&plan, RDMX_COMPUTE, 0);
 
-    (void)state;
     if (on_shm(compute) || on_tcp(compute))
         skip();
     opts.ctx = new_ctx((struct rdmx_ctx_opts){.device = "tcp:127.0.0.1"});
@@ -113,13 +107,12 @@ static void a_connection_that_cannot_be_made_fails_the_open(void **state)
     assert_says("RDMX_DEVICE");
 }
 
-static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state)
+static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state UNUSED)
 {
     struct split s = new_split(1, PATIENCE_US);
     struct rdmx_worker *worker = plain_worker(s.compute[0]);
     struct rdmx_gaddr addr;
 
-    (void)state;
     assert_ok(add_one(worker, 1));
     peer_kill(s.peer);
     assert_int_equal(await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD).pid, s.pid);
@@ -152,11 +145,10 @@ static int count_shared_mappings(void)
     return count;
 }
 
-static void an_operation_on_any_node_unmaps_a_dead_one(void **state)
+static void an_operation_on_any_node_unmaps_a_dead_one(void **state UNUSED)
 {
     struct split s = new_split(1, PATIENCE_US);
 
-    (void)state;
     if (!on_shm(s.compute[0]))
         skip();
 
@@ -184,11 +176,10 @@ static void add_one_soon(struct rdmx_worker *worker, uint32_t node)
     assert_ok(rc);
 }
 
-static void a_stopped_node_is_silent_not_dead_and_comes_back(void **state)
+static void a_stopped_node_is_silent_not_dead_and_comes_back(void **state UNUSED)
 {
     struct split s = new_split(1, QUICK_US);
 
-    (void)state;
     stop_process(s.pid);
     await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_SILENT);
 
@@ -203,11 +194,10 @@ static void a_stopped_node_is_silent_not_dead_and_comes_back(void **state)
     add_one_soon(worker, 1);
 }
 
-static void opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent(void **state)
+static void opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent(void **state UNUSED)
 {
     struct split s = new_split(1, QUICK_US);
 
-    (void)state;
     stop_process(s.pid);
     alarm(PATIENCE_US / 1000000);
 
@@ -219,13 +209,12 @@ static void opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent(vo
     kill(s.pid, SIGCONT);
 }
 
-static void a_cluster_outlives_the_handle_of_its_context(void **state)
+static void a_cluster_outlives_the_handle_of_its_context(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster *memory = new_node(&plan, RDMX_MEMORY, 0);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_COMPUTE, 0);
 
-    (void)state;
     opts.ctx = new_ctx((struct rdmx_ctx_opts){0});
 
     struct rdmx_cluster *compute = new_cluster(opts);
@@ -235,13 +224,12 @@ static void a_cluster_outlives_the_handle_of_its_context(void **state)
     assert_ok(add_one(plain_worker(compute), 0));
 }
 
-static void a_death_ends_a_barrier_and_a_restart_takes_the_rank(void **state)
+static void a_death_ends_a_barrier_and_a_restart_takes_the_rank(void **state UNUSED)
 {
     struct split s = new_victim(new_plan(1, 2));
     struct rdmx_cluster *restarted = new_node(&s.plan, RDMX_COMPUTE, ANY_RANK);
     struct rdmx_member member;
 
-    (void)state;
     assert_fails(rdmx_cluster_barrier(s.compute[0], TURN_US), -ETIMEDOUT);
     peer_kill(s.peer);
     assert_fails(rdmx_cluster_barrier(s.compute[0], RDMX_JOB_TIMEOUT), -EHOSTDOWN);
@@ -261,11 +249,10 @@ static void a_death_ends_a_barrier_and_a_restart_takes_the_rank(void **state)
     assert_ok(rdmx_cluster_barrier(s.compute[0], RDMX_JOB_TIMEOUT));
 }
 
-static void a_job_whose_last_node_died_ends_after_the_timeout(void **state)
+static void a_job_whose_last_node_died_ends_after_the_timeout(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 2);
 
-    (void)state;
     plan.timeout_us = QUICK_US;
 
     struct split s = new_victim(plan);
@@ -276,20 +263,18 @@ static void a_job_whose_last_node_died_ends_after_the_timeout(void **state)
     assert_says("compute node 1");
 }
 
-static void stay_in_section(void *state, void *arg)
+static void stay_in_section(void *state, void *arg UNUSED)
 {
-    (void)arg;
     assert_true(rdmx_worker_enter(plain_worker(*(struct rdmx_cluster **)state)) >= 0);
 }
 
-static void a_reader_that_died_holds_no_retired_memory_back(void **state)
+static void a_reader_that_died_holds_no_retired_memory_back(void **state UNUSED)
 {
     const uint64_t len = NODE_BYTES - RDMX_HOST_START;
     struct split s = new_victim(new_plan(1, 2));
     struct rdmx_worker *worker = plain_worker(s.compute[0]);
     struct rdmx_gaddr all;
 
-    (void)state;
     peer_call(s.peer, stay_in_section, NULL, 0);
     assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &all));
     assert_ok(rdmx_worker_retire(worker, all, len));
@@ -297,13 +282,12 @@ static void a_reader_that_died_holds_no_retired_memory_back(void **state)
     assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, len, 0, &all));
 }
 
-static void a_revoked_process_reaches_no_memory(void **state)
+static void a_revoked_process_reaches_no_memory(void **state UNUSED)
 {
     struct job job = new_job(2, 2);
     struct rdmx_worker *victim = plain_worker(job.compute[1]), *idle = plain_worker(job.compute[1]);
     uint32_t id = cluster_info(job.compute[1]).id;
 
-    (void)state;
     assert_ok(add_one(victim, 1));
     assert_fails(rdmx_cluster_revoke(job.compute[0], 1, RDMX_JOB_TIMEOUT), -ESRCH);
     if (on_shm(job.compute[0])) {
@@ -325,12 +309,11 @@ static void a_revoked_process_reaches_no_memory(void **state)
     assert_ok(add_one(plain_worker(job.compute[0]), 1));
 }
 
-static void a_revocation_waits_for_every_memory_node(void **state)
+static void a_revocation_waits_for_every_memory_node(void **state UNUSED)
 {
     struct split s = new_split(1, QUICK_US);
     uint32_t id = cluster_info(s.compute[1]).id;
 
-    (void)state;
     if (on_shm(s.compute[0]))
         skip();
     stop_process(s.pid);

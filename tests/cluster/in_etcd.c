@@ -74,12 +74,11 @@ struct script {
     const char *replies[2];
 };
 
-static void follow_script(void *state, void *arg)
+static void follow_script(void *state UNUSED, void *arg)
 {
     const struct script *script = arg;
     char request[4096];
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(script->replies) && script->replies[i]; i++) {
         int fd = accept(script->listener, NULL, NULL);
 
@@ -109,12 +108,11 @@ static unsigned scripted_port(const char *first, const char *second)
     return port;
 }
 
-static void values_of_every_length_are_swapped_only_from_what_is_expected(void **state)
+static void values_of_every_length_are_swapped_only_from_what_is_expected(void **state UNUSED)
 {
     struct job_store store = store_at(new_etcd(1)->address);
     struct blob *held = NULL, *other = new_blob("other", 5);
 
-    (void)state;
     expect_swap(&store, other, other, NULL);
     for (size_t len = 0; len < 1000000; len = len < 4 ? len + 1 : len * 60) {
         struct blob *next = new_blob(NULL, len);
@@ -143,13 +141,12 @@ struct rival {
     unsigned wins;
 };
 
-static void count_up(void *state, void *arg)
+static void count_up(void *state UNUSED, void *arg)
 {
     struct rival *rival = arg;
     struct job_store store = store_at(rival->address);
     struct blob *seen = NULL, *found;
 
-    (void)state;
     while (!seen || seen->bytes[0] < 30) {
         struct blob *next = new_blob((uint8_t[]){seen ? seen->bytes[0] + 1 : 1, rival->id}, 2);
 
@@ -160,14 +157,13 @@ static void count_up(void *state, void *arg)
     rdmxi_blob_put(seen);
 }
 
-static void of_rivals_one_wins_each_swap(void **state)
+static void of_rivals_one_wins_each_swap(void **state UNUSED)
 {
     struct etcd *etcd = new_etcd(1);
     struct peer *peers[RIVALS];
     struct rival rival = {0};
     unsigned wins = 0;
 
-    (void)state;
     memcpy(rival.address, etcd->address, sizeof(rival.address));
     for (int i = 0; i < RIVALS; i++)
         peers[i] = peer_fork();
@@ -180,7 +176,7 @@ static void of_rivals_one_wins_each_swap(void **state)
     assert_int_equal(wins, 30);
 }
 
-static void a_write_that_had_no_answer_is_not_repeated_elsewhere(void **state)
+static void a_write_that_had_no_answer_is_not_repeated_elsewhere(void **state UNUSED)
 {
     struct etcd *etcd = new_etcd(1);
     struct job_store store =
@@ -188,12 +184,11 @@ static void a_write_that_had_no_answer_is_not_repeated_elsewhere(void **state)
     struct job_store real = store_at(etcd->address);
     struct blob *found;
 
-    (void)state;
     assert_fails(rdmxi_store_swap(&store, NULL, new_blob("x", 1), SWAP_MS, &found), -ECONNREFUSED);
     expect_swap(&real, NULL, NULL, NULL);
 }
 
-static void a_mute_member_is_passed_over_and_not_asked_again(void **state)
+static void a_mute_member_is_passed_over_and_not_asked_again(void **state UNUSED)
 {
     struct etcd *etcd = new_etcd(1);
     unsigned port;
@@ -201,7 +196,6 @@ static void a_mute_member_is_passed_over_and_not_asked_again(void **state)
     struct job_store store = store_at(TEXT(LOOPBACK ":%u,%s", port, etcd->address));
     struct blob *found;
 
-    (void)state;
     assert_return_code(listen(mute, 4), errno);
     for (uint64_t since = clock_us(); rdmxi_store_swap(&store, NULL, NULL, 400, &found) < 0;)
         keep_waiting(since);
@@ -232,25 +226,23 @@ static void take_over_without(struct etcd *etcd, unsigned member)
 }
 
 /* The leader goes first, so that one of the three surely is that. */
-static void the_death_of_any_one_of_three_members_stops_nothing(void **state)
+static void the_death_of_any_one_of_three_members_stops_nothing(void **state UNUSED)
 {
     struct etcd *etcd = new_etcd(3);
     unsigned leader = 0;
 
-    (void)state;
     for (uint64_t since = clock_us(); !etcd_leads(etcd, leader); keep_waiting(since))
         leader = (leader + 1) % 3;
     for (unsigned i = 0; i < 3; i++)
         take_over_without(etcd, (leader + i) % 3);
 }
 
-static void a_join_names_the_lack_of_a_quorum_and_outlasts_it(void **state)
+static void a_join_names_the_lack_of_a_quorum_and_outlasts_it(void **state UNUSED)
 {
     struct etcd *etcd = new_etcd(3);
     struct plan plan = plan_in(etcd->address, 1, 1);
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
 
-    (void)state;
     etcd_kill(etcd, 0);
     etcd_kill(etcd, 1);
     for (uint64_t since = clock_us(); !strstr(rdmx_last_error(), "no leader");
@@ -262,13 +254,12 @@ static void a_join_names_the_lack_of_a_quorum_and_outlasts_it(void **state)
     assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
 }
 
-static void a_node_that_is_ahead_of_its_etcd_joins_once_that_listens(void **state)
+static void a_node_that_is_ahead_of_its_etcd_joins_once_that_listens(void **state UNUSED)
 {
     struct etcd *etcd = new_etcd(1);
     struct plan plan = plan_in(etcd->address, 1, 1);
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
 
-    (void)state;
     etcd_kill(etcd, 0);
 
     uint64_t since_us = clock_us();
@@ -280,7 +271,7 @@ static void a_node_that_is_ahead_of_its_etcd_joins_once_that_listens(void **stat
     assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
 }
 
-static void each_refusal_names_its_cause(void **state)
+static void each_refusal_names_its_cause(void **state UNUSED)
 {
     struct etcd *etcd = new_etcd(1);
     const struct {
@@ -293,7 +284,6 @@ static void each_refusal_names_its_cause(void **state)
         {scripted_port("HTTP/1.0 400 Bad Request\r\n\r\nThis is an HTTPS server", NULL), "https"},
     };
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_fails(join_at(TEXT(LOOPBACK ":%u", cases[i].port), PATIENCE_US), -ECONNREFUSED);
         assert_says(cases[i].says);
@@ -312,7 +302,7 @@ static void each_refusal_names_its_cause(void **state)
     assert_says("authentication");
 }
 
-static void endpoints_are_read_as_people_type_them(void **state)
+static void endpoints_are_read_as_people_type_them(void **state UNUSED)
 {
     static const char *const bad[] = {"",
                                       " , ",
@@ -329,7 +319,6 @@ static void endpoints_are_read_as_people_type_them(void **state)
     const struct net_server wanted[] = {
         {"a-1.example", 1}, {"::1", 2}, {"b", 2379}, {"fd00::2", 2379}};
 
-    (void)state;
     assert_int_equal(store.count, COUNT_OF(wanted));
     assert_memory_equal(store.servers, wanted, sizeof(wanted));
     store = store_at("127.0.0.1:1\t127.0.0.1:2\r\n");
@@ -348,14 +337,13 @@ static void expect_to_look_in(struct rdmx_cluster_opts opts, const char *kind)
     assert_says(TEXT("announced itself to %s", kind));
 }
 
-static void choose_stores(void *state, void *address)
+static void choose_stores(void *state UNUSED, void *address)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_COMPUTE, 0);
     unsigned port;
     int closed = bind_free_port(LOOPBACK, &port);
 
-    (void)state;
     setenv("http_proxy", TEXT("http://" LOOPBACK ":%u", port), 1);
     setenv("no_proxy", "", 1);
     setenv("NO_PROXY", "", 1);
@@ -373,11 +361,10 @@ static void choose_stores(void *state, void *address)
     close(closed);
 }
 
-static void an_option_wins_over_the_variables_and_no_proxy_is_used(void **state)
+static void an_option_wins_over_the_variables_and_no_proxy_is_used(void **state UNUSED)
 {
     struct etcd *etcd = new_etcd(1);
 
-    (void)state;
     peer_call(peer_fork(), choose_stores, etcd->address, sizeof(etcd->address));
 }
 

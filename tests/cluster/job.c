@@ -171,9 +171,8 @@ void stop_process(pid_t pid)
     assert_int_equal(waitpid(pid, NULL, WUNTRACED), pid);
 }
 
-void peer_join(void *state, void *arg)
+void peer_join(void *state, void *arg UNUSED)
 {
-    (void)arg;
     assert_ok(rdmx_cluster_join(*(struct rdmx_cluster **)state, PATIENCE_US));
 }
 

@@ -35,23 +35,21 @@ static void use_memcached(struct plan *plan, const struct memcached *server)
     memcpy(plan->memcached, server->address, sizeof(plan->memcached));
 }
 
-static void a_job_needs_nothing_preset_and_its_name_can_be_used_again(void **state)
+static void a_job_needs_nothing_preset_and_its_name_can_be_used_again(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
 
-    (void)state;
     use_memcached(&plan, new_memcached(true));
     run_job(&plan);
     run_job(&plan);
 }
 
-static void a_socket_that_never_appears_is_named_long_before_the_timeout(void **state)
+static void a_socket_that_never_appears_is_named_long_before_the_timeout(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct memcached *server = new_memcached(false);
     uint64_t since_us = clock_us();
 
-    (void)state;
     use_memcached(&plan, server);
     release(server);
 
@@ -67,12 +65,11 @@ static void a_socket_that_never_appears_is_named_long_before_the_timeout(void **
     assert_true(clock_us() - since_us < plan.timeout_us);
 }
 
-static void memcached_that_is_stopped_ends_the_join(void **state)
+static void memcached_that_is_stopped_ends_the_join(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct memcached *server = new_memcached(true);
 
-    (void)state;
     use_memcached(&plan, server);
     stop_process(server->pid);
     assert_fails(rdmx_cluster_join(new_node(&plan, RDMX_COMPUTE, ANY_RANK), RDMX_JOB_TIMEOUT),
@@ -80,13 +77,12 @@ static void memcached_that_is_stopped_ends_the_join(void **state)
     assert_says("does not answer");
 }
 
-static void a_running_job_does_without_memcached(void **state)
+static void a_running_job_does_without_memcached(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct memcached *server = new_memcached(false);
     struct rdmx_gaddr root;
 
-    (void)state;
     use_memcached(&plan, server);
 
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK);
@@ -100,12 +96,11 @@ static void a_running_job_does_without_memcached(void **state)
     assert_ok(rdmx_cluster_serve(node, RDMX_JOB_TIMEOUT));
 }
 
-static void the_key_of_a_crashed_run_misleads_nobody(void **state)
+static void the_key_of_a_crashed_run_misleads_nobody(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct peer *crashed = peer_fork();
 
-    (void)state;
     peer_arrive(crashed, &plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK);
     peer_kill(crashed);
 
@@ -119,12 +114,11 @@ static void the_key_of_a_crashed_run_misleads_nobody(void **state)
     expect_counting(early, memory, 1);
 }
 
-static void the_key_of_a_coordinator_that_does_not_answer_is_taken_over(void **state)
+static void the_key_of_a_coordinator_that_does_not_answer_is_taken_over(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct peer *frozen = peer_fork();
 
-    (void)state;
     stop_process(peer_arrive(frozen, &plan, RDMX_MEMORY, ANY_RANK));
     plan.failure_timeout_us = 100000;
     assert_ok(
@@ -132,12 +126,11 @@ static void the_key_of_a_coordinator_that_does_not_answer_is_taken_over(void **s
     peer_kill(frozen);
 }
 
-static void a_key_that_holds_rubbish_is_replaced(void **state)
+static void a_key_that_holds_rubbish_is_replaced(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     char request[96], answer[16] = "";
 
-    (void)state;
     snprintf(request, sizeof(request), "set rdmx:%s 0 0 7\r\nrdmx\1\4x\r\n", plan.name);
     memcached_ask(shared_memcached(), request, answer, sizeof(answer) - 1);
     assert_string_equal(answer, "STORED\r\n");
@@ -145,13 +138,12 @@ static void a_key_that_holds_rubbish_is_replaced(void **state)
 }
 
 /* Such a key may be left from a job that is over, so it is waited out or replaced at first. */
-static void a_job_of_mixed_releases_is_refused_by_their_names(void **state)
+static void a_job_of_mixed_releases_is_refused_by_their_names(void **state UNUSED)
 {
     static const char *const keys[][2] = {{"rdmx\1old!", "rdmx 1.0.0,"},
                                           {"rdmx\x7f\0039.9", "rdmx 9.9,"}};
     char request[96], answer[16];
 
-    (void)state;
     for (size_t i = 0; i < 2 * COUNT_OF(keys); i++) {
         struct plan plan = new_plan(1, 1);
         struct rdmx_cluster *node = new_node(&plan, i % 2 ? RDMX_MEMORY : RDMX_COMPUTE, 0);
@@ -184,13 +176,12 @@ static void *greet_all(void *arg)
     return NULL;
 }
 
-static void another_service_on_the_port_is_named(void **state)
+static void another_service_on_the_port_is_named(void **state UNUSED)
 {
     static const char *const greetings[] = {"SSH-2.0-mock\r\n", "HTTP/1.1 400 Bad Request\r\n\r\n",
                                             "-ERR unknown command\r\n", "220 mail ESMTP\r\n"};
     struct plan plan = new_plan(1, 1);
 
-    (void)state;
     for (size_t i = 0; i < 2 * COUNT_OF(greetings); i++) {
         struct sockaddr_in addr = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
         static struct impostor impostor;
@@ -215,9 +206,8 @@ static void another_service_on_the_port_is_named(void **state)
     }
 }
 
-static void a_port_or_socket_that_a_server_has_left_is_not_taken_for_a_full_one(void **state)
+static void a_port_or_socket_that_a_server_has_left_is_not_taken_for_a_full_one(void **state UNUSED)
 {
-    (void)state;
     for (int tcp = 0; tcp < 2; tcp++) {
         struct memcached *server = new_memcached(tcp);
         struct plan plan = new_plan(1, 1);
@@ -229,12 +219,11 @@ static void a_port_or_socket_that_a_server_has_left_is_not_taken_for_a_full_one(
     }
 }
 
-static void a_node_that_is_ahead_of_its_memcached_joins_once_that_listens(void **state)
+static void a_node_that_is_ahead_of_its_memcached_joins_once_that_listens(void **state UNUSED)
 {
     struct memcached *server = new_memcached(false);
     struct plan plan = new_plan(1, 1);
 
-    (void)state;
     use_memcached(&plan, server);
     memcached_kill(server);
     unlink(server->path);
@@ -248,23 +237,21 @@ static void a_node_that_is_ahead_of_its_memcached_joins_once_that_listens(void *
     assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
 }
 
-static void two_jobs_share_a_server(void **state)
+static void two_jobs_share_a_server(void **state UNUSED)
 {
     struct job one = new_job(1, 1), other = new_job(1, 1);
 
-    (void)state;
     expect_counting(one.compute[0], one.memory[0], 1);
     expect_counting(one.compute[0], one.memory[0], 2);
     expect_counting(other.compute[0], other.memory[0], 1);
 }
 
-static void a_join_that_times_out_says_who_is_missing(void **state)
+static void a_join_that_times_out_says_who_is_missing(void **state UNUSED)
 {
     struct plan plan = new_plan(3, 6);
     struct rdmx_cluster *compute = new_node(&plan, RDMX_COMPUTE, 2);
     struct rdmx_cluster *memory = new_node(&plan, RDMX_MEMORY, 1);
 
-    (void)state;
     assert_fails(rdmx_cluster_join(compute, TURN_US), -ETIMEDOUT);
     assert_says("missing memory nodes 0-2: none has announced");
     arrive(memory);
@@ -275,19 +262,18 @@ static void a_join_that_times_out_says_who_is_missing(void **state)
     assert_says("missing memory nodes 0, 2 and compute nodes 0-1, 3-5;");
 }
 
-static void a_rank_that_cannot_found_the_job_is_blamed(void **state)
+static void a_rank_that_cannot_found_the_job_is_blamed(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster *stray = new_node(&plan, RDMX_COMPUTE, 1);
 
-    (void)state;
     arrive(new_node(&plan, RDMX_MEMORY, 0));
     arrive(stray);
     assert_fails(rdmx_cluster_join(stray, TURN_US), -ETIMEDOUT);
     assert_says("this process has rank 1");
 }
 
-static void a_founder_that_goes_before_the_start_can_be_replaced(void **state)
+static void a_founder_that_goes_before_the_start_can_be_replaced(void **state UNUSED)
 {
     struct plan plan = new_plan(2, 1);
     struct peer *first = peer_fork();
@@ -295,7 +281,6 @@ static void a_founder_that_goes_before_the_start_can_be_replaced(void **state)
                                     new_node(&plan, RDMX_MEMORY, 0),
                                     new_node(&plan, RDMX_COMPUTE, 0)};
 
-    (void)state;
     peer_arrive(first, &plan, RDMX_MEMORY, 0);
     arrive(nodes[0]);
     peer_kill(first);
@@ -303,7 +288,7 @@ static void a_founder_that_goes_before_the_start_can_be_replaced(void **state)
     expect_counting(nodes[2], nodes[1], 1);
 }
 
-static void a_node_that_gives_up_before_the_start_frees_its_rank(void **state)
+static void a_node_that_gives_up_before_the_start_frees_its_rank(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 2);
     struct rdmx_cluster *nodes[] = {new_node(&plan, RDMX_MEMORY, ANY_RANK),
@@ -311,7 +296,6 @@ static void a_node_that_gives_up_before_the_start_frees_its_rank(void **state)
                                     new_node(&plan, RDMX_COMPUTE, ANY_RANK)};
     struct rdmx_cluster *quitter = new_node(&plan, RDMX_COMPUTE, ANY_RANK);
 
-    (void)state;
     arrive(nodes[0]);
     arrive(quitter);
     release(quitter);
@@ -321,12 +305,11 @@ static void a_node_that_gives_up_before_the_start_frees_its_rank(void **state)
     assert_int_equal(cluster_info(nodes[2]).compute_rank, 1);
 }
 
-static void those_who_do_not_fit_the_job_are_told_why(void **state)
+static void those_who_do_not_fit_the_job_are_told_why(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct plan larger = job.plan;
 
-    (void)state;
     assert_fails(rdmx_cluster_join(new_node(&job.plan, RDMX_COMPUTE, 0), RDMX_JOB_TIMEOUT),
                  -EADDRINUSE);
     assert_says("rank 0 is taken");
@@ -340,13 +323,12 @@ static void those_who_do_not_fit_the_job_are_told_why(void **state)
     expect_counting(job.compute[0], job.memory[0], 1);
 }
 
-static void a_late_compute_node_works_and_keeps_the_job_going(void **state)
+static void a_late_compute_node_works_and_keeps_the_job_going(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
     struct rdmx_cluster *late = new_node(&job.plan, RDMX_COMPUTE, ANY_RANK);
     struct rdmx_gaddr root;
 
-    (void)state;
     assert_ok(rdmx_cluster_publish(job.compute[0], "root", host_at(1, 8)));
     assert_ok(rdmx_cluster_join(late, RDMX_JOB_TIMEOUT));
     assert_int_equal(await_event(job.compute[0], RDMX_COMPUTE, 1, RDMX_ALIVE).id, 4);
@@ -364,12 +346,11 @@ static void a_late_compute_node_works_and_keeps_the_job_going(void **state)
 }
 
 /* Leaves its memory rank in the place of the count. */
-static void race_to_join(void *state, void *arg)
+static void race_to_join(void *state UNUSED, void *arg)
 {
     struct plan *plan = arg;
     struct rdmx_cluster *node = new_node(plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK);
 
-    (void)state;
     assert_ok(rdmx_cluster_join(node, RDMX_JOB_TIMEOUT));
     expect_counting(node, node, 1);
     assert_ok(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT));
@@ -377,13 +358,12 @@ static void race_to_join(void *state, void *arg)
     plan->memory_nodes = (uint32_t)cluster_info(node).memory_rank;
 }
 
-static void many_nodes_that_start_at_once_form_one_job(void **state)
+static void many_nodes_that_start_at_once_form_one_job(void **state UNUSED)
 {
     struct plan plan = new_plan(4, 4);
     struct peer *peers[4];
     unsigned seen = 0;
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(peers); i++)
         peers[i] = peer_fork();
     for (size_t i = 0; i < COUNT_OF(peers); i++)
@@ -397,7 +377,7 @@ static void many_nodes_that_start_at_once_form_one_job(void **state)
     assert_int_equal(seen, 0xf);
 }
 
-static void a_memory_node_serves_its_own_memory_with_ranges_filled_in(void **state)
+static void a_memory_node_serves_its_own_memory_with_ranges_filled_in(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY, ANY_RANK);
@@ -405,7 +385,6 @@ static void a_memory_node_serves_its_own_memory_with_ranges_filled_in(void **sta
     struct rdmx_member member;
     struct rdmx_gaddr block;
 
-    (void)state;
     opts.memory = memset(new_memory(NODE_BYTES), 0xee, NODE_BYTES);
     opts.ctx = new_ctx((struct rdmx_ctx_opts){0});
 
@@ -437,13 +416,12 @@ static void a_memory_node_serves_its_own_memory_with_ranges_filled_in(void **sta
     assert_int_equal(member.pid, getpid());
 }
 
-static void on_chip_memory_is_what_can_be_had_unless_a_size_is_stated(void **state)
+static void on_chip_memory_is_what_can_be_had_unless_a_size_is_stated(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY, ANY_RANK);
     struct rdmx_cluster *cluster;
 
-    (void)state;
     opts.ctx = new_ctx((struct rdmx_ctx_opts){0});
     opts.on_chip_bytes = ctx_info(opts.ctx).on_chip_bytes + 4096;
     assert_fails(rdmx_cluster_open(&opts, &cluster), -ENOSPC);
@@ -455,7 +433,7 @@ static void on_chip_memory_is_what_can_be_had_unless_a_size_is_stated(void **sta
     assert_null(rdmx_cluster_mr(new_cluster(opts), RDMX_ON_CHIP));
 }
 
-static void job_names_that_could_carry_a_command_are_refused(void **state)
+static void job_names_that_could_carry_a_command_are_refused(void **state UNUSED)
 {
     static const char *const names[] = {"", "two words", "x\r\nversion", "tab\t", "\xc3\xa9"};
     struct plan plan = new_plan(1, 1);
@@ -463,7 +441,6 @@ static void job_names_that_could_carry_a_command_are_refused(void **state)
     struct rdmx_cluster *cluster;
     char longest[RDMX_MAX_NAME_BYTES + 2] = "";
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         opts.job = names[i];
         assert_fails(rdmx_cluster_open(&opts, &cluster), -EINVAL);
@@ -514,13 +491,12 @@ static void a_bad_variable_is_named(void **state)
     }
 }
 
-static void variables_and_launchers_give_what_options_leave_open(void **state)
+static void variables_and_launchers_give_what_options_leave_open(void **state UNUSED)
 {
     struct rdmx_cluster_opts opts = {.size = sizeof(opts), .memory_nodes = 1};
     struct plan plan = new_plan(1, 3);
     struct rdmx_cluster *memory = new_node(&plan, RDMX_MEMORY, ANY_RANK);
 
-    (void)state;
     set_variable("RDMX_MEMCACHED", plan.memcached);
     set_variable("RDMX_JOB", plan.name);
     set_variable("RDMX_MEMORY_NODES", "7");
@@ -563,11 +539,10 @@ static int call_on_node(void)
     return -1;
 }
 
-static void late_nodes_found_nothing_and_take_no_founders_rank(void **state)
+static void late_nodes_found_nothing_and_take_no_founders_rank(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
 
-    (void)state;
     setenv("RDMX_LATE", "1", 1);
 
     struct rdmx_cluster *nodes[] = {
@@ -585,7 +560,7 @@ static void late_nodes_found_nothing_and_take_no_founders_rank(void **state)
     assert_int_equal(cluster_info(nodes[3]).compute_rank, 1);
 }
 
-static void a_caller_without_the_token_is_dropped_and_holds_nobody_up(void **state)
+static void a_caller_without_the_token_is_dropped_and_holds_nobody_up(void **state UNUSED)
 {
     /* A header is the version, the type, a status, a call's number and the body's length. */
     static const struct {
@@ -602,7 +577,6 @@ static void a_caller_without_the_token_is_dropped_and_holds_nobody_up(void **sta
     int stalled = call_on_node();
     char byte;
 
-    (void)state;
     assert_int_equal(write(stalled, messages[0].bytes, 5), 5);
     for (size_t i = 0; i < COUNT_OF(messages); i++) {
         int fd = call_on_node();
@@ -617,14 +591,13 @@ static void a_caller_without_the_token_is_dropped_and_holds_nobody_up(void **sta
     close(stalled);
 }
 
-static void calls_before_joining_and_null_arguments_are_refused(void **state)
+static void calls_before_joining_and_null_arguments_are_refused(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK);
     struct rdmx_worker *worker;
     struct rdmx_gaddr addr = {0};
 
-    (void)state;
     assert_fails(rdmx_worker_open(node, NULL, &worker), -ENOTCONN);
     assert_fails(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT), -ENOTCONN);
     assert_fails(rdmx_cluster_publish(node, "root", addr), -ENOTCONN);

@@ -89,7 +89,7 @@ static void expect_no_event_beyond(const struct spread *s, unsigned state)
 }
 
 /* Opening a worker calls every memory node, and so waits for those links to be back. */
-static void a_short_cut_of_any_link_goes_unnoticed(void **state)
+static void a_short_cut_of_any_link_goes_unnoticed(void **state UNUSED)
 {
     static const struct {
         unsigned a, b;
@@ -103,7 +103,6 @@ static void a_short_cut_of_any_link_goes_unnoticed(void **state)
     struct rdmx_worker *worker = plain_worker(s.nodes[COMPUTE]);
     uint64_t view = cluster_info(s.nodes[COORDINATOR]).view;
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(cuts); i++) {
         uint64_t since = clock_us();
         void *gap = cut(cuts[i].a, cuts[i].b, cuts[i].harm);
@@ -171,7 +170,7 @@ static void await_all_alive(const struct spread *s)
 }
 
 /* Each side has a memory node and a compute node, and both reach the store. */
-static void of_two_sides_of_a_partition_one_commits_and_the_other_comes_back(void **state)
+static void of_two_sides_of_a_partition_one_commits_and_the_other_comes_back(void **state UNUSED)
 {
     struct spread s = new_spread(NOBODY);
     struct rdmx_cluster *sides[] = {s.nodes[COMPUTE], s.nodes[OTHER_COMPUTE]};
@@ -180,7 +179,6 @@ static void of_two_sides_of_a_partition_one_commits_and_the_other_comes_back(voi
     uint64_t version, since = clock_us();
     unsigned winner = 0;
 
-    (void)state;
     while (rdmx_cluster_get(sides[winner], "record", NULL, 0, &version, TURN_US * 50) < 0) {
         winner = !winner;
         keep_waiting(since);
@@ -196,13 +194,12 @@ static void of_two_sides_of_a_partition_one_commits_and_the_other_comes_back(voi
     expect_no_event_beyond(&s, RDMX_SILENT);
 }
 
-static void a_long_cut_of_a_compute_node_heals(void **state)
+static void a_long_cut_of_a_compute_node_heals(void **state UNUSED)
 {
     struct spread s = new_spread(NOBODY);
     struct rdmx_worker *worker = plain_worker(s.nodes[COMPUTE]);
     void *gaps[] = {cut(COMPUTE, COORDINATOR, DROP), cut(COMPUTE, KEEPER, DROP)};
 
-    (void)state;
     await_event(s.nodes[OTHER_COMPUTE], RDMX_COMPUTE, 0, RDMX_SILENT);
     assert_ok(swap_from(s.nodes[OTHER_COMPUTE], 0, RDMX_JOB_TIMEOUT));
     release(gaps[0]);
@@ -214,14 +211,13 @@ static void a_long_cut_of_a_compute_node_heals(void **state)
 }
 
 /* To the others, this is a death. */
-static void a_node_that_is_reset_for_long_can_write_no_more(void **state)
+static void a_node_that_is_reset_for_long_can_write_no_more(void **state UNUSED)
 {
     struct spread s = new_spread(NOBODY);
     struct rdmx_worker *worker =
         new_worker(s.nodes[COMPUTE], (struct rdmx_worker_opts){.timeout_us = FAILURE_US});
     void *gap = cut(COMPUTE, COORDINATOR, RESET);
 
-    (void)state;
     await_event(s.nodes[OTHER_COMPUTE], RDMX_COMPUTE, 0, RDMX_DEAD);
     assert_returns(rdmx_cluster_meet(s.nodes[OTHER_COMPUTE], RDMX_JOB_TIMEOUT), 1);
     assert_true(add_one(worker, 1) < 0);

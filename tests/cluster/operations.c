@@ -5,22 +5,20 @@
 #include "cluster/split.h"
 #include "support/rng.h"
 
-static void an_address_is_node_space_and_offset(void **state)
+static void an_address_is_node_space_and_offset(void **state UNUSED)
 {
     struct rdmx_gaddr addr = rdmx_gaddr_add(rdmx_gaddr_make(4095, RDMX_ON_CHIP, 1ULL << 46), 5);
 
-    (void)state;
     assert_int_equal(addr.raw, 0x0fffc00000000005);
     assert_int_equal(rdmx_gaddr_node(addr), 4095);
     assert_int_equal(rdmx_gaddr_space(addr), RDMX_ON_CHIP);
     assert_int_equal(rdmx_gaddr_offset(addr), (1ULL << 46) + 5);
 }
 
-static void blocking_operations_reach_each_space_from_the_stack(void **state)
+static void blocking_operations_reach_each_space_from_the_stack(void **state UNUSED)
 {
     struct bench b = new_bench();
 
-    (void)state;
     for (uint32_t i = 0; i < 4; i++) {
         uint64_t end = i % 2 == RDMX_HOST ? NODE_BYTES : CHIP_BYTES, old = 0;
         struct rdmx_gaddr word = rdmx_gaddr_make(i / 2, i % 2, end - 8);
@@ -42,7 +40,7 @@ static void blocking_operations_reach_each_space_from_the_stack(void **state)
     expect_no_completion(b.worker);
 }
 
-static void wide_atomics_take_two_words(void **state)
+static void wide_atomics_take_two_words(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gaddr word = host_at(1, 32);
@@ -50,7 +48,6 @@ static void wide_atomics_take_two_words(void **state)
     struct rdmx_wide_gcas cas = {.word = word, .desired = {1, 2}};
     struct rdmx_wide_gfaa faa = {.word = word, .old = old, .add = {10, 20}};
 
-    (void)state;
     need(ctx_info(cluster_info(b.job.compute[0]).ctx).wide_atomics);
     assert_ok(rdmx_worker_wide_cas(b.worker, &cas, 0, RDMX_WAIT));
     assert_ok(rdmx_worker_wide_faa(b.worker, &faa, 0, RDMX_WAIT));
@@ -58,12 +55,11 @@ static void wide_atomics_take_two_words(void **state)
     assert_int_equal(word_at(&b, rdmx_gaddr_add(word, 8)), 22);
 }
 
-static void one_submit_rings_each_qp_once(void **state)
+static void one_submit_rings_each_qp_once(void **state UNUSED)
 {
     struct bench b = new_bench();
     unsigned seen = 0;
 
-    (void)state;
     for (uint64_t i = 0; i < 6; i++)
         assert_ok(rdmx_worker_write(b.worker, host_at(i % 2, 8 * i), &i, 8, i,
                                     RDMX_INLINE | RDMX_SIGNAL));
@@ -83,7 +79,7 @@ static void one_submit_rings_each_qp_once(void **state)
     assert_int_equal(worker_counters(b.worker).operations, 6);
 }
 
-static void named_chains_lock_read_write_and_unlock(void **state)
+static void named_chains_lock_read_write_and_unlock(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gaddr lock = rdmx_gaddr_make(1, RDMX_ON_CHIP, 0), data = host_at(1, 64);
@@ -91,7 +87,6 @@ static void named_chains_lock_read_write_and_unlock(void **state)
     struct rdmx_gxfer copy = {&b.words[1], data, 8, 0};
     uint64_t value = 12, old = 0;
 
-    (void)state;
     store(&b, data, 11);
     assert_ok(rdmx_worker_cas_read(b.worker, &take, &copy, 5, RDMX_SIGNAL));
     assert_ok(rdmx_worker_submit(b.worker));
@@ -112,11 +107,10 @@ static void named_chains_lock_read_write_and_unlock(void **state)
     expect_no_completion(b.worker);
 }
 
-static void draining_posts_nothing_when_all_has_ended(void **state)
+static void draining_posts_nothing_when_all_has_ended(void **state UNUSED)
 {
     struct bench b = new_bench();
 
-    (void)state;
     assert_ok(rdmx_worker_faa(b.worker, host_at(0, 0), 1, NULL, 0, RDMX_WAIT));
     assert_ok(rdmx_worker_faa(b.worker, host_at(1, 0), 1, NULL, 0, RDMX_SIGNAL));
     assert_ok(rdmx_worker_submit(b.worker));
@@ -125,13 +119,12 @@ static void draining_posts_nothing_when_all_has_ended(void **state)
     assert_int_equal(worker_counters(b.worker).operations, 2);
 }
 
-static void pieces_may_lie_in_scratch_a_region_or_the_stack(void **state)
+static void pieces_may_lie_in_scratch_a_region_or_the_stack(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_mr *mr;
     char stack[4] = "";
 
-    (void)state;
     assert_ok(rdmx_mr_alloc(cluster_info(b.job.compute[0]).ctx, 4096, 0, &mr));
     assert_ok(rdmx_cluster_add_mr(b.job.compute[0], mr));
 
@@ -151,13 +144,12 @@ static void pieces_may_lie_in_scratch_a_region_or_the_stack(void **state)
     assert_int_equal(word_at(&b, host_at(1, 0)), word_at(&b, host_at(0, 0)));
 }
 
-static void the_bounce_buffer_has_its_limit(void **state)
+static void the_bounce_buffer_has_its_limit(void **state UNUSED)
 {
     struct bench b = new_bench();
     uint8_t sent[RDMX_BOUNCE_BYTES + 1], back[RDMX_BOUNCE_BYTES];
     struct rng rng = rng_open(0);
 
-    (void)state;
     rng_fill(&rng, sent, sizeof(sent));
     assert_fails(rdmx_worker_write(b.worker, host_at(0, 1), sent, sizeof(sent), 0, RDMX_WAIT),
                  -EFAULT);
@@ -166,7 +158,7 @@ static void the_bounce_buffer_has_its_limit(void **state)
     assert_memory_equal(back, sent, sizeof(back));
 }
 
-static void a_bad_address_is_refused_and_the_worker_goes_on(void **state)
+static void a_bad_address_is_refused_and_the_worker_goes_on(void **state UNUSED)
 {
     struct bench b = new_bench();
     const struct rdmx_gxfer bad[] = {
@@ -179,7 +171,6 @@ static void a_bad_address_is_refused_and_the_worker_goes_on(void **state)
         {b.words, host_at(0, 8), SIZE_MAX - 3, 0},
     };
 
-    (void)state;
     assert_ok(rdmx_worker_faa(b.worker, host_at(1, 0), 1, NULL, 0, 0));
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         struct rdmx_gxfer batch[] = {{b.words, host_at(0, 0), 8, 0}, bad[i]};
@@ -196,7 +187,7 @@ static void a_bad_address_is_refused_and_the_worker_goes_on(void **state)
 }
 
 /* The short cuts open only behind an operation that was queued. */
-static void queued_operations_are_refused_behind_good_ones_too(void **state)
+static void queued_operations_are_refused_behind_good_ones_too(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gaddr counter = host_at(0, 0), end = rdmx_gaddr_make(0, RDMX_HOST, NODE_BYTES);
@@ -213,7 +204,6 @@ static void queued_operations_are_refused_behind_good_ones_too(void **state)
     const struct rdmx_gxfer good = {b.words, counter, 8, 0};
     const struct rdmx_gcas cas = {.word = counter, .expect = 1, .desired = 9};
 
-    (void)state;
     b.words[0] = 9;
     assert_ok(rdmx_worker_faa(b.worker, counter, 1, NULL, 0, 0));
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
@@ -250,13 +240,12 @@ static void see_through(const struct bench *b, uint64_t tag, unsigned flags, uns
         assert_ok(rdmx_worker_drain(b->worker));
 }
 
-static void queued_operations_hold_good_for_laps_of_the_queue(void **state)
+static void queued_operations_hold_good_for_laps_of_the_queue(void **state UNUSED)
 {
     struct bench b = new_bench();
     uint64_t *sent = b.words, *back = sent + LAP_WORDS, *old = back + LAP_WORDS;
     struct rng rng = rng_open(0);
 
-    (void)state;
     for (uint64_t tag = 1; tag <= 3 * DEPTH; tag++) {
         uint32_t node = (uint32_t)rng_below(&rng, 2);
         unsigned flags = rng_one_in(&rng, 3) ? 0 : RDMX_SIGNAL;
@@ -297,13 +286,12 @@ static void queued_operations_hold_good_for_laps_of_the_queue(void **state)
     expect_no_completion(b.worker);
 }
 
-static void a_refusal_drops_the_open_chain_and_nothing_else(void **state)
+static void a_refusal_drops_the_open_chain_and_nothing_else(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gaddr counter = host_at(0, 0);
     struct rdmx_gxfer batch[2];
 
-    (void)state;
     alternate(&b, batch, 2);
     assert_ok(rdmx_worker_faa(b.worker, counter, 1, NULL, 0, 0));
 
@@ -330,13 +318,12 @@ static void a_refusal_drops_the_open_chain_and_nothing_else(void **state)
     assert_int_equal(word_at(&b, host_at(1, 0)), 0);
 }
 
-static void a_masked_cas_without_its_compare_mask_is_refused(void **state)
+static void a_masked_cas_without_its_compare_mask_is_refused(void **state UNUSED)
 {
     struct bench b = new_bench();
     struct rdmx_gcas cas = {.word = host_at(0, 0), .expect = 5, .desired = 7, .swap_mask = 0xff};
     struct rdmx_gxfer xfer = {b.words, host_at(0, 8), 8, 0};
 
-    (void)state;
     for (int call = 0; call < 3; call++) {
         assert_ok(rdmx_worker_faa(b.worker, host_at(0, 16), 1, NULL, 0, 0));
         assert_fails(call == 0   ? rdmx_worker_masked_cas(b.worker, &cas, 0, 0)
@@ -348,7 +335,7 @@ static void a_masked_cas_without_its_compare_mask_is_refused(void **state)
     assert_int_equal(word_at(&b, cas.word), 0);
 }
 
-static void an_operation_on_a_killed_node_blames_its_death(void **state)
+static void an_operation_on_a_killed_node_blames_its_death(void **state UNUSED)
 {
     struct split s = new_split_of(new_plan(2, 2), 1);
     struct rdmx_worker *blocking = plain_worker(s.compute[0]),
@@ -356,7 +343,6 @@ static void an_operation_on_a_killed_node_blames_its_death(void **state)
     struct rdmx_completion done;
     int rc;
 
-    (void)state;
     peer_kill(s.peer);
     await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
     for (uint64_t since = clock_us(); (rc = add_one(blocking, 1)) == 0;)
@@ -397,13 +383,12 @@ static void *add_on_both_nodes(void *cluster)
     return (void *)(intptr_t)rc;
 }
 
-static void threads_open_workers_at_once_and_count_exactly(void **state)
+static void threads_open_workers_at_once_and_count_exactly(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
     pthread_t threads[THREADS];
     void *results[THREADS];
 
-    (void)state;
     for (int i = 0; i < THREADS; i++)
         assert_int_equal(pthread_create(&threads[i], NULL, add_on_both_nodes, job.compute[0]), 0);
     for (int i = 0; i < THREADS; i++)
@@ -413,11 +398,10 @@ static void threads_open_workers_at_once_and_count_exactly(void **state)
         assert_int_equal(word_in(job.memory[node], host_at(node, 0)), THREADS * ADDS);
 }
 
-static void a_worker_keeps_its_closed_cluster_in_the_job(void **state)
+static void a_worker_keeps_its_closed_cluster_in_the_job(void **state UNUSED)
 {
     struct bench b = new_bench();
 
-    (void)state;
     release(b.job.compute[0]);
     store(&b, host_at(1, 0), 1);
     assert_fails(rdmx_cluster_serve(b.job.memory[0], QUIET_US), -ETIMEDOUT);

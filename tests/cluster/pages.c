@@ -21,13 +21,12 @@ static void expect_true_counts(const struct page *page)
     assert_int_equal(page->entry.longest, longest);
 }
 
-static void counts_follow_frees_in_any_order(void **state)
+static void counts_follow_frees_in_any_order(void **state UNUSED)
 {
     static struct deed blocks[GRAINS];
     struct rng rng = rng_open(0);
     struct page page = {.mapped = true};
 
-    (void)state;
     for (uint64_t most = 40; most < GRAINS; most *= 2) {
         size_t count = 0;
 

@@ -35,12 +35,11 @@ static void fill_and_give_back(struct rdmx_worker *worker, give_fn *give)
         assert_ok(give(worker, blocks[i * 77 % COUNT], LEN));
 }
 
-static void an_idle_or_closed_worker_holds_nothing_back(void **state)
+static void an_idle_or_closed_worker_holds_nothing_back(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_worker *taker = plain_worker(job.compute[0]);
 
-    (void)state;
     for (int i = 0; i < 6; i++) {
         struct rdmx_worker *giver = plain_worker(job.compute[i / 2 != 0]);
 
@@ -53,12 +52,11 @@ static void an_idle_or_closed_worker_holds_nothing_back(void **state)
     }
 }
 
-static void a_worker_that_closes_after_a_failure_loses_nothing(void **state)
+static void a_worker_that_closes_after_a_failure_loses_nothing(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     fill_and_give_back(worker, rdmx_worker_free);
     assert_ok(rdmx_worker_read(worker, read_only_buffer(job.compute[0]), host_at(0, 0), 8, 0, 0));
     assert_fails(rdmx_worker_drain(worker), -EFAULT);
@@ -66,14 +64,13 @@ static void a_worker_that_closes_after_a_failure_loses_nothing(void **state)
     allocate(plain_worker(job.compute[0]), USABLE_BYTES);
 }
 
-static void usage_counts_each_kind_of_byte(void **state)
+static void usage_counts_each_kind_of_byte(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_worker *worker = plain_worker(job.compute[0]),
                        *other = plain_worker(job.compute[1]);
     struct rdmx_usage usage = usage_of(other, 0);
 
-    (void)state;
     assert_int_equal(usage.free_bytes, USABLE_BYTES);
     assert_ok(rdmx_worker_retire(worker, allocate(worker, 4000), 4000));
     allocate(worker, 100000);
@@ -96,14 +93,13 @@ static void usage_counts_each_kind_of_byte(void **state)
 
 /* ---- Bad frees ---- */
 
-static void a_second_free_by_any_worker_is_refused(void **state)
+static void a_second_free_by_any_worker_is_refused(void **state UNUSED)
 {
     static const uint64_t sizes[] = {8, 64, 4096, 40000, 1 << 16, 300000};
     struct job job = new_job(1, 2);
     struct rdmx_worker *workers[] = {plain_worker(job.compute[0]), plain_worker(job.compute[1])};
     struct rdmx_gaddr block;
 
-    (void)state;
     for (unsigned i = 0; i < 8 * COUNT_OF(sizes); i++) {
         give_fn *first = i & 1 ? rdmx_worker_retire : rdmx_worker_free;
         give_fn *second = i & 2 ? rdmx_worker_retire : rdmx_worker_free;
@@ -120,13 +116,12 @@ static void a_second_free_by_any_worker_is_refused(void **state)
     assert_int_equal(take_the_rest(workers[1], 0), USABLE_BYTES);
 }
 
-static void a_free_of_what_is_no_block_is_refused(void **state)
+static void a_free_of_what_is_no_block_is_refused(void **state UNUSED)
 {
     static const uint64_t sizes[] = {16, 1000, 40000, 1 << 16, 200000};
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         uint64_t len = sizes[i];
         struct rdmx_gaddr one = allocate(worker, len), next = allocate(worker, len);
@@ -148,14 +143,13 @@ static void a_free_of_what_is_no_block_is_refused(void **state)
     assert_fails(rdmx_worker_free(worker, all, PAGE_BYTES - RDMX_HOST_START), -ERANGE);
 }
 
-static void a_bad_free_in_a_stream_is_reported_and_harms_nothing(void **state)
+static void a_bad_free_in_a_stream_is_reported_and_harms_nothing(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_worker *producer = plain_worker(job.compute[0]);
     struct rdmx_worker *consumer = plain_worker(job.compute[1]);
     struct rdmx_gaddr blocks[COUNT];
 
-    (void)state;
     allocate_many(producer, blocks, LEN);
     for (size_t i = 0; i < COUNT; i++) {
         assert_ok(rdmx_worker_free(consumer, blocks[i * 77 % COUNT], LEN));
@@ -169,12 +163,11 @@ static void a_bad_free_in_a_stream_is_reported_and_harms_nothing(void **state)
     assert_int_equal(take_the_rest(producer, 0), USABLE_BYTES);
 }
 
-static void a_block_that_the_worker_keeps_for_itself_is_not_freed_twice(void **state)
+static void a_block_that_the_worker_keeps_for_itself_is_not_freed_twice(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     for (int i = 0; i < 100; i++)
         assert_ok(rdmx_worker_free(worker, allocate(worker, 64), 64));
 
@@ -199,11 +192,10 @@ struct victim {
     struct rdmx_worker *worker;
 };
 
-static void open_worker(void *state, void *arg)
+static void open_worker(void *state, void *arg UNUSED)
 {
     struct victim *victim = state;
 
-    (void)arg;
     victim->worker = plain_worker(victim->cluster);
 }
 
@@ -273,12 +265,11 @@ static void a_kill_before_an_allocation_has_all_its_pages_loses_none(void **stat
     }
 }
 
-static void a_silent_process_is_fenced_for_retired_memory(void **state)
+static void a_silent_process_is_fenced_for_retired_memory(void **state UNUSED)
 {
     struct scene s = new_scene(SILENT_US);
     struct rdmx_gaddr all = allocate(s.worker, USABLE_BYTES);
 
-    (void)state;
     stop_process(s.job.pid);
     assert_ok(rdmx_worker_retire(s.worker, all, USABLE_BYTES));
     if (s.on_shm) {
@@ -300,13 +291,12 @@ static void plant_lock(struct rdmx_cluster *node, uint64_t page, struct rdmx_clu
                             sizeof(token)));
 }
 
-static void a_lock_that_a_living_process_abandoned_is_taken_over(void **state)
+static void a_lock_that_a_living_process_abandoned_is_taken_over(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct rdmx_gaddr block = allocate(worker, 64);
 
-    (void)state;
     plant_lock(job.memory[0], 0, job.compute[1]);
     assert_ok(rdmx_worker_free(worker, block, 64));
     assert_fails(rdmx_worker_free(worker, block, 64), -ERANGE);
@@ -314,22 +304,20 @@ static void a_lock_that_a_living_process_abandoned_is_taken_over(void **state)
     allocate(worker, USABLE_BYTES);
 }
 
-static void a_cache_comes_back_although_its_page_was_locked(void **state)
+static void a_cache_comes_back_although_its_page_was_locked(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
 
-    (void)state;
     allocate(plain_worker(job.compute[1]), 64);
     plant_lock(job.memory[0], 0, job.compute[1]);
     allocate(plain_worker(job.compute[0]), USABLE_BYTES - 64);
 }
 
-static void a_locked_page_holds_no_other_back(void **state)
+static void a_locked_page_holds_no_other_back(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     plant_lock(job.memory[0], 0, job.compute[1]);
     for (uint64_t len = 8; len < 4 * PAGE_BYTES; len *= 8)
         assert_true(rdmx_gaddr_offset(allocate(worker, len)) >= PAGE_BYTES);

@@ -25,7 +25,7 @@ static int arrive_late(struct rdmx_qp *straggler, struct rdmx_cluster *node, uin
     return rdmx_qp_write(straggler, word, rdmx_local_inline(&value), 8, 0, RDMX_INLINE | RDMX_WAIT);
 }
 
-static void an_old_request_cannot_land_behind_a_new_one(void **state)
+static void an_old_request_cannot_land_behind_a_new_one(void **state UNUSED)
 {
     struct job job = new_job(NODES, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
@@ -34,7 +34,6 @@ static void an_old_request_cannot_land_behind_a_new_one(void **state)
     struct rdmx_qp *stragglers[NODES];
     uint64_t newer = 2;
 
-    (void)state;
     for (uint32_t node = 0; node < NODES; node += LANES) {
         stragglers[node] = new_straggler(worker, node);
         assert_ok(arrive_late(stragglers[node], job.memory[node], 1));
@@ -48,12 +47,11 @@ static void an_old_request_cannot_land_behind_a_new_one(void **state)
     }
 }
 
-static void a_failure_stops_only_the_nodes_that_share_its_initiator(void **state)
+static void a_failure_stops_only_the_nodes_that_share_its_initiator(void **state UNUSED)
 {
     struct job job = new_job(NODES, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     assert_ok(rdmx_worker_read(worker, read_only_buffer(job.compute[0]), host_at(0, 0), 8, 0, 0));
     for (uint32_t node = 1; node < NODES; node++)
         assert_ok(rdmx_worker_faa(worker, host_at(node, 0), 1, NULL, node, RDMX_SIGNAL));
@@ -66,14 +64,13 @@ static void a_failure_stops_only_the_nodes_that_share_its_initiator(void **state
     }
 }
 
-static void a_batch_and_a_drain_cover_every_initiator(void **state)
+static void a_batch_and_a_drain_cover_every_initiator(void **state UNUSED)
 {
     struct job job = new_job(NODES, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     uint64_t *words = rdmx_worker_scratch(worker);
     struct rdmx_gxfer batch[NODES];
 
-    (void)state;
     for (uint32_t node = 0; node < NODES; node++) {
         assert_ok(rdmx_worker_faa(worker, host_at(node, 0), node + 1, NULL, 0, 0));
         batch[node] = (struct rdmx_gxfer){&words[node], host_at(node, 0), 8, 0};
@@ -90,13 +87,12 @@ static void a_batch_and_a_drain_cover_every_initiator(void **state)
     assert_int_equal(worker_counters(worker).doorbells, doorbells + 1);
 }
 
-static void a_closed_worker_leaves_no_target_behind(void **state)
+static void a_closed_worker_leaves_no_target_behind(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct rdmx_qp *straggler = new_straggler(worker, 0);
 
-    (void)state;
     release(worker);
     for (uint64_t since = clock_us(); arrive_late(straggler, job.memory[0], 1) == 0;)
         keep_waiting(since);

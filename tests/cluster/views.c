@@ -69,12 +69,11 @@ static void a_job_outlives_either_memory_node(void **state)
     }
 }
 
-static void a_stopped_coordinator_is_replaced_and_comes_back_as_a_keeper(void **state)
+static void a_stopped_coordinator_is_replaced_and_comes_back_as_a_keeper(void **state UNUSED)
 {
     struct split s = new_split(0, QUICK_US);
     struct rdmx_member member;
 
-    (void)state;
     stop_process(s.pid);
     assert_ok(rdmx_cluster_publish(s.compute[0], "meanwhile", host_at(0, 0)));
     assert_int_equal(cluster_info(s.compute[0]).coordinator, cluster_info(s.memory).id);
@@ -86,12 +85,11 @@ static void a_stopped_coordinator_is_replaced_and_comes_back_as_a_keeper(void **
     pass_barrier(s.compute);
 }
 
-static void without_memory_nodes_calls_fail_at_once(void **state)
+static void without_memory_nodes_calls_fail_at_once(void **state UNUSED)
 {
     struct split s = new_split(0, PATIENCE_US);
     struct rdmx_gaddr root;
 
-    (void)state;
     release(s.memory);
     assert_ok(rdmx_cluster_publish(s.compute[0], "root", host_at(0, 0)));
     peer_kill(s.peer);
@@ -101,7 +99,7 @@ static void without_memory_nodes_calls_fail_at_once(void **state)
     assert_fails(rdmx_cluster_lookup(s.compute[0], "other", RDMX_FOREVER, &root), -EHOSTDOWN);
 }
 
-static void a_memory_node_that_returns_has_a_new_number_and_serves_open_workers(void **state)
+static void a_memory_node_that_returns_has_a_new_number_and_serves_open_workers(void **state UNUSED)
 {
     struct split s = new_split(0, PATIENCE_US);
     struct rdmx_worker *worker = plain_worker(s.compute[0]);
@@ -109,7 +107,6 @@ static void a_memory_node_that_returns_has_a_new_number_and_serves_open_workers(
     uint64_t *words = rdmx_worker_scratch(worker);
     struct rdmx_gxfer both[] = {{words, host_at(1, 0), 8, 0}, {words + 1, host_at(2, 0), 8, 0}};
 
-    (void)state;
     assert_fails(add_one(worker, 2), -ERANGE);
     peer_kill(s.peer);
     assert_ok(rdmx_cluster_join(reborn, RDMX_JOB_TIMEOUT));
@@ -143,7 +140,7 @@ static void reset_all_links(void)
     }
 }
 
-static void links_that_are_reset_heal_and_release_nothing(void **state)
+static void links_that_are_reset_heal_and_release_nothing(void **state UNUSED)
 {
     const uint64_t len = NODE_BYTES - RDMX_HOST_START;
     struct split s = new_split(0, PATIENCE_US);
@@ -154,7 +151,6 @@ static void links_that_are_reset_heal_and_release_nothing(void **state)
     struct rdmx_gaddr all;
     int ticket = rdmx_worker_enter(reader);
 
-    (void)state;
     assert_ok(add_one(reader, 0));
     assert_ok(rdmx_worker_alloc(owner, 1, RDMX_HOST, len, 0, &all));
     for (uint64_t version = 0; version < 20; version++) {
@@ -209,12 +205,11 @@ static void flush(const struct own_store *store)
         memcached_ask(store->memcached, "flush_all\r\n", (char[16]){0}, 16);
 }
 
-static void a_flushed_store_is_given_its_key_again(void **state)
+static void a_flushed_store_is_given_its_key_again(void **state UNUSED)
 {
     struct own_store store;
     struct split s = new_split_of(plan_with_own_store(&store, 2), 0);
 
-    (void)state;
     flush(&store);
     expect_whole(&s, 0);
     flush(&store);
@@ -222,14 +217,13 @@ static void a_flushed_store_is_given_its_key_again(void **state)
     expect_whole(&s, 1);
 }
 
-static void a_founder_that_waits_is_found_though_the_store_forgets_it(void **state)
+static void a_founder_that_waits_is_found_though_the_store_forgets_it(void **state UNUSED)
 {
     struct own_store store;
     struct plan plan = plan_with_own_store(&store, 1);
     struct rdmx_cluster *memory = new_node(&plan, RDMX_MEMORY, 0);
     struct rdmx_cluster *compute = new_node(&plan, RDMX_COMPUTE, 0);
 
-    (void)state;
     arrive(memory);
     if (store.memcached)
         memcached_restart(store.memcached);
@@ -241,12 +235,11 @@ static void a_founder_that_waits_is_found_though_the_store_forgets_it(void **sta
     assert_int_equal(word_in(memory, host_at(0, 0)), 1);
 }
 
-static void a_stopped_store_stops_only_changes_of_view(void **state)
+static void a_stopped_store_stops_only_changes_of_view(void **state UNUSED)
 {
     struct own_store store;
     struct split s = new_split_of(plan_with_own_store(&store, 2), 0);
 
-    (void)state;
     stop_process(store.pid);
     pass_barrier(s.compute);
     peer_kill(s.peer);
@@ -259,13 +252,12 @@ static void a_stopped_store_stops_only_changes_of_view(void **state)
     pass_barrier(s.compute);
 }
 
-static void a_meeting_waits_for_the_living_alone(void **state)
+static void a_meeting_waits_for_the_living_alone(void **state UNUSED)
 {
     struct split s = new_victim(new_plan(1, 2));
     struct rdmx_cluster *late = new_node(&s.plan, RDMX_COMPUTE, ANY_RANK);
     struct rdmx_member members[2];
 
-    (void)state;
     assert_ok(rdmx_cluster_join(late, RDMX_JOB_TIMEOUT));
     assert_returns(rdmx_cluster_members(late, 0, NULL), 4);
     assert_fails(rdmx_cluster_members(late, -1, members), -EINVAL);
@@ -284,11 +276,10 @@ static void a_meeting_waits_for_the_living_alone(void **state)
     assert_returns(rdmx_cluster_meet(s.compute[0], RDMX_JOB_TIMEOUT), 1);
 }
 
-static void a_meeting_revokes_a_silent_process_where_it_can(void **state)
+static void a_meeting_revokes_a_silent_process_where_it_can(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 2);
 
-    (void)state;
     plan.failure_timeout_us = QUICK_US;
 
     struct split s = new_victim(plan);
@@ -304,14 +295,13 @@ static void a_meeting_revokes_a_silent_process_where_it_can(void **state)
     peer_kill(s.peer);
 }
 
-static void a_record_is_replaced_only_from_its_version(void **state)
+static void a_record_is_replaced_only_from_its_version(void **state UNUSED)
 {
     static char value[RDMX_MAX_RECORD_BYTES + 1], copy[RDMX_MAX_RECORD_BYTES];
     struct job job = new_job(1, 2);
     struct rdmx_cluster *one = job.compute[0], *other = job.compute[1];
     uint64_t version = 7;
 
-    (void)state;
     assert_ok(rdmx_cluster_publish(one, "name", host_at(0, 0)));
     assert_returns(rdmx_cluster_get(other, "name", NULL, 0, &version, RDMX_JOB_TIMEOUT), 0);
     assert_int_equal(version, 0);
@@ -348,14 +338,13 @@ static void *count_up(void *cluster)
     return NULL;
 }
 
-static void a_record_counts_exactly_across_a_takeover(void **state)
+static void a_record_counts_exactly_across_a_takeover(void **state UNUSED)
 {
     struct split s = new_split(0, PATIENCE_US);
     uint64_t count = 0, version = 0;
     pthread_t threads[3];
     void *failed;
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, count_up, s.compute[i % 2]), 0);
     while (version < INCREMENTS / 2)
@@ -391,11 +380,10 @@ static void fork_a_helper(void *state, void *arg)
     assert_ok(add_one(worker, 0));
 }
 
-static void a_forked_child_neither_harms_its_parent_nor_hides_its_death(void **state)
+static void a_forked_child_neither_harms_its_parent_nor_hides_its_death(void **state UNUSED)
 {
     int ends[2];
 
-    (void)state;
     assert_return_code(pipe(ends), errno);
 
     struct split s = new_victim(new_plan(1, 2));
@@ -408,12 +396,11 @@ static void a_forked_child_neither_harms_its_parent_nor_hides_its_death(void **s
 }
 
 /* As _Fork() does, this runs no handlers, so the child keeps every socket open. */
-static void clone_a_helper(void *state, void *arg)
+static void clone_a_helper(void *state UNUSED, void *arg)
 {
     const int *ends = arg;
     long pid = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
 
-    (void)state;
     if (pid == 0) {
         syscall(SYS_close, ends[1]);
         syscall(SYS_read, ends[0], &pid, 1);

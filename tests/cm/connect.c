@@ -61,11 +61,10 @@ static void *connect_later(void *arg)
     return NULL;
 }
 
-static void either_end_may_connect_first_in_one_thread(void **state)
+static void either_end_may_connect_first_in_one_thread(void **state UNUSED)
 {
     struct end ends[2];
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){0});
     assert_has(ctx_info(ends[0].ctx).reason, "rdma_cm");
     for (int first = 0; first < 2; first++) {
@@ -77,12 +76,11 @@ static void either_end_may_connect_first_in_one_thread(void **state)
     }
 }
 
-static void both_ends_may_connect_at_once(void **state)
+static void both_ends_may_connect_at_once(void **state UNUSED)
 {
     struct rng rng = rng_open(0);
     struct end ends[2];
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){0});
     for (int round = 0; round < ROUNDS; round++) {
         struct end_call calls[] = {
@@ -102,11 +100,10 @@ static void both_ends_may_connect_at_once(void **state)
     }
 }
 
-static void an_end_that_stops_at_rtr_serves_its_peer(void **state)
+static void an_end_that_stops_at_rtr_serves_its_peer(void **state UNUSED)
 {
     struct end ends[2];
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){0});
     for (int server_first = 0; server_first < 2; server_first++) {
         struct rdmx_qp_addr client = qp_addr(ends[0].qp), server = qp_addr(ends[1].qp);
@@ -125,11 +122,10 @@ static void an_end_that_stops_at_rtr_serves_its_peer(void **state)
     }
 }
 
-static void a_request_fails_if_the_peer_never_connects(void **state)
+static void a_request_fails_if_the_peer_never_connects(void **state UNUSED)
 {
     struct end ends[2];
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){.ack_timeout_us = 1000});
 
     struct rdmx_qp_addr peer = qp_addr(ends[1].qp);
@@ -139,12 +135,11 @@ static void a_request_fails_if_the_peer_never_connects(void **state)
     assert_int_equal(word_of(&ends[1]), 0);
 }
 
-static void a_request_waits_for_a_peer_that_is_late(void **state)
+static void a_request_waits_for_a_peer_that_is_late(void **state UNUSED)
 {
     struct end ends[2];
     pthread_t thread;
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){.ack_timeout_us = 1000000});
 
     struct rdmx_qp_addr peer = qp_addr(ends[1].qp);
@@ -161,11 +156,10 @@ static void a_request_waits_for_a_peer_that_is_late(void **state)
     assert_int_equal(word_of(&ends[1]), 7);
 }
 
-static void a_connectx_is_not_trusted_with_order_before_it_has_a_path(void **state)
+static void a_connectx_is_not_trusted_with_order_before_it_has_a_path(void **state UNUSED)
 {
     struct end ends[2];
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){0});
     need(ctx_info(ends[0].ctx).dc);
 
@@ -178,11 +172,10 @@ static void a_connectx_is_not_trusted_with_order_before_it_has_a_path(void **sta
     assert_int_equal(qp_info(ends[0].qp).write_order, RDMX_NATIVE);
 }
 
-static void only_the_expected_peer_is_accepted(void **state)
+static void only_the_expected_peer_is_accepted(void **state UNUSED)
 {
     struct end ends[2];
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){0});
 
     struct rdmx_qp_addr client = qp_addr(ends[0].qp), server = qp_addr(ends[1].qp);
@@ -196,11 +189,10 @@ static void only_the_expected_peer_is_accepted(void **state)
     assert_reaches(&ends[0], &ends[1]);
 }
 
-static void an_address_that_is_out_of_date_is_refused(void **state)
+static void an_address_that_is_out_of_date_is_refused(void **state UNUSED)
 {
     struct end ends[2];
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){0});
 
     struct rdmx_qp_addr old = qp_addr(ends[1].qp);
@@ -218,16 +210,15 @@ static void an_address_that_is_out_of_date_is_refused(void **state)
     assert_fails(rdmx_qp_connect(ends[0].qp, &old), -EHOSTUNREACH);
 }
 
-static void open_far_end(void *state, void *arg)
+static void open_far_end(void *state UNUSED, void *arg)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.flags = RDMX_CTX_CM});
     struct rdmx_qp *qp = new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}), (struct rdmx_qp_opts){0});
 
-    (void)state;
     *(struct rdmx_qp_addr *)arg = qp_addr(qp);
 }
 
-static void a_stopped_process_is_given_up_in_time(void **state)
+static void a_stopped_process_is_given_up_in_time(void **state UNUSED)
 {
     struct peer *peer = peer_fork();
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.flags = RDMX_CTX_CM});
@@ -235,7 +226,6 @@ static void a_stopped_process_is_given_up_in_time(void **state)
         new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}), (struct rdmx_qp_opts){.timeout_us = 1100000});
     struct rdmx_qp_addr far = {0};
 
-    (void)state;
     peer_call(peer, open_far_end, &far, sizeof(far));
     peer_stop(peer);
     assert_fails(rdmx_qp_connect(qp, &far), -EHOSTUNREACH);
@@ -270,11 +260,10 @@ static void a_dead_host_is_given_up_in_time_on_iwarp(void **state)
         keep_waiting(since);
 }
 
-static void a_stopped_qp_no_longer_serves(void **state)
+static void a_stopped_qp_no_longer_serves(void **state UNUSED)
 {
     struct end ends[2];
 
-    (void)state;
     open_ends(ends, (struct rdmx_ctx_opts){.ack_timeout_us = 20000, .attempts = 2});
     connect_both(ends[0].qp, ends[1].qp);
     assert_ok(rdmx_qp_stop(ends[1].qp));
@@ -282,12 +271,11 @@ static void a_stopped_qp_no_longer_serves(void **state)
     assert_int_equal(word_of(&ends[1]), 0);
 }
 
-static void an_end_without_it_is_told(void **state)
+static void an_end_without_it_is_told(void **state UNUSED)
 {
     struct rdmx_ctx *plain = new_ctx((struct rdmx_ctx_opts){0});
     struct end ends[2];
 
-    (void)state;
     if (strstr(ctx_info(plain).reason, "rdma_cm"))
         skip();
     open_ends(ends, (struct rdmx_ctx_opts){0});
@@ -340,11 +328,10 @@ int run_connect_tests(void)
     return cmocka_run_group_tests_name("connecting", tests, NULL, NULL);
 }
 
-static void a_worker_dials_again_after_a_connect_has_failed(void **state)
+static void a_worker_dials_again_after_a_connect_has_failed(void **state UNUSED)
 {
     uint64_t word = 7;
 
-    (void)state;
     setenv("RDMX_CM", "1", 1);
 
     struct job job = new_job(1, 1);

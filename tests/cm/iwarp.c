@@ -6,13 +6,12 @@
 
 #include "suite.h"
 
-static void what_it_lacks_is_refused(void **state)
+static void what_it_lacks_is_refused(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_qp_opts uc = {.size = sizeof(uc), .type = RDMX_QP_UC};
     struct rdmx_qp *none;
 
-    (void)state;
     assert_int_equal(p->info.link, RDMX_LINK_LAYER_IWARP);
     assert_int_equal(p->info.atomics, RDMX_ABSENT);
     assert_fails(rdmx_qp_faa(p->qp, there(p, 0), 1, here(p, 0), 1, RDMX_WAIT), -EOPNOTSUPP);
@@ -21,7 +20,7 @@ static void what_it_lacks_is_refused(void **state)
     assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 3, RDMX_WAIT));
 }
 
-static void a_write_that_has_completed_has_landed(void **state)
+static void a_write_that_has_completed_has_landed(void **state UNUSED)
 {
     enum {
         BYTES = 1 << 20
@@ -29,7 +28,6 @@ static void a_write_that_has_completed_has_landed(void **state)
     struct pair *p = pair_open((struct shape){.len = BYTES});
     const uint8_t *landed = rdmx_mr_local(p->target.mr, 0).addr;
 
-    (void)state;
     for (int round = 1; round <= 8; round++) {
         memset(p->bytes, round, BYTES);
         assert_ok(rdmx_qp_write(p->qp, there(p, 0), here(p, 0), BYTES, 0, RDMX_WAIT));
@@ -37,12 +35,11 @@ static void a_write_that_has_completed_has_landed(void **state)
     }
 }
 
-static void a_refused_write_is_no_success(void **state)
+static void a_refused_write_is_no_success(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_completion done;
 
-    (void)state;
     assert_ok(rdmx_qp_write(p->qp, there(p, PAIR_BYTES), here(p, 0), 8, 1, 0));
     assert_ok(rdmx_qp_write(p->qp, there(p, 0), here(p, 0), 8, 2, RDMX_SIGNAL));
     assert_true(rdmx_qp_submit(p->qp) >= 0);
@@ -56,11 +53,10 @@ static void a_refused_write_is_no_success(void **state)
 }
 
 /* The responder is still busy with each read when the next write's own arrives. */
-static void writes_complete_among_long_reads(void **state)
+static void writes_complete_among_long_reads(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
 
-    (void)state;
     for (uint64_t tag = 0; tag < 32; tag += 2) {
         assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 0), PAIR_BYTES / 2, tag, RDMX_SIGNAL));
         assert_ok(rdmx_qp_write(p->qp, there(p, PAIR_BYTES / 2), here(p, PAIR_BYTES / 2), 8,
@@ -71,11 +67,10 @@ static void writes_complete_among_long_reads(void **state)
         expect_done(p->cq, tag, tag % 2 ? RDMX_OP_WRITE : RDMX_OP_READ);
 }
 
-static void a_chain_of_reads_and_writes_keeps_its_order(void **state)
+static void a_chain_of_reads_and_writes_keeps_its_order(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
 
-    (void)state;
     target_set_word(p, 0, 11);
     assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 1, RDMX_LINK));
     assert_ok(rdmx_qp_read(p->qp, here(p, 8), there(p, 0), 0, 2, RDMX_LINK));
@@ -84,13 +79,12 @@ static void a_chain_of_reads_and_writes_keeps_its_order(void **state)
     assert_int_equal(word_here(p, 16), 11);
 }
 
-static void a_region_that_takes_reads_takes_no_writes(void **state)
+static void a_region_that_takes_reads_takes_no_writes(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_mr *mr = new_mr(p->ctx, MEMORY_LIBRARY, 4096, RDMX_REMOTE_READ);
     struct rdmx_local word = rdmx_mr_local(mr, 0);
 
-    (void)state;
     target_set_word(p, 0, 11);
     assert_ok(rdmx_qp_read(p->qp, word, there(p, 0), 8, 1, RDMX_WAIT));
     assert_true(rdmx_qp_write(p->target.qp, rdmx_mr_remote(mr, 0), rdmx_mr_local(p->target.mr, 8),
@@ -110,11 +104,10 @@ static void many_qps_open(void **state)
     }
 }
 
-static void a_datagram_arrives_and_wakes(void **state)
+static void a_datagram_arrives_and_wakes(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_UD, .cq.flags = RDMX_CQ_WAKEUP});
 
-    (void)state;
     target_recv(p, 0, RDMX_UD_HEADER_BYTES + 6, 7);
     assert_returns(rdmx_cq_arm(p->target.cq), 0);
     assert_ok(
@@ -138,7 +131,7 @@ static void close_msg(void *msg)
     rdmx_msg_close(msg);
 }
 
-static void messages_arrive(void **state)
+static void messages_arrive(void **state UNUSED)
 {
     enum {
         BYTES = 100000
@@ -148,7 +141,6 @@ static void messages_arrive(void **state)
     struct rdmx_msg_addr addrs[2];
     struct rdmx_msg *msgs[2];
 
-    (void)state;
     for (uint32_t rank = 0; rank < 2; rank++) {
         assert_ok(rdmx_msg_open(new_ctx((struct rdmx_ctx_opts){0}), rank, 2, &opts, &msgs[rank]));
         assert_ok(rdmx_msg_pack(own(msgs[rank], close_msg), &addrs[rank]));
@@ -183,12 +175,11 @@ static void close_cluster(void *cluster)
 }
 
 /* There is no store, so a join that gets past the device fails for that. */
-static void a_job_that_needs_atomics_is_told_at_the_join(void **state)
+static void a_job_that_needs_atomics_is_told_at_the_join(void **state UNUSED)
 {
     struct rdmx_cluster_opts opts = {.size = sizeof(opts), .memcached = "/dev/null/store"};
     struct rdmx_cluster *cluster;
 
-    (void)state;
     assert_ok(rdmx_cluster_open(&opts, &cluster));
     assert_fails(rdmx_cluster_join(own(cluster, close_cluster), 0), -EOPNOTSUPP);
     assert_says("RDMX_NO_ATOMICS=1");

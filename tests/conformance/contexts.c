@@ -55,12 +55,11 @@ static void the_limits_that_a_context_reports_make_sense(void **state)
     assert_true(info.on_chip != RDMX_NATIVE || info.on_chip_bytes > 0);
 }
 
-static void a_device_named_in_code_wins_over_the_variable(void **state)
+static void a_device_named_in_code_wins_over_the_variable(void **state UNUSED)
 {
     struct rdmx_ctx_opts opts = {.size = sizeof(opts), .device = "no_such_0"};
     struct rdmx_ctx *ctx;
 
-    (void)state;
     assert_fails(rdmx_ctx_open(&opts, &ctx), -ENODEV);
     assert_says("no_such_0");
 }
@@ -85,11 +84,10 @@ static void the_port_list_has_the_port_in_use(void **state)
     assert_int_equal(found, !is_software(info));
 }
 
-static void the_version_is_that_of_the_headers(void **state)
+static void the_version_is_that_of_the_headers(void **state UNUSED)
 {
     char text[32];
 
-    (void)state;
     snprintf(text, sizeof(text), "%d.%d.%d", RDMX_VERSION_MAJOR, RDMX_VERSION_MINOR,
              RDMX_VERSION_PATCH);
     assert_string_equal(rdmx_version(), text);
@@ -115,9 +113,8 @@ static void log_with(rdmx_log_handler *handler, uint32_t level)
     assert_ok(rdmx_log_set(NULL, 0));
 }
 
-static void the_log_goes_to_the_handler_up_to_its_level(void **state)
+static void the_log_goes_to_the_handler_up_to_its_level(void **state UNUSED)
 {
-    (void)state;
     log_with(keep_line, RDMX_LOG_DEBUG);
     assert_has(logged[RDMX_LOG_INFO], "using ");
     assert_has(logged[RDMX_LOG_DEBUG], "5 is not a level");
@@ -130,9 +127,8 @@ static void the_log_goes_to_the_handler_up_to_its_level(void **state)
     assert_string_equal(logged[RDMX_LOG_INFO], "");
 }
 
-static void every_operation_has_a_name_of_its_own(void **state)
+static void every_operation_has_a_name_of_its_own(void **state UNUSED)
 {
-    (void)state;
     assert_string_equal(rdmx_op_name(RDMX_OP_MASKED_CAS), "masked CAS");
     assert_non_null(rdmx_op_name(UINT32_MAX));
     for (unsigned op = RDMX_OP_READ; op <= RDMX_OP_RAW; op++) {
@@ -141,13 +137,12 @@ static void every_operation_has_a_name_of_its_own(void **state)
     }
 }
 
-static void every_status_has_a_sentence_of_its_own(void **state)
+static void every_status_has_a_sentence_of_its_own(void **state UNUSED)
 {
     static const int errors[] = {EFAULT,    EACCES,       EPROTO,    EMSGSIZE, ENOBUFS,
                                  EREMOTEIO, EHOSTUNREACH, ETIMEDOUT, EIO,      ECANCELED};
     char sentences[COUNT_OF(errors)][512];
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(errors); i++) {
         struct rdmx_completion done = {
             .op = RDMX_OP_SEND, .status = -errors[i], .outcome = RDMX_UNKNOWN};
@@ -166,13 +161,12 @@ static void *fail_elsewhere(void *result)
     return NULL;
 }
 
-static void each_thread_has_its_own_sentence(void **state)
+static void each_thread_has_its_own_sentence(void **state UNUSED)
 {
     char ours[512];
     pthread_t thread;
     int result = 0;
 
-    (void)state;
     plant_sentence();
     snprintf(ours, sizeof(ours), "%s", rdmx_last_error());
     assert_ok(pthread_create(&thread, NULL, fail_elsewhere, &result));
@@ -195,9 +189,8 @@ static void the_child_of_a_fork_opens_its_own_and_disturbs_nothing(void **state)
     assert_usable(p);
 }
 #else
-static void the_child_of_a_fork_opens_its_own_and_disturbs_nothing(void **state)
+static void the_child_of_a_fork_opens_its_own_and_disturbs_nothing(void **state UNUSED)
 {
-    (void)state;
     skip();
 }
 #endif

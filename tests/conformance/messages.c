@@ -248,7 +248,7 @@ static void receives_can_complete_to_a_cq_of_their_own(void **state)
     expect_quiet(recv_cq);
 }
 
-static void a_waiting_send_goes_on_while_only_receives_are_polled(void **state)
+static void a_waiting_send_goes_on_while_only_receives_are_polled(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.rnr_delay_us = 200000});
     struct rdmx_mr *mr = new_mr(ctx, MEMORY_LIBRARY, 128, 0);
@@ -257,7 +257,6 @@ static void a_waiting_send_goes_on_while_only_receives_are_polled(void **state)
     struct rdmx_qp *qp = new_qp(cq, (struct rdmx_qp_opts){.recv_cq = recv_cq});
     struct rdmx_qp_addr self = qp_addr(qp);
 
-    (void)state;
     assert_ok(rdmx_qp_connect(qp, &self));
     assert_ok(rdmx_qp_send(qp, 0, rdmx_mr_local(mr, 0), 8, 2, RDMX_SIGNAL));
     assert_ok(rdmx_qp_submit(qp));

@@ -74,15 +74,13 @@ static bool whole_job(void)
            STEP(rdmx_worker_retire(worker, at, 128));
 }
 
-static void any_one_call_may_fail(void **state)
+static void any_one_call_may_fail(void **state UNUSED)
 {
-    (void)state;
     sweep(whole_job, ONE_CALL_FAILS);
 }
 
-static void descriptors_may_run_out(void **state)
+static void descriptors_may_run_out(void **state UNUSED)
 {
-    (void)state;
     sweep(whole_job, FEW_DESCRIPTORS);
 }
 

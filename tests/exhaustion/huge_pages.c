@@ -21,9 +21,8 @@ static bool page_is_free(void)
     return digit != '0';
 }
 
-static void reserve_none(void *unused)
+static void reserve_none(void *unused UNUSED)
 {
-    (void)unused;
     put_text_in(HUGE_PAGES, "nr_hugepages", "0");
 }
 
@@ -41,16 +40,14 @@ static void open_region(void *state, void *arg)
     region->base = rdmx_mr_remote(region->mr, 0);
 }
 
-static void close_region(void *state, void *arg)
+static void close_region(void *state UNUSED, void *arg)
 {
-    (void)state;
     release(((struct region *)arg)->mr);
 }
 
 /* Were it free, another could take it, and an access that is late by an instant would find none. */
-static void a_closed_regions_page_is_kept_while_a_peer_maps_it(void **state)
+static void a_closed_regions_page_is_kept_while_a_peer_maps_it(void **state UNUSED)
 {
-    (void)state;
     need_guest_root();
     put_text_in(HUGE_PAGES, "nr_hugepages", "1");
     own(new_memory(1), reserve_none);

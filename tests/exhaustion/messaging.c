@@ -14,9 +14,8 @@
 DEFINE_CLOSE(msg)
 
 static void echo(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, const void *args,
-                 size_t len, void *state)
+                 size_t len, void *state UNUSED)
 {
-    (void)state;
     (void)STEP(rdmx_msg_reply(msg, caller, args, len));
 }
 
@@ -95,15 +94,13 @@ static bool messages_and_a_call(void)
     return true;
 }
 
-static void any_one_call_may_fail(void **state)
+static void any_one_call_may_fail(void **state UNUSED)
 {
-    (void)state;
     sweep(messages_and_a_call, ONE_CALL_FAILS);
 }
 
-static void descriptors_may_run_out(void **state)
+static void descriptors_may_run_out(void **state UNUSED)
 {
-    (void)state;
     sweep(messages_and_a_call, FEW_DESCRIPTORS);
 }
 

@@ -136,7 +136,7 @@ static struct far_end {
     struct rdmx_remote words[2];
 } far;
 
-static void open_far_end(void *state, void *arg)
+static void open_far_end(void *state UNUSED, void *arg)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_qp_opts opts = {.type = RDMX_QP_DC_TARGET,
@@ -144,7 +144,6 @@ static void open_far_end(void *state, void *arg)
     struct rdmx_qp *target = new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}), opts);
     struct far_end *end = arg;
 
-    (void)state;
     assert_ok(rdmx_qp_connect(target, NULL));
     end->target = qp_addr(target);
     end->words[0] = rdmx_mr_remote(new_mr(ctx, MEMORY_LIBRARY, 4096, RDMX_REMOTE_ALL), 0);
@@ -178,35 +177,30 @@ static void sweep_all(enum shortage shortage)
     sweep(another_process, shortage);
 }
 
-static void any_one_call_may_fail(void **state)
+static void any_one_call_may_fail(void **state UNUSED)
 {
-    (void)state;
     sweep_all(ONE_CALL_FAILS);
 }
 
-static void all_calls_from_any_one_on_may_fail(void **state)
+static void all_calls_from_any_one_on_may_fail(void **state UNUSED)
 {
-    (void)state;
     sweep_all(ALL_LATER_CALLS_FAIL);
 }
 
-static void descriptors_may_run_out(void **state)
+static void descriptors_may_run_out(void **state UNUSED)
 {
-    (void)state;
     sweep_all(FEW_DESCRIPTORS);
 }
 
-static void shm_may_run_out_of_address_space(void **state)
+static void shm_may_run_out_of_address_space(void **state UNUSED)
 {
-    (void)state;
     if (!on_shm())
         skip();
     sweep_all(LITTLE_ADDRESS_SPACE);
 }
 
-static void shm_may_meet_the_limit_on_files(void **state)
+static void shm_may_meet_the_limit_on_files(void **state UNUSED)
 {
-    (void)state;
     if (!on_shm())
         skip();
     sweep(connected_qps, SMALL_FILES);

@@ -121,9 +121,8 @@ static void close_kept(void)
 }
 
 /* An assertion leaves a run by longjmp(). */
-static void abandon(void *unused)
+static void abandon(void *unused UNUSED)
 {
-    (void)unused;
     if (run.number)
         print_error("in run %ld, where %s failed\n", run.number,
                     is_limit(run.shortage) || !shortage_victim() ? "no wrapper"

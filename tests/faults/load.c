@@ -62,14 +62,13 @@ static void compare(const struct seat *seat, const struct floor *early, const st
     assert_in_range(late->descriptors, 1, early->descriptors);
 }
 
-static void a_job_under_load_is_exact_and_does_not_grow(void **state)
+static void a_job_under_load_is_exact_and_does_not_grow(void **state UNUSED)
 {
     struct crew *crew = new_crew((struct fault){.victim = NOBODY}, rng_seed());
     struct board *board = crew->board;
     struct floor floors[4][FOUNDERS] = {0};
     uint64_t operations = 0, locks = 0;
 
-    (void)state;
     crew_start(crew);
     for (unsigned i = MEMORY_NODES; i < FOUNDERS; i++)
         crew_await(crew, board->seats[i].locks[0] >= MIN_WARM_LOCKS && board->seats[i].barriers);

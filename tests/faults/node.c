@@ -254,11 +254,10 @@ static int take_turn(struct node *node, uint32_t target)
     return rc == -ETIMEDOUT ? 0 : rc;
 }
 
-static int meet(struct node *node, uint32_t unused)
+static int meet(struct node *node, uint32_t unused UNUSED)
 {
     int rc = step_barrier(node);
 
-    (void)unused;
     if (rc == -EHOSTDOWN && (node->board->struck_pid || node->seat->dismissed))
         return 0;
     return is_victim(node) ? 0 : rc;

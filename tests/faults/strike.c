@@ -39,11 +39,10 @@ static void strike(void)
     kill(board->fault.signal == SIGINT ? -pid : pid, board->fault.signal);
 }
 
-static void on_timer(int number)
+static void on_timer(int number UNUSED)
 {
     int error = errno;
 
-    (void)number;
     if (now == (sig_atomic_t)striker->board->fault.moment)
         strike();
     errno = error;

@@ -158,11 +158,10 @@ static void do_operations(struct actor *self)
     }
 }
 
-static void operations_give_way_with_any_buffer(void **state)
+static void operations_give_way_with_any_buffer(void **state UNUSED)
 {
     struct job job;
 
-    (void)state;
     run_both_ways(worker_in(&job, (struct rdmx_worker_opts){.max_sge = 2}), NULL, do_operations);
 }
 
@@ -177,11 +176,10 @@ static void hold_the_thread(struct actor *self)
     assert_gives_way(self, rdmx_worker_sleep(self->worker, 0), 0);
 }
 
-static void a_worker_can_have_only_the_fibers_own_waits_give_way(void **state)
+static void a_worker_can_have_only_the_fibers_own_waits_give_way(void **state UNUSED)
 {
     struct job job;
 
-    (void)state;
     RUN(worker_in(&job, (struct rdmx_worker_opts){.flags = RDMX_WORKER_HOLD_THREAD}), NULL, 3,
         stand_by, hold_the_thread);
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 4);
@@ -194,12 +192,11 @@ static void add_on_my_node(struct actor *self)
     assert_ok(add_one(self->worker, self->index % 2));
 }
 
-static void one_doorbell_for_each_node_carries_all_requests(void **state)
+static void one_doorbell_for_each_node_carries_all_requests(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
 
-    (void)state;
     RUN(worker, NULL, 32, add_on_my_node);
     assert_int_equal(worker_counters(worker).operations, 32);
     assert_int_equal(worker_counters(worker).doorbells, 2);
@@ -216,11 +213,10 @@ static void add_on_both_nodes(struct actor *self)
     assert_ok(add_one(self->worker, 1));
 }
 
-static void there_may_be_more_fibers_than_the_depth(void **state)
+static void there_may_be_more_fibers_than_the_depth(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
 
-    (void)state;
     for (uint32_t depth = 2; depth <= 8; depth *= 2)
         RUN(new_worker(job.compute[0], (struct rdmx_worker_opts){.depth = depth}), NULL, 40,
             add_on_both_nodes);
@@ -237,11 +233,10 @@ static void queue_a_quarter(struct actor *self)
     assert_ok(add_one(self->worker, 1));
 }
 
-static void a_quarter_of_the_depth_is_free_on_every_node(void **state)
+static void a_quarter_of_the_depth_is_free_on_every_node(void **state UNUSED)
 {
     struct job job;
 
-    (void)state;
     RUN(worker_in(&job, (struct rdmx_worker_opts){.depth = 16}), NULL, 24, queue_a_quarter);
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 4 * 24);
 }
@@ -265,11 +260,10 @@ static void need_the_whole_queue(struct actor *self)
     assert_ok(rdmx_worker_alloc(self->worker, 0, RDMX_HOST, NODE_BYTES / 2, 0, &block));
 }
 
-static void busy_fibers_do_not_keep_a_long_batch_out(void **state)
+static void busy_fibers_do_not_keep_a_long_batch_out(void **state UNUSED)
 {
     struct job job;
 
-    (void)state;
     RUN(worker_in(&job, (struct rdmx_worker_opts){.depth = 16}), NULL, 32, keep_the_queue_busy,
         need_the_whole_queue, keep_the_queue_busy);
 }
@@ -299,13 +293,12 @@ static void allocate_and_free(struct actor *self)
     assert_ok(rdmx_worker_settle(worker));
 }
 
-static void the_allocator_gives_way_and_loses_nothing(void **state)
+static void the_allocator_gives_way_and_loses_nothing(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
     struct rdmx_usage usage = {.size = sizeof(usage)};
 
-    (void)state;
     run_both_ways(worker, NULL, allocate_and_free);
     assert_ok(rdmx_worker_usage(worker, 0, RDMX_HOST, &usage));
     assert_true(usage.live_bytes == 0 && usage.bad_frees == 0);
@@ -348,13 +341,12 @@ static void retire_and_need_it_again(struct actor *self)
     assert_false(reuse->is_read);
 }
 
-static void retired_memory_waits_for_the_other_fibers_sections(void **state)
+static void retired_memory_waits_for_the_other_fibers_sections(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
     struct reuse reuse = {0};
 
-    (void)state;
     assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, MOST_BYTES, 0, &reuse.block));
     RUN(worker, &reuse, 2, read_for_a_while, retire_and_need_it_again);
 }
@@ -390,13 +382,12 @@ static void allocate_and_then_let_the_reader_go(struct actor *self)
     assert_ok(rdmx_worker_leave(stall->reader, held));
 }
 
-static void a_wait_for_retired_memory_keeps_no_section_out_of_the_allocator(void **state)
+static void a_wait_for_retired_memory_keeps_no_section_out_of_the_allocator(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
     struct stall stall = {.reader = plain_worker(job.compute[0])};
 
-    (void)state;
     assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, MOST_BYTES, 0, &stall.block));
     RUN(worker, &stall, 2, allocate_and_then_let_the_reader_go, need_retired_memory);
 }
@@ -446,12 +437,11 @@ static struct rdmx_locks *new_locks(struct rdmx_cluster *cluster)
     return own(locks, close_locks);
 }
 
-static void a_lock_table_excludes_fibers_from_each_other(void **state)
+static void a_lock_table_excludes_fibers_from_each_other(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
 
-    (void)state;
     run_both_ways(worker, new_locks(job.compute[0]), count_under_locks);
     assert_int_equal(word_in(job.memory[0], COUNTER), (1 + ACTORS) * ROUNDS);
 }
@@ -489,11 +479,10 @@ static void take_lock_one(struct actor *self)
     rdmx_task_close(task);
 }
 
-static void a_fiber_waits_for_a_lock_until_its_timeout(void **state)
+static void a_fiber_waits_for_a_lock_until_its_timeout(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
 
-    (void)state;
     run_on_thread(plain_worker(job.compute[1]), new_locks(job.compute[1]), take_lock_one);
     RUN(plain_worker(job.compute[0]), new_locks(job.compute[0]), 2, hold_lock_zero, wait_in_vain);
 }
@@ -521,11 +510,10 @@ static void count_under_a_rwlock(struct actor *self)
     rdmx_task_close(task);
 }
 
-static void a_rwlock_excludes_fibers_from_each_other(void **state)
+static void a_rwlock_excludes_fibers_from_each_other(void **state UNUSED)
 {
     struct job job;
 
-    (void)state;
     run_both_ways(worker_in(&job, (struct rdmx_worker_opts){0}), NULL, count_under_a_rwlock);
     assert_int_equal(word_in(job.memory[0], COUNTER), (1 + ACTORS) * ROUNDS);
 }
@@ -561,12 +549,11 @@ static void read_whole_blocks(struct actor *self)
     rdmx_task_close(task);
 }
 
-static void a_validated_read_lets_the_writer_finish(void **state)
+static void a_validated_read_lets_the_writer_finish(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
 
-    (void)state;
     assert_ok(rdmx_worker_faa(worker, LINES, 1, NULL, 0, RDMX_WAIT));
     RUN(worker, NULL, 3, mend_the_blocks, read_whole_blocks);
 }

@@ -41,12 +41,11 @@ static void use_the_other_node(struct actor *self)
     assert_ok(add_one(self->worker, 1));
 }
 
-static void a_fault_flushes_the_others_on_its_node_and_all_go_on(void **state)
+static void a_fault_flushes_the_others_on_its_node_and_all_go_on(void **state UNUSED)
 {
     struct job job;
     struct trap trap;
 
-    (void)state;
     RUN(set_trap(&job, &trap, 0), &trap, 5, fault, use_the_other_node, be_flushed);
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 4);
 }
@@ -66,13 +65,12 @@ static void fault_within_calls(struct actor *self)
     }
 }
 
-static void a_blocking_call_takes_the_failures_of_its_whole_chain(void **state)
+static void a_blocking_call_takes_the_failures_of_its_whole_chain(void **state UNUSED)
 {
     struct job job;
     struct trap trap;
     struct rdmx_worker *worker = set_trap(&job, &trap, 0);
 
-    (void)state;
     RUN(worker, &trap, 2, fault_within_calls, stand_by);
     expect_no_completion(worker);
 }
@@ -96,13 +94,12 @@ static void queue_a_fault(struct actor *self)
     assert_int_not_equal(self->words[0], 0);
 }
 
-static void nothing_of_a_fiber_runs_behind_a_failure_that_it_has_not_seen(void **state)
+static void nothing_of_a_fiber_runs_behind_a_failure_that_it_has_not_seen(void **state UNUSED)
 {
     struct job job;
     struct trap trap;
     struct rdmx_worker *worker = set_trap(&job, &trap, 0);
 
-    (void)state;
     RUN(worker, &trap, 2, queue_a_fault, stand_by);
     RUN(worker, &trap, 1, queue_a_fault);
     RUN(set_trap(&job, &trap, RDMX_WORKER_HOLD_THREAD), &trap, 2, queue_a_fault, stand_by);
@@ -113,13 +110,12 @@ static void queue_a_fault_and_end(struct actor *self)
     assert_ok(spring(self, self->tag, 0));
 }
 
-static void the_run_reports_a_failure_that_no_fiber_waited_for(void **state)
+static void the_run_reports_a_failure_that_no_fiber_waited_for(void **state UNUSED)
 {
     struct job job;
     struct trap trap;
     struct rdmx_worker *worker = set_trap(&job, &trap, 0);
 
-    (void)state;
     assert_fails(TRY_RUN(worker, &trap, 2, queue_a_fault_and_end, stand_by), -EFAULT);
     assert_ok(add_one(worker, 0));
 }
@@ -143,11 +139,10 @@ static void outlive_a_node(struct actor *self)
     assert_int_equal(rdmx_gaddr_node(block), 0);
 }
 
-static void every_fiber_learns_of_a_dead_node_and_can_use_the_other(void **state)
+static void every_fiber_learns_of_a_dead_node_and_can_use_the_other(void **state UNUSED)
 {
     struct split s = new_split(1, PATIENCE_US);
 
-    (void)state;
     RUN(plain_worker(s.compute[0]), &s, 6, outlive_a_node);
 }
 

@@ -53,13 +53,12 @@ static void work_on_meanwhile(struct actor *self)
     }
 }
 
-static void a_silent_node_times_out_and_holds_up_no_other(void **state)
+static void a_silent_node_times_out_and_holds_up_no_other(void **state UNUSED)
 {
     struct job job = new_job_on("mlx5_2", NULL);
     struct rdmx_worker *worker =
         new_worker(job.compute[0], (struct rdmx_worker_opts){.timeout_us = TIMEOUT_US});
 
-    (void)state;
     take_down("mlx5_2");
     RUN(worker, NULL, 3, block_in_vain, wait_behind_it, work_on_meanwhile);
     assert_true(word_in(job.memory[0], host_at(0, 0)) >= 15);
@@ -101,14 +100,13 @@ static void move_with_the_worker(struct actor *self)
     *failures += mine;
 }
 
-static void fibers_and_their_buffers_move_to_another_port(void **state)
+static void fibers_and_their_buffers_move_to_another_port(void **state UNUSED)
 {
     struct job job = new_job_on("mlx5_0", "mlx5_1,mlx5_2");
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     const char *first = device_of(worker);
     unsigned failures = 0;
 
-    (void)state;
     RUN(worker, &failures, MOVERS, move_with_the_worker);
     assert_int_not_equal(failures, 0);
     assert_string_not_equal(device_of(worker), first);

@@ -37,22 +37,20 @@ static void queue_three_and_wait(struct actor *self)
     check_done(last, self->tag, RDMX_OP_READ, HERE);
 }
 
-static void a_fiber_waits_for_several_requests_together(void **state)
+static void a_fiber_waits_for_several_requests_together(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job);
 
-    (void)state;
     RUN(worker, NULL, 8, queue_three_and_wait);
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 8);
     expect_no_completion(worker);
 }
 
-static void a_lone_fiber_does_so_too(void **state)
+static void a_lone_fiber_does_so_too(void **state UNUSED)
 {
     struct job job;
 
-    (void)state;
     RUN(any_worker(&job), NULL, 1, queue_three_and_wait);
 }
 
@@ -68,11 +66,10 @@ static void wait_for_too_many(struct actor *self)
     assert_ok(rdmx_fiber_wait(self->fiber, 1, NULL));
 }
 
-static void a_wait_for_what_was_never_queued_times_out(void **state)
+static void a_wait_for_what_was_never_queued_times_out(void **state UNUSED)
 {
     struct job job;
 
-    (void)state;
     RUN(worker_in(&job, (struct rdmx_worker_opts){.timeout_us = QUICK_US}), NULL, 2,
         wait_for_too_many);
 }
@@ -89,11 +86,10 @@ static void queue_a_batch_and_an_add(struct actor *self)
     assert_ok(rdmx_fiber_wait(self->fiber, self->index % 2 ? 0 : 2, NULL));
 }
 
-static void a_fiber_discards_only_what_it_has_queued(void **state)
+static void a_fiber_discards_only_what_it_has_queued(void **state UNUSED)
 {
     struct job job;
 
-    (void)state;
     RUN(any_worker(&job), NULL, 4, queue_a_batch_and_an_add);
     assert_int_equal(word_in(job.memory[1], host_at(1, 0)), 0x5);
 }
@@ -117,12 +113,11 @@ static void drain_and_leave_a_completion(struct actor *self)
     assert_int_equal(self->words[0], 5);
 }
 
-static void other_tags_are_for_the_workers_own_waits(void **state)
+static void other_tags_are_for_the_workers_own_waits(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job);
 
-    (void)state;
     RUN(worker, NULL, 2, stand_by, listen_for_a_completion);
     RUN(worker, NULL, 2, stand_by, drain_and_leave_a_completion);
     check_done(next_completion(worker), USER_TAG, RDMX_OP_FAA, HERE);
@@ -147,12 +142,11 @@ static void leave_a_chain_open(struct actor *self)
     assert_ok(queue_add(self, 0, 100, self->tag, RDMX_LINK));
 }
 
-static void a_run_ends_what_was_queued_but_for_open_chains(void **state)
+static void a_run_ends_what_was_queued_but_for_open_chains(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job);
 
-    (void)state;
     assert_fails(TRY_RUN(worker, NULL, 3, queue_and_end, leave_a_chain_open, queue_and_end),
                  -EINVAL);
     assert_says("RDMX_LINK");
@@ -184,12 +178,11 @@ static void sleep_a_while(struct actor *self)
     alarms->passed_us = began_us[0] + us;
 }
 
-static void sleepers_wake_in_order_and_not_early(void **state)
+static void sleepers_wake_in_order_and_not_early(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job);
 
-    (void)state;
     RUN(worker, &(struct alarms){0}, SLEEPERS + 1, sleep_a_while);
     run_on_thread(worker, &(struct alarms){0}, sleep_a_while);
 }
@@ -237,13 +230,12 @@ static void *receive_on_thread(void *arg)
     return NULL;
 }
 
-static void latches_pass_between_fibers_and_threads(void **state)
+static void latches_pass_between_fibers_and_threads(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job), *other = plain_worker(job.compute[0]);
     pthread_t thread;
 
-    (void)state;
     RUN(worker, &(struct court){0}, 2, receive, serve);
     for (uint32_t fibers = 0; fibers <= 2; fibers += 2) {
         struct court court = {.other = other, .other_fibers = fibers};
@@ -275,12 +267,11 @@ static void await_in_vain_and_open(struct actor *self)
     rdmx_latch_open(self->shared);
 }
 
-static void a_latch_has_one_waiter_who_may_give_up(void **state)
+static void a_latch_has_one_waiter_who_may_give_up(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job);
 
-    (void)state;
     RUN(worker, &(struct rdmx_latch){0}, 2, await_the_latch, await_in_vain_and_open);
     run_on_thread(worker, &(struct rdmx_latch){0}, await_in_vain_and_open);
 }
@@ -309,12 +300,11 @@ static int fail_and_give_way(struct rdmx_fiber *fiber, void *worker)
     return index == 2 ? rc : -EIO;
 }
 
-static void each_fiber_has_its_own_sentence_and_the_run_the_first(void **state)
+static void each_fiber_has_its_own_sentence_and_the_run_the_first(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job);
 
-    (void)state;
     assert_fails(rdmx_fibers_run(worker, 4, fail_and_give_way, worker), -ERANGE);
     expect_my_sentence(2);
 }
@@ -336,7 +326,7 @@ static void misuse_a_run(struct actor *self)
     take_turns(self, 1);
 }
 
-static void bad_arguments_are_refused(void **state)
+static void bad_arguments_are_refused(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job), *unopened;
@@ -344,7 +334,6 @@ static void bad_arguments_are_refused(void **state)
     struct rdmx_worker_opts unknown = {.size = sizeof(unknown), .flags = 2};
     void *buffer;
 
-    (void)state;
     assert_fails(rdmx_fibers_run(NULL, 2, never_run, NULL), -EINVAL);
     assert_fails(rdmx_fibers_run(worker, 2, NULL, NULL), -EINVAL);
     assert_fails(rdmx_fibers_run(worker, 0, never_run, NULL), -EINVAL);
@@ -368,14 +357,13 @@ static void bad_arguments_are_refused(void **state)
 
 /* ---- What a worker keeps for libraries ---- */
 
-static void borrowed_memory_is_registered_apart_and_lent_again(void **state)
+static void borrowed_memory_is_registered_apart_and_lent_again(void **state UNUSED)
 {
     static const size_t lens[] = {1, 64, 65, 4096, 30000, 30000, 1, 300000, 70000, 8};
     struct job job;
     struct rdmx_worker *worker = any_worker(&job);
     void *buffers[COUNT_OF(lens)], *again;
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(lens); i++) {
         assert_ok(rdmx_worker_borrow(worker, lens[i], &buffers[i]));
         assert_int_equal((uintptr_t)buffers[i] % 64, 0);
@@ -402,18 +390,16 @@ static void add_in_farewell(void *attachment)
     assert_ok(add_one(((struct farewell *)attachment)->worker, 0));
 }
 
-static void do_nothing(void *attachment)
+static void do_nothing(void *attachment UNUSED)
 {
-    (void)attachment;
 }
 
-static void an_attachment_lasts_until_its_worker_begins_to_close(void **state)
+static void an_attachment_lasts_until_its_worker_begins_to_close(void **state UNUSED)
 {
     struct job job;
     struct rdmx_worker *worker = any_worker(&job);
     struct farewell *kept = rdmx_worker_attachment(worker, add_in_farewell, sizeof(*kept));
 
-    (void)state;
     assert_null(kept->worker);
     kept->worker = worker;
     assert_ptr_not_equal(rdmx_worker_attachment(worker, do_nothing, 8), kept);

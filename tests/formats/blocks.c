@@ -14,7 +14,7 @@ static void count_up(uint8_t *bytes, size_t len)
 }
 
 /* XXH3 has a way of its own for each of these lengths. */
-static void sealed_blocks_are_as_recorded(void **state)
+static void sealed_blocks_are_as_recorded(void **state UNUSED)
 {
     static const struct {
         size_t len;
@@ -27,7 +27,6 @@ static void sealed_blocks_are_as_recorded(void **state)
     };
     uint8_t block[1008];
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(bodies); i++) {
         size_t len = bodies[i].len;
 
@@ -39,13 +38,12 @@ static void sealed_blocks_are_as_recorded(void **state)
 }
 
 /* Each line is a version and 56 bytes of data. */
-static void versioned_lines_are_as_recorded_and_their_padding_is_ignored(void **state)
+static void versioned_lines_are_as_recorded_and_their_padding_is_ignored(void **state UNUSED)
 {
     uint8_t lines[2][64] = {{8, 7, 6, 5, 4, 3, 2, 1}, {8, 7, 6, 5, 4, 3, 2, 1, 56, 57, 58, 59}};
     uint8_t data[60], unpacked[60] = {0}, block[RDMX_LINES_BYTES(sizeof(data))];
     uint64_t version;
 
-    (void)state;
     count_up(&lines[0][8], 56);
     count_up(data, sizeof(data));
     memset(block, 0xff, sizeof(block));

@@ -15,20 +15,18 @@ static void expect_requests(struct trace trace, const struct request *expected, 
     free(trace.requests);
 }
 
-static void a_recorded_trace_means_the_same_requests(void **state)
+static void a_recorded_trace_means_the_same_requests(void **state UNUSED)
 {
     static const struct request expected[] = {
         {1, OP_READ, 0}, {2, OP_UPDATE, 0}, {4, OP_INSERT, 0},          {1, OP_SCAN, 3},
         {2, OP_SCAN, 2}, {3, OP_RMW, 0},    {UINT64_MAX, OP_DELETE, 0}, {UINT64_MAX, OP_READ, 0},
     };
 
-    (void)state;
     expect_requests((struct trace){.path = FOLDER "/run.trace"}, expected, COUNT_OF(expected));
 }
 
-static void a_string_means_the_same_key(void **state)
+static void a_string_means_the_same_key(void **state UNUSED)
 {
-    (void)state;
     expect_requests((struct trace){.path = FOLDER "/strings.trace", .string_keys = true},
                     &(struct request){6912678791395184700, OP_READ, 0}, 1);
 }

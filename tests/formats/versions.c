@@ -23,7 +23,7 @@ static void raise_version(uint8_t *bytes, size_t len)
     memcpy(bytes + len - sizeof(sum), &sum, sizeof(sum));
 }
 
-static void a_later_address_is_refused(void **state)
+static void a_later_address_is_refused(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.device = "shm"});
     struct rdmx_qp *qp = new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}), (struct rdmx_qp_opts){0});
@@ -31,7 +31,6 @@ static void a_later_address_is_refused(void **state)
     struct rdmx_mr_addr region;
     struct rdmx_mr *mr;
 
-    (void)state;
     raise_version(peer.bytes, sizeof(peer));
     assert_refused(rdmx_qp_connect(qp, &peer));
 
@@ -55,13 +54,12 @@ static void *greet_as_a_later_release(void *listener)
     return NULL;
 }
 
-static void a_later_peer_on_shm_is_refused(void **state)
+static void a_later_peer_on_shm_is_refused(void **state UNUSED)
 {
     uint8_t gid[16];
     int files[STORE_FILES];
     pthread_t owner;
 
-    (void)state;
     assert_ok(random_bytes(gid, sizeof(gid)));
 
     struct socket_name name = rdmxi_shm_name(gid, sizeof(gid));

@@ -18,14 +18,13 @@ static void check_failed_somehow(int rc, const char *call, struct site site)
     check_failure(rc, rc < 0 ? rc : -EINVAL, call, site);
 }
 
-static void null_is_refused_by_a_cluster(void **state)
+static void null_is_refused_by_a_cluster(void **state UNUSED)
 {
     struct rdmx_cluster *node = new_job(1, 1).compute[0];
     struct rdmx_member member;
     struct rdmx_gaddr addr = host_at(0, 0);
     uint64_t word;
 
-    (void)state;
     refused(rdmx_cluster_reserve(NULL, RDMX_HOST, 8, 0, &word));
     refused(rdmx_cluster_serve(NULL, 1));
     refused(rdmx_cluster_query(
@@ -58,7 +57,7 @@ static void null_is_refused_by_a_cluster(void **state)
     assert_ok(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT));
 }
 
-static void a_cluster_refuses_values_out_of_range(void **state)
+static void a_cluster_refuses_values_out_of_range(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_cluster *node = job.compute[0], *fresh = new_node(&job.plan, RDMX_MEMORY, 0);
@@ -66,7 +65,6 @@ static void a_cluster_refuses_values_out_of_range(void **state)
     struct rdmx_member member;
     uint64_t word;
 
-    (void)state;
     refused(rdmx_cluster_reserve(fresh, RDMX_HOST, 8, 0, NULL));
     refused(rdmx_cluster_reserve(fresh, 2, 8, 0, &word));
     refused(rdmx_cluster_reserve(fresh, RDMX_HOST, 0, 0, &word));
@@ -92,7 +90,7 @@ static void a_cluster_refuses_values_out_of_range(void **state)
     assert_ok(rdmx_cluster_barrier(node, RDMX_JOB_TIMEOUT));
 }
 
-static void a_workers_options_are_checked(void **state)
+static void a_workers_options_are_checked(void **state UNUSED)
 {
     static const struct rdmx_worker_opts bad[] = {
         {.scratch_bytes = UINT64_MAX}, {.chunk_bytes = UINT64_MAX}, {.depth = UINT32_MAX},
@@ -101,7 +99,6 @@ static void a_workers_options_are_checked(void **state)
     struct rdmx_cluster *node = new_job(1, 1).compute[0];
     struct rdmx_worker *worker;
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         struct rdmx_worker_opts opts = bad[i];
 
@@ -145,12 +142,11 @@ static void expect_unused(struct rdmx_worker *worker)
     assert_ok(rdmx_worker_faa(worker, host_at(0, 0), 1, NULL, 0, RDMX_WAIT));
 }
 
-static void every_operation_checks_its_worker_flags_and_address(void **state)
+static void every_operation_checks_its_worker_flags_and_address(void **state UNUSED)
 {
     struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
     void *buffer = rdmx_worker_scratch(worker);
 
-    (void)state;
     expect_all_refused(NULL, buffer, host_at(0, 0), 0, -EINVAL);
     for (unsigned wait = 0; wait <= RDMX_WAIT; wait += RDMX_WAIT) {
         expect_all_refused(worker, buffer, host_at(0, 0), wait | UNKNOWN_FLAG, -EINVAL);
@@ -161,7 +157,7 @@ static void every_operation_checks_its_worker_flags_and_address(void **state)
     expect_unused(worker);
 }
 
-static void null_is_refused_by_a_worker(void **state)
+static void null_is_refused_by_a_worker(void **state UNUSED)
 {
     struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
     struct rdmx_gaddr at = host_at(0, 0);
@@ -169,7 +165,6 @@ static void null_is_refused_by_a_worker(void **state)
     struct rdmx_gcas cas = {.word = at};
     struct rdmx_completion done;
 
-    (void)state;
     for (unsigned flags = 0; flags <= RDMX_WAIT; flags += RDMX_WAIT) {
         failed(rdmx_worker_read(worker, NULL, at, 8, 0, flags));
         failed(rdmx_worker_write(worker, at, NULL, 8, 0, flags));
@@ -210,14 +205,13 @@ static void null_is_refused_by_a_worker(void **state)
     expect_unused(worker);
 }
 
-static void a_worker_refuses_lengths_and_counts_that_would_wrap(void **state)
+static void a_worker_refuses_lengths_and_counts_that_would_wrap(void **state UNUSED)
 {
     static const size_t lens[] = {SIZE_MAX, SIZE_MAX - 7, (UINT64_C(1) << 32) + 8};
     struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
     void *buffer = rdmx_worker_scratch(worker);
     struct rdmx_gaddr at = host_at(0, 0);
 
-    (void)state;
     for (size_t i = 0; i < 2 * COUNT_OF(lens); i++) {
         size_t len = lens[i / 2];
         unsigned flags = i % 2 ? RDMX_WAIT : 0;
@@ -252,7 +246,7 @@ static void close_task(void *task)
     rdmx_task_close(task);
 }
 
-static void tasks_and_blocks_refuse_bad_arguments(void **state)
+static void tasks_and_blocks_refuse_bad_arguments(void **state UNUSED)
 {
     struct rdmx_cluster *node = new_job(1, 1).compute[0];
     struct rdmx_worker *worker = plain_worker(node);
@@ -262,7 +256,6 @@ static void tasks_and_blocks_refuse_bad_arguments(void **state)
     struct rdmx_locks *locks;
     struct rdmx_task *task;
 
-    (void)state;
     refused(rdmx_task_open(NULL, scratch, 0, &task));
     refused(rdmx_task_open(worker, scratch, 0, NULL));
     assert_ok(rdmx_task_open(worker, scratch, 0, &task));
@@ -300,13 +293,12 @@ static void close_cache(void *cache)
     rdmx_cache_close(cache);
 }
 
-static void a_cache_refuses_bad_arguments(void **state)
+static void a_cache_refuses_bad_arguments(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_cache *cache;
     struct rdmx_mr *mr;
 
-    (void)state;
     refused(rdmx_cache_open(ctx, NULL, NULL));
     assert_ok(rdmx_cache_open(ctx, NULL, &cache));
     own(cache, close_cache);
@@ -324,7 +316,7 @@ static void close_msg(void *msg)
     rdmx_msg_close(msg);
 }
 
-static void an_endpoint_refuses_bad_arguments(void **state)
+static void an_endpoint_refuses_bad_arguments(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_msg_completion done = {0};
@@ -333,7 +325,6 @@ static void an_endpoint_refuses_bad_arguments(void **state)
     struct rdmx_msg *msg;
     uint32_t rank = 0;
 
-    (void)state;
     refused(rdmx_msg_open(NULL, 0, 1, NULL, &msg));
     refused(rdmx_msg_open(ctx, 0, 1, NULL, NULL));
     refused(rdmx_msg_open(ctx, 0, 0, NULL, &msg));
@@ -386,7 +377,7 @@ static void an_endpoint_refuses_bad_arguments(void **state)
     assert_returns(rdmx_msg_poll(msg, 1, &done), 0);
 }
 
-static void null_is_refused_by_the_bridge_to_verbs(void **state)
+static void null_is_refused_by_the_bridge_to_verbs(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_cq *cq = new_cq(ctx, (struct rdmx_cq_opts){0});
@@ -395,7 +386,6 @@ static void null_is_refused_by_the_bridge_to_verbs(void **state)
     struct rdmx_qp_addr addr = qp_addr(qp);
     void *out = new_memory(4096);
 
-    (void)state;
     refused(rdmx_ctx_adopt(NULL, NULL, out));
     refused(rdmx_mr_adopt(NULL, NULL, 0, out));
     refused(rdmx_mr_adopt(ctx, NULL, 0, out));

@@ -7,36 +7,32 @@
 /* More than the simulator is given registers. */
 #define MOST_CQS 256
 
-static int clear_variables(void **state)
+static int clear_variables(void **state UNUSED)
 {
-    (void)state;
     return unsetenv("RDMX_BACKEND") || unsetenv("RDMX_DEVICE") || unsetenv("MLX5_SHUT_UP_BF");
 }
 
-static void it_is_the_default_after_its_check(void **state)
+static void it_is_the_default_after_its_check(void **state UNUSED)
 {
     struct rdmx_ctx_info info = ctx_info(new_ctx((struct rdmx_ctx_opts){0}));
 
-    (void)state;
     assert_string_equal(info.backend, "mlx5");
     assert_non_null(strstr(info.reason, "passed its loopback check"));
 }
 
-static void a_failed_check_leaves_verbs_and_says_why(void **state)
+static void a_failed_check_leaves_verbs_and_says_why(void **state UNUSED)
 {
     struct rdmx_ctx_info info = ctx_info(new_ctx((struct rdmx_ctx_opts){0}));
 
-    (void)state;
     assert_string_equal(info.backend, "verbs");
     assert_non_null(strstr(info.reason, "failed its loopback check: over RC"));
     assert_non_null(strstr(info.reason, "timeout"));
 }
 
-static void an_atomic_that_fails_the_check_is_not_offered(void **state)
+static void an_atomic_that_fails_the_check_is_not_offered(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.backend = "verbs"});
 
-    (void)state;
     ctx->wide_big_endian = false; /* as if the device replied otherwise than we expect */
     assert_ok(rdmxi_mlx5_take_over(ctx, false));
 
@@ -48,7 +44,7 @@ static void an_atomic_that_fails_the_check_is_not_offered(void **state)
     assert_non_null(strstr(info.reason, "failed wide CAS"));
 }
 
-static void registers_are_exclusive_until_they_run_out(void **state)
+static void registers_are_exclusive_until_they_run_out(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_qp_opts small = {.depth = 2, .recv_depth = 1};
@@ -57,7 +53,6 @@ static void registers_are_exclusive_until_they_run_out(void **state)
     struct rdmx_qp *qp;
     size_t count = 0;
 
-    (void)state;
     for (;; count++) {
         assert_true(count < MOST_CQS);
         qp = new_qp(new_cq(ctx, (struct rdmx_cq_opts){.depth = 8}), small);
@@ -83,9 +78,8 @@ static uint32_t blueflame_bytes(void)
     return to_mlx5_qp(new_qp(cq, (struct rdmx_qp_opts){0}))->sq.bell->half_bytes;
 }
 
-static void libmlx5s_switch_turns_blueflame_off(void **state)
+static void libmlx5s_switch_turns_blueflame_off(void **state UNUSED)
 {
-    (void)state;
     assert_int_not_equal(blueflame_bytes(), 0);
     assert_ok(setenv("MLX5_SHUT_UP_BF", "1", 1));
     assert_int_equal(blueflame_bytes(), 0);

@@ -342,27 +342,23 @@ static void run_twins(unsigned type, unsigned opcodes)
     assert_true(t.straddlers > 0);
 }
 
-static void rc_wqes_equal_those_of_libmlx5(void **state)
+static void rc_wqes_equal_those_of_libmlx5(void **state UNUSED)
 {
-    (void)state;
     run_twins(RDMX_QP_RC, 7);
 }
 
-static void dc_wqes_equal_those_of_libmlx5(void **state)
+static void dc_wqes_equal_those_of_libmlx5(void **state UNUSED)
 {
-    (void)state;
     run_twins(RDMX_QP_DC_INITIATOR, 7);
 }
 
-static void uc_wqes_equal_those_of_libmlx5(void **state)
+static void uc_wqes_equal_those_of_libmlx5(void **state UNUSED)
 {
-    (void)state;
     run_twins(RDMX_QP_UC, 4);
 }
 
-static void ud_wqes_equal_those_of_libmlx5(void **state)
+static void ud_wqes_equal_those_of_libmlx5(void **state UNUSED)
 {
-    (void)state;
     run_twins(RDMX_QP_UD, 2);
 }
 

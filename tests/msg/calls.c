@@ -33,18 +33,16 @@ static void echo(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, con
     assert_ok(rdmx_msg_reply(msg, caller, args, len));
 }
 
-static void keep(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, const void *args,
-                 size_t len, void *state)
+static void keep(struct rdmx_msg *msg UNUSED, const struct rdmx_msg_caller *caller,
+                 const void *args UNUSED, size_t len UNUSED, void *state UNUSED)
 {
-    (void)msg, (void)args, (void)len, (void)state;
     server.kept = *caller;
     server.count++;
 }
 
 static void nest(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, const void *args,
-                 size_t len, void *state)
+                 size_t len, void *state UNUSED)
 {
-    (void)state;
     assert_fails(rdmx_msg_poll(msg, 0, NULL), -EDEADLK);
     assert_fails(rdmx_msg_drain(msg, 0), -EDEADLK);
     assert_fails(rdmx_msg_send(msg, caller->rank, args, len, NULL, 0, RDMX_WAIT), -EDEADLK);
@@ -75,13 +73,12 @@ static void await_handlers(struct world *w, uint32_t count)
         world_turn(w);
 }
 
-static void calls_of_any_size_run_in_order(void **state)
+static void calls_of_any_size_run_in_order(void **state UNUSED)
 {
     static const uint32_t lens[8] = {BIG, 0, 8, LONG, 231, 233, RDMX_MSG_COPY_BYTES, 1};
     struct world *w = service_open();
     uint8_t *args = random_bytes_of(BIG, 0), *replies = new_memory(8 * BIG);
 
-    (void)state;
     for (size_t i = 0; i < 8; i++)
         start(w, i, (struct rdmx_call){args, lens[i], replies + i * BIG, BIG, .handler = ECHO});
     for (size_t i = 0; i < 8; i++) {
@@ -95,12 +92,11 @@ static void calls_of_any_size_run_in_order(void **state)
     assert_memory_equal(server.lens, lens, sizeof(lens));
 }
 
-static void more_calls_than_a_window_all_return(void **state)
+static void more_calls_than_a_window_all_return(void **state UNUSED)
 {
     struct world *w = service_open();
     uint8_t *args = random_bytes_of(1000, 0), *replies = new_memory(300 * 500);
 
-    (void)state;
     world_connect(w, 0, 1);
     for (size_t i = 0; i < 300; i++)
         start(w, i, (struct rdmx_call){args + i, 200 + i, replies + i * 500, 500, .handler = ECHO});
@@ -110,13 +106,12 @@ static void more_calls_than_a_window_all_return(void **state)
     }
 }
 
-static void a_late_reply_does_not_reach_the_next_call(void **state)
+static void a_late_reply_does_not_reach_the_next_call(void **state UNUSED)
 {
     struct world *w = service_open();
     uint8_t *body = random_bytes_of(LONG, 0), *reply = new_memory(LONG);
     struct rdmx_call call = {.reply = reply, .reply_len = LONG, .handler = KEEP};
 
-    (void)state;
     world_connect(w, 0, 1);
     call.timeout_us = 20000;
 
@@ -141,11 +136,10 @@ static void a_late_reply_does_not_reach_the_next_call(void **state)
     assert_memory_equal(reply, "ok\0\0\0\0\0\0", 8);
 }
 
-static void a_call_that_times_out_before_it_leaves_never_runs(void **state)
+static void a_call_that_times_out_before_it_leaves_never_runs(void **state UNUSED)
 {
     struct world *w = service_open();
 
-    (void)state;
     w->stalled[1] = true;
     start(w, 1, (struct rdmx_call){new_memory(BIG), BIG, .timeout_us = 1000, .handler = ECHO});
     expect(w, 0, 1, -ETIMEDOUT);
@@ -181,12 +175,11 @@ static void time_out_calls(struct world *w, struct rdmx_call call)
     w->stalled[1] = false;
 }
 
-static void a_timeout_frees_the_arguments_and_the_call_never_runs(void **state)
+static void a_timeout_frees_the_arguments_and_the_call_never_runs(void **state UNUSED)
 {
     struct world *w = service_open();
     uint8_t *args = random_bytes_of(VAST, 0), *reply = new_memory(VAST);
 
-    (void)state;
     pass_message(w, 0, 1, 8);
 
     size_t before = mapped_bytes();
@@ -203,19 +196,17 @@ static void a_timeout_frees_the_arguments_and_the_call_never_runs(void **state)
 }
 
 static void reply_at_length(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller,
-                            const void *args, size_t len, void *body)
+                            const void *args UNUSED, size_t len UNUSED, void *body)
 {
-    (void)args, (void)len;
     server.count++;
     assert_ok(rdmx_msg_reply(msg, caller, body, VAST));
 }
 
-static void replies_are_kept_only_for_calls_that_still_wait(void **state)
+static void replies_are_kept_only_for_calls_that_still_wait(void **state UNUSED)
 {
     struct world *w = service_open();
     uint8_t *body = random_bytes_of(VAST, 0), *reply = new_memory(VAST);
 
-    (void)state;
     assert_ok(rdmx_msg_set_handler(w->at[1], KEEP, reply_at_length, body));
     pass_message(w, 0, 1, 8);
 
@@ -233,12 +224,11 @@ static void replies_are_kept_only_for_calls_that_still_wait(void **state)
 }
 
 /* The server gets one more turn each time, so the timeout meets every step of its reading. */
-static void a_timeout_never_takes_arguments_from_under_their_reader(void **state)
+static void a_timeout_never_takes_arguments_from_under_their_reader(void **state UNUSED)
 {
     struct world *w = service_open();
     uint8_t *args = random_bytes_of(VAST, 0), *reply = new_memory(BIG);
 
-    (void)state;
     pass_message(w, 0, 1, 8);
     for (int turns = 0; turns < 6; turns++) {
         start(w, 1, (struct rdmx_call){args, VAST, .timeout_us = 1000, .handler = KEEP});
@@ -269,12 +259,11 @@ static void echo_whole(struct world *w, const uint8_t *args, size_t len, uint8_t
     assert_int_equal(memcmp(reply, args, len), 0);
 }
 
-static void long_calls_share_memory_that_goes_once_it_is_idle(void **state)
+static void long_calls_share_memory_that_goes_once_it_is_idle(void **state UNUSED)
 {
     struct world *w = service_open();
     uint8_t *args = random_bytes_of(VAST, 0), *reply = new_memory(VAST);
 
-    (void)state;
     echo_whole(w, args, BIG, reply);
 
     long faults = page_faults();
@@ -289,12 +278,11 @@ static void long_calls_share_memory_that_goes_once_it_is_idle(void **state)
         world_turn(w);
 }
 
-static void failures_name_their_cause(void **state)
+static void failures_name_their_cause(void **state UNUSED)
 {
     struct world *w = service_open();
     uint8_t *bytes = new_memory(LONG);
 
-    (void)state;
     start(w, 1, (struct rdmx_call){.handler = ABSENT});
     expect(w, 0, 1, -ENOSYS);
     start(w, 2, (struct rdmx_call){bytes, 9, bytes, 8, .handler = ECHO});
@@ -308,25 +296,23 @@ static void failures_name_their_cause(void **state)
     assert_fails(rdmx_msg_reply(w->at[0], &(struct rdmx_msg_caller){.rank = 7}, NULL, 0), -EINVAL);
 }
 
-static void a_handler_may_send_but_not_wait(void **state)
+static void a_handler_may_send_but_not_wait(void **state UNUSED)
 {
     struct world *w = service_open();
     char in[4];
 
-    (void)state;
     start(w, 1, (struct rdmx_call){"abc", 4, .handler = NEST});
     expect(w, 0, 1, 0);
     assert_returns(rdmx_msg_recv(w->at[0], 1, in, sizeof(in), NULL, 0, RDMX_WAIT), 4);
     assert_string_equal(in, "abc");
 }
 
-static void calls_pass_messages_that_nobody_receives(void **state)
+static void calls_pass_messages_that_nobody_receives(void **state UNUSED)
 {
     static const uint8_t block[RDMX_MSG_COPY_BYTES];
     struct world *w = service_open();
     struct rdmx_msg_completion done;
 
-    (void)state;
     for (uint32_t i = 0; i < 100; i++)
         assert_ok(rdmx_msg_send(w->at[i % 2], 1 - i % 2, block, sizeof(block), NULL, 0, 0));
     for (uint64_t since = clock_us(); msg_info(w->at[1]).held_bytes < 120 << 10;

@@ -68,13 +68,12 @@ static void assert_reconnected(struct world *w)
     assert_true(reconnections > 0);
 }
 
-static void fail_each_port_in_turn(struct world *w, unsigned percent)
+static void fail_each_port_in_turn(struct world *w UNUSED, unsigned percent)
 {
     static const char *const script[] = {"port mlx5_0:1 down", "port mlx5_0:1 up",
                                          "port mlx5_0:2 down", "port mlx5_0:2 up",
                                          "port mlx5_0:1 down"};
 
-    (void)w;
     play(script, COUNT_OF(script), percent);
 }
 
@@ -86,33 +85,29 @@ static void run_with_failing_ports(unsigned flags)
     assert_reconnected(w);
 }
 
-static void nothing_is_lost_or_doubled_when_ports_fail(void **state)
+static void nothing_is_lost_or_doubled_when_ports_fail(void **state UNUSED)
 {
-    (void)state;
     run_with_failing_ports(0);
 }
 
-static void nor_with_buffers_for_each_peer(void **state)
+static void nor_with_buffers_for_each_peer(void **state UNUSED)
 {
-    (void)state;
     run_with_failing_ports(RDMX_MSG_NO_SRQ);
 }
 
-static void leave_one_crossed_pair(struct world *w, unsigned percent)
+static void leave_one_crossed_pair(struct world *w UNUSED, unsigned percent)
 {
     static const char *const script[] = {"port mlx5_0:1 down", "port mlx5_1:2 down"};
 
-    (void)w;
     play(script, COUNT_OF(script), percent);
 }
 
-static void the_one_pair_of_ports_that_works_is_found(void **state)
+static void the_one_pair_of_ports_that_works_is_found(void **state UNUSED)
 {
     struct rdmx_ctx *ports[] = {port_named("mlx5_0:1"), port_named("mlx5_0:2"),
                                 port_named("mlx5_1:1"), port_named("mlx5_1:2")};
     struct world *w = world_new(2);
 
-    (void)state;
     add_on(w, 0, ports, 2, (struct rdmx_msg_opts){0});
     add_on(w, 1, ports + 2, 2, (struct rdmx_msg_opts){0});
     world_introduce(w);
@@ -120,11 +115,10 @@ static void the_one_pair_of_ports_that_works_is_found(void **state)
     assert_reconnected(w);
 }
 
-static void pairs_of_ranks_spread_over_the_ports(void **state)
+static void pairs_of_ranks_spread_over_the_ports(void **state UNUSED)
 {
     struct world *w = world_on(3, "mlx5_0:1", "mlx5_0:2", 0);
 
-    (void)state;
     for (uint32_t rank = 1; rank < 3; rank++)
         world_connect(w, 0, rank);
     control("port mlx5_0:1 down");
@@ -133,13 +127,12 @@ static void pairs_of_ranks_spread_over_the_ports(void **state)
     assert_int_equal(msg_info(w->at[1]).reconnections, 0);
 }
 
-static void a_lone_port_that_returns_in_time_carries_on(void **state)
+static void a_lone_port_that_returns_in_time_carries_on(void **state UNUSED)
 {
     struct rdmx_ctx *port = port_named("mlx5_0:1");
     struct world *w = world_new(2);
     char in[4];
 
-    (void)state;
     for (uint32_t rank = 0; rank < 2; rank++)
         add_on(w, rank, &port, 1, (struct rdmx_msg_opts){0});
     world_introduce(w);
@@ -154,18 +147,16 @@ static void a_lone_port_that_returns_in_time_carries_on(void **state)
     assert_string_equal(in, "abc");
 }
 
-static void kill_the_first_device(struct world *w, unsigned percent)
+static void kill_the_first_device(struct world *w UNUSED, unsigned percent)
 {
-    (void)w;
     play((const char *[]){"fatal mlx5_1"}, 1, percent);
 }
 
 /* These come last, since the devices do not come back. */
-static void nothing_is_lost_when_a_device_dies(void **state)
+static void nothing_is_lost_when_a_device_dies(void **state UNUSED)
 {
     struct world *w = world_on(3, "mlx5_1:1", "mlx5_0:1", 0);
 
-    (void)state;
     traffic_run(w, (struct traffic){1500, false, kill_the_first_device});
     assert_reconnected(w);
 }
@@ -180,11 +171,10 @@ static void fall_asleep(struct world *w)
     } while (rdmx_msg_arm(w->at[0]) != 0 || turns_readable(rdmx_msg_fd(w->at[0]), QUIET_US));
 }
 
-static void a_dead_device_does_not_keep_a_sleeper_awake(void **state)
+static void a_dead_device_does_not_keep_a_sleeper_awake(void **state UNUSED)
 {
     struct world *w = world_on(2, "mlx5_2:1", "mlx5_0:1", RDMX_MSG_WAKEUP);
 
-    (void)state;
     pass_message(w, 0, 1, 8);
     fall_asleep(w);
     control("fatal mlx5_2");

@@ -13,18 +13,16 @@ static struct rdmx_msg_info run_mix(unsigned flags)
     return msg_info(w->at[0]);
 }
 
-static void mixed_sizes_survive_without_rings_or_coalescing(void **state)
+static void mixed_sizes_survive_without_rings_or_coalescing(void **state UNUSED)
 {
     struct rdmx_msg_info info = run_mix(RDMX_MSG_NO_RINGS | RDMX_MSG_NO_COALESCING);
 
-    (void)state;
     assert_int_equal(info.ring_packets, 0);
     assert_true(info.packets >= 2 * 1500);
 }
 
-static void mixed_sizes_survive_with_buffers_for_each_peer(void **state)
+static void mixed_sizes_survive_with_buffers_for_each_peer(void **state UNUSED)
 {
-    (void)state;
     assert_int_equal(run_mix(RDMX_MSG_NO_SRQ).reconnections, 0);
 }
 
@@ -37,12 +35,11 @@ static void receive_numbers(struct world *w, uint32_t from, uint64_t count)
     }
 }
 
-static void a_receiver_that_never_asks_holds_one_window(void **state)
+static void a_receiver_that_never_asks_holds_one_window(void **state UNUSED)
 {
     struct world *w = world_open(2, (struct rdmx_msg_opts){.window_bytes = 32 << 10});
     uint64_t sent[128] = {0};
 
-    (void)state;
     world_connect(w, 1, 0);
     for (int i = 0; i < 2000; i++) {
         int rc = rdmx_msg_send(w->at[1], 0, sent, sizeof(sent), NULL, 0, RDMX_MSG_NOW);
@@ -65,14 +62,13 @@ static void need_shared_receives(void)
 }
 
 /* More than the SRQ has, for longer than both the device's retries and the endpoint's timeout. */
-static void a_stall_that_empties_the_srq_loses_nothing(void **state)
+static void a_stall_that_empties_the_srq_loses_nothing(void **state UNUSED)
 {
     need_shared_receives();
 
     struct world *w = world_open(5, (struct rdmx_msg_opts){.timeout_us = 2000000});
     uint64_t before = msg_info(w->at[0]).buffer_bytes;
 
-    (void)state;
     for (uint32_t rank = 1; rank < 5; rank++)
         pass_message(w, rank, 0, 0);
     w->stalled[0] = true;
@@ -109,14 +105,13 @@ static struct rdmx_msg_info serve_peers(uint32_t peers, struct rdmx_msg_opts opt
     return info;
 }
 
-static void receive_memory_is_flat_from_2_to_64_peers(void **state)
+static void receive_memory_is_flat_from_2_to_64_peers(void **state UNUSED)
 {
     need_shared_receives();
 
     const struct rdmx_msg_opts two_rings = {.rings = 2}, no_srq = {.flags = RDMX_MSG_NO_SRQ};
     struct rdmx_msg_info few = serve_peers(2, two_rings), many = serve_peers(64, two_rings);
 
-    (void)state;
     assert_int_equal(many.buffer_bytes, few.buffer_bytes);
     assert_true(many.ring_bytes <= 32 << 10);
     assert_true(serve_peers(6, no_srq).buffer_bytes > 2 * serve_peers(2, no_srq).buffer_bytes);
@@ -142,11 +137,10 @@ static void talk_until_it_has_a_ring(struct world *w, uint32_t rank)
     }
 }
 
-static void mixed_sizes_survive_stalled_receivers(void **state)
+static void mixed_sizes_survive_stalled_receivers(void **state UNUSED)
 {
     struct world *w = world_open(3, (struct rdmx_msg_opts){.requests = 256, .rings = 2});
 
-    (void)state;
     /* On a slow machine the mix alone may not be busy enough to earn one. */
     if (keeps_order(w))
         talk_until_it_has_a_ring(w, 1);
@@ -157,11 +151,10 @@ static void mixed_sizes_survive_stalled_receivers(void **state)
     assert_int_equal(msg_info(w->at[1]).ring_packets > before, keeps_order(w));
 }
 
-static void a_ring_moves_to_the_busier_peer(void **state)
+static void a_ring_moves_to_the_busier_peer(void **state UNUSED)
 {
     struct world *w = world_open(3, (struct rdmx_msg_opts){.rings = 1});
 
-    (void)state;
     talk_until_it_has_a_ring(w, 1);
     talk_until_it_has_a_ring(w, 2);
     assert_int_equal(msg_info(w->at[0]).ring_bytes, 16 << 10);
@@ -173,12 +166,11 @@ static void a_ring_moves_to_the_busier_peer(void **state)
 }
 
 /* Empty receives of a held message complete at once, so rank 0 always has a completion to take. */
-static void a_busy_ring_does_not_starve_other_peers(void **state)
+static void a_busy_ring_does_not_starve_other_peers(void **state UNUSED)
 {
     struct world *w = world_open(3, (struct rdmx_msg_opts){.rings = 2});
     struct rdmx_msg_completion done;
 
-    (void)state;
     pass_message(w, 2, 0, 8);
     talk_until_it_has_a_ring(w, 1);
     for (int i = 0; i < 2; i++) {
@@ -198,12 +190,11 @@ static void a_busy_ring_does_not_starve_other_peers(void **state)
     assert_true(msg_info(w->at[0]).held_bytes > before);
 }
 
-static void messages_share_packets(void **state)
+static void messages_share_packets(void **state UNUSED)
 {
     static uint64_t numbers[500];
     struct world *w = world_open(2, defaults);
 
-    (void)state;
     for (uint64_t i = 0; i < COUNT_OF(numbers); i++) {
         numbers[i] = i;
         assert_ok(rdmx_msg_send(w->at[1], 0, &numbers[i], 8, NULL, i, 0)); /* they wait in line */
@@ -217,11 +208,10 @@ static void messages_share_packets(void **state)
     assert_int_equal(msg_info(w->at[1]).packets, 2);
 }
 
-static void packet_numbers_wrap(void **state)
+static void packet_numbers_wrap(void **state UNUSED)
 {
     struct world *w = world_open(2, defaults);
 
-    (void)state;
     if (ctx_info(w->ctx).link != RDMX_LINK_LAYER_SHM)
         skip();
     world_connect(w, 1, 0);

@@ -26,22 +26,20 @@ static void expect_refusal(const uint64_t *words, size_t count)
 #define REFUSED(...)                                                                               \
     expect_refusal((uint64_t[]){__VA_ARGS__}, sizeof((uint64_t[]){__VA_ARGS__}) / WORD)
 
-static void bad_trailers_lose_their_sender_alone(void **state)
+static void bad_trailers_lose_their_sender_alone(void **state UNUSED)
 {
     const uint64_t empty = HEAD(.kind = RECORD_DATA);
 
-    (void)state;
     expect_refusal(NULL, 0);
     REFUSED(empty, trailer_encode(0, 0, 2) + (UINT64_C(1) << 56));
     REFUSED(empty, trailer_encode(WINDOW, 0, 2));
     REFUSED(empty, trailer_encode(0, 5, 2));
 }
 
-static void bad_records_lose_their_sender_alone(void **state)
+static void bad_records_lose_their_sender_alone(void **state UNUSED)
 {
     const uint64_t trailer = trailer_encode(0, 0, 3);
 
-    (void)state;
     REFUSED(0, HEAD(.kind = RECORD_DATA, .len = 9), trailer);
     REFUSED(0, HEAD(.kind = RECORD_DATA, .len = UINT32_MAX), trailer);
     REFUSED(0, HEAD(.kind = RECORD_DATA, .offered = true, .len = 8), trailer);
@@ -52,13 +50,12 @@ static void bad_records_lose_their_sender_alone(void **state)
     REFUSED(UINT32_MAX, HEAD(.kind = RECORD_CREDIT), trailer);
 }
 
-static void a_sender_that_ignores_its_credit_is_lost(void **state)
+static void a_sender_that_ignores_its_credit_is_lost(void **state UNUSED)
 {
     static const uint8_t block[RDMX_MSG_COPY_BYTES];
     struct world *w = world_open(2, (struct rdmx_msg_opts){0});
     int rc = 0;
 
-    (void)state;
     world_connect(w, 1, 0);
     w->at[1]->peers[0]->credit = UINT32_MAX;
     for (uint64_t since = clock_us(); rc == 0 || rc == -EAGAIN; keep_waiting(since)) {
@@ -69,13 +66,12 @@ static void a_sender_that_ignores_its_credit_is_lost(void **state)
     assert_true(msg_info(w->at[0]).held_bytes <= 128 << 10);
 }
 
-static void an_address_of_another_release_is_refused(void **state)
+static void an_address_of_another_release_is_refused(void **state UNUSED)
 {
     struct world *w = world_open(2, (struct rdmx_msg_opts){0});
     const size_t summed = sizeof(struct rdmx_msg_addr) - WORD;
     struct rdmx_msg_addr addr;
 
-    (void)state;
     assert_ok(rdmx_msg_pack(w->at[1], &addr));
     addr.bytes[1]--;
     word_store(addr.bytes + summed, XXH64(addr.bytes, summed, 0));
@@ -83,11 +79,10 @@ static void an_address_of_another_release_is_refused(void **state)
     assert_says("use one release");
 }
 
-static void a_greeter_that_stops_is_started_again(void **state)
+static void a_greeter_that_stops_is_started_again(void **state UNUSED)
 {
     struct world *w = world_open(3, (struct rdmx_msg_opts){0});
 
-    (void)state;
     for (uint32_t rank = 1; rank < 3; rank++) {
         assert_ok(rdmx_qp_stop(w->at[0]->ports[0].greeter));
         pass_message(w, rank, 0, 8);
@@ -95,12 +90,11 @@ static void a_greeter_that_stops_is_started_again(void **state)
 }
 
 /* Without its context a port can register nothing, as at the limit on locked memory. */
-static void a_backlog_goes_in_small_packets_when_no_more_can_be_pinned(void **state)
+static void a_backlog_goes_in_small_packets_when_no_more_can_be_pinned(void **state UNUSED)
 {
     static uint64_t numbers[200];
     struct world *w = world_open(2, (struct rdmx_msg_opts){.flags = RDMX_MSG_NO_RINGS});
 
-    (void)state;
     pass_message(w, 1, 0, 8);
     w->at[1]->ports[0].ctx = NULL;
     for (uint64_t i = 0; i < COUNT_OF(numbers); i++) {

@@ -7,13 +7,12 @@
 
 static const struct rdmx_msg_opts defaults = {0};
 
-static void every_size_arrives_whole(void **state)
+static void every_size_arrives_whole(void **state UNUSED)
 {
     static const size_t sizes[] = {0,   1,   7,   8,    9,    16,   17,      239,
                                    240, 241, 256, 8191, 8192, 8193, 1 << 20, (9 << 20) + 3};
     struct world *w = world_open(2, defaults);
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         pass_message(w, i % 2, 1 - i % 2, sizes[i]);
 }
@@ -27,12 +26,11 @@ static void *new_mapping(size_t len)
 }
 
 /* Only on shm, where the source's untouched pages cost nothing. */
-static void a_gibibyte_arrives(void **state)
+static void a_gibibyte_arrives(void **state UNUSED)
 {
     struct world *w = world_open(2, defaults);
     const size_t len = RDMX_MSG_MAX_BYTES, step = 999983;
 
-    (void)state;
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
     skip();
 #endif
@@ -53,12 +51,11 @@ static void a_gibibyte_arrives(void **state)
     munmap(out, len);
 }
 
-static void a_rank_can_send_to_itself(void **state)
+static void a_rank_can_send_to_itself(void **state UNUSED)
 {
     struct world *w = world_open(1, defaults);
     uint8_t *out = random_bytes_of(LONG, 0), *in = new_memory(LONG);
 
-    (void)state;
     assert_returns(rdmx_msg_send(w->at[0], 0, "me", 3, NULL, 0, RDMX_WAIT), 3);
     assert_ok(rdmx_msg_send(w->at[0], 0, out, LONG, NULL, 1, 0));
     assert_returns(rdmx_msg_recv(w->at[0], 0, in, LONG, NULL, 0, RDMX_WAIT), 3);
@@ -68,12 +65,11 @@ static void a_rank_can_send_to_itself(void **state)
     expect(w, 0, 1, 0);
 }
 
-static void a_short_buffer_leaves_the_message_for_the_next(void **state)
+static void a_short_buffer_leaves_the_message_for_the_next(void **state UNUSED)
 {
     struct world *w = world_open(2, defaults);
     uint8_t *out = random_bytes_of(LONG, 0), *in = new_memory(LONG);
 
-    (void)state;
     for (size_t len = 100; len <= LONG; len += LONG - 100) {
         assert_ok(rdmx_msg_send(w->at[0], 1, out, len, NULL, 1, 0));
         assert_ok(rdmx_msg_recv(w->at[1], RDMX_ANY_RANK, NULL, 0, NULL, 2, 0));
@@ -87,13 +83,12 @@ static void a_short_buffer_leaves_the_message_for_the_next(void **state)
     }
 }
 
-static void the_oldest_receive_that_accepts_a_message_gets_it(void **state)
+static void the_oldest_receive_that_accepts_a_message_gets_it(void **state UNUSED)
 {
     struct world *w = world_open(3, defaults);
     const uint32_t from[] = {2, RDMX_ANY_RANK, 1, RDMX_ANY_RANK};
     char in[4];
 
-    (void)state;
     for (size_t i = 0; i < 4; i++)
         assert_ok(rdmx_msg_recv(w->at[0], from[i], &in[i], 1, NULL, i, 0));
     for (size_t i = 1; i < 4; i++) {
@@ -105,7 +100,7 @@ static void the_oldest_receive_that_accepts_a_message_gets_it(void **state)
     assert_memory_equal(in, "abcd", 4);
 }
 
-static void a_region_without_read_rights_fails_that_message_alone(void **state)
+static void a_region_without_read_rights_fails_that_message_alone(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_mr *good = new_mr(ctx, MEMORY_LIBRARY, 3 * LONG, RDMX_REMOTE_READ);
@@ -113,7 +108,6 @@ static void a_region_without_read_rights_fails_that_message_alone(void **state)
     uint8_t *out = (uint8_t *)rdmx_mr_local(good, 5).addr, *in = out + LONG;
     struct world *w = world_new(2);
 
-    (void)state;
     world_add(w, 0, ctx, defaults);
     world_add(w, 1, ctx, defaults);
     world_introduce(w);
@@ -131,12 +125,11 @@ static void a_region_without_read_rights_fails_that_message_alone(void **state)
     assert_memory_equal(in, out, LONG);
 }
 
-static void a_buffer_that_cannot_be_written_fails_both_ends(void **state)
+static void a_buffer_that_cannot_be_written_fails_both_ends(void **state UNUSED)
 {
     struct world *w = world_open(2, defaults);
     void *locked = new_mapping(LONG);
 
-    (void)state;
     assert_ok(mprotect(locked, LONG, PROT_READ));
     assert_ok(rdmx_msg_send(w->at[0], 1, locked, LONG, NULL, 1, 0));
     assert_ok(rdmx_msg_recv(w->at[1], 0, locked, LONG, NULL, 2, 0));
@@ -192,19 +185,17 @@ static void pass_through_new_memory(struct world *w)
     munmap(bytes, 2 * LONG);
 }
 
-static void new_memory_at_an_old_address_is_what_moves(void **state)
+static void new_memory_at_an_old_address_is_what_moves(void **state UNUSED)
 {
-    (void)state;
     pass_through_new_memory(world_open(2, defaults));
     pass_through_new_memory(
         cached_world(0, &(struct rdmx_msg_opts){.flags = RDMX_MSG_CACHE_SENDS}));
 }
 
-static void a_cache_serves_receives_and_on_request_sends(void **state)
+static void a_cache_serves_receives_and_on_request_sends(void **state UNUSED)
 {
     uint8_t *out = new_memory(LONG), *in = new_memory(LONG);
 
-    (void)state;
     for (unsigned cached = 1; cached <= 2; cached++) {
         struct rdmx_msg_opts opts = {.flags = cached == 2 ? RDMX_MSG_CACHE_SENDS : 0};
         struct rdmx_cache_info counters = {.size = sizeof(counters)};
@@ -219,13 +210,12 @@ static void a_cache_serves_receives_and_on_request_sends(void **state)
     }
 }
 
-static void a_blocking_request_that_times_out_is_withdrawn(void **state)
+static void a_blocking_request_that_times_out_is_withdrawn(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct world *w = world_new(2);
     char byte;
 
-    (void)state;
     world_add(w, 0, ctx, (struct rdmx_msg_opts){.timeout_us = 1000000, .requests = 1});
     world_add(w, 1, ctx, defaults);
     world_introduce(w);
@@ -239,14 +229,13 @@ static void a_blocking_request_that_times_out_is_withdrawn(void **state)
     expect(w, 1, 2, -ECONNRESET);
 }
 
-static void bad_requests_are_refused(void **state)
+static void bad_requests_are_refused(void **state UNUSED)
 {
     struct world *w = world_open(2, (struct rdmx_msg_opts){.requests = 1});
     struct rdmx_msg *msg = w->at[0];
     struct rdmx_msg_completion done;
     uint8_t *bytes = new_memory(LONG);
 
-    (void)state;
     assert_fails(rdmx_msg_send(NULL, 1, bytes, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 1, NULL, 1, NULL, 0, 0), -EINVAL);
     assert_fails(rdmx_msg_send(msg, 2, bytes, 1, NULL, 0, 0), -EINVAL);
@@ -265,7 +254,7 @@ static void bad_requests_are_refused(void **state)
     assert_fails(rdmx_msg_recv(msg, 1, bytes, 1, NULL, 0, 0), -EAGAIN);
 }
 
-static void bad_options_are_refused(void **state)
+static void bad_options_are_refused(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_msg_opts bad[] = {
@@ -276,7 +265,6 @@ static void bad_options_are_refused(void **state)
     struct rdmx_msg_opts foreign = {.size = sizeof(foreign)};
     struct rdmx_msg *msg;
 
-    (void)state;
     cached_world(0, &foreign);
     assert_fails(rdmx_msg_open(ctx, 0, 2, &foreign, &msg), -EINVAL);
     assert_says("another context");

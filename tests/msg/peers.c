@@ -7,11 +7,10 @@
 
 static const struct rdmx_msg_opts defaults = {0};
 
-static void only_the_chosen_and_the_used_connect(void **state)
+static void only_the_chosen_and_the_used_connect(void **state UNUSED)
 {
     struct world *w = world_open(5, defaults);
 
-    (void)state;
     assert_int_equal(msg_info(w->at[0]).connections, 0);
     world_connect(w, 0, 1);
     assert_int_equal(msg_info(w->at[0]).connections, 1);
@@ -20,13 +19,12 @@ static void only_the_chosen_and_the_used_connect(void **state)
     assert_int_equal(msg_info(w->at[2]).connections + msg_info(w->at[4]).connections, 0);
 }
 
-static void addresses_are_checked_and_may_come_late(void **state)
+static void addresses_are_checked_and_may_come_late(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct world *w = world_new(2), *other = world_open(2, defaults);
     struct rdmx_msg_addr addrs[2];
 
-    (void)state;
     world_add(w, 0, ctx, defaults);
     world_add(w, 1, ctx, defaults);
     assert_ok(rdmx_msg_pack(w->at[1], &addrs[0]));
@@ -46,12 +44,11 @@ static void addresses_are_checked_and_may_come_late(void **state)
     expect(w, 0, 1, 0);
 }
 
-static void a_closed_peers_last_messages_still_arrive(void **state)
+static void a_closed_peers_last_messages_still_arrive(void **state UNUSED)
 {
     struct world *w = world_open(2, defaults);
     uint64_t got;
 
-    (void)state;
     pass_message(w, 1, 0, 8);
     for (uint64_t i = 0; i < 20; i++)
         assert_ok(rdmx_msg_send(w->at[1], 0, &i, 8, NULL, 0, RDMX_MSG_NOW | RDMX_MSG_MORE));
@@ -70,10 +67,8 @@ static void a_closed_peers_last_messages_still_arrive(void **state)
 }
 
 static void keep_caller(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller,
-                        const void *args, size_t len, void *state)
+                        const void *args UNUSED, size_t len UNUSED, void *state)
 {
-    (void)args;
-    (void)len;
     *(struct rdmx_msg_caller *)state = *caller;
     assert_fails(rdmx_msg_drop_peer(msg, caller->rank), -EDEADLK);
 }
@@ -92,13 +87,12 @@ static struct rdmx_msg_caller unanswered_call(struct world *w, uint64_t *reply)
     return caller;
 }
 
-static void a_dropped_peer_fails_at_once_and_is_told(void **state)
+static void a_dropped_peer_fails_at_once_and_is_told(void **state UNUSED)
 {
     struct world *w = world_open(4, defaults);
     struct rdmx_msg_completion done;
     uint64_t word;
 
-    (void)state;
     pass_message(w, 1, 0, 8);
     assert_ok(rdmx_msg_recv(w->at[0], 1, &word, 8, NULL, 1, 0));
     assert_ok(rdmx_msg_recv(w->at[1], 0, &word, 8, NULL, 2, 0));
@@ -115,12 +109,11 @@ static void a_dropped_peer_fails_at_once_and_is_told(void **state)
     pass_message(w, 0, 3, LONG);
 }
 
-static void all_that_a_dropped_peer_delivered_can_be_received(void **state)
+static void all_that_a_dropped_peer_delivered_can_be_received(void **state UNUSED)
 {
     struct world *w = world_open(2, defaults);
     uint64_t got;
 
-    (void)state;
     /* Enough for a ring, where the device has them. */
     for (uint64_t since = clock_us(); clock_us() - since < 600000;)
         pass_message(w, 1, 0, 8);
@@ -149,11 +142,10 @@ static void await_any(struct world *w, uint64_t tag)
     assert_ok(rdmx_msg_recv(w->at[0], RDMX_ANY_RANK, &word, sizeof(word), NULL, tag, 0));
 }
 
-static void each_loss_fails_one_receive_from_any_rank(void **state)
+static void each_loss_fails_one_receive_from_any_rank(void **state UNUSED)
 {
     struct world *w = world_open(4, (struct rdmx_msg_opts){0});
 
-    (void)state;
     for (uint32_t rank = 1; rank < 4; rank++)
         pass_message(w, rank, 0, 8);
     await_any(w, 1);
@@ -176,11 +168,10 @@ static void each_loss_fails_one_receive_from_any_rank(void **state)
     assert_int_equal(expect(w, 0, 5, 0).rank, 3);
 }
 
-static void peers_that_close_fail_receives_from_any_rank_only_when_none_is_left(void **state)
+static void peers_that_close_fail_receives_from_any_rank_only_when_none_is_left(void **state UNUSED)
 {
     struct world *w = world_open(3, (struct rdmx_msg_opts){0});
 
-    (void)state;
     pass_message(w, 1, 0, 8);
     pass_message(w, 2, 0, 8);
     for (uint64_t tag = 1; tag <= 3; tag++)
@@ -196,14 +187,13 @@ static void peers_that_close_fail_receives_from_any_rank_only_when_none_is_left(
     assert_fails(rdmx_msg_recv(w->at[0], RDMX_ANY_RANK, NULL, 0, NULL, 0, RDMX_WAIT), -ECONNRESET);
 }
 
-static void a_successor_takes_a_lost_rank_and_nothing_of_its_past(void **state)
+static void a_successor_takes_a_lost_rank_and_nothing_of_its_past(void **state UNUSED)
 {
     struct world *w = world_open(2, defaults), *heirs = world_new(2);
     uint64_t reply = 0, stale = 1, fresh = 2, last = 3;
     struct rdmx_msg_caller first = unanswered_call(w, &reply);
     struct rdmx_msg_addr addrs[2], ours;
 
-    (void)state;
     assert_ok(rdmx_msg_send(w->at[1], 0, &last, 8, NULL, 0, RDMX_MSG_NOW));
     for (uint64_t since = clock_us(); !msg_info(w->at[0]).held_bytes; keep_waiting(since))
         world_turn(w);
@@ -302,14 +292,13 @@ static struct rdmx_msg_completion sleep_for_one(struct rdmx_msg *msg, int epoll_
     return done;
 }
 
-static void both_ends_can_sleep_in_epoll(void **state)
+static void both_ends_can_sleep_in_epoll(void **state UNUSED)
 {
     struct peer *far = peer_fork();
     struct rdmx_msg *msg = world_with(far, (struct rdmx_msg_opts){.flags = RDMX_MSG_WAKEUP})->at[0];
     uint8_t *out = random_bytes_of(LONG, 0), *in = new_memory(LONG);
     int *epoll_fd = new_memory(sizeof(int)), rounds = 100;
 
-    (void)state;
     *epoll_fd = epoll_create1(0);
     own(epoll_fd, close_fd);
     assert_ok(epoll_ctl(*epoll_fd, EPOLL_CTL_ADD, rdmx_msg_fd(msg),
@@ -332,12 +321,11 @@ static void both_ends_can_sleep_in_epoll(void **state)
     assert_ok(rdmx_msg_drain(msg, PATIENCE_US));
 }
 
-static void a_message_makes_the_descriptor_readable(void **state)
+static void a_message_makes_the_descriptor_readable(void **state UNUSED)
 {
     struct world *w = world_open(2, (struct rdmx_msg_opts){.flags = RDMX_MSG_WAKEUP});
     int quiet = 0;
 
-    (void)state;
     pass_message(w, 1, 0, 8);
 
     /* The timer would wake it as well, but not every time so soon. */
@@ -351,7 +339,7 @@ static void a_message_makes_the_descriptor_readable(void **state)
     }
 }
 
-static void a_killed_peer_fails_its_requests_and_no_others(void **state)
+static void a_killed_peer_fails_its_requests_and_no_others(void **state UNUSED)
 {
     struct peer *far = peer_fork();
     struct world *w = world_with(far, (struct rdmx_msg_opts){.timeout_us = 3000000});
@@ -359,7 +347,6 @@ static void a_killed_peer_fails_its_requests_and_no_others(void **state)
     uint8_t *bytes = new_memory(LONG);
     int rounds = 1;
 
-    (void)state;
     peer_start(far, far_echo, &rounds, sizeof(rounds));
     assert_ok(rdmx_msg_send(msg, 2, NULL, 0, NULL, 0, RDMX_WAIT));
     assert_ok(rdmx_msg_recv(msg, 2, NULL, 0, NULL, 0, RDMX_WAIT));

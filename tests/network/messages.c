@@ -56,13 +56,11 @@ void messages_round(struct load *load)
     assert_int_equal(counted, ++calls);
 }
 
-void count_call(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, const void *args,
-                size_t len, void *state)
+void count_call(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, const void *args UNUSED,
+                size_t len UNUSED, void *state)
 {
     uint64_t *calls = state;
 
-    (void)args;
-    (void)len;
     ++*calls;
     assert_ok(rdmx_msg_reply(msg, caller, calls, sizeof(*calls)));
 }

@@ -128,9 +128,8 @@ static void lose_each_port(struct load *load, const struct end *end, const char 
     }
 }
 
-static void a_pair_outlives_each_port_of_either_end(void **state)
+static void a_pair_outlives_each_port_of_either_end(void **state UNUSED)
 {
-    (void)state;
     for (int xrc = 0; xrc < 2; xrc++) {
         struct load load = open_load(true, true, xrc);
 
@@ -140,11 +139,10 @@ static void a_pair_outlives_each_port_of_either_end(void **state)
     }
 }
 
-static void one_end_with_a_second_port_is_enough(void **state)
+static void one_end_with_a_second_port_is_enough(void **state UNUSED)
 {
     struct load load = open_load(false, true, false);
 
-    (void)state;
     assert_int_equal(ctx_info(load.initiator.ctx).alt_port, 0);
     assert_int_equal(ctx_info(load.target.ctx).alt_port, 2);
     lose_each_port(&load, &load.target, far);
@@ -162,12 +160,11 @@ static int add_one(const struct load *load)
                        rdmx_mr_local(load->initiator.mr, 1024), 0, RDMX_WAIT);
 }
 
-static void unasked_a_pair_has_one_path_and_no_thread(void **state)
+static void unasked_a_pair_has_one_path_and_no_thread(void **state UNUSED)
 {
     int threads = count_entries("/proc/self/task");
     struct load load = open_load(false, false, false);
 
-    (void)state;
     assert_ok(add_one(&load));
     assert_int_equal(qp_info(load.initiator.qp).alt_path, RDMX_ALT_NONE);
     assert_int_equal(count_entries("/proc/self/task"), threads);
@@ -175,11 +172,10 @@ static void unasked_a_pair_has_one_path_and_no_thread(void **state)
     assert_fails(add_one(&load), -EHOSTUNREACH);
 }
 
-static void with_both_ports_lost_it_fails_and_starts_again_on_the_first_back(void **state)
+static void with_both_ports_lost_it_fails_and_starts_again_on_the_first_back(void **state UNUSED)
 {
     struct load load = open_load(false, true, false);
 
-    (void)state;
     assert_ok(add_one(&load));
     take_down(far[0]);
     take_down(far[1]);
@@ -205,7 +201,7 @@ static struct rdmx_event next_event(struct rdmx_ctx *ctx, int fd)
     return event;
 }
 
-static void events_still_reach_the_user_in_order(void **state)
+static void events_still_reach_the_user_in_order(void **state UNUSED)
 {
     struct end first = open_end(near[0], false, RDMX_QP_RC);
     int fd = rdmx_ctx_event_fd(first.ctx); /* from before there is a thread */
@@ -213,7 +209,6 @@ static void events_still_reach_the_user_in_order(void **state)
     struct rdmx_ctx *ctx = load.target.ctx;
     struct rdmx_event event;
 
-    (void)state;
     load.results = rdmx_mr_local(first.mr, 0).addr;
     connect_both(load.initiator.qp, load.target.qp);
     run_until_armed(&load);
@@ -278,12 +273,11 @@ static void await_event_of(struct rdmx_cluster *node, enum rdmx_event_type type)
         continue;
 }
 
-static void a_job_outlives_each_link_of_its_memory_node(void **state)
+static void a_job_outlives_each_link_of_its_memory_node(void **state UNUSED)
 {
     struct job job = open_job(RDMX_TRANSPORT_RC);
     struct load load = {.worker = plain_worker(job.compute[0])};
 
-    (void)state;
     load.results = rdmx_worker_scratch(load.worker);
     for (int loss = 0; loss < 4; loss++) {
         run(&load);
@@ -303,12 +297,11 @@ static void a_job_outlives_each_link_of_its_memory_node(void **state)
     assert_int_equal(word_in(job.memory[0], host_at(0, 8)), 4);
 }
 
-static void over_dc_a_worker_fails_once_and_connects_through_the_other_port(void **state)
+static void over_dc_a_worker_fails_once_and_connects_through_the_other_port(void **state UNUSED)
 {
     struct job job = open_job(RDMX_TRANSPORT_DC);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     assert_ok(rdmx_worker_faa(worker, host_at(0, 0), 1, NULL, 0, RDMX_WAIT));
     take_down(far[0]);
     assert_fails(rdmx_worker_faa(worker, host_at(0, 0), 1, NULL, 0, RDMX_WAIT), -EHOSTUNREACH);
@@ -316,11 +309,10 @@ static void over_dc_a_worker_fails_once_and_connects_through_the_other_port(void
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 2);
 }
 
-static void it_is_refused_with_a_cure(void **state)
+static void it_is_refused_with_a_cure(void **state UNUSED)
 {
     struct rdmx_ctx *ctx;
 
-    (void)state;
     setenv("RDMX_MIGRATE", "1", 1);
     assert_fails(rdmx_ctx_open(NULL, &ctx), -EOPNOTSUPP);
     assert_says("unset RDMX_MIGRATE");

@@ -101,14 +101,13 @@ static struct shot hand_over_add(const struct pair *p, uint64_t tag)
     return hand_over(p);
 }
 
-static void triggers_open_exactly_where_reported(void **state)
+static void triggers_open_exactly_where_reported(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_cq_opts opts = {.size = sizeof(opts), .flags = RDMX_CQ_TRIGGERS};
     struct rdmx_cq *cq = NULL;
     struct shot shot;
 
-    (void)state;
     assert_int_equal(p->info.triggers == RDMX_NATIVE, strcmp(p->info.backend, "mlx5") == 0);
     assert_returns(rdmx_cq_open(p->ctx, &opts, &cq), p->info.triggers ? 0 : -EOPNOTSUPP);
     rdmx_cq_close(cq);
@@ -178,19 +177,17 @@ static void run_cas_reads(unsigned type)
     assert_int_equal(qp_counters(p->qp).doorbells, ROUNDS);
 }
 
-static void a_thread_fires_prepared_cas_reads(void **state)
+static void a_thread_fires_prepared_cas_reads(void **state UNUSED)
 {
-    (void)state;
     run_cas_reads(RDMX_QP_RC);
     run_cas_reads(RDMX_QP_DC_INITIATOR);
     run_cas_reads(RDMX_QP_XRC_INITIATOR);
 }
 
-static void a_source_is_read_at_the_firing_unless_it_is_inline(void **state)
+static void a_source_is_read_at_the_firing_unless_it_is_inline(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 0);
 
-    (void)state;
     p->bytes[0] = 1;
     target_recv(p, 16, 8, 7);
     assert_ok(rdmx_qp_write(p->qp, there(p, 0), here(p, 0), 8, 0, RDMX_INLINE));
@@ -210,12 +207,11 @@ static void a_source_is_read_at_the_firing_unless_it_is_inline(void **state)
 }
 
 /* The word must be that of its own entry, neither an earlier request's nor an earlier lap's. */
-static void triggers_and_submits_alternate_over_many_laps(void **state)
+static void triggers_and_submits_alternate_over_many_laps(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 8);
     uint64_t added = 0;
 
-    (void)state;
     for (int round = 0; round < 300; round++) {
         uint64_t ahead = rng_below(&p->rng, 4), first = added;
 
@@ -238,12 +234,11 @@ static void triggers_and_submits_alternate_over_many_laps(void **state)
     }
 }
 
-static void nothing_passes_an_open_trigger(void **state)
+static void nothing_passes_an_open_trigger(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 0);
     struct shot shot = hand_over_add(p, 1);
 
-    (void)state;
     assert_ok(rdmx_qp_submit(p->qp));
     assert_ok(add_one(p, 2, RDMX_SIGNAL));
     assert_fails(rdmx_qp_submit(p->qp), -EBUSY);
@@ -260,12 +255,11 @@ static void nothing_passes_an_open_trigger(void **state)
     assert_int_equal(word_here(p, 0), 2);
 }
 
-static void an_open_triggers_word_is_never_reused(void **state)
+static void an_open_triggers_word_is_never_reused(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 4);
     struct shot oldest = hand_over_add(p, 0), shot;
 
-    (void)state;
     assert_int_equal(shoot(&oldest), SUCCEEDED);
     for (uint64_t i = 1; i < 4; i++) {
         expect_done(p->cq, i - 1, RDMX_OP_FAA);
@@ -282,12 +276,11 @@ static void an_open_triggers_word_is_never_reused(void **state)
     assert_int_equal(target_word(p, 0), 5);
 }
 
-static void one_that_is_never_fired_is_not_executed(void **state)
+static void one_that_is_never_fired_is_not_executed(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 0);
     struct shot fired = hand_over_add(p, 1), dropped = hand_over_add(p, 2);
 
-    (void)state;
     assert_int_equal(shoot(&fired), SUCCEEDED);
     release(fired.trigger);
     release(dropped.trigger);
@@ -301,13 +294,12 @@ static void one_that_is_never_fired_is_not_executed(void **state)
     assert_int_equal(target_word(p, 0), 2);
 }
 
-static void a_failure_shows_in_its_word_and_in_those_behind(void **state)
+static void a_failure_shows_in_its_word_and_in_those_behind(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 0);
     struct rdmx_remote wrong = there(p, 0);
     struct shot good = hand_over_add(p, 1);
 
-    (void)state;
     wrong.key ^= WRONG_KEY;
     assert_ok(add_one(p, 2, 0));
     assert_ok(rdmx_qp_read(p->qp, here(p, 8), wrong, 8, 3, 0));
@@ -326,12 +318,11 @@ static void a_failure_shows_in_its_word_and_in_those_behind(void **state)
     assert_int_equal(target_word(p, 0), 2);
 }
 
-static void one_fired_after_a_stop_fails_and_does_nothing(void **state)
+static void one_fired_after_a_stop_fails_and_does_nothing(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 0);
     struct shot shot = hand_over_add(p, 1);
 
-    (void)state;
     assert_ok(add_one(p, 2, 0));
     assert_ok(rdmx_qp_stop(p->qp));
     assert_fails(try_hand_over(p->qp, &(struct shot){0}), -ENOTCONN);
@@ -349,12 +340,11 @@ static void one_fired_after_a_stop_fails_and_does_nothing(void **state)
     assert_int_equal(target_word(p, 0), 1);
 }
 
-static void one_outlives_its_qp_and_its_cq(void **state)
+static void one_outlives_its_qp_and_its_cq(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 0);
     struct shot shot = hand_over_add(p, 1);
 
-    (void)state;
     release(p->qp);
     expect_quiet(p->cq);
     assert_int_equal(shoot(&shot), FAILED);
@@ -370,14 +360,13 @@ static void one_outlives_its_qp_and_its_cq(void **state)
     assert_int_equal(target_word(p, 0), 0);
 }
 
-static void what_needs_the_cpu_stays_queued(void **state)
+static void what_needs_the_cpu_stays_queued(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 0);
     struct rdmx_wide_faa wide = {.word = there(p, 0), .old = here(p, 16), .add = {1, 1}};
     bool unordered = qp_info(p->qp).write_order == RDMX_EMULATED;
     struct shot shot;
 
-    (void)state;
     assert_ok(rdmx_qp_wide_faa(p->qp, &wide, 1, RDMX_SIGNAL));
     assert_fails(try_hand_over(p->qp, &shot), -EOPNOTSUPP);
     assert_ok(rdmx_qp_submit(p->qp));
@@ -395,7 +384,7 @@ static void what_needs_the_cpu_stays_queued(void **state)
     assert_int_equal(word_here(p, 8), 9);
 }
 
-static void misuse_is_refused(void **state)
+static void misuse_is_refused(void **state UNUSED)
 {
     struct pair *p = open_pair(RDMX_QP_RC, 0);
     struct rdmx_cq *plain = new_cq(p->ctx, (struct rdmx_cq_opts){0});
@@ -406,7 +395,6 @@ static void misuse_is_refused(void **state)
     struct rdmx_srq *srq;
     struct rdmx_qp *qp;
 
-    (void)state;
     assert_fails(rdmx_qp_open(p->cq, NULL, &qp), -EBUSY);
     assert_fails(rdmx_qp_open(plain, &opts, &qp), -EINVAL);
     assert_fails(rdmx_srq_open(p->ctx, &xrc, &srq), -EINVAL);

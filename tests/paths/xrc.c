@@ -62,7 +62,7 @@ static void name_service(const struct pair *p, uint32_t peer, struct service *se
     service->base.peer = peer;
 }
 
-static void xrc_opens_exactly_where_reported(void **state)
+static void xrc_opens_exactly_where_reported(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_cq *cq = new_cq(ctx, (struct rdmx_cq_opts){0});
@@ -70,7 +70,6 @@ static void xrc_opens_exactly_where_reported(void **state)
     int expected = ctx_info(ctx).xrc ? 0 : -EOPNOTSUPP;
     struct rdmx_srq *srq = NULL;
 
-    (void)state;
     assert_returns(rdmx_srq_open(ctx, &srq_opts, &srq), expected);
     rdmx_srq_close(srq);
     for (unsigned type = RDMX_QP_XRC_TARGET; type <= RDMX_QP_XRC_INITIATOR; type++) {
@@ -82,13 +81,12 @@ static void xrc_opens_exactly_where_reported(void **state)
     }
 }
 
-static void one_connection_reaches_every_process_of_a_domain(void **state)
+static void one_connection_reaches_every_process_of_a_domain(void **state UNUSED)
 {
     struct peer *peers[] = {peer_fork(), peer_fork(), peer_fork()};
     struct service shared = in_new_domain(), services[COUNT_OF(peers)];
     struct pair *p = pair_open((struct shape){xrc.type, .ctx.xrc_domain = shared.domain});
 
-    (void)state;
     for (uint32_t i = 0; i < COUNT_OF(peers); i++) {
         uint64_t message = 200 + i;
 
@@ -115,25 +113,23 @@ static void one_connection_reaches_every_process_of_a_domain(void **state)
     assert_fails(rdmx_qp_read(p->qp, here(p, 0), services[0].base, 8, 0, RDMX_WAIT), -EACCES);
 }
 
-static void an_srq_of_another_domain_is_out_of_reach(void **state)
+static void an_srq_of_another_domain_is_out_of_reach(void **state UNUSED)
 {
     struct pair *p = pair_open(xrc);
     struct service service = {0};
     struct end end;
 
-    (void)state;
     open_service(&end, &service);
     name_service(p, 1, &service);
     assert_fails(rdmx_qp_faa(p->qp, service.base, 1, here(p, 0), 0, RDMX_WAIT), -EPROTO);
     assert_int_equal(*(uint64_t *)rdmx_mr_local(end.mr, 0).addr, 0);
 }
 
-static void a_receive_that_fails_completes_and_the_srq_goes_on(void **state)
+static void a_receive_that_fails_completes_and_the_srq_goes_on(void **state UNUSED)
 {
     struct pair *p = pair_open(xrc);
     struct rdmx_local wrong = rdmx_mr_local(p->target.mr, 0);
 
-    (void)state;
     wrong.key ^= WRONG_KEY;
     target_recv(p, 0, 128, 1);
     assert_ok(rdmx_srq_recv(p->target.srq, wrong, 256, 2));
@@ -148,13 +144,12 @@ static void a_receive_that_fails_completes_and_the_srq_goes_on(void **state)
     assert_int_equal(expect_received(p, 3, RDMX_OP_RECV).len, 256);
 }
 
-static void a_closed_qps_receives_are_not_taken_for_the_srqs(void **state)
+static void a_closed_qps_receives_are_not_taken_for_the_srqs(void **state UNUSED)
 {
     struct pair *p = pair_open(xrc);
     struct rdmx_qp *sender = new_qp(p->cq, (struct rdmx_qp_opts){0});
     struct rdmx_qp *doomed = new_qp(p->target.cq, (struct rdmx_qp_opts){0});
 
-    (void)state;
     connect_both(sender, doomed);
     target_recv(p, 0, 8, 1);
     assert_ok(rdmx_qp_recv(doomed, rdmx_mr_local(p->target.mr, 8), 8, 99));
@@ -165,11 +160,10 @@ static void a_closed_qps_receives_are_not_taken_for_the_srqs(void **state)
     expect_received(p, 1, RDMX_OP_RECV);
 }
 
-static void what_has_arrived_outlives_the_srq_and_the_target(void **state)
+static void what_has_arrived_outlives_the_srq_and_the_target(void **state UNUSED)
 {
     struct pair *p = pair_open(xrc);
 
-    (void)state;
     target_recv(p, 0, 8, 1);
     target_recv(p, 0, 8, 2);
     assert_ok(rdmx_qp_send(p->qp, 0, here(p, 0), 8, 0, RDMX_WAIT));
@@ -180,7 +174,7 @@ static void what_has_arrived_outlives_the_srq_and_the_target(void **state)
     expect_quiet(p->target.cq);
 }
 
-static void misuse_is_refused(void **state)
+static void misuse_is_refused(void **state UNUSED)
 {
     struct pair *p = pair_open(xrc);
     struct rdmx_cq *small = new_cq(p->ctx, (struct rdmx_cq_opts){.depth = 8});
@@ -190,7 +184,6 @@ static void misuse_is_refused(void **state)
     struct rdmx_qp_addr addr = qp_addr(p->qp);
     struct end end;
 
-    (void)state;
     assert_fails(rdmx_ctx_open(&nowhere, &end.ctx), -ENOTDIR);
     assert_fails(rdmx_srq_open(p->target.ctx, &opts, &end.srq), -EBUSY);
     assert_fails(rdmx_srq_open(p->ctx, &opts, &end.srq), -EINVAL);

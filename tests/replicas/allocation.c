@@ -26,9 +26,8 @@ struct blow {
 
 static atomic_bool is_held_up;
 
-static void hold_up(int number)
+static void hold_up(int number UNUSED)
 {
-    (void)number;
     while (is_held_up)
         usleep(1000); /* NOLINT(bugprone-signal-handler,cert-sig30-c): a bare system call */
 }
@@ -105,24 +104,21 @@ static void sweep_moments(uint32_t rank)
         lose_copy(rank, moment % 2 ? SMALL_BYTES : BLOCK_BYTES, moment);
 }
 
-static void nothing_is_lost_with_a_backup(void **state)
+static void nothing_is_lost_with_a_backup(void **state UNUSED)
 {
-    (void)state;
     sweep_moments(2);
 }
 
-static void nothing_is_lost_with_a_primary(void **state)
+static void nothing_is_lost_with_a_primary(void **state UNUSED)
 {
-    (void)state;
     sweep_moments(0);
 }
 
-static void bad_frees_stay_counted(void **state)
+static void bad_frees_stay_counted(void **state UNUSED)
 {
     struct rig rig = new_large_rig(2);
     struct rdmx_gaddr block = rdmx_gaddr_make(GROUP, RDMX_HOST, BLOCK_BYTES);
 
-    (void)state;
     assert_int_equal(rdmx_worker_free(rig.caller.worker, block, 64), -ERANGE);
     peer_kill(rig.nodes[0]);
     assert_int_equal(usage_of(rig.caller.worker, GROUP).bad_frees, 1);
@@ -148,11 +144,10 @@ static int churn_behind_a_lost_read(struct rdmx_fiber *fiber, void *arg)
     return rc < 0 || rdmx_fiber_wait(fiber, 1, NULL) < 0 ? rc : -EPROTO;
 }
 
-static void a_failure_that_a_fiber_has_yet_to_collect_stops_no_change(void **state)
+static void a_failure_that_a_fiber_has_yet_to_collect_stops_no_change(void **state UNUSED)
 {
     struct rig rig = new_large_rig(3);
 
-    (void)state;
     assert_ok(rdmx_fibers_run(rig.caller.worker, 2, churn_behind_a_lost_read, &rig));
     assert_int_equal(usage_of(rig.caller.worker, GROUP).live_bytes, RECORD_LEN);
     peer_kill(rig.nodes[0]);
@@ -195,7 +190,7 @@ static int release_until_over(struct rdmx_fiber *fiber, void *arg)
     return rc;
 }
 
-static void a_crowd_of_releases_starves_nobody(void **state)
+static void a_crowd_of_releases_starves_nobody(void **state UNUSED)
 {
     enum {
         FIBERS = 256
@@ -204,7 +199,6 @@ static void a_crowd_of_releases_starves_nobody(void **state)
     struct crowd crowd = {.rig = &rig};
     struct rdmx_gaddr table;
 
-    (void)state;
     assert_ok(rdmx_worker_alloc(rig.caller.worker, GROUP, RDMX_HOST, 16 * FIBERS, 0, &table));
     assert_ok(rdmx_locks_open(rig.cluster, table, FIBERS, NULL, &crowd.locks));
     crowd.words = rdmx_gaddr_add(table, 8 * FIBERS);

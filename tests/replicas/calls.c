@@ -5,14 +5,13 @@
 
 #define ALONE (RDMX_WAIT | RDMX_SOLE_WRITER)
 
-static void groups_are_made_of_distant_ranks(void **state)
+static void groups_are_made_of_distant_ranks(void **state UNUSED)
 {
     static const uint32_t copies[] = {RDMX_PRIMARY, RDMX_PRIMARY, RDMX_BACKUP, RDMX_BACKUP,
                                       RDMX_NO_COPY};
     struct rig rig = new_rig(5, 2);
     struct rdmx_gaddr blocks[2];
 
-    (void)state;
     assert_int_equal(cluster_info(rig.cluster).replicas, 2);
     assert_int_equal(cluster_info(rig.cluster).groups, 2);
     for (uint32_t rank = 0; rank < 5; rank++) {
@@ -36,9 +35,8 @@ static void groups_are_made_of_distant_ranks(void **state)
     assert_memory_equal(seen, sent, sizeof(sent));
 }
 
-static void a_release_reaches_every_copy(void **state)
+static void a_release_reaches_every_copy(void **state UNUSED)
 {
-    (void)state;
     for (uint32_t replicas = 2; replicas <= 3; replicas++) {
         struct rig rig = new_rig(replicas, replicas);
 
@@ -52,12 +50,11 @@ static void a_release_reaches_every_copy(void **state)
     }
 }
 
-static void a_lock_is_handed_over_with_its_writes(void **state)
+static void a_lock_is_handed_over_with_its_writes(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
     struct caller next = caller_for(&rig, rig.caller.worker, 1);
 
-    (void)state;
     assert_ok(lock(&rig.caller, rig.locks, 0, 0));
     assert_returns(rdmx_locks_acquire(next.task, rig.locks, 0, &next.record, PATIENCE_US, 0),
                    RDMX_TASK_PAUSED);
@@ -70,13 +67,12 @@ static void a_lock_is_handed_over_with_its_writes(void **state)
     assert_returns(set_record(&rig, 9), RDMX_TASK_DONE);
 }
 
-static void a_sole_writer_needs_no_lock(void **state)
+static void a_sole_writer_needs_no_lock(void **state UNUSED)
 {
     struct rig rig = new_rig(3, 3);
     struct rdmx_worker *worker = rig.caller.worker;
     uint64_t data[DATA_WORDS];
 
-    (void)state;
     fill(data, 5);
     assert_ok(rdmx_checksum_seal(data, RECORD_LEN, 1));
     assert_ok(rdmx_worker_write(worker, rig.record, data, RECORD_LEN, 0, ALONE));
@@ -92,18 +88,17 @@ static void a_sole_writer_needs_no_lock(void **state)
         -ERANGE);
 }
 
-static void one_copy_takes_a_sole_writer_too(void **state)
+static void one_copy_takes_a_sole_writer_too(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     uint64_t value = 6;
 
-    (void)state;
     assert_ok(rdmx_worker_write(plain_worker(job.compute[0]), host_at(0, 0), &value, 8, 0, ALONE));
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 6);
     assert_int_equal(cluster_info(job.compute[0]).groups, 0);
 }
 
-static void what_would_part_the_copies_is_refused(void **state)
+static void what_would_part_the_copies_is_refused(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
     struct rdmx_worker *worker = rig.caller.worker;
@@ -112,7 +107,6 @@ static void what_would_part_the_copies_is_refused(void **state)
     struct rdmx_step steps[] = {{.op = RDMX_OP_READ, .len = 8}, {.op = RDMX_OP_WRITE, .len = 8}};
     struct rdmx_gpatch patch = {.local = rig.caller.data, .remote = rig.record};
 
-    (void)state;
     fill(rig.caller.data, 1);
     for (unsigned flags = RDMX_WAIT; flags <= RDMX_SIGNAL; flags += RDMX_SIGNAL - RDMX_WAIT) {
         assert_fails(rdmx_worker_write(worker, rig.record, record->local, 8, 0, flags),
@@ -142,13 +136,12 @@ static void what_would_part_the_copies_is_refused(void **state)
     expect_on(&rig, 0, 0);
 }
 
-static void a_read_that_could_not_say_it_is_stale_is_refused(void **state)
+static void a_read_that_could_not_say_it_is_stale_is_refused(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
     struct rdmx_worker *worker = rig.caller.worker;
     const struct rdmx_gxfer *record = &rig.caller.record;
 
-    (void)state;
     assert_fails(rdmx_worker_read(worker, record->local, rig.record, 8, 0, 0), -EOPNOTSUPP);
     assert_says("needs RDMX_SIGNAL");
     assert_fails(rdmx_worker_read_many(worker, record, 1, 0, 0), -EOPNOTSUPP);
@@ -158,11 +151,10 @@ static void a_read_that_could_not_say_it_is_stale_is_refused(void **state)
     assert_ok(rdmx_worker_read_many(worker, record, 1, 0, RDMX_WAIT));
 }
 
-static void a_node_that_was_filled_cannot_be_a_copy(void **state)
+static void a_node_that_was_filled_cannot_be_a_copy(void **state UNUSED)
 {
     struct plan plan = new_plan(2, 1);
 
-    (void)state;
     plan.replicas = 2;
 
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY, 0);
@@ -172,14 +164,13 @@ static void a_node_that_was_filled_cannot_be_a_copy(void **state)
     assert_says("must be zero");
 }
 
-static void a_memory_node_has_no_address(void **state)
+static void a_memory_node_has_no_address(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
     struct rdmx_worker *worker = rig.caller.worker;
     struct rdmx_locks *locks;
     uint64_t word = 0;
 
-    (void)state;
     assert_fails(rdmx_worker_write(worker, host_at(0, 0), &word, 8, 0, RDMX_WAIT), -ERANGE);
     assert_says("4096 to 4096");
     assert_fails(rdmx_worker_read(worker, &word, host_at(1, 0), 8, 0, RDMX_WAIT), -ERANGE);
@@ -191,12 +182,11 @@ static void a_memory_node_has_no_address(void **state)
         -EOPNOTSUPP);
 }
 
-static void a_refused_release_keeps_its_lock(void **state)
+static void a_refused_release_keeps_its_lock(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
     struct rdmx_gxfer outside = rig.caller.record;
 
-    (void)state;
     outside.remote = host_at(GROUP, NODE_BYTES);
     assert_ok(lock(&rig.caller, rig.locks, 0, 0));
     assert_fails(rdmx_locks_release(rig.caller.task, rig.locks, 0, &outside, 1, way), -ERANGE);
@@ -207,12 +197,11 @@ static void a_refused_release_keeps_its_lock(void **state)
 }
 
 /* Its backup has the write, and its primary never will. */
-static void a_task_that_closes_halfway_leaves_equal_copies(void **state)
+static void a_task_that_closes_halfway_leaves_equal_copies(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
     struct caller quitter = caller_for(&rig, plain_worker(rig.cluster), 0);
 
-    (void)state;
     assert_ok(lock(&quitter, rig.locks, 0, 0));
     fill(quitter.data, 4);
     assert_returns(rdmx_locks_release(quitter.task, rig.locks, 0, &quitter.record, 1, 0),
@@ -225,14 +214,13 @@ static void a_task_that_closes_halfway_leaves_equal_copies(void **state)
     expect_on(&rig, 1, 0);
 }
 
-static void nodes_must_agree_and_be_enough(void **state)
+static void nodes_must_agree_and_be_enough(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
     struct plan plan = rig.plan;
     struct rdmx_cluster_opts opts = node_opts(&plan, RDMX_MEMORY, ANY_RANK);
     struct rdmx_cluster *cluster;
 
-    (void)state;
     opts.memory_bytes /= 2;
     assert_fails(rdmx_cluster_join(new_cluster(opts), PATIENCE_US), -ENOSPC);
     assert_says("too small");

@@ -6,11 +6,10 @@
 #include "rig.h"
 
 /* The first also coordinates. */
-static void writes_outlive_all_copies_but_one(void **state)
+static void writes_outlive_all_copies_but_one(void **state UNUSED)
 {
     struct rig rig = new_rig(3, 3);
 
-    (void)state;
     for (uint32_t rank = 0; rank < 2; rank++) {
         assert_returns(set_record(&rig, 10 + rank), RDMX_TASK_DONE);
         peer_kill(rig.nodes[rank]);
@@ -21,11 +20,10 @@ static void writes_outlive_all_copies_but_one(void **state)
     expect_on(&rig, 2, 12);
 }
 
-static void a_lock_is_lost_with_its_primary(void **state)
+static void a_lock_is_lost_with_its_primary(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
 
-    (void)state;
     set_record(&rig, 1);
     assert_ok(lock(&rig.caller, rig.locks, 0, 0));
     peer_kill(rig.nodes[0]);
@@ -37,11 +35,10 @@ static void a_lock_is_lost_with_its_primary(void **state)
     assert_returns(set_record(&rig, 3), RDMX_TASK_DONE);
 }
 
-static void a_lock_outlives_a_backup_and_its_repair(void **state)
+static void a_lock_outlives_a_backup_and_its_repair(void **state UNUSED)
 {
     struct rig rig = new_rig(3, 2);
 
-    (void)state;
     assert_ok(lock(&rig.caller, rig.locks, 0, 0));
     peer_kill(rig.nodes[1]);
     await_copy(&rig, 2, RDMX_BACKUP);
@@ -65,12 +62,11 @@ static struct rdmx_completion write_backups_only(const struct rig *rig, uint64_t
     return next_completion(caller->worker);
 }
 
-static void a_write_that_the_backups_have_is_done(void **state)
+static void a_write_that_the_backups_have_is_done(void **state UNUSED)
 {
     struct rig rig = new_rig(3, 3);
     struct rdmx_completion done = write_backups_only(&rig, 5);
 
-    (void)state;
     expect_on(&rig, 0, 0);
     peer_kill(rig.nodes[0]);
     assert_ok(finish(&rig.caller, rdmx_task_advance(rig.caller.task, &done)));
@@ -78,13 +74,12 @@ static void a_write_that_the_backups_have_is_done(void **state)
     expect_on(&rig, 2, 5);
 }
 
-static void a_write_that_an_epoch_undid_is_made_again(void **state)
+static void a_write_that_an_epoch_undid_is_made_again(void **state UNUSED)
 {
     struct rig rig = new_rig(3, 3);
     struct rdmx_completion done = write_backups_only(&rig, 5);
     struct rig reader = rig;
 
-    (void)state;
     peer_kill(rig.nodes[2]);
     await_copy(&rig, 2, RDMX_NO_COPY);
     reader.caller.worker = plain_worker(rig.cluster);
@@ -96,12 +91,11 @@ static void a_write_that_an_epoch_undid_is_made_again(void **state)
     expect_on(&rig, 1, 5);
 }
 
-static void a_write_that_may_be_undone_says_so(void **state)
+static void a_write_that_may_be_undone_says_so(void **state UNUSED)
 {
     struct rig rig = new_rig(3, 2);
     struct rdmx_completion done = write_backups_only(&rig, 5);
 
-    (void)state;
     peer_kill(rig.nodes[1]);
     await_copy(&rig, 2, RDMX_BACKUP);
     peer_kill(rig.nodes[0]);
@@ -133,11 +127,10 @@ static int release_halves_late(struct rig *rig, unsigned flags)
     return finish(caller, RDMX_TASK_POSTED);
 }
 
-static void several_writes_are_repeated_only_if_their_lock_guards_them(void **state)
+static void several_writes_are_repeated_only_if_their_lock_guards_them(void **state UNUSED)
 {
     struct rig rig = new_rig(3, 2);
 
-    (void)state;
     if (on_shm(rig.cluster))
         skip(); /* there a chain runs as it is posted */
     assert_fails(release_halves_late(&rig, 0), -ECONNRESET);
@@ -150,12 +143,11 @@ static void several_writes_are_repeated_only_if_their_lock_guards_them(void **st
     expect_on(&rig, 2, 5);
 }
 
-static void a_validated_read_goes_on(void **state)
+static void a_validated_read_goes_on(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
     const struct caller *caller = &rig.caller;
 
-    (void)state;
     fill(caller->data, 7);
     assert_ok(rdmx_checksum_seal(caller->data, RECORD_LEN, 0));
     assert_ok(rdmx_worker_write_many(caller->worker, &caller->record, 1, 0,
@@ -166,11 +158,10 @@ static void a_validated_read_goes_on(void **state)
     assert_int_equal(*caller->data, 7);
 }
 
-static void an_abandoned_lock_stays_so(void **state)
+static void an_abandoned_lock_stays_so(void **state UNUSED)
 {
     struct rig rig = new_rig(2, 2);
 
-    (void)state;
     assert_ok(lock(&rig.caller, rig.locks, 0, 0));
     assert_ok(rdmx_locks_abandon(rig.locks, 0));
     assert_returns(lock(&rig.caller, rig.locks, 0, PATIENCE_US), RDMX_TASK_RECOVERED);
@@ -181,11 +172,10 @@ static void an_abandoned_lock_stays_so(void **state)
     assert_returns(set_record(&rig, 2), RDMX_TASK_DONE);
 }
 
-static void a_group_without_on_chip_memory_is_repaired(void **state)
+static void a_group_without_on_chip_memory_is_repaired(void **state UNUSED)
 {
     struct plan plan = new_plan(3, 1);
 
-    (void)state;
     plan.has_no_chip = true;
 
     struct rig rig = new_rig_of(plan, 2, NULL);
@@ -197,14 +187,13 @@ static void a_group_without_on_chip_memory_is_repaired(void **state)
 }
 
 /* In the end no founder is left. */
-static void spares_and_late_nodes_inherit_data_and_allocations(void **state)
+static void spares_and_late_nodes_inherit_data_and_allocations(void **state UNUSED)
 {
     struct rig rig = new_rig(3, 2);
     struct rdmx_worker *worker = rig.caller.worker;
     uint64_t len = NODE_BYTES / 8, live = RECORD_LEN;
     struct rdmx_gaddr blocks[3], all;
 
-    (void)state;
     for (uint32_t rank = 0; rank < 3; rank++) {
         set_record(&rig, 20 + rank);
         assert_ok(rdmx_worker_alloc(worker, GROUP, RDMX_HOST, len, 0, &blocks[rank]));
@@ -224,14 +213,13 @@ static void spares_and_late_nodes_inherit_data_and_allocations(void **state)
     assert_int_equal(get_record(&rig), 22);
 }
 
-static void a_group_without_copies_says_so(void **state)
+static void a_group_without_copies_says_so(void **state UNUSED)
 {
     struct rig rig = new_rig(4, 2);
     struct rdmx_worker *worker = rig.caller.worker;
     struct rdmx_gaddr block;
     uint64_t word;
 
-    (void)state;
     peer_kill(rig.nodes[0]);
     peer_kill(rig.nodes[2]);
     assert_fails(rdmx_worker_read(worker, &word, rig.record, 8, 0, RDMX_WAIT), -EHOSTDOWN);
@@ -248,12 +236,11 @@ static void a_group_without_copies_says_so(void **state)
 }
 
 /* That node holds no ledger that counts, so nobody is left to write the loss into one. */
-static void so_it_does_when_a_dropped_copy_still_runs(void **state)
+static void so_it_does_when_a_dropped_copy_still_runs(void **state UNUSED)
 {
     struct plan plan = new_plan(2, 1);
     uint64_t word;
 
-    (void)state;
     plan.failure_timeout_us = 2 * QUICK_US;
 
     struct rig rig = new_rig_of(plan, 2, NULL);
@@ -268,11 +255,10 @@ static void so_it_does_when_a_dropped_copy_still_runs(void **state)
 }
 
 /* Its memory goes on answering the worker that has not heard. */
-static void a_stopped_primary_is_not_believed_and_comes_back_as_a_backup(void **state)
+static void a_stopped_primary_is_not_believed_and_comes_back_as_a_backup(void **state UNUSED)
 {
     struct plan plan = new_plan(2, 1);
 
-    (void)state;
     plan.failure_timeout_us = 2 * QUICK_US;
 
     struct rig rig = new_rig_of(plan, 2, NULL), idle = rig;

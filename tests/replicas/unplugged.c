@@ -5,17 +5,15 @@
 #include "rig.h"
 #include "support/control.h"
 
-static void use_the_other_device(void *state, void *arg)
+static void use_the_other_device(void *state UNUSED, void *arg UNUSED)
 {
-    (void)state, (void)arg;
     setenv("RDMX_DEVICE", "mlx5_1", 1);
 }
 
-static void it_is_replaced_and_comes_back_with_its_link(void **state)
+static void it_is_replaced_and_comes_back_with_its_link(void **state UNUSED)
 {
     struct plan plan = new_plan(2, 1);
 
-    (void)state;
     plan.failure_timeout_us = QUICK_US;
 
     struct rig rig = new_rig_of(plan, 2, use_the_other_device);
@@ -36,11 +34,10 @@ static void it_is_replaced_and_comes_back_with_its_link(void **state)
     expect_on(&rig, 0, 2);
 }
 
-static void a_backup_that_cannot_patch_is_dropped(void **state)
+static void a_backup_that_cannot_patch_is_dropped(void **state UNUSED)
 {
     struct plan plan = new_plan(3, 1);
 
-    (void)state;
     plan.failure_timeout_us = QUICK_US;
 
     struct rig rig = new_rig_of(plan, 3, NULL);

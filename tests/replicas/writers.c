@@ -99,15 +99,13 @@ static void kill_at_every_request(bool kills_primary)
     assert_int_not_equal(torn, 0);
 }
 
-static void a_dead_writer_leaves_equal_copies(void **state)
+static void a_dead_writer_leaves_equal_copies(void **state UNUSED)
 {
-    (void)state;
     kill_at_every_request(false);
 }
 
-static void so_it_does_when_its_primary_is_lost_too(void **state)
+static void so_it_does_when_its_primary_is_lost_too(void **state UNUSED)
 {
-    (void)state;
     kill_at_every_request(true);
 }
 

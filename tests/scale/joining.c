@@ -47,12 +47,11 @@ static void check_holdings(const struct census *census, uint64_t peers, uint64_t
     assert_in_range(census->of[THREADS], 1, 3);
 }
 
-static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state)
+static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state UNUSED)
 {
     struct costs costs[STEPS];
     const struct census *joined = costs[JOINED].census, *worked = costs[WORKED].census;
 
-    (void)state;
     run_64(0, costs);
     /* The coordinator also looks now and then whether its key is still there. */
     assert_in_range(costs[FOUND].requests, 3, 4 + costs[FOUND].elapsed_us / POLL_US);
@@ -73,24 +72,22 @@ static void a_job_of_64_nodes_holds_and_asks_only_what_it_must(void **state)
 }
 
 /* Pauses of 16, 32, 64 and 128 ms come first. A memory node may also lose the race to found. */
-static void nodes_that_wait_for_a_coordinator_ask_ever_more_seldom(void **state)
+static void nodes_that_wait_for_a_coordinator_ask_ever_more_seldom(void **state UNUSED)
 {
     struct costs costs[STEPS];
 
-    (void)state;
     run_64(500, costs);
     assert_in_range(costs[JOIN].requests, NODES,
                     4 * COMPUTE_NODES + 3 * MEMORY_NODES + requests_for_waiting(&costs[JOIN]));
 }
 
-static void nodes_of_a_job_of_1000_ask_once_in_a_quarter_of_a_second(void **state)
+static void nodes_of_a_job_of_1000_ask_once_in_a_quarter_of_a_second(void **state UNUSED)
 {
     struct plan plan = new_plan(250, 750);
     struct rdmx_cluster *node = new_node(&plan, RDMX_COMPUTE, ANY_RANK);
     int64_t before = memcached_requests(plan.memcached);
     uint64_t since_us = clock_us();
 
-    (void)state;
     assert_fails(rdmx_cluster_join(node, 240000), -ETIMEDOUT);
 
     int64_t asked = memcached_requests(plan.memcached) - before;
@@ -98,14 +95,13 @@ static void nodes_of_a_job_of_1000_ask_once_in_a_quarter_of_a_second(void **stat
     assert_in_range(asked, 1, 1 + (clock_us() - since_us) / 250000);
 }
 
-static void a_late_joiner_gets_every_root_whole(void **state)
+static void a_late_joiner_gets_every_root_whole(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_cluster *late = new_node(&job.plan, RDMX_COMPUTE, ANY_RANK);
     char name[RDMX_MAX_NAME_BYTES + 1];
     struct rdmx_gaddr addr;
 
-    (void)state;
     for (int i = 0; i < 4096; i++) {
         snprintf(name, sizeof(name), "%0*d", 4 + i % (RDMX_MAX_NAME_BYTES - 3), i);
         assert_ok(rdmx_cluster_publish(job.compute[0], name, host_at(0, i)));
@@ -127,9 +123,8 @@ static void limit_descriptors(rlim_t count)
     assert_return_code(setrlimit(RLIMIT_NOFILE, &limit), errno);
 }
 
-static void join_with_few_descriptors(void *state, void *plan)
+static void join_with_few_descriptors(void *state UNUSED, void *plan)
 {
-    (void)state;
     limit_descriptors(500);
     assert_fails(rdmx_cluster_join(new_node(plan, RDMX_MEMORY, ANY_RANK), RDMX_JOB_TIMEOUT),
                  -EMFILE);
@@ -137,21 +132,19 @@ static void join_with_few_descriptors(void *state, void *plan)
     assert_says("ulimit -n");
 }
 
-static void a_node_with_too_few_descriptors_for_its_job_says_so_at_once(void **state)
+static void a_node_with_too_few_descriptors_for_its_job_says_so_at_once(void **state UNUSED)
 {
     struct plan plan = new_plan(250, 750);
 
-    (void)state;
     peer_call(peer_fork(), join_with_few_descriptors, &plan, sizeof(plan));
 }
 
 /* Take connections until the server has none left. They end with this process. */
-static void fill_memcached(void *state, void *arg)
+static void fill_memcached(void *state UNUSED, void *arg)
 {
     const struct plan *plan = arg;
     struct sockaddr_un addr = {.sun_family = AF_UNIX};
 
-    (void)state;
     limit_descriptors(4096);
     snprintf(addr.sun_path, sizeof(addr.sun_path), "%s", plan->memcached);
     for (char answer[64] = "V"; answer[0] == 'V';) {
@@ -165,19 +158,17 @@ static void fill_memcached(void *state, void *arg)
     }
 }
 
-static void join_alone(void *state, void *plan)
+static void join_alone(void *state UNUSED, void *plan)
 {
-    (void)state;
     assert_ok(
         rdmx_cluster_join(new_node(plan, RDMX_MEMORY | RDMX_COMPUTE, ANY_RANK), RDMX_JOB_TIMEOUT));
 }
 
-static void a_memcached_with_too_many_clients_is_waited_for(void **state)
+static void a_memcached_with_too_many_clients_is_waited_for(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
     struct peer *hog = peer_fork(), *patient = peer_fork();
 
-    (void)state;
     /* On the shared one, a connection of an earlier test could end late, and make room. */
     memcpy(plan.memcached, new_memcached(false)->address, sizeof(plan.memcached));
     peer_call(hog, fill_memcached, &plan, sizeof(plan));

@@ -73,11 +73,10 @@ static void open_vast(void *state, void *arg)
     assert_ok(rdmx_mr_pack(vast->mr, &vast->addr));
 }
 
-static void check_vast(void *state, void *arg)
+static void check_vast(void *state UNUSED, void *arg)
 {
     const struct vast *vast = arg;
 
-    (void)state;
     check_region(vast->mr, vast->memory);
 }
 
@@ -113,29 +112,25 @@ static void use_by_qp(struct pair *p, enum memory memory)
                  -EACCES);
 }
 
-static void a_qp_reaches_all_of_a_registered_region(void **state)
+static void a_qp_reaches_all_of_a_registered_region(void **state UNUSED)
 {
-    (void)state;
     use_by_qp(pair_open((struct shape){0}), MEMORY_CALLER);
 }
 
-static void a_qp_reaches_all_that_another_process_has_registered(void **state)
+static void a_qp_reaches_all_that_another_process_has_registered(void **state UNUSED)
 {
-    (void)state;
     use_by_qp(pair_open((struct shape){.forked = true}), MEMORY_CALLER);
 }
 
-static void a_dc_qp_reaches_all_of_a_registered_region(void **state)
+static void a_dc_qp_reaches_all_of_a_registered_region(void **state UNUSED)
 {
-    (void)state;
     use_by_qp(pair_open((struct shape){.type = RDMX_QP_DC_INITIATOR}), MEMORY_CALLER);
 }
 
-static void a_qp_reaches_all_of_an_allocated_region(void **state)
+static void a_qp_reaches_all_of_an_allocated_region(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.forked = true});
 
-    (void)state;
     need_sparse_memory(p->ctx);
     use_by_qp(p, MEMORY_LIBRARY);
 }
@@ -226,15 +221,13 @@ static void use_by_global_address(enum memory memory)
         allocate_past_4_gib(worker);
 }
 
-static void a_worker_reaches_all_of_a_registered_region(void **state)
+static void a_worker_reaches_all_of_a_registered_region(void **state UNUSED)
 {
-    (void)state;
     use_by_global_address(MEMORY_CALLER);
 }
 
-static void a_worker_reaches_all_of_an_allocated_region(void **state)
+static void a_worker_reaches_all_of_an_allocated_region(void **state UNUSED)
 {
-    (void)state;
     use_by_global_address(MEMORY_LIBRARY);
 }
 

@@ -45,7 +45,7 @@ static struct rdmx_msg *open_endpoint(struct rdmx_ctx *ctx)
     return msg;
 }
 
-static void closed_standard_descriptors_stay_closed(void **state)
+static void closed_standard_descriptors_stay_closed(void **state UNUSED)
 {
     struct pair *other = pair_open((struct shape){.type = RDMX_QP_UD, .forked = true});
     struct rdmx_qp_addr addr = qp_addr(other->qp);
@@ -53,7 +53,6 @@ static void closed_standard_descriptors_stay_closed(void **state)
     struct rdmx_ah *ah = NULL;
     int saved[3], taken = 0;
 
-    (void)state;
     for (int fd = 0; fd < 3; fd++) {
         saved[fd] = fcntl(fd, F_DUPFD_CLOEXEC, 3);
         close(fd);
@@ -84,13 +83,12 @@ static void *churn(void *ctx)
     return NULL;
 }
 
-static void a_child_keeps_no_sign_of_life_whenever_it_is_forked(void **state)
+static void a_child_keeps_no_sign_of_life_whenever_it_is_forked(void **state UNUSED)
 {
     int before = count_signs_of_life(), kept = 0;
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     pthread_t thread;
 
-    (void)state;
     assert_true(count_signs_of_life() > before);
     assert_ok(pthread_create(&thread, NULL, churn, ctx));
     for (int i = 0; i < 50; i++) {
@@ -123,12 +121,11 @@ static int misuse(struct pair *p, struct rdmx_msg *msg)
     return fcntl(own_file, F_GETFD) < 0 ? 4 : 0;
 }
 
-static void a_child_that_uses_and_closes_what_it_inherited_harms_nobody(void **state)
+static void a_child_that_uses_and_closes_what_it_inherited_harms_nobody(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.cq.flags = RDMX_CQ_WAKEUP});
     struct rdmx_msg *msg = open_endpoint(p->ctx);
 
-    (void)state;
     assert_ok(write_word(p, there(p, 0), 7));
     assert_ok(read_word(p, there(p, 0)));
     target_recv(p, 64, 8, 1);

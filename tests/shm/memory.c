@@ -7,12 +7,11 @@
 
 #include "suite.h"
 
-static void every_length_and_alignment_copies_exactly(void **state)
+static void every_length_and_alignment_copies_exactly(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     uint8_t *expected = pair_scramble(p);
 
-    (void)state;
     for (size_t len = 1; len <= 300; len++) {
         for (size_t at = 0; at < 32; at++) {
             size_t from = 1024 + 64 * len + (len + 3 * at) % 32;
@@ -55,7 +54,7 @@ static void *scribble(void *arg)
     return NULL;
 }
 
-static void aligned_words_never_tear(void **state)
+static void aligned_words_never_tear(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct scribbler s = {
@@ -67,7 +66,6 @@ static void aligned_words_never_tear(void **state)
     pthread_t thread;
     int rc = 0;
 
-    (void)state;
     connect_both(s.qp, new_qp(p->target.cq, (struct rdmx_qp_opts){0}));
     assert_int_equal(pthread_create(&thread, NULL, scribble, &s), 0);
     for (unsigned i = 0; rc == 0 && (i < 300000 || s.rounds < 1000); i++) {
@@ -84,14 +82,13 @@ static void aligned_words_never_tear(void **state)
     assert_int_equal(torn, 0);
 }
 
-static void served_transfers_may_be_longer_than_one_call(void **state)
+static void served_transfers_may_be_longer_than_one_call(void **state UNUSED)
 {
     const size_t len = 200003;
     struct pair *p =
         pair_open((struct shape){.memory = MEMORY_CALLER, .forked = true, .len = 1 << 19});
     uint8_t *expected = pair_scramble(p);
 
-    (void)state;
     memcpy(expected + 5, p->bytes + 2, len);
     assert_ok(rdmx_qp_write(p->qp, there(p, 5), here(p, 2), len, 0, RDMX_WAIT));
     memcpy(expected + 300001, p->bytes + 7, len);
@@ -147,13 +144,12 @@ static void renew_region(void *state, void *arg)
     renewal->base = rdmx_mr_remote(renewal->mr, 0);
 }
 
-static void a_peers_closed_regions_are_unmapped(void **state)
+static void a_peers_closed_regions_are_unmapped(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.forked = true});
     struct renewal renewal = {0};
     int first = 0;
 
-    (void)state;
     for (int i = 0; i < 50; i++) {
         at_target(p, renew_region, &renewal, sizeof(renewal));
         assert_ok(read_word(p, renewal.base));
@@ -164,13 +160,12 @@ static void a_peers_closed_regions_are_unmapped(void **state)
     assert_true(count_mappings() <= first + 1);
 }
 
-static void regions_and_qps_take_no_descriptors(void **state)
+static void regions_and_qps_take_no_descriptors(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     int descriptors = count_entries("/proc/self/fd");
     struct rdmx_remote words[40];
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(words); i++) {
         words[i] = rdmx_mr_remote(new_mr(p->target.ctx, MEMORY_LIBRARY, 8, RDMX_REMOTE_ALL), 0);
         connect_both(new_qp(p->cq, (struct rdmx_qp_opts){0}),
@@ -184,21 +179,19 @@ static void regions_and_qps_take_no_descriptors(void **state)
     assert_int_equal(count_entries("/proc/self/fd"), descriptors);
 }
 
-static void open_under_a_file_size_limit(void *state, void *arg)
+static void open_under_a_file_size_limit(void *state UNUSED, void *arg UNUSED)
 {
     struct rdmx_ctx *ctx;
 
-    (void)state, (void)arg;
     assert_return_code(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 26, 1 << 26}), errno);
     assert_fails(rdmx_ctx_open(NULL, &ctx), -ENOMEM);
     assert_says("ulimit -f");
 }
 
-static void memory_that_cannot_be_had_is_an_error_not_a_signal(void **state)
+static void memory_that_cannot_be_had_is_an_error_not_a_signal(void **state UNUSED)
 {
     struct rdmx_mr *mr;
 
-    (void)state;
     peer_call(peer_fork(), open_under_a_file_size_limit, NULL, 0);
     assert_fails(rdmx_mr_alloc(new_ctx((struct rdmx_ctx_opts){0}), (size_t)1 << 47, 0, &mr),
                  -ENOMEM);

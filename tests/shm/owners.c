@@ -30,12 +30,11 @@ static void add_region(void *state, void *arg)
         rdmx_mr_remote(new_mr(end->ctx, MEMORY_LIBRARY, 4096, RDMX_REMOTE_ALL), 0);
 }
 
-static void a_stopped_owner_still_serves_mapped_memory_and_receives(void **state)
+static void a_stopped_owner_still_serves_mapped_memory_and_receives(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.forked = true});
     struct rdmx_remote later;
 
-    (void)state;
     at_target(p, add_region, &later, sizeof(later));
     target_recv(p, 0, 8, 1);
     target_recv(p, 64, 4096, 2);
@@ -54,12 +53,11 @@ static void a_stopped_owner_still_serves_mapped_memory_and_receives(void **state
     assert_int_equal(target_word(p, 64), 41);
 }
 
-static void a_write_to_a_stopped_owners_own_memory_times_out_and_never_lands(void **state)
+static void a_write_to_a_stopped_owners_own_memory_times_out_and_never_lands(void **state UNUSED)
 {
     struct pair *p = pair_open(
         (struct shape){.memory = MEMORY_CALLER, .forked = true, .qp.timeout_us = 1000000});
 
-    (void)state;
     assert_ok(write_word(p, there(p, 0), 1));
 
     void *stopped = peer_stop(p->peer);
@@ -72,12 +70,11 @@ static void a_write_to_a_stopped_owners_own_memory_times_out_and_never_lands(voi
 }
 
 /* Leaves a child that lives until the pipe in @arg closes. */
-static void leave_child(void *state, void *arg)
+static void leave_child(void *state UNUSED, void *arg)
 {
     const int *fds = arg;
     char byte;
 
-    (void)state;
     if (fork() == 0) {
         close(fds[1]);
         _exit((int)read(fds[0], &byte, 1));
@@ -90,11 +87,10 @@ static void close_pipe(void *fds)
     close(((int *)fds)[1]);
 }
 
-static void a_child_does_not_keep_its_parent_looking_alive(void **state)
+static void a_child_does_not_keep_its_parent_looking_alive(void **state UNUSED)
 {
     static int fds[2];
 
-    (void)state;
     assert_return_code(pipe(fds), errno);
     own(fds, close_pipe);
 
@@ -112,7 +108,7 @@ struct errand {
     struct rdmx_remote word;
 };
 
-static void add_one_over_dc(void *state, void *arg)
+static void add_one_over_dc(void *state UNUSED, void *arg)
 {
     struct errand *errand = arg;
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
@@ -120,15 +116,13 @@ static void add_one_over_dc(void *state, void *arg)
     struct rdmx_qp *qp = new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}),
                                 (struct rdmx_qp_opts){.type = RDMX_QP_DC_INITIATOR});
 
-    (void)state;
     assert_ok(rdmx_qp_connect(qp, NULL));
     assert_ok(rdmx_qp_set_peer(qp, errand->word.peer, new_ah(ctx, &errand->target)));
     assert_ok(rdmx_qp_faa(qp, errand->word, 1, rdmx_mr_local(mr, 0), 0, RDMX_WAIT));
 }
 
-static void a_child_reaches_its_parents_memory_and_not_its_own_copy(void **state)
+static void a_child_reaches_its_parents_memory_and_not_its_own_copy(void **state UNUSED)
 {
-    (void)state;
 #if defined(__SANITIZE_THREAD__)
     skip(); /* it allows no new thread after a fork among threads */
 #endif

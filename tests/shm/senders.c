@@ -48,12 +48,11 @@ static void *stop_when_reached(void *unused)
     return unused;
 }
 
-static void stopping_a_qp_waits_for_a_message_that_has_begun(void **state)
+static void stopping_a_qp_waits_for_a_message_that_has_begun(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.ctx.ack_timeout_us = 4000000});
     pthread_t stopper;
 
-    (void)state;
     p->bytes[0] = 41;
     target_recv(p, 0, 8, 1);
     trap.receiver = p->target.qp;
@@ -73,11 +72,10 @@ static void stop_receiver(void)
     rdmx_qp_stop(trap.receiver);
 }
 
-static void a_send_that_outlasts_that_wait_fails(void **state)
+static void a_send_that_outlasts_that_wait_fails(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.ctx.ack_timeout_us = 1000});
 
-    (void)state;
     target_recv(p, 0, 8, 1);
     trap.receiver = p->target.qp;
     assert_fails(send_around(p->qp, p->mr, stop_receiver), -EHOSTUNREACH);
@@ -89,13 +87,12 @@ static void freeze(void)
     raise(SIGSTOP);
 }
 
-static void send_and_freeze(void *state, void *arg)
+static void send_and_freeze(void *state UNUSED, void *arg)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_qp *qp = new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}),
                                 (struct rdmx_qp_opts){.type = RDMX_QP_DC_INITIATOR});
 
-    (void)state;
     assert_ok(rdmx_qp_connect(qp, NULL));
     assert_ok(rdmx_qp_set_peer(qp, PAIR_PEER, new_ah(ctx, arg)));
     send_around(qp, new_mr(ctx, MEMORY_LIBRARY, 8, 0), freeze);
@@ -112,14 +109,13 @@ static void assert_target_stays_idle(struct pair *p)
     }
 }
 
-static void a_receive_returns_when_its_sender_dies_and_no_sooner(void **state)
+static void a_receive_returns_when_its_sender_dies_and_no_sooner(void **state UNUSED)
 {
     struct peer *sender = peer_fork();
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_DC_INITIATOR});
     struct rdmx_qp_addr target = qp_addr(p->target.qp);
     int status;
 
-    (void)state;
     target_recv(p, 0, 8, 1);
     peer_start(sender, send_and_freeze, &target, sizeof(target));
     assert_true(waitpid(-1, &status, WUNTRACED) > 0 && WIFSTOPPED(status));

@@ -50,12 +50,11 @@ struct visit {
     struct name name;
 };
 
-static void visit_as_nobody(void *state, void *arg)
+static void visit_as_nobody(void *state UNUSED, void *arg)
 {
     struct visit *visit = arg;
     struct rdmx_ah *ah;
 
-    (void)state;
     assert_return_code(seteuid(NOBODY), errno);
     assert_fails(rdmx_ah_open(new_ctx((struct rdmx_ctx_opts){0}), &visit->target, &ah), -EACCES);
 
@@ -66,9 +65,8 @@ static void visit_as_nobody(void *state, void *arg)
     close(fd);
 }
 
-static void another_user_is_refused(void **state)
+static void another_user_is_refused(void **state UNUSED)
 {
-    (void)state;
     if (geteuid() != 0)
         skip();
 
@@ -79,12 +77,11 @@ static void another_user_is_refused(void **state)
     peer_call(stranger, visit_as_nobody, &visit, sizeof(visit));
 }
 
-static void a_malformed_call_ends_only_its_own_connection(void **state)
+static void a_malformed_call_ends_only_its_own_connection(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.memory = MEMORY_CALLER, .one_ctx = true});
     struct name name = own_listener();
 
-    (void)state;
     pair_scramble(p);
     for (size_t len = 1; len <= 160; len++) {
         int fd = dial(&name);

@@ -34,13 +34,12 @@ static int try_open(struct rdmx_worker *worker, const char *name, struct rdmx_kv
 
 /* ---- Opening ---- */
 
-static void a_store_is_found_by_its_name_and_outlasts_its_handles(void **state)
+static void a_store_is_found_by_its_name_and_outlasts_its_handles(void **state UNUSED)
 {
     struct rig rig = {.opts.kind = RDMX_KV_TREE};
     struct job job;
     struct client c = new_store(&rig, &job), other = {.worker = c.worker};
 
-    (void)state;
     assert_ok(put_text(c, "ann", "one", 0));
     assert_fails(try_open(c.worker, STORE_NAME, rig.opts), -EEXIST);
     assert_ok(rdmx_kv_open(c.worker, "another", NULL, &other.kv));
@@ -62,14 +61,13 @@ static void a_store_is_found_by_its_name_and_outlasts_its_handles(void **state)
     assert_fails(try_open(c.worker, "taken", rig.opts), -EINVAL);
 }
 
-static void the_creator_chooses_the_locks(void **state)
+static void the_creator_chooses_the_locks(void **state UNUSED)
 {
     struct rig rig = {.opts = {.flags = RDMX_KV_HOST_LOCKS, .lock_bits = 64}};
     struct job job;
     struct client c = new_store(&rig, &job);
     struct rdmx_kv_info info;
 
-    (void)state;
     rig.opts = (struct rdmx_kv_opts){.lock_bits = 16};
     info = kv_info(join_store(&rig));
     assert_true(info.lock_space == RDMX_HOST && info.lock_bits == 64);
@@ -92,14 +90,13 @@ static int go_on(void *arg, const void *key, size_t key_len, const void *value, 
     return arg || !key || !key_len || !value || !len;
 }
 
-static void bad_arguments_are_refused(void **state)
+static void bad_arguments_are_refused(void **state UNUSED)
 {
     struct client c = new_client(RDMX_KV_TREE);
     struct rdmx_kv_item item = {.key = NULL, .key_len = 1};
     char name[RDMX_MAX_NAME_BYTES + 2] = "";
     struct rdmx_kv *kv;
 
-    (void)state;
     assert_fails(rdmx_kv_open(NULL, "a", NULL, &kv), -EINVAL);
     assert_fails(rdmx_kv_open(c.worker, NULL, NULL, &kv), -EINVAL);
     assert_fails(rdmx_kv_open(c.worker, "a", NULL, NULL), -EINVAL);
@@ -155,11 +152,10 @@ static void keys_and_values_go_from_nothing_up_to_their_limits(void **state)
     assert_int_equal(copy[len - 1], 'y');
 }
 
-static void each_refusal_has_a_sentence(void **state)
+static void each_refusal_has_a_sentence(void **state UNUSED)
 {
     struct client c = new_client(RDMX_KV_HASH);
 
-    (void)state;
     assert_fails(put_text(c, "k", "v", RDMX_KV_IF_PRESENT), -ENOENT);
     assert_fails(rdmx_kv_delete(c.kv, c.worker, "k", 1), -ENOENT);
     assert_ok(put_text(c, "k", "v", 0));
@@ -185,12 +181,11 @@ static int sweep(void *arg, const void *key, size_t key_len, const void *value, 
     return sweeper->seen++ == sweeper->last ? sweeper->verdict : 0;
 }
 
-static void a_scans_callback_may_change_the_tree_stop_or_fail(void **state)
+static void a_scans_callback_may_change_the_tree_stop_or_fail(void **state UNUSED)
 {
     struct client c = new_client(RDMX_KV_TREE);
     struct sweeper sweeper = {c, 0, 2, 1};
 
-    (void)state;
     for (uint64_t key = 0; key < WARM_KEYS; key++)
         assert_ok(set_value(c, MIXED_KEYS, key, stamped(key + 1)));
     assert_returns(rdmx_kv_scan(c.kv, c.worker, "", 0, SIZE_MAX, sweep, &sweeper), 3);
@@ -251,12 +246,11 @@ static int add_to_the_hot_key(struct rdmx_fiber *fiber, void *client)
     return rdmx_kv_update(c->kv, c->worker, "hot", 3, rdmx_fiber_index(fiber) % 8, "x", 1);
 }
 
-static int read_the_hot_key(struct rdmx_fiber *fiber, void *client)
+static int read_the_hot_key(struct rdmx_fiber *fiber UNUSED, void *client)
 {
     const struct client *c = client;
     char value[8];
 
-    (void)fiber;
     assert_returns(rdmx_kv_get(c->kv, c->worker, "hot", 3, value, 8), 8);
     assert_memory_equal(value, "xxxxxxxx", 8);
     return 0;

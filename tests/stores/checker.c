@@ -21,9 +21,8 @@
 #define assert_right(...) assert_null(FAULT(__VA_ARGS__))
 #define assert_wrong(...) assert_non_null(FAULT(__VA_ARGS__))
 
-static void a_read_is_neither_stale_nor_early_nor_invented(void **state)
+static void a_read_is_neither_stale_nor_early_nor_invented(void **state UNUSED)
 {
-    (void)state;
     assert_right(PUT(0, 1, 2, A), PUT(0, 3, 6, B), GET(1, 4, 7, A), GET(2, 4, 5, B));
     assert_wrong(PUT(0, 1, 2, A), PUT(0, 3, 4, B), GET(1, 5, 6, A));
     assert_wrong(PUT(0, 1, 2, A), GET(1, 3, 4, ABSENT));
@@ -31,42 +30,38 @@ static void a_read_is_neither_stale_nor_early_nor_invented(void **state)
     assert_wrong(PUT(0, 1, 4, A), GET(1, 2, 3, MANGLED));
 }
 
-static void readers_agree_on_the_order_of_writes(void **state)
+static void readers_agree_on_the_order_of_writes(void **state UNUSED)
 {
-    (void)state;
     assert_right(PUT(0, 1, 9, A), PUT(1, 1, 9, B), GET(2, 2, 3, B), GET(3, 4, 5, A));
     assert_wrong(PUT(0, 1, 9, A), PUT(1, 1, 9, B), GET(2, 2, 3, B), GET(3, 4, 5, A),
                  GET(2, 6, 7, B));
 }
 
-static void neither_of_two_updates_is_lost(void **state)
+static void neither_of_two_updates_is_lost(void **state UNUSED)
 {
     struct call low = CALL(UPDATE, 0, 3, 6, .value = B, .other = 0x00ff);
     struct call high = CALL(UPDATE, 1, 4, 5, .value = B, .other = 0xff00);
 
-    (void)state;
     assert_right(PUT(0, 1, 2, A), low, high, GET(0, 7, 8, B));
     assert_wrong(PUT(0, 1, 2, A), low, high, GET(0, 7, 8, A + 1));
     assert_wrong(low);
 }
 
-static void only_one_delete_finds_the_key(void **state)
+static void only_one_delete_finds_the_key(void **state UNUSED)
 {
     struct call first = CALL(DELETE, 0, 3, 6, .result = 0);
 
-    (void)state;
     assert_right(PUT(0, 1, 2, A), first, CALL(DELETE, 1, 4, 5, .result = -ENOENT));
     assert_wrong(PUT(0, 1, 2, A), first, CALL(DELETE, 1, 4, 5, .result = 0));
     assert_wrong(PUT(0, 1, 2, A), CALL(DELETE, 1, 4, 5, .result = -ENOENT));
     assert_wrong(PUT(0, 1, 2, A), first, GET(1, 7, 8, A));
 }
 
-static void a_condition_holds_when_its_write_happens(void **state)
+static void a_condition_holds_when_its_write_happens(void **state UNUSED)
 {
     struct call adds = CALL(PUT_IF_ABSENT, 0, 1, 4, .value = A);
     struct call swaps = CALL(SWAP, 0, 5, 8, .value = B, .other = A);
 
-    (void)state;
     assert_right(adds, CALL(PUT_IF_ABSENT, 1, 2, 3, .value = B, .result = -EEXIST));
     assert_wrong(adds, CALL(PUT_IF_ABSENT, 1, 2, 3, .value = B));
     assert_right(adds, CALL(PUT_IF_PRESENT, 1, 2, 3, .value = B, .result = -ENOENT));
@@ -76,28 +71,25 @@ static void a_condition_holds_when_its_write_happens(void **state)
     assert_wrong(adds, CALL(SWAP, 1, 6, 7, .value = 3, .other = A, .result = -ESTALE));
 }
 
-static void a_dead_clients_write_happens_once_or_never(void **state)
+static void a_dead_clients_write_happens_once_or_never(void **state UNUSED)
 {
-    (void)state;
     assert_right(PUT(0, 1, NEVER, A), GET(1, 2, 3, ABSENT));
     assert_right(PUT(0, 1, NEVER, A), GET(1, 2, 3, ABSENT), GET(1, 4, 5, A));
     assert_wrong(PUT(0, 1, NEVER, A), GET(1, 2, 3, A), GET(1, 4, 5, ABSENT));
 }
 
-static void a_write_in_doubt_happens_before_it_returns_or_never(void **state)
+static void a_write_in_doubt_happens_before_it_returns_or_never(void **state UNUSED)
 {
     struct call put = CALL(PUT, 0, 1, 4, .value = A, .result = -ECONNRESET);
 
-    (void)state;
     assert_right(put, GET(0, 5, 6, ABSENT));
     assert_right(put, GET(1, 2, 3, ABSENT), GET(0, 5, 6, A));
     assert_wrong(put, GET(1, 2, 3, A), GET(0, 5, 6, ABSENT));
     assert_wrong(put, GET(1, 5, 6, ABSENT), GET(1, 7, 8, A));
 }
 
-static void a_scan_is_ordered_complete_and_current(void **state)
+static void a_scan_is_ordered_complete_and_current(void **state UNUSED)
 {
-    (void)state;
     assert_right(SCAN(3, 2, {1, A}, {3, B}));
     assert_right(SCAN(1, 1, {1, A}));
     assert_wrong(SCAN(2, 2, {3, B}, {1, A}));

@@ -132,13 +132,12 @@ static void prepare(void *state, void *arg)
     process->clients[1].worker = plain_worker(rdmx_worker_cluster(process->clients[0].worker));
 }
 
-static void run(void *state, void *arg)
+static void run(void *state, void *arg UNUSED)
 {
     struct process *process = state;
     unsigned *ready = process->scene.ready;
     pthread_t thread;
 
-    (void)arg;
     __atomic_add_fetch(ready, 1, __ATOMIC_RELAXED);
     for (uint64_t since = clock_us(); __atomic_load_n(ready, __ATOMIC_RELAXED) < PROCESSES;)
         keep_waiting(since);

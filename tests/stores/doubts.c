@@ -78,14 +78,13 @@ static void a_change_that_is_cut_off_is_made_once_and_leaks_nothing(void **state
 }
 
 /* Either way the slot ends up empty, and the rival has freed the record that it found there. */
-static void a_rivals_delete_passes_neither_for_ours_nor_for_no_change(void **state)
+static void a_rivals_delete_passes_neither_for_ours_nor_for_no_change(void **state UNUSED)
 {
     struct rig rig = {.memory_nodes = 1};
     struct job job;
     struct client c = new_store(&rig, &job), rival = join_store(&rig);
     uint64_t empty = live_on(c, 0);
 
-    (void)state;
     script = (struct script){&(enum fate){LANDS}, 1, .rival = &rival};
     assert_fails(set_value(c, LONG_KEYS, 0, stamped(1)), -ECONNRESET);
     assert_int_equal(get_value(c, LONG_KEYS, 0), ABSENT);

@@ -82,21 +82,19 @@ static bool insert(const struct writer *writer, bool is_fatal)
     return change(writer, writer->diary->keys, value_for(writer->scene, 0), is_fatal);
 }
 
-static void join(void *state, void *arg)
+static void join(void *state UNUSED, void *arg)
 {
     struct writer *writer = arg;
 
-    (void)state;
     writer->client = join_store(&writer->rig);
     writer->pid = getpid();
 }
 
-static void act(void *state, void *arg)
+static void act(void *state UNUSED, void *arg)
 {
     const struct writer *writer = arg;
     const struct scene *scene = writer->scene;
 
-    (void)state;
     for (int i = 0; i < 4; i++)
         insert(writer, false);
     for (unsigned splits = 0; splits < scene->splits;)

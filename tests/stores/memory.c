@@ -46,10 +46,9 @@ static void a_value_that_shrinks_gives_back_its_memory(void **state)
     assert_int_equal(live_bytes(c), empty);
 }
 
-static int note_key(void *first, const void *key, size_t key_len, const void *value, size_t len)
+static int note_key(void *first, const void *key, size_t key_len, const void *value UNUSED,
+                    size_t len UNUSED)
 {
-    (void)value;
-    (void)len;
     memcpy(first, key, key_len);
     return 0;
 }
@@ -85,7 +84,7 @@ static void a_queue_stays_small(void **state)
 }
 
 /* As above, an inner node is now and then dropped. The one before it then takes over its keys. */
-static void a_scan_by_an_old_cache_gives_each_key_once(void **state)
+static void a_scan_by_an_old_cache_gives_each_key_once(void **state UNUSED)
 {
     enum {
         KEYS = 1500,
@@ -97,7 +96,6 @@ static void a_scan_by_an_old_cache_gives_each_key_once(void **state)
     struct job job;
     struct client writer = new_store(&rig, &job), reader = join_store(&rig);
 
-    (void)state;
     for (uint64_t key = 0; key < KEYS; key++)
         assert_ok(set_value(writer, SHORT_KEYS, key, stamped(2)));
     for (size_t round = 0; round < by_device(400, 1, 1); round++) {

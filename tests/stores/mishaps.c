@@ -31,14 +31,13 @@ static int put_beside_a_fault(struct rdmx_fiber *fiber, void *arg)
 }
 
 /* On the node that has not the key, the fault comes between the lock and the unlock. */
-static void a_fibers_failed_request_leaves_no_lock_held(void **state)
+static void a_fibers_failed_request_leaves_no_lock_held(void **state UNUSED)
 {
     struct rig rig = {0};
     struct job job;
     struct scene s = {.c = new_store(&rig, &job), .bytes = read_only_buffer(job.compute[0])};
     struct client other = join_store(&rig);
 
-    (void)state;
     assert_ok(set_value(s.c, SHORT_KEYS, 0, stamped(4)));
     for (s.node = 0; s.node < 2; s.node++) {
         assert_ok(rdmx_fibers_run(s.c.worker, 2, put_beside_a_fault, &s));
@@ -77,13 +76,12 @@ static int read_behind_writers(struct rdmx_fiber *fiber, void *arg)
     return 0;
 }
 
-static void writers_that_wait_for_a_lock_let_readers_pass(void **state)
+static void writers_that_wait_for_a_lock_let_readers_pass(void **state UNUSED)
 {
     struct rig rig = {.opts.lock_bits = 16, .memory_nodes = 1, .chip_bytes = CHIP};
     struct job job;
     struct scene s = {.c = new_store(&rig, &job)};
 
-    (void)state;
     assert_ok(set_value(s.c, SHORT_KEYS, 0, stamped(4)));
     set_all_locks(s.c.worker,
                   (uint16_t)cluster_info(rdmx_worker_cluster(join_store(&rig).worker)).id);
@@ -103,12 +101,11 @@ static int get_before_the_next_starts(struct rdmx_fiber *fiber, void *arg)
 }
 
 /* Damage makes it back off. If it gave way with a lock, the next fiber could wait for that. */
-static void a_call_that_holds_the_thread_backs_off_without_giving_way(void **state)
+static void a_call_that_holds_the_thread_backs_off_without_giving_way(void **state UNUSED)
 {
     struct job job;
     struct scene s = {.c = new_store(&(struct rig){.memory_nodes = 1}, &job)};
 
-    (void)state;
     assert_ok(rdmx_kv_put(s.c.kv, s.c.worker, "k", 1, "a value!", 8, 0));
     damage(&job, "a value!");
     s.c.worker =
@@ -116,13 +113,12 @@ static void a_call_that_holds_the_thread_backs_off_without_giving_way(void **sta
     assert_ok(rdmx_fibers_run(s.c.worker, 2, get_before_the_next_starts, &s));
 }
 
-static void a_worker_of_depth_two_splits_scans_and_merges(void **state)
+static void a_worker_of_depth_two_splits_scans_and_merges(void **state UNUSED)
 {
     struct job job;
     struct client c = new_store(&(struct rig){.opts.kind = RDMX_KV_TREE}, &job);
     uint64_t values[KEYS];
 
-    (void)state;
     c.worker = new_worker(job.compute[0], (struct rdmx_worker_opts){.depth = 2});
     for (uint64_t key = 0; key < KEYS; key++)
         assert_ok(set_value(c, MIXED_KEYS, key, values[key] = stamped(key + 1)));
@@ -156,14 +152,13 @@ static int reach(struct client c, uint64_t key, unsigned call)
 
 /* The root is on the first node. Half of the leaves that the stale clients know were on the other.
  */
-static void a_stale_cache_finds_keys_that_have_left_a_dead_node(void **state)
+static void a_stale_cache_finds_keys_that_have_left_a_dead_node(void **state UNUSED)
 {
     struct rig rig = {.opts.kind = RDMX_KV_TREE, .memory_nodes = 1};
     struct job job;
     struct client c = new_store(&rig, &job), stale[STALE_CLIENTS];
     struct rdmx_cluster *doomed = new_node(&rig.plan, RDMX_MEMORY, ANY_RANK);
 
-    (void)state;
     assert_ok(rdmx_cluster_join(doomed, PATIENCE_US));
     await_event(job.compute[0], RDMX_MEMORY, 1, RDMX_ALIVE);
     for (uint64_t key = 0; key < KEYS; key += 4)

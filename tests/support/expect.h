@@ -13,6 +13,7 @@
 #include <rdmx/rdma.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define UNUSED          __attribute__((unused))
 
 /* How long anything that should happen may take, on a loaded machine. */
 #define PATIENCE_US 30000000

@@ -37,9 +37,8 @@ void release(void *thing)
     fail_at(HERE, "the test does not own %p", thing);
 }
 
-int release_all(void **state)
+int release_all(void **state UNUSED)
 {
-    (void)state;
     while (owned_count > 0)
         release(owned[owned_count - 1].thing);
     return 0;

@@ -6,16 +6,14 @@
 
 unsigned way;
 
-int go_blocking(void **state)
+int go_blocking(void **state UNUSED)
 {
-    (void)state;
     way = RDMX_WAIT;
     return 0;
 }
 
-int go_pipelined(void **state)
+int go_pipelined(void **state UNUSED)
 {
-    (void)state;
     way = 0;
     return 0;
 }

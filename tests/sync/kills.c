@@ -98,7 +98,7 @@ static void await_a_turn_of_each(const struct board *board)
     }
 }
 
-static void the_living_go_on_and_exclude_each_other(void **state)
+static void the_living_go_on_and_exclude_each_other(void **state UNUSED)
 {
     struct board *board =
         mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -106,7 +106,6 @@ static void the_living_go_on_and_exclude_each_other(void **state)
     struct peer *peers[SEATS + KILLS], *seated[SEATS];
     struct rng rng = rng_open(0);
 
-    (void)state;
     assert_ptr_not_equal(board, MAP_FAILED);
     for (size_t i = 0; i < COUNT_OF(peers); i++)
         peers[i] = peer_fork();

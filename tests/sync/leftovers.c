@@ -65,11 +65,10 @@ static int status_after_unfinished(unsigned kind)
     return kind == RDMX_SHARED ? RDMX_TASK_DONE : RDMX_TASK_RECOVERED;
 }
 
-static void a_place_in_line_is_given_up_by_closing_its_task(void **state)
+static void a_place_in_line_is_given_up_by_closing_its_task(void **state UNUSED)
 {
     struct scene s = new_scene();
 
-    (void)state;
     assert_ok(enter(&s.stranger, RDMX_EXCLUSIVE, 0));
     for (unsigned i = 0; i < 6; i++) {
         struct caller me = new_caller(s.job.compute[0]);
@@ -81,12 +80,11 @@ static void a_place_in_line_is_given_up_by_closing_its_task(void **state)
     assert_ok(follow(&s, RDMX_EXCLUSIVE));
 }
 
-static void a_waiter_that_fails_gives_up_its_place(void **state)
+static void a_waiter_that_fails_gives_up_its_place(void **state UNUSED)
 {
     struct scene s = new_scene();
     struct caller me = new_caller(s.job.compute[0]);
 
-    (void)state;
     assert_ok(enter(&s.stranger, RDMX_SHARED, 0));
     assert_fails(enter(&me, RDMX_EXCLUSIVE, 1), -ETIMEDOUT);
     assert_ok(leave(&s.stranger, RDMX_SHARED));
@@ -95,12 +93,11 @@ static void a_waiter_that_fails_gives_up_its_place(void **state)
     assert_ok(follow(&s, RDMX_EXCLUSIVE));
 }
 
-static void a_member_leaves_at_once_though_it_has_a_place_to_give_up(void **state)
+static void a_member_leaves_at_once_though_it_has_a_place_to_give_up(void **state UNUSED)
 {
     struct scene s = new_scene();
     struct caller me = new_caller(s.job.compute[0]);
 
-    (void)state;
     assert_ok(enter(&s.stranger, RDMX_EXCLUSIVE, 0));
     assert_fails(enter(&me, RDMX_SHARED, 1), -ETIMEDOUT);
     dismiss(&me);
@@ -112,11 +109,10 @@ static void a_member_leaves_at_once_though_it_has_a_place_to_give_up(void **stat
 }
 
 /* Its requests may have been sent, or dropped. */
-static void a_task_closes_while_it_takes_or_releases(void **state)
+static void a_task_closes_while_it_takes_or_releases(void **state UNUSED)
 {
     struct scene s = new_scene();
 
-    (void)state;
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         for (unsigned round = 0; round < 4; round++) {
             bool releases = round & 1, discards = round & 2;
@@ -140,12 +136,11 @@ static void a_task_closes_while_it_takes_or_releases(void **state)
     }
 }
 
-static void the_read_of_an_acquire_fails(void **state)
+static void the_read_of_an_acquire_fails(void **state UNUSED)
 {
     struct scene s = new_scene();
     struct caller me = new_caller(s.job.compute[0]);
 
-    (void)state;
     me.record.local = read_only_buffer(s.job.compute[0]);
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         assert_fails(finish(&me, start_taking(&s, &me, kind, way)), -EFAULT);
@@ -165,11 +160,10 @@ static void fail_to_release(const struct scene *s, const struct caller *me, unsi
     assert_false(rdmx_task_kept_lock(me->task));
 }
 
-static void a_release_is_flushed(void **state)
+static void a_release_is_flushed(void **state UNUSED)
 {
     struct scene s = new_scene();
 
-    (void)state;
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         struct caller me = new_holder(&s, kind);
 
@@ -179,14 +173,13 @@ static void a_release_is_flushed(void **state)
 }
 
 /* Over DC, a second initiator can stand in for a request that the network held back. */
-static void a_failed_release_cannot_land_under_the_next_holder(void **state)
+static void a_failed_release_cannot_land_under_the_next_holder(void **state UNUSED)
 {
     struct scene s = new_scene();
     struct rdmx_cluster_info info = cluster_info(s.job.compute[0]);
     struct rdmx_remote word = rdmx_mr_remote(rdmx_cluster_mr(s.job.memory[0], RDMX_HOST),
                                              rdmx_gaddr_offset(record_at(0)));
 
-    (void)state;
     if (info.transport != RDMX_TRANSPORT_DC)
         skip();
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
@@ -206,11 +199,10 @@ static void a_failed_release_cannot_land_under_the_next_holder(void **state)
     }
 }
 
-static void a_release_that_is_refused_keeps_the_lock(void **state)
+static void a_release_that_is_refused_keeps_the_lock(void **state UNUSED)
 {
     struct scene s = new_scene();
 
-    (void)state;
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         struct caller me = new_holder(&s, kind);
         const struct {
@@ -241,12 +233,11 @@ static void a_release_that_is_refused_keeps_the_lock(void **state)
     }
 }
 
-static void a_release_that_has_to_poll_first_loses_no_write(void **state)
+static void a_release_that_has_to_poll_first_loses_no_write(void **state UNUSED)
 {
     struct scene s = new_scene();
     void *bad = read_only_buffer(s.job.compute[0]);
 
-    (void)state;
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         struct caller me = new_holder(&s, kind);
 
@@ -262,11 +253,10 @@ static void a_release_that_has_to_poll_first_loses_no_write(void **state)
     }
 }
 
-static void a_task_closes_while_its_release_waits_for_room(void **state)
+static void a_task_closes_while_its_release_waits_for_room(void **state UNUSED)
 {
     struct scene s = new_scene();
 
-    (void)state;
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         struct caller me =
             caller_on(new_worker(s.job.compute[0], (struct rdmx_worker_opts){.depth = 4}), 0);
@@ -280,12 +270,11 @@ static void a_task_closes_while_its_release_waits_for_room(void **state)
     }
 }
 
-static void a_child_of_a_fork_leaves_its_parents_locks_alone(void **state)
+static void a_child_of_a_fork_leaves_its_parents_locks_alone(void **state UNUSED)
 {
     struct scene s = new_scene();
     int status;
 
-    (void)state;
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         struct caller me = new_holder(&s, kind);
         struct rdmx_task *task;
@@ -301,21 +290,19 @@ static void a_child_of_a_fork_leaves_its_parents_locks_alone(void **state)
     }
 }
 
-static void a_table_that_closes_passes_on_the_locks_that_it_holds(void **state)
+static void a_table_that_closes_passes_on_the_locks_that_it_holds(void **state UNUSED)
 {
     struct scene s = new_scene();
 
-    (void)state;
     new_holder(&s, TABLE);
     release(s.locks);
     assert_returns(lock(&s.stranger, s.their_locks, 0, 0), RDMX_TASK_RECOVERED);
 }
 
-static void an_abandoned_lock_passes_on(void **state)
+static void an_abandoned_lock_passes_on(void **state UNUSED)
 {
     struct scene s = new_scene();
 
-    (void)state;
     assert_fails(rdmx_locks_abandon(s.locks, 0), -EPERM);
     assert_fails(rdmx_locks_abandon(NULL, 0), -EINVAL);
     new_holder(&s, TABLE);
@@ -324,12 +311,11 @@ static void an_abandoned_lock_passes_on(void **state)
     assert_returns(lock(&s.stranger, s.their_locks, 0, PATIENCE_US), RDMX_TASK_RECOVERED);
 }
 
-static void a_writer_that_does_not_finish_a_repair_passes_the_news_on(void **state)
+static void a_writer_that_does_not_finish_a_repair_passes_the_news_on(void **state UNUSED)
 {
     struct scene s = new_scene();
     struct caller me = new_holder(&s, RDMX_EXCLUSIVE);
 
-    (void)state;
     for (int i = 0; i < 2; i++) {
         fail_to_release(&s, &me, RDMX_EXCLUSIVE);
         assert_returns(enter(&me, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);

@@ -42,23 +42,21 @@ static int resume(const struct caller *caller)
     return finish(caller, RDMX_TASK_PAUSED);
 }
 
-static void threads_and_processes_exclude_each_other(void **state)
+static void threads_and_processes_exclude_each_other(void **state UNUSED)
 {
     struct split job = new_victim(new_plan(1, 2));
 
-    (void)state;
     for (uint32_t bits = 16; bits <= 64; bits += 48) {
         check_crowd(&job, (struct crowd){host_at(0, 0), bits, 2});
         check_crowd(&job, (struct crowd){rdmx_gaddr_make(0, RDMX_ON_CHIP, 0), bits, 2});
     }
 }
 
-static void a_word_names_its_holder_and_spares_its_neighbours(void **state)
+static void a_word_names_its_holder_and_spares_its_neighbours(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
     uint64_t their_id = cluster_info(s.job.compute[1]).id;
 
-    (void)state;
     assert_ok(lock(&s.first, s.locks, 1, 0));
     assert_ok(lock(&s.stranger, s.their_locks, 3, 0));
     assert_int_equal(first_word(&s), s.id << 16 | their_id << 48);
@@ -66,7 +64,7 @@ static void a_word_names_its_holder_and_spares_its_neighbours(void **state)
     assert_int_equal(first_word(&s), their_id << 48);
 }
 
-static void locking_with_a_read_and_unlocking_with_writes_ring_once_each(void **state)
+static void locking_with_a_read_and_unlocking_with_writes_ring_once_each(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller me = new_caller(job.compute[0]);
@@ -76,7 +74,6 @@ static void locking_with_a_read_and_unlocking_with_writes_ring_once_each(void **
     /* So has a write before the next, where the fabric may reorder them. */
     size_t most = device_of(job.compute[0]).write_order == RDMX_NATIVE ? 2 : 1;
 
-    (void)state;
     for (uint32_t bits = narrow_too ? 16 : 64; bits <= 64; bits += 48) {
         struct rdmx_locks *locks =
             new_locks(job.compute[0], host_at(0, 0), (struct rdmx_locks_opts){.word_bits = bits});
@@ -127,11 +124,10 @@ static unsigned count_handovers(struct scene *s)
     }
 }
 
-static void handing_over_is_bounded(void **state)
+static void handing_over_is_bounded(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
 
-    (void)state;
     assert_int_equal(count_handovers(&s), 8);
     assert_int_equal(count_handovers(&s), 8);
     release(s.locks);
@@ -143,12 +139,11 @@ static void handing_over_is_bounded(void **state)
     assert_int_equal(count_handovers(&s), 0);
 }
 
-static void local_callers_are_served_in_order(void **state)
+static void local_callers_are_served_in_order(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
     struct caller line[4];
 
-    (void)state;
     assert_ok(lock(&s.first, s.locks, 0, 0));
     for (unsigned i = 0; i < COUNT_OF(line); i++) {
         line[i] = caller_on(s.second.worker, i + 1);
@@ -166,11 +161,10 @@ static void local_callers_are_served_in_order(void **state)
     assert_ok(lock(&s.first, s.locks, 0, 0));
 }
 
-static void a_try_or_a_deadline_fails_and_leaves_no_trace(void **state)
+static void a_try_or_a_deadline_fails_and_leaves_no_trace(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
 
-    (void)state;
     assert_ok(lock(&s.first, s.locks, 0, 0));
     assert_fails(lock(&s.second, s.locks, 0, 0), -EBUSY);
     assert_fails(lock(&s.stranger, s.their_locks, 0, 0), -EBUSY);
@@ -187,7 +181,7 @@ static void a_try_or_a_deadline_fails_and_leaves_no_trace(void **state)
     assert_ok(lock(&s.stranger, s.their_locks, 0, 0));
 }
 
-static void a_full_queue_pauses_a_task(void **state)
+static void a_full_queue_pauses_a_task(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_locks *locks = new_locks(job.compute[0], host_at(0, 0), DEFAULTS);
@@ -195,7 +189,6 @@ static void a_full_queue_pauses_a_task(void **state)
         caller_on(new_worker(job.compute[0], (struct rdmx_worker_opts){.depth = 4}), 0);
     struct rdmx_gxfer writes[5] = {me.record, me.record, me.record, me.record, me.record};
 
-    (void)state;
     for (int releasing = 0; releasing < 2; releasing++) {
         while (rdmx_worker_room(me.worker, 0) > 1)
             assert_ok(rdmx_worker_write(me.worker, record_at(1), me.data, 8, 9, 0));
@@ -214,12 +207,11 @@ static void a_full_queue_pauses_a_task(void **state)
     assert_ok(finish(&me, rdmx_locks_release(me.task, locks, 0, writes, 3, 0)));
 }
 
-static void a_release_behind_a_failure_is_flushed_and_then_recovered(void **state)
+static void a_release_behind_a_failure_is_flushed_and_then_recovered(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
     void *bad = read_only_buffer(s.job.compute[0]);
 
-    (void)state;
     assert_ok(lock(&s.first, s.locks, 0, 0));
     assert_ok(rdmx_worker_read(s.first.worker, bad, record_at(0), 8, 9, RDMX_LINK));
     assert_returns(rdmx_locks_release(s.first.task, s.locks, 0, &s.first.record, 1, 0),
@@ -231,11 +223,10 @@ static void a_release_behind_a_failure_is_flushed_and_then_recovered(void **stat
     assert_returns(lock(&s.first, s.locks, 0, 0), RDMX_TASK_RECOVERED);
 }
 
-static void a_closed_task_cannot_release_the_next_holder(void **state)
+static void a_closed_task_cannot_release_the_next_holder(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
 
-    (void)state;
     assert_ok(lock(&s.first, s.locks, 0, 0));
     assert_returns(rdmx_locks_release(s.first.task, s.locks, 0, NULL, 0, 0), RDMX_TASK_POSTED);
     release(s.first.task);
@@ -244,11 +235,10 @@ static void a_closed_task_cannot_release_the_next_holder(void **state)
     assert_int_equal(first_word(&s), s.id);
 }
 
-static void a_refused_read_gives_back_a_lock_that_was_handed_over(void **state)
+static void a_refused_read_gives_back_a_lock_that_was_handed_over(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
 
-    (void)state;
     assert_ok(lock(&s.first, s.locks, 0, 0));
     s.second.record.remote = host_at(0, NODE_BYTES);
     line_up(&s.second, s.locks);
@@ -257,12 +247,11 @@ static void a_refused_read_gives_back_a_lock_that_was_handed_over(void **state)
     assert_ok(lock(&s.stranger, s.their_locks, 0, 0));
 }
 
-static void a_blocking_release_takes_any_buffer_even_with_a_waiter(void **state)
+static void a_blocking_release_takes_any_buffer_even_with_a_waiter(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
     uint64_t on_stack[DATA_WORDS];
 
-    (void)state;
     s.first.record.local = on_stack;
     assert_ok(lock(&s.first, s.locks, 0, 0));
     line_up(&s.second, s.locks);
@@ -272,11 +261,10 @@ static void a_blocking_release_takes_any_buffer_even_with_a_waiter(void **state)
     assert_int_equal(s.second.data[0], 7);
 }
 
-static void only_a_lock_that_is_held_can_be_released(void **state)
+static void only_a_lock_that_is_held_can_be_released(void **state UNUSED)
 {
     struct scene s = new_scene(DEFAULTS);
 
-    (void)state;
     fill(s.second.data, 7);
     assert_fails(unlock(&s.second, s.locks, 0), -EPERM);
     assert_ok(lock(&s.stranger, s.their_locks, 0, 0));
@@ -287,11 +275,10 @@ static void only_a_lock_that_is_held_can_be_released(void **state)
     assert_ok(resume(&s.first));
 }
 
-static void a_word_that_something_else_wrote_is_named(void **state)
+static void a_word_that_something_else_wrote_is_named(void **state UNUSED)
 {
     struct scene s = new_scene((struct rdmx_locks_opts){.word_bits = 64});
 
-    (void)state;
     assert_ok(lock(&s.first, s.locks, 0, 0));
     assert_ok(rdmx_worker_faa(s.first.worker, host_at(0, 0), 1 << 20, NULL, 0, RDMX_WAIT));
     assert_fails(unlock(&s.first, s.locks, 0), -EPERM);
@@ -299,7 +286,7 @@ static void a_word_that_something_else_wrote_is_named(void **state)
     assert_says("no compute process");
 }
 
-static void bad_tables_are_refused(void **state)
+static void bad_tables_are_refused(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_cluster *cluster = job.compute[0];
@@ -308,7 +295,6 @@ static void bad_tables_are_refused(void **state)
     struct rdmx_locks_opts flags = {.size = sizeof(flags), .flags = 4};
     struct rdmx_locks *locks;
 
-    (void)state;
     assert_fails(rdmx_locks_open(NULL, base, 1, NULL, &locks), -EINVAL);
     assert_fails(rdmx_locks_open(cluster, base, 1, NULL, NULL), -EINVAL);
     assert_fails(rdmx_locks_open(cluster, base, 0, NULL, &locks), -EINVAL);
@@ -326,26 +312,24 @@ static void bad_tables_are_refused(void **state)
 }
 
 /* It does not wait for the news of that node. */
-static void a_table_may_lie_on_a_node_that_has_just_joined(void **state)
+static void a_table_may_lie_on_a_node_that_has_just_joined(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller me = new_caller(job.compute[0]);
     struct rdmx_cluster *late = new_node(&job.plan, RDMX_MEMORY, ANY_RANK);
 
-    (void)state;
     assert_ok(rdmx_cluster_join(late, PATIENCE_US));
     me.record.remote = host_at(1, 64);
     assert_ok(lock(&me, new_locks(job.compute[0], host_at(1, 0), DEFAULTS), 0, 0));
     assert_int_equal(word_in(late, host_at(1, 0)), cluster_info(job.compute[0]).id);
 }
 
-static void a_process_has_one_view_of_a_word(void **state)
+static void a_process_has_one_view_of_a_word(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct rdmx_cluster *cluster = job.compute[0];
     struct rdmx_locks *first = new_locks(cluster, host_at(0, 16), DEFAULTS), *second;
 
-    (void)state;
     for (uint64_t offset = 8; offset <= 24; offset += 8)
         assert_fails(rdmx_locks_open(cluster, host_at(0, offset), 5, NULL, &second), -EEXIST);
     new_locks(cluster, host_at(0, 0), DEFAULTS);
@@ -356,14 +340,13 @@ static void a_process_has_one_view_of_a_word(void **state)
     release(cluster); /* its tables close after it */
 }
 
-static void a_buffer_in_the_tasks_scratch_is_refused(void **state)
+static void a_buffer_in_the_tasks_scratch_is_refused(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_locks *locks = new_locks(job.compute[0], host_at(0, 0), DEFAULTS);
     struct caller me = new_caller(job.compute[0]);
     struct rdmx_gxfer clash = {rdmx_worker_scratch(me.worker), record_at(0), 8, 0};
 
-    (void)state;
     assert_fails(rdmx_locks_acquire(me.task, locks, 0, &clash, 0, way), -EINVAL);
     assert_says("rdmx_task_open");
     assert_ok(lock(&me, locks, 0, 0));
@@ -371,7 +354,7 @@ static void a_buffer_in_the_tasks_scratch_is_refused(void **state)
     assert_ok(unlock(&me, locks, 0));
 }
 
-static void bad_calls_are_refused_and_change_nothing(void **state)
+static void bad_calls_are_refused_and_change_nothing(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
     struct rdmx_locks *locks = new_locks(job.compute[0], host_at(0, 0), DEFAULTS);
@@ -380,7 +363,6 @@ static void bad_calls_are_refused_and_change_nothing(void **state)
     struct rdmx_gxfer beyond = {me.data, host_at(0, NODE_BYTES), 8, 0};
     struct rdmx_task *task;
 
-    (void)state;
     assert_fails(rdmx_task_open(NULL, me.data, 0, &task), -EINVAL);
     assert_fails(rdmx_task_open(me.worker, (char *)me.data + 4, 0, &task), -EINVAL);
     assert_fails(rdmx_task_advance(me.task, NULL), -EINVAL);

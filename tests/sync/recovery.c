@@ -94,12 +94,11 @@ static int wake_victim(struct scene *s)
     return rc;
 }
 
-static void the_locks_of_a_killed_holder_are_recovered_once_each(void **state)
+static void the_locks_of_a_killed_holder_are_recovered_once_each(void **state UNUSED)
 {
     struct scene s = new_scene(PATIENCE_US, (struct rdmx_locks_opts){.word_bits = way ? 16 : 64});
     uint64_t since = clock_us();
 
-    (void)state;
     peer_kill(s.job.peer);
     expect_recovery(&s);
     print_message("recovered %" PRIu64 " us after SIGKILL\n", clock_us() - since);
@@ -108,12 +107,11 @@ static void the_locks_of_a_killed_holder_are_recovered_once_each(void **state)
 }
 
 /* A table remembers who is fenced, so each timeout gets a new one. */
-static void the_briefest_wait_recovers_a_lock(void **state)
+static void the_briefest_wait_recovers_a_lock(void **state UNUSED)
 {
     struct scene s = new_scene(PATIENCE_US, (struct rdmx_locks_opts){0});
     int rc;
 
-    (void)state;
     peer_kill(s.job.peer);
     for (uint32_t timeout_us = 0; timeout_us < 2; timeout_us++) {
         for (uint64_t since = clock_us(); (rc = lock(&s.me, s.locks, timeout_us, timeout_us)) < 0;)
@@ -124,11 +122,10 @@ static void the_briefest_wait_recovers_a_lock(void **state)
     }
 }
 
-static void a_stopped_holder_is_revoked_and_writes_no_more(void **state)
+static void a_stopped_holder_is_revoked_and_writes_no_more(void **state UNUSED)
 {
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
 
-    (void)state;
     if (on_shm(s.job.compute[0]))
         skip();
     stop_process(s.job.pid);
@@ -140,11 +137,10 @@ static void a_stopped_holder_is_revoked_and_writes_no_more(void **state)
 }
 
 /* On shm always, and elsewhere if so asked. */
-static void a_stopped_holder_that_is_not_revoked_keeps_its_lock(void **state)
+static void a_stopped_holder_that_is_not_revoked_keeps_its_lock(void **state UNUSED)
 {
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
 
-    (void)state;
     if (!on_shm(s.job.compute[0])) {
         release(s.locks);
         s.locks = new_locks(s.job.compute[0], CHIP,
@@ -161,13 +157,12 @@ static void a_stopped_holder_that_is_not_revoked_keeps_its_lock(void **state)
     assert_returns(lock(&s.me, s.locks, 1, PATIENCE_US), RDMX_TASK_RECOVERED);
 }
 
-static void a_stopped_holder_that_serves_memory_loses_its_locks_elsewhere(void **state)
+static void a_stopped_holder_that_serves_memory_loses_its_locks_elsewhere(void **state UNUSED)
 {
     struct plan plan = new_plan(2, 2);
     struct peer *peer = peer_fork();
     struct rdmx_locks_opts opts = {0};
 
-    (void)state;
     plan.failure_timeout_us = SILENCE_US;
 
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
@@ -201,12 +196,11 @@ static struct scene new_holder(uint64_t failure_timeout_us, unsigned mode, uint3
     return s;
 }
 
-static void all_who_follow_a_killed_writer_learn_it_until_one_has_written(void **state)
+static void all_who_follow_a_killed_writer_learn_it_until_one_has_written(void **state UNUSED)
 {
     struct scene s = new_holder(PATIENCE_US, RDMX_EXCLUSIVE, 0);
     uint64_t since = clock_us();
 
-    (void)state;
     peer_kill(s.job.peer);
     assert_returns(enter(&s.me, RDMX_SHARED, PATIENCE_US), RDMX_TASK_RECOVERED);
     print_message("recovered %" PRIu64 " us after SIGKILL\n", clock_us() - since);
@@ -218,12 +212,11 @@ static void all_who_follow_a_killed_writer_learn_it_until_one_has_written(void *
     assert_ok(enter(&s.me, RDMX_SHARED, 0));
 }
 
-static void a_killed_reader_is_passed_but_not_a_living_one(void **state)
+static void a_killed_reader_is_passed_but_not_a_living_one(void **state UNUSED)
 {
     struct scene s = new_holder(PATIENCE_US, RDMX_SHARED, 0);
     struct caller reader = new_caller(new_latecomer(&s.job));
 
-    (void)state;
     assert_ok(enter(&reader, RDMX_SHARED, 0));
     peer_kill(s.job.peer);
     assert_fails(enter(&s.me, RDMX_EXCLUSIVE, SURVEYS_US), -ETIMEDOUT);
@@ -231,12 +224,11 @@ static void a_killed_reader_is_passed_but_not_a_living_one(void **state)
     assert_ok(enter(&s.me, RDMX_EXCLUSIVE, PATIENCE_US));
 }
 
-static void tries_alone_recover_a_lock(void **state)
+static void tries_alone_recover_a_lock(void **state UNUSED)
 {
     struct scene s = new_holder(PATIENCE_US, way ? RDMX_SHARED : RDMX_EXCLUSIVE, 0);
     int rc;
 
-    (void)state;
     assert_fails(enter(&s.me, RDMX_EXCLUSIVE, 0), -EBUSY);
     peer_kill(s.job.peer);
     for (uint64_t since = clock_us(); (rc = enter(&s.me, RDMX_EXCLUSIVE, 0)) == -EBUSY;)
@@ -244,12 +236,11 @@ static void tries_alone_recover_a_lock(void **state)
     assert_int_equal(rc, way ? RDMX_TASK_DONE : RDMX_TASK_RECOVERED);
 }
 
-static void a_killed_waiter_holds_up_nobody(void **state)
+static void a_killed_waiter_holds_up_nobody(void **state UNUSED)
 {
     struct scene s = new_scene(PATIENCE_US, (struct rdmx_locks_opts){0});
     struct caller reader = caller_on(s.me.worker, 1);
 
-    (void)state;
     assert_ok(enter(&s.me, RDMX_SHARED, 0));
     peer_call(s.job.peer, take_word, &(unsigned){RDMX_EXCLUSIVE}, sizeof(unsigned));
     assert_fails(enter(&reader, RDMX_SHARED, SURVEYS_US), -ETIMEDOUT);
@@ -261,12 +252,11 @@ static void a_killed_waiter_holds_up_nobody(void **state)
     assert_true(enter(&reader, RDMX_EXCLUSIVE, PATIENCE_US) >= 0);
 }
 
-static void a_ticket_whose_completion_is_unpolled_is_not_passed(void **state)
+static void a_ticket_whose_completion_is_unpolled_is_not_passed(void **state UNUSED)
 {
     struct scene s = new_holder(PATIENCE_US, RDMX_SHARED, 0);
     struct caller reader = new_caller(new_latecomer(&s.job));
 
-    (void)state;
     assert_returns(begin(&reader, RDMX_SHARED, PATIENCE_US, 0), RDMX_TASK_POSTED);
     assert_ok(rdmx_worker_drain(reader.worker));
     peer_kill(s.job.peer);
@@ -296,12 +286,11 @@ static void stop_short_of_repair(const struct caller *caller)
     }
 }
 
-static void a_second_repair_that_comes_late_does_nothing(void **state)
+static void a_second_repair_that_comes_late_does_nothing(void **state UNUSED)
 {
     struct scene s = new_holder(PATIENCE_US, RDMX_EXCLUSIVE, 0);
     struct caller slow = new_caller(new_latecomer(&s.job)), writer = caller_on(s.me.worker, 1);
 
-    (void)state;
     peer_kill(s.job.peer);
     stop_short_of_repair(&slow);
     assert_returns(enter(&s.me, RDMX_SHARED, PATIENCE_US), RDMX_TASK_RECOVERED);
@@ -313,9 +302,8 @@ static void a_second_repair_that_comes_late_does_nothing(void **state)
     assert_returns(enter(&writer, RDMX_EXCLUSIVE, PATIENCE_US), RDMX_TASK_RECOVERED);
 }
 
-static void begin_repair(void *state, void *arg)
+static void begin_repair(void *state, void *arg UNUSED)
 {
-    (void)arg;
     stop_short_of_repair(&((struct victim *)state)->caller);
 }
 
@@ -325,13 +313,12 @@ static void finish_repair(void *state, void *arg)
 }
 
 /* On shm nobody may pass it, so it goes on where it stopped. */
-static void a_process_stops_in_the_middle_of_a_repair(void **state)
+static void a_process_stops_in_the_middle_of_a_repair(void **state UNUSED)
 {
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
     bool is_shm = on_shm(s.job.compute[0]);
     int rc = 0;
 
-    (void)state;
     set_word(s.job.memory, WRITER);
     peer_call(s.job.peer, begin_repair, NULL, 0);
     stop_process(s.job.pid);
@@ -358,12 +345,11 @@ static void leave_word(void *state, void *arg)
     *(int *)arg = leave(&((struct victim *)state)->caller, RDMX_EXCLUSIVE);
 }
 
-static void a_stopped_writer_is_revoked_and_releases_no_more(void **state)
+static void a_stopped_writer_is_revoked_and_releases_no_more(void **state UNUSED)
 {
     struct scene s = new_holder(SILENCE_US, RDMX_EXCLUSIVE, 0);
     int rc = 0;
 
-    (void)state;
     if (on_shm(s.job.compute[0]))
         skip();
     stop_process(s.job.pid);
@@ -377,12 +363,11 @@ static void a_stopped_writer_is_revoked_and_releases_no_more(void **state)
     assert_int_equal(word_in(s.job.memory, WORD), word);
 }
 
-static void a_stopped_writer_that_is_not_revoked_keeps_its_lock(void **state)
+static void a_stopped_writer_that_is_not_revoked_keeps_its_lock(void **state UNUSED)
 {
     struct scene s = new_holder(SILENCE_US, RDMX_EXCLUSIVE, RDMX_LOCKS_NO_REVOKE);
     int rc = -1;
 
-    (void)state;
     stop_process(s.job.pid);
     assert_fails(enter(&s.me, RDMX_SHARED, 2 * SILENCE_US), -ETIMEDOUT);
     for (uint64_t since = clock_us(); !strstr(rdmx_last_error(), "does not answer");) {
@@ -395,12 +380,11 @@ static void a_stopped_writer_that_is_not_revoked_keeps_its_lock(void **state)
     assert_ok(enter(&s.me, RDMX_SHARED, PATIENCE_US));
 }
 
-static void a_wait_behind_a_living_holder_spares_a_stopped_bystander(void **state)
+static void a_wait_behind_a_living_holder_spares_a_stopped_bystander(void **state UNUSED)
 {
     struct scene s = new_scene(SILENCE_US, (struct rdmx_locks_opts){0});
     struct caller holder = new_caller(new_latecomer(&s.job));
 
-    (void)state;
     if (on_shm(s.job.compute[0]))
         skip();
     assert_ok(enter(&holder, RDMX_EXCLUSIVE, 0));

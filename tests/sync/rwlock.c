@@ -18,11 +18,10 @@ static void assert_free(struct rdmx_cluster *memory)
     assert_int_equal(word >> LEFT, (uint32_t)word);
 }
 
-static void writers_exclude_everyone_while_the_tickets_wrap(void **state)
+static void writers_exclude_everyone_while_the_tickets_wrap(void **state UNUSED)
 {
     struct split job = new_victim(new_plan(1, 2));
 
-    (void)state;
     set_word(job.memory, short_of_wrapping(16));
     check_crowd(&job, (struct crowd){WORD, 0, 1});
     assert_in_range(word_in(job.memory, WORD) & READERS, 0, READERS / 2);
@@ -30,7 +29,7 @@ static void writers_exclude_everyone_while_the_tickets_wrap(void **state)
     check_crowd(&job, (struct crowd){rdmx_gaddr_make(0, RDMX_ON_CHIP, 0), 0, 2});
 }
 
-static void callers_are_served_in_order_and_readers_in_a_row_share(void **state)
+static void callers_are_served_in_order_and_readers_in_a_row_share(void **state UNUSED)
 {
     static const unsigned modes[] = {RDMX_SHARED, RDMX_EXCLUSIVE, RDMX_SHARED,   RDMX_SHARED,
                                      RDMX_SHARED, RDMX_EXCLUSIVE, RDMX_EXCLUSIVE};
@@ -39,7 +38,6 @@ static void callers_are_served_in_order_and_readers_in_a_row_share(void **state)
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct caller callers[COUNT_OF(modes)];
 
-    (void)state;
     set_word(job.memory[0], short_of_wrapping(2));
     for (unsigned i = 0; i < COUNT_OF(modes); i++) {
         callers[i] = caller_on(worker, i);
@@ -62,12 +60,11 @@ static void callers_are_served_in_order_and_readers_in_a_row_share(void **state)
     assert_free(job.memory[0]);
 }
 
-static void a_try_that_fails_draws_no_ticket(void **state)
+static void a_try_that_fails_draws_no_ticket(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller first = new_caller(job.compute[0]), second = caller_on(first.worker, 1);
 
-    (void)state;
     set_word(job.memory[0], short_of_wrapping(2));
     for (int i = 0; i < 2; i++) {
         assert_ok(enter(&first, RDMX_SHARED, 0));
@@ -83,13 +80,12 @@ static void a_try_that_fails_draws_no_ticket(void **state)
     assert_free(job.memory[0]);
 }
 
-static void only_a_hold_of_this_process_can_be_released(void **state)
+static void only_a_hold_of_this_process_can_be_released(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct caller me = new_caller(job.compute[0]), sibling = new_caller(job.compute[0]);
     struct caller stranger = new_caller(job.compute[1]);
 
-    (void)state;
     fill(stranger.data, 7);
     for (unsigned mode = RDMX_SHARED; mode <= RDMX_EXCLUSIVE; mode++) {
         assert_fails(leave(&me, mode), -EPERM);
@@ -102,12 +98,11 @@ static void only_a_hold_of_this_process_can_be_released(void **state)
     }
 }
 
-static void taking_and_releasing_ring_once_each(void **state)
+static void taking_and_releasing_ring_once_each(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller me = new_caller(job.compute[0]);
 
-    (void)state;
     if (device_of(job.compute[0]).masked_atomics != RDMX_NATIVE)
         skip();
     for (unsigned mode = RDMX_SHARED; mode <= RDMX_EXCLUSIVE; mode++) {
@@ -120,13 +115,12 @@ static void taking_and_releasing_ring_once_each(void **state)
 }
 
 /* More than the ledger has buckets. */
-static void one_task_holds_many_locks(void **state)
+static void one_task_holds_many_locks(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_task *task = new_caller(job.compute[0]).task;
     uint64_t count = on_shm(job.compute[0]) ? 5000 : 100;
 
-    (void)state;
     for (uint64_t i = 0; i < count; i++)
         assert_ok(rdmx_rwlock_acquire(task, host_at(0, 8 * i), 1 + i % 2, NULL, 1, RDMX_WAIT));
     for (uint64_t i = 0; i < count; i++)
@@ -134,13 +128,12 @@ static void one_task_holds_many_locks(void **state)
 }
 
 /* Where round trips are slow, most of the readers are only a number in the word. */
-static void the_reader_after_the_last_is_refused_and_lets_no_writer_in(void **state)
+static void the_reader_after_the_last_is_refused_and_lets_no_writer_in(void **state UNUSED)
 {
     struct job job = new_job(1, 2);
     struct caller callers[] = {new_caller(job.compute[0]), new_caller(job.compute[1])};
     uint32_t readers = on_shm(job.compute[0]) ? MAX_READERS : 4;
 
-    (void)state;
     set_word(job.memory[0], (MAX_READERS - readers) * READER);
     for (uint32_t i = 0; i < readers; i++)
         assert_ok(enter(&callers[i % 2], RDMX_SHARED, PATIENCE_US));
@@ -158,12 +151,11 @@ static void the_reader_after_the_last_is_refused_and_lets_no_writer_in(void **st
     assert_ok(enter(&callers[!(readers % 2)], RDMX_EXCLUSIVE, PATIENCE_US));
 }
 
-static void a_line_that_is_full_of_the_lost_is_cleared(void **state)
+static void a_line_that_is_full_of_the_lost_is_cleared(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller me = new_caller(job.compute[0]);
 
-    (void)state;
     set_word(job.memory[0], MAX_READERS * READER);
     assert_ok(enter(&me, RDMX_SHARED, PATIENCE_US));
     assert_ok(leave(&me, RDMX_SHARED));
@@ -173,13 +165,12 @@ static void a_line_that_is_full_of_the_lost_is_cleared(void **state)
 }
 
 /* One more than their counter holds would look like none. */
-static void writers_wait_for_a_place_in_a_full_line(void **state)
+static void writers_wait_for_a_place_in_a_full_line(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller holder = new_caller(job.compute[0]), waiter = caller_on(holder.worker, 1);
     uint32_t writers = on_shm(job.compute[0]) ? WRITERS / WRITER : 3;
 
-    (void)state;
     assert_ok(enter(&holder, RDMX_EXCLUSIVE, 0));
     if (!on_shm(job.compute[0]))
         set_word(job.memory[0], (MAX_WRITERS - 2) * WRITER);
@@ -196,12 +187,11 @@ static void writers_wait_for_a_place_in_a_full_line(void **state)
                    on_shm(job.compute[0]) ? RDMX_TASK_DONE : RDMX_TASK_RECOVERED);
 }
 
-static void a_word_that_something_else_wrote_is_named(void **state)
+static void a_word_that_something_else_wrote_is_named(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller me = new_caller(job.compute[0]), waiter = caller_on(me.worker, 1);
 
-    (void)state;
     assert_ok(enter(&me, RDMX_EXCLUSIVE, 0));
     assert_fails(enter(&waiter, RDMX_EXCLUSIVE, 1), -ETIMEDOUT);
     set_word(job.memory[0], 0);
@@ -209,13 +199,12 @@ static void a_word_that_something_else_wrote_is_named(void **state)
     assert_says("something else wrote");
 }
 
-static void bad_calls_are_refused_and_draw_no_ticket(void **state)
+static void bad_calls_are_refused_and_draw_no_ticket(void **state UNUSED)
 {
     struct job job = new_job(2, 1);
     struct caller me = new_caller(job.compute[0]), waiter = caller_on(me.worker, 1);
     struct rdmx_gxfer elsewhere = {me.data, host_at(1, 0), 8, 0};
 
-    (void)state;
     assert_fails(begin(&me, 0, 1, way), -EINVAL);
     assert_fails(begin(&me, RDMX_SHARED, 1, way | RDMX_SIGNAL), -EINVAL);
     assert_fails(rdmx_rwlock_acquire(NULL, WORD, RDMX_SHARED, NULL, 1, way), -EINVAL);
@@ -234,7 +223,7 @@ static void bad_calls_are_refused_and_draw_no_ticket(void **state)
     assert_ok(enter(&waiter, RDMX_SHARED, PATIENCE_US));
 }
 
-static void a_task_in_line_releases_its_other_locks_and_keeps_its_place(void **state)
+static void a_task_in_line_releases_its_other_locks_and_keeps_its_place(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller holder = new_caller(job.compute[0]), me = caller_on(holder.worker, 1);
@@ -242,7 +231,6 @@ static void a_task_in_line_releases_its_other_locks_and_keeps_its_place(void **s
         new_locks(job.compute[0], host_at(0, 0), (struct rdmx_locks_opts){0});
     struct rdmx_gaddr other = rdmx_gaddr_add(WORD, 8);
 
-    (void)state;
     for (int closes = 0; closes <= 1; closes++) {
         assert_ok(enter(&holder, RDMX_EXCLUSIVE, 0));
         assert_ok(lock(&me, locks, 0, 0));

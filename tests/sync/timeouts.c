@@ -5,7 +5,7 @@
 
 #define OWN_US UINT64_C(250000)
 
-static void the_jobs_timeout_is_the_clusters_option(void **state)
+static void the_jobs_timeout_is_the_clusters_option(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
 
@@ -13,7 +13,6 @@ static void the_jobs_timeout_is_the_clusters_option(void **state)
 
     struct rdmx_cluster *node = new_node(&plan, RDMX_MEMORY | RDMX_COMPUTE, 0);
 
-    (void)state;
     assert_ok(rdmx_cluster_join(node, RDMX_FOREVER));
     assert_int_equal(cluster_info(node).timeout_us, OWN_US);
 
@@ -31,7 +30,7 @@ static void the_jobs_timeout_is_the_clusters_option(void **state)
 }
 
 /* The job's timeout is endless here, so a call that fell back on it would never return. */
-static void zero_does_not_wait(void **state)
+static void zero_does_not_wait(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 2);
 
@@ -41,7 +40,6 @@ static void zero_does_not_wait(void **state)
     struct rdmx_cluster *second = new_node(&plan, RDMX_COMPUTE, 1);
     struct rdmx_gaddr root;
 
-    (void)state;
     assert_fails(rdmx_cluster_join(first, 0), -ETIMEDOUT);
     for (uint64_t since = clock_us(); rdmx_cluster_join(first, 0) | rdmx_cluster_join(second, 0);)
         keep_waiting(since);
@@ -54,11 +52,10 @@ static void zero_does_not_wait(void **state)
         keep_waiting(since);
 }
 
-static void a_variable_may_say_never(void **state)
+static void a_variable_may_say_never(void **state UNUSED)
 {
     struct plan plan = new_plan(1, 1);
 
-    (void)state;
     plan.timeout_us = 0;
     setenv("RDMX_TIMEOUT", "never", 1);
 

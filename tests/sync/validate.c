@@ -82,15 +82,13 @@ static void read_beside_a_writer(enum form form)
     }
 }
 
-static void a_sealed_block_is_read_whole_beside_a_writer(void **state)
+static void a_sealed_block_is_read_whole_beside_a_writer(void **state UNUSED)
 {
-    (void)state;
     read_beside_a_writer(SEALED);
 }
 
-static void a_versioned_block_is_read_whole_beside_a_writer(void **state)
+static void a_versioned_block_is_read_whole_beside_a_writer(void **state UNUSED)
 {
-    (void)state;
     read_beside_a_writer(LINES);
 }
 
@@ -116,24 +114,21 @@ static void read_half_written(enum form form)
     assert_int_equal(value_read(&me, form), 2);
 }
 
-static void a_sealed_block_that_stays_torn_is_an_error(void **state)
+static void a_sealed_block_that_stays_torn_is_an_error(void **state UNUSED)
 {
-    (void)state;
     read_half_written(SEALED);
 }
 
-static void a_versioned_block_that_stays_torn_is_an_error(void **state)
+static void a_versioned_block_that_stays_torn_is_an_error(void **state UNUSED)
 {
-    (void)state;
     read_half_written(LINES);
 }
 
-static void versions_are_offered_on_a_connectx_alone(void **state)
+static void versions_are_offered_on_a_connectx_alone(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct caller me = new_caller(job.compute[0]);
 
-    (void)state;
     if (strncmp(device_of(job.compute[0]).device, "mlx5", 4) != 0) {
         assert_fails(read_block(&me, LINES, 0), -EOPNOTSUPP);
         assert_says("rdmx_checksum_read");
@@ -145,11 +140,10 @@ static void versions_are_offered_on_a_connectx_alone(void **state)
     assert_fails(rdmx_lines_read(me.task, &me.record, 0, way), -EINVAL);
 }
 
-static void a_seal_covers_every_byte_and_its_seed(void **state)
+static void a_seal_covers_every_byte_and_its_seed(void **state UNUSED)
 {
     uint8_t block[100] = {0};
 
-    (void)state;
     assert_fails(rdmx_checksum_check(block, sizeof(block), 0), -EBADMSG);
     assert_ok(rdmx_checksum_seal(block, sizeof(block), SEED));
     assert_fails(rdmx_checksum_check(block, sizeof(block), SEED + 1), -EBADMSG);
@@ -163,12 +157,11 @@ static void a_seal_covers_every_byte_and_its_seed(void **state)
     assert_fails(rdmx_checksum_check(NULL, 8, 0), -EINVAL);
 }
 
-static void lines_hold_any_length(void **state)
+static void lines_hold_any_length(void **state UNUSED)
 {
     uint8_t data[170], copy[sizeof(data) + 1], block[RDMX_LINES_BYTES(sizeof(data)) + 1];
     uint64_t version;
 
-    (void)state;
     for (size_t len = 1; len <= sizeof(data); len++) {
         data[len - 1] = (uint8_t)len;
         copy[len] = block[RDMX_LINES_BYTES(len)] = 0xee;

@@ -31,9 +31,8 @@ static int open_as(const char *device)
     return rc;
 }
 
-static void it_listens_where_it_is_told_or_else_on_loopback(void **state)
+static void it_listens_where_it_is_told_or_else_on_loopback(void **state UNUSED)
 {
-    (void)state;
     assert_string_equal(listening_at("tcp"), "127.0.0.1");
     assert_string_equal(listening_at("tcp:127.0.0.2"), "127.0.0.2");
     setenv("RDMX_MEMCACHED", "/a/socket", 1);
@@ -41,20 +40,18 @@ static void it_listens_where_it_is_told_or_else_on_loopback(void **state)
     unsetenv("RDMX_MEMCACHED");
 }
 
-static void it_never_listens_on_a_wildcard(void **state)
+static void it_never_listens_on_a_wildcard(void **state UNUSED)
 {
     const char *const wildcards[] = {
         "tcp:0.0.0.0", "tcp:0", "tcp:::", "tcp:[::]", "tcp:::ffff:0.0.0.0", "tcp:127.255.255.255"};
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(wildcards); i++)
         assert_fails(open_as(wildcards[i]), -EINVAL);
     assert_fails(open_as("tcp:"), -ENODEV);
 }
 
-static void it_works_over_ipv6(void **state)
+static void it_works_over_ipv6(void **state UNUSED)
 {
-    (void)state;
     if (open_as("tcp:::1") == -ENODEV)
         skip();
     assert_string_equal(listening_at("tcp:[::1]"), "[::1]");
@@ -128,11 +125,10 @@ static bool can_write(const struct pair *p, struct hello hello)
     return is_answered(ask(p, hello, request_of(p, RDMX_OP_WRITE, 8), 1, 8));
 }
 
-static void only_the_holder_of_the_secret_is_admitted(void **state)
+static void only_the_holder_of_the_secret_is_admitted(void **state UNUSED)
 {
     const unsigned types[] = {RDMX_QP_RC, RDMX_QP_DC_INITIATOR};
 
-    (void)state;
     for (size_t t = 0; t < COUNT_OF(types); t++) {
         struct pair *p = pair_open((struct shape){.type = types[t]});
 
@@ -155,12 +151,11 @@ static void only_the_holder_of_the_secret_is_admitted(void **state)
     }
 }
 
-static void an_rc_qp_serves_only_the_peer_that_it_is_connected_to(void **state)
+static void an_rc_qp_serves_only_the_peer_that_it_is_connected_to(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct hello hellos[] = {hello_of(p), hello_of(p), hello_of(p), hello_of(p)};
 
-    (void)state;
     hellos[0].from.number++;
     hellos[1].from.psn++;
     hellos[2].from.gid[15]++;
@@ -170,23 +165,21 @@ static void an_rc_qp_serves_only_the_peer_that_it_is_connected_to(void **state)
     assert_int_equal(target_word(p, 0), 0);
 }
 
-static void a_short_write_that_is_cut_off_leaves_no_trace(void **state)
+static void a_short_write_that_is_cut_off_leaves_no_trace(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     uint8_t *before = pair_scramble(p);
     int *fd = ask(p, hello_of(p), request_of(p, RDMX_OP_WRITE, 4096), 1, 4095);
 
-    (void)state;
     assert_ok(shutdown(*fd, SHUT_WR));
     assert_false(is_answered(fd));
     assert_target(p, before);
 }
 
-static void a_message_that_is_cut_off_gives_its_receive_back(void **state)
+static void a_message_that_is_cut_off_gives_its_receive_back(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_DC_INITIATOR});
 
-    (void)state;
     target_recv(p, 0, 16384, 1);
 
     int *fd = ask(p, hello_of(p), request_of(p, RDMX_OP_SEND, 16384), 1, 6000);
@@ -204,26 +197,24 @@ static size_t heap_bytes(void)
     return heap.uordblks + heap.hblkhd;
 }
 
-static void a_peer_that_never_reads_costs_one_buffer_and_holds_up_nobody(void **state)
+static void a_peer_that_never_reads_costs_one_buffer_and_holds_up_nobody(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_DC_INITIATOR, .len = 16 << 20});
     size_t before = heap_bytes();
     int *fd = ask(p, hello_of(p), request_of(p, RDMX_OP_READ, 16 << 20), 256, 0);
 
-    (void)state;
     assert_true(is_answered(fd));
     for (int i = 0; i < 200; i++)
         assert_ok(rdmx_qp_faa(p->qp, there(p, 0), 1, here(p, 0), 0, RDMX_WAIT));
     assert_in_range(heap_bytes(), 0, before + (1 << 20));
 }
 
-static void strangers_displace_only_each_other(void **state)
+static void strangers_displace_only_each_other(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     int strangers[STRANGERS];
     struct rlimit limit;
 
-    (void)state;
     assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
     if (limit.rlim_max < 3 * STRANGERS)
         skip();
@@ -256,25 +247,23 @@ static void restore_limit(void *former)
 }
 
 /* Lower the limit to the first free number. */
-static void use_up_descriptors(void *state, void *arg)
+static void use_up_descriptors(void *state UNUSED, void *arg UNUSED)
 {
     struct rlimit *former = own(malloc(sizeof(*former)), restore_limit);
     int fd = dup(STDOUT_FILENO);
 
-    (void)state, (void)arg;
     assert_return_code(fd, errno);
     close(fd);
     assert_ok(getrlimit(RLIMIT_NOFILE, former));
     assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)fd, former->rlim_max}));
 }
 
-static void a_lack_of_descriptors_shows_when_connecting_and_not_after(void **state)
+static void a_lack_of_descriptors_shows_when_connecting_and_not_after(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_qp *qp = new_qp(p->cq, p->shape.qp);
     struct rdmx_qp_addr addr = qp_addr(qp);
 
-    (void)state;
     use_up_descriptors(NULL, NULL);
     assert_fails(rdmx_qp_connect(qp, &addr), -EMFILE);
     assert_says("ulimit -n");

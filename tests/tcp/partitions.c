@@ -36,12 +36,11 @@ static struct pair *used_pair(struct shape shape)
     return p;
 }
 
-static void a_short_partition_only_delays(void **state)
+static void a_short_partition_only_delays(void **state UNUSED)
 {
     struct pair *p = used_pair((struct shape){.ctx.ack_timeout_us = 2000000});
     void *cut = cut_off();
 
-    (void)state;
     post_one(p);
     assert_fails(rdmx_cq_wait(p->cq, 1, 50000, &(struct rdmx_completion){0}), -ETIMEDOUT);
     release(cut);
@@ -49,9 +48,8 @@ static void a_short_partition_only_delays(void **state)
     assert_int_equal(target_word(p, 0), 2);
 }
 
-static void a_long_partition_fails_and_nothing_lands_once_it_heals(void **state)
+static void a_long_partition_fails_and_nothing_lands_once_it_heals(void **state UNUSED)
 {
-    (void)state;
     for (int is_connected = 0; is_connected < 2; is_connected++) {
         struct pair *p = is_connected ? used_pair((struct shape){0}) : pair_open((struct shape){0});
         void *cut = cut_off();
@@ -70,12 +68,11 @@ static void a_long_partition_fails_and_nothing_lands_once_it_heals(void **state)
 }
 
 /* Its sender may close as soon as it has ended. */
-static void a_datagram_does_not_end_before_its_peer_is_reached(void **state)
+static void a_datagram_does_not_end_before_its_peer_is_reached(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_UD, .ctx.ack_timeout_us = 2000000});
     void *cut = cut_off();
 
-    (void)state;
     target_recv(p, 0, 64, 1);
     assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 8, 2, RDMX_SIGNAL));
     assert_ok(rdmx_qp_submit(p->qp));
@@ -86,11 +83,10 @@ static void a_datagram_does_not_end_before_its_peer_is_reached(void **state)
     expect_received(p, 1, RDMX_OP_RECV);
 }
 
-static void a_store_that_the_program_names_decides_where_to_listen(void **state)
+static void a_store_that_the_program_names_decides_where_to_listen(void **state UNUSED)
 {
     struct plan plan = {.name = "job", .memory_nodes = 1, .compute_nodes = 1};
 
-    (void)state;
     snprintf(plan.memcached, sizeof(plan.memcached), "%s", getenv("RDMX_MEMCACHED"));
     unsetenv("RDMX_MEMCACHED");
 

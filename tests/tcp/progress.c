@@ -28,7 +28,7 @@ static void count_traffic(const struct pair *p, uint32_t *out, uint32_t *in)
     *in = (uint32_t)info.tcpi_bytes_received;
 }
 
-static void one_submit_is_one_send_and_one_reply(void **state)
+static void one_submit_is_one_send_and_one_reply(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_local local = rdmx_mr_local(new_mr(p->ctx, MEMORY_LIBRARY, 8192, 0), 0);
@@ -36,7 +36,6 @@ static void one_submit_is_one_send_and_one_reply(void **state)
     struct rdmx_xfer xfers[16];
     uint32_t out[2], in[2];
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(xfers); i++)
         xfers[i] = (struct rdmx_xfer){rdmx_local_add(local, 64 + 64 * i), there(p, 64), 64, 0};
     add_one(p);
@@ -57,11 +56,10 @@ static void one_submit_is_one_send_and_one_reply(void **state)
     assert_int_equal(target_word(p, 0), 2);
 }
 
-static void long_transfers_go_on_while_nobody_polls(void **state)
+static void long_transfers_go_on_while_nobody_polls(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.len = LONG_BYTES});
 
-    (void)state;
     for (uint64_t reads = 0; reads < 2; reads++) {
         uint8_t *theirs = pair_scramble(p);
 
@@ -76,11 +74,10 @@ static void long_transfers_go_on_while_nobody_polls(void **state)
     }
 }
 
-static void a_fenced_message_follows_the_result_that_it_announces(void **state)
+static void a_fenced_message_follows_the_result_that_it_announces(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
 
-    (void)state;
     for (uint64_t i = 1; i <= 20; i++) {
         target_set_word(p, 0, i);
         target_recv(p, 64, 0, i);
@@ -95,12 +92,11 @@ static void a_fenced_message_follows_the_result_that_it_announces(void **state)
     }
 }
 
-static void a_long_read_has_ended_when_its_peer_hears_so(void **state)
+static void a_long_read_has_ended_when_its_peer_hears_so(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.len = LONG_BYTES});
     struct rdmx_local local = rdmx_mr_local(new_mr(p->ctx, MEMORY_LIBRARY, LONG_BYTES, 0), 0);
 
-    (void)state;
     target_set_word(p, LONG_BYTES - 8, 7);
     target_recv(p, 0, 0, 1);
     assert_ok(rdmx_qp_read(p->qp, local, there(p, 0), LONG_BYTES, 0, RDMX_LINK));
@@ -110,7 +106,7 @@ static void a_long_read_has_ended_when_its_peer_hears_so(void **state)
     assert_int_equal(((uint64_t *)local.addr)[LONG_BYTES / 8 - 1], 7);
 }
 
-static void a_dead_peer_is_to_blame_however_late_its_turn_comes(void **state)
+static void a_dead_peer_is_to_blame_however_late_its_turn_comes(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_DC_INITIATOR, .len = LONG_BYTES});
     struct rdmx_qp_addr addr = qp_addr(p->target.qp);
@@ -118,7 +114,6 @@ static void a_dead_peer_is_to_blame_however_late_its_turn_comes(void **state)
     struct rdmx_ctx *gone = new_ctx((struct rdmx_ctx_opts){0});
     struct rdmx_remote nowhere = there(p, 0);
 
-    (void)state;
     ah->peer.lid = gone->self.lid;
     release(gone);
     nowhere.peer = 0;
@@ -130,13 +125,12 @@ static void a_dead_peer_is_to_blame_however_late_its_turn_comes(void **state)
     expect_failed(p->cq, 3, -EHOSTUNREACH);
 }
 
-static void a_peer_may_connect_a_moment_late(void **state)
+static void a_peer_may_connect_a_moment_late(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.ctx.ack_timeout_us = 3000000});
     struct rdmx_qp *early = new_qp(p->cq, p->shape.qp), *late = new_qp(p->target.cq, p->shape.qp);
     struct rdmx_qp_addr addrs[] = {qp_addr(early), qp_addr(late)};
 
-    (void)state;
     assert_ok(rdmx_qp_connect(early, &addrs[1]));
     assert_ok(rdmx_qp_faa(early, there(p, 0), 1, here(p, 0), 1, RDMX_SIGNAL));
     assert_ok(rdmx_qp_submit(early));
@@ -145,11 +139,10 @@ static void a_peer_may_connect_a_moment_late(void **state)
     expect_done(p->cq, 1, RDMX_OP_FAA);
 }
 
-static void datagrams_reach_a_peer_again_after_its_reset(void **state)
+static void datagrams_reach_a_peer_again_after_its_reset(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_UD});
 
-    (void)state;
     for (uint64_t i = 0; i < 3; i++) {
         target_recv(p, 0, 64, i);
         assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 8, 0, RDMX_WAIT));
@@ -160,9 +153,8 @@ static void datagrams_reach_a_peer_again_after_its_reset(void **state)
     }
 }
 
-static void nothing_is_served_once_the_qp_has_closed(void **state)
+static void nothing_is_served_once_the_qp_has_closed(void **state UNUSED)
 {
-    (void)state;
     for (int round = 0; round < 40; round++) {
         struct pair *p = pair_open((struct shape){.type = round % 2 ? RDMX_QP_DC_INITIATOR : 0});
         uint64_t succeeded = 1;
@@ -186,11 +178,10 @@ static void nothing_is_served_once_the_qp_has_closed(void **state)
     }
 }
 
-static void a_silent_peer_fails_and_what_it_never_took_is_dropped(void **state)
+static void a_silent_peer_fails_and_what_it_never_took_is_dropped(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.forked = true, .cq.flags = RDMX_CQ_WAKEUP});
 
-    (void)state;
     for (int sleeps = 0; sleeps < 2; sleeps++) {
         p->qp->opts.timeout_us = PATIENCE_US;
         assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 0, RDMX_WAIT));
@@ -213,12 +204,11 @@ static void a_silent_peer_fails_and_what_it_never_took_is_dropped(void **state)
     }
 }
 
-static void a_silent_peer_does_not_hold_up_datagrams(void **state)
+static void a_silent_peer_does_not_hold_up_datagrams(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_UD, .forked = true});
     struct rdmx_qp_addr self = qp_addr(p->qp);
 
-    (void)state;
     peer_stop(p->peer);
     for (size_t sent = 0; sent < LONG_BYTES; sent += 4096)
         assert_ok(rdmx_qp_send(p->qp, PAIR_PEER, here(p, 0), 4096, 0, RDMX_WAIT));
@@ -238,12 +228,11 @@ static long count_wakeups(void)
 }
 
 /* A sanitizer's own thread wakes now and then, but a tick would be a hundred times. */
-static void an_idle_context_sleeps(void **state)
+static void an_idle_context_sleeps(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.len = LONG_BYTES, .cq.flags = RDMX_CQ_WAKEUP});
     uint64_t start_us = clock_us();
 
-    (void)state;
     assert_ok(rdmx_qp_write(p->qp, there(p, 0), here(p, 0), LONG_BYTES, 0, RDMX_WAIT));
     assert_returns(rdmx_cq_arm(p->cq), 0);
     for (;; keep_waiting(start_us)) {
@@ -256,12 +245,11 @@ static void an_idle_context_sleeps(void **state)
     }
 }
 
-static void a_child_that_closes_what_it_inherited_disturbs_nobody(void **state)
+static void a_child_that_closes_what_it_inherited_disturbs_nobody(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     int status;
 
-    (void)state;
     add_one(p);
 
     pid_t child = fork();

@@ -17,7 +17,7 @@ static int64_t time_of(const char *time)
     return event_parse(text, false, &event) ? -1 : event.at_ms;
 }
 
-static void times_are_read_as_people_write_them(void **state)
+static void times_are_read_as_people_write_them(void **state UNUSED)
 {
     static const struct {
         const char *text;
@@ -29,13 +29,12 @@ static void times_are_read_as_people_write_them(void **state)
         {"0x10", -1},     {"inf", -1},       {"1.2.3", -1},     {"2x", -1},      {"999999999h", -1},
     };
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(times); i++)
         if (time_of(times[i].text) != times[i].ms)
             fail_msg("\"%s\" gives %jd ms", times[i].text, (intmax_t)time_of(times[i].text));
 }
 
-static void whatever_is_accepted_is_in_range(void **state)
+static void whatever_is_accepted_is_in_range(void **state UNUSED)
 {
     static const char *const pieces[] = {"memory:", "compute:",    "memory@", "@",   "@",  "1",
                                          "7",       "99999999999", ".",       "s",   "ms", "h",
@@ -43,7 +42,6 @@ static void whatever_is_accepted_is_in_range(void **state)
     struct rng rng = rng_open(0);
     int accepted = 0;
 
-    (void)state;
     for (int run = 0; run < 50000; run++) {
         char text[128] = "", *end = stpcpy(text, pieces[rng_below(&rng, 3)]);
         struct event event;

@@ -20,11 +20,10 @@ static void assert_reconnects(struct pair *p)
     assert_int_equal(target_word(p, 0), before + 1);
 }
 
-static void a_gid_is_followed_through_link_flaps(void **state)
+static void a_gid_is_followed_through_link_flaps(void **state UNUSED)
 {
     struct pair *p = pair_on(RDMX_LINK_LAYER_ROCE);
 
-    (void)state;
     for (int flap = 0; flap < 2; flap++) {
         int former = ctx_info(p->ctx).gid_index;
 
@@ -35,12 +34,11 @@ static void a_gid_is_followed_through_link_flaps(void **state)
     }
 }
 
-static void a_gid_that_is_gone_is_named_until_it_returns(void **state)
+static void a_gid_that_is_gone_is_named_until_it_returns(void **state UNUSED)
 {
     struct pair *p = pair_on(RDMX_LINK_LAYER_ROCE);
     struct rdmx_qp_addr peer = qp_addr(p->target.qp);
 
-    (void)state;
     shell("rdmx sim --control 'gid mlx5_0:1 remove'");
     assert_ok(rdmx_qp_reset(p->qp));
     assert_fails(rdmx_qp_connect(p->qp, &peer), -EHOSTUNREACH);
@@ -49,12 +47,11 @@ static void a_gid_that_is_gone_is_named_until_it_returns(void **state)
     assert_reconnects(p);
 }
 
-static void a_new_lid_goes_into_the_addresses_of_reset_and_new_qps(void **state)
+static void a_new_lid_goes_into_the_addresses_of_reset_and_new_qps(void **state UNUSED)
 {
     struct pair *p = pair_on(RDMX_LINK_LAYER_INFINIBAND);
     struct rdmx_qp_opts opts = {0};
 
-    (void)state;
     shell("rdmx sim --control 'lid mlx5_0:1 77'");
     expect_event(p->ctx, RDMX_EVENT_ADDRESS_CHANGED);
     assert_reconnects(p);

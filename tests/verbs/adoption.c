@@ -194,13 +194,12 @@ static struct ibv_qp *mixed_pair(const struct program *p, struct rdmx_qp **ours)
     return raw;
 }
 
-static void a_qp_adopted_in_reset_connects_and_emulates_masked_atomics(void **state)
+static void a_qp_adopted_in_reset_connects_and_emulates_masked_atomics(void **state UNUSED)
 {
     struct program p = start_program(64);
     struct rdmx_qp *qp = adopt(&p, new_raw_qp(&p, plain_qp(p.raw_cq)));
     struct rdmx_faa faa = {rdmx_mr_remote(p.mr, 0), rdmx_mr_local(p.mr, 8), 1, 0x8000};
 
-    (void)state;
     connect_both(qp, new_qp(p.cq, (struct rdmx_qp_opts){0}));
     p.words[0] = 0x1ffff;
     assert_ok(rdmx_qp_masked_faa(qp, &faa, 0, RDMX_WAIT));
@@ -211,14 +210,13 @@ static void a_qp_adopted_in_reset_connects_and_emulates_masked_atomics(void **st
     assert_string_equal(ctx_info(p.ctx).backend, "verbs");
 }
 
-static void a_qp_adopted_in_rts_works_at_once_and_outlives_its_handle(void **state)
+static void a_qp_adopted_in_rts_works_at_once_and_outlives_its_handle(void **state UNUSED)
 {
     struct program p = start_program(64);
     struct rdmx_qp *peer;
     struct ibv_qp *raw = mixed_pair(&p, &peer);
     struct rdmx_qp *qp = adopt(&p, raw);
 
-    (void)state;
     assert_int_equal(qp_info(qp).state, RDMX_QP_RTS);
     assert_int_equal(qp_info(qp).mtu_bytes, 512);
     for (int i = 0; i < 100; i++)
@@ -240,14 +238,13 @@ static void a_qp_adopted_in_rts_works_at_once_and_outlives_its_handle(void **sta
     assert_int_equal(p.words[0], 101);
 }
 
-static void a_raw_receive_comes_back_as_verbs_gave_it(void **state)
+static void a_raw_receive_comes_back_as_verbs_gave_it(void **state UNUSED)
 {
     const uint64_t wr_id = UINT64_C(0xd3b6ffffffffffff);
     struct program p = start_program(64);
     struct rdmx_qp *qp;
     struct ibv_qp *raw = mixed_pair(&p, &qp);
 
-    (void)state;
     raw_recv(raw, sge_at(&p, 0, 64), wr_id);
     assert_ok(rdmx_qp_send_imm(qp, 0, rdmx_local_inline("hello"), 6, 0x01020304, 0,
                                RDMX_INLINE | RDMX_WAIT));
@@ -264,13 +261,12 @@ static void a_raw_receive_comes_back_as_verbs_gave_it(void **state)
     assert_string_equal((char *)p.words, "hello");
 }
 
-static void a_raw_failure_keeps_its_verbs_status(void **state)
+static void a_raw_failure_keeps_its_verbs_status(void **state UNUSED)
 {
     struct program p = start_program(64);
     struct rdmx_qp *qp;
     struct ibv_qp *raw = mixed_pair(&p, &qp);
 
-    (void)state;
     raw_send(raw, sge_at(&p, 0, 8),
              (struct ibv_send_wr){.wr_id = 3,
                                   .opcode = IBV_WR_RDMA_READ,
@@ -282,12 +278,11 @@ static void a_raw_failure_keeps_its_verbs_status(void **state)
     assert_int_equal(wc.qp_num, raw->qp_num);
 }
 
-static void our_completions_have_a_verbs_form(void **state)
+static void our_completions_have_a_verbs_form(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_cas cas = {there(p, 0), here(p, 0), 0, 1, 0xff, 0xff};
 
-    (void)state;
     assert_ok(rdmx_qp_masked_cas(p->qp, &cas, 1, RDMX_SIGNAL));
     assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, PAIR_BYTES), 8, 2, 0));
     assert_ok(rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 3, 0));
@@ -319,14 +314,13 @@ static int count_completion(const struct program *p, uint64_t *received)
     return done.op == RDMX_OP_FAA;
 }
 
-static void many_deep_qps_and_raw_receives_share_a_small_cq(void **state)
+static void many_deep_qps_and_raw_receives_share_a_small_cq(void **state UNUSED)
 {
     struct program p = start_program(16);
     struct rdmx_qp *qps[CROWD];
     uint64_t received = 0, sent = 0;
     int added = 0, rc;
 
-    (void)state;
     for (int i = 0; i < CROWD; i++)
         qps[i] = new_qp(p.cq, (struct rdmx_qp_opts){0});
     for (int i = 0; i < CROWD; i += 2)
@@ -356,14 +350,13 @@ static void many_deep_qps_and_raw_receives_share_a_small_cq(void **state)
     assert_true(sent >= MESSAGES);
 }
 
-static void raw_datagrams_reach_an_exposed_ud_qp(void **state)
+static void raw_datagrams_reach_an_exposed_ud_qp(void **state UNUSED)
 {
     struct program p = start_program(64);
     struct rdmx_qp *qp = new_qp(p.cq, (struct rdmx_qp_opts){.type = RDMX_QP_UD, .key = 0x11111111});
     struct rdmx_verbs_addr itself = plain_addr(qp);
     struct ibv_ah_attr route;
 
-    (void)state;
     assert_ok(rdmx_qp_connect(qp, NULL));
     assert_ok(rdmx_route_to_verbs(p.ctx, &itself, &route));
 
@@ -382,7 +375,7 @@ static void raw_datagrams_reach_an_exposed_ud_qp(void **state)
     assert_int_equal(p.words[RDMX_UD_HEADER_BYTES / 8], 42);
 }
 
-static void exposed_objects_are_those_behind_the_handles(void **state)
+static void exposed_objects_are_those_behind_the_handles(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.srq = true});
 
@@ -395,7 +388,6 @@ static void exposed_objects_are_those_behind_the_handles(void **state)
     struct ibv_cq *cq;
     struct ibv_srq *srq;
 
-    (void)state;
     assert_ok(rdmx_ctx_to_verbs(p->target.ctx, &pd));
     assert_ok(rdmx_mr_to_verbs(p->target.mr, &mr));
     assert_ok(rdmx_cq_to_verbs(p->target.cq, &cq));
@@ -408,7 +400,7 @@ static void exposed_objects_are_those_behind_the_handles(void **state)
 }
 
 /* The context is on mlx5 where the device has it. */
-static void the_receives_of_any_rc_qp_can_stay_with_an_adopted_cq(void **state)
+static void the_receives_of_any_rc_qp_can_stay_with_an_adopted_cq(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
     struct program p = {.ctx = ctx, .mr = new_mr(ctx, MEMORY_LIBRARY, BYTES, RDMX_REMOTE_ALL)};
@@ -416,7 +408,6 @@ static void the_receives_of_any_rc_qp_can_stay_with_an_adopted_cq(void **state)
     struct rdmx_completion done;
     struct ibv_qp *raw;
 
-    (void)state;
     assert_ok(rdmx_ctx_to_verbs(ctx, &p.pd));
     assert_ok(rdmx_mr_to_verbs(p.mr, &p.raw_mr));
     p.words = p.raw_mr->addr;
@@ -441,14 +432,13 @@ static void the_receives_of_any_rc_qp_can_stay_with_an_adopted_cq(void **state)
     }
 }
 
-static void a_handle_follows_verbs_to_a_peer_that_may_reorder(void **state)
+static void a_handle_follows_verbs_to_a_peer_that_may_reorder(void **state UNUSED)
 {
     struct program p = start_program(64);
     struct ibv_qp *raw = new_raw_qp(&p, plain_qp(p.raw_cq));
     struct rdmx_qp *qp = adopt(&p, raw);
     struct rdmx_verbs_addr self = plain_addr(qp);
 
-    (void)state;
     self.psn = 3185;
     connect_raw(&p, raw, self);
     assert_ok(rdmx_qp_follow_verbs(qp, RDMX_PEER_UNORDERED));
@@ -458,7 +448,7 @@ static void a_handle_follows_verbs_to_a_peer_that_may_reorder(void **state)
     assert_int_equal(p.words[1], 9);
 }
 
-static void unsuitable_objects_are_refused(void **state)
+static void unsuitable_objects_are_refused(void **state UNUSED)
 {
     struct program p = start_program(64), other = start_program(64);
     struct ibv_cq *second = created(ibv_create_cq(p.pd->context, 8, NULL, NULL, 0), destroy_cq);
@@ -466,7 +456,6 @@ static void unsuitable_objects_are_refused(void **state)
     struct ibv_qp *twice = new_raw_qp(&p, attr);
     struct rdmx_qp *qp;
 
-    (void)state;
     adopt(&p, twice);
     assert_fails(rdmx_qp_adopt(p.cq, twice, NULL, &qp), -EINVAL);
     assert_fails(rdmx_qp_adopt(p.cq, new_raw_qp(&p, plain_qp(second)), NULL, &qp), -EINVAL);

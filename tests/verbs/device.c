@@ -55,11 +55,10 @@ static void assert_carries_many_packets(struct pair *p)
     assert_target(p, p->bytes);
 }
 
-static void detection_agrees_with_the_list_and_says_why(void **state)
+static void detection_agrees_with_the_list_and_says_why(void **state UNUSED)
 {
     struct rdmx_port port = first_port();
 
-    (void)state;
     set_variable("RDMX_DEVICE", NULL);
 
     struct rdmx_ctx_info info = ctx_info(new_ctx(defaults));
@@ -73,12 +72,11 @@ static void detection_agrees_with_the_list_and_says_why(void **state)
     assert_has(info.reason, "is the only port");
 }
 
-static void an_unknown_device_or_port_lists_those_there_are(void **state)
+static void an_unknown_device_or_port_lists_those_there_are(void **state UNUSED)
 {
     struct rdmx_port port = first_port();
     char name[80];
 
-    (void)state;
     assert_fails(try_open((struct rdmx_ctx_opts){.device = "mlx9_9"}), -ENODEV);
     assert_says(port.device);
     snprintf(name, sizeof(name), "%s:9", port.device);
@@ -86,11 +84,10 @@ static void an_unknown_device_or_port_lists_those_there_are(void **state)
     assert_says(name);
 }
 
-static void lists_steer_detection_but_not_a_named_device(void **state)
+static void lists_steer_detection_but_not_a_named_device(void **state UNUSED)
 {
     struct rdmx_port port = first_port();
 
-    (void)state;
     set_variable("RDMX_DEVICE", NULL);
     assert_ok(try_open((struct rdmx_ctx_opts){.include = "other, *0:1", .exclude = "*:2"}));
     assert_fails(try_open((struct rdmx_ctx_opts){.include = "other,*:2"}), -ENODEV);
@@ -99,21 +96,19 @@ static void lists_steer_detection_but_not_a_named_device(void **state)
     assert_ok(try_open((struct rdmx_ctx_opts){.device = port.device}));
 }
 
-static void roce_prefers_v2_over_ipv4(void **state)
+static void roce_prefers_v2_over_ipv4(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = roce_ctx();
     struct ibv_gid_entry entry = gid_entry(ctx, ctx_info(ctx).gid_index);
 
-    (void)state;
     assert_int_equal(entry.gid_type, IBV_GID_TYPE_ROCE_V2);
     assert_memory_equal(entry.gid.raw, "\0\0\0\0\0\0\0\0\0\0\xff\xff", 12);
 }
 
-static void a_gid_index_of_zero_can_be_chosen(void **state)
+static void a_gid_index_of_zero_can_be_chosen(void **state UNUSED)
 {
     struct rdmx_verbs_addr plain = {.size = sizeof(plain)};
 
-    (void)state;
     set_variable("RDMX_GID_INDEX", "0");
 
     struct rdmx_ctx *ctx = new_ctx(defaults);
@@ -126,9 +121,8 @@ static void a_gid_index_of_zero_can_be_chosen(void **state)
     assert_memory_equal(plain.gid, entry.gid.raw, sizeof(plain.gid));
 }
 
-static void an_empty_gid_index_lists_the_others(void **state)
+static void an_empty_gid_index_lists_the_others(void **state UNUSED)
 {
-    (void)state;
     set_variable("RDMX_GID_INDEX", "200");
     assert_fails(try_open(defaults), -EINVAL);
     assert_says("no GID index 200");
@@ -140,9 +134,8 @@ static struct rdmx_qp *lone_qp(struct rdmx_ctx_opts opts)
     return new_qp(new_cq(new_ctx(opts), (struct rdmx_cq_opts){0}), (struct rdmx_qp_opts){0});
 }
 
-static void gids_of_two_ip_versions_name_the_variable(void **state)
+static void gids_of_two_ip_versions_name_the_variable(void **state UNUSED)
 {
-    (void)state;
     roce_ctx();
 
     struct rdmx_qp_addr link_local =
@@ -154,13 +147,12 @@ static void gids_of_two_ip_versions_name_the_variable(void **state)
 }
 
 /* Only in a guest, which has no network beyond its own link and so no route. */
-static void a_peer_with_no_route_names_both_gids_and_the_mtu(void **state)
+static void a_peer_with_no_route_names_both_gids_and_the_mtu(void **state UNUSED)
 {
     struct rdmx_verbs_addr nowhere = {
         .size = sizeof(nowhere), .gid = {[10] = 0xff, 0xff, 198, 51, 100, 7}, .number = 99};
     struct rdmx_qp_addr packed;
 
-    (void)state;
     if (!getenv("RDMX_VM_HOST"))
         skip();
     assert_ok(rdmx_qp_addr_from_verbs(roce_ctx(), &nowhere, &packed));
@@ -168,41 +160,37 @@ static void a_peer_with_no_route_names_both_gids_and_the_mtu(void **state)
     assert_says("(GID index 1, 192.0.2.1) to 198.51.100.7 with an MTU of 1024");
 }
 
-static void the_default_mtu_is_the_ports(void **state)
+static void the_default_mtu_is_the_ports(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
 
-    (void)state;
     assert_int_equal(128 << attributes(p->qp).path_mtu, first_port().mtu_bytes);
     assert_carries_many_packets(p);
 }
 
-static void an_mtu_above_the_ports_is_refused(void **state)
+static void an_mtu_above_the_ports_is_refused(void **state UNUSED)
 {
-    (void)state;
     if (first_port().mtu_bytes != 1024)
         skip();
     assert_fails(try_open((struct rdmx_ctx_opts){.mtu_bytes = 4096}), -EINVAL);
     assert_says("is 1024; unset RDMX_MTU");
 }
 
-static void two_ends_use_the_lesser_mtu_and_read_depth(void **state)
+static void two_ends_use_the_lesser_mtu_and_read_depth(void **state UNUSED)
 {
     struct rdmx_qp *small = lone_qp((struct rdmx_ctx_opts){.mtu_bytes = 512, .read_depth = 2});
     struct rdmx_qp *large = lone_qp(defaults);
 
-    (void)state;
     connect_both(small, large);
     assert_int_equal(attributes(large).path_mtu, IBV_MTU_512);
     assert_int_equal(attributes(large).max_rd_atomic, 2);
     assert_int_equal(attributes(small).max_dest_rd_atomic, 2);
 }
 
-static void default_timers_give_up_in_the_end(void **state)
+static void default_timers_give_up_in_the_end(void **state UNUSED)
 {
     struct ibv_qp_attr attr = attributes(pair_open((struct shape){0})->qp);
 
-    (void)state;
     assert_int_equal(attr.timeout, 14);
     assert_int_equal(attr.retry_cnt, 6);
     assert_int_equal(attr.rnr_retry, 6);
@@ -210,13 +198,12 @@ static void default_timers_give_up_in_the_end(void **state)
     assert_int_equal(attr.max_rd_atomic, 16);
 }
 
-static void the_settings_file_reaches_the_qp(void **state)
+static void the_settings_file_reaches_the_qp(void **state UNUSED)
 {
     struct rdmx_port port = first_port();
     int gid_index = ctx_info(new_ctx(defaults)).gid_index;
     char text[512];
 
-    (void)state;
     snprintf(text, sizeof(text),
              "[%#x:%u]\ngid_index = %d\nmtu_bytes = 256\npkey = 0x7fff\nservice_level = 3\n"
              "traffic_class = 104\nread_depth = 4\nack_timeout_us = 1000000\nattempts = 3\n"
@@ -246,9 +233,8 @@ static void the_settings_file_reaches_the_qp(void **state)
     assert_carries_many_packets(p);
 }
 
-static void settings_beyond_the_port_are_refused(void **state)
+static void settings_beyond_the_port_are_refused(void **state UNUSED)
 {
-    (void)state;
     assert_fails(try_open((struct rdmx_ctx_opts){.pkey = 0x8123}), -EINVAL);
     assert_says("one of: 0xffff");
     assert_fails(try_open((struct rdmx_ctx_opts){.path_bits = 1}), -EINVAL);
@@ -257,22 +243,20 @@ static void settings_beyond_the_port_are_refused(void **state)
                      first_port().link == RDMX_LINK_LAYER_ROCE ? -EINVAL : 0);
 }
 
-static void too_much_inline_data_is_refused_with_the_figure(void **state)
+static void too_much_inline_data_is_refused_with_the_figure(void **state UNUSED)
 {
     struct rdmx_cq *cq = new_cq(new_ctx(defaults), (struct rdmx_cq_opts){0});
     struct rdmx_qp_opts opts = {.size = sizeof(opts), .max_inline = 4000};
 
-    (void)state;
     assert_fails(rdmx_qp_open(cq, &opts, &(struct rdmx_qp *){NULL}), -EINVAL);
     assert_says("max_inline 4000");
 }
 
-static void the_deepest_qp_opens_with_less_inline_data(void **state)
+static void the_deepest_qp_opens_with_less_inline_data(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
     uint32_t depth = ctx_info(ctx).max_depth;
 
-    (void)state;
     assert_true(depth >= 4096); /* what SMART and CHIME ask for */
     assert_int_equal(qp_info(new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}),
                                     (struct rdmx_qp_opts){.depth = depth}))
@@ -280,13 +264,12 @@ static void the_deepest_qp_opens_with_less_inline_data(void **state)
                      depth);
 }
 
-static void a_blank_peer_is_called_that(void **state)
+static void a_blank_peer_is_called_that(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_verbs_addr peer = {.size = sizeof(peer), .number = 7};
     struct rdmx_qp_addr addr = {0}, real = qp_addr(p->qp);
 
-    (void)state;
     assert_fails(rdmx_qp_connect(new_qp(p->cq, (struct rdmx_qp_opts){0}), &addr), -EBADMSG);
     assert_says("all zeros");
     assert_fails(rdmx_qp_addr_from_verbs(p->ctx, &peer, &addr), -EINVAL);
@@ -297,12 +280,11 @@ static void a_blank_peer_is_called_that(void **state)
     assert_says("QP number is zero");
 }
 
-static void the_order_of_writes_is_what_libibverbs_says_of_a_connectx(void **state)
+static void the_order_of_writes_is_what_libibverbs_says_of_a_connectx(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct ibv_qp *raw;
 
-    (void)state;
 #ifndef __x86_64__
     skip(); /* libibverbs does not ask the device */
 #endif

@@ -10,14 +10,13 @@
 #define LEN          8192
 #define BUFFER_BYTES (1 << 17)
 
-static void peers_write_read_and_add_in_a_dmabuf(void **state)
+static void peers_write_read_and_add_in_a_dmabuf(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     int fd = memfd_create("buffer", MFD_ALLOW_SEALING);
     struct rdmx_remote start;
     struct rdmx_mr *mr;
 
-    (void)state;
     assert_int_equal(p->info.dmabuf, RDMX_NATIVE);
     assert_int_equal(ftruncate(fd, BUFFER_BYTES), 0);
     assert_fails(rdmx_mr_register_dmabuf(p->target.ctx, fd, OFFSET, LEN, RDMX_REMOTE_ALL, &mr),

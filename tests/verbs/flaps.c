@@ -3,12 +3,11 @@
 
 #include "cluster/job.h"
 
-static void a_worker_goes_on_after_each_flap(void **state)
+static void a_worker_goes_on_after_each_flap(void **state UNUSED)
 {
     struct job job = new_job(1, 1);
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
-    (void)state;
     for (uint64_t value = 1; value <= 3; value++) {
         for (uint64_t since = clock_us();
              rdmx_worker_write(worker, host_at(0, 0), &value, 8, 0, RDMX_WAIT) < 0;)

@@ -74,28 +74,25 @@ static int print_detection(void)
     return 0;
 }
 
-static void a_host_with_no_device_gets_shm(void **state)
+static void a_host_with_no_device_gets_shm(void **state UNUSED)
 {
-    (void)state;
     empty_host();
     assert_string_equal(ctx_info(new_ctx(detect)).device, "shm");
 }
 
-static void a_named_device_is_never_replaced_by_shm(void **state)
+static void a_named_device_is_never_replaced_by_shm(void **state UNUSED)
 {
-    (void)state;
     empty_host();
     assert_fails(try_open((struct rdmx_ctx_opts){.device = "mlx5_0"}), -ENODEV);
     assert_says("no RDMA port mlx5_0 (this host has none)");
     assert_fails(try_open((struct rdmx_ctx_opts){.device = ":1"}), -ENODEV);
 }
 
-static void a_nic_without_dev_infiniband_names_the_container_flag(void **state)
+static void a_nic_without_dev_infiniband_names_the_container_flag(void **state UNUSED)
 {
     const char *sysfs = empty_host();
     struct rdmx_port port;
 
-    (void)state;
     add_nic(sysfs);
     add_character_device(sysfs);
     assert_fails(try_open(detect), -EACCES);
@@ -110,33 +107,29 @@ static void a_nic_without_dev_infiniband_names_the_container_flag(void **state)
     assert_ok(try_open((struct rdmx_ctx_opts){.device = "shm"}));
 }
 
-static void a_nic_without_uverbs_names_the_module(void **state)
+static void a_nic_without_uverbs_names_the_module(void **state UNUSED)
 {
-    (void)state;
     add_nic(empty_host());
     assert_fails(try_open(detect), -ENODEV);
     assert_says("modprobe ib_uverbs");
 }
 
-static void excluding_every_device_does_not_choose_shm(void **state)
+static void excluding_every_device_does_not_choose_shm(void **state UNUSED)
 {
-    (void)state;
     add_nic(empty_host());
     assert_fails(try_open((struct rdmx_ctx_opts){.exclude = "mlx5_*"}), -ENODEV);
     assert_says("RDMX_EXCLUDE");
     assert_says(NIC);
 }
 
-static void a_host_without_libibverbs_or_a_device_gets_shm(void **state)
+static void a_host_without_libibverbs_or_a_device_gets_shm(void **state UNUSED)
 {
-    (void)state;
     empty_host();
     assert_string_equal(detect_without("libibverbs.so.1"), "opened shm\n");
 }
 
-static void a_nic_without_libibverbs_names_the_package(void **state)
+static void a_nic_without_libibverbs_names_the_package(void **state UNUSED)
 {
-    (void)state;
     add_nic(empty_host());
 
     const char *sentence = detect_without("libibverbs.so.1");
@@ -145,11 +138,10 @@ static void a_nic_without_libibverbs_names_the_package(void **state)
     assert_has(sentence, "install the packages libibverbs1");
 }
 
-static void malformed_names_are_refused(void **state)
+static void malformed_names_are_refused(void **state UNUSED)
 {
     static const char *const names[] = {"mlx5_0:", "mlx5_0:0", "mlx5_0:x", "mlx5_0:1x", "a:256"};
 
-    (void)state;
     empty_host();
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         assert_fails(try_open((struct rdmx_ctx_opts){.device = names[i]}), -EINVAL);
@@ -161,7 +153,7 @@ static void malformed_names_are_refused(void **state)
     assert_says("verbs or mlx5");
 }
 
-static void shm_has_no_verbs_objects(void **state)
+static void shm_has_no_verbs_objects(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){.device = "shm"});
     struct rdmx_cq *cq = new_cq(ctx, (struct rdmx_cq_opts){0});
@@ -169,7 +161,6 @@ static void shm_has_no_verbs_objects(void **state)
     struct rdmx_verbs_addr plain = {.size = sizeof(plain)};
     struct rdmx_qp_addr packed = qp_addr(qp);
 
-    (void)state;
     assert_fails(rdmx_ctx_to_verbs(ctx, &(struct ibv_pd *){NULL}), -EOPNOTSUPP);
     assert_fails(rdmx_mr_to_verbs(new_mr(ctx, MEMORY_LIBRARY, 8, 0), &(struct ibv_mr *){NULL}),
                  -EOPNOTSUPP);

@@ -52,13 +52,12 @@ static void assert_serves_its_last_word(struct pair *p, const struct rdmx_mr *mr
     assert_int_equal(word, 5);
 }
 
-static void without_huge_pages_ordinary_ones_serve(void **state)
+static void without_huge_pages_ordinary_ones_serve(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
     struct rdmx_mr *mr = new_mr(p->target.ctx, MEMORY_LIBRARY, 3 * MIB + 8, RDMX_REMOTE_ALL);
     void *data = rdmx_mr_local(mr, 0).addr;
 
-    (void)state;
     if (mapping_kib(data, "KernelPageSize:") == 2048)
         skip();
     /* Aligned, so that the kernel can still make transparent ones of them. */
@@ -66,15 +65,13 @@ static void without_huge_pages_ordinary_ones_serve(void **state)
     assert_serves_its_last_word(p, mr);
 }
 
-static void free_huge_pages(void *unused)
+static void free_huge_pages(void *unused UNUSED)
 {
-    (void)unused;
     put_text_in(HUGE_PAGES, "nr_hugepages", "0");
 }
 
-static void reserved_huge_pages_are_used_until_they_run_out(void **state)
+static void reserved_huge_pages_are_used_until_they_run_out(void **state UNUSED)
 {
-    (void)state;
     need_guest_root();
     put_text_in(HUGE_PAGES, "nr_hugepages", "3");
     own(new_memory(1), free_huge_pages);
@@ -89,15 +86,13 @@ static void reserved_huge_pages_are_used_until_they_run_out(void **state)
     assert_serves_its_last_word(p, second);
 }
 
-static void return_to_this_kernel(void *unused)
+static void return_to_this_kernel(void *unused UNUSED)
 {
-    (void)unused;
     provider.old_kernel = false;
 }
 
-static void huge_pages_serve_where_libibverbs_hides_pages_from_children(void **state)
+static void huge_pages_serve_where_libibverbs_hides_pages_from_children(void **state UNUSED)
 {
-    (void)state;
     need_guest_root();
     put_text_in(HUGE_PAGES, "nr_hugepages", "3");
     own(new_memory(1), free_huge_pages);
@@ -121,12 +116,11 @@ static void huge_pages_serve_where_libibverbs_hides_pages_from_children(void **s
     munmap(own_page, 2 * MIB);
 }
 
-static void a_low_locked_memory_limit_gives_the_figures_and_the_cure(void **state)
+static void a_low_locked_memory_limit_gives_the_figures_and_the_cure(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
     struct rdmx_mr *mr;
 
-    (void)state;
     /* The simulator has a limit of its own. */
     need_guest_root();
     limit_locked_memory(MIB);
@@ -140,17 +134,15 @@ static void a_low_locked_memory_limit_gives_the_figures_and_the_cure(void **stat
     new_mr(ctx, MEMORY_LIBRARY, MIB / 4, 0);
 }
 
-static void leave_group(void *unused)
+static void leave_group(void *unused UNUSED)
 {
-    (void)unused;
     put_text_in(CGROUPS, "cgroup.procs", "0");
     rmdir(CGROUPS "/rdmx/inner");
     rmdir(CGROUPS "/rdmx");
 }
 
-static void a_container_memory_limit_is_an_error_and_not_a_kill(void **state)
+static void a_container_memory_limit_is_an_error_and_not_a_kill(void **state UNUSED)
 {
-    (void)state;
     need_guest_root();
     assert_ok(unshare(CLONE_NEWNS));
     assert_ok(mount("none", "/sys", NULL, MS_PRIVATE, NULL));
@@ -168,14 +160,13 @@ static void a_container_memory_limit_is_an_error_and_not_a_kill(void **state)
     new_mr(ctx, MEMORY_LIBRARY, 8 * MIB, 0);
 }
 
-static void too_much_on_chip_memory_gives_both_sizes(void **state)
+static void too_much_on_chip_memory_gives_both_sizes(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
     size_t all = ctx_info(ctx).on_chip_bytes;
     struct rdmx_mr *mr;
     char size[32];
 
-    (void)state;
     snprintf(size, sizeof(size), "%zu KiB, of which", all >> 10);
     assert_fails(rdmx_mr_alloc_on_chip(ctx, 16 * MIB, 0, &mr), -ENOSPC);
     assert_says("cannot allocate 16 MiB");
@@ -188,13 +179,12 @@ static void too_much_on_chip_memory_gives_both_sizes(void **state)
     new_mr(ctx, MEMORY_ON_CHIP, all, 0);
 }
 
-static void a_store_after_fork_is_still_seen_by_peers(void **state)
+static void a_store_after_fork_is_still_seen_by_peers(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.memory = MEMORY_CALLER});
     int hold[2];
     char byte;
 
-    (void)state;
     assert_ok(pipe(hold));
 
     pid_t child = fork();
@@ -215,23 +205,21 @@ static void a_store_after_fork_is_still_seen_by_peers(void **state)
 }
 
 /* The child lives until the test closes the pipe, and has called nothing of the library. */
-static void leave_a_child(void *end, void *arg)
+static void leave_a_child(void *end UNUSED, void *arg)
 {
     const int *hold = arg;
     char byte;
 
-    (void)end;
     if (fork() == 0) {
         close(hold[1]);
         _exit((int)read(hold[0], &byte, 1));
     }
 }
 
-static void a_child_does_not_keep_its_dead_parents_qp_answering(void **state)
+static void a_child_does_not_keep_its_dead_parents_qp_answering(void **state UNUSED)
 {
     int hold[2], rc;
 
-    (void)state;
     assert_ok(pipe(hold));
 
     struct pair *p = pair_open((struct shape){.forked = true, .ctx.ack_timeout_us = 8000});
@@ -246,11 +234,10 @@ static void a_child_does_not_keep_its_dead_parents_qp_answering(void **state)
     assert_true(rc == -EHOSTUNREACH || rc == -EACCES);
 }
 
-static void a_closed_standard_descriptor_stays_closed(void **state)
+static void a_closed_standard_descriptor_stays_closed(void **state UNUSED)
 {
     int saved = dup(STDIN_FILENO);
 
-    (void)state;
     close(STDIN_FILENO);
     new_cq(new_ctx(defaults), (struct rdmx_cq_opts){.flags = RDMX_CQ_WAKEUP});
 

@@ -21,9 +21,8 @@ static void change_host(const char *command, const char *undo)
     own(strdup(undo), run_later);
 }
 
-static void a_slow_first_nic_is_passed_over(void **state)
+static void a_slow_first_nic_is_passed_over(void **state UNUSED)
 {
-    (void)state;
     /* Loopback reports no speed, which Soft-RoCE takes for the lowest. */
     change_host("rdma link add control0 type rxe netdev lo", "rdma link delete control0");
 
@@ -39,11 +38,10 @@ static void add_dead_nic(void)
     change_host("rdma link add cold0 type rxe netdev dead0", "rdma link delete cold0");
 }
 
-static void a_first_nic_that_is_down_is_passed_over(void **state)
+static void a_first_nic_that_is_down_is_passed_over(void **state UNUSED)
 {
     struct rdmx_port ports[2];
 
-    (void)state;
     add_dead_nic();
     assert_has(ctx_info(new_ctx(defaults)).reason, "rxe0:1 (10 Gb/s) is the fastest active port; "
                                                    "passed over cold0:1 (down)");
@@ -52,18 +50,16 @@ static void a_first_nic_that_is_down_is_passed_over(void **state)
     assert_string_equal(ports[1].problem, "");
 }
 
-static void a_host_whose_ports_are_down_does_not_get_shm(void **state)
+static void a_host_whose_ports_are_down_does_not_get_shm(void **state UNUSED)
 {
-    (void)state;
     add_dead_nic();
     assert_fails(try_open((struct rdmx_ctx_opts){.exclude = "rxe0"}), -ENETDOWN);
     assert_says("ip link");
     assert_fails(try_open((struct rdmx_ctx_opts){.device = "cold0"}), -ENETDOWN);
 }
 
-static void the_gid_is_found_at_another_index(void **state)
+static void the_gid_is_found_at_another_index(void **state UNUSED)
 {
-    (void)state;
     add_dead_nic();
     shell(
         "ip link set dead1 up && ip link set dead0 up mtu 9000 && "
@@ -82,11 +78,10 @@ static void the_gid_is_found_at_another_index(void **state)
     expect_event(p->ctx, RDMX_EVENT_PORT_UP);
 }
 
-static void a_second_port_serves_when_the_first_is_down(void **state)
+static void a_second_port_serves_when_the_first_is_down(void **state UNUSED)
 {
     struct rdmx_ctx *first = new_ctx(defaults);
 
-    (void)state;
     assert_int_equal(ctx_info(first).port, 1);
     change_host("rdmx sim --control 'port mlx5_0:1 down'", "rdmx sim --control 'port mlx5_0:1 up'");
     expect_event(first, RDMX_EVENT_PORT_DOWN);
@@ -108,14 +103,13 @@ static void stop_passing_for_iwarp(void *devices)
     ibv_free_device_list(devices);
 }
 
-static void iwarp_is_chosen_only_where_there_is_nothing_else(void **state)
+static void iwarp_is_chosen_only_where_there_is_nothing_else(void **state UNUSED)
 {
     /* Every later list has the same devices, for as long as this one is kept. */
     struct ibv_device **devices = own(ibv_get_device_list(NULL), stop_passing_for_iwarp);
     const char *iwarp = (*devices)->name;
     struct rdmx_ctx_opts one_other = {.exclude = "mlx5_*:2"};
 
-    (void)state;
     assert_string_equal(iwarp, "mlx5_0");
     (*devices)->transport_type = IBV_TRANSPORT_IWARP;
     assert_string_equal(ctx_info(new_ctx(one_other)).device, "mlx5_1");
@@ -125,34 +119,31 @@ static void iwarp_is_chosen_only_where_there_is_nothing_else(void **state)
                         iwarp);
 }
 
-static void another_ports_events_are_not_ours(void **state)
+static void another_ports_events_are_not_ours(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
 
-    (void)state;
     change_host("rdmx sim --control 'port mlx5_0:2 down'", "rdmx sim --control 'port mlx5_0:2 up'");
     assert_true(turns_readable(rdmx_ctx_event_fd(ctx), PATIENCE_US));
     assert_returns(rdmx_ctx_poll_event(ctx, &(struct rdmx_event){0}), 0);
 }
 
-static void lists_choose_among_devices_and_ports(void **state)
+static void lists_choose_among_devices_and_ports(void **state UNUSED)
 {
     struct rdmx_ctx_info info =
         ctx_info(new_ctx((struct rdmx_ctx_opts){.include = "*:2", .exclude = "mlx5_0"}));
 
-    (void)state;
     assert_string_equal(info.device, "mlx5_1");
     assert_int_equal(info.port, 2);
     assert_has(info.reason, "mlx5_0:1 (not included), mlx5_0:2 (excluded)");
 }
 
-static void qps_share_a_doorbell_only_when_none_is_left(void **state)
+static void qps_share_a_doorbell_only_when_none_is_left(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
     struct rdmx_qp *qp;
     int own_doorbells = 0;
 
-    (void)state;
     for (;; own_doorbells++) {
         assert_true(own_doorbells < 100);
         qp = new_qp(new_cq(ctx, (struct rdmx_cq_opts){0}), (struct rdmx_qp_opts){0});
@@ -168,13 +159,12 @@ static void qps_share_a_doorbell_only_when_none_is_left(void **state)
     assert_ok(rdmx_qp_faa(qp, rdmx_mr_remote(mr, 0), 1, rdmx_mr_local(mr, 8), 0, RDMX_WAIT));
 }
 
-static void a_context_too_many_is_told_of_doorbell_pages(void **state)
+static void a_context_too_many_is_told_of_doorbell_pages(void **state UNUSED)
 {
     struct rdmx_qp_opts opts = {.size = sizeof(opts)};
     struct rdmx_qp *qp;
     int rc = 0;
 
-    (void)state;
     for (int contexts = 0; rc == 0; contexts++) {
         assert_true(contexts < 100);
         rc = rdmx_qp_open(new_cq(new_ctx(defaults), (struct rdmx_cq_opts){0}), &opts, &qp);
@@ -185,12 +175,11 @@ static void a_context_too_many_is_told_of_doorbell_pages(void **state)
     assert_says("no doorbell page left");
 }
 
-static void on_chip_memory_that_another_program_holds_is_explained(void **state)
+static void on_chip_memory_that_another_program_holds_is_explained(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx(defaults);
     struct rdmx_mr *mr;
 
-    (void)state;
     assert_fails(rdmx_mr_alloc_on_chip(ctx, 256 << 10, 0, &mr), -ENOSPC);
     assert_says("cannot allocate 256 KiB of on-chip memory: mlx5_0 has 128 KiB");
     new_mr(new_ctx(defaults), MEMORY_ON_CHIP, 96 << 10, 0);
@@ -198,11 +187,10 @@ static void on_chip_memory_that_another_program_holds_is_explained(void **state)
     assert_says("other programs");
 }
 
-static void the_mlx5_back_end_exposes_all_but_its_queues(void **state)
+static void the_mlx5_back_end_exposes_all_but_its_queues(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){.ctx.backend = "mlx5"});
 
-    (void)state;
     assert_ok(rdmx_ctx_to_verbs(p->ctx, &(struct ibv_pd *){NULL}));
     assert_ok(rdmx_mr_to_verbs(p->mr, &(struct ibv_mr *){NULL}));
     assert_fails(rdmx_cq_to_verbs(p->cq, &(struct ibv_cq *){NULL}), -EOPNOTSUPP);

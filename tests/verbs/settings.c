@@ -25,11 +25,10 @@ static int resolve(struct rdmx_ctx_opts *opts, const char *text)
     return resolve_path(opts, put_text_in(new_folder(), "rdmx.ini", text));
 }
 
-static void code_beats_variables_which_beat_the_file_which_beats_defaults(void **state)
+static void code_beats_variables_which_beat_the_file_which_beats_defaults(void **state UNUSED)
 {
     struct rdmx_ctx_opts opts = {.attempts = 1};
 
-    (void)state;
     set_variable("RDMX_ATTEMPTS", "2");
     set_variable("RDMX_READ_DEPTH", "2");
     assert_ok(resolve(&opts, "attempts = 3\nread_depth = 3\nrnr_attempts = 3\n"));
@@ -39,11 +38,10 @@ static void code_beats_variables_which_beat_the_file_which_beats_defaults(void *
     assert_int_equal(opts.ack_timeout_us, 67000);
 }
 
-static void a_variable_of_zero_beats_the_file(void **state)
+static void a_variable_of_zero_beats_the_file(void **state UNUSED)
 {
     struct rdmx_ctx_opts opts = {0};
 
-    (void)state;
     set_variable("RDMX_GID_INDEX", "0");
     set_variable("RDMX_SERVICE_LEVEL", "0");
     assert_ok(resolve(&opts, "gid_index = 3\nservice_level = 3\n"));
@@ -52,11 +50,10 @@ static void a_variable_of_zero_beats_the_file(void **state)
     assert_int_equal(opts.service_level, 0);
 }
 
-static void the_closest_section_wins_in_any_order(void **state)
+static void the_closest_section_wins_in_any_order(void **state UNUSED)
 {
     struct rdmx_ctx_opts opts = {0};
 
-    (void)state;
     assert_ok(resolve(&opts, "[0x02c9:4119]\nattempts = 1\n"
                              "[713]\nattempts = 2\nread_depth = 2\n"
                              "[default]\nattempts = 3\nread_depth = 3\nrnr_attempts = 3\n"
@@ -69,7 +66,7 @@ static void the_closest_section_wins_in_any_order(void **state)
     assert_int_equal(opts.traffic_class, 0);
 }
 
-static void files_are_read_as_people_save_them(void **state)
+static void files_are_read_as_people_save_them(void **state UNUSED)
 {
     static const char *const files[] = {
         "[0x02c9]\r\nattempts=2\r\nread_depth=10\r\n",
@@ -80,7 +77,6 @@ static void files_are_read_as_people_save_them(void **state)
         "[Default] # all\nATTEMPTS = \"2\" ; why\nRead_Depth = '0xa'# why\n",
     };
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         struct rdmx_ctx_opts opts = {0};
 
@@ -90,12 +86,11 @@ static void files_are_read_as_people_save_them(void **state)
     }
 }
 
-static void a_long_comment_is_skipped_and_a_long_line_refused(void **state)
+static void a_long_comment_is_skipped_and_a_long_line_refused(void **state UNUSED)
 {
     struct rdmx_ctx_opts opts = {0};
     char text[1024] = "attempts = 2 #";
 
-    (void)state;
     memset(text + strlen(text), '7', 1000);
     assert_ok(resolve(&opts, text));
     assert_int_equal(opts.attempts, 2);
@@ -104,7 +99,7 @@ static void a_long_comment_is_skipped_and_a_long_line_refused(void **state)
     assert_says("rdmx.ini:1: the line is too long");
 }
 
-static void a_mistake_names_its_file_and_line(void **state)
+static void a_mistake_names_its_file_and_line(void **state UNUSED)
 {
     static const char *const mistakes[][2] = {
         {"\nattempts = 8\n", ":2: attempts is 8, but must be from 1 to 7"},
@@ -120,7 +115,6 @@ static void a_mistake_names_its_file_and_line(void **state)
         {"attempts = 9\nattempts 1\n", ":1: attempts is 9"},
     };
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
         assert_fails(resolve(&(struct rdmx_ctx_opts){0}, mistakes[i][0]), -EINVAL);
         assert_says("rdmx.ini:");
@@ -128,12 +122,11 @@ static void a_mistake_names_its_file_and_line(void **state)
     }
 }
 
-static void what_is_not_a_text_file_is_refused(void **state)
+static void what_is_not_a_text_file_is_refused(void **state UNUSED)
 {
     const char *folder = new_folder();
     struct rdmx_ctx_opts opts = {0};
 
-    (void)state;
     assert_fails(resolve_path(&opts, put_bytes_in(folder, "utf16", "\xff\xfe[\0", 4)), -EINVAL);
     assert_says("UTF-8");
     assert_fails(resolve_path(&opts, folder), -EISDIR);
@@ -141,14 +134,13 @@ static void what_is_not_a_text_file_is_refused(void **state)
     assert_says("/nonexistent/rdmx.ini");
 }
 
-static void a_bad_variable_is_named(void **state)
+static void a_bad_variable_is_named(void **state UNUSED)
 {
     static const char *const bad[][2] = {
         {"RDMX_GID_INDEX", "256"}, {"RDMX_GID_INDEX", "three"}, {"RDMX_MTU", "1500"},
         {"RDMX_PKEY", "0x10000"},  {"RDMX_NATIVE_ONLY", "2"},   {"RDMX_ATTEMPTS", "0"},
     };
 
-    (void)state;
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         set_variable(bad[i][0], bad[i][1]);
         assert_fails(rdmxi_settings_from_env(&(struct rdmx_ctx_opts){0}), -EINVAL);
@@ -158,9 +150,8 @@ static void a_bad_variable_is_named(void **state)
     }
 }
 
-static void a_bad_option_is_named(void **state)
+static void a_bad_option_is_named(void **state UNUSED)
 {
-    (void)state;
     assert_fails(rdmxi_settings_from_env(&(struct rdmx_ctx_opts){.service_level = 16}), -EINVAL);
     assert_says("service_level");
     assert_fails(rdmxi_settings_from_env(&(struct rdmx_ctx_opts){.gid_index = 3}), -EINVAL);

@@ -42,9 +42,8 @@ static int try_qp(struct rdmx_cq *cq, struct rdmx_qp_opts opts)
     return rc;
 }
 
-static void broadcom_gets_the_inline_size_that_it_has(void **state)
+static void broadcom_gets_the_inline_size_that_it_has(void **state UNUSED)
 {
-    (void)state;
     for (uint32_t limit = 96; limit <= 208; limit += 112) {
         provider = (struct provider){.other_vendor = true, .inline_limit = limit};
 
@@ -59,9 +58,8 @@ static void broadcom_gets_the_inline_size_that_it_has(void **state)
     }
 }
 
-static void hns_is_sent_no_more_inline_than_it_granted(void **state)
+static void hns_is_sent_no_more_inline_than_it_granted(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.other_vendor = true, .inline_grant = 32};
 
     struct pair *p = pair_open((struct shape){0});
@@ -72,9 +70,8 @@ static void hns_is_sent_no_more_inline_than_it_granted(void **state)
     assert_says("it allows 32");
 }
 
-static void xrc_needs_nothing_but_plain_verbs(void **state)
+static void xrc_needs_nothing_but_plain_verbs(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.other_vendor = true};
 
     struct pair *p = pair_open((struct shape){.type = RDMX_QP_XRC_INITIATOR});
@@ -86,9 +83,8 @@ static void xrc_needs_nothing_but_plain_verbs(void **state)
     expect_received(p, 1, RDMX_OP_RECV);
 }
 
-static void irdma_connects_again_on_a_new_qp(void **state)
+static void irdma_connects_again_on_a_new_qp(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.other_vendor = true, .reset_is_error = true};
 
     struct pair *p = pair_open((struct shape){0});
@@ -105,9 +101,8 @@ static void irdma_connects_again_on_a_new_qp(void **state)
     assert_says("close it and open another");
 }
 
-static void a_qp_that_can_be_reset_keeps_its_number(void **state)
+static void a_qp_that_can_be_reset_keeps_its_number(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.other_vendor = true};
 
     struct pair *p = pair_open((struct shape){0});
@@ -118,9 +113,8 @@ static void a_qp_that_can_be_reset_keeps_its_number(void **state)
     assert_int_equal(qp_info(p->qp).write_order, RDMX_NATIVE);
 }
 
-static void a_device_with_no_atomics_says_so_and_still_writes(void **state)
+static void a_device_with_no_atomics_says_so_and_still_writes(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.other_vendor = true, .no_atomics = true};
 
     struct pair *p = pair_open((struct shape){0});
@@ -131,9 +125,8 @@ static void a_device_with_no_atomics_says_so_and_still_writes(void **state)
     assert_writes_of_every_short_length_land(p);
 }
 
-static void relaxed_order_is_asked_of_the_device_only_on_request(void **state)
+static void relaxed_order_is_asked_of_the_device_only_on_request(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){0};
 
     struct pair *p = pair_open((struct shape){0});
@@ -148,9 +141,8 @@ static void relaxed_order_is_asked_of_the_device_only_on_request(void **state)
     assert_adds(p, mr);
 }
 
-static void firmware_with_only_relaxed_keys_registers_and_is_unordered(void **state)
+static void firmware_with_only_relaxed_keys_registers_and_is_unordered(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.relaxed_only = true};
 
     struct pair *p = pair_open((struct shape){.ctx.flags = RDMX_CTX_IN_ORDER});
@@ -160,9 +152,8 @@ static void firmware_with_only_relaxed_keys_registers_and_is_unordered(void **st
     assert_writes_of_every_short_length_land(p);
 }
 
-static void a_connectx_that_does_not_vouch_is_unordered_unless_the_user_does(void **state)
+static void a_connectx_that_does_not_vouch_is_unordered_unless_the_user_does(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.mute_on_order = true};
 
     struct pair *p = pair_open((struct shape){0});
@@ -175,9 +166,8 @@ static void a_connectx_that_does_not_vouch_is_unordered_unless_the_user_does(voi
     assert_int_equal(qp_info(pair_open((struct shape){0})->qp).write_order, RDMX_NATIVE);
 }
 
-static void failing_dc_is_dropped_and_nothing_else(void **state)
+static void failing_dc_is_dropped_and_nothing_else(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.broken_dc = true};
 
     struct rdmx_ctx_info info = ctx_info(new_ctx(defaults));
@@ -189,9 +179,8 @@ static void failing_dc_is_dropped_and_nothing_else(void **state)
     assert_int_equal(ctx_info(new_ctx((struct rdmx_ctx_opts){.backend = "verbs"})).dc, RDMX_ABSENT);
 }
 
-static void the_verbs_back_end_checks_its_atomics_too(void **state)
+static void the_verbs_back_end_checks_its_atomics_too(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){.broken_wide = true};
 
     struct rdmx_ctx_info info = ctx_info(new_ctx((struct rdmx_ctx_opts){.backend = "verbs"}));
@@ -211,9 +200,8 @@ static void assert_adds_in_fields(struct pair *p)
     assert_target(p, expected);
 }
 
-static void without_raw_wqes_only_verbs_emulates_masked_atomics(void **state)
+static void without_raw_wqes_only_verbs_emulates_masked_atomics(void **state UNUSED)
 {
-    (void)state;
     for (int verbs = 0; verbs < 2; verbs++) {
         provider = (struct provider){.old_libmlx5 = true};
 
@@ -227,9 +215,8 @@ static void without_raw_wqes_only_verbs_emulates_masked_atomics(void **state)
     }
 }
 
-static void on_chip_memory_that_fails_atomics_gives_way_to_the_hosts(void **state)
+static void on_chip_memory_that_fails_atomics_gives_way_to_the_hosts(void **state UNUSED)
 {
-    (void)state;
     for (int broken = 0; broken < 2; broken++) {
         provider = (struct provider){.broken_on_chip = broken};
 
@@ -245,9 +232,8 @@ static void on_chip_memory_that_fails_atomics_gives_way_to_the_hosts(void **stat
                  -EOPNOTSUPP);
 }
 
-static void a_partition_is_followed_to_its_new_index(void **state)
+static void a_partition_is_followed_to_its_new_index(void **state UNUSED)
 {
-    (void)state;
     provider = (struct provider){0};
 
     struct pair *p = pair_open((struct shape){.ctx.pkey = 0xffff});

@@ -3,7 +3,7 @@ if(NOT TARGET ycsb)
 endif()
 
 foreach(part input generators results)
-    rdmx_test_program(test-ycsb-${part} ${part}.c LIBS ycsb)
+    rdmx_test_program(test-ycsb-${part} ${part}.c LIBS ycsb rdmx_test_support)
     rdmx_test(ycsb.${part} ON host COMMAND test-ycsb-${part} LABELS sanitize portable)
 endforeach()
 

@@ -4,14 +4,11 @@
 #define TESTS_YCSB_CHECK_H
 
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <cmocka.h>
+#include "support/expect.h"
 
 #undef fail /* the driver has a function of that name */
 
@@ -26,17 +23,6 @@ static inline void assert_near_at(double value, double expected, double margin, 
 {
     if (!(fabs(value - expected) <= margin)) {
         print_error("%.12g is not within %g of %.12g\n", value, margin, expected);
-        _fail(file, line);
-    }
-}
-
-#define assert_contains(text, part) assert_contains_at(text, part, __FILE__, __LINE__)
-
-static inline void assert_contains_at(const char *text, const char *part, const char *file,
-                                      int line)
-{
-    if (!strstr(text, part)) {
-        print_error("\"%s\" is not in \"%s\"\n", part, text);
         _fail(file, line);
     }
 }

@@ -41,7 +41,7 @@ static double sum(const double *shares, size_t first, size_t end)
     return total;
 }
 
-static void keys_have_ycsbs_names(void **state)
+static void keys_have_ycsbs_names(void **state UNUSED)
 {
     static const char *const names[] = {"user6284781860667377211", "user8517097267634966620",
                                         "user1820151046732198393"};
@@ -49,7 +49,6 @@ static void keys_have_ycsbs_names(void **state)
     const struct settings *s = &plan->settings;
     char name[KEY_NAME_BYTES];
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(names); i++)
         assert_string_equal(key_name(s, workload_key(s, i), name), names[i]);
     plan_drop(plan);
@@ -60,11 +59,10 @@ static void keys_have_ycsbs_names(void **state)
     plan_drop(plan);
 }
 
-static void zeta_matches_the_plain_sum(void **state)
+static void zeta_matches_the_plain_sum(void **state UNUSED)
 {
     static const double thetas[] = {0, 0.5, 0.99, 1, 1.5};
 
-    (void)state;
     assert_near(zeta(10000000000ULL, 0.99), 26.46902820178302, 1e-8);
     for (size_t i = 0; i < ARRAY_SIZE(thetas); i++) {
         double total = 0;
@@ -79,11 +77,10 @@ static void zeta_matches_the_plain_sum(void **state)
     }
 }
 
-static void zipf_ranks_follow_their_law_at_any_skew(void **state)
+static void zipf_ranks_follow_their_law_at_any_skew(void **state UNUSED)
 {
     static const double thetas[] = {0, 0.6, 0.99, 1, 1.3};
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(thetas); i++) {
         double all = zeta(RECORDS, thetas[i]);
         const double *shares;
@@ -98,12 +95,11 @@ static void zipf_ranks_follow_their_law_at_any_skew(void **state)
     }
 }
 
-static void the_quick_ways_give_ycsbs_numbers(void **state)
+static void the_quick_ways_give_ycsbs_numbers(void **state UNUSED)
 {
     struct random random = random_stream(3, 0);
     struct zipf zipf;
 
-    (void)state;
     zipf_init(&zipf, 10000000001, 0.99);
     for (int i = 0; i < DRAWS; i++) {
         double u = random_unit(&(struct random){random.state});
@@ -119,11 +115,10 @@ static void the_quick_ways_give_ycsbs_numbers(void **state)
     }
 }
 
-static void scrambled_zipf_has_ycsbs_hot_keys(void **state)
+static void scrambled_zipf_has_ycsbs_hot_keys(void **state UNUSED)
 {
     const double *shares = shares_of(PLAN(ORDERED, "-p", "requestdistribution=zipfian"));
 
-    (void)state;
     /* Each also gets its thousandth of the long tail. */
     assert_near(shares[6284781860667377211 % 1001], 0.0378 + 0.0007, 0.002);
     assert_near(shares[8517097267634966620 % 1001], 0.0190 + 0.0007, 0.002);
@@ -133,13 +128,12 @@ static void scrambled_zipf_has_ycsbs_hot_keys(void **state)
     ORDERED, "-p", "maxexecutiontime=10", "-p", "updateproportion=0", "-p", "insertproportion=0.05"
 
 /* A draw that misses shows in the generator's state, which takes one step for each number. */
-static void a_count_that_is_never_reached_changes_no_key(void **state)
+static void a_count_that_is_never_reached_changes_no_key(void **state UNUSED)
 {
     static const char *const counts[] = {"operationcount=0", "operationcount=2147483647",
                                          "operationcount=9223372036854775807"};
     uint64_t digests[ARRAY_SIZE(counts)] = {0};
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
         struct plan *plan = PLAN(TIMED, "-p", "requestdistribution=zipfian", "-p", counts[i]);
         struct workload *workload = workload_create(&plan->settings, 0);
@@ -176,9 +170,8 @@ static uint64_t key_space_of(struct plan *plan)
     return space;
 }
 
-static void a_count_that_is_reached_leaves_ycsbs_room(void **state)
+static void a_count_that_is_reached_leaves_ycsbs_room(void **state UNUSED)
 {
-    (void)state;
     assert_int_equal(key_space_of(PLAN(TIMED)), 1101);
     assert_int_equal(
         key_space_of(PLAN(TIMED, "-p", "operationcount=100000", "-p", "maxexecutiontime=0")),
@@ -190,14 +183,13 @@ static void a_count_that_is_reached_leaves_ycsbs_room(void **state)
 
 #define ENDLESS TIMED, "-p", "operationcount=2147483647"
 
-static void a_timed_run_expects_what_it_can_insert(void **state)
+static void a_timed_run_expects_what_it_can_insert(void **state UNUSED)
 {
     const struct rdmx_ctx_info nic = {.link = RDMX_LINK_LAYER_SHM + 1};
     struct plan *plan = PLAN(ENDLESS, "-target", "1000");
     const struct store *store = &plan->store;
     uint64_t bytes;
 
-    (void)state;
     assert_in_range(store->job.records, 1600, 1700);
     assert_int_equal(sizing_for_host(plan, NULL, true, &bytes), 0);
     assert_in_range(bytes, 1700 * 1000, 8 << 20);
@@ -223,11 +215,10 @@ static void a_timed_run_expects_what_it_can_insert(void **state)
     plan_drop(plan);
 }
 
-static void the_other_distributions_have_their_shapes(void **state)
+static void the_other_distributions_have_their_shapes(void **state UNUSED)
 {
     const double *shares = shares_of(PLAN(ORDERED));
 
-    (void)state;
     for (size_t key = 0; key < RECORDS; key++)
         assert_near(shares[key], 0.001, 0.0004);
     shares = shares_of(PLAN(ORDERED, "-p", "requestdistribution=sequential"));
@@ -243,7 +234,7 @@ static void the_other_distributions_have_their_shapes(void **state)
     assert_near(sum(shares, 900, 1000), 0.95, 0.005);
 }
 
-static void proportions_are_weights_and_scans_keep_their_range(void **state)
+static void proportions_are_weights_and_scans_keep_their_range(void **state UNUSED)
 {
     struct plan *plan =
         PLAN(ORDERED, "--dry-run", "-p", "readproportion=1", "-p", "updateproportion=0", "-p",
@@ -251,7 +242,6 @@ static void proportions_are_weights_and_scans_keep_their_range(void **state)
     struct workload *workload = workload_create(&plan->settings, 0);
     double lengths[15] = {0};
 
-    (void)state;
     for (int i = 0; i < DRAWS; i++) {
         struct request request = workload_next(workload);
 
@@ -267,13 +257,12 @@ static void proportions_are_weights_and_scans_keep_their_range(void **state)
 }
 
 /* Thread 1 of 3 knows of 50, 2 and 0 inserts by each, and has more of its own in flight. */
-static void reads_choose_only_finished_inserts(void **state)
+static void reads_choose_only_finished_inserts(void **state UNUSED)
 {
     static const char *const choices[] = {"requestdistribution=latest",
                                           "requestdistribution=zipfian",
                                           "requestdistribution=exponential"};
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(choices); i++) {
         struct plan *plan =
             PLAN(ORDERED, "-threads", "3", "-p", "insertproportion=0.2", "-p", choices[i]);
@@ -302,7 +291,7 @@ static void reads_choose_only_finished_inserts(void **state)
 }
 
 /* One thread of three, with the others as far along. */
-static void deletes_take_the_oldest_and_leave_the_skew(void **state)
+static void deletes_take_the_oldest_and_leave_the_skew(void **state UNUSED)
 {
     struct plan *plan =
         PLAN(ORDERED, "-threads", "3", "-p", "insertproportion=0.1", "-p", "deleteproportion=0.099",
@@ -310,7 +299,6 @@ static void deletes_take_the_oldest_and_leave_the_skew(void **state)
     struct workload *w = workload_create(&plan->settings, 0);
     uint64_t deleted = 0, reads = 0, hot = 0;
 
-    (void)state;
     for (int draw = 0; draw < DRAWS / 4; draw++) {
         struct request request = workload_next(w);
         struct place place = workload_place(w, request.key);
@@ -332,7 +320,7 @@ static void deletes_take_the_oldest_and_leave_the_skew(void **state)
     plan_drop(plan);
 }
 
-static void a_miss_on_another_node_needs_a_delete_by_the_end(void **state)
+static void a_miss_on_another_node_needs_a_delete_by_the_end(void **state UNUSED)
 {
     struct plan *plan = PLAN(ORDERED, "--compute-nodes", "2", "-p", "deleteproportion=0.1");
     struct workload *workload = workload_create(&plan->settings, 0);
@@ -340,7 +328,6 @@ static void a_miss_on_another_node_needs_a_delete_by_the_end(void **state)
     static struct checker checker;
     struct board board = {.threads = threads, .count = 2};
 
-    (void)state;
     checker.settings = &plan->settings;
     checker.workload = workload;
     checker.board = &board;
@@ -367,17 +354,16 @@ static uint64_t digest(struct plan *plan, uint64_t thread)
     return hash;
 }
 
-static void the_seed_and_the_thread_fix_the_operations(void **state)
+static void the_seed_and_the_thread_fix_the_operations(void **state UNUSED)
 {
     uint64_t first = digest(PLAN(ORDERED, "-threads", "2", "-p", "seed=7"), 0);
 
-    (void)state;
     assert_int_equal(digest(PLAN(ORDERED, "-threads", "2", "-p", "seed=7"), 0), first);
     assert_int_not_equal(digest(PLAN(ORDERED, "-threads", "2", "-p", "seed=7"), 1), first);
     assert_int_not_equal(digest(PLAN(ORDERED, "-threads", "2", "-p", "seed=8"), 0), first);
 }
 
-static void field_lengths_vary_by_key_alone(void **state)
+static void field_lengths_vary_by_key_alone(void **state UNUSED)
 {
     struct plan *plan =
         PLAN(ORDERED, "-p", "fieldlengthdistribution=uniform", "-p", "minfieldlength=51");
@@ -385,7 +371,6 @@ static void field_lengths_vary_by_key_alone(void **state)
     struct layout layout;
     double mean = 0;
 
-    (void)state;
     layout_init(&layout, &plan->settings, offsets);
     for (uint64_t key = 0; key < RECORDS; key++) {
         uint32_t total;
@@ -402,14 +387,13 @@ static void field_lengths_vary_by_key_alone(void **state)
     plan_drop(plan);
 }
 
-static void any_changed_bit_key_or_field_fails_the_check(void **state)
+static void any_changed_bit_key_or_field_fails_the_check(void **state UNUSED)
 {
     static const size_t lengths[] = {4, 8, 15, 16, 100};
     const uint64_t written = 3ULL << STAMP_COUNT_BITS | 9;
     unsigned char data[100];
     uint64_t stamp;
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
         size_t len = lengths[i];
 

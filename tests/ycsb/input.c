@@ -42,10 +42,10 @@ static void assert_sets(const char *path, const char *key, const char *value)
 static void assert_refused(struct plan *plan, const char *message)
 {
     assert_null(plan);
-    assert_contains(failure(), message);
+    assert_has(failure(), message);
 }
 
-static void every_spelling_of_a_setting_is_read(void **state)
+static void every_spelling_of_a_setting_is_read(void **state UNUSED)
 {
     static const char *const spellings[] = {
         "key=12",
@@ -67,16 +67,14 @@ static void every_spelling_of_a_setting_is_read(void **state)
         "\\u006bey=\\u0031\\2\n",
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
         assert_sets(file(spellings[i]), "key", "12");
     assert_sets(file_of("\xff\xfek\0=\0\xe9\0\r\0\n\0", 12), "k", "\xc3\xa9");
     assert_sets(file_of("\xfe\xff\0k\0=\x20\xac", 8), "k", "\xe2\x82\xac");
 }
 
-static void escapes_and_separators_follow_java(void **state)
+static void escapes_and_separators_follow_java(void **state UNUSED)
 {
-    (void)state;
     assert_sets(file("a\\ b\\=c\\:d=e=f:g # h\n"), "a b=c:d", "e=f:g # h");
     assert_sets(file("a==b\n"), "a", "=b");
     assert_sets(file("a=b\\tc\\\\\n"), "a", "b\tc\\");
@@ -84,12 +82,11 @@ static void escapes_and_separators_follow_java(void **state)
     assert_sets(file("alone\n"), "alone", "");
 }
 
-static void defaults_are_ycsbs(void **state)
+static void defaults_are_ycsbs(void **state UNUSED)
 {
     struct plan *plan = PLAN(SIZED);
     const struct settings *s = &plan->settings;
 
-    (void)state;
     assert_near(s->shares[OP_READ], 0.95, 1e-12);
     assert_near(s->shares[OP_UPDATE], 0.05, 1e-12);
     assert_int_equal(s->keys.choice, KEYS_UNIFORM);
@@ -101,13 +98,12 @@ static void defaults_are_ycsbs(void **state)
     plan_drop(plan);
 }
 
-static void later_files_win_and_options_beat_them(void **state)
+static void later_files_win_and_options_beat_them(void **state UNUSED)
 {
     const char *first = file("recordcount=1\noperationcount=1\nfieldcount=1\nthreadcount=1\n");
     const char *second = file("recordcount=2\noperationcount=2\n");
     struct plan *plan = PLAN("-p", "recordcount=3", "--threads=4", "-P", first, "-P", second);
 
-    (void)state;
     assert_int_equal(plan->settings.record.fields, 1);
     assert_int_equal(plan->settings.operation_count, 2);
     assert_int_equal(plan->settings.record_count, 3);
@@ -115,7 +111,7 @@ static void later_files_win_and_options_beat_them(void **state)
     plan_drop(plan);
 }
 
-static void a_bad_value_names_its_file_line_and_key(void **state)
+static void a_bad_value_names_its_file_line_and_key(void **state UNUSED)
 {
     static const char *const settings[] = {
         "fieldcount=1025",
@@ -147,7 +143,6 @@ static void a_bad_value_names_its_file_line_and_key(void **state)
         "resizeonupdate=true",
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
         char text[256];
         const char *path;
@@ -159,9 +154,8 @@ static void a_bad_value_names_its_file_line_and_key(void **state)
     }
 }
 
-static void bad_usage_says_what_to_do(void **state)
+static void bad_usage_says_what_to_do(void **state UNUSED)
 {
-    (void)state;
     assert_refused(PLAN("-s"), "give a workload with -P FILE");
     assert_refused(PLAN("-p", "recordcount=1"), "the run would never end");
     assert_refused(PLAN(SIZED, "--depth", "0"), "--depth: depth=0: expected a whole number from 1");
@@ -188,14 +182,13 @@ static void bad_usage_says_what_to_do(void **state)
     assert_refused(PLAN(SIZED, "-p", "hash.lockmemory=nic"), "expected onchip or host");
 }
 
-static void a_compressed_file_is_told_its_format(void **state)
+static void a_compressed_file_is_told_its_format(void **state UNUSED)
 {
     static const char *const files[][2] = {
         {"\x1f\x8b\x08", "gzip"},       {"BZh91AY&SY\n", "bzip2"},   {"\xfd\x37zXZ", "xz"},
         {"\x28\xb5\x2f\xfd\n", "zstd"}, {"\x04\x22\x4d\x18", "lz4"}, {"PK\x03\x04\n", "zip"},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
         const char *path = file_of(files[i][0], strlen(files[i][0]) + 1);
         char message[64];
@@ -206,7 +199,7 @@ static void a_compressed_file_is_told_its_format(void **state)
     }
 }
 
-static void other_clients_files_are_read(void **state)
+static void other_clients_files_are_read(void **state UNUSED)
 {
     static const char *const settings[] = {
         "workload=core",
@@ -217,7 +210,6 @@ static void other_clients_files_are_read(void **state)
         "maxscanlength=0",
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
         struct plan *plan = PLAN(SIZED, "-P", file(settings[i]));
 
@@ -227,12 +219,11 @@ static void other_clients_files_are_read(void **state)
     }
 }
 
-static void sizes_are_limited(void **state)
+static void sizes_are_limited(void **state UNUSED)
 {
     size_t len = PROPERTY_FILE_BYTES + 2;
     char *text = allocate(len, 1);
 
-    (void)state;
     memset(text, 'k', LINE_BYTES);
     assert_sets(file(text), text, "");
     text[LINE_BYTES] = 'k';
@@ -249,18 +240,17 @@ static void sizes_are_limited(void **state)
     free(text);
 }
 
-static void cpu_lists_expand(void **state)
+static void cpu_lists_expand(void **state UNUSED)
 {
     static const uint16_t expected[] = {4, 5, 6, 0, 9};
     struct plan *plan = PLAN(SIZED, "--cpus", "4-6,0,9");
 
-    (void)state;
     assert_int_equal(plan->settings.cpu_count, ARRAY_SIZE(expected));
     assert_memory_equal(plan->settings.cpus, expected, sizeof(expected));
     plan_drop(plan);
 }
 
-static void a_thread_gets_its_slice_of_a_trace(void **state)
+static void a_thread_gets_its_slice_of_a_trace(void **state UNUSED)
 {
     const char *path = file("READ 1\r\nUPDATE 2\n\nINSERT 3\nSCAN 18446744073709551615 7\n"
                             "DELETE\tuser5 ");
@@ -269,7 +259,6 @@ static void a_thread_gets_its_slice_of_a_trace(void **state)
     const struct request expected[] = {{UINT64_MAX, OP_SCAN, 7}, {5, OP_DELETE, 0}};
     struct source source;
 
-    (void)state;
     assert_int_equal(plan->store.job.records, 1);
     assert_int_equal(plan->store.job.scan_records, 7);
     assert_int_equal(plan_keep_traces(plan, 1, 1), 0);
@@ -284,7 +273,7 @@ static void a_thread_gets_its_slice_of_a_trace(void **state)
     plan_drop(plan);
 }
 
-static void every_spelling_of_a_trace_is_read(void **state)
+static void every_spelling_of_a_trace_is_read(void **state UNUSED)
 {
     static const char *const spellings[] = {
         "# operation, key, count\n scan\t12  7\n",
@@ -320,7 +309,6 @@ static void every_spelling_of_a_trace_is_read(void **state)
          "SCAN   - Takes(s): 0.0, Count: 1, OPS: 9.9\nTOTAL  - Takes(s): 0.0, Count: 1\n"),
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(spellings); i++) {
         struct plan *plan = PLAN("--run-trace", file(spellings[i]), "--dry-run");
         struct workload *workload;
@@ -347,13 +335,12 @@ static uint64_t digest_of(const char *text)
     return trace.digest;
 }
 
-static void a_string_key_is_found_among_table_and_fields(void **state)
+static void a_string_key_is_found_among_table_and_fields(void **state UNUSED)
 {
     size_t len = MAX_RECORD_BYTES;
     char *whole_record = allocate(len + 1, 1);
     uint64_t expected = digest_of("INSERT a[1]=b\n");
 
-    (void)state;
     assert_int_equal(digest_of("INSERT usertable a[1]=b\n"), expected);
     assert_int_equal(digest_of("INSERT a[1]=b [f=x y]\n"), expected);
     snprintf(whole_record, len + 1, "INSERT mail a[1]=b [ f=%0*d ]", (int)len - 32, 0);
@@ -362,12 +349,11 @@ static void a_string_key_is_found_among_table_and_fields(void **state)
     free(whole_record);
 }
 
-static void a_long_string_is_hashed_unless_strings_were_asked_for(void **state)
+static void a_long_string_is_hashed_unless_strings_were_asked_for(void **state UNUSED)
 {
     char line[MAX_KEY_BYTES + 16];
     struct plan *plan;
 
-    (void)state;
     for (int len = MAX_KEY_BYTES; len <= MAX_KEY_BYTES + 1; len++) {
         snprintf(line, sizeof(line), "INSERT %0*d\n", len, 0);
         plan = PLAN("-load", "--load-trace", file(line), "-p", "trace.keys=string");
@@ -402,9 +388,8 @@ static const char *runs_of(const char **argv)
     return len ? text : failure();
 }
 
-static void a_sweep_loads_only_when_it_must(void **state)
+static void a_sweep_loads_only_when_it_must(void **state UNUSED)
 {
-    (void)state;
     assert_string_equal(RUNS("--sweep", "depth=1, 2", "--sweep=Store=hash,btree", "--repeat", "2"),
                         "|1hash 2hash 1hash 2hash|1btree 2btree 1btree 2btree");
     assert_string_equal(RUNS("--sweep", "insertproportion=0,1", "--sweep", "threadcount=3,4"),
@@ -417,23 +402,21 @@ static void a_sweep_loads_only_when_it_must(void **state)
         RUNS("--sweep", "zipfian.theta=0,1", "-p", "fieldlengthdistribution=zipfian"), "|0|1");
 }
 
-static void a_bad_sweep_says_why(void **state)
+static void a_bad_sweep_says_why(void **state UNUSED)
 {
-    (void)state;
-    assert_contains(RUNS("--sweep", "depth"), "expected a key and its values");
-    assert_contains(RUNS("--sweep", "depth=1,,2"), "a value is empty");
-    assert_contains(RUNS("--sweep", "depth=1,1"), "1 is there twice");
-    assert_contains(RUNS("--sweep", "depth=1,0"), "--sweep: depth=0: expected a whole number");
-    assert_contains(RUNS("--sweep", "dpeth=1,2"), "sweep.dpeth=1,2: neither the driver nor");
-    assert_contains(RUNS("--sweep", "report.csv=a,b"), "cannot be swept");
-    assert_contains(RUNS("--sweep", "file=/nonexistent"), "cannot open /nonexistent");
-    assert_contains(RUNS("--sweep", "depth=1,2", "--repeat", "5001"), "at most 10000 runs");
-    assert_contains(RUNS("--repeat", "0"), "repeat=0: expected a whole number from 1");
+    assert_has(RUNS("--sweep", "depth"), "expected a key and its values");
+    assert_has(RUNS("--sweep", "depth=1,,2"), "a value is empty");
+    assert_has(RUNS("--sweep", "depth=1,1"), "1 is there twice");
+    assert_has(RUNS("--sweep", "depth=1,0"), "--sweep: depth=0: expected a whole number");
+    assert_has(RUNS("--sweep", "dpeth=1,2"), "sweep.dpeth=1,2: neither the driver nor");
+    assert_has(RUNS("--sweep", "report.csv=a,b"), "cannot be swept");
+    assert_has(RUNS("--sweep", "file=/nonexistent"), "cannot open /nonexistent");
+    assert_has(RUNS("--sweep", "depth=1,2", "--repeat", "5001"), "at most 10000 runs");
+    assert_has(RUNS("--repeat", "0"), "repeat=0: expected a whole number from 1");
 }
 
-static void a_bad_trace_names_its_line(void **state)
+static void a_bad_trace_names_its_line(void **state UNUSED)
 {
-    (void)state;
     assert_refused(PLAN("--run-trace", file("READ 1\nFETCH 2\n")), ":2: expected INSERT, READ");
     assert_refused(PLAN("--run-trace", file("SCAN 1\n")), ":1: expected INSERT, READ");
     assert_refused(PLAN("--run-trace", file("SCAN 1,234\n")), "not \"SCAN 1,234\"");
@@ -460,12 +443,11 @@ static void a_bad_trace_names_its_line(void **state)
     assert_refused(PLAN("--load-trace", file("INSERT 1\n")), "add --run-trace or -load");
 }
 
-static void field_lengths_can_come_from_a_histogram(void **state)
+static void field_lengths_can_come_from_a_histogram(void **state UNUSED)
 {
     char setting[64];
     struct plan *plan;
 
-    (void)state;
     snprintf(setting, sizeof(setting), "fieldlengthhistogram=%s",
              file("# lengths\nBlockSize\t8\n0\t1\n1,0\n2;3\n3\t0\n"));
     plan = PLAN(SIZED, "-p", "fieldlengthdistribution=histogram", "-p", setting);

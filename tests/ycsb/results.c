@@ -8,19 +8,17 @@
 
 static struct results first, second, whole;
 
-static int clear(void **state)
+static int clear(void **state UNUSED)
 {
-    (void)state;
     memset(&first, 0, sizeof(first));
     second = whole = first;
     return 0;
 }
 
-static void bins_keep_three_digits(void **state)
+static void bins_keep_three_digits(void **state UNUSED)
 {
     struct random random = random_stream(1, 0);
 
-    (void)state;
     for (int i = 0; i < 100000; i++) {
         uint64_t ns = random_next(&random) >> (64 - LATENCY_BITS + i % LATENCY_BITS);
 
@@ -29,11 +27,10 @@ static void bins_keep_three_digits(void **state)
     assert_int_equal(histogram_bin(UINT64_MAX), HISTOGRAM_BINS - 1);
 }
 
-static void percentiles_are_ranks(void **state)
+static void percentiles_are_ranks(void **state UNUSED)
 {
     struct histogram *histogram = &first.measures[OP_READ].ok;
 
-    (void)state;
     for (uint64_t ns = 1000; ns > 0; ns--)
         histogram_add(histogram, ns);
     for (int rank = 1; rank <= 1000; rank++)
@@ -43,13 +40,12 @@ static void percentiles_are_ranks(void **state)
 }
 
 /* One node is a hundred times slower, so no average of the two nodes' percentiles would do. */
-static void nodes_merge_as_if_one_had_measured_all(void **state)
+static void nodes_merge_as_if_one_had_measured_all(void **state UNUSED)
 {
     struct random random = random_stream(2, 0);
     struct packed_word *words;
     size_t count;
 
-    (void)state;
     for (int i = 0; i < 10000; i++) {
         struct results *both[] = {i % 10 ? &first : &second, &whole};
         uint64_t ns = (1000 + random_below(&random, 1000)) * (i % 10 ? 1 : 100);
@@ -93,11 +89,10 @@ static char *render(struct plan *plan, bool (*writer)(const struct report *repor
 
 #define SIZED "-p", "recordcount=1", "-p", "operationcount=1"
 
-static void lines_are_ycsbs(void **state)
+static void lines_are_ycsbs(void **state UNUSED)
 {
     char *text;
 
-    (void)state;
     for (uint64_t ns = 1; ns <= 1000; ns++)
         measure_add(&first.measures[OP_READ], STATUS_OK, ns);
     measure_add(&first.measures[OP_READ], STATUS_NOT_FOUND, 5000);
@@ -105,35 +100,34 @@ static void lines_are_ycsbs(void **state)
     first.totals[TOTAL_OPERATIONS] = 1001;
     first.totals[TOTAL_ROUND_TRIPS] = 2002;
     text = render(PLAN(SIZED, "-p", "hdrhistogram.percentiles=1,12,22, 93,99,99.9"), report_text);
-    assert_contains(text, "[OVERALL], RunTime(ms), 2000\n"
-                          "[OVERALL], Throughput(ops/sec), 500.500\n"
-                          "[READ], Operations, 1000\n"
-                          "[READ], AverageLatency(us), 0.500\n"
-                          "[READ], MinLatency(us), 0.001\n"
-                          "[READ], MaxLatency(us), 1.000\n"
-                          "[READ], 1stPercentileLatency(us), 0.010\n"
-                          "[READ], 12thPercentileLatency(us), 0.120\n"
-                          "[READ], 22ndPercentileLatency(us), 0.220\n"
-                          "[READ], 93rdPercentileLatency(us), 0.930\n"
-                          "[READ], 99thPercentileLatency(us), 0.990\n"
-                          "[READ], 99.9PercentileLatency(us), 0.999\n"
-                          "[READ], Return=OK, 1000\n"
-                          "[READ], Return=NOT_FOUND, 1\n"
-                          "[READ-FAILED], Operations, 1\n"
-                          "[READ-FAILED], AverageLatency(us), 5.000\n");
-    assert_contains(text, "[RDMA], MaskedAtomics, emulated\n");
-    assert_contains(text, "[RDMA], RoundTripsPerOp, 2.000\n");
+    assert_has(text, "[OVERALL], RunTime(ms), 2000\n"
+                     "[OVERALL], Throughput(ops/sec), 500.500\n"
+                     "[READ], Operations, 1000\n"
+                     "[READ], AverageLatency(us), 0.500\n"
+                     "[READ], MinLatency(us), 0.001\n"
+                     "[READ], MaxLatency(us), 1.000\n"
+                     "[READ], 1stPercentileLatency(us), 0.010\n"
+                     "[READ], 12thPercentileLatency(us), 0.120\n"
+                     "[READ], 22ndPercentileLatency(us), 0.220\n"
+                     "[READ], 93rdPercentileLatency(us), 0.930\n"
+                     "[READ], 99thPercentileLatency(us), 0.990\n"
+                     "[READ], 99.9PercentileLatency(us), 0.999\n"
+                     "[READ], Return=OK, 1000\n"
+                     "[READ], Return=NOT_FOUND, 1\n"
+                     "[READ-FAILED], Operations, 1\n"
+                     "[READ-FAILED], AverageLatency(us), 5.000\n");
+    assert_has(text, "[RDMA], MaskedAtomics, emulated\n");
+    assert_has(text, "[RDMA], RoundTripsPerOp, 2.000\n");
     assert_null(strstr(text, "UPDATE"));
     free(text);
 }
 
-static void unlike_nodes_are_all_named(void **state)
+static void unlike_nodes_are_all_named(void **state UNUSED)
 {
     struct platform all = {"mlx5_10", "mlx5", "rc", 1 << RDMX_NATIVE, 1 << RDMX_NATIVE, 0, 0};
     struct platform other = {"mlx5_1+mlx5_10", "verbs", "rc", 1 << RDMX_EMULATED,
                              all.on_chip,      1,       1};
 
-    (void)state;
     platform_merge(&all, &other);
     assert_string_equal(all.devices, "mlx5_10+mlx5_1");
     assert_string_equal(all.backends, "mlx5+verbs");
@@ -144,22 +138,20 @@ static void unlike_nodes_are_all_named(void **state)
 }
 
 /* With nothing measured, too, which must not put a NaN in either. */
-static void text_stays_text_in_json_and_html(void **state)
+static void text_stays_text_in_json_and_html(void **state UNUSED)
 {
     static const char label[] = "<b>\"'&\\\t\xc3\xa9\xe9\xed\xa0\x80";
     char *json = render(PLAN(SIZED, "-l", label), report_json);
     char *html = render(PLAN(SIZED, "-l", label), report_html);
 
-    (void)state;
-    assert_contains(json, "\"<b>\\\"'&\\\\\\t\xc3\xa9\xc3\xa9\xc3\xad\xc2\xa0\xc2\x80\"");
-    assert_contains(html,
-                    "<h1>&#60;b&#62;&#34;&#39;&#38;\\\t\xc3\xa9&#233;&#237;&#160;&#128;</h1>");
+    assert_has(json, "\"<b>\\\"'&\\\\\\t\xc3\xa9\xc3\xa9\xc3\xad\xc2\xa0\xc2\x80\"");
+    assert_has(html, "<h1>&#60;b&#62;&#34;&#39;&#38;\\\t\xc3\xa9&#233;&#237;&#160;&#128;</h1>");
     assert_false(strstr(json, "nan") || strstr(html, "nan") || strstr(html, "inf"));
     free(json);
     free(html);
 }
 
-static void text_stays_text_in_csv(void **state)
+static void text_stays_text_in_csv(void **state UNUSED)
 {
     static const char *const cells[][2] = {
         {"=1+1", "\n1,'=1+1,run,"},    {"-a,\"b\"\nc", "\n1,\"'-a,\"\"b\"\"\nc\",run,"},
@@ -167,12 +159,11 @@ static void text_stays_text_in_csv(void **state)
         {"\xe9", "\n1,\xc3\xa9,run,"},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(cells); i++) {
         char *csv = render(PLAN(SIZED, "-l", cells[i][0]), report_csv);
 
-        assert_contains(csv, "repeat,label,phase,failure,OVERALL.RunTime(ms),");
-        assert_contains(csv, cells[i][1]);
+        assert_has(csv, "repeat,label,phase,failure,OVERALL.RunTime(ms),");
+        assert_has(csv, cells[i][1]);
         free(csv);
     }
 }
