@@ -72,8 +72,8 @@ static void dc_keys_are_random(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(psns_are_random, release_all),
-        cmocka_unit_test_teardown(dc_keys_are_random, release_all),
+        TEST(psns_are_random),
+        TEST(dc_keys_are_random),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -95,8 +95,8 @@ static void ascending_addresses_leave_the_tree_shallow(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(answers_agree_with_a_linear_search, release_all),
-        cmocka_unit_test_teardown(ascending_addresses_leave_the_tree_shallow, release_all),
+        TEST(answers_agree_with_a_linear_search),
+        TEST(ascending_addresses_leave_the_tree_shallow),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,7 +10,7 @@
 #include <rdmx/rdmx_cache.h>
 
 #include "support/pair.h"
-#include "verbs/scratch.h"
+#include "support/scratch.h"
 
 #define PAGE       ((size_t)getpagesize())
 #define AREA_PAGES 64
@@ -22,11 +22,6 @@ struct rig {
     struct rdmx_cache *cache; /* on the initiator's context */
     uint8_t *area;
 };
-
-static inline void close_cache(void *cache)
-{
-    rdmx_cache_close(cache);
-}
 
 static inline void unmap_area(void *area)
 {

@@ -146,8 +146,7 @@ static void a_key_ends_with_its_memory_though_the_cache_is_not_used_again(void *
     assert_ok(rdmx_cache_put(rig.cache, mr));
     assert_ok(peer_access(&rig, RDMX_OP_READ, place));
     drop(rig.area);
-    for (uint64_t since = clock_us(); peer_access(&rig, RDMX_OP_READ, place) == 0;)
-        keep_waiting(since);
+    wait_while(peer_access(&rig, RDMX_OP_READ, place) == 0);
 }
 
 static void two_caches_watch_one_buffer_and_leave_nothing_behind(void **state UNUSED)

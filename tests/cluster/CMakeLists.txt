@@ -11,7 +11,7 @@ foreach(suite accounting allocation batches collectives contention failures join
     rdmx_test_program(test-cluster-${suite} ${suite}.c LIBS rdmx_test_job)
 endforeach()
 foreach(suite joining reclaiming reconnection)
-    target_include_directories(test-cluster-${suite} PRIVATE ../../src ../../include)
+    target_link_libraries(test-cluster-${suite} PRIVATE rdmx_private)
 endforeach()
 
 # A worker's calls have a path for each back end and transport.
@@ -23,8 +23,7 @@ rdmx_test(cluster.reconnection ON shm ${simulated} COMMAND test-cluster-reconnec
 
 # The allocator has one path, and depends on the order in which a device does its requests.
 rdmx_test_program(test-cluster-pages pages.c ${PROJECT_SOURCE_DIR}/src/alloc/page.c
-    LIBS rdmx_test_support)
-target_include_directories(test-cluster-pages PRIVATE ../../src ../../include)
+    LIBS rdmx_test_support rdmx_private)
 rdmx_test(cluster.pages ON host COMMAND test-cluster-pages LABELS sanitize)
 
 foreach(suite allocation contention reclaiming accounting)

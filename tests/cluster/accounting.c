@@ -74,18 +74,14 @@ static void change(struct rdmx_worker *worker, struct slot *slot, struct rng *rn
 static void live_and_die(const struct round *round, unsigned victim)
 {
     struct rng rng = rng_open(round->number * VICTIMS + victim);
-    struct itimerspec life = {.it_value.tv_nsec =
-                                  1 + (long)rng_below(&rng, LIFE_US * UINT64_C(1000))};
-    struct sigevent end = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    uint64_t life_ns = 1 + rng_below(&rng, LIFE_US * UINT64_C(1000));
     struct rdmx_cluster *cluster = new_node(&round->plan, RDMX_COMPUTE, ANY_RANK);
-    timer_t timer;
 
     assert_ok(rdmx_cluster_join(cluster, PATIENCE_US));
 
     struct rdmx_worker *worker = plain_worker(cluster);
 
-    assert_return_code(timer_create(CLOCK_MONOTONIC, &end, &timer), errno);
-    assert_return_code(timer_settime(timer, 0, &life, NULL), errno);
+    doom_this_process(life_ns);
     for (;;)
         change(worker, &round->ledger->slots[rng_below(&rng, SLOTS / VICTIMS) * VICTIMS + victim],
                &rng);
@@ -95,7 +91,6 @@ static void live_and_die(const struct round *round, unsigned victim)
 static void run_victims(void *state UNUSED, void *arg)
 {
     pid_t pids[VICTIMS];
-    int status = 0;
 
     for (unsigned victim = 0; victim < VICTIMS; victim++) {
         pids[victim] = fork();
@@ -106,7 +101,8 @@ static void run_victims(void *state UNUSED, void *arg)
         }
     }
     for (unsigned victim = 0; victim < VICTIMS; victim++) {
-        assert_int_equal(waitpid(pids[victim], &status, 0), pids[victim]);
+        int status = wait_status(pids[victim]);
+
         assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
     }
 }
@@ -129,21 +125,14 @@ static void check_no_overlap(const struct ledger *ledger)
                 fail_at(HERE, "%#" PRIx64 " has two owners", other->addr.raw);
 }
 
-static void unmap_ledger(void *ledger)
-{
-    munmap(ledger, sizeof(struct ledger));
-}
-
 static void every_byte_is_accounted_for_after_each_kill(void **state UNUSED)
 {
-    struct ledger *ledger =
-        mmap(NULL, sizeof(*ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct round round = {new_plan(NODES, 1), own(ledger, unmap_ledger), 0};
+    struct ledger *ledger = new_shared(sizeof(*ledger));
+    struct round round = {new_plan(NODES, 1), ledger, 0};
     struct peer *parent = peer_fork();
     struct rdmx_cluster *nodes[NODES + 1];
     uint64_t lost[NODES] = {0}, all_lost = 0;
 
-    assert_true(ledger != MAP_FAILED);
     for (int i = 0; i < NODES; i++) {
         struct rdmx_cluster_opts opts = node_opts(&round.plan, RDMX_MEMORY, i);
 
@@ -190,7 +179,7 @@ static void every_byte_is_accounted_for_after_each_kill(void **state UNUSED)
 
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = {JOB_TEST(every_byte_is_accounted_for_after_each_kill)};
+    const struct CMUnitTest tests[] = {TEST(every_byte_is_accounted_for_after_each_kill)};
 
     if (argc > 3 && !(kills = strtoull(argv[3], NULL, 10)))
         return 2;

@@ -1,11 +1,6 @@
 /* Several requests in one call of a worker: prepared chains, and batches across nodes. */
 #include "cluster/bench.h"
 
-static void close_prepared(void *prepared)
-{
-    rdmx_prepared_close(prepared);
-}
-
 /* Write a word, add to another, and read the first back. */
 static struct rdmx_prepared *prepare_update(struct rdmx_worker *worker)
 {
@@ -226,9 +221,7 @@ static void unsignalled_batches_across_nodes_need_no_polling(void **state UNUSED
     for (int i = 0; i < 8 * DEPTH; i++) {
         int rc;
 
-        for (uint64_t since = clock_us();
-             (rc = rdmx_worker_write_many(b.worker, batch, 2, 0, 0)) == -EAGAIN;)
-            keep_waiting(since);
+        wait_while((rc = rdmx_worker_write_many(b.worker, batch, 2, 0, 0)) == -EAGAIN);
         assert_ok(rc);
         assert_ok(rdmx_worker_submit(b.worker));
     }
@@ -261,16 +254,16 @@ static void a_batch_or_named_chain_fails_once(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_prepared_chain_goes_to_any_node_and_space),
-        JOB_TEST(a_post_sends_what_it_has_fetched),
-        JOB_TEST(each_post_has_its_ranges_checked),
-        JOB_TEST(a_batch_across_nodes_completes_once),
-        JOB_TEST(a_batch_across_nodes_is_queued_whole_or_not_at_all),
-        JOB_TEST(a_blocking_batch_sends_queued_work_and_leaves_its_completions),
-        JOB_TEST(a_blocking_batch_makes_room_in_a_full_queue),
-        JOB_TEST(a_blocking_call_sends_what_is_queued_for_every_node),
-        JOB_TEST(unsignalled_batches_across_nodes_need_no_polling),
-        JOB_TEST(a_batch_or_named_chain_fails_once),
+        TEST(a_prepared_chain_goes_to_any_node_and_space),
+        TEST(a_post_sends_what_it_has_fetched),
+        TEST(each_post_has_its_ranges_checked),
+        TEST(a_batch_across_nodes_completes_once),
+        TEST(a_batch_across_nodes_is_queued_whole_or_not_at_all),
+        TEST(a_blocking_batch_sends_queued_work_and_leaves_its_completions),
+        TEST(a_blocking_batch_makes_room_in_a_full_queue),
+        TEST(a_blocking_call_sends_what_is_queued_for_every_node),
+        TEST(unsignalled_batches_across_nodes_need_no_polling),
+        TEST(a_batch_or_named_chain_fails_once),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -132,12 +132,12 @@ static void a_barrier_does_not_wait_for_a_node_that_left(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_root_is_published_once_and_found_everywhere),
-        JOB_TEST(a_barrier_names_who_is_missing_and_can_be_resumed),
-        JOB_TEST(rounds_of_sums_never_mix),
-        JOB_TEST(a_large_allgather_arrives_by_rank_though_the_coordinator_leaves),
-        JOB_TEST(different_calls_fail_on_every_node),
-        JOB_TEST(a_barrier_does_not_wait_for_a_node_that_left),
+        TEST(a_root_is_published_once_and_found_everywhere),
+        TEST(a_barrier_names_who_is_missing_and_can_be_resumed),
+        TEST(rounds_of_sums_never_mix),
+        TEST(a_large_allgather_arrives_by_rank_though_the_coordinator_leaves),
+        TEST(different_calls_fail_on_every_node),
+        TEST(a_barrier_does_not_wait_for_a_node_that_left),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -224,11 +224,11 @@ static void a_record_does_not_change_under_its_reader(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(contending_workers_never_hold_the_same_byte),
-        JOB_TEST(workers_that_merge_at_once_lose_nothing),
-        JOB_TEST(workers_that_allocate_side_by_side_get_the_whole_node),
-        JOB_TEST(a_node_with_one_block_for_each_worker_refuses_none),
-        JOB_TEST(a_record_does_not_change_under_its_reader),
+        TEST(contending_workers_never_hold_the_same_byte),
+        TEST(workers_that_merge_at_once_lose_nothing),
+        TEST(workers_that_allocate_side_by_side_get_the_whole_node),
+        TEST(a_node_with_one_block_for_each_worker_refuses_none),
+        TEST(a_record_does_not_change_under_its_reader),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -12,6 +12,8 @@
 
 #include <rdmx/rdmx_cluster.h>
 
+#include "support/scratch.h"
+
 #define URL_BYTES 40
 
 bool have_etcd(void)
@@ -153,31 +155,24 @@ void etcd_kill(struct etcd *etcd, unsigned member)
     *pid = 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status UNUSED, int type UNUSED,
-                        struct FTW *place UNUSED)
-{
-    return remove(path);
-}
-
 static void stop(void *thing)
 {
     struct etcd *etcd = thing;
 
     for (unsigned i = 0; i < etcd->count; i++)
         etcd_kill(etcd, i);
-    nftw(etcd->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     free(etcd);
 }
 
 /* A loopback address of this process's own keeps other tests from its ports while they are free. */
 struct etcd *new_etcd(unsigned count)
 {
+    const char *folder = new_folder();
     struct etcd *etcd = own(calloc(1, sizeof(*etcd)), stop);
     struct in_addr host = {htonl(0x7f400000 + (uint32_t)getpid())};
     int held[MAX_ETCD_MEMBERS][2];
 
-    snprintf(etcd->folder, sizeof(etcd->folder), "/tmp/rdmx-test.XXXXXX");
-    assert_non_null(mkdtemp(etcd->folder));
+    etcd->folder = folder;
     inet_ntop(AF_INET, &host, etcd->host, sizeof(etcd->host));
     etcd->count = count;
     for (unsigned i = 0; i < count; i++) {

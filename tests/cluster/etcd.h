@@ -9,7 +9,7 @@
 #define MAX_ETCD_MEMBERS 3
 
 struct etcd {
-    char folder[32];
+    const char *folder;
     char host[16];
     char address[80]; /* as RDMX_ETCD takes it */
     unsigned count;

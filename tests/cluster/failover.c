@@ -13,18 +13,6 @@
 
 static const char *const ports[] = {"mlx5_1:1", "mlx5_1:2", "mlx5_2:1"};
 
-static void bring_up(void *port)
-{
-    tell_simulator("port %s up", (char *)port);
-}
-
-/* Until the test ends, or releases the name. */
-static void take_down(const char *port)
-{
-    tell_simulator("port %s down", port);
-    own((void *)port, bring_up);
-}
-
 /* The index in ports[]. */
 static size_t port_of(const struct rdmx_worker *worker)
 {
@@ -49,15 +37,6 @@ static struct job new_spread_job(void)
     job.compute[0] = new_cluster(opts);
     join_all((struct rdmx_cluster *[]){job.memory[0], job.memory[1], job.compute[0]}, 3);
     return job;
-}
-
-static uint64_t *added_words(struct rdmx_cluster *cluster)
-{
-    struct rdmx_mr *mr;
-
-    assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, 0, &mr));
-    assert_ok(rdmx_cluster_add_mr(cluster, mr));
-    return rdmx_mr_local(mr, 0).addr;
 }
 
 /* Take the worker's port down, and have it find out. */
@@ -93,12 +72,12 @@ static void buffers_allocation_and_counters_outlast_each_move(void **state UNUSE
 {
     struct job job = new_spread_job();
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
-    uint64_t *scratch = rdmx_worker_scratch(worker), *early = added_words(job.compute[0]);
+    uint64_t *scratch = rdmx_worker_scratch(worker), *early = added_buffer(job.compute[0], 0);
     struct rdmx_gaddr addr;
 
     assert_ok(rdmx_worker_read(worker, early, host_at(0, 0), 8, 0, RDMX_WAIT));
     for (uint64_t round = 1; round < COUNT_OF(ports); round++) {
-        uint64_t *late = added_words(job.compute[0]), copy = 0;
+        uint64_t *late = added_buffer(job.compute[0], 0), copy = 0;
         struct rdmx_gxfer reads[] = {{early, host_at(0, 8), 8, 0}, {late, host_at(1, 8), 8, 0}};
         struct iovec piece = {scratch, 1024};
 
@@ -149,7 +128,7 @@ static void with_no_port_up_a_worker_is_refused_until_one_returns(void **state U
 
     struct job job = new_spread_job();
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
-    uint64_t *words = added_words(job.compute[0]);
+    uint64_t *words = added_buffer(job.compute[0], 0);
 
     take_down(ports[!port_of(worker)]);
     cut_off(worker);
@@ -297,14 +276,14 @@ static void the_variable_names_ports_that_must_exist_except_on_shm(void **state 
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(workers_spread_over_the_ports_and_again_when_one_fails),
-        JOB_TEST(buffers_allocation_and_counters_outlast_each_move),
-        JOB_TEST(what_was_in_flight_is_unknown_and_is_polled_before_the_move),
-        JOB_TEST(with_no_port_up_a_worker_is_refused_until_one_returns),
-        JOB_TEST(a_worker_whose_port_is_up_stays_there),
-        JOB_TEST(a_nodes_own_host_space_is_a_local_buffer_on_every_port),
-        JOB_TEST(counters_end_within_what_the_outcomes_allow),
-        JOB_TEST(the_variable_names_ports_that_must_exist_except_on_shm),
+        TEST(workers_spread_over_the_ports_and_again_when_one_fails),
+        TEST(buffers_allocation_and_counters_outlast_each_move),
+        TEST(what_was_in_flight_is_unknown_and_is_polled_before_the_move),
+        TEST(with_no_port_up_a_worker_is_refused_until_one_returns),
+        TEST(a_worker_whose_port_is_up_stays_there),
+        TEST(a_nodes_own_host_space_is_a_local_buffer_on_every_port),
+        TEST(counters_end_within_what_the_outcomes_allow),
+        TEST(the_variable_names_ports_that_must_exist_except_on_shm),
     };
 
     setenv("RDMX_DEVICE", "mlx5_0:1", 1);

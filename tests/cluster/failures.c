@@ -119,8 +119,7 @@ static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state 
     await_event(s.memory, RDMX_MEMORY, 1, RDMX_DEAD);
 
     /* The kernel may take a moment longer to destroy the process's QPs than its sockets. */
-    for (uint64_t since = clock_us(); add_one(worker, 1) == 0;)
-        keep_waiting(since);
+    wait_while(add_one(worker, 1) == 0);
     assert_fails(add_one(worker, 1), -EHOSTDOWN);
     assert_says("memory node 1");
     assert_ok(add_one(worker, 0));
@@ -132,19 +131,6 @@ static void a_dead_memory_node_is_named_and_the_other_stays_usable(void **state 
 }
 
 /* Each shm context is a file of its own, whose memory stays while anybody maps it. */
-static int count_shared_mappings(void)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    char line[512];
-    int count = 0;
-
-    assert_non_null(maps);
-    while (fgets(line, sizeof(line), maps))
-        count += strstr(line, "/memfd:") != NULL;
-    fclose(maps);
-    return count;
-}
-
 static void an_operation_on_any_node_unmaps_a_dead_one(void **state UNUSED)
 {
     struct split s = new_split(1, PATIENCE_US);
@@ -157,12 +143,12 @@ static void an_operation_on_any_node_unmaps_a_dead_one(void **state UNUSED)
     assert_ok(add_one(worker, 0));
     assert_ok(add_one(worker, 1));
 
-    int before = count_shared_mappings();
+    int before = count_mappings("/memfd:");
 
     peer_kill(s.peer);
     await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
     assert_ok(add_one(worker, 0));
-    assert_int_equal(count_shared_mappings(), before - 2); /* its directory and its memory */
+    assert_int_equal(count_mappings("/memfd:"), before - 2); /* its directory and its memory */
     assert_fails(add_one(worker, 1), -EHOSTDOWN);
 }
 
@@ -171,8 +157,7 @@ static void add_one_soon(struct rdmx_worker *worker, uint32_t node)
 {
     int rc;
 
-    for (uint64_t since = clock_us(); (rc = add_one(worker, node)) == -ETIMEDOUT;)
-        keep_waiting(since);
+    wait_while((rc = add_one(worker, node)) == -ETIMEDOUT);
     assert_ok(rc);
 }
 
@@ -326,22 +311,22 @@ static void a_revocation_waits_for_every_memory_node(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(the_operation_after_a_failed_one_connects_again),
-        JOB_TEST(nothing_runs_behind_a_failure_that_was_not_polled),
-        JOB_TEST(work_queued_on_a_stopped_connection_is_not_lost_in_silence),
-        JOB_TEST(a_batch_that_fails_on_one_node_never_succeeds),
-        JOB_TEST(a_batch_queued_behind_a_failure_can_be_polled),
-        JOB_TEST(a_connection_that_cannot_be_made_fails_the_open),
-        JOB_TEST(a_dead_memory_node_is_named_and_the_other_stays_usable),
-        JOB_TEST(an_operation_on_any_node_unmaps_a_dead_one),
-        JOB_TEST(a_stopped_node_is_silent_not_dead_and_comes_back),
-        JOB_TEST(opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent),
-        JOB_TEST(a_cluster_outlives_the_handle_of_its_context),
-        JOB_TEST(a_death_ends_a_barrier_and_a_restart_takes_the_rank),
-        JOB_TEST(a_job_whose_last_node_died_ends_after_the_timeout),
-        JOB_TEST(a_reader_that_died_holds_no_retired_memory_back),
-        JOB_TEST(a_revoked_process_reaches_no_memory),
-        JOB_TEST(a_revocation_waits_for_every_memory_node),
+        TEST(the_operation_after_a_failed_one_connects_again),
+        TEST(nothing_runs_behind_a_failure_that_was_not_polled),
+        TEST(work_queued_on_a_stopped_connection_is_not_lost_in_silence),
+        TEST(a_batch_that_fails_on_one_node_never_succeeds),
+        TEST(a_batch_queued_behind_a_failure_can_be_polled),
+        TEST(a_connection_that_cannot_be_made_fails_the_open),
+        TEST(a_dead_memory_node_is_named_and_the_other_stays_usable),
+        TEST(an_operation_on_any_node_unmaps_a_dead_one),
+        TEST(a_stopped_node_is_silent_not_dead_and_comes_back),
+        TEST(opening_a_worker_waits_for_a_stopped_node_only_until_it_is_silent),
+        TEST(a_cluster_outlives_the_handle_of_its_context),
+        TEST(a_death_ends_a_barrier_and_a_restart_takes_the_rank),
+        TEST(a_job_whose_last_node_died_ends_after_the_timeout),
+        TEST(a_reader_that_died_holds_no_retired_memory_back),
+        TEST(a_revoked_process_reaches_no_memory),
+        TEST(a_revocation_waits_for_every_memory_node),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -197,8 +197,7 @@ static void a_mute_member_is_passed_over_and_not_asked_again(void **state UNUSED
     struct blob *found;
 
     assert_return_code(listen(mute, 4), errno);
-    for (uint64_t since = clock_us(); rdmxi_store_swap(&store, NULL, NULL, 400, &found) < 0;)
-        keep_waiting(since);
+    wait_while(rdmxi_store_swap(&store, NULL, NULL, 400, &found) < 0);
     while (turns_readable(mute, 0))
         close(accept(mute, NULL, NULL));
     expect_swap(&store, NULL, NULL, NULL);
@@ -371,16 +370,16 @@ static void an_option_wins_over_the_variables_and_no_proxy_is_used(void **state 
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(endpoints_are_read_as_people_type_them),
-        JOB_TEST(an_option_wins_over_the_variables_and_no_proxy_is_used),
-        JOB_TEST(values_of_every_length_are_swapped_only_from_what_is_expected),
-        JOB_TEST(of_rivals_one_wins_each_swap),
-        JOB_TEST(a_write_that_had_no_answer_is_not_repeated_elsewhere),
-        JOB_TEST(a_mute_member_is_passed_over_and_not_asked_again),
-        JOB_TEST(the_death_of_any_one_of_three_members_stops_nothing),
-        JOB_TEST(a_join_names_the_lack_of_a_quorum_and_outlasts_it),
-        JOB_TEST(a_node_that_is_ahead_of_its_etcd_joins_once_that_listens),
-        JOB_TEST(each_refusal_names_its_cause),
+        TEST(endpoints_are_read_as_people_type_them),
+        TEST(an_option_wins_over_the_variables_and_no_proxy_is_used),
+        TEST(values_of_every_length_are_swapped_only_from_what_is_expected),
+        TEST(of_rivals_one_wins_each_swap),
+        TEST(a_write_that_had_no_answer_is_not_repeated_elsewhere),
+        TEST(a_mute_member_is_passed_over_and_not_asked_again),
+        TEST(the_death_of_any_one_of_three_members_stops_nothing),
+        TEST(a_join_names_the_lack_of_a_quorum_and_outlasts_it),
+        TEST(a_node_that_is_ahead_of_its_etcd_joins_once_that_listens),
+        TEST(each_refusal_names_its_cause),
     };
 
     return have_etcd() ? run_job_tests(tests, argc, argv) : SKIPPED;

@@ -82,11 +82,6 @@ struct rdmx_cluster_opts node_opts(const struct plan *plan, unsigned roles, int 
     };
 }
 
-static void close_cluster(void *cluster)
-{
-    rdmx_cluster_close(cluster);
-}
-
 struct rdmx_cluster *new_cluster(struct rdmx_cluster_opts opts)
 {
     struct rdmx_cluster *cluster;
@@ -165,20 +160,9 @@ pid_t peer_arrive(struct peer *peer, const struct plan *plan, unsigned roles, in
     return arrival.pid;
 }
 
-void stop_process(pid_t pid)
-{
-    assert_return_code(kill(pid, SIGSTOP), errno);
-    assert_int_equal(waitpid(pid, NULL, WUNTRACED), pid);
-}
-
 void peer_join(void *state, void *arg UNUSED)
 {
     assert_ok(rdmx_cluster_join(*(struct rdmx_cluster **)state, PATIENCE_US));
-}
-
-static void close_worker(void *worker)
-{
-    rdmx_worker_close(worker);
 }
 
 struct rdmx_worker *new_worker(struct rdmx_cluster *cluster, struct rdmx_worker_opts opts)
@@ -241,11 +225,11 @@ uint64_t word_in(struct rdmx_cluster *node, struct rdmx_gaddr addr)
     return word;
 }
 
-void *read_only_buffer(struct rdmx_cluster *cluster)
+void *added_buffer(struct rdmx_cluster *cluster, unsigned access)
 {
     struct rdmx_mr *mr;
 
-    assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, RDMX_READ_ONLY, &mr));
+    assert_ok(rdmx_mr_alloc(cluster_info(cluster).ctx, 4096, access, &mr));
     assert_ok(rdmx_cluster_add_mr(cluster, mr));
     return rdmx_mr_local(mr, 0).addr;
 }

@@ -24,7 +24,6 @@
  */
 #define run_job_tests(tests, argc, argv) run_with_memcached(tests, COUNT_OF(tests), argc, argv)
 int run_with_memcached(const struct CMUnitTest *tests, size_t count, int argc, char **argv);
-#define JOB_TEST(test) cmocka_unit_test_teardown(test, release_all)
 
 /* What a job's nodes agree on. It holds no pointers, so it can be sent to a peer. */
 struct plan {
@@ -65,9 +64,6 @@ struct job new_job(uint32_t memory_nodes, uint32_t compute_nodes);
 /* Have @peer arrive as a node. Its cluster is the first thing in its state. Returns its pid. */
 pid_t peer_arrive(struct peer *peer, const struct plan *plan, unsigned roles, int rank);
 
-/* SIGSTOP a child, and wait until it has stopped. */
-void stop_process(pid_t pid);
-
 /* A peer_fn that finishes joining, after peer_arrive(). */
 void peer_join(void *state, void *arg);
 
@@ -77,8 +73,9 @@ struct rdmx_counters worker_counters(const struct rdmx_worker *worker);
 struct rdmx_completion next_completion(struct rdmx_worker *worker);
 void expect_no_completion(struct rdmx_worker *worker);
 
-/* Registered, so that only the device can find fault with a read into it. */
-void *read_only_buffer(struct rdmx_cluster *cluster);
+/* A page that its workers can use. Only the device finds fault with a read into a read-only one. */
+void *added_buffer(struct rdmx_cluster *cluster, unsigned access);
+#define read_only_buffer(cluster) added_buffer((cluster), RDMX_READ_ONLY)
 
 /* Take events until one shows that the holder of @rank has @state. */
 struct rdmx_member await_event(struct rdmx_cluster *cluster, unsigned role, int rank,

@@ -7,6 +7,7 @@
 
 #include "cluster/job.h"
 #include "control/machine/wire.h"
+#include "support/scratch.h"
 
 static void expect_counting(struct rdmx_cluster *compute, struct rdmx_cluster *memory, uint64_t sum)
 {
@@ -151,9 +152,8 @@ static void a_job_of_mixed_releases_is_refused_by_their_names(void **state UNUSE
         snprintf(request, sizeof(request), "set rdmx:%s 0 0 9\r\n%s\r\n", plan.name,
                  keys[i / 2][0]);
         memcached_ask(shared_memcached(), request, answer, sizeof(answer));
-        for (uint64_t since = clock_us(); rdmx_cluster_join(node, TURN_US) == -ETIMEDOUT &&
-                                          !strstr(rdmx_last_error(), "release");)
-            keep_waiting(since);
+        wait_while(rdmx_cluster_join(node, TURN_US) == -ETIMEDOUT &&
+                   !strstr(rdmx_last_error(), "release"));
         assert_says(keys[i / 2][1]);
         assert_says(rdmx_version());
     }
@@ -452,17 +452,6 @@ static void job_names_that_could_carry_a_command_are_refused(void **state UNUSED
     assert_fails(rdmx_cluster_join(new_cluster(opts), TURN_US), -ETIMEDOUT);
 }
 
-static void unset(void *name)
-{
-    unsetenv(name);
-}
-
-static void set_variable(const char *name, const char *value)
-{
-    setenv(name, value, 1);
-    own((void *)(uintptr_t)name, unset);
-}
-
 static void a_bad_variable_is_named(void **state)
 {
     static const char *const settings[][2] = {
@@ -483,7 +472,7 @@ static void a_bad_variable_is_named(void **state)
     };
 
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        setenv("RDMX_MEMCACHED", shared_memcached()->address, 1);
+        set_variable("RDMX_MEMCACHED", shared_memcached()->address);
         set_variable(settings[i][0], settings[i][1]);
         assert_fails(rdmx_cluster_open(NULL, &(struct rdmx_cluster *){NULL}), -EINVAL);
         assert_says(settings[i][0]);
@@ -620,33 +609,33 @@ static void calls_before_joining_and_null_arguments_are_refused(void **state UNU
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_job_needs_nothing_preset_and_its_name_can_be_used_again),
-        JOB_TEST(a_socket_that_never_appears_is_named_long_before_the_timeout),
-        JOB_TEST(memcached_that_is_stopped_ends_the_join),
-        JOB_TEST(a_running_job_does_without_memcached),
-        JOB_TEST(the_key_of_a_crashed_run_misleads_nobody),
-        JOB_TEST(the_key_of_a_coordinator_that_does_not_answer_is_taken_over),
-        JOB_TEST(a_key_that_holds_rubbish_is_replaced),
-        JOB_TEST(a_port_or_socket_that_a_server_has_left_is_not_taken_for_a_full_one),
-        JOB_TEST(a_node_that_is_ahead_of_its_memcached_joins_once_that_listens),
-        JOB_TEST(two_jobs_share_a_server),
-        JOB_TEST(a_join_that_times_out_says_who_is_missing),
-        JOB_TEST(another_service_on_the_port_is_named),
-        JOB_TEST(a_job_of_mixed_releases_is_refused_by_their_names),
-        JOB_TEST(a_rank_that_cannot_found_the_job_is_blamed),
-        JOB_TEST(a_founder_that_goes_before_the_start_can_be_replaced),
-        JOB_TEST(a_node_that_gives_up_before_the_start_frees_its_rank),
-        JOB_TEST(those_who_do_not_fit_the_job_are_told_why),
-        JOB_TEST(a_late_compute_node_works_and_keeps_the_job_going),
-        JOB_TEST(many_nodes_that_start_at_once_form_one_job),
-        JOB_TEST(a_memory_node_serves_its_own_memory_with_ranges_filled_in),
-        JOB_TEST(on_chip_memory_is_what_can_be_had_unless_a_size_is_stated),
-        JOB_TEST(job_names_that_could_carry_a_command_are_refused),
-        JOB_TEST(a_bad_variable_is_named),
-        JOB_TEST(variables_and_launchers_give_what_options_leave_open),
-        JOB_TEST(late_nodes_found_nothing_and_take_no_founders_rank),
-        JOB_TEST(a_caller_without_the_token_is_dropped_and_holds_nobody_up),
-        JOB_TEST(calls_before_joining_and_null_arguments_are_refused),
+        TEST(a_job_needs_nothing_preset_and_its_name_can_be_used_again),
+        TEST(a_socket_that_never_appears_is_named_long_before_the_timeout),
+        TEST(memcached_that_is_stopped_ends_the_join),
+        TEST(a_running_job_does_without_memcached),
+        TEST(the_key_of_a_crashed_run_misleads_nobody),
+        TEST(the_key_of_a_coordinator_that_does_not_answer_is_taken_over),
+        TEST(a_key_that_holds_rubbish_is_replaced),
+        TEST(a_port_or_socket_that_a_server_has_left_is_not_taken_for_a_full_one),
+        TEST(a_node_that_is_ahead_of_its_memcached_joins_once_that_listens),
+        TEST(two_jobs_share_a_server),
+        TEST(a_join_that_times_out_says_who_is_missing),
+        TEST(another_service_on_the_port_is_named),
+        TEST(a_job_of_mixed_releases_is_refused_by_their_names),
+        TEST(a_rank_that_cannot_found_the_job_is_blamed),
+        TEST(a_founder_that_goes_before_the_start_can_be_replaced),
+        TEST(a_node_that_gives_up_before_the_start_frees_its_rank),
+        TEST(those_who_do_not_fit_the_job_are_told_why),
+        TEST(a_late_compute_node_works_and_keeps_the_job_going),
+        TEST(many_nodes_that_start_at_once_form_one_job),
+        TEST(a_memory_node_serves_its_own_memory_with_ranges_filled_in),
+        TEST(on_chip_memory_is_what_can_be_had_unless_a_size_is_stated),
+        TEST(job_names_that_could_carry_a_command_are_refused),
+        TEST(a_bad_variable_is_named),
+        TEST(variables_and_launchers_give_what_options_leave_open),
+        TEST(late_nodes_found_nothing_and_take_no_founders_rank),
+        TEST(a_caller_without_the_token_is_dropped_and_holds_nobody_up),
+        TEST(calls_before_joining_and_null_arguments_are_refused),
     };
 
     return run_job_tests(tests, argc, argv);

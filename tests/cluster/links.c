@@ -229,11 +229,11 @@ static void a_node_that_is_reset_for_long_can_write_no_more(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_short_cut_of_any_link_goes_unnoticed),
-        JOB_TEST(a_killed_node_is_dead_after_the_failure_timeout_and_the_job_goes_on),
-        JOB_TEST(of_two_sides_of_a_partition_one_commits_and_the_other_comes_back),
-        JOB_TEST(a_long_cut_of_a_compute_node_heals),
-        JOB_TEST(a_node_that_is_reset_for_long_can_write_no_more),
+        TEST(a_short_cut_of_any_link_goes_unnoticed),
+        TEST(a_killed_node_is_dead_after_the_failure_timeout_and_the_job_goes_on),
+        TEST(of_two_sides_of_a_partition_one_commits_and_the_other_comes_back),
+        TEST(a_long_cut_of_a_compute_node_heals),
+        TEST(a_node_that_is_reset_for_long_can_write_no_more),
     };
 
     return make_hosts() ? run_job_tests(tests, argc, argv) : SKIPPED;

@@ -345,8 +345,7 @@ static void an_operation_on_a_killed_node_blames_its_death(void **state UNUSED)
 
     peer_kill(s.peer);
     await_event(s.compute[0], RDMX_MEMORY, 1, RDMX_DEAD);
-    for (uint64_t since = clock_us(); (rc = add_one(blocking, 1)) == 0;)
-        keep_waiting(since);
+    wait_while((rc = add_one(blocking, 1)) == 0);
     assert_says("memory node 1");
     if (on_shm(s.compute[0])) {
         /* There a worker has unmapped the node by now, and so refuses. */
@@ -412,22 +411,22 @@ static void a_worker_keeps_its_closed_cluster_in_the_job(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(an_address_is_node_space_and_offset),
-        JOB_TEST(blocking_operations_reach_each_space_from_the_stack),
-        JOB_TEST(wide_atomics_take_two_words),
-        JOB_TEST(one_submit_rings_each_qp_once),
-        JOB_TEST(named_chains_lock_read_write_and_unlock),
-        JOB_TEST(draining_posts_nothing_when_all_has_ended),
-        JOB_TEST(pieces_may_lie_in_scratch_a_region_or_the_stack),
-        JOB_TEST(the_bounce_buffer_has_its_limit),
-        JOB_TEST(a_bad_address_is_refused_and_the_worker_goes_on),
-        JOB_TEST(queued_operations_are_refused_behind_good_ones_too),
-        JOB_TEST(queued_operations_hold_good_for_laps_of_the_queue),
-        JOB_TEST(a_refusal_drops_the_open_chain_and_nothing_else),
-        JOB_TEST(a_masked_cas_without_its_compare_mask_is_refused),
-        JOB_TEST(an_operation_on_a_killed_node_blames_its_death),
-        JOB_TEST(threads_open_workers_at_once_and_count_exactly),
-        JOB_TEST(a_worker_keeps_its_closed_cluster_in_the_job),
+        TEST(an_address_is_node_space_and_offset),
+        TEST(blocking_operations_reach_each_space_from_the_stack),
+        TEST(wide_atomics_take_two_words),
+        TEST(one_submit_rings_each_qp_once),
+        TEST(named_chains_lock_read_write_and_unlock),
+        TEST(draining_posts_nothing_when_all_has_ended),
+        TEST(pieces_may_lie_in_scratch_a_region_or_the_stack),
+        TEST(the_bounce_buffer_has_its_limit),
+        TEST(a_bad_address_is_refused_and_the_worker_goes_on),
+        TEST(queued_operations_are_refused_behind_good_ones_too),
+        TEST(queued_operations_hold_good_for_laps_of_the_queue),
+        TEST(a_refusal_drops_the_open_chain_and_nothing_else),
+        TEST(a_masked_cas_without_its_compare_mask_is_refused),
+        TEST(an_operation_on_a_killed_node_blames_its_death),
+        TEST(threads_open_workers_at_once_and_count_exactly),
+        TEST(a_worker_keeps_its_closed_cluster_in_the_job),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -326,19 +326,19 @@ static void a_locked_page_holds_no_other_back(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(an_idle_or_closed_worker_holds_nothing_back),
-        JOB_TEST(a_worker_that_closes_after_a_failure_loses_nothing),
-        JOB_TEST(usage_counts_each_kind_of_byte),
-        JOB_TEST(a_second_free_by_any_worker_is_refused),
-        JOB_TEST(a_free_of_what_is_no_block_is_refused),
-        JOB_TEST(a_bad_free_in_a_stream_is_reported_and_harms_nothing),
-        JOB_TEST(a_block_that_the_worker_keeps_for_itself_is_not_freed_twice),
-        JOB_TEST(a_killed_worker_loses_only_its_cache),
-        JOB_TEST(a_kill_before_an_allocation_has_all_its_pages_loses_none),
-        JOB_TEST(a_silent_process_is_fenced_for_retired_memory),
-        JOB_TEST(a_lock_that_a_living_process_abandoned_is_taken_over),
-        JOB_TEST(a_cache_comes_back_although_its_page_was_locked),
-        JOB_TEST(a_locked_page_holds_no_other_back),
+        TEST(an_idle_or_closed_worker_holds_nothing_back),
+        TEST(a_worker_that_closes_after_a_failure_loses_nothing),
+        TEST(usage_counts_each_kind_of_byte),
+        TEST(a_second_free_by_any_worker_is_refused),
+        TEST(a_free_of_what_is_no_block_is_refused),
+        TEST(a_bad_free_in_a_stream_is_reported_and_harms_nothing),
+        TEST(a_block_that_the_worker_keeps_for_itself_is_not_freed_twice),
+        TEST(a_killed_worker_loses_only_its_cache),
+        TEST(a_kill_before_an_allocation_has_all_its_pages_loses_none),
+        TEST(a_silent_process_is_fenced_for_retired_memory),
+        TEST(a_lock_that_a_living_process_abandoned_is_taken_over),
+        TEST(a_cache_comes_back_although_its_page_was_locked),
+        TEST(a_locked_page_holds_no_other_back),
     };
 
     return run_job_tests(tests, argc, argv);

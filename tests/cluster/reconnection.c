@@ -94,17 +94,16 @@ static void a_closed_worker_leaves_no_target_behind(void **state UNUSED)
     struct rdmx_qp *straggler = new_straggler(worker, 0);
 
     release(worker);
-    for (uint64_t since = clock_us(); arrive_late(straggler, job.memory[0], 1) == 0;)
-        keep_waiting(since);
+    wait_while(arrive_late(straggler, job.memory[0], 1) == 0);
 }
 
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(an_old_request_cannot_land_behind_a_new_one),
-        JOB_TEST(a_failure_stops_only_the_nodes_that_share_its_initiator),
-        JOB_TEST(a_batch_and_a_drain_cover_every_initiator),
-        JOB_TEST(a_closed_worker_leaves_no_target_behind),
+        TEST(an_old_request_cannot_land_behind_a_new_one),
+        TEST(a_failure_stops_only_the_nodes_that_share_its_initiator),
+        TEST(a_batch_and_a_drain_cover_every_initiator),
+        TEST(a_closed_worker_leaves_no_target_behind),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -59,8 +59,7 @@ static void a_job_outlives_either_memory_node(void **state)
         assert_fails(rdmx_cluster_publish(s.compute[1], "before", host_at(0, 0)), -EEXIST);
         assert_ok(rdmx_cluster_lookup(s.memory, "before", 0, &root));
         expect_whole(&s, !lost);
-        for (uint64_t since = clock_us(); cluster_info(s.compute[0]).view == view;)
-            keep_waiting(since);
+        wait_while(cluster_info(s.compute[0]).view == view);
         assert_int_equal(cluster_info(s.compute[0]).coordinator, cluster_info(s.memory).id);
         release(s.compute[0]);
         release(s.compute[1]);
@@ -121,8 +120,7 @@ static void a_memory_node_that_returns_has_a_new_number_and_serves_open_workers(
     assert_int_equal(word_in(reborn, host_at(2, 0)), 3);
 
     /* Once it is in the view, it can carry the job alone. */
-    for (uint64_t since = clock_us(); cluster_info(reborn).view < 4;)
-        keep_waiting(since);
+    wait_while(cluster_info(reborn).view < 4);
     release(s.memory);
     release(worker);
     pass_barrier(s.compute);
@@ -164,8 +162,7 @@ static void links_that_are_reset_heal_and_release_nothing(void **state UNUSED)
     reset_all_links();
     assert_fails(rdmx_worker_alloc(owner, 1, RDMX_HOST, len, 0, &all), -ETIMEDOUT);
     rdmx_worker_leave(reader, ticket);
-    for (uint64_t since = clock_us(); rdmx_worker_alloc(owner, 1, RDMX_HOST, len, 0, &all) < 0;)
-        keep_waiting(since);
+    wait_while(rdmx_worker_alloc(owner, 1, RDMX_HOST, len, 0, &all) < 0);
     assert_returns(rdmx_cluster_members(s.memory, COUNT_OF(members), members), 4);
     for (int i = 0; i < 4; i++)
         assert_int_equal(members[i].state, RDMX_ALIVE);
@@ -441,20 +438,20 @@ static void on_shm_not_even_a_raw_clone_hides_a_death(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_job_outlives_either_memory_node),
-        JOB_TEST(a_stopped_coordinator_is_replaced_and_comes_back_as_a_keeper),
-        JOB_TEST(without_memory_nodes_calls_fail_at_once),
-        JOB_TEST(a_memory_node_that_returns_has_a_new_number_and_serves_open_workers),
-        JOB_TEST(links_that_are_reset_heal_and_release_nothing),
-        JOB_TEST(a_flushed_store_is_given_its_key_again),
-        JOB_TEST(a_founder_that_waits_is_found_though_the_store_forgets_it),
-        JOB_TEST(a_stopped_store_stops_only_changes_of_view),
-        JOB_TEST(a_meeting_waits_for_the_living_alone),
-        JOB_TEST(a_meeting_revokes_a_silent_process_where_it_can),
-        JOB_TEST(a_record_is_replaced_only_from_its_version),
-        JOB_TEST(a_record_counts_exactly_across_a_takeover),
-        JOB_TEST(a_forked_child_neither_harms_its_parent_nor_hides_its_death),
-        JOB_TEST(on_shm_not_even_a_raw_clone_hides_a_death),
+        TEST(a_job_outlives_either_memory_node),
+        TEST(a_stopped_coordinator_is_replaced_and_comes_back_as_a_keeper),
+        TEST(without_memory_nodes_calls_fail_at_once),
+        TEST(a_memory_node_that_returns_has_a_new_number_and_serves_open_workers),
+        TEST(links_that_are_reset_heal_and_release_nothing),
+        TEST(a_flushed_store_is_given_its_key_again),
+        TEST(a_founder_that_waits_is_found_though_the_store_forgets_it),
+        TEST(a_stopped_store_stops_only_changes_of_view),
+        TEST(a_meeting_waits_for_the_living_alone),
+        TEST(a_meeting_revokes_a_silent_process_where_it_can),
+        TEST(a_record_is_replaced_only_from_its_version),
+        TEST(a_record_counts_exactly_across_a_takeover),
+        TEST(a_forked_child_neither_harms_its_parent_nor_hides_its_death),
+        TEST(on_shm_not_even_a_raw_clone_hides_a_death),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -256,8 +256,7 @@ static void a_dead_host_is_given_up_in_time_on_iwarp(void **state)
     }
     release_all(state);
     connects = CONNECTS_WORK;
-    for (uint64_t since = clock_us(); count_entries("/proc/self/fd") >= fds;)
-        keep_waiting(since);
+    wait_while(count_entries("/proc/self/fd") >= fds);
 }
 
 static void a_stopped_qp_no_longer_serves(void **state UNUSED)
@@ -303,8 +302,7 @@ static void closing_leaves_no_descriptor_or_thread(void **state)
         release_all(state);
     }
     assert_int_equal(count_entries("/proc/self/fd"), fds);
-    for (uint64_t since = clock_us(); count_entries("/proc/self/task") > threads;)
-        keep_waiting(since);
+    wait_while(count_entries("/proc/self/task") > threads);
 }
 
 int run_connect_tests(void)

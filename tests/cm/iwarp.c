@@ -126,11 +126,6 @@ static void a_datagram_arrives_and_wakes(void **state UNUSED)
     assert_fails(rdmx_qp_send(p->qp, PAIR_PEER, here(p, PAIR_BYTES - 1), 6, 3, RDMX_WAIT), -EFAULT);
 }
 
-static void close_msg(void *msg)
-{
-    rdmx_msg_close(msg);
-}
-
 static void messages_arrive(void **state UNUSED)
 {
     enum {
@@ -167,11 +162,6 @@ static void messages_arrive(void **state UNUSED)
     /* Or each would wait, as it closes, for the other to poll. */
     assert_ok(rdmx_msg_drop_peer(msgs[0], 1));
     assert_ok(rdmx_msg_drop_peer(msgs[1], 0));
-}
-
-static void close_cluster(void *cluster)
-{
-    rdmx_cluster_close(cluster);
 }
 
 /* There is no store, so a join that gets past the device fails for that. */

@@ -4,8 +4,6 @@
 #include "cluster/job.h"
 #include "support/pair.h"
 
-#define TEST(name) cmocka_unit_test_teardown(name, release_all)
-
 /* What becomes of the library's calls of rdma_connect(). */
 extern _Atomic enum connects {
     CONNECTS_WORK,

@@ -109,10 +109,10 @@ static void a_peer_on_another_kind_of_network_is_enetunreach(void **state)
 
 static const struct CMUnitTest tests[] = {
     ON_EACH_MEMORY(a_regions_address_unpacks_to_its_first_byte_and_length),
-    TEST(any_flipped_bit_of_an_address_is_noticed),
-    TEST(bytes_that_are_no_such_address_are_ebadmsg),
+    ONCE(any_flipped_bit_of_an_address_is_noticed),
+    ONCE(bytes_that_are_no_such_address_are_ebadmsg),
     ON_RELIABLE(the_address_of_another_type_of_qp_is_refused),
-    TEST(a_peer_on_another_kind_of_network_is_enetunreach),
+    ONCE(a_peer_on_another_kind_of_network_is_enetunreach),
 };
 
 TOPIC(addresses, tests);

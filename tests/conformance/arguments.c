@@ -331,15 +331,15 @@ static void descriptions_fill_exactly_the_size_given(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    TEST(null_is_refused_by_contexts_and_regions),
-    TEST(null_is_refused_by_queues),
+    ONCE(null_is_refused_by_contexts_and_regions),
+    ONCE(null_is_refused_by_queues),
     ON(rc_srq, null_is_refused_by_operations),
     ON_RELIABLE(unknown_and_clashing_flags_are_refused),
-    TEST(lengths_and_counts_that_would_wrap_are_refused),
-    TEST(senseless_regions_are_refused),
+    ONCE(lengths_and_counts_that_would_wrap_are_refused),
+    ONCE(senseless_regions_are_refused),
     ON(rc_srq, options_out_of_range_are_refused),
-    TEST(options_from_a_later_header_pass_only_if_the_new_fields_are_zero),
-    TEST(descriptions_fill_exactly_the_size_given),
+    ONCE(options_from_a_later_header_pass_only_if_the_new_fields_are_zero),
+    ONCE(descriptions_fill_exactly_the_size_given),
 };
 
 TOPIC(arguments, tests);

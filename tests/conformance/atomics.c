@@ -290,9 +290,9 @@ static const struct CMUnitTest tests[] = {
     ON_EACH_TARGET(wide_atomics_match_the_model),
     ON_RELIABLE(wide_results_can_be_big_endian),
     ON_RELIABLE(a_wide_result_is_in_order_however_it_completes),
-    TEST(wide_atomics_are_native_or_refused),
+    ONCE(wide_atomics_are_native_or_refused),
     ON_RELIABLE(an_unaligned_word_is_refused),
-    TEST(native_only_refuses_what_would_be_emulated),
+    ONCE(native_only_refuses_what_would_be_emulated),
 };
 
 TOPIC(atomics, tests);

@@ -164,7 +164,7 @@ static const struct CMUnitTest tests[] = {
     ON(rc_caller, a_blocking_call_keeps_other_completions_for_the_next_poll),
     ON_RELIABLE(a_blocking_failure_is_returned_and_not_completed),
     ON_RELIABLE(a_blocking_call_that_times_out_stops_its_qp),
-    TEST(waiting_on_an_idle_cq_times_out),
+    ONCE(waiting_on_an_idle_cq_times_out),
 };
 
 TOPIC(blocking, tests);

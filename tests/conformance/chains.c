@@ -296,7 +296,7 @@ static const struct CMUnitTest tests[] = {
     ON(dc, a_refusal_vouches_only_for_requests_to_its_own_peer),
     ON_RELIABLE(any_refused_call_drops_the_open_chain_and_nothing_else),
     ON_RELIABLE(submit_drops_an_unfinished_chain_and_sends_nothing),
-    TEST(a_batch_with_one_bad_member_queues_none),
+    ONCE(a_batch_with_one_bad_member_queues_none),
     ON_RELIABLE(discard_drops_what_is_queued_but_not_what_was_sent),
 };
 

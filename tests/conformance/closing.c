@@ -132,13 +132,13 @@ static void an_srqs_completions_outlive_their_qp(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    TEST(closing_null_does_nothing),
+    ONCE(closing_null_does_nothing),
     ON_RELIABLE(handles_close_in_any_order_with_work_in_flight),
     ON(rc_caller, handles_close_in_any_order_with_work_in_flight),
     ON(ud_srq, handles_close_in_any_order_with_work_in_flight),
     ON(rc_srq, a_qp_works_on_after_all_that_it_needs_has_closed),
     ON(dc, a_qp_works_on_after_all_that_it_needs_has_closed),
-    TEST(closing_a_qp_drops_its_completions_and_no_others),
+    ONCE(closing_a_qp_drops_its_completions_and_no_others),
     ON(rc_caller, closing_a_qp_drops_its_completions_and_no_others),
     ON(rc_srq, an_srqs_completions_outlive_their_qp),
 };

@@ -196,17 +196,17 @@ static void the_child_of_a_fork_opens_its_own_and_disturbs_nothing(void **state 
 #endif
 
 static const struct CMUnitTest tests[] = {
-    TEST(the_device_and_back_end_are_those_asked_for),
-    TEST(shm_tcp_and_connectx_emulate_nothing),
-    TEST(the_limits_that_a_context_reports_make_sense),
-    TEST(a_device_named_in_code_wins_over_the_variable),
-    TEST(the_port_list_has_the_port_in_use),
-    TEST(the_version_is_that_of_the_headers),
-    TEST(the_log_goes_to_the_handler_up_to_its_level),
-    TEST(every_operation_has_a_name_of_its_own),
-    TEST(every_status_has_a_sentence_of_its_own),
-    TEST(each_thread_has_its_own_sentence),
-    TEST(the_child_of_a_fork_opens_its_own_and_disturbs_nothing),
+    ONCE(the_device_and_back_end_are_those_asked_for),
+    ONCE(shm_tcp_and_connectx_emulate_nothing),
+    ONCE(the_limits_that_a_context_reports_make_sense),
+    ONCE(a_device_named_in_code_wins_over_the_variable),
+    ONCE(the_port_list_has_the_port_in_use),
+    ONCE(the_version_is_that_of_the_headers),
+    ONCE(the_log_goes_to_the_handler_up_to_its_level),
+    ONCE(every_operation_has_a_name_of_its_own),
+    ONCE(every_status_has_a_sentence_of_its_own),
+    ONCE(each_thread_has_its_own_sentence),
+    ONCE(the_child_of_a_fork_opens_its_own_and_disturbs_nothing),
     ON(rc_caller, the_child_of_a_fork_opens_its_own_and_disturbs_nothing),
 };
 

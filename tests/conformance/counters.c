@@ -200,7 +200,7 @@ static const struct CMUnitTest tests[] = {
     ON(rc_caller, named_chains_and_batches_take_one_round_trip),
     ON_RELIABLE(a_chain_gets_the_fences_that_program_order_takes),
     ON_RELIABLE(emulation_is_counted_exactly_where_it_happens),
-    TEST(receives_do_not_count_and_a_reset_clears_nothing),
+    ONCE(receives_do_not_count_and_a_reset_clears_nothing),
 };
 
 TOPIC(counters, tests);

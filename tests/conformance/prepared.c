@@ -4,11 +4,6 @@
 #define MOST_STEPS 6
 #define AREA       UINT64_C(2048) /* step i works in area i, at both ends */
 
-static void close_prepared(void *prepared)
-{
-    rdmx_prepared_close(prepared);
-}
-
 static struct rdmx_prepared *prepare(struct pair *p, const struct rdmx_step *steps, size_t count)
 {
     struct rdmx_prepared *prepared;

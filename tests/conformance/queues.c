@@ -284,12 +284,12 @@ static const struct CMUnitTest tests[] = {
     ON_RELIABLE(unsignalled_writes_never_jam_a_short_queue),
     ON(rc_caller, unsignalled_writes_never_jam_a_short_queue),
     ON_RELIABLE(a_full_batch_fits_after_any_unsignalled_work),
-    TEST(a_small_cq_under_deep_qps_neither_overruns_nor_jams),
+    ONCE(a_small_cq_under_deep_qps_neither_overruns_nor_jams),
     ON(rc_caller, a_small_cq_under_deep_qps_neither_overruns_nor_jams),
-    TEST(a_small_cq_has_room_for_every_flush),
-    TEST(room_that_an_idle_qp_holds_is_refused_at_once),
-    TEST(an_srq_deeper_than_the_cq_is_refused),
-    TEST(a_million_unsignalled_writes_never_stall),
+    ONCE(a_small_cq_has_room_for_every_flush),
+    ONCE(room_that_an_idle_qp_holds_is_refused_at_once),
+    ONCE(an_srq_deeper_than_the_cq_is_refused),
+    ONCE(a_million_unsignalled_writes_never_stall),
 };
 
 TOPIC(queues, tests);

@@ -190,17 +190,17 @@ static void what_is_no_dmabuf_is_refused(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    TEST(new_regions_are_zeroed_even_when_memory_is_reused),
+    ONCE(new_regions_are_zeroed_even_when_memory_is_reused),
     ON(rc_chip, new_regions_are_zeroed_even_when_memory_is_reused),
-    TEST(places_follow_their_offset_and_are_zero_past_the_end),
-    TEST(an_unaligned_region_on_the_stack_is_served_to_its_last_byte),
+    ONCE(places_follow_their_offset_and_are_zero_past_the_end),
+    ONCE(an_unaligned_region_on_the_stack_is_served_to_its_last_byte),
     ON_EACH_MEMORY(load_and_store_check_their_range),
-    TEST(const_memory_registers_only_as_read_only),
-    TEST(memory_with_a_hole_is_refused),
-    TEST(more_memory_than_exists_is_enomem),
-    TEST(on_chip_memory_runs_out_and_comes_back),
-    TEST(many_regions_keep_their_own_bytes),
-    TEST(what_is_no_dmabuf_is_refused),
+    ONCE(const_memory_registers_only_as_read_only),
+    ONCE(memory_with_a_hole_is_refused),
+    ONCE(more_memory_than_exists_is_enomem),
+    ONCE(on_chip_memory_runs_out_and_comes_back),
+    ONCE(many_regions_keep_their_own_bytes),
+    ONCE(what_is_no_dmabuf_is_refused),
 };
 
 TOPIC(regions, tests);

@@ -241,19 +241,19 @@ static void ends_with_different_mtus_agree_on_the_lesser(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    TEST(each_step_allows_what_it_says_and_no_more),
+    ONCE(each_step_allows_what_it_says_and_no_more),
     ON_RELIABLE(connect_stop_and_reset_work_from_any_step),
     ON(uc, connect_stop_and_reset_work_from_any_step),
     ON(ud, connect_stop_and_reset_work_from_any_step),
-    TEST(stop_flushes_requests_and_receives_in_order),
-    TEST(stop_tells_the_truth_about_work_that_races_it),
+    ONCE(stop_flushes_requests_and_receives_in_order),
+    ONCE(stop_tells_the_truth_about_work_that_races_it),
     ON(rc_caller, stop_tells_the_truth_about_work_that_races_it),
     ON_RELIABLE(reset_discards_what_is_queued_and_starts_afresh),
     ON(rc_caller_forked, reset_discards_what_is_queued_and_starts_afresh),
     ON(dc, a_dc_target_ends_at_rtr_and_can_only_be_closed),
-    TEST(dc_opens_exactly_where_it_is_reported),
-    TEST(a_qp_reports_its_defaults_and_its_options),
-    TEST(ends_with_different_mtus_agree_on_the_lesser),
+    ONCE(dc_opens_exactly_where_it_is_reported),
+    ONCE(a_qp_reports_its_defaults_and_its_options),
+    ONCE(ends_with_different_mtus_agree_on_the_lesser),
 };
 
 TOPIC(states, tests);

@@ -15,7 +15,7 @@ struct topic {
 #define TOPIC(name, tests) const struct topic name##_topic = {#name, tests, COUNT_OF(tests)}
 
 /* A test runs on one shape of pair, which it finds in its state. */
-#define TEST(fn)                                                                                   \
+#define ONCE(fn)                                                                                   \
     {                                                                                              \
         .name = #fn, fn, NULL, release_all, (void *)&rc                                            \
     }

@@ -303,8 +303,8 @@ static const struct CMUnitTest tests[] = {
     ON_RELIABLE(nothing_goes_out_before_submit),
     ON_EACH_MEMORY(order_holds_across_submits),
     ON(dc, order_holds_across_submits),
-    TEST(both_ends_initiate),
-    TEST(a_qp_connects_to_itself),
+    ONCE(both_ends_initiate),
+    ONCE(a_qp_connects_to_itself),
     ON(dc, one_dc_initiator_reaches_many_targets),
 };
 

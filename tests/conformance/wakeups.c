@@ -165,16 +165,16 @@ static void an_srq_raises_its_limit_once_for_each_arming(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    TEST(a_cq_has_a_descriptor_only_on_request),
+    ONCE(a_cq_has_a_descriptor_only_on_request),
     ON_RELIABLE(a_message_wakes_an_armed_receiver),
     ON(ud, a_message_wakes_an_armed_receiver),
-    TEST(a_request_wakes_a_cq_that_was_armed_before_it),
+    ONCE(a_request_wakes_a_cq_that_was_armed_before_it),
     ON(rc_caller, a_request_wakes_a_cq_that_was_armed_before_it),
-    TEST(arming_says_when_completions_already_wait),
+    ONCE(arming_says_when_completions_already_wait),
     ON(rc_forked, two_sleeping_processes_lose_no_wakeup),
     ON(rc_caller_forked, two_sleeping_processes_lose_no_wakeup),
-    TEST(a_sleeper_learns_of_a_failure),
-    TEST(arming_says_when_a_submit_would_flush),
+    ONCE(a_sleeper_learns_of_a_failure),
+    ONCE(arming_says_when_a_submit_would_flush),
     ON(rc_srq, an_srq_raises_its_limit_once_for_each_arming),
     ON(dc, an_srq_raises_its_limit_once_for_each_arming),
 };

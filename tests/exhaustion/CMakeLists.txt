@@ -32,9 +32,7 @@ rdmx_test(exhaustion.cluster ON shm COMMAND test-exhaustion-cluster LABELS sanit
 rdmx_test(exhaustion.cluster.dc ON shm COMMAND test-exhaustion-cluster dc LABELS sanitize)
 
 # On mock /proc and /sys trees, so it calls the check directly.
-rdmx_test_program(test-memory-limit memory_limit.c LIBS rdmx_static)
-target_include_directories(test-memory-limit PRIVATE
-    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+rdmx_test_program(test-memory-limit memory_limit.c LIBS rdmx_inside rdmx_test_support)
 rdmx_test(exhaustion.memory-limit ON host COMMAND test-memory-limit LABELS sanitize)
 
 if(NOT RDMX_SANITIZE MATCHES "thread") # one thread does it all
@@ -44,6 +42,6 @@ if(NOT RDMX_SANITIZE MATCHES "thread") # one thread does it all
 endif()
 
 # It uses shm, but needs the guest's kernel to itself.
-rdmx_test_program(test-huge-pages huge_pages.c ../verbs/scratch.c LIBS rdmx_test_support)
+rdmx_test_program(test-huge-pages huge_pages.c LIBS rdmx_test_support)
 rdmx_test(exhaustion.huge-pages ON rxe COMMAND test-huge-pages)
 set_tests_properties(exhaustion.huge-pages.rxe PROPERTIES RUN_SERIAL ON)

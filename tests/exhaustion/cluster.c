@@ -7,11 +7,6 @@
 /* After a shortage, how many turns the nodes get to do what may have become impossible. */
 #define GRACE_TURNS 10
 
-DEFINE_CLOSE(cluster)
-DEFINE_CLOSE(worker)
-DEFINE_CLOSE(locks)
-DEFINE_CLOSE(task)
-
 static bool open_node(const struct plan *plan, unsigned roles, int rank, struct rdmx_cluster **out)
 {
     struct rdmx_cluster_opts opts = node_opts(plan, roles, rank);
@@ -87,8 +82,8 @@ static void descriptors_may_run_out(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        SWEEP_TEST(any_one_call_may_fail),
-        SWEEP_TEST(descriptors_may_run_out),
+        TEST(any_one_call_may_fail),
+        TEST(descriptors_may_run_out),
     };
 
     return run_job_tests(tests, argc, argv);

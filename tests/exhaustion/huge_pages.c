@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "support/pair.h"
-#include "verbs/scratch.h"
+#include "support/scratch.h"
 
 #define HUGE_PAGES "/sys/kernel/mm/hugepages/hugepages-2048kB"
 

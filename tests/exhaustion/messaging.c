@@ -11,8 +11,6 @@
 /* After a shortage, how long the endpoints get to do what may have become impossible. */
 #define GRACE_US 50000
 
-DEFINE_CLOSE(msg)
-
 static void echo(struct rdmx_msg *msg, const struct rdmx_msg_caller *caller, const void *args,
                  size_t len, void *state UNUSED)
 {
@@ -107,8 +105,8 @@ static void descriptors_may_run_out(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SWEEP_TEST(any_one_call_may_fail),
-        SWEEP_TEST(descriptors_may_run_out),
+        TEST(any_one_call_may_fail),
+        TEST(descriptors_may_run_out),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,12 +9,6 @@
 #define REGION_BYTES 8192
 #define PATTERN      UINT64_C(0x0123456789abcdef)
 
-DEFINE_CLOSE(cq)
-DEFINE_CLOSE(srq)
-DEFINE_CLOSE(qp)
-DEFINE_CLOSE(ah)
-DEFINE_CLOSE(cache)
-
 struct side {
     struct rdmx_ctx *ctx;
     struct rdmx_mr *mr;
@@ -209,9 +203,9 @@ static void shm_may_meet_the_limit_on_files(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SWEEP_TEST(any_one_call_may_fail),           SWEEP_TEST(all_calls_from_any_one_on_may_fail),
-        SWEEP_TEST(descriptors_may_run_out),         SWEEP_TEST(shm_may_run_out_of_address_space),
-        SWEEP_TEST(shm_may_meet_the_limit_on_files),
+        TEST(any_one_call_may_fail),           TEST(all_calls_from_any_one_on_may_fail),
+        TEST(descriptors_may_run_out),         TEST(shm_may_run_out_of_address_space),
+        TEST(shm_may_meet_the_limit_on_files),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -35,17 +35,6 @@ static bool is_limit(enum shortage shortage)
     return shortage >= FEW_DESCRIPTORS;
 }
 
-static uint64_t address_space_bytes(void)
-{
-    FILE *file = fopen("/proc/self/statm", "re");
-    char line[128];
-
-    if (!file || !fgets(line, sizeof(line), file))
-        fail_at(HERE, "cannot read /proc/self/statm");
-    fclose(file);
-    return strtoull(line, NULL, 10) * (uint64_t)getpagesize();
-}
-
 static rlim_t limit_of_run(void)
 {
     if (run.shortage == FEW_DESCRIPTORS)

@@ -38,15 +38,4 @@ bool may_repeat(void);
 #define KEEP(kind, handle)       keep((handle), close_##kind)
 bool keep(void *handle, void (*close)(void *));
 
-#define DEFINE_CLOSE(kind)                                                                         \
-    static inline void close_##kind(void *handle)                                                  \
-    {                                                                                              \
-        rdmx_##kind##_close(handle);                                                               \
-    }
-
-DEFINE_CLOSE(ctx)
-DEFINE_CLOSE(mr)
-
-#define SWEEP_TEST(test) cmocka_unit_test_teardown(test, release_all)
-
 #endif

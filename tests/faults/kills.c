@@ -85,19 +85,19 @@ static void interrupted(void **state)
 }
 
 /* clang-format off */
-#define TEST(who, fate) {#who " " #fate, fate, NULL, release_all, (enum victim[]){who}}
+#define CASE(who, fate) {#who " " #fate, fate, NULL, release_all, (enum victim[]){who}}
 /* clang-format on */
 
 int main(int argc, char **argv)
 {
     const struct CMUnitTest nodes[] = {
-        TEST(COMPUTE_NODE, killed),  TEST(MEMORY_NODE, killed),  TEST(MEMCACHED, killed),
-        TEST(COMPUTE_NODE, stopped), TEST(MEMORY_NODE, stopped), TEST(MEMCACHED, stopped),
+        CASE(COMPUTE_NODE, killed),  CASE(MEMORY_NODE, killed),  CASE(MEMCACHED, killed),
+        CASE(COMPUTE_NODE, stopped), CASE(MEMORY_NODE, stopped), CASE(MEMCACHED, stopped),
     };
-    const struct CMUnitTest launcher[] = {TEST(LAUNCHER, killed), TEST(LAUNCHER, stopped),
-                                          TEST(LAUNCHER, interrupted)};
-    const struct CMUnitTest simulator[] = {TEST(SIMULATOR, killed), TEST(SIMULATOR, stopped),
-                                           TEST(SIMULATOR, interrupted)};
+    const struct CMUnitTest launcher[] = {CASE(LAUNCHER, killed), CASE(LAUNCHER, stopped),
+                                          CASE(LAUNCHER, interrupted)};
+    const struct CMUnitTest simulator[] = {CASE(SIMULATOR, killed), CASE(SIMULATOR, stopped),
+                                           CASE(SIMULATOR, interrupted)};
 
     if (argc < 4)
         return 2;

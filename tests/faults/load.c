@@ -93,7 +93,7 @@ static void a_job_under_load_is_exact_and_does_not_grow(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(a_job_under_load_is_exact_and_does_not_grow, release_all),
+        TEST(a_job_under_load_is_exact_and_does_not_grow),
     };
 
     if (argc != 3)

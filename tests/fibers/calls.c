@@ -424,11 +424,6 @@ static void count_under_locks(struct actor *self)
     rdmx_task_close(task);
 }
 
-static void close_locks(void *locks)
-{
-    rdmx_locks_close(locks);
-}
-
 static struct rdmx_locks *new_locks(struct rdmx_cluster *cluster)
 {
     struct rdmx_locks *locks;
@@ -561,19 +556,19 @@ static void a_validated_read_lets_the_writer_finish(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(operations_give_way_with_any_buffer),
-        JOB_TEST(a_worker_can_have_only_the_fibers_own_waits_give_way),
-        JOB_TEST(one_doorbell_for_each_node_carries_all_requests),
-        JOB_TEST(there_may_be_more_fibers_than_the_depth),
-        JOB_TEST(a_quarter_of_the_depth_is_free_on_every_node),
-        JOB_TEST(busy_fibers_do_not_keep_a_long_batch_out),
-        JOB_TEST(the_allocator_gives_way_and_loses_nothing),
-        JOB_TEST(retired_memory_waits_for_the_other_fibers_sections),
-        JOB_TEST(a_wait_for_retired_memory_keeps_no_section_out_of_the_allocator),
-        JOB_TEST(a_lock_table_excludes_fibers_from_each_other),
-        JOB_TEST(a_fiber_waits_for_a_lock_until_its_timeout),
-        JOB_TEST(a_rwlock_excludes_fibers_from_each_other),
-        JOB_TEST(a_validated_read_lets_the_writer_finish),
+        TEST(operations_give_way_with_any_buffer),
+        TEST(a_worker_can_have_only_the_fibers_own_waits_give_way),
+        TEST(one_doorbell_for_each_node_carries_all_requests),
+        TEST(there_may_be_more_fibers_than_the_depth),
+        TEST(a_quarter_of_the_depth_is_free_on_every_node),
+        TEST(busy_fibers_do_not_keep_a_long_batch_out),
+        TEST(the_allocator_gives_way_and_loses_nothing),
+        TEST(retired_memory_waits_for_the_other_fibers_sections),
+        TEST(a_wait_for_retired_memory_keeps_no_section_out_of_the_allocator),
+        TEST(a_lock_table_excludes_fibers_from_each_other),
+        TEST(a_fiber_waits_for_a_lock_until_its_timeout),
+        TEST(a_rwlock_excludes_fibers_from_each_other),
+        TEST(a_validated_read_lets_the_writer_finish),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -149,11 +149,11 @@ static void every_fiber_learns_of_a_dead_node_and_can_use_the_other(void **state
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_fault_flushes_the_others_on_its_node_and_all_go_on),
-        JOB_TEST(a_blocking_call_takes_the_failures_of_its_whole_chain),
-        JOB_TEST(nothing_of_a_fiber_runs_behind_a_failure_that_it_has_not_seen),
-        JOB_TEST(the_run_reports_a_failure_that_no_fiber_waited_for),
-        JOB_TEST(every_fiber_learns_of_a_dead_node_and_can_use_the_other),
+        TEST(a_fault_flushes_the_others_on_its_node_and_all_go_on),
+        TEST(a_blocking_call_takes_the_failures_of_its_whole_chain),
+        TEST(nothing_of_a_fiber_runs_behind_a_failure_that_it_has_not_seen),
+        TEST(the_run_reports_a_failure_that_no_fiber_waited_for),
+        TEST(every_fiber_learns_of_a_dead_node_and_can_use_the_other),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -4,17 +4,6 @@
 
 #define TIMEOUT_US UINT64_C(100000) /* well before the device gives up */
 
-static void bring_up(void *device)
-{
-    tell_simulator("port %s:1 up", (char *)device);
-}
-
-static void take_down(const char *device)
-{
-    tell_simulator("port %s:1 down", device);
-    own((void *)device, bring_up);
-}
-
 static struct job new_job_on(const char *second_memory_device, const char *compute_ports)
 {
     struct job job = {.plan = new_plan(2, 1)};
@@ -59,16 +48,17 @@ static void a_silent_node_times_out_and_holds_up_no_other(void **state UNUSED)
     struct rdmx_worker *worker =
         new_worker(job.compute[0], (struct rdmx_worker_opts){.timeout_us = TIMEOUT_US});
 
-    take_down("mlx5_2");
+    take_down("mlx5_2:1");
     RUN(worker, NULL, 3, block_in_vain, wait_behind_it, work_on_meanwhile);
     assert_true(word_in(job.memory[0], host_at(0, 0)) >= 15);
 }
 
 #define MOVERS 6
 
-static const char *device_of(const struct rdmx_worker *worker)
+static const char *port_of(const struct rdmx_worker *worker)
 {
-    return strcmp(ctx_info(rdmx_worker_ctx(worker)).device, "mlx5_1") == 0 ? "mlx5_1" : "mlx5_2";
+    return strcmp(ctx_info(rdmx_worker_ctx(worker)).device, "mlx5_1") == 0 ? "mlx5_1:1"
+                                                                           : "mlx5_2:1";
 }
 
 /* Through borrowed memory, the fiber's bounce buffer, and the allocator's own. */
@@ -93,7 +83,7 @@ static void move_with_the_worker(struct actor *self)
 
     for (uint64_t round = 0; round < 6; round++) {
         if (self->index == 0 && round == 2)
-            take_down(device_of(self->worker));
+            take_down(port_of(self->worker));
         while (copy_through_a_block(self, self->tag << 8 | round) < 0)
             assert_true(++mine <= 2);
     }
@@ -104,19 +94,19 @@ static void fibers_and_their_buffers_move_to_another_port(void **state UNUSED)
 {
     struct job job = new_job_on("mlx5_0", "mlx5_1,mlx5_2");
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
-    const char *first = device_of(worker);
+    const char *first = port_of(worker);
     unsigned failures = 0;
 
     RUN(worker, &failures, MOVERS, move_with_the_worker);
     assert_int_not_equal(failures, 0);
-    assert_string_not_equal(device_of(worker), first);
+    assert_string_not_equal(port_of(worker), first);
 }
 
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_silent_node_times_out_and_holds_up_no_other),
-        JOB_TEST(fibers_and_their_buffers_move_to_another_port),
+        TEST(a_silent_node_times_out_and_holds_up_no_other),
+        TEST(fibers_and_their_buffers_move_to_another_port),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -171,9 +171,9 @@ void an_overflow_faults_at_the_end_of_the_stack(void **)
 int main(int argc, char **argv)
 {
     const CMUnitTest tests[] = {
-        JOB_TEST(an_overflow_faults_at_the_end_of_the_stack),
-        JOB_TEST(each_fiber_has_its_own_exceptions),
-        JOB_TEST(locals_outlast_a_switch),
+        TEST(an_overflow_faults_at_the_end_of_the_stack),
+        TEST(each_fiber_has_its_own_exceptions),
+        TEST(locals_outlast_a_switch),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -411,19 +411,19 @@ static void an_attachment_lasts_until_its_worker_begins_to_close(void **state UN
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_fiber_waits_for_several_requests_together),
-        JOB_TEST(a_lone_fiber_does_so_too),
-        JOB_TEST(a_wait_for_what_was_never_queued_times_out),
-        JOB_TEST(a_fiber_discards_only_what_it_has_queued),
-        JOB_TEST(other_tags_are_for_the_workers_own_waits),
-        JOB_TEST(a_run_ends_what_was_queued_but_for_open_chains),
-        JOB_TEST(sleepers_wake_in_order_and_not_early),
-        JOB_TEST(latches_pass_between_fibers_and_threads),
-        JOB_TEST(a_latch_has_one_waiter_who_may_give_up),
-        JOB_TEST(each_fiber_has_its_own_sentence_and_the_run_the_first),
-        JOB_TEST(bad_arguments_are_refused),
-        JOB_TEST(borrowed_memory_is_registered_apart_and_lent_again),
-        JOB_TEST(an_attachment_lasts_until_its_worker_begins_to_close),
+        TEST(a_fiber_waits_for_several_requests_together),
+        TEST(a_lone_fiber_does_so_too),
+        TEST(a_wait_for_what_was_never_queued_times_out),
+        TEST(a_fiber_discards_only_what_it_has_queued),
+        TEST(other_tags_are_for_the_workers_own_waits),
+        TEST(a_run_ends_what_was_queued_but_for_open_chains),
+        TEST(sleepers_wake_in_order_and_not_early),
+        TEST(latches_pass_between_fibers_and_threads),
+        TEST(a_latch_has_one_waiter_who_may_give_up),
+        TEST(each_fiber_has_its_own_sentence_and_the_run_the_first),
+        TEST(bad_arguments_are_refused),
+        TEST(borrowed_memory_is_registered_apart_and_lent_again),
+        TEST(an_attachment_lasts_until_its_worker_begins_to_close),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -75,7 +75,7 @@ static void a_later_peer_on_shm_is_refused(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(a_later_address_is_refused, release_all),
+        TEST(a_later_address_is_refused),
         cmocka_unit_test(a_later_peer_on_shm_is_refused),
     };
 

@@ -22,13 +22,6 @@ function(fuzz_target name runs)
     endif()
 endfunction()
 
-# The library with its private headers and hidden symbols.
-add_library(rdmx_inside INTERFACE)
-target_sources(rdmx_inside INTERFACE $<TARGET_OBJECTS:rdmx_objects>)
-target_link_libraries(rdmx_inside INTERFACE rdmx_deps)
-target_include_directories(rdmx_inside INTERFACE
-    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${XXHASH_INCLUDE_DIRS})
-
 fuzz_target(addresses 10000 rdmx_inside)
 fuzz_target(records 30000 rdmx_test_world)
 fuzz_target(control 3000 rdmx_test_world)
@@ -66,6 +59,4 @@ endif()
 
 rdmx_test_program(test-arguments arguments.c LIBS rdmx_test_job)
 rdmx_test(arguments ON shm COMMAND test-arguments LABELS sanitize)
-if(RDMX_TOOLS)
-    rdmx_test(arguments ON sim-mlx5 COMMAND test-arguments)
-endif()
+rdmx_test(arguments ON sim-mlx5 COMMAND test-arguments)

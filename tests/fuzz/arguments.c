@@ -241,11 +241,6 @@ static void a_worker_refuses_lengths_and_counts_that_would_wrap(void **state UNU
     failed(rdmx_worker_alloc(worker, RDMX_ANY_NODE, RDMX_HOST, 8, UINT64_C(1) << 63, &at));
 }
 
-static void close_task(void *task)
-{
-    rdmx_task_close(task);
-}
-
 static void tasks_and_blocks_refuse_bad_arguments(void **state UNUSED)
 {
     struct rdmx_cluster *node = new_job(1, 1).compute[0];
@@ -288,11 +283,6 @@ static void tasks_and_blocks_refuse_bad_arguments(void **state UNUSED)
     expect_unused(worker);
 }
 
-static void close_cache(void *cache)
-{
-    rdmx_cache_close(cache);
-}
-
 static void a_cache_refuses_bad_arguments(void **state UNUSED)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
@@ -309,11 +299,6 @@ static void a_cache_refuses_bad_arguments(void **state UNUSED)
     refused(rdmx_cache_put(cache, NULL));
     refused(rdmx_cache_invalidate(NULL, &mr, 8));
     refused(rdmx_cache_query(NULL, &(struct rdmx_cache_info){.size = 16}));
-}
-
-static void close_msg(void *msg)
-{
-    rdmx_msg_close(msg);
 }
 
 static void an_endpoint_refuses_bad_arguments(void **state UNUSED)
@@ -422,16 +407,16 @@ static void null_is_refused_by_the_bridge_to_verbs(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(null_is_refused_by_a_cluster),
-        JOB_TEST(a_cluster_refuses_values_out_of_range),
-        JOB_TEST(a_workers_options_are_checked),
-        JOB_TEST(every_operation_checks_its_worker_flags_and_address),
-        JOB_TEST(null_is_refused_by_a_worker),
-        JOB_TEST(a_worker_refuses_lengths_and_counts_that_would_wrap),
-        JOB_TEST(tasks_and_blocks_refuse_bad_arguments),
-        JOB_TEST(a_cache_refuses_bad_arguments),
-        JOB_TEST(an_endpoint_refuses_bad_arguments),
-        JOB_TEST(null_is_refused_by_the_bridge_to_verbs),
+        TEST(null_is_refused_by_a_cluster),
+        TEST(a_cluster_refuses_values_out_of_range),
+        TEST(a_workers_options_are_checked),
+        TEST(every_operation_checks_its_worker_flags_and_address),
+        TEST(null_is_refused_by_a_worker),
+        TEST(a_worker_refuses_lengths_and_counts_that_would_wrap),
+        TEST(tasks_and_blocks_refuse_bad_arguments),
+        TEST(a_cache_refuses_bad_arguments),
+        TEST(an_endpoint_refuses_bad_arguments),
+        TEST(null_is_refused_by_the_bridge_to_verbs),
     };
 
     return run_job_tests(tests, argc, argv);

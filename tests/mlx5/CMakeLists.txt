@@ -1,15 +1,10 @@
 # These look into the back end's rings, so they see the library's private headers.
 pkg_check_modules(MLX5 REQUIRED IMPORTED_TARGET libmlx5 libibverbs)
 
-rdmx_test_program(test-mlx5-reference reference.c)
-rdmx_test_program(test-mlx5-blueflame blueflame.c)
-rdmx_test_program(test-mlx5-twins twins.c LIBS rdmx_test_support PkgConfig::MLX5)
-rdmx_test_program(test-mlx5-choice choice.c $<TARGET_OBJECTS:rdmx_objects>
-    LIBS rdmx_test_support rdmx_deps)
-foreach(program test-mlx5-reference test-mlx5-blueflame test-mlx5-twins test-mlx5-choice)
-    target_include_directories(${program} PRIVATE
-        ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
-endforeach()
+rdmx_test_program(test-mlx5-reference reference.c LIBS rdmx_private)
+rdmx_test_program(test-mlx5-blueflame blueflame.c LIBS rdmx_private)
+rdmx_test_program(test-mlx5-twins twins.c LIBS rdmx_test_support rdmx_private PkgConfig::MLX5)
+rdmx_test_program(test-mlx5-choice choice.c LIBS rdmx_inside rdmx_test_support)
 
 rdmx_test(mlx5-reference ON host COMMAND test-mlx5-reference)
 rdmx_test(mlx5-blueflame ON host COMMAND test-mlx5-blueflame LABELS portable)

@@ -34,11 +34,6 @@ struct twins {
     uint32_t straddlers; /* WQEs that wrapped round the ring's end */
 };
 
-static void close_cq(void *cq)
-{
-    rdmx_cq_close(cq);
-}
-
 static void destroy_raw_cq(void *cq)
 {
     ibv_destroy_cq(cq);
@@ -365,10 +360,10 @@ static void ud_wqes_equal_those_of_libmlx5(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(rc_wqes_equal_those_of_libmlx5, release_all),
-        cmocka_unit_test_teardown(dc_wqes_equal_those_of_libmlx5, release_all),
-        cmocka_unit_test_teardown(uc_wqes_equal_those_of_libmlx5, release_all),
-        cmocka_unit_test_teardown(ud_wqes_equal_those_of_libmlx5, release_all),
+        TEST(rc_wqes_equal_those_of_libmlx5),
+        TEST(dc_wqes_equal_those_of_libmlx5),
+        TEST(uc_wqes_equal_those_of_libmlx5),
+        TEST(ud_wqes_equal_those_of_libmlx5),
     };
 
     return cmocka_run_group_tests_name("mlx5 beside libmlx5", tests, NULL, NULL);

@@ -1,7 +1,7 @@
 set(breaks_rules test-msg-messages)
 
 add_library(msg_test_world STATIC EXCLUDE_FROM_ALL world.c traffic.c)
-target_link_libraries(msg_test_world PUBLIC rdmx_test_support verbs_test_scratch)
+target_link_libraries(msg_test_world PUBLIC rdmx_test_support)
 
 foreach(suite messages calls load peers)
     rdmx_test_program(test-msg-${suite} ${suite}.c LIBS msg_test_world)
@@ -10,9 +10,7 @@ foreach(suite messages calls load peers)
 endforeach()
 
 # It forges packets, so it sees the layer's insides.
-rdmx_test_program(test-msg-malformed malformed.c LIBS msg_test_world)
-target_include_directories(test-msg-malformed PRIVATE
-    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${XXHASH_INCLUDE_DIRS})
+rdmx_test_program(test-msg-malformed malformed.c LIBS msg_test_world rdmx_private)
 rdmx_test(msg.malformed ON ${everywhere} COMMAND test-msg-malformed LABELS sanitize)
 
 if(RDMX_TOOLS)

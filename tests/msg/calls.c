@@ -153,17 +153,6 @@ static void a_call_that_times_out_before_it_leaves_never_runs(void **state UNUSE
 #define CALLS 12
 
 /* Address space, since a sanitizer's shadow of freed memory stays resident. */
-static size_t mapped_bytes(void)
-{
-    FILE *file = fopen("/proc/self/statm", "re");
-    char line[128];
-
-    assert_non_null(file);
-    assert_non_null(fgets(line, sizeof(line), file));
-    fclose(file);
-    return strtoul(line, NULL, 10) * (size_t)getpagesize();
-}
-
 static void time_out_calls(struct world *w, struct rdmx_call call)
 {
     call.timeout_us = 1000;
@@ -182,10 +171,10 @@ static void a_timeout_frees_the_arguments_and_the_call_never_runs(void **state U
 
     pass_message(w, 0, 1, 8);
 
-    size_t before = mapped_bytes();
+    size_t before = address_space_bytes();
 
     time_out_calls(w, (struct rdmx_call){args, VAST, .handler = ECHO});
-    assert_true(mapped_bytes() < before + VAST);
+    assert_true(address_space_bytes() < before + VAST);
     assert_ok(rdmx_msg_drain(w->at[0], PATIENCE_US));
 
     start(w, 2, (struct rdmx_call){args, VAST, reply, VAST, .handler = ECHO});
@@ -210,13 +199,14 @@ static void replies_are_kept_only_for_calls_that_still_wait(void **state UNUSED)
     assert_ok(rdmx_msg_set_handler(w->at[1], KEEP, reply_at_length, body));
     pass_message(w, 0, 1, 8);
 
-    size_t before = mapped_bytes();
+    size_t before = address_space_bytes();
 
     time_out_calls(w, (struct rdmx_call){.handler = KEEP});
     start(w, 2, (struct rdmx_call){.reply = reply, .reply_len = VAST, .handler = KEEP});
     w->stalled[0] = true;
     await_handlers(w, CALLS + 1);
-    for (uint64_t since = clock_us(); mapped_bytes() > before + 3 * VAST; keep_waiting(since))
+    for (uint64_t since = clock_us(); address_space_bytes() > before + 3 * VAST;
+         keep_waiting(since))
         world_turn(w);
     w->stalled[0] = false;
     expect(w, 0, 2, 0);
@@ -267,14 +257,14 @@ static void long_calls_share_memory_that_goes_once_it_is_idle(void **state UNUSE
     echo_whole(w, args, BIG, reply);
 
     long faults = page_faults();
-    size_t before = mapped_bytes();
+    size_t before = address_space_bytes();
 
     for (size_t i = 1; i <= CALLS; i++)
         echo_whole(w, args + i, BIG - i, reply);
     assert_true(page_faults() - faults < 2L * CALLS * (BIG / getpagesize()));
 
     echo_whole(w, args, VAST, reply);
-    for (uint64_t since = clock_us(); mapped_bytes() >= before + VAST; keep_waiting(since))
+    for (uint64_t since = clock_us(); address_space_bytes() >= before + VAST; keep_waiting(since))
         world_turn(w);
 }
 
@@ -340,5 +330,5 @@ int main(int argc, char **argv)
         TEST(calls_pass_messages_that_nobody_receives),
     };
 
-    return RUN_TESTS(tests);
+    return run_matching_tests(tests, argc, argv);
 }

@@ -194,5 +194,5 @@ int main(int argc, char **argv)
         TEST(a_dead_device_does_not_keep_a_sleeper_awake),
     };
 
-    return RUN_TESTS(tests);
+    return run_matching_tests(tests, argc, argv);
 }

@@ -237,5 +237,5 @@ int main(int argc, char **argv)
         TEST(packet_numbers_wrap),
     };
 
-    return RUN_TESTS(tests);
+    return run_matching_tests(tests, argc, argv);
 }

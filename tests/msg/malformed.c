@@ -121,5 +121,5 @@ int main(int argc, char **argv)
         TEST(a_backlog_goes_in_small_packets_when_no_more_can_be_pinned),
     };
 
-    return RUN_TESTS(tests);
+    return run_matching_tests(tests, argc, argv);
 }

@@ -151,11 +151,6 @@ static void pass_through(struct world *w, uint8_t *out, uint8_t *in, int value)
     assert_true(in[0] == value && in[LONG - 1] == value);
 }
 
-static void close_cache(void *cache)
-{
-    rdmx_cache_close(cache);
-}
-
 static struct world *cached_world(unsigned cache_flags, struct rdmx_msg_opts *opts)
 {
     struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
@@ -293,5 +288,5 @@ int main(int argc, char **argv)
         TEST(bad_options_are_refused),
     };
 
-    return RUN_TESTS(tests);
+    return run_matching_tests(tests, argc, argv);
 }

@@ -380,5 +380,5 @@ int main(int argc, char **argv)
         TEST(a_killed_peer_fails_its_requests_and_no_others),
     };
 
-    return RUN_TESTS(tests);
+    return run_matching_tests(tests, argc, argv);
 }

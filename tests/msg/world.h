@@ -5,7 +5,7 @@
 #include <rdmx/rdmx_msg.h>
 
 #include "support/rng.h"
-#include "verbs/scratch.h"
+#include "support/scratch.h"
 
 #define MAX_RANKS 65
 #define LONG      (RDMX_MSG_COPY_BYTES + 1)
@@ -52,9 +52,5 @@ struct traffic {
 };
 
 void traffic_run(struct world *w, struct traffic traffic);
-
-/* With a pattern as the argument, runs only the tests that match. */
-#define RUN_TESTS(tests)                                                                           \
-    (cmocka_set_test_filter(argc > 1 ? argv[1] : "*"), cmocka_run_group_tests(tests, NULL, NULL))
 
 #endif

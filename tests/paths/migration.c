@@ -12,18 +12,6 @@
 
 static const char *const near[] = {"mlx5_1:1", "mlx5_1:2"}, *const far[] = {"mlx5_0:1", "mlx5_0:2"};
 
-static void bring_up(void *port)
-{
-    tell_simulator("port %s up", (const char *)port);
-}
-
-/* Until the test ends, or releases the name. */
-static void take_down(const char *port)
-{
-    tell_simulator("port %s down", port);
-    own((void *)port, bring_up);
-}
-
 static struct rdmx_ctx *open_on(const char *port, bool migrates)
 {
     return new_ctx(
@@ -244,8 +232,7 @@ static void closing_leaves_no_thread_or_descriptor(void **state)
     assert_true(rdmx_ctx_event_fd(load.target.ctx) >= 0);
     release_all(state);
     assert_int_equal(count_entries("/proc/self/fd"), fds);
-    for (uint64_t since = clock_us(); count_entries("/proc/self/task") != threads;)
-        keep_waiting(since);
+    wait_while(count_entries("/proc/self/task") != threads);
 }
 
 /* Only the memory node knows of a second port. */
@@ -320,16 +307,16 @@ static void it_is_refused_with_a_cure(void **state UNUSED)
 
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest refusals[] = {JOB_TEST(it_is_refused_with_a_cure)};
+    const struct CMUnitTest refusals[] = {TEST(it_is_refused_with_a_cure)};
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_pair_outlives_each_port_of_either_end),
-        JOB_TEST(one_end_with_a_second_port_is_enough),
-        JOB_TEST(unasked_a_pair_has_one_path_and_no_thread),
-        JOB_TEST(with_both_ports_lost_it_fails_and_starts_again_on_the_first_back),
-        JOB_TEST(events_still_reach_the_user_in_order),
-        JOB_TEST(closing_leaves_no_thread_or_descriptor),
-        JOB_TEST(a_job_outlives_each_link_of_its_memory_node),
-        JOB_TEST(over_dc_a_worker_fails_once_and_connects_through_the_other_port),
+        TEST(a_pair_outlives_each_port_of_either_end),
+        TEST(one_end_with_a_second_port_is_enough),
+        TEST(unasked_a_pair_has_one_path_and_no_thread),
+        TEST(with_both_ports_lost_it_fails_and_starts_again_on_the_first_back),
+        TEST(events_still_reach_the_user_in_order),
+        TEST(closing_leaves_no_thread_or_descriptor),
+        TEST(a_job_outlives_each_link_of_its_memory_node),
+        TEST(over_dc_a_worker_fails_once_and_connects_through_the_other_port),
     };
 
     if (argc > 1)

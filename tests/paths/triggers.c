@@ -53,11 +53,6 @@ static enum verdict shoot(const struct shot *shot)
     return await(shot);
 }
 
-static void close_trigger(void *trigger)
-{
-    rdmx_trigger_close(trigger);
-}
-
 static int try_hand_over(struct rdmx_qp *qp, struct shot *shot)
 {
     shot->info.size = sizeof(shot->info);
@@ -130,11 +125,6 @@ static void *run_stream(void *arg)
     for (size_t i = 0; i < ROUNDS && shoot(&stream->shots[i]) == SUCCEEDED; i++)
         memcpy(stream->seen[i], stream->pair->bytes, sizeof(stream->seen[i]));
     return NULL;
-}
-
-static void close_prepared(void *prepared)
-{
-    rdmx_prepared_close(prepared);
 }
 
 static void run_cas_reads(unsigned type)
@@ -221,8 +211,7 @@ static void triggers_and_submits_alternate_over_many_laps(void **state UNUSED)
 
         struct shot shot = hand_over_add(p, added++);
 
-        for (uint64_t since = clock_us(); target_word(p, 0) != added - 1;)
-            keep_waiting(since);
+        wait_while(target_word(p, 0) != added - 1);
         for (; round % 2 && first != added - 1; first++)
             expect_done(p->cq, first, RDMX_OP_FAA);
         assert_int_equal(look(&shot), PENDING);
@@ -416,8 +405,6 @@ static void misuse_is_refused(void **state UNUSED)
     assert_int_equal(target_word(p, 0), 1);
 }
 
-#define TEST(fn) cmocka_unit_test_teardown(fn, release_all)
-
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -435,7 +422,5 @@ int main(int argc, char **argv)
         TEST(misuse_is_refused),
     };
 
-    if (argc > 1)
-        cmocka_set_test_filter(argv[1]);
-    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+    return run_matching_tests(tests, argc, argv);
 }

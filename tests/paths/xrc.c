@@ -200,8 +200,6 @@ static void misuse_is_refused(void **state UNUSED)
     assert_fails(rdmx_qp_recv(p->qp, here(p, 0), 8, 0), -EOPNOTSUPP);
 }
 
-#define TEST(fn) cmocka_unit_test_teardown(fn, release_all)
-
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -214,7 +212,5 @@ int main(int argc, char **argv)
         TEST(misuse_is_refused),
     };
 
-    if (argc > 1)
-        cmocka_set_test_filter(argv[1]);
-    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+    return run_matching_tests(tests, argc, argv);
 }

@@ -213,11 +213,11 @@ static void a_crowd_of_releases_starves_nobody(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(nothing_is_lost_with_a_backup),
-        JOB_TEST(nothing_is_lost_with_a_primary),
-        JOB_TEST(bad_frees_stay_counted),
-        JOB_TEST(a_failure_that_a_fiber_has_yet_to_collect_stops_no_change),
-        JOB_TEST(a_crowd_of_releases_starves_nobody),
+        TEST(nothing_is_lost_with_a_backup),
+        TEST(nothing_is_lost_with_a_primary),
+        TEST(bad_frees_stay_counted),
+        TEST(a_failure_that_a_fiber_has_yet_to_collect_stops_no_change),
+        TEST(a_crowd_of_releases_starves_nobody),
     };
 
     return run_job_tests(tests, argc, argv);

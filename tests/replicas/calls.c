@@ -240,18 +240,18 @@ static void nodes_must_agree_and_be_enough(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(groups_are_made_of_distant_ranks),
+        TEST(groups_are_made_of_distant_ranks),
         BOTH_WAYS(a_release_reaches_every_copy),
         BOTH_WAYS(a_lock_is_handed_over_with_its_writes),
         BOTH_WAYS(a_sole_writer_needs_no_lock),
-        JOB_TEST(one_copy_takes_a_sole_writer_too),
-        JOB_TEST(what_would_part_the_copies_is_refused),
-        JOB_TEST(a_read_that_could_not_say_it_is_stale_is_refused),
-        JOB_TEST(a_node_that_was_filled_cannot_be_a_copy),
-        JOB_TEST(a_memory_node_has_no_address),
+        TEST(one_copy_takes_a_sole_writer_too),
+        TEST(what_would_part_the_copies_is_refused),
+        TEST(a_read_that_could_not_say_it_is_stale_is_refused),
+        TEST(a_node_that_was_filled_cannot_be_a_copy),
+        TEST(a_memory_node_has_no_address),
         BOTH_WAYS(a_refused_release_keeps_its_lock),
         ONE_WAY(a_task_that_closes_halfway_leaves_equal_copies, blocking),
-        JOB_TEST(nodes_must_agree_and_be_enough),
+        TEST(nodes_must_agree_and_be_enough),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -78,8 +78,7 @@ uint32_t primary_of(const struct rig *rig)
 
 void await_copy(const struct rig *rig, uint32_t rank, enum rdmx_copy copy)
 {
-    for (uint64_t since = clock_us(); node_at(rig, rank).copy != copy;)
-        keep_waiting(since);
+    wait_while(node_at(rig, rank).copy != copy);
 }
 
 /* It looks on while the node's copier works, as a client's read would. */

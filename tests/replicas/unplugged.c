@@ -55,8 +55,8 @@ static void a_backup_that_cannot_patch_is_dropped(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(it_is_replaced_and_comes_back_with_its_link),
-        JOB_TEST(a_backup_that_cannot_patch_is_dropped),
+        TEST(it_is_replaced_and_comes_back_with_its_link),
+        TEST(a_backup_that_cannot_patch_is_dropped),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -112,8 +112,8 @@ static void so_it_does_when_its_primary_is_lost_too(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_dead_writer_leaves_equal_copies),
-        JOB_TEST(so_it_does_when_its_primary_is_lost_too),
+        TEST(a_dead_writer_leaves_equal_copies),
+        TEST(so_it_does_when_its_primary_is_lost_too),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -182,12 +182,12 @@ static void a_memcached_with_too_many_clients_is_waited_for(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_job_of_64_nodes_holds_and_asks_only_what_it_must),
-        JOB_TEST(nodes_that_wait_for_a_coordinator_ask_ever_more_seldom),
-        JOB_TEST(nodes_of_a_job_of_1000_ask_once_in_a_quarter_of_a_second),
-        JOB_TEST(a_late_joiner_gets_every_root_whole),
-        JOB_TEST(a_node_with_too_few_descriptors_for_its_job_says_so_at_once),
-        JOB_TEST(a_memcached_with_too_many_clients_is_waited_for),
+        TEST(a_job_of_64_nodes_holds_and_asks_only_what_it_must),
+        TEST(nodes_that_wait_for_a_coordinator_ask_ever_more_seldom),
+        TEST(nodes_of_a_job_of_1000_ask_once_in_a_quarter_of_a_second),
+        TEST(a_late_joiner_gets_every_root_whole),
+        TEST(a_node_with_too_few_descriptors_for_its_job_says_so_at_once),
+        TEST(a_memcached_with_too_many_clients_is_waited_for),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -234,12 +234,12 @@ static void a_worker_reaches_all_of_an_allocated_region(void **state UNUSED)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_qp_reaches_all_of_a_registered_region),
-        JOB_TEST(a_qp_reaches_all_that_another_process_has_registered),
-        JOB_TEST(a_dc_qp_reaches_all_of_a_registered_region),
-        JOB_TEST(a_qp_reaches_all_of_an_allocated_region),
-        JOB_TEST(a_worker_reaches_all_of_a_registered_region),
-        JOB_TEST(a_worker_reaches_all_of_an_allocated_region),
+        TEST(a_qp_reaches_all_of_a_registered_region),
+        TEST(a_qp_reaches_all_that_another_process_has_registered),
+        TEST(a_dc_qp_reaches_all_of_a_registered_region),
+        TEST(a_qp_reaches_all_of_an_allocated_region),
+        TEST(a_worker_reaches_all_of_a_registered_region),
+        TEST(a_worker_reaches_all_of_an_allocated_region),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -13,14 +13,6 @@
 
 #define MAX_FDS 256
 
-static int exit_status(pid_t child)
-{
-    int status;
-
-    assert_int_equal(waitpid(child, &status, 0), child);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-}
-
 /* Whatever is no file: sockets, and what epoll and timers use. */
 static int count_signs_of_life(void)
 {
@@ -96,7 +88,7 @@ static void a_child_keeps_no_sign_of_life_whenever_it_is_forked(void **state UNU
 
         if (child == 0)
             _exit(count_signs_of_life() != before);
-        kept += exit_status(child) != 0;
+        kept += wait_status(child) != 0;
     }
     enough = true;
     pthread_join(thread, NULL);
@@ -134,7 +126,7 @@ static void a_child_that_uses_and_closes_what_it_inherited_harms_nobody(void **s
 
     if (child == 0)
         _exit(misuse(p, msg));
-    assert_int_equal(exit_status(child), 0);
+    assert_int_equal(wait_status(child), 0);
     rdmx_msg_close(msg);
     assert_int_equal(word_here(p, 0), 7);
     assert_int_equal(target_word(p, 0), 7);

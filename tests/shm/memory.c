@@ -100,19 +100,6 @@ static void served_transfers_may_be_longer_than_one_call(void **state UNUSED)
     assert_memory_equal(p->bytes, expected + 150001, len);
 }
 
-static int count_mappings(void)
-{
-    FILE *maps = fopen("/proc/self/maps", "r");
-    char line[512];
-    int count = 0;
-
-    assert_non_null(maps);
-    while (fgets(line, sizeof(line), maps))
-        count += strstr(line, "memfd:rdmx") != NULL;
-    fclose(maps);
-    return count;
-}
-
 static void closing_leaves_no_descriptor_or_mapping(void **state)
 {
     int descriptors = count_entries("/proc/self/fd");
@@ -122,10 +109,10 @@ static void closing_leaves_no_descriptor_or_mapping(void **state)
             pair_open((struct shape){.memory = memory, .forked = true, .cq.flags = RDMX_CQ_WAKEUP});
 
         assert_ok(write_word(p, there(p, 0), 1));
-        assert_true(count_mappings() > 0);
+        assert_true(count_mappings("memfd:rdmx") > 0);
         release_all(state);
         assert_int_equal(count_entries("/proc/self/fd"), descriptors);
-        assert_int_equal(count_mappings(), 0);
+        assert_int_equal(count_mappings("memfd:rdmx"), 0);
     }
 }
 
@@ -155,9 +142,9 @@ static void a_peers_closed_regions_are_unmapped(void **state UNUSED)
         assert_ok(read_word(p, renewal.base));
         assert_int_equal(word_here(p, 0), 0);
         assert_ok(write_word(p, renewal.base, 1));
-        first = first ? first : count_mappings();
+        first = first ? first : count_mappings("memfd:rdmx");
     }
-    assert_true(count_mappings() <= first + 1);
+    assert_true(count_mappings("memfd:rdmx") <= first + 1);
 }
 
 static void regions_and_qps_take_no_descriptors(void **state UNUSED)

@@ -69,18 +69,6 @@ static void a_write_to_a_stopped_owners_own_memory_times_out_and_never_lands(voi
     assert_int_equal(word_here(p, 0), 1);
 }
 
-/* Leaves a child that lives until the pipe in @arg closes. */
-static void leave_child(void *state UNUSED, void *arg)
-{
-    const int *fds = arg;
-    char byte;
-
-    if (fork() == 0) {
-        close(fds[1]);
-        _exit((int)read(fds[0], &byte, 1));
-    }
-}
-
 static void close_pipe(void *fds)
 {
     close(((int *)fds)[0]);
@@ -97,7 +85,7 @@ static void a_child_does_not_keep_its_parent_looking_alive(void **state UNUSED)
     struct pair *p = pair_open((struct shape){.memory = MEMORY_CALLER, .forked = true});
 
     assert_ok(write_word(p, there(p, 0), 1));
-    at_target(p, leave_child, fds, sizeof(fds));
+    at_target(p, leave_a_child, fds, sizeof(fds));
     assert_ok(write_word(p, there(p, 0), 2));
     peer_kill(p->peer);
     assert_fails(write_word(p, there(p, 0), 3), -EHOSTUNREACH);

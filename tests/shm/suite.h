@@ -4,8 +4,6 @@
 
 #include "support/pair.h"
 
-#define TEST(name) cmocka_unit_test_teardown(name, release_all)
-
 int run_descriptor_tests(void);
 int run_memory_tests(void);
 int run_owner_tests(void);

@@ -45,11 +45,18 @@ static struct card *start_partner(struct rig *rig,
     return card;
 }
 
-static void expect_killed(pid_t pid)
+static int wait_status(pid_t pid)
 {
     int status;
 
     assert_int_equal(waitpid(pid, &status, 0), pid);
+    return status;
+}
+
+static void expect_killed(pid_t pid)
+{
+    int status = wait_status(pid);
+
     assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 }
 
@@ -180,13 +187,11 @@ static void a_request_posted_just_before_exit_is_executed(void **state)
 {
     struct rig *rig = *state;
     struct card *card;
-    int status;
 
     fflush(NULL);
     card = start_partner(rig, write_and_exit);
     kill(card->pid, SIGCONT);
-    assert_int_equal(waitpid(card->pid, &status, 0), card->pid);
-    assert_int_equal(status, 0);
+    assert_int_equal(wait_status(card->pid), 0);
     assert_int_equal(*word_at(rig->remote, 0), 0xb1e);
 }
 
@@ -194,12 +199,10 @@ static void a_forked_child_cannot_use_its_parents_context(void **state)
 {
     struct rig *rig = *state;
     pid_t pid = fork();
-    int status;
 
     if (!pid)
         _exit(ibv_destroy_qp(rig->qp));
-    assert_int_equal(waitpid(pid, &status, 0), pid);
-    assert_int_equal(WEXITSTATUS(status), EACCES);
+    assert_int_equal(WEXITSTATUS(wait_status(pid)), EACCES);
     run(rig, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
 }
 
@@ -207,7 +210,6 @@ static void a_forked_child_can_make_things_in_its_parents_context(void **state)
 {
     struct rig *rig = *state;
     pid_t pid = fork();
-    int status;
 
     if (!pid) {
         struct ibv_dm *dm = ibv_alloc_dm(rig->context, &(struct ibv_alloc_dm_attr){.length = 64});
@@ -218,8 +220,7 @@ static void a_forked_child_can_make_things_in_its_parents_context(void **state)
             _exit(1);
         _exit(ibv_reg_mr(rig->pd, &word, 8, 0) ? 2 : errno);
     }
-    assert_int_equal(waitpid(pid, &status, 0), pid);
-    assert_int_equal(WEXITSTATUS(status), EACCES);
+    assert_int_equal(WEXITSTATUS(wait_status(pid)), EACCES);
     run(rig, work_at(rig, IBV_WR_RDMA_WRITE, 0, 8));
 }
 
@@ -300,7 +301,6 @@ static void closed_standard_descriptors_stay_closed(void **state)
 {
     pid_t pid = fork();
     struct rig own;
-    int status;
 
     (void)state;
     if (!pid) {
@@ -310,8 +310,7 @@ static void closed_standard_descriptors_stay_closed(void **state)
         _exit(!ibv_create_comp_channel(own.context) || dup(own.context->cmd_fd) != 0 ||
               dup(0) != 1 || dup(0) != 2);
     }
-    assert_int_equal(waitpid(pid, &status, 0), pid);
-    assert_int_equal(status, 0);
+    assert_int_equal(wait_status(pid), 0);
 }
 
 int main(int argc, char **argv)

@@ -302,12 +302,12 @@ static void a_shared_read_is_never_older_than_its_call(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_store_is_found_by_its_name_and_outlasts_its_handles),
-        JOB_TEST(the_creator_chooses_the_locks),
-        JOB_TEST(bad_arguments_are_refused),
+        TEST(a_store_is_found_by_its_name_and_outlasts_its_handles),
+        TEST(the_creator_chooses_the_locks),
+        TEST(bad_arguments_are_refused),
         FOR_BOTH(keys_and_values_go_from_nothing_up_to_their_limits),
-        JOB_TEST(each_refusal_has_a_sentence),
-        JOB_TEST(a_scans_callback_may_change_the_tree_stop_or_fail),
+        TEST(each_refusal_has_a_sentence),
+        TEST(a_scans_callback_may_change_the_tree_stop_or_fail),
         FOR_BOTH(a_warm_client_takes_few_round_trips),
         FOR_BOTH(fibers_share_the_requests_for_a_hot_key),
         FOR_BOTH(a_shared_read_is_never_older_than_its_call),

@@ -41,16 +41,6 @@ struct process {
     bool has_ended;
 };
 
-static void doom_this_process(uint64_t ns)
-{
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
-    timer_t timer;
-
-    assert_return_code(timer_create(CLOCK_MONOTONIC, &event, &timer), errno);
-    assert_return_code(timer_settime(timer, 0, &(struct itimerspec){{0}, {0, (long)ns}}, NULL),
-                       errno);
-}
-
 /* They come in bursts, or they would fill the log while the writers wait for a lock. */
 static void call_readers(struct process *process)
 {
@@ -139,8 +129,7 @@ static void run(void *state, void *arg UNUSED)
     pthread_t thread;
 
     __atomic_add_fetch(ready, 1, __ATOMIC_RELAXED);
-    for (uint64_t since = clock_us(); __atomic_load_n(ready, __ATOMIC_RELAXED) < PROCESSES;)
-        keep_waiting(since);
+    wait_while(__atomic_load_n(ready, __ATOMIC_RELAXED) < PROCESSES);
     assert_int_equal(pthread_create(&thread, NULL, be_a_thread, process), 0);
     assert_ok(rdmx_fibers_run(process->clients[0].worker, FIBERS, be_a_fiber, process));
     pthread_join(thread, NULL);

@@ -99,7 +99,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         FOR_BOTH(a_change_that_is_cut_off_is_made_once_and_leaks_nothing),
-        JOB_TEST(a_rivals_delete_passes_neither_for_ours_nor_for_no_change),
+        TEST(a_rivals_delete_passes_neither_for_ours_nor_for_no_change),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -233,7 +233,7 @@ int main(int argc, char **argv)
         FOR_BOTH(memory_returns_as_keys_go),
         FOR_BOTH(a_value_that_shrinks_gives_back_its_memory),
         FOR_BOTH(a_queue_stays_small),
-        JOB_TEST(a_scan_by_an_old_cache_gives_each_key_once),
+        TEST(a_scan_by_an_old_cache_gives_each_key_once),
         FOR_BOTH(full_nodes_lose_nothing_and_take_keys_again),
         FOR_BOTH(a_put_that_does_not_fit_fails_no_other_change_of_its_key),
         FOR_BOTH(a_late_memory_node_gets_a_share),

@@ -182,11 +182,11 @@ static void a_stale_cache_finds_keys_that_have_left_a_dead_node(void **state UNU
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        JOB_TEST(a_fibers_failed_request_leaves_no_lock_held),
-        JOB_TEST(writers_that_wait_for_a_lock_let_readers_pass),
-        JOB_TEST(a_call_that_holds_the_thread_backs_off_without_giving_way),
-        JOB_TEST(a_worker_of_depth_two_splits_scans_and_merges),
-        JOB_TEST(a_stale_cache_finds_keys_that_have_left_a_dead_node),
+        TEST(a_fibers_failed_request_leaves_no_lock_held),
+        TEST(writers_that_wait_for_a_lock_let_readers_pass),
+        TEST(a_call_that_holds_the_thread_backs_off_without_giving_way),
+        TEST(a_worker_of_depth_two_splits_scans_and_merges),
+        TEST(a_stale_cache_finds_keys_that_have_left_a_dead_node),
     };
 
     return run_job_tests(tests, argc, argv);

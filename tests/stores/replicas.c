@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "caller.h"
+#include "cluster/blocks.h"
 #include "cuts.h"
 #include "support/control.h"
 
@@ -449,16 +450,6 @@ static void end_work(void)
     }
 }
 
-static void check_usage(struct rdmx_worker *worker, uint32_t group)
-{
-    struct rdmx_usage usage = {.size = sizeof(usage)};
-
-    assert_ok(rdmx_worker_usage(worker, group, RDMX_HOST, &usage));
-    assert_int_equal(usage.live_bytes + usage.cached_bytes + usage.retired_bytes + usage.free_bytes,
-                     usage.total_bytes);
-    assert_int_equal(usage.bad_frees, 0);
-}
-
 static void compare_copies(uint32_t group)
 {
     for (uint32_t copy = RDMX_PRIMARY; copy >= RDMX_BACKUP; copy--)
@@ -492,7 +483,7 @@ static void no_acknowledged_change_is_lost(void **state)
 
     /* Counting takes back the workers' caches, so these puts get what the nodes say is free. */
     for (uint32_t i = 0; i < scene->groups; i++)
-        check_usage(worker, RDMX_FIRST_GROUP + i);
+        assert_int_equal(usage_of(worker, RDMX_FIRST_GROUP + i).bad_frees, 0);
     for (uint64_t key = KEYS; key < KEYS + 8; key++)
         caller_change(&auditor, CALL_PUT, key);
     for (size_t i = 0; i < scene->log->count; i++)

@@ -6,11 +6,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void close_kv(void *kv)
-{
-    rdmx_kv_close(kv);
-}
-
 struct rdmx_kv *new_kv(struct rdmx_worker *worker, const char *name, struct rdmx_kv_opts opts)
 {
     struct rdmx_kv *kv;
@@ -263,24 +258,6 @@ void expect_values(struct client client, enum spelling spelling, const uint64_t 
 }
 
 /* ---- Peers that are killed ---- */
-
-/* A mapping starts with its length. */
-#define HEAD_BYTES 64
-
-static void unmap(void *base)
-{
-    munmap(base, *(size_t *)base);
-}
-
-void *new_shared(size_t len)
-{
-    size_t *base =
-        mmap(NULL, HEAD_BYTES + len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-
-    assert_true(base != MAP_FAILED);
-    *base = HEAD_BYTES + len;
-    return (char *)own(base, unmap) + HEAD_BYTES;
-}
 
 void await_killing(struct peer *peer, pid_t pid)
 {

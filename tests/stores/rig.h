@@ -116,9 +116,6 @@ void expect_values(struct client client, enum spelling spelling, const uint64_t 
 
 /* ---- Peers that are killed ---- */
 
-/* Zeroed memory that peers forked from now on share. */
-void *new_shared(size_t len);
-
 /* Wait until @peer, whose process is @pid, has been killed by something else. */
 void await_killing(struct peer *peer, pid_t pid);
 

@@ -6,7 +6,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "support/expect.h"
+#include "support/own.h"
 
 void tell_simulator(const char *format, ...)
 {
@@ -29,4 +29,15 @@ void tell_simulator(const char *format, ...)
     assert_return_code(recv(fd, reply, sizeof(reply) - 1, 0), errno);
     close(fd);
     assert_string_equal(reply, "ok\n");
+}
+
+static void bring_up(void *port)
+{
+    tell_simulator("port %s up", (char *)port);
+}
+
+void take_down(const char *port)
+{
+    tell_simulator("port %s down", port);
+    own((void *)port, bring_up);
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 static char planted[512];
 
@@ -123,4 +124,28 @@ int count_entries(const char *path)
         count++;
     closedir(folder);
     return count;
+}
+
+int count_mappings(const char *name)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char line[512];
+    int count = 0;
+
+    assert_non_null(maps);
+    while (fgets(line, sizeof(line), maps))
+        count += strstr(line, name) != NULL;
+    fclose(maps);
+    return count;
+}
+
+uint64_t address_space_bytes(void)
+{
+    FILE *file = fopen("/proc/self/statm", "re");
+    char line[128];
+
+    if (!file || !fgets(line, sizeof(line), file))
+        fail_at(HERE, "cannot read /proc/self/statm");
+    fclose(file);
+    return strtoull(line, NULL, 10) * (uint64_t)getpagesize();
 }

@@ -21,6 +21,11 @@
 /* How long to watch for something that should not happen. */
 #define QUIET_US 3000
 
+/* A test's main(). With a pattern as the argument, it runs only the tests that match. */
+#define run_matching_tests(tests, argc, argv)                                                      \
+    (cmocka_set_test_filter((argc) > 1 ? (argv)[1] : "*"),                                         \
+     cmocka_run_group_tests(tests, NULL, NULL))
+
 struct site {
     const char *file;
     int line;
@@ -66,9 +71,17 @@ uint64_t clock_us(void);
 #define keep_waiting(since) check_patience((since), HERE)
 void check_patience(uint64_t since, struct site site);
 
+#define wait_while(condition)                                                                      \
+    for (uint64_t since_ = clock_us(); (condition);)                                               \
+    keep_waiting(since_)
+
 bool turns_readable(int fd, uint64_t timeout_us);
 
 /* Of a folder such as /proc/self/fd, to compare with an earlier count. */
 int count_entries(const char *path);
+
+/* Of this process: those whose line in its maps has @name, and the size of all. */
+int count_mappings(const char *name);
+uint64_t address_space_bytes(void);
 
 #endif

@@ -5,7 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#include <rdmx/rdmx_cache.h>
+#include <rdmx/rdmx_kv.h>
+#include <rdmx/rdmx_msg.h>
+#include <rdmx/rdmx_sync.h>
 
 static struct owned {
     void *thing;
@@ -56,8 +62,26 @@ void *new_memory(size_t len)
     return memset(own(aligned_alloc(page, (len + page - 1) / page * page), free), 0, len);
 }
 
+/* A mapping starts with its length. */
+#define HEAD_BYTES 64
+
+static void unmap(void *base)
+{
+    munmap(base, *(size_t *)base);
+}
+
+void *new_shared(size_t len)
+{
+    size_t *base =
+        mmap(NULL, HEAD_BYTES + len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    assert_true(base != MAP_FAILED);
+    *base = HEAD_BYTES + len;
+    return (char *)own(base, unmap) + HEAD_BYTES;
+}
+
 #define DEFINE_CLOSE(kind)                                                                         \
-    static void close_##kind(void *handle)                                                         \
+    void close_##kind(void *handle)                                                                \
     {                                                                                              \
         rdmx_##kind##_close(handle);                                                               \
     }
@@ -68,6 +92,15 @@ DEFINE_CLOSE(cq)
 DEFINE_CLOSE(srq)
 DEFINE_CLOSE(qp)
 DEFINE_CLOSE(ah)
+DEFINE_CLOSE(prepared)
+DEFINE_CLOSE(trigger)
+DEFINE_CLOSE(cache)
+DEFINE_CLOSE(msg)
+DEFINE_CLOSE(cluster)
+DEFINE_CLOSE(worker)
+DEFINE_CLOSE(task)
+DEFINE_CLOSE(locks)
+DEFINE_CLOSE(kv)
 
 void enter_host(int host)
 {

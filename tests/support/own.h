@@ -11,14 +11,25 @@
 void *own(void *thing, void (*destroy)(void *));
 void release(void *thing);
 
+/* What to pass as @destroy for each of the library's handles. */
+typedef void destroy_fn(void *thing);
+destroy_fn close_ctx, close_mr, close_cq, close_srq, close_qp, close_ah, close_prepared,
+    close_trigger, close_cache, close_msg, close_cluster, close_worker, close_task, close_locks,
+    close_kv;
+
 /* A cmocka teardown: releases everything, the newest first. */
 int release_all(void **state);
+
+#define TEST(fn) cmocka_unit_test_teardown(fn, release_all)
 
 /* Drop everything without closing it, as the child of a fork() must. */
 void disown_all(void);
 
 /* Zeroed and page-aligned. */
 void *new_memory(size_t len);
+
+/* Zeroed memory that peers forked from now on share. */
+void *new_shared(size_t len);
 
 enum memory {
     MEMORY_LIBRARY,

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 struct peer {
@@ -132,8 +133,7 @@ void *peer_stop(struct peer *peer)
     pid_t *pid = own(malloc(sizeof(*pid)), resume);
 
     *pid = peer->pid;
-    assert_return_code(kill(*pid, SIGSTOP), errno);
-    assert_int_equal(waitpid(*pid, NULL, WUNTRACED), *pid);
+    stop_process(*pid);
     return pid;
 }
 
@@ -142,4 +142,39 @@ void peer_kill(struct peer *peer)
     int status = reap(peer);
 
     assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+}
+
+void leave_a_child(void *state UNUSED, void *fds)
+{
+    const int *ends = fds;
+    char byte;
+
+    if (fork() == 0) {
+        close(ends[1]);
+        _exit((int)read(ends[0], &byte, 1));
+    }
+}
+
+int wait_status(pid_t child)
+{
+    int status;
+
+    assert_int_equal(waitpid(child, &status, 0), child);
+    return status;
+}
+
+void stop_process(pid_t child)
+{
+    assert_return_code(kill(child, SIGSTOP), errno);
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+}
+
+void doom_this_process(uint64_t ns)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    timer_t timer;
+
+    assert_return_code(timer_create(CLOCK_MONOTONIC, &event, &timer), errno);
+    assert_return_code(timer_settime(timer, 0, &(struct itimerspec){{0}, {0, (long)ns}}, NULL),
+                       errno);
 }

@@ -2,6 +2,8 @@
 #ifndef RDMX_SUPPORT_PEER_H
 #define RDMX_SUPPORT_PEER_H
 
+#include <sys/types.h>
+
 #include "support/own.h"
 
 struct peer;
@@ -25,5 +27,15 @@ void *peer_stop(struct peer *peer);
 
 /* SIGKILL @peer, and wait until it is gone. */
 void peer_kill(struct peer *peer);
+
+/* A peer_fn whose child calls nothing of the library, and lives until the pipe in @fds closes. */
+void leave_a_child(void *state, void *fds);
+
+/* Wait until a child has ended, or until it has stopped at our SIGSTOP. */
+int wait_status(pid_t child);
+void stop_process(pid_t child);
+
+/* Have a timer SIGKILL this process, in less than a second. */
+void doom_this_process(uint64_t ns);
 
 #endif

@@ -8,7 +8,7 @@ foreach(suite locks rwlock validate leftovers recovery kills)
     rdmx_test(sync.${suite} ON shm rxe sim-verbs COMMAND test-sync-${suite} LABELS sanitize)
 endforeach()
 foreach(suite rwlock leftovers recovery)
-    target_include_directories(test-sync-${suite} PRIVATE ../../src ../../include)
+    target_link_libraries(test-sync-${suite} PRIVATE rdmx_private)
 endforeach()
 
 rdmx_test_program(test-sync-timeouts timeouts.c LIBS rdmx_test_sync)

@@ -18,11 +18,6 @@ int go_pipelined(void **state UNUSED)
     return 0;
 }
 
-static void close_task(void *task)
-{
-    rdmx_task_close(task);
-}
-
 struct caller caller_on(struct rdmx_worker *worker, unsigned slot)
 {
     uint64_t *scratch = (uint64_t *)rdmx_worker_scratch(worker) + slot * SLOT_BYTES / 8;
@@ -71,11 +66,6 @@ void fill(uint64_t *data, uint64_t value)
 bool is_uniform(const uint64_t *data)
 {
     return memcmp(data, data + 1, (DATA_WORDS - 1) * sizeof(*data)) == 0;
-}
-
-static void close_locks(void *locks)
-{
-    rdmx_locks_close(locks);
 }
 
 struct rdmx_locks *new_locks(struct rdmx_cluster *cluster, struct rdmx_gaddr base,

@@ -100,13 +100,11 @@ static void await_a_turn_of_each(const struct board *board)
 
 static void the_living_go_on_and_exclude_each_other(void **state UNUSED)
 {
-    struct board *board =
-        mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct board *board = new_shared(sizeof(*board));
     struct plan plan = new_plan(1, 1);
     struct peer *peers[SEATS + KILLS], *seated[SEATS];
     struct rng rng = rng_open(0);
 
-    assert_ptr_not_equal(board, MAP_FAILED);
     for (size_t i = 0; i < COUNT_OF(peers); i++)
         peers[i] = peer_fork();
 
@@ -139,12 +137,11 @@ static void the_living_go_on_and_exclude_each_other(void **state UNUSED)
     assert_false(board->failed);
     print_message("%" PRIu64 " updates, and %u turns after a lost writer\n",
                   (uint64_t)board->acknowledged, (unsigned)board->recoveries);
-    munmap(board, sizeof(*board));
 }
 
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = {JOB_TEST(the_living_go_on_and_exclude_each_other)};
+    const struct CMUnitTest tests[] = {TEST(the_living_go_on_and_exclude_each_other)};
 
     return run_job_tests(tests, argc, argv);
 }

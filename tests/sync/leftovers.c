@@ -273,7 +273,6 @@ static void a_task_closes_while_its_release_waits_for_room(void **state UNUSED)
 static void a_child_of_a_fork_leaves_its_parents_locks_alone(void **state UNUSED)
 {
     struct scene s = new_scene();
-    int status;
 
     for (unsigned kind = TABLE; kind <= RDMX_EXCLUSIVE; kind++) {
         struct caller me = new_holder(&s, kind);
@@ -284,8 +283,7 @@ static void a_child_of_a_fork_leaves_its_parents_locks_alone(void **state UNUSED
             _exit(rdmx_task_open(me.worker, me.data, 1, &task) != -EBADF ||
                   start_releasing(&s, &me, kind, &me.record, RDMX_WAIT) != -EBADF ||
                   start_taking(&s, &me, kind, RDMX_WAIT) != -EBADF);
-        assert_int_equal(waitpid(pid, &status, 0), pid);
-        assert_int_equal(status, 0);
+        assert_int_equal(wait_status(pid), 0);
         assert_ok(start_releasing(&s, &me, kind, &me.record, RDMX_WAIT));
     }
 }

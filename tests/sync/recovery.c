@@ -114,8 +114,7 @@ static void the_briefest_wait_recovers_a_lock(void **state UNUSED)
 
     peer_kill(s.job.peer);
     for (uint32_t timeout_us = 0; timeout_us < 2; timeout_us++) {
-        for (uint64_t since = clock_us(); (rc = lock(&s.me, s.locks, timeout_us, timeout_us)) < 0;)
-            keep_waiting(since);
+        wait_while((rc = lock(&s.me, s.locks, timeout_us, timeout_us)) < 0);
         assert_int_equal(rc, RDMX_TASK_RECOVERED);
         release(s.locks);
         s.locks = new_locks(s.job.compute[0], CHIP, (struct rdmx_locks_opts){0});
@@ -231,8 +230,7 @@ static void tries_alone_recover_a_lock(void **state UNUSED)
 
     assert_fails(enter(&s.me, RDMX_EXCLUSIVE, 0), -EBUSY);
     peer_kill(s.job.peer);
-    for (uint64_t since = clock_us(); (rc = enter(&s.me, RDMX_EXCLUSIVE, 0)) == -EBUSY;)
-        keep_waiting(since);
+    wait_while((rc = enter(&s.me, RDMX_EXCLUSIVE, 0)) == -EBUSY);
     assert_int_equal(rc, way ? RDMX_TASK_DONE : RDMX_TASK_RECOVERED);
 }
 

@@ -159,8 +159,7 @@ static void a_line_that_is_full_of_the_lost_is_cleared(void **state UNUSED)
     set_word(job.memory[0], MAX_READERS * READER);
     assert_ok(enter(&me, RDMX_SHARED, PATIENCE_US));
     assert_ok(leave(&me, RDMX_SHARED));
-    for (uint64_t since = clock_us(); enter(&me, RDMX_SHARED, PATIENCE_US) < 0;)
-        keep_waiting(since);
+    wait_while(enter(&me, RDMX_SHARED, PATIENCE_US) < 0);
     assert_int_equal(in_line(word_in(job.memory[0], WORD), RDMX_SHARED), 1);
 }
 

@@ -41,15 +41,13 @@ static void zero_does_not_wait(void **state UNUSED)
     struct rdmx_gaddr root;
 
     assert_fails(rdmx_cluster_join(first, 0), -ETIMEDOUT);
-    for (uint64_t since = clock_us(); rdmx_cluster_join(first, 0) | rdmx_cluster_join(second, 0);)
-        keep_waiting(since);
+    wait_while(rdmx_cluster_join(first, 0) | rdmx_cluster_join(second, 0));
     assert_fails(rdmx_cluster_lookup(first, "root", 0, &root), -ETIMEDOUT);
     assert_ok(rdmx_cluster_publish(first, "root", host_at(0, 0)));
     assert_ok(rdmx_cluster_lookup(first, "root", 0, &root));
     assert_fails(rdmx_cluster_barrier(first, 0), -ETIMEDOUT);
     assert_ok(rdmx_cluster_barrier(second, RDMX_JOB_TIMEOUT));
-    for (uint64_t since = clock_us(); rdmx_cluster_barrier(first, 0) < 0;)
-        keep_waiting(since);
+    wait_while(rdmx_cluster_barrier(first, 0) < 0);
 }
 
 static void a_variable_may_say_never(void **state UNUSED)
@@ -69,8 +67,8 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         ONE_WAY(the_jobs_timeout_is_the_clusters_option, blocking),
-        JOB_TEST(zero_does_not_wait),
-        JOB_TEST(a_variable_may_say_never),
+        TEST(zero_does_not_wait),
+        TEST(a_variable_may_say_never),
     };
 
     return run_job_tests(tests, argc, argv);

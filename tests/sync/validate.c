@@ -185,8 +185,8 @@ int main(int argc, char **argv)
         BOTH_WAYS(a_sealed_block_that_stays_torn_is_an_error),
         BOTH_WAYS(a_versioned_block_that_stays_torn_is_an_error),
         ONE_WAY(versions_are_offered_on_a_connectx_alone, blocking),
-        JOB_TEST(a_seal_covers_every_byte_and_its_seed),
-        JOB_TEST(lines_hold_any_length),
+        TEST(a_seal_covers_every_byte_and_its_seed),
+        TEST(lines_hold_any_length),
     };
 
     return run_job_tests(tests, argc, argv);

@@ -21,16 +21,6 @@ static const char *listening_at(const char *device)
     return text;
 }
 
-static int open_as(const char *device)
-{
-    struct rdmx_ctx *ctx = NULL;
-    int rc = rdmx_ctx_open(
-        &(struct rdmx_ctx_opts){.size = sizeof(struct rdmx_ctx_opts), .device = device}, &ctx);
-
-    rdmx_ctx_close(ctx);
-    return rc;
-}
-
 static void it_listens_where_it_is_told_or_else_on_loopback(void **state UNUSED)
 {
     assert_string_equal(listening_at("tcp"), "127.0.0.1");
@@ -46,13 +36,13 @@ static void it_never_listens_on_a_wildcard(void **state UNUSED)
         "tcp:0.0.0.0", "tcp:0", "tcp:::", "tcp:[::]", "tcp:::ffff:0.0.0.0", "tcp:127.255.255.255"};
 
     for (size_t i = 0; i < COUNT_OF(wildcards); i++)
-        assert_fails(open_as(wildcards[i]), -EINVAL);
-    assert_fails(open_as("tcp:"), -ENODEV);
+        assert_fails(try_open((struct rdmx_ctx_opts){.device = wildcards[i]}), -EINVAL);
+    assert_fails(try_open((struct rdmx_ctx_opts){.device = "tcp:"}), -ENODEV);
 }
 
 static void it_works_over_ipv6(void **state UNUSED)
 {
-    if (open_as("tcp:::1") == -ENODEV)
+    if (try_open((struct rdmx_ctx_opts){.device = "tcp:::1"}) == -ENODEV)
         skip();
     assert_string_equal(listening_at("tcp:[::1]"), "[::1]");
 

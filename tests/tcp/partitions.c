@@ -9,15 +9,13 @@
 static void mend(void *cut)
 {
     free(cut);
-    /* NOLINTNEXTLINE(cert-env33-c): the command is a literal. */
-    assert_ok(system("ip link set dev port0 master switch"));
+    shell("ip link set dev port0 master switch");
 }
 
 /* Until the result is released. */
 static void *cut_off(void)
 {
-    /* NOLINTNEXTLINE(cert-env33-c): likewise. */
-    assert_ok(system("ip link set dev port0 nomaster"));
+    shell("ip link set dev port0 nomaster");
     return own(malloc(1), mend);
 }
 

@@ -248,7 +248,6 @@ static void an_idle_context_sleeps(void **state UNUSED)
 static void a_child_that_closes_what_it_inherited_disturbs_nobody(void **state UNUSED)
 {
     struct pair *p = pair_open((struct shape){0});
-    int status;
 
     add_one(p);
 
@@ -261,8 +260,7 @@ static void a_child_that_closes_what_it_inherited_disturbs_nobody(void **state U
         release_all(NULL);
         _exit(!is_cut_off);
     }
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
+    assert_int_equal(wait_status(child), 0);
     add_one(p);
     assert_int_equal(target_word(p, 0), 2);
 }

@@ -4,12 +4,11 @@
 
 #include "cluster/job.h"
 #include "support/pair.h"
+#include "support/scratch.h"
 
 #undef fail /* cmocka's */
 
 #include "backend/tcp/stream.h"
-
-#define TEST(fn) cmocka_unit_test_teardown(fn, release_all)
 
 int test_connections(void);
 int test_progress(void);

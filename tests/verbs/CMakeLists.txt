@@ -2,38 +2,33 @@ set(breaks_rules test-adoption test-events)
 
 pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
 
-add_library(verbs_test_scratch STATIC EXCLUDE_FROM_ALL scratch.c)
-target_link_libraries(verbs_test_scratch PUBLIC rdmx_test_support)
-
 # The settings file is read only for an RDMA device, so its parser is built into this test.
 rdmx_test_program(test-settings settings.c
     ${PROJECT_SOURCE_DIR}/src/core/settings.c ${PROJECT_SOURCE_DIR}/src/util/error.c
     ${PROJECT_SOURCE_DIR}/src/util/log.c
     ${PROJECT_SOURCE_DIR}/src/util/fd.c ${PROJECT_SOURCE_DIR}/src/util/procfs.c
-    LIBS verbs_test_scratch rdmx_deps)
-target_include_directories(test-settings PRIVATE
-    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+    LIBS rdmx_test_support rdmx_deps rdmx_private)
 rdmx_test(verbs-settings ON host COMMAND test-settings LABELS sanitize)
 
-rdmx_test_program(test-hosts hosts.c LIBS verbs_test_scratch)
+rdmx_test_program(test-hosts hosts.c LIBS rdmx_test_support)
 rdmx_test(verbs-hosts ON host COMMAND test-hosts LABELS sanitize)
 
-rdmx_test_program(test-device device.c LIBS verbs_test_scratch PkgConfig::IBVERBS)
+rdmx_test_program(test-device device.c LIBS rdmx_test_support PkgConfig::IBVERBS)
 rdmx_test(verbs-device ON rxe sim-verbs COMMAND test-device)
 
-rdmx_test_program(test-adoption adoption.c LIBS verbs_test_scratch PkgConfig::IBVERBS)
+rdmx_test_program(test-adoption adoption.c LIBS rdmx_test_support PkgConfig::IBVERBS)
 rdmx_test(verbs-adoption ON rxe sim-verbs sim-mlx5 COMMAND test-adoption)
 
-rdmx_test_program(test-memory memory.c provider.c LIBS verbs_test_scratch ${CMAKE_DL_LIBS})
+rdmx_test_program(test-memory memory.c provider.c LIBS rdmx_test_support ${CMAKE_DL_LIBS})
 rdmx_test(verbs-memory ON rxe sim-verbs COMMAND test-memory)
 
-rdmx_test_program(test-events events.c LIBS verbs_test_scratch)
+rdmx_test_program(test-events events.c LIBS rdmx_test_support)
 rdmx_test(verbs-events ON sim-verbs sim-mlx5 COMMAND test-events)
 
-rdmx_test_program(test-dmabuf dmabuf.c LIBS verbs_test_scratch)
+rdmx_test_program(test-dmabuf dmabuf.c LIBS rdmx_test_support)
 rdmx_test(verbs-dmabuf ON sim-verbs sim-mlx5 COMMAND test-dmabuf)
 
-rdmx_test_program(test-addresses addresses.c LIBS verbs_test_scratch)
+rdmx_test_program(test-addresses addresses.c LIBS rdmx_test_support)
 rdmx_test(verbs-lids ON sim-mlx5 COMMAND test-addresses)
 rdmx_test(verbs-gids ON sim-verbs sim-mlx5 SIM --link roce --moving-gids COMMAND test-addresses)
 
@@ -43,7 +38,7 @@ foreach(transport rc dc)
         COMMAND test-flaps ${transport})
 endforeach()
 
-rdmx_test_program(test-ports ports.c LIBS verbs_test_scratch PkgConfig::IBVERBS)
+rdmx_test_program(test-ports ports.c LIBS rdmx_test_support PkgConfig::IBVERBS)
 rdmx_test(verbs-ports ON rxe COMMAND test-ports)
 
 # These reserve huge pages and add devices, which other tests in the guest would notice.
@@ -65,7 +60,7 @@ verbs_sim_test(verbs-device-unordered test-device SIM --unordered)
 verbs_sim_test(verbs-device-old-kernel test-device SIM --kernel 6.1)
 
 # The firmware that it stands in for refuses the library's own checks, which counts as violations.
-rdmx_test_program(test-vendors vendors.c provider.c LIBS verbs_test_scratch ${CMAKE_DL_LIBS})
+rdmx_test_program(test-vendors vendors.c provider.c LIBS rdmx_test_support ${CMAKE_DL_LIBS})
 rdmx_build_if_labelled(test-vendors host)
 rdmx_test(verbs-vendors ON host
     COMMAND rdmx_command sim --allow-violations -- $<TARGET_FILE:test-vendors>)

@@ -1,6 +1,6 @@
 /* Addresses that move, on the simulator: GIDs on RoCE, and LIDs on InfiniBand. */
-#include "scratch.h"
 #include "support/pair.h"
+#include "support/scratch.h"
 
 static struct pair *pair_on(unsigned link)
 {

@@ -3,8 +3,8 @@
 #include <rdmx/rdmx_verbs.h>
 #include <string.h>
 
-#include "scratch.h"
 #include "support/pair.h"
+#include "support/scratch.h"
 
 #define BYTES 8192
 #define ALL_RIGHTS                                                                                 \
@@ -24,17 +24,6 @@ DESTRUCTOR(dereg_mr, ibv_dereg_mr)
 DESTRUCTOR(destroy_cq, ibv_destroy_cq)
 DESTRUCTOR(destroy_qp, ibv_destroy_qp)
 DESTRUCTOR(destroy_ah, ibv_destroy_ah)
-
-#define CLOSER(name, call)                                                                         \
-    static void name(void *handle)                                                                 \
-    {                                                                                              \
-        call(handle);                                                                              \
-    }
-
-CLOSER(close_ctx, rdmx_ctx_close)
-CLOSER(close_mr, rdmx_mr_close)
-CLOSER(close_cq, rdmx_cq_close)
-CLOSER(close_qp, rdmx_qp_close)
 
 static void *created(void *object, void (*destroy)(void *))
 {

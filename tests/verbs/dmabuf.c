@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "scratch.h"
 #include "support/pair.h"
+#include "support/scratch.h"
 
 #define OFFSET       (65536 + 64)
 #define LEN          8192

@@ -1,6 +1,6 @@
 /* Asynchronous events, on the simulator. The conformance suite has the SRQ's limit. */
-#include "scratch.h"
 #include "support/pair.h"
+#include "support/scratch.h"
 
 static void a_port_that_goes_down_fails_requests_and_comes_up_again(void **state UNUSED)
 {

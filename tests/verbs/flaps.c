@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cluster/job.h"
+#include "support/scratch.h"
 
 static void a_worker_goes_on_after_each_flap(void **state UNUSED)
 {
@@ -9,18 +10,15 @@ static void a_worker_goes_on_after_each_flap(void **state UNUSED)
     struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
     for (uint64_t value = 1; value <= 3; value++) {
-        for (uint64_t since = clock_us();
-             rdmx_worker_write(worker, host_at(0, 0), &value, 8, 0, RDMX_WAIT) < 0;)
-            keep_waiting(since);
+        wait_while(rdmx_worker_write(worker, host_at(0, 0), &value, 8, 0, RDMX_WAIT) < 0);
         assert_int_equal(word_in(job.memory[0], host_at(0, 0)), value);
-        /* NOLINTNEXTLINE(cert-env33-c): the command is the test's own literal. */
-        assert_ok(system("for s in down up; do rdmx sim --control \"port mlx5_0:1 $s\"; done"));
+        shell("for s in down up; do rdmx sim --control \"port mlx5_0:1 $s\"; done");
     }
 }
 
 int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = {JOB_TEST(a_worker_goes_on_after_each_flap)};
+    const struct CMUnitTest tests[] = {TEST(a_worker_goes_on_after_each_flap)};
 
     return run_job_tests(tests, argc, argv);
 }

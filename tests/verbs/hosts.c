@@ -6,7 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "scratch.h"
+#include "support/peer.h"
+#include "support/scratch.h"
 
 #define NIC "mlx5_77"
 
@@ -40,7 +41,7 @@ static const char *detect_without(const char *library)
 {
     const char *folder = new_folder();
     char *text = new_memory(4096);
-    int ends[2], status;
+    int ends[2];
 
     put_text_in(folder, library, "");
     set_variable("LD_LIBRARY_PATH", folder);
@@ -54,8 +55,7 @@ static const char *detect_without(const char *library)
         _exit(127);
     }
     close(ends[1]);
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
+    assert_int_equal(wait_status(child), 0);
     assert_true(read(ends[0], text, 4095) > 0);
     close(ends[0]);
     return text;

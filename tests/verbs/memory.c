@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "provider.h"
-#include "scratch.h"
 #include "support/pair.h"
+#include "support/scratch.h"
 
 #define MIB (1 << 20)
 
@@ -204,18 +204,6 @@ static void a_store_after_fork_is_still_seen_by_peers(void **state UNUSED)
     assert_int_equal(word_here(p, 0), 77);
 }
 
-/* The child lives until the test closes the pipe, and has called nothing of the library. */
-static void leave_a_child(void *end UNUSED, void *arg)
-{
-    const int *hold = arg;
-    char byte;
-
-    if (fork() == 0) {
-        close(hold[1]);
-        _exit((int)read(hold[0], &byte, 1));
-    }
-}
-
 static void a_child_does_not_keep_its_dead_parents_qp_answering(void **state UNUSED)
 {
     int hold[2], rc;
@@ -226,9 +214,7 @@ static void a_child_does_not_keep_its_dead_parents_qp_answering(void **state UNU
 
     at_target(p, leave_a_child, hold, sizeof(hold));
     peer_kill(p->peer);
-    for (uint64_t since = clock_us();
-         (rc = rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 0, RDMX_WAIT)) == 0;)
-        keep_waiting(since);
+    wait_while((rc = rdmx_qp_read(p->qp, here(p, 0), there(p, 0), 8, 0, RDMX_WAIT)) == 0);
     close(hold[0]);
     close(hold[1]);
     assert_true(rc == -EHOSTUNREACH || rc == -EACCES);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "scratch.h"
 #include "support/pair.h"
+#include "support/scratch.h"
 
 static const struct rdmx_ctx_opts defaults = {0};
 

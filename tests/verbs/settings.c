@@ -1,7 +1,7 @@
 /* Options, variables and the settings file: which wins, and what a mistake is told. */
 #include <string.h>
 
-#include "scratch.h"
+#include "support/scratch.h"
 
 #include "core/backend.h"
 

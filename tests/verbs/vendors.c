@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "provider.h"
-#include "scratch.h"
 #include "support/pair.h"
+#include "support/scratch.h"
 
 static const struct rdmx_ctx_opts defaults = {0};
 

@@ -1,10 +1,8 @@
 /* Files and variables that last for one test. */
-#ifndef RDMX_TESTS_VERBS_SCRATCH_H
-#define RDMX_TESTS_VERBS_SCRATCH_H
+#ifndef RDMX_SUPPORT_SCRATCH_H
+#define RDMX_SUPPORT_SCRATCH_H
 
 #include "support/own.h"
-
-#define TEST(name) cmocka_unit_test_teardown(name, release_all)
 
 const char *new_folder(void);
 

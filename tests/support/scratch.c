@@ -1,4 +1,4 @@
-#include "scratch.h"
+#include "support/scratch.h"
 
 #include <ftw.h>
 #include <linux/capability.h>
@@ -24,7 +24,7 @@ static void remove_folder(void *path)
 
 const char *new_folder(void)
 {
-    char path[] = "/tmp/rdmx-verbs-XXXXXX";
+    char path[] = "/tmp/rdmx-test.XXXXXX";
 
     assert_non_null(mkdtemp(path));
     return own(strdup(path), remove_folder);
