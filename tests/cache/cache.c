@@ -184,6 +184,13 @@ static void misuse_is_refused(void **state UNUSED)
                  -EINVAL);
     assert_fails(rdmx_cache_invalidate(rig.cache, rig.area, SIZE_MAX), -EINVAL);
     assert_fails(rdmx_cache_query(rig.cache, NULL), -EINVAL);
+    assert_fails(rdmx_cache_query(NULL, &(struct rdmx_cache_info){.size = 16}), -EINVAL);
+    assert_fails(rdmx_cache_open(rig.pair->ctx, NULL, NULL), -EINVAL);
+    assert_fails(rdmx_cache_get(rig.cache, rig.area, 8, 0, NULL), -EINVAL);
+    assert_fails(rdmx_cache_get(rig.cache, rig.area, 8, 1U << 30, &mr), -EINVAL);
+    assert_fails(rdmx_cache_put(NULL, NULL), -EINVAL);
+    assert_fails(rdmx_cache_put(rig.cache, NULL), -EINVAL);
+    assert_fails(rdmx_cache_invalidate(NULL, rig.area, 8), -EINVAL);
     assert_int_equal(counted(&rig).regions, 1);
     assert_int_equal(counted(&rig).held_regions, 0);
     rdmx_cache_close(NULL);

@@ -17,8 +17,7 @@ static size_t exhaust(struct rdmx_worker *worker, struct rdmx_gaddr blocks[stati
 
 static void small_allocations_rarely_cost_a_round_trip(void **state UNUSED)
 {
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
 
     for (int i = 0; i < 4000; i++)
         allocate(worker, 64);
@@ -27,8 +26,7 @@ static void small_allocations_rarely_cost_a_round_trip(void **state UNUSED)
 
 static void a_block_that_is_freed_and_allocated_again_costs_none(void **state UNUSED)
 {
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
     uint64_t warm = 0;
 
     for (int i = 0; i < 1000; i++) {
@@ -57,8 +55,7 @@ static void blocks_that_another_process_frees_take_a_tenth_of_a_round_trip(void 
 
 static void memory_that_served_one_size_serves_any_other(void **state UNUSED)
 {
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
     struct rdmx_gaddr blocks[USABLE_BYTES / 200];
 
     for (uint64_t len = 200; len < USABLE_BYTES; len = 3 * len + 8) {
@@ -189,8 +186,7 @@ static void an_allocation_fails_only_if_no_free_range_fits(void **state UNUSED)
 
 static void a_full_pool_is_an_error_that_harms_nothing(void **state UNUSED)
 {
-    struct job job = new_job(2, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(2, 1).compute[0]);
     struct rdmx_gaddr addr;
 
     assert_fails(rdmx_worker_alloc(worker, 0, RDMX_HOST, USABLE_BYTES + 1, 0, &addr), -ENOSPC);
@@ -299,8 +295,7 @@ static void another_workers_blocks_are_replaced_with_no_round_trip(void **state 
 
 static void bad_requests_are_refused(void **state UNUSED)
 {
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
     struct rdmx_gaddr addr;
 
     assert_fails(rdmx_worker_alloc(worker, 1, RDMX_HOST, 8, 0, &addr), -ERANGE);
@@ -333,8 +328,7 @@ static void what_one_worker_frees_another_can_have(void **state UNUSED)
 
 static void a_range_joins_the_workers_chunk_and_what_was_never_used(void **state UNUSED)
 {
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
 
     allocate(worker, 64);
     assert_ok(rdmx_worker_free(worker, allocate(worker, 100000), 100000));

@@ -1,7 +1,6 @@
 #include "cluster/etcd.h"
 
 #include <arpa/inet.h>
-#include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,5 @@
 /* Failed operations, and nodes that die, fall silent or are revoked. */
 #include <signal.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "cluster/split.h"

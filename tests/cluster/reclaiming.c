@@ -119,8 +119,7 @@ static void a_second_free_by_any_worker_is_refused(void **state UNUSED)
 static void a_free_of_what_is_no_block_is_refused(void **state UNUSED)
 {
     static const uint64_t sizes[] = {16, 1000, 40000, 1 << 16, 200000};
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         uint64_t len = sizes[i];
@@ -165,8 +164,7 @@ static void a_bad_free_in_a_stream_is_reported_and_harms_nothing(void **state UN
 
 static void a_block_that_the_worker_keeps_for_itself_is_not_freed_twice(void **state UNUSED)
 {
-    struct job job = new_job(1, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(1, 1).compute[0]);
 
     for (int i = 0; i < 100; i++)
         assert_ok(rdmx_worker_free(worker, allocate(worker, 64), 64));

@@ -66,8 +66,7 @@ static void a_failure_stops_only_the_nodes_that_share_its_initiator(void **state
 
 static void a_batch_and_a_drain_cover_every_initiator(void **state UNUSED)
 {
-    struct job job = new_job(NODES, 1);
-    struct rdmx_worker *worker = plain_worker(job.compute[0]);
+    struct rdmx_worker *worker = plain_worker(new_job(NODES, 1).compute[0]);
     uint64_t *words = rdmx_worker_scratch(worker);
     struct rdmx_gxfer batch[NODES];
 

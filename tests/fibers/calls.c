@@ -160,9 +160,8 @@ static void do_operations(struct actor *self)
 
 static void operations_give_way_with_any_buffer(void **state UNUSED)
 {
-    struct job job;
-
-    run_both_ways(worker_in(&job, (struct rdmx_worker_opts){.max_sge = 2}), NULL, do_operations);
+    run_both_ways(new_worker(new_job(2, 1).compute[0], (struct rdmx_worker_opts){.max_sge = 2}),
+                  NULL, do_operations);
 }
 
 static void hold_the_thread(struct actor *self)
@@ -178,10 +177,10 @@ static void hold_the_thread(struct actor *self)
 
 static void a_worker_can_have_only_the_fibers_own_waits_give_way(void **state UNUSED)
 {
-    struct job job;
+    struct job job = new_job(2, 1);
 
-    RUN(worker_in(&job, (struct rdmx_worker_opts){.flags = RDMX_WORKER_HOLD_THREAD}), NULL, 3,
-        stand_by, hold_the_thread);
+    RUN(new_worker(job.compute[0], (struct rdmx_worker_opts){.flags = RDMX_WORKER_HOLD_THREAD}),
+        NULL, 3, stand_by, hold_the_thread);
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 4);
 }
 
@@ -194,8 +193,8 @@ static void add_on_my_node(struct actor *self)
 
 static void one_doorbell_for_each_node_carries_all_requests(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
     RUN(worker, NULL, 32, add_on_my_node);
     assert_int_equal(worker_counters(worker).operations, 32);
@@ -235,9 +234,10 @@ static void queue_a_quarter(struct actor *self)
 
 static void a_quarter_of_the_depth_is_free_on_every_node(void **state UNUSED)
 {
-    struct job job;
+    struct job job = new_job(2, 1);
 
-    RUN(worker_in(&job, (struct rdmx_worker_opts){.depth = 16}), NULL, 24, queue_a_quarter);
+    RUN(new_worker(job.compute[0], (struct rdmx_worker_opts){.depth = 16}), NULL, 24,
+        queue_a_quarter);
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 4 * 24);
 }
 
@@ -262,10 +262,8 @@ static void need_the_whole_queue(struct actor *self)
 
 static void busy_fibers_do_not_keep_a_long_batch_out(void **state UNUSED)
 {
-    struct job job;
-
-    RUN(worker_in(&job, (struct rdmx_worker_opts){.depth = 16}), NULL, 32, keep_the_queue_busy,
-        need_the_whole_queue, keep_the_queue_busy);
+    RUN(new_worker(new_job(2, 1).compute[0], (struct rdmx_worker_opts){.depth = 16}), NULL, 32,
+        keep_the_queue_busy, need_the_whole_queue, keep_the_queue_busy);
 }
 
 /* ---- The allocator ---- */
@@ -295,8 +293,7 @@ static void allocate_and_free(struct actor *self)
 
 static void the_allocator_gives_way_and_loses_nothing(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
+    struct rdmx_worker *worker = plain_worker(new_job(2, 1).compute[0]);
     struct rdmx_usage usage = {.size = sizeof(usage)};
 
     run_both_ways(worker, NULL, allocate_and_free);
@@ -343,8 +340,7 @@ static void retire_and_need_it_again(struct actor *self)
 
 static void retired_memory_waits_for_the_other_fibers_sections(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
+    struct rdmx_worker *worker = plain_worker(new_job(2, 1).compute[0]);
     struct reuse reuse = {0};
 
     assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, MOST_BYTES, 0, &reuse.block));
@@ -384,8 +380,8 @@ static void allocate_and_then_let_the_reader_go(struct actor *self)
 
 static void a_wait_for_retired_memory_keeps_no_section_out_of_the_allocator(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct stall stall = {.reader = plain_worker(job.compute[0])};
 
     assert_ok(rdmx_worker_alloc(worker, 0, RDMX_HOST, MOST_BYTES, 0, &stall.block));
@@ -434,8 +430,8 @@ static struct rdmx_locks *new_locks(struct rdmx_cluster *cluster)
 
 static void a_lock_table_excludes_fibers_from_each_other(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
     run_both_ways(worker, new_locks(job.compute[0]), count_under_locks);
     assert_int_equal(word_in(job.memory[0], COUNTER), (1 + ACTORS) * ROUNDS);
@@ -507,9 +503,9 @@ static void count_under_a_rwlock(struct actor *self)
 
 static void a_rwlock_excludes_fibers_from_each_other(void **state UNUSED)
 {
-    struct job job;
+    struct job job = new_job(2, 1);
 
-    run_both_ways(worker_in(&job, (struct rdmx_worker_opts){0}), NULL, count_under_a_rwlock);
+    run_both_ways(plain_worker(job.compute[0]), NULL, count_under_a_rwlock);
     assert_int_equal(word_in(job.memory[0], COUNTER), (1 + ACTORS) * ROUNDS);
 }
 
@@ -546,8 +542,7 @@ static void read_whole_blocks(struct actor *self)
 
 static void a_validated_read_lets_the_writer_finish(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = worker_in(&job, (struct rdmx_worker_opts){0});
+    struct rdmx_worker *worker = plain_worker(new_job(2, 1).compute[0]);
 
     assert_ok(rdmx_worker_faa(worker, LINES, 1, NULL, 0, RDMX_WAIT));
     RUN(worker, NULL, 3, mend_the_blocks, read_whole_blocks);

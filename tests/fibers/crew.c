@@ -48,9 +48,3 @@ void stand_by(struct actor *self)
         keep_waiting(since);
     }
 }
-
-struct rdmx_worker *worker_in(struct job *job, struct rdmx_worker_opts opts)
-{
-    *job = new_job(2, 1);
-    return new_worker(job->compute[0], opts);
-}

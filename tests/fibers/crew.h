@@ -64,7 +64,4 @@ static inline void take_turns(struct actor *self, unsigned count)
         assert_ok(rdmx_worker_sleep(self->worker, 0));
 }
 
-/* A worker of a new job with two memory nodes. */
-struct rdmx_worker *worker_in(struct job *job, struct rdmx_worker_opts opts);
-
 #endif

@@ -7,7 +7,10 @@ struct trap {
 
 static struct rdmx_worker *set_trap(struct job *job, struct trap *trap, uint32_t flags)
 {
-    struct rdmx_worker *worker = worker_in(job, (struct rdmx_worker_opts){.flags = flags});
+    *job = new_job(2, 1);
+
+    struct rdmx_worker *worker =
+        new_worker(job->compute[0], (struct rdmx_worker_opts){.flags = flags});
 
     *trap = (struct trap){.bad = read_only_buffer(job->compute[0])};
     return worker;

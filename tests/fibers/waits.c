@@ -7,11 +7,6 @@
 
 #define USER_TAG 77
 
-static struct rdmx_worker *any_worker(struct job *job)
-{
-    return worker_in(job, (struct rdmx_worker_opts){0});
-}
-
 static int queue_add(struct actor *self, uint32_t node, uint64_t add, uint64_t tag, unsigned flags)
 {
     return rdmx_worker_faa(self->worker, host_at(node, 0), add, NULL, tag, flags);
@@ -39,8 +34,8 @@ static void queue_three_and_wait(struct actor *self)
 
 static void a_fiber_waits_for_several_requests_together(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job);
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
     RUN(worker, NULL, 8, queue_three_and_wait);
     assert_int_equal(word_in(job.memory[0], host_at(0, 0)), 8);
@@ -49,9 +44,7 @@ static void a_fiber_waits_for_several_requests_together(void **state UNUSED)
 
 static void a_lone_fiber_does_so_too(void **state UNUSED)
 {
-    struct job job;
-
-    RUN(any_worker(&job), NULL, 1, queue_three_and_wait);
+    RUN(plain_worker(new_job(2, 1).compute[0]), NULL, 1, queue_three_and_wait);
 }
 
 static void wait_for_too_many(struct actor *self)
@@ -68,10 +61,8 @@ static void wait_for_too_many(struct actor *self)
 
 static void a_wait_for_what_was_never_queued_times_out(void **state UNUSED)
 {
-    struct job job;
-
-    RUN(worker_in(&job, (struct rdmx_worker_opts){.timeout_us = QUICK_US}), NULL, 2,
-        wait_for_too_many);
+    RUN(new_worker(new_job(2, 1).compute[0], (struct rdmx_worker_opts){.timeout_us = QUICK_US}),
+        NULL, 2, wait_for_too_many);
 }
 
 static void queue_a_batch_and_an_add(struct actor *self)
@@ -88,9 +79,9 @@ static void queue_a_batch_and_an_add(struct actor *self)
 
 static void a_fiber_discards_only_what_it_has_queued(void **state UNUSED)
 {
-    struct job job;
+    struct job job = new_job(2, 1);
 
-    RUN(any_worker(&job), NULL, 4, queue_a_batch_and_an_add);
+    RUN(plain_worker(job.compute[0]), NULL, 4, queue_a_batch_and_an_add);
     assert_int_equal(word_in(job.memory[1], host_at(1, 0)), 0x5);
 }
 
@@ -115,8 +106,7 @@ static void drain_and_leave_a_completion(struct actor *self)
 
 static void other_tags_are_for_the_workers_own_waits(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job);
+    struct rdmx_worker *worker = plain_worker(new_job(2, 1).compute[0]);
 
     RUN(worker, NULL, 2, stand_by, listen_for_a_completion);
     RUN(worker, NULL, 2, stand_by, drain_and_leave_a_completion);
@@ -144,8 +134,8 @@ static void leave_a_chain_open(struct actor *self)
 
 static void a_run_ends_what_was_queued_but_for_open_chains(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job);
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
 
     assert_fails(TRY_RUN(worker, NULL, 3, queue_and_end, leave_a_chain_open, queue_and_end),
                  -EINVAL);
@@ -180,8 +170,7 @@ static void sleep_a_while(struct actor *self)
 
 static void sleepers_wake_in_order_and_not_early(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job);
+    struct rdmx_worker *worker = plain_worker(new_job(2, 1).compute[0]);
 
     RUN(worker, &(struct alarms){0}, SLEEPERS + 1, sleep_a_while);
     run_on_thread(worker, &(struct alarms){0}, sleep_a_while);
@@ -232,8 +221,9 @@ static void *receive_on_thread(void *arg)
 
 static void latches_pass_between_fibers_and_threads(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job), *other = plain_worker(job.compute[0]);
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]),
+                       *other = plain_worker(job.compute[0]);
     pthread_t thread;
 
     RUN(worker, &(struct court){0}, 2, receive, serve);
@@ -269,8 +259,7 @@ static void await_in_vain_and_open(struct actor *self)
 
 static void a_latch_has_one_waiter_who_may_give_up(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job);
+    struct rdmx_worker *worker = plain_worker(new_job(2, 1).compute[0]);
 
     RUN(worker, &(struct rdmx_latch){0}, 2, await_the_latch, await_in_vain_and_open);
     run_on_thread(worker, &(struct rdmx_latch){0}, await_in_vain_and_open);
@@ -302,8 +291,7 @@ static int fail_and_give_way(struct rdmx_fiber *fiber, void *worker)
 
 static void each_fiber_has_its_own_sentence_and_the_run_the_first(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job);
+    struct rdmx_worker *worker = plain_worker(new_job(2, 1).compute[0]);
 
     assert_fails(rdmx_fibers_run(worker, 4, fail_and_give_way, worker), -ERANGE);
     expect_my_sentence(2);
@@ -328,8 +316,8 @@ static void misuse_a_run(struct actor *self)
 
 static void bad_arguments_are_refused(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job), *unopened;
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]), *unopened;
     struct rdmx_worker_opts small = {.size = sizeof(small), .stack_bytes = 32767};
     struct rdmx_worker_opts unknown = {.size = sizeof(unknown), .flags = 2};
     void *buffer;
@@ -360,8 +348,8 @@ static void bad_arguments_are_refused(void **state UNUSED)
 static void borrowed_memory_is_registered_apart_and_lent_again(void **state UNUSED)
 {
     static const size_t lens[] = {1, 64, 65, 4096, 30000, 30000, 1, 300000, 70000, 8};
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job);
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
     void *buffers[COUNT_OF(lens)], *again;
 
     for (size_t i = 0; i < COUNT_OF(lens); i++) {
@@ -396,8 +384,8 @@ static void do_nothing(void *attachment UNUSED)
 
 static void an_attachment_lasts_until_its_worker_begins_to_close(void **state UNUSED)
 {
-    struct job job;
-    struct rdmx_worker *worker = any_worker(&job);
+    struct job job = new_job(2, 1);
+    struct rdmx_worker *worker = plain_worker(job.compute[0]);
     struct farewell *kept = rdmx_worker_attachment(worker, add_in_farewell, sizeof(*kept));
 
     assert_null(kept->worker);

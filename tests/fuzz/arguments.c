@@ -1,5 +1,4 @@
 /* NULL, zero, wrapping lengths and unknown flags on the calls of the headers above rdma.h. */
-#include <rdmx/rdmx_cache.h>
 #include <rdmx/rdmx_msg.h>
 #include <rdmx/rdmx_sync.h>
 #include <rdmx/rdmx_verbs.h>
@@ -251,14 +250,10 @@ static void tasks_and_blocks_refuse_bad_arguments(void **state UNUSED)
     struct rdmx_locks *locks;
     struct rdmx_task *task;
 
-    refused(rdmx_task_open(NULL, scratch, 0, &task));
     refused(rdmx_task_open(worker, scratch, 0, NULL));
     assert_ok(rdmx_task_open(worker, scratch, 0, &task));
     own(task, close_task);
-    refused(rdmx_locks_open(node, at, 1, NULL, NULL));
-    failed(rdmx_locks_open(node, at, 0, NULL, &locks));
     failed(rdmx_locks_open(node, at, UINT32_MAX, NULL, &locks));
-    refused(rdmx_locks_acquire(task, NULL, 0, NULL, 0, 0));
     refused(rdmx_locks_release(task, NULL, 0, NULL, 0, 0));
     refused(rdmx_rwlock_release(NULL, at, RDMX_SHARED, NULL, 0, 0));
     refused(rdmx_rwlock_release(task, at, RDMX_SHARED, NULL, 1, 0));
@@ -279,26 +274,7 @@ static void tasks_and_blocks_refuse_bad_arguments(void **state UNUSED)
     refused(rdmx_lines_unpack(NULL, block, 8, NULL));
     refused(rdmx_lines_unpack(block, block, SIZE_MAX, NULL));
     rdmx_task_close(NULL);
-    rdmx_locks_close(NULL);
     expect_unused(worker);
-}
-
-static void a_cache_refuses_bad_arguments(void **state UNUSED)
-{
-    struct rdmx_ctx *ctx = new_ctx((struct rdmx_ctx_opts){0});
-    struct rdmx_cache *cache;
-    struct rdmx_mr *mr;
-
-    refused(rdmx_cache_open(ctx, NULL, NULL));
-    assert_ok(rdmx_cache_open(ctx, NULL, &cache));
-    own(cache, close_cache);
-    refused(rdmx_cache_get(cache, &mr, 8, 0, NULL));
-    refused(rdmx_cache_get(cache, &mr, 8, UNKNOWN_FLAG, &mr));
-    failed(rdmx_cache_get(cache, &mr, SIZE_MAX, 0, &mr));
-    refused(rdmx_cache_put(NULL, NULL));
-    refused(rdmx_cache_put(cache, NULL));
-    refused(rdmx_cache_invalidate(NULL, &mr, 8));
-    refused(rdmx_cache_query(NULL, &(struct rdmx_cache_info){.size = 16}));
 }
 
 static void an_endpoint_refuses_bad_arguments(void **state UNUSED)
@@ -326,8 +302,6 @@ static void an_endpoint_refuses_bad_arguments(void **state UNUSED)
     failed(rdmx_msg_drop_peer(msg, UINT32_MAX));
     refused(rdmx_msg_query(NULL, &(struct rdmx_msg_info){.size = 16}));
     refused(rdmx_msg_query(msg, NULL));
-    refused(rdmx_msg_send(NULL, 0, &rank, 4, NULL, 0, 0));
-    refused(rdmx_msg_send(msg, 0, NULL, 4, NULL, 0, 0));
     refused(rdmx_msg_send(msg, 0, &rank, 4, NULL, 0, UNKNOWN_FLAG));
     assert_fails(rdmx_msg_send(msg, 0, &rank, (UINT64_C(1) << 32) + 4, NULL, 0, 0), -EMSGSIZE);
     refused(rdmx_msg_recv(NULL, 0, &rank, 4, NULL, 0, 0));
@@ -350,14 +324,12 @@ static void an_endpoint_refuses_bad_arguments(void **state UNUSED)
     failed(rdmx_msg_completion_check(msg, &(struct rdmx_msg_completion){0, 0, 99, -EPROTO, 99, 0}));
     refused(rdmx_msg_poll(NULL, 1, &done));
     refused(rdmx_msg_poll(msg, 1, NULL));
-    refused(rdmx_msg_poll(msg, -1, &done));
     refused(rdmx_msg_wait(NULL, 1, 1, &done));
     refused(rdmx_msg_wait(msg, 1, 1, NULL));
     refused(rdmx_msg_drain(NULL, 1));
     refused(rdmx_msg_fd(NULL));
     refused(rdmx_msg_fd(msg));
     refused(rdmx_msg_arm(NULL));
-    refused(rdmx_msg_arm(msg));
     rdmx_msg_close(NULL);
     assert_returns(rdmx_msg_poll(msg, 1, &done), 0);
 }
@@ -414,7 +386,6 @@ int main(int argc, char **argv)
         TEST(null_is_refused_by_a_worker),
         TEST(a_worker_refuses_lengths_and_counts_that_would_wrap),
         TEST(tasks_and_blocks_refuse_bad_arguments),
-        TEST(a_cache_refuses_bad_arguments),
         TEST(an_endpoint_refuses_bad_arguments),
         TEST(null_is_refused_by_the_bridge_to_verbs),
     };

@@ -1,5 +1,4 @@
 /* Remote calls. Rank 0 calls, and rank 1 serves. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>

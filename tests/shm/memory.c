@@ -1,7 +1,6 @@
 /* Copies, served memory, and what is left when all has closed. */
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 

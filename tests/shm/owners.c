@@ -1,5 +1,4 @@
 /* Owners that die, stop or fork. */
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "suite.h"

@@ -6,7 +6,6 @@
  * one does, under the same threat each time. Its copy of the index shows when that was.
  */
 #include <signal.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "rig.h"

@@ -1,5 +1,4 @@
 /* What a task leaves behind when it fails or closes is put right with no further call. */
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/core.h"

@@ -1,7 +1,6 @@
 /* What is sent when, what goes on without its caller, and what a fence and a silence come to. */
 #include <linux/tcp.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "suite.h"

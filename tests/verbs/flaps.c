@@ -1,6 +1,4 @@
 /* A job whose link flaps, on a simulator that then gives the port's address another GID index. */
-#include <stdlib.h>
-
 #include "cluster/job.h"
 #include "support/scratch.h"
 
