@@ -151,7 +151,6 @@ static void a_call_that_times_out_before_it_leaves_never_runs(void **state UNUSE
 #define VAST  (4 << 20)
 #define CALLS 12
 
-/* Address space, since a sanitizer's shadow of freed memory stays resident. */
 static void time_out_calls(struct world *w, struct rdmx_call call)
 {
     call.timeout_us = 1000;
@@ -170,6 +169,7 @@ static void a_timeout_frees_the_arguments_and_the_call_never_runs(void **state U
 
     pass_message(w, 0, 1, 8);
 
+    /* Address space, since a sanitizer's shadow of freed memory stays resident. */
     size_t before = address_space_bytes();
 
     time_out_calls(w, (struct rdmx_call){args, VAST, .handler = ECHO});

@@ -4,7 +4,7 @@ add_library(rdmx_test_support STATIC EXCLUDE_FROM_ALL control.c expect.c own.c p
 target_include_directories(rdmx_test_support PUBLIC ..)
 target_link_libraries(rdmx_test_support PUBLIC rdmx PkgConfig::CMOCKA)
 
-# The library's private headers, and those with its hidden symbols.
+# The library's private headers, and the library with those and its hidden symbols.
 add_library(rdmx_private INTERFACE)
 target_include_directories(rdmx_private INTERFACE
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${XXHASH_INCLUDE_DIRS})

@@ -80,8 +80,9 @@ bool turns_readable(int fd, uint64_t timeout_us);
 /* Of a folder such as /proc/self/fd, to compare with an earlier count. */
 int count_entries(const char *path);
 
-/* Of this process: those whose line in its maps has @name, and the size of all. */
+/* The lines of /proc/self/maps that have @name. */
 int count_mappings(const char *name);
+
 uint64_t address_space_bytes(void);
 
 #endif

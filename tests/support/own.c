@@ -19,7 +19,7 @@ static struct owned {
 } owned[1024];
 static size_t owned_count;
 
-void *own(void *thing, void (*destroy)(void *))
+void *own(void *thing, destroy_fn *destroy)
 {
     if (!thing || owned_count == COUNT_OF(owned))
         fail_at(HERE, "cannot own %p beside %zu other things", thing, owned_count);

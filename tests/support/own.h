@@ -7,12 +7,13 @@
 
 #include "support/expect.h"
 
+typedef void destroy_fn(void *thing);
+
 /* Returns @thing, which is passed to @destroy by release() or release_all(). */
-void *own(void *thing, void (*destroy)(void *));
+void *own(void *thing, destroy_fn *destroy);
 void release(void *thing);
 
-/* What to pass as @destroy for each of the library's handles. */
-typedef void destroy_fn(void *thing);
+/* For the library's handles. */
 destroy_fn close_ctx, close_mr, close_cq, close_srq, close_qp, close_ah, close_prepared,
     close_trigger, close_cache, close_msg, close_cluster, close_worker, close_task, close_locks,
     close_kv;
