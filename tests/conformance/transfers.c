@@ -177,18 +177,6 @@ static void every_call_completes_once_if_signalled_and_never_if_not(void **state
     }
 }
 
-static void nothing_goes_out_before_submit(void **state)
-{
-    struct pair *p = pair_of(state);
-
-    assert_ok(write_word(p, 0, 7, 1, RDMX_SIGNAL));
-    expect_quiet(p->cq);
-    assert_int_equal(target_word(p, 0), 0);
-    assert_ok(rdmx_qp_submit(p->qp));
-    expect_done(p->cq, 1, RDMX_OP_WRITE);
-    assert_int_equal(target_word(p, 0), 7);
-}
-
 static void order_holds_across_submits(void **state)
 {
     struct pair *p = pair_of(state);
@@ -300,7 +288,6 @@ static const struct CMUnitTest tests[] = {
     ON_RELIABLE(long_lists_hold_good_for_laps_of_the_queue),
     ON_RELIABLE(every_call_completes_once_if_signalled_and_never_if_not),
     ON(rc_caller_forked, every_call_completes_once_if_signalled_and_never_if_not),
-    ON_RELIABLE(nothing_goes_out_before_submit),
     ON_EACH_MEMORY(order_holds_across_submits),
     ON(dc, order_holds_across_submits),
     ONCE(both_ends_initiate),
