@@ -207,7 +207,7 @@ int rdmxi_await_survey(struct allocator *allocator, struct survey *survey, uint3
         }
     }
 
-    int rc = rdmxi_survey_wait(survey, 0, NULL);
+    int rc = rdmxi_survey_wait(survey, NULL);
 
     while (rc == 0 && !rdmxi_fences_hold(cluster, node))
         if (!rdmxi_worker_pause(worker, &waiter))

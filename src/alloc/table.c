@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "control/recovery.h"
 #include "worker/mending.h"
 
 _Static_assert(sizeof(struct table_head) <= TABLE_HEAD_BYTES, "the head must fit");

@@ -88,13 +88,13 @@ bool rdmxi_survey_ended(const struct survey *survey)
     return atomic_load(&survey->call.done);
 }
 
-int rdmxi_survey_wait(struct survey *survey, uint64_t timeout_us, struct iovec *answer)
+int rdmxi_survey_wait(struct survey *survey, struct iovec *answer)
 {
     struct rdmx_cluster *cluster = survey->cluster;
 
     cluster_lock(cluster);
 
-    int rc = rdmxi_call_wait(cluster, &survey->call, cluster_deadline(cluster, timeout_us));
+    int rc = rdmxi_call_wait(cluster, &survey->call, cluster_deadline(cluster, 0));
 
     if (rc == 0 && answer)
         *answer = (struct iovec){survey->call.reply->bytes, survey->call.reply->len};

@@ -67,7 +67,7 @@ bool rdmxi_survey_ended(const struct survey *survey);
  * Wait for its end, and get the answer that ended it, if any. That lasts until it is closed.
  * Returns 0, -ETIMEDOUT (the sentence says for whom; it goes on), -EHOSTDOWN or -EKEYREVOKED.
  */
-int rdmxi_survey_wait(struct survey *survey, uint64_t timeout_us, struct iovec *answer);
+int rdmxi_survey_wait(struct survey *survey, struct iovec *answer);
 
 void rdmxi_survey_close(struct survey *survey);
 

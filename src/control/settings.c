@@ -13,13 +13,6 @@
 #define MAX_SECONDS          1000000000
 #define MAX_SLURM_STEP       0xfffffff0 /* those above stand for scripts and shells */
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 static bool is_digit(char c)
 {
     return c >= '0' && c <= '9';

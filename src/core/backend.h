@@ -206,12 +206,6 @@ HOT_INLINE struct rdmx_qp *cq_find(struct rdmx_cq *cq, uint32_t number)
     return *recent;
 }
 
-/* The full number of the request in flight whose low bits, as far as @mask, are @low. */
-HOT_INLINE uint64_t request_seq(const struct rdmx_qp *qp, uint64_t low, uint64_t mask)
-{
-    return qp->done + ((low - qp->done) & mask);
-}
-
 static inline void detail_set(struct rdmx_completion *done, const struct verbs_detail *detail)
 {
     _Static_assert(sizeof(*detail) <= sizeof(done->private_), "the detail must fit");

@@ -171,10 +171,10 @@ static struct rdmx_completion fail_oldest(struct rdmx_qp *qp, int status, enum r
     return done;
 }
 
-void rdmxi_qp_flush(struct rdmx_qp *qp, enum rdmx_outcome outcome)
+void rdmxi_qp_flush(struct rdmx_qp *qp)
 {
     while (qp->done != qp->sent)
-        fail_oldest(qp, -ECANCELED, outcome, NULL);
+        fail_oldest(qp, -ECANCELED, RDMX_NOT_EXECUTED, NULL);
 }
 
 /*
@@ -305,7 +305,7 @@ int rdmxi_qp_halt(struct rdmx_qp *qp)
     mark_failed(qp, &(struct rdmx_completion){.status = -ECANCELED});
     while (qp->done < fired)
         fail_oldest(qp, -ECANCELED, RDMX_UNKNOWN, NULL);
-    rdmxi_qp_flush(qp, RDMX_NOT_EXECUTED);
+    rdmxi_qp_flush(qp);
     flush_receives(qp);
     return rc;
 }

@@ -23,8 +23,8 @@ COLD void rdmxi_cq_settle(struct rdmx_cq *cq);
 /* Put @qp in ERR, and complete all that it has in flight. Returns the device's answer. */
 COLD int rdmxi_qp_halt(struct rdmx_qp *qp);
 
-/* Complete the requests in [done, sent) as -ECANCELED. */
-COLD void rdmxi_qp_flush(struct rdmx_qp *qp, enum rdmx_outcome outcome);
+/* Complete the requests in [done, sent) as -ECANCELED, and not executed. */
+COLD void rdmxi_qp_flush(struct rdmx_qp *qp);
 
 /* Wait for the requests before @end, the last of which is signalled. False if time runs out. */
 bool rdmxi_qp_await(struct rdmx_qp *qp, uint64_t end, struct waiter *waiter);

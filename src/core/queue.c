@@ -3,7 +3,6 @@
 
 #include "core/build.h"
 #include "core/completion.h"
-#include "core/explain.h"
 #include "util/error.h"
 
 NOINLINE void rdmxi_keep_arguments(const struct rdmx_qp *qp, struct request *slot)
@@ -238,7 +237,7 @@ void rdmxi_queue_post(struct rdmx_qp *qp)
     if (unlikely(qp_has_failed(qp))) {
         rdmxi_qp_halt(qp);
         qp->sent = qp->head;
-        rdmxi_qp_flush(qp, RDMX_NOT_EXECUTED);
+        rdmxi_qp_flush(qp);
     } else if (qp->sent != qp->head) {
         qp_ring(qp, qp->head);
         if (unlikely(qp->cq->faulted))

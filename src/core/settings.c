@@ -9,6 +9,7 @@
 #include "core/backend.h"
 #include "util/error.h"
 #include "util/fd.h"
+#include "util/opts.h"
 
 struct setting {
     const char *key; /* in the file, and in struct rdmx_ctx_opts */
@@ -57,13 +58,6 @@ static void set(struct rdmx_ctx_opts *opts, const struct setting *s, uint32_t va
 }
 
 /* An empty variable counts as unset. */
-static const char *variable(const char *name)
-{
-    const char *text = getenv(name);
-
-    return text && *text ? text : NULL;
-}
-
 static const char *skip_spaces(const char *text)
 {
     while (isspace((unsigned char)*text))

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "core/completion.h"
 #include "core/queue.h"
 #include "util/error.h"
 #include "util/opts.h"

@@ -1,7 +1,6 @@
 #include "sync/task.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "util/random.h"
 #include "util/wait.h"

@@ -127,7 +127,7 @@ static void conclude(struct account *account, uint64_t now_ns)
     if (!rdmxi_survey_ended(watch->survey))
         return;
 
-    bool is_first = rdmxi_survey_wait(watch->survey, 0, &answers) == 0 && answers.iov_len == 0;
+    bool is_first = rdmxi_survey_wait(watch->survey, &answers) == 0 && answers.iov_len == 0;
 
     if (is_first &&
         !rdmxi_is_shut_out(keeper->cluster, EVERY_MEMBER, rdmx_gaddr_node(account->word)))

@@ -23,6 +23,7 @@ struct uffdio_continue {
 #endif
 
 #ifndef MADV_POPULATE_WRITE /* 5.14 */
+#define MADV_POPULATE_READ  22
 #define MADV_POPULATE_WRITE 23
 #endif
 

@@ -2,14 +2,13 @@
 
 #include <errno.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "util/error.h"
+#include "util/opts.h"
 
 static const char *const names[] = {
     [RDMX_LOG_ERROR] = "error",
@@ -33,12 +32,12 @@ int rdmx_log_set(rdmx_log_handler *handler, uint32_t level)
 
 static uint32_t level_wanted(uint32_t otherwise)
 {
-    const char *wanted = getenv("RDMX_LOG");
+    const char *wanted = variable("RDMX_LOG");
     uint32_t level = user_level;
 
     if (level)
         return level;
-    if (!wanted || !*wanted)
+    if (!wanted)
         return otherwise;
     level = RDMX_LOG_DEBUG;
     while (level > RDMX_LOG_ERROR && strncasecmp(wanted, names[level], strlen(names[level])) != 0)

@@ -9,10 +9,8 @@
 
 #include "util/compiler.h"
 #include "util/fd.h"
+#include "util/linux.h"
 #include "util/procfs.h"
-
-/* MADV_POPULATE_READ and MADV_POPULATE_WRITE, from Linux 5.14. */
-#define FAULT_IN(writable) ((writable) ? 23 : 22)
 
 /* Up to this length, faulting pages in is quicker than opening the list of mappings. */
 #define MAX_FAULT_IN_BYTES (64u << 10)
@@ -87,7 +85,7 @@ static bool can_fault_in(void)
     static atomic_bool can;
 
     if (!can)
-        can = madvise(NULL, 1, FAULT_IN(false)) < 0;
+        can = madvise(NULL, 1, MADV_POPULATE_READ) < 0;
     return can;
 }
 
@@ -99,7 +97,8 @@ bool rdmxi_is_usable(const void *data, size_t len, bool writable)
     if (!range_fits(start, len, INT64_MAX))
         return false;
     if (len <= MAX_FAULT_IN_BYTES && can_fault_in() &&
-        madvise((void *)page, start + len - page, FAULT_IN(writable)) == 0)
+        madvise((void *)page, start + len - page,
+                writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0)
         return true;
     if (!rdmxi_mappings_describe(start, start + len, &mapped))
         return msync((void *)page, start + len - page, MS_ASYNC) == 0;

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "core/objects.h"
-#include "core/queue.h"
 #include "util/opts.h"
 #include "util/random.h"
 #include "worker/mending.h"

@@ -1,5 +1,4 @@
 /* A bell is a datagram socket with a random name, so ringing one takes no descriptor of its own. */
-#include <unistd.h>
 
 #include "backend/shm/channel.h"
 #include "util/random.h"

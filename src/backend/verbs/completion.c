@@ -203,9 +203,9 @@ HOT_INLINE void report(struct rdmx_cq *cq, struct rdmx_qp *qp, const struct ibv_
     else if (wc->wr_id & WR_ID_RECV)
         report_recv(qp, wc);
     else if (likely(wc->status == IBV_WC_SUCCESS))
-        report_success(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER));
+        report_success(qp, request_seq(qp, wc->wr_id));
     else
-        report_failure(qp, request_seq(qp, wc->wr_id, WR_ID_NUMBER), wc);
+        report_failure(qp, request_seq(qp, wc->wr_id), wc);
 }
 
 static COLD int poll_failed(const struct rdmx_cq *cq)

@@ -218,4 +218,10 @@ HOT_INLINE uint64_t request_id(uint64_t seq)
     return WR_ID_OURS | (seq & WR_ID_NUMBER);
 }
 
+/* The full number of the request in flight that has @id. */
+HOT_INLINE uint64_t request_seq(const struct rdmx_qp *qp, uint64_t id)
+{
+    return qp->done + ((id - qp->done) & WR_ID_NUMBER);
+}
+
 #endif

@@ -1,5 +1,4 @@
 /* Looking for the job: reading its key, knocking at the nodes that it names, or founding it. */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "control/machine/parts.h"
