@@ -370,7 +370,7 @@ static bool scan_context(struct context *context)
     return rung;
 }
 
-static bool scan_process(struct process *process)
+bool doorbells_collect_from(struct process *process)
 {
     struct context *context;
     bool rung = false;
@@ -378,11 +378,6 @@ static bool scan_process(struct process *process)
     TAILQ_FOREACH(context, &process->contexts, link)
         rung |= !context->closed && scan_context(context);
     return rung;
-}
-
-void doorbells_collect_from(struct process *process)
-{
-    scan_process(process);
 }
 
 void doorbell_announce(struct qp *qp, uint32_t record)
@@ -404,7 +399,7 @@ static bool scan_again(struct process *process, bool settle)
     uint64_t until_ns = settle ? clock_ns() + SETTLE_NS : 0;
 
     do {
-        if (scan_process(process))
+        if (doorbells_collect_from(process))
             return true;
     } while (settle && clock_ns() < until_ns);
     return false;
@@ -419,7 +414,7 @@ bool doorbells_collect(struct sim *sim)
     clock_update(sim);
     TAILQ_FOREACH(process, &sim->processes, link) {
         journal_read(process);
-        if (!scan_process(process))
+        if (!doorbells_collect_from(process))
             continue;
         rung = true;
         /* Until a pass finds nothing, an earlier doorbell may lie in a page already passed. */

@@ -9,7 +9,7 @@
 /* Fetches the WQEs of every doorbell rung since the last call. Returns whether there were any. */
 bool doorbells_collect(struct sim *sim);
 /* The same for one process, where no thread runs meanwhile. */
-void doorbells_collect_from(struct process *process);
+bool doorbells_collect_from(struct process *process);
 /* Spares the search and the reading of the record: announce each QP, and then serve each. */
 void doorbell_announce(struct qp *qp, uint32_t record);
 void doorbell_serve_announced(struct qp *qp);

@@ -1,5 +1,4 @@
 /* Creating, querying and destroying QPs, and taking them out of service. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "explain/explain.h"

@@ -2,7 +2,6 @@
  * Who runs, and what time it is. Time moves only here, from one alarm to the next, while every
  * thread is held. So nothing that the host does can change the order of events.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>

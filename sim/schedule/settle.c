@@ -2,7 +2,6 @@
  * Waiting for the host. A thread that we do not hold is loose: it runs, is being born or is ending,
  * or sleeps in a call that the filter lets through. No decision is taken while one can still move.
  */
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>

@@ -1,6 +1,5 @@
 /* The report at the end of a run under --model: what was busiest, and which words were hottest. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "timing/resources.h"
 
