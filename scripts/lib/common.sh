@@ -186,6 +186,16 @@ at_exit() {
     done
 }
 
+# Sets $work to a new folder, which goes when the script ends.
+make_work() {
+    work=$(mktemp -d -t "rdmx-${0##*/}.XXXXXX")
+    at_exit remove_work
+}
+
+remove_work() {
+    rm -rf "$work"
+}
+
 # in_background CMD...: as a process group, $!, which ends if this script does.
 in_background() {
     set -m
