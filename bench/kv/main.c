@@ -7,11 +7,11 @@
  */
 #include <errno.h>
 #include <string.h>
-#include <time.h>
 
 #include <rdmx/rdmx_fiber.h>
 #include <rdmx/rdmx_kv.h>
 
+#include "../clock.h"
 #include "check.h"
 #include "row.h"
 
@@ -284,11 +284,9 @@ struct cost {
 static struct cost spent_so_far(const struct bench *bench)
 {
     struct rdmx_counters counters = {.size = sizeof(counters)};
-    struct timespec now;
 
     CHECK(rdmx_worker_counters(bench->worker, &counters));
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (struct cost){(double)now.tv_sec * 1e9 + (double)now.tv_nsec,
+    return (struct cost){(double)read_clock_ns(CLOCK_THREAD_CPUTIME_ID),
                          (double)counters.round_trips};
 }
 

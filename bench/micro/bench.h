@@ -146,12 +146,12 @@ struct route {
 /* The first member of each route's own state. */
 struct client {
     const struct route *route;
-    uint8_t *local;  /* registered */
-    uint64_t word;   /* what the next CAS expects */
-    uint32_t len;    /* the task's */
-    uint32_t node;   /* whose turn it is, when prepare() is called */
-    uint32_t idle;   /* polls in a row that found nothing */
-    double deadline; /* of those */
+    uint8_t *local;       /* registered */
+    uint64_t word;        /* what the next CAS expects */
+    uint32_t len;         /* the task's */
+    uint32_t node;        /* whose turn it is, when prepare() is called */
+    uint32_t idle;        /* polls in a row that found nothing */
+    uint64_t deadline_ns; /* of those */
     struct link link;
 };
 
@@ -171,7 +171,6 @@ extern const struct route routes_verbs[7], routes_raw_wqe[2], routes_uct[3], rou
 /* ---- clients.c ---- */
 
 __attribute__((format(printf, 1, 2), cold, noreturn)) void die(const char *format, ...);
-double now_seconds(void);
 void *allocate_memory(size_t len); /* page-aligned */
 
 /* Start a client on each of @count routes, with MEMORY_BYTES, or @large_bytes if it may be large.

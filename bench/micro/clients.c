@@ -12,9 +12,9 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "../clock.h"
 #include "bench.h"
 
 enum {
@@ -35,14 +35,6 @@ struct assistance {
     uint32_t node, len;
 };
 
-double now_seconds(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 static void *must_have(void *memory)
 {
     if (!memory || memory == MAP_FAILED)
@@ -58,8 +50,8 @@ void *allocate_memory(size_t len)
 void client_pause(struct client *client)
 {
     if (client->idle == 1024)
-        client->deadline = now_seconds() + PATIENCE_SECONDS;
-    else if (now_seconds() > client->deadline)
+        client->deadline_ns = now_ns() + PATIENCE_SECONDS * UINT64_C(1000000000);
+    else if (now_ns() > client->deadline_ns)
         die("%s, %s: nothing finished in %d s", client->route->library, client->route->name,
             PATIENCE_SECONDS);
     sched_yield();

@@ -9,9 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "../clock.h"
 #include "load.h"
 
 #define WARM_UP_US        150
@@ -34,14 +34,6 @@ static struct {
 static struct end end;
 static pthread_barrier_t start;
 static atomic_bool stop;
-
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
-}
 
 static uint64_t below(struct client *client, uint64_t limit)
 {

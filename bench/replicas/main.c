@@ -4,11 +4,11 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <string.h>
-#include <time.h>
 
 #include <rdmx/rdmx_fiber.h>
 #include <rdmx/rdmx_kv.h>
 
+#include "../clock.h"
 #include "check.h"
 
 #define KEYS      20000
@@ -31,14 +31,6 @@ struct node {
     uint64_t per_second[2]; /* before the repair, and during it */
     bool has_ended;
 };
-
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 static struct rdmx_member memory_node(const struct node *node, uint32_t number)
 {

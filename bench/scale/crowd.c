@@ -11,8 +11,9 @@
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "../clock.h"
 
 #define STEP_TIMEOUT_US 120000000
 #define LOOK_MS         100 /* between two looks for a process that has ended */
@@ -42,10 +43,7 @@ static bool complain(const char *what, int error)
 
 uint64_t microseconds(clockid_t clock)
 {
-    struct timespec now;
-
-    clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    return read_clock_ns(clock) / 1000;
 }
 
 static void close_once(int *fd)

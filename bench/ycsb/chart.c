@@ -82,21 +82,13 @@ static void put_names(FILE *out, const struct axis *axis)
             end++;
         fprintf(out, "<path d='M%.1f %dV%d'/><text x='%.1f' y='%d'>%s", x, TOP, BOTTOM, x,
                 BOTTOM + 18, end > name ? "&hellip;" : "");
-        page_text(out, end);
-        fputs("</text>\n", out);
+        page_text(out, "", end, "</text>\n");
     }
 }
 
 static void put_class(FILE *out, const char *start, unsigned series)
 {
     fprintf(out, "%ss%u d%u'", start, series % COLOURS, series / COLOURS % DASHES);
-}
-
-static void put_between(FILE *out, const char *before, const char *text, const char *after)
-{
-    fputs(before, out);
-    page_text(out, text);
-    fputs(after, out);
 }
 
 unsigned chart_series(unsigned nth)
@@ -107,7 +99,7 @@ unsigned chart_series(unsigned nth)
 void chart_key(FILE *out, unsigned series, const char *name)
 {
     put_class(out, "<span class='key ", series);
-    put_between(out, ">", name, "</span> ");
+    page_text(out, ">", name, "</span> ");
 }
 
 void chart_begin(struct chart *chart, const char *description)
@@ -117,7 +109,7 @@ void chart_begin(struct chart *chart, const char *description)
     round_axis(&chart->x);
     round_axis(&chart->y);
     fprintf(out, "<svg viewBox='0 0 %d %d' role='img'", WIDTH, HEIGHT);
-    put_between(out, " aria-label='", description, "'>\n");
+    page_text(out, " aria-label='", description, "'>\n");
     if (chart->x.scale == SCALE_NAMED)
         put_names(out, &chart->x);
     for (int i = 0; i <= steps(&chart->x) && chart->x.scale != SCALE_NAMED; i++) {
@@ -137,7 +129,7 @@ void chart_begin(struct chart *chart, const char *description)
         put_label(out, &chart->y, units);
     }
     fprintf(out, "<text x='%d' y='%d'", (LEFT + RIGHT) / 2, HEIGHT - 8);
-    put_between(out, ">", chart->x.title, "</text>\n");
+    page_text(out, ">", chart->x.title, "</text>\n");
     fprintf(out, "<text transform='translate(13 %d) rotate(-90)'>%s</text>\n", (TOP + BOTTOM) / 2,
             chart->y.title);
 }
@@ -170,7 +162,7 @@ void chart_point(const struct chart *chart, double x, double y)
 
 void chart_line_end(const struct chart *chart, const char *name)
 {
-    put_between(chart->out, "'><title>", name, "</title></polyline>\n");
+    page_text(chart->out, "'><title>", name, "</title></polyline>\n");
 }
 
 void chart_dot(const struct chart *chart, unsigned series, struct spread x, struct spread y,
@@ -180,7 +172,7 @@ void chart_dot(const struct chart *chart, unsigned series, struct spread x, stru
     FILE *out = chart->out;
 
     put_class(out, "<g class='", series);
-    put_between(out, "><title>", name, "</title>");
+    page_text(out, "><title>", name, "</title>");
     if (x.low < x.high)
         fprintf(out, "<path d='M%.1f %.1fv8m0 -4H%.1fm0 -4v8'/>", across(chart, x.low), at_y - 4,
                 across(chart, x.high));
@@ -199,7 +191,7 @@ void chart_event(const struct chart *chart, unsigned nth, double x, const char *
     /* A mark ends at its row, so that it crosses no earlier name. */
     fprintf(chart->out, "<g class='event'><path d='M%.1f %dV%d'/><text class='%s' x='%.1f' y='%d'",
             at, TOP, row + ROW, fits ? "after" : "y", fits ? at + 4 : at - 4, row + ROW - 3);
-    put_between(chart->out, ">", name, "</text></g>\n");
+    page_text(chart->out, ">", name, "</text></g>\n");
 }
 
 void chart_end(const struct chart *chart)

@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <time.h>
+
+#include "../clock.h"
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define COLD              __attribute__((cold))
@@ -58,14 +59,6 @@ bool is_set(const char *variable);
 int find_program(char *self);
 
 void sleep_ns(uint64_t ns);
-
-static inline uint64_t now_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
-}
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {

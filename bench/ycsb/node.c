@@ -308,10 +308,9 @@ static int judge_trace(const struct plan *plan, const struct results *results)
     const struct trace *load = &plan->traces[PHASE_LOAD];
     const struct trace *run = &plan->traces[PHASE_RUN];
 
-    for (enum op op = OP_READ; op < OP_VERIFY; op++)
-        found += op == OP_READ || op == OP_UPDATE || op == OP_DELETE
-                     ? results->measures[op].statuses[STATUS_OK]
-                     : 0;
+    found += results->measures[OP_READ].statuses[STATUS_OK] +
+             results->measures[OP_UPDATE].statuses[STATUS_OK] +
+             results->measures[OP_DELETE].statuses[STATUS_OK];
     if (found == 0 && (missed || results->measures[OP_SCAN].ok.count))
         return fail(-ENOENT, "the run trace found none of its keys; give the --load-trace that was "
                              "made with it, or the same recordcount and insertorder");

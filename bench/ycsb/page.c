@@ -34,8 +34,9 @@ static const char style[] =
     ".s0{--c:#0072b2}.s1{--c:#d55e00}.s2{--c:#009e73}.s3{--c:#e69f00}.s4{--c:#a855c7}"
     ".s5{--c:#56b4e9}\n";
 
-void page_text(FILE *out, const char *text)
+void page_text(FILE *out, const char *before, const char *text, const char *after)
 {
+    fputs(before, out);
     while (*text) {
         size_t len = utf8_length(text);
 
@@ -45,6 +46,7 @@ void page_text(FILE *out, const char *text)
             fwrite(text, 1, len, out);
         text += len ? len : 1;
     }
+    fputs(after, out);
 }
 
 void page_count(FILE *out, uint64_t count)
@@ -58,30 +60,24 @@ void page_count(FILE *out, uint64_t count)
 
 void page_row(FILE *out, const char *name, const char *value)
 {
-    fputs("<tr><th>", out);
-    page_text(out, name);
-    fputs("<td>", out);
-    page_text(out, value);
-    fputc('\n', out);
+    page_text(out, "<tr><th>", name, "");
+    page_text(out, "<td>", value, "\n");
 }
 
 void page_end_labelled(FILE *out, const char *tag)
 {
     const struct time_label label = time_label();
 
-    if (label.kind) {
-        fputs(" <small>(", out);
-        fputs(label.model ? "modelled: " : VIRTUAL_NOTE, out);
-        page_text(out, label.model ? label.model : "");
-        fputs(")</small>", out);
-    }
+    if (label.kind && label.model)
+        page_text(out, " <small>(modelled: ", label.model, ")</small>");
+    else if (label.kind)
+        fputs(" <small>(" VIRTUAL_NOTE ")</small>", out);
     fprintf(out, "</%s>\n", tag);
 }
 
 void page_section(FILE *out, const char *title)
 {
-    fputs("<section><h2>", out);
-    page_text(out, title);
+    page_text(out, "<section><h2>", title, "");
     page_end_labelled(out, "h2");
 }
 
@@ -89,25 +85,20 @@ void page_begin(FILE *out, const char *label)
 {
     label = label ? label : "rdmx-ycsb";
     fputs("<!DOCTYPE html>\n<html lang='en'><meta charset='utf-8'>\n"
-          "<meta name='viewport' content='width=device-width,initial-scale=1'>\n<title>",
+          "<meta name='viewport' content='width=device-width,initial-scale=1'>\n",
           out);
-    page_text(out, label);
-    fprintf(out, "</title>\n<style>\n%s</style>\n<h1>", style);
-    page_text(out, label);
-    fputs("</h1>\n", out);
+    page_text(out, "<title>", label, "</title>\n");
+    fprintf(out, "<style>\n%s</style>\n", style);
+    page_text(out, "<h1>", label, "</h1>\n");
 }
 
 void page_remarks(FILE *out, const char *note, const char *what, const char *failure)
 {
-    if (note) {
-        fputs("<p><b>Note:</b> ", out);
-        page_text(out, note);
-        fputs("</p>\n", out);
-    }
+    if (note)
+        page_text(out, "<p><b>Note:</b> ", note, "</p>\n");
     if (failure) {
         fprintf(out, "<p class='failure'><b>This %s failed:</b> ", what);
-        page_text(out, failure);
-        fputs("</p>\n", out);
+        page_text(out, "", failure, "</p>\n");
     }
 }
 

@@ -16,8 +16,8 @@ void page_remarks(FILE *out, const char *note, const char *what, const char *fai
 /* Returns whether all was written. */
 bool page_end(FILE *out);
 
-/* Any bytes, which stay text. */
-void page_text(FILE *out, const char *text);
+/* @text is any bytes, which stay text. Around it goes markup. */
+void page_text(FILE *out, const char *before, const char *text, const char *after);
 
 /* With commas between thousands. */
 void page_count(FILE *out, uint64_t count);

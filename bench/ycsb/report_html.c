@@ -22,11 +22,9 @@ static void put_heading(FILE *out, const struct report *report)
     const struct rdmx_ycsb_job *job = &report->plan->store.job;
 
     page_begin(out, report->plan->settings.report.label);
-    fputs("<p>Store <b>", out);
-    page_text(out, report->plan->store.ops.name);
-    fputs(*report->platform.devices ? "</b> on <b>" : "", out);
-    page_text(out, report->platform.devices);
-    fputs(report->platform.simulated ? " of the simulator" : "", out);
+    page_text(out, "<p>Store <b>", report->plan->store.ops.name, "");
+    page_text(out, *report->platform.devices ? "</b> on <b>" : "", report->platform.devices,
+              report->platform.simulated ? " of the simulator" : "");
     fprintf(
         out,
         "</b>; nodes: %u memory, %u compute; replicas: %u; threads per node: %u; depth: %u</p>\n",

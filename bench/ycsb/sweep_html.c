@@ -146,10 +146,8 @@ static void put_points(FILE *out, const struct sweep *sweep)
 
     page_section(out, "Points");
     fputs("<div class='wide'><table><thead><tr>", out);
-    for (size_t i = 0; i < grid->count; i++) {
-        fputs("<th class='text'>", out);
-        page_text(out, grid->swept[i].key);
-    }
+    for (size_t i = 0; i < grid->count; i++)
+        page_text(out, "<th class='text'>", grid->swept[i].key, "");
     fputs("<th>Runs<th>Operations a second<th>Lowest<th>Highest<th>50th (&micro;s)"
           "<th>99th (&micro;s)<tbody>\n",
           out);
@@ -159,10 +157,8 @@ static void put_points(FILE *out, const struct sweep *sweep)
         double rates[] = {rate->median, rate->low, rate->high};
 
         fputs("<tr>", out);
-        for (size_t i = 0; i < grid->count; i++) {
-            fputs("<td class='text'>", out);
-            page_text(out, grid_value(&grid->swept[i], point));
-        }
+        for (size_t i = 0; i < grid->count; i++)
+            page_text(out, "<td class='text'>", grid_value(&grid->swept[i], point), "");
         fprintf(out, "<td>%zu", summary->runs);
         for (size_t i = 0; i < ARRAY_SIZE(rates) && summary->runs; i++) {
             fputs("<td>", out);
@@ -195,8 +191,7 @@ static void put_values(FILE *out, const struct sweep *sweep, const char *section
         while (strcmp(text_of(sweep, first, section, name), text) != 0)
             first++;
         if (*text && first == run) {
-            fputs(before, out);
-            page_text(out, text);
+            page_text(out, before, text, "");
             before = ", ";
         }
     }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The suite that times messages on shm, beside UCX. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "stopwatch.h"
 #include "talk.h"

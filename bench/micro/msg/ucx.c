@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* UCP's tagged and active messages, on a single-threaded worker and memory that UCX allocates. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "routes/ucx.h"
