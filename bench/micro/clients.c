@@ -244,7 +244,7 @@ static void pin(pid_t thread, const cpu_set_t *allowed, int nth)
         sched_setaffinity(thread, sizeof(one), &one);
 }
 
-static void pin_process(pid_t process, const cpu_set_t *allowed, int nth)
+static void pin_target(pid_t process, const cpu_set_t *allowed)
 {
     char path[64];
 
@@ -256,7 +256,7 @@ static void pin_process(pid_t process, const cpu_set_t *allowed, int nth)
         die("cannot list %s: %s", path, strerror(errno));
     for (const struct dirent *thread; (thread = readdir(threads));)
         if (thread->d_name[0] != '.')
-            pin((pid_t)strtol(thread->d_name, NULL, 10), allowed, nth);
+            pin((pid_t)strtol(thread->d_name, NULL, 10), allowed, 1);
     closedir(threads);
 }
 
@@ -268,7 +268,7 @@ void clients_pin(struct client *const *clients, size_t count)
         return;
     pin(0, &allowed, 0);
     for (size_t i = 0; i < count; i++)
-        pin_process(clients[i]->link.target, &allowed, 1);
+        pin_target(clients[i]->link.target, &allowed);
 }
 
 void clients_close(struct client **clients, size_t count)

@@ -48,15 +48,7 @@ void rdmxi_qp_choose_staging(struct rdmx_qp *qp, const struct rdmx_ah *new_peer)
 /* Send the queued requests before @seq, and finish that one by a loop of CAS. In emulate.c. */
 void rdmxi_emulate(struct rdmx_qp *qp, uint64_t seq);
 
-/* How many more operations fit now, and how many would once all in flight had ended. In room.c. */
-struct room {
-    uint32_t now;
-    uint32_t at_best;
-};
-
-struct room rdmxi_qp_room(const struct rdmx_qp *qp);
-
-/* Take @count entries of a tight CQ, if it has them now. */
+/* Take @count entries of a tight CQ, if it has them now. In room.c. */
 bool rdmxi_cq_take(struct rdmx_cq *cq, uint32_t count);
 
 /* Raise the limit of a QP that is ready to fit @count more operations, if there is room now. */

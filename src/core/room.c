@@ -10,6 +10,12 @@
 #include "util/error.h"
 #include "util/wait.h"
 
+/* How many more operations fit now, and how many would once all in flight had ended. */
+struct room {
+    uint32_t now;
+    uint32_t at_best;
+};
+
 static uint32_t left_of(uint64_t total, uint64_t used)
 {
     return used < total ? (uint32_t)(total - used) : 0;
@@ -55,7 +61,7 @@ static struct room own_room(const struct rdmx_qp *qp)
     return (struct room){min_u32(at_best, left_of(qp->capacity, qp->head - qp->done)), at_best};
 }
 
-struct room rdmxi_qp_room(const struct rdmx_qp *qp)
+static struct room room_of(const struct rdmx_qp *qp)
 {
     struct room room = own_room(qp);
 
@@ -122,7 +128,7 @@ int rdmxi_qp_make_room(struct rdmx_qp *qp, size_t count, bool blocking)
     if (blocking && !qp->chain && qp->head != qp->sent)
         rdmxi_queue_post(qp);
     do {
-        if (rdmxi_qp_room(qp).at_best < wanted || (backlog_is_full(qp->cq) && !blocking))
+        if (room_of(qp).at_best < wanted || (backlog_is_full(qp->cq) && !blocking))
             return refuse_full(qp, wanted);
 
         /* The caller may never poll, since hidden signals are no business of theirs. */
@@ -148,12 +154,12 @@ int rdmx_qp_room(struct rdmx_qp *qp)
     if (!qp)
         return fail_null();
 
-    uint32_t room = rdmxi_qp_room(qp).now;
+    uint32_t room = room_of(qp).now;
 
     /* Reaping can only help when in-flight work, not the depth, is what limits us. */
     if (room < qp->opts.depth - (qp->head - qp->sent) && !backlog_is_full(qp->cq)) {
         rdmxi_cq_drain(qp->cq);
-        room = rdmxi_qp_room(qp).now;
+        room = room_of(qp).now;
     }
     if (!qp_is_ready(qp))
         return rdmxi_qp_not_ready(qp);

@@ -320,9 +320,9 @@ void verbs_close(struct client *client)
     close_end(&((struct verbs_client *)client)->end);
 }
 
-static void build_transfers(struct verbs_client *self, bool write, size_t at, uint32_t len)
+static void build_transfers(struct verbs_client *self, bool write, uint32_t len)
 {
-    for (size_t i = 0; i < MANY; i++, at += MANY_STRIDE) {
+    for (size_t i = 0, at = DATA_AT; i < MANY; i++, at += MANY_STRIDE) {
         self->data[i] = (struct ibv_sge){(uintptr_t)self->client.local + at, len, self->old.lkey};
         self->transfers[i] = (struct ibv_send_wr){
             .sg_list = &self->data[i],
@@ -365,7 +365,7 @@ bool verbs_prepare(struct client *client, const struct task *task)
                       .compare_add = 1,
                       .rkey = self->end.remote.key},
     };
-    build_transfers(self, write, DATA_AT, task->len);
+    build_transfers(self, write, task->len);
     link_requests(self, kind)->send_flags |= IBV_SEND_SIGNALED;
     return !(client->route->variant & INLINE) || (write && task->len <= MAX_INLINE);
 }
