@@ -73,7 +73,9 @@ int rdmxi_loan_open(struct peer *peer, const void *data, size_t len, const struc
         return fail_memory();
     if (!mr && caches && rdmx_cache_get(msg->opts.cache, data, len, LENT, &loan->cached) == 0)
         mr = loan->cached;
-    rc = rdmxi_area_register(msg, (void *)data, len, LENT, mr, &loan->area);
+    do
+        rc = rdmxi_area_register(msg, (void *)data, len, LENT, mr, &loan->area);
+    while (rdmxi_spares_give_way(msg, rc));
     if (rc < 0) {
         rdmxi_loan_close(peer, loan);
         return rc;
@@ -160,7 +162,7 @@ static struct offer parcel_offer(const struct parcel *parcel)
 /* Find the place for the body: the request's buffer, or a copy for a call's arguments. */
 static int fetch_start(struct peer *peer, const struct parcel *parcel)
 {
-    const struct rdmx_msg *msg = peer->msg;
+    struct rdmx_msg *msg = peer->msg;
     const struct request *request = parcel->request;
     struct rdmx_ctx *ctx = msg->ports[peer->link.port].ctx;
     struct fetch *fetch = &peer->fetch;
@@ -170,9 +172,12 @@ static int fetch_start(struct peer *peer, const struct parcel *parcel)
         rdmx_cache_get(msg->opts.cache, request->data, parcel->len, 0, &fetch->cached) == 0)
         mr = fetch->cached;
     if (!mr) {
-        int rc = request ? rdmx_mr_register(ctx, request->data, parcel->len, 0, &fetch->own)
-                         : rdmxi_copy_take(peer, parcel->len, &fetch->copy);
+        int rc;
 
+        do
+            rc = request ? rdmx_mr_register(ctx, request->data, parcel->len, 0, &fetch->own)
+                         : rdmxi_copy_take(peer, parcel->len, &fetch->copy);
+        while (rdmxi_spares_give_way(msg, rc));
         if (rc < 0)
             return rc;
         mr = request ? fetch->own : fetch->copy->area.mrs[peer->link.port];

@@ -3,11 +3,22 @@
  * it, so it is kept while it is in steady use. It stays with one peer, which has its key.
  */
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "msg/msg.h"
 
 /* Of an endpoint's copies that can be kept, whether they are in use or spare. */
 #define MAX_KEPT_BYTES (32u << 20)
+
+/* A device pins them, and most of the limit on that is for the program's own regions. */
+static uint64_t most_kept(const struct rdmx_msg *msg)
+{
+    struct rlimit pinned;
+
+    if (!msg->ports[0].pins || getrlimit(RLIMIT_MEMLOCK, &pinned) < 0)
+        return MAX_KEPT_BYTES;
+    return min_u64(MAX_KEPT_BYTES, pinned.rlim_cur / 16);
+}
 
 static struct loan *spare_take(struct peer *peer, uint32_t bytes)
 {
@@ -40,7 +51,8 @@ struct loan *rdmxi_copy_find(struct peer *peer, size_t len)
     struct loan *copy = spare_take(peer, bytes);
     int rc;
 
-    if (!copy && bytes <= MAX_KEPT_BYTES - msg->kept_bytes && (copy = copy_new(msg, bytes, &rc))) {
+    if (!copy && (uint64_t)msg->kept_bytes + bytes <= most_kept(msg) &&
+        (copy = copy_new(msg, bytes, &rc))) {
         copy->kept_bytes = bytes;
         msg->kept_bytes += bytes;
     }
@@ -49,19 +61,26 @@ struct loan *rdmxi_copy_find(struct peer *peer, size_t len)
 
 int rdmxi_copy_take(struct peer *peer, size_t len, struct loan **out)
 {
-    struct peer *each;
     int rc = 0;
 
-    if ((*out = rdmxi_copy_find(peer, len)) || (*out = copy_new(peer->msg, len, &rc)))
+    if ((*out = rdmxi_copy_find(peer, len)))
         return 0;
-
-    /* They may be what fills the limit on pinned memory. */
-    if (rc == -ENOMEM && peer->msg->kept_bytes) {
-        SLIST_FOREACH(each, &peer->msg->all, all_link)
-            rdmxi_spares_close(each, true);
+    do
         *out = copy_new(peer->msg, len, &rc);
-    }
+    while (rdmxi_spares_give_way(peer->msg, rc));
     return rc;
+}
+
+bool rdmxi_spares_give_way(struct rdmx_msg *msg, int rc)
+{
+    uint32_t before = msg->kept_bytes;
+    struct peer *peer;
+
+    if (rc != -ENOMEM)
+        return false;
+    SLIST_FOREACH(peer, &msg->all, all_link)
+        rdmxi_spares_close(peer, true);
+    return msg->kept_bytes < before;
 }
 
 void rdmxi_loan_spare(struct peer *peer, struct loan *loan)

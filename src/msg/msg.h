@@ -77,6 +77,7 @@ struct port {
     uint32_t read_bytes;  /* the most in one READ */
     uint32_t whole_bytes; /* the most that a write here is sure to store with its last word last */
     bool runs_in_line;    /* a blocking write costs less than a queued one */
+    bool pins;            /* its regions count against ulimit -l */
     bool is_iwarp;
     bool greeter_stopped;
     bool failed;
@@ -492,6 +493,9 @@ void rdmxi_loan_spare(struct peer *peer, struct loan *loan);
 
 /* Close those that have stayed spare since the last call, or @all. */
 void rdmxi_spares_close(struct peer *peer, bool all);
+
+/* If pinning memory has failed with @rc for want of room, close them all. Whether to try again. */
+bool rdmxi_spares_give_way(struct rdmx_msg *msg, int rc);
 
 /* ---- board.c: which calls still stand ---- */
 

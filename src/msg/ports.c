@@ -284,6 +284,7 @@ int rdmxi_port_open(struct rdmx_msg *msg, struct port *port, struct rdmx_ctx *ct
     port->whole_bytes = whole_bytes(&info);
     port->is_iwarp = info.link == RDMX_LINK_LAYER_IWARP;
     port->runs_in_line = info.link == RDMX_LINK_LAYER_SHM;
+    port->pins = !port->runs_in_line && info.link != RDMX_LINK_LAYER_TCP;
 
     /* There a send that finds no receive is not repeated, so each peer needs its own. */
     if (port->is_iwarp)

@@ -14,6 +14,9 @@ rdmx_test_program(test-msg-malformed malformed.c LIBS msg_test_world rdmx_privat
 rdmx_test(msg.malformed ON ${everywhere} COMMAND test-msg-malformed LABELS sanitize)
 
 if(RDMX_TOOLS)
+    rdmx_test_program(test-msg-pinning pinning.c LIBS msg_test_world)
+    rdmx_test(msg.pinning ON sim-mlx5 SIM --memlock 32M COMMAND test-msg-pinning)
+
     rdmx_test_program(test-msg-failover failover.c LIBS msg_test_world)
     rdmx_build_if_labelled(test-msg-failover host)
     rdmx_test(msg.failover ON host
