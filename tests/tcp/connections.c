@@ -267,34 +267,55 @@ static void greet_once(struct pair *p)
     expect_received(p, 1, RDMX_OP_RECV);
 }
 
-static void a_peer_that_has_no_descriptor_left_says_so(void **state)
+static struct rdmx_qp *qp_to_a_peer_without_descriptors(unsigned type, struct pair **out)
 {
-    const unsigned types[] = {RDMX_QP_DC_INITIATOR, RDMX_QP_UD};
+    struct pair *p = *out = pair_open((struct shape){.type = type, .forked = true});
+    struct rdmx_qp *late = new_qp(p->cq, (struct rdmx_qp_opts){.type = type});
 
-    for (size_t t = 0; t < COUNT_OF(types); t++) {
-        struct pair *p = pair_open((struct shape){.type = types[t], .forked = true});
-        struct rdmx_qp *late = new_qp(p->cq, (struct rdmx_qp_opts){.type = types[t]});
+    greet_once(p); /* takes the descriptor that the target's QP has kept */
+    at_target(p, use_up_descriptors, NULL, 0);
+    assert_ok(rdmx_qp_connect(late, NULL));
+    assert_ok(rdmx_qp_set_peer(late, PAIR_PEER, p->ah));
+    return late;
+}
 
-        greet_once(p); /* takes the descriptor that the target's QP has kept */
-        at_target(p, use_up_descriptors, NULL, 0);
-        for (int round = 0; round < 2; round++) {
-            assert_ok(rdmx_qp_connect(late, NULL));
-            assert_ok(rdmx_qp_set_peer(late, PAIR_PEER, p->ah));
+static void a_peer_that_has_no_descriptor_left_says_so(void **state UNUSED)
+{
+    struct pair *p;
+    struct rdmx_qp *late = qp_to_a_peer_without_descriptors(RDMX_QP_DC_INITIATOR, &p);
 
-            /* The first datagram is lost. */
-            if (types[t] == RDMX_QP_UD) {
-                assert_ok(rdmx_qp_send(late, PAIR_PEER, here(p, 0), 8, 0, RDMX_WAIT));
-                assert_true(turns_readable(tcp_qp(late)->streams[PAIR_PEER]->fd, PATIENCE_US));
-            }
-            assert_ok(rdmx_qp_send(late, PAIR_PEER, here(p, 0), 8, 2, 0));
-            assert_ok(rdmx_qp_submit(late));
-            assert_int_equal(expect_failed(p->cq, 2, -EREMOTEIO).outcome, RDMX_NOT_EXECUTED);
-            assert_says("ulimit -n there");
-            assert_ok(rdmx_qp_reset(late));
-        }
-        greet_once(p);
-        release_all(state);
+    for (int round = 0; round < 2; round++) {
+        assert_ok(rdmx_qp_send(late, PAIR_PEER, here(p, 0), 8, 2, 0));
+        assert_ok(rdmx_qp_submit(late));
+        assert_int_equal(expect_failed(p->cq, 2, -EREMOTEIO).outcome, RDMX_NOT_EXECUTED);
+        assert_says("ulimit -n there");
+        assert_ok(rdmx_qp_reset(late));
+        assert_ok(rdmx_qp_connect(late, NULL));
+        assert_ok(rdmx_qp_set_peer(late, PAIR_PEER, p->ah));
     }
+    greet_once(p);
+}
+
+static atomic_int warnings;
+
+static void count_warning(uint32_t level UNUSED, const char *line)
+{
+    warnings += strstr(line, "ulimit -n there") != NULL;
+}
+
+static void datagrams_to_such_a_peer_are_lost_and_the_qp_goes_on(void **state UNUSED)
+{
+    struct pair *p;
+    struct rdmx_qp *late = qp_to_a_peer_without_descriptors(RDMX_QP_UD, &p);
+
+    assert_ok(rdmx_log_set(count_warning, RDMX_LOG_WARN));
+    for (int round = 0; round < 3; round++) {
+        assert_ok(rdmx_qp_send(late, PAIR_PEER, here(p, 0), 8, 0, RDMX_WAIT));
+        assert_true(turns_readable(tcp_qp(late)->streams[PAIR_PEER]->fd, PATIENCE_US));
+    }
+    assert_ok(rdmx_log_set(NULL, 0));
+    assert_in_range(warnings, 1, 3);
+    greet_once(p);
 }
 
 int test_connections(void)
@@ -310,6 +331,7 @@ int test_connections(void)
         TEST(a_peer_that_never_reads_costs_one_buffer_and_holds_up_nobody),
         TEST(a_lack_of_descriptors_shows_when_connecting_and_not_after),
         TEST(a_peer_that_has_no_descriptor_left_says_so),
+        TEST(datagrams_to_such_a_peer_are_lost_and_the_qp_goes_on),
         TEST(strangers_displace_only_each_other),
     };
 

@@ -176,8 +176,8 @@ static bool issue(struct tcp_qp *qp)
         fail_request(qp, qp->issued, -EFAULT);
         return false;
     }
-    if (!stream || stream->is_turned_away) {
-        fail_request(qp, qp->issued, stream ? TURNED_AWAY : -EIO);
+    if (!stream) {
+        fail_request(qp, qp->issued, -EIO);
         return false;
     }
     set_active(stream, true);

@@ -63,8 +63,12 @@ bool rdmxi_tcp_stream_is_closed(struct stream *stream)
 {
     ssize_t got = recv(stream->fd, stream->in, REPLY_BYTES, 0);
 
-    stream->is_turned_away |= got > 0;
-    return !stream->is_turned_away && (stream->is_dead || !must_retry(got));
+    if (got > 0)
+        rdmxi_log(RDMX_LOG_WARN,
+                  "QP %u lost datagrams, as its peer had no descriptor or memory for the "
+                  "connection; raise ulimit -n there",
+                  stream->qp->base.self.number);
+    return stream->is_dead || !must_retry(got);
 }
 
 /* ---- Requests ---- */

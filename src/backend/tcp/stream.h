@@ -22,7 +22,6 @@ struct stream {
     bool has_connected;
     bool holds_back; /* the ends of unreliable requests, until then */
     bool is_dead;    /* nothing more can be sent */
-    bool is_turned_away;
     bool is_blocked; /* the socket has taken less than it was offered */
     bool has_moved;  /* its silence starts anew */
     bool is_overdue;
@@ -65,7 +64,7 @@ void rdmxi_tcp_stream_flush(struct stream *stream);
 /* Take the replies that have come. Returns 0, or the status with which the oldest request fails. */
 int rdmxi_tcp_stream_listen(struct stream *stream);
 
-/* Whether the peer has closed an unreliable stream, other than by turning it away. */
+/* Whether the peer has closed an unreliable stream, or turned it away. */
 bool rdmxi_tcp_stream_is_closed(struct stream *stream);
 
 #endif
