@@ -21,6 +21,9 @@ set(required library ${RDMX_REQUIRE})
 if(RDMX_TESTS OR RDMX_BENCHMARKS)
     list(APPEND required tests memcached rdma_cm commands simulator)
 endif()
+if("simulator" IN_LIST required OR "peers" IN_LIST required)
+    list(APPEND required commands)
+endif()
 
 set(left_out "")  # lines for the user
 set(lacking "")   # what the required parts lack

@@ -16,6 +16,8 @@ all_that_is_required_is_named() {
     expect_line err 'needs libxxhash>=0.8, inih, json-c>=0.14\.'
     expect_line err 'apt-get install libxxhash-dev libinih-dev libjson-c-dev$'
     expect_line err 'dnf install xxhash-devel inih-devel json-c-devel$'
+    expect_status 1 configure -DRDMX_REQUIRE=simulator
+    expect_line err 'needs .*json-c'
     expect_status 1 configure -DRDMX_REQUIRE=comands
     expect_line err "names 'comands'"
 }
