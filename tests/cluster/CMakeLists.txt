@@ -30,7 +30,7 @@ foreach(suite allocation contention reclaiming accounting)
     rdmx_test(cluster.${suite} ON shm rxe COMMAND test-cluster-${suite} LABELS sanitize)
     rdmx_test(cluster.${suite}.dc ON sim-unordered COMMAND test-cluster-${suite} dc)
 endforeach()
-rdmx_test(cluster.allocation ON sim-verbs COMMAND test-cluster-allocation)
+rdmx_test(cluster.allocation ON sim-verbs sim-unordered COMMAND test-cluster-allocation)
 rdmx_test(cluster.accounting ON sim-verbs COMMAND test-cluster-accounting)
 
 # These talk over sockets. A device has a part only in the memory that is served, and in fences.
