@@ -14,7 +14,7 @@
  *   -ENOSPC      the memory nodes are full; nothing has changed
  *   -ETIMEDOUT   others stayed in the way for the job's timeout
  *   -EBADMSG     something else has written to the store's memory
- *   -ECONNRESET  a failover cut a change off; it was made or not, and the next call shows which
+ *   -ECONNRESET  a failover cut a change off; it was made or not; a get shows what the key holds
  *
  * They also fail as a blocking operation does, and a change may then have been made or not.
  */
