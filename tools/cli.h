@@ -5,10 +5,14 @@
 
 #include <getopt.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdint.h>
 
 #define ARRAY_LEN(array)       (sizeof(array) / sizeof((array)[0]))
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+/* What rdmx serve --notify sends. Signals of this kind queue, so they can be counted. */
+#define JOINED_SIGNAL SIGRTMIN
 
 enum {
     STATUS_FAILED = 1,

@@ -41,7 +41,8 @@ static const char help[] =
     "  -h, --help             print this text\n"
     "  --version              print the version\n"
     "\n"
-    "ROLE is memory or compute. TIME counts from the start, as in 2, 1.5s, 300ms or 1m30s.\n"
+    "ROLE is memory or compute. TIME, as in 2, 1.5s, 300ms or 1m30s, counts from when the\n"
+    "job has formed or, with --memory-nodes 0, from the start.\n"
     "--kill and --add also take lists with commas.\n"
     "With --memory-nodes 0, each copy of CMD is expected to join in both roles.\n"
     "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES,\n"
@@ -79,17 +80,19 @@ struct job {
     const char *size, *on_chip;
     unsigned replicas;
     bool keep_going, has_kills, has_memcached;
-    bool was_served; /* a memory node has ended by itself, as it does with its job */
-    int status;      /* of the first node to fail */
+    bool was_served;  /* a memory node has ended by itself, as it does with its job */
+    unsigned joining; /* memory nodes that the events wait for */
+    int status;       /* of the first node to fail */
 
     struct event events[MAX_EVENTS]; /* by time */
     unsigned event_count, events_done;
 
     char self[PATH_MAX];
-    const char *serve[9];
+    const char *serve[10];
+    char notify[32];
     char name[64];
     struct memcached memcached;
-    sigset_t signals; /* SIGCHLD, and those that end the job */
+    sigset_t signals; /* SIGCHLD, those that end the job, and the supervisor's JOINED_SIGNAL */
     pid_t user_group;
 };
 
@@ -244,7 +247,11 @@ static int start_node(struct job *job, enum role_id id)
     pid_t pid = spawn(role->argv, opts);
 
     if (pid < 0) {
-        say("cannot run %s: %s", role->argv[0], strerror(-pid));
+        const char *name = role->argv[0];
+        bool is_here = pid == -ENOENT && !strchr(name, '/') && access(name, X_OK) == 0;
+
+        say("cannot run %s: %s%s%s", name, strerror(-pid), is_here ? "; try ./" : "",
+            is_here ? name : "");
         return pid == -ENOENT ? 127 : 126;
     }
     role->nodes[role->started++].pid = pid;
@@ -264,6 +271,11 @@ static void compose_serve(struct job *job)
     if (job->on_chip) {
         *word++ = "--on-chip";
         *word++ = job->on_chip;
+    }
+    if (job->event_count) {
+        snprintf(job->notify, sizeof(job->notify), "--notify=%d", getpid());
+        *word++ = job->notify;
+        job->joining = job->roles[ROLE_MEMORY].count;
     }
     if (job->keep_going || job->has_kills)
         *word = "--allow-deaths";
@@ -294,6 +306,7 @@ static bool note_end(struct job *job, enum role_id id, unsigned rank, int wait_s
     char end[96];
 
     node->pid = 0;
+    job->joining = 0; /* the job has formed, or never will */
     job->roles[id].unfinished--;
     job->was_served |= id == ROLE_MEMORY && wait_status == 0;
     if (wait_status == 0 || (node->killed && signal == SIGKILL))
@@ -370,8 +383,8 @@ static int watch_job(struct job *job)
 
     while (status == RUNNING) {
         const struct event *next = &job->events[job->events_done];
-        int64_t left_ms =
-            job->events_done < job->event_count ? start_ms + next->at_ms - now_ms() : INT_MAX;
+        bool is_timed = !job->joining && job->events_done < job->event_count;
+        int64_t left_ms = is_timed ? start_ms + next->at_ms - now_ms() : INT_MAX;
 
         if (left_ms <= 0) {
             job->events_done++;
@@ -381,8 +394,12 @@ static int watch_job(struct job *job)
 
         int number = await_signal(&job->signals, left_ms < INT_MAX ? (int)left_ms : INT_MAX);
 
+        if (job->joining)
+            start_ms = now_ms();
         if (number == SIGCHLD)
             status = reap(job);
+        else if (number == JOINED_SIGNAL)
+            job->joining -= job->joining > 0;
         else if (number)
             return 128 + number;
     }
@@ -408,6 +425,8 @@ static int supervise(struct job *job, pid_t parent)
     sigaddset(&output, SIGPIPE);
     sigaddset(&output, SIGTTOU);
     sigprocmask(SIG_BLOCK, &output, NULL);
+    sigaddset(&job->signals, JOINED_SIGNAL);
+    sigprocmask(SIG_BLOCK, &job->signals, NULL);
     setpgid(0, 0);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
@@ -501,14 +520,13 @@ static void block_signals(sigset_t *signals)
 int run_launch(int argc, char **argv)
 {
     const char *etcd = getenv("RDMX_ETCD");
-    struct job job = {
-        .roles = {{.count = 1}, {.count = 1}},
-        .size = "256M",
-        .has_memcached = !etcd || !*etcd,
-        .user_group = getpgrp(),
-    };
+    static struct job job; /* too large for a small stack */
     int status, interrupt = 0;
 
+    job.roles[ROLE_MEMORY].count = job.roles[ROLE_COMPUTE].count = 1;
+    job.size = "256M";
+    job.has_memcached = !etcd || !*etcd;
+    job.user_group = getpgrp();
     parse_arguments(&job, argc, argv);
     block_signals(&job.signals);
     status = has_children() ? guard_apart(&job, &interrupt) : guard(&job, &interrupt);

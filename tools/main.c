@@ -46,6 +46,8 @@ static int print_help(void)
          "  RDMX_TIMEOUT        seconds to wait for the job's other nodes (60)\n"
          "  RDMX_LOG            error, warn, info or debug: what the library prints (nothing)\n"
          "\n"
+         "Files: the manual is installed in share/doc/rdmx. Start with docs/tutorial.md there.\n"
+         "\n"
          "Exit status: 0 on success, 1 for a failed run, 2 for a usage error.");
     return 0;
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -82,9 +83,11 @@ int memcached_start(struct memcached *server, unsigned clients)
 {
     /* Started by root, memcached insists on a user. Any other could not enter the folder. */
     const struct passwd *user = getpwuid(geteuid());
+    unsigned files = 256 + 2 * clients;
+    struct rlimit limit;
     char connections[16];
 
-    snprintf(connections, sizeof(connections), "%u", 256 + 2 * clients);
+    snprintf(connections, sizeof(connections), "%u", files);
 
     const char *argv[] = {"memcached",
                           "--unix-socket",
@@ -102,7 +105,12 @@ int memcached_start(struct memcached *server, unsigned clients)
     server->pid = spawn(argv, (struct spawn_opts){0});
     if (server->pid < 0)
         return fail("cannot run memcached: %s; " MEMCACHED_CURE, strerror(-server->pid));
-    return await_listening(server);
+    if (await_listening(server) == 0)
+        return 0;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_max < files)
+        say("memcached needs %u open files, and the hard limit is %u; raise ulimit -n", files,
+            (unsigned)limit.rlim_max);
+    return STATUS_FAILED;
 }
 
 void memcached_stop(const struct memcached *server)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -22,6 +23,7 @@ static const char help[] =
     "  --keep          wait for a job however long it takes, and after each serve the next\n"
     "                  with cleared memory\n"
     "  --allow-deaths  exit with 0 even if the job ended by a death\n"
+    "  --notify PID    send that process SIGRTMIN on joining a job\n"
     "  --quiet         report only failures\n"
     "  -h, --help      print this text\n"
     "  --version       print the version\n"
@@ -39,6 +41,7 @@ enum {
 struct server {
     struct rdmx_cluster_opts opts;
     bool keep, quiet, allow_deaths;
+    pid_t notified;
 };
 
 static volatile sig_atomic_t interrupt;
@@ -61,13 +64,10 @@ static void handle_interrupts(void (*handler)(int))
 static void parse_arguments(struct server *server, int argc, char **argv)
 {
     static const struct option options[] = {
-        {"size", required_argument, NULL, 's'},
-        {"on-chip", required_argument, NULL, 'o'},
-        {"keep", no_argument, NULL, 'k'},
-        {"quiet", no_argument, NULL, 'q'},
-        {"allow-deaths", no_argument, NULL, 'd'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"size", required_argument, NULL, 's'},   {"on-chip", required_argument, NULL, 'o'},
+        {"keep", no_argument, NULL, 'k'},         {"quiet", no_argument, NULL, 'q'},
+        {"allow-deaths", no_argument, NULL, 'd'}, {"notify", required_argument, NULL, 'n'},
+        {"help", no_argument, NULL, 'h'},         {0},
     };
 
     for (int option; (option = next_option(argc, argv, options, help)) != -1;) {
@@ -80,6 +80,8 @@ static void parse_arguments(struct server *server, int argc, char **argv)
             server->keep = true;
         } else if (option == 'd') {
             server->allow_deaths = true;
+        } else if (option == 'n') {
+            server->notified = (pid_t)parse_count("--notify", optarg, 1, INT_MAX);
         } else {
             server->quiet = true;
         }
@@ -147,6 +149,8 @@ static int serve_job(const struct server *server, struct rdmx_cluster *cluster)
 
     /* From here on there are peers, who should hear that we left and not that we died. */
     handle_interrupts(note_interrupt);
+    if (server->notified && kill(server->notified, JOINED_SIGNAL) < 0)
+        say("cannot notify process %d: %s", server->notified, strerror(errno));
     if (!server->quiet)
         announce(cluster);
     do {

@@ -29,6 +29,7 @@ tool_tests(launch ON host TESTS
     etcd_replaces_memcached
     long_tmpdir_still_works
     failure_to_start_is_explained
+    small_limits_suffice_or_are_named
     bad_usage_is_refused)
 
 rdmx_test_program(test-schedule schedule.c ${PROJECT_SOURCE_DIR}/tools/schedule.c
@@ -57,6 +58,7 @@ tool_tests(serve ON shm ARGS $<TARGET_FILE:survivor> TESTS
     each_node_says_what_it_holds
     job_moves_to_an_added_memory_node
     added_nodes_wait_for_a_slow_founder
+    times_count_from_when_the_job_has_formed
     added_compute_node_takes_the_place_of_a_killed_one)
 
 tool_tests(report ON host TESTS

@@ -200,6 +200,9 @@ long_tmpdir_still_works() {
 failure_to_start_is_explained() {
     expect_status 127 "${launch[@]}" -- ./absent
     expect_line err 'cannot run ./absent: No such file'
+    ln -s /bin/true here
+    expect_status 127 "${launch[@]}" -- here
+    expect_line err 'cannot run here: .*; try ./here$'
     expect_status 1 env PATH=/absent "$(command -v rdmx)" launch --memory-nodes 0 -- /bin/true
     expect_line err 'cannot run memcached: .*apt-get install memcached'
     TMPDIR=$TMPDIR/absent expect_status 1 "${launch[@]}" -- true
@@ -208,6 +211,13 @@ failure_to_start_is_explained() {
     expect_status 1 "${launch[@]}" -- true
     expect_line err 'memcached exited with status 64 before it was ready'
     expect_nothing_left
+}
+
+small_limits_suffice_or_are_named() {
+    expect_status 0 prlimit --stack=131072 "${launch[@]}" -- true
+    fake memcached 'exit 71'
+    expect_status 1 prlimit --nofile=256 "${launch[@]}" -- true
+    expect_line err 'memcached needs 258 open files, and the hard limit is 256; raise ulimit -n'
 }
 
 bad_usage_is_refused() {
