@@ -1,5 +1,6 @@
 /* What a device says about itself, and the memory of its own that programs map. */
 #include <endian.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -52,7 +53,8 @@ void device_map_memory(struct device *device)
     size = device->doorbell_offset + (sim->options.doorbell_pages + 1) * sim->page_bytes;
     device->bar_fd = memfd_create(device->name, MFD_CLOEXEC);
     if (device->bar_fd < 0 || ftruncate(device->bar_fd, (off_t)size))
-        die("cannot create the memory of %s", device->name);
+        die("cannot create the memory of %s%s", device->name,
+            errno == EFBIG ? " (raise ulimit -f)" : "");
     device->bar = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, device->bar_fd, 0);
     if (device->bar == MAP_FAILED)
         die("cannot map the memory of %s", device->name);

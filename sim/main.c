@@ -56,6 +56,16 @@ static void hold_standard_descriptors(void)
             die("cannot open /");
 }
 
+/* So that a file that grows too large is an error with a message. Notes the command's own mask. */
+static void block_size_signal(struct sim *sim)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGXFSZ);
+    sigprocmask(SIG_BLOCK, &signals, &sim->command_mask);
+}
+
 static int conclude(struct sim *sim)
 {
     bool written = report_close(sim);
@@ -71,6 +81,8 @@ static int conclude(struct sim *sim)
         liberties_close(sim);
     if (sim->model && !sim->unscheduled)
         prediction_print(sim);
+    if (sim->options.strict && !sim->model && !sim->requests && !sim->exit_status)
+        say("no request reached the simulated NIC, so --strict had nothing to reorder");
     if (sim->exit_status && sim->options.strict && !sim->options.explain)
         command_print_replay(sim);
     return sim->exit_status ? sim->exit_status : !written;
@@ -168,7 +180,7 @@ int main(int argc, char **argv)
     /* Keeps each report in one piece beside the programs' own output. */
     setvbuf(stderr, NULL, _IOFBF, BUFSIZ);
     signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_BLOCK, NULL, &sim.command_mask);
+    block_size_signal(&sim);
     options_parse(argc, argv, &sim.options);
     if (sim.options.control)
         return control_send(sim.options.control);

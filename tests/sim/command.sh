@@ -143,6 +143,18 @@ echo "even a process's first request has its call site, which is not in a librar
 expect 143 'the FAA at [^ ]* add_many_times' --strict 1 -- "$contention"
 ! grep 'unknown place' "$work/out" || fail "a request lost its call site"
 
+echo "a limit on the size of files is named"
+for options in '' '--strict 1'; do
+    # shellcheck disable=SC2086 # several words
+    (ulimit -f 100 && expect 1 'memory of mlx5_0.*ulimit -f' $options -- true)
+    eventually is_clean
+done
+
+echo "a strict run that never used the NIC says so"
+expect 0 'no request reached the simulated NIC' --strict 1 -- true
+expect 0 '' --strict 1 -- env EXPECT_REORDERING=1 "$order" write_passes_read
+! grep 'no request reached' "$work/out" || fail "requests were overlooked"
+
 echo "even SIGKILL leaves no files"
 expect 137 '' -- sh -c 'kill -KILL "$RDMX_SIM_PID"'
 eventually is_clean
