@@ -24,7 +24,9 @@ install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rdmx FILES_MA
 install(FILES LICENSE TYPE DOC)
 # The manual has these too, but slim systems leave its folder out.
 install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmx
-    PATTERN CMakeLists.txt EXCLUDE)
+    PATTERN CMakeLists.txt EXCLUDE
+    PATTERN *.sh PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
+        WORLD_READ WORLD_EXECUTE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rdmx)
 install(EXPORT rdmx NAMESPACE rdmx:: FILE rdmx-targets.cmake DESTINATION ${package_dir})

@@ -41,6 +41,8 @@ with_pkg_config() {
 
 programs() {
     local program
+    [[ -x $prefix/share/rdmx/examples/over_tcp.sh ]] || fail "an example's script cannot be run"
+    [[ -s $prefix/share/doc/rdmx/bench/model/published.csv ]] || fail "the manual lacks its data"
     for program in "$build"/bin/*; do
         expect_status 0 "$prefix/bin/${program##*/}" --help
         expect_status 0 ldd "$prefix/bin/${program##*/}"
