@@ -20,19 +20,22 @@
 
 static void close_allocator(struct rdmx_worker *worker);
 
-static COLD struct allocator *open_allocator(struct rdmx_worker *worker)
+static COLD int open_allocator(struct rdmx_worker *worker)
 {
+    if (check_own(worker) < 0)
+        return -EBADF;
+
     struct allocator *allocator = calloc(1, sizeof(*allocator));
 
     if (!allocator || rdmxi_allocator_enrol(allocator, worker) < 0) {
         free(allocator);
-        return NULL;
+        return fail_memory();
     }
     allocator->next_node = (uint32_t)(worker->cluster->self.member.id + worker->number);
     TAILQ_INIT(&allocator->fibers);
     worker->allocator = allocator;
     worker->close_allocator = close_allocator;
-    return allocator;
+    return 0;
 }
 
 static NOINLINE int await_turn(struct rdmx_worker *worker)
@@ -51,8 +54,10 @@ static NOINLINE int await_turn(struct rdmx_worker *worker)
 /* Enter the worker's allocator, which it then has. */
 HOT_INLINE int enter(struct rdmx_worker *worker)
 {
-    if (unlikely(!worker->allocator) && !open_allocator(worker))
-        return fail_memory();
+    int rc = likely(worker->allocator) ? 0 : open_allocator(worker);
+
+    if (unlikely(rc < 0))
+        return rc;
     if (unlikely(worker->fiber) && await_turn(worker) < 0)
         return -EAGAIN;
     allocator_enter(worker->allocator);
@@ -432,7 +437,7 @@ int rdmx_worker_settle(struct rdmx_worker *worker)
         return fail_null();
 
     struct allocator *allocator = worker->allocator;
-    int rc = allocator ? enter(worker) : 0;
+    int rc = allocator ? enter(worker) : check_own(worker);
 
     if (!allocator || rc < 0)
         return rc;

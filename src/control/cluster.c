@@ -253,7 +253,8 @@ int rdmx_cluster_reserve(struct rdmx_cluster *cluster, unsigned space, uint64_t 
     if (!cluster || !offset)
         return fail_null();
 
-    int rc = rdmxi_check_extent(space, len, &align);
+    int rc = cluster_is_inherited(cluster) ? fail_inherited("cluster")
+                                           : rdmxi_check_extent(space, len, &align);
 
     if (rc < 0)
         return rc;

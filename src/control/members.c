@@ -51,7 +51,9 @@ void rdmxi_shell_show(struct machine *m, const struct contact *member)
 
 int rdmx_cluster_event_fd(struct rdmx_cluster *cluster)
 {
-    return cluster ? cluster->events.fd : fail_null();
+    if (!cluster)
+        return fail_null();
+    return cluster_is_inherited(cluster) ? fail_inherited("cluster") : cluster->events.fd;
 }
 
 int rdmx_cluster_poll_event(struct rdmx_cluster *cluster, struct rdmx_member *out)

@@ -94,6 +94,8 @@ int rdmx_cluster_add_mr(struct rdmx_cluster *cluster, struct rdmx_mr *mr)
 {
     if (!cluster || !mr)
         return fail_null();
+    if (cluster_is_inherited(cluster))
+        return fail_inherited("cluster");
     if (!rdmx_mr_local(mr, 0).addr)
         return fail(EINVAL, "a region with no local address cannot hold local buffers");
 

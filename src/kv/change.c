@@ -283,7 +283,8 @@ static COLD int after_failover(struct op *op, int rc)
 {
     if (rc == -ESTALE) /* the worker's, which a swap's caller would take for a mismatch */
         return fail(ETIMEDOUT, "%s", rdmx_last_error());
-    return rc == -ENOLCK || (rc == -ECONNRESET && !op->hold.in_doubt) ? rdmxi_op_retry(op) : rc;
+    return rc == -ENOLCK || (rc == -ECONNRESET && !op->hold.in_doubt) ? rdmxi_op_retry(op)
+                                                                      : with_cause(op->worker, rc);
 }
 
 static int lead(struct op *op, struct change *leader)

@@ -151,7 +151,7 @@ int rdmx_kv_get(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key,
     rc = key_make(kv, &ours, key, key_len);
     if (likely(rc == 0))
         rc = look_up(&op, &ours, value ? size : 0, &found);
-    return op_end(&op, likely(rc == 0) ? copy_value(found, value, size) : rc);
+    return op_end(&op, likely(rc == 0) ? copy_value(found, value, size) : with_cause(worker, rc));
 }
 
 /* ---- Batches ---- */
@@ -247,7 +247,7 @@ static int run_errands(struct op *op, struct errand *errands, unsigned count)
         finish(errand, rc, value);
         rc = rc == -ENOENT ? 0 : rc;
     }
-    return rc;
+    return with_cause(op->worker, rc);
 }
 
 static int get_items(struct op *op, struct errand *errands, struct rdmx_kv_item *items,

@@ -1,7 +1,5 @@
 #include "kv/op.h"
 
-#include "worker/pausing.h"
-
 #define EAGER_ATTEMPTS     2
 #define LONGEST_BACKOFF_NS 20000000
 #define DOUBTS_TO_LOCK     3
@@ -21,6 +19,8 @@ int rdmxi_op_equip(struct op *op)
 
     if (!op->kv || !op->worker)
         return fail(EINVAL, "a call on a store needs the store and a worker, and one is NULL");
+    if (kv_is_inherited(op->kv))
+        return fail_inherited("store");
     if (rdmx_worker_cluster(op->worker) != op->kv->cluster)
         return fail(EINVAL, "the store \"%s\" and the worker are of different clusters",
                     op->kv->name);

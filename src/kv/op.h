@@ -4,6 +4,7 @@
 
 #include "kv/gate.h"
 #include "kv/store.h"
+#include "worker/pausing.h"
 
 #define ROOT_LEVEL  UINT16_MAX /* until its index says which */
 #define MAX_WRITES  6
@@ -18,6 +19,13 @@
 static inline bool is_down(int rc)
 {
     return rc == -EHOSTDOWN || rc == -EHOSTUNREACH;
+}
+
+/* Fibers share a connection, so only the first to meet a dead node hears of that from the worker.
+ */
+HOT_INLINE int with_cause(const struct rdmx_worker *worker, int rc)
+{
+    return unlikely(rc == -ECANCELED) ? rdmxi_blame_dead_node(worker, rc) : rc;
 }
 
 /* Registered memory that grows. It starts zeroed. */

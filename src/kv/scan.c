@@ -341,5 +341,7 @@ int rdmx_kv_scan(struct rdmx_kv *kv, struct rdmx_worker *worker, const void *key
     while (rc >= 0 && scan.left)
         rc = scan_batch(&scan);
     buffer_close(&scan.op, &batch.buffer);
+    if (rc < 0 && scan.left) /* and so not the error of @found */
+        rc = with_cause(worker, rc);
     return op_end(&scan.op, rc < 0 ? rc : scan.given);
 }

@@ -169,7 +169,7 @@ int rdmx_kv_query(struct rdmx_kv *kv, struct rdmx_worker *worker, uint32_t node,
     int rc = kv && worker && info ? check_node(kv, node) : fail_null();
 
     if (rc == 0)
-        rc = rdmxi_site_open(kv, worker, node);
+        rc = kv_is_inherited(kv) ? fail_inherited("store") : rdmxi_site_open(kv, worker, node);
     if (rc != 0)
         return rc;
 

@@ -180,6 +180,7 @@ int rdmx_kv_open(struct rdmx_worker *worker, const char *name, const struct rdmx
     kv->cluster = rdmx_worker_cluster(worker);
     kv->timeout_us = info.timeout_us;
     kv->random = random;
+    kv->fork_depth = rdmxi_fork_depth();
     pthread_mutex_init(&kv->mutex, NULL);
     for (unsigned i = 0; i < CHANGE_STRIPES; i++)
         pthread_mutex_init(&kv->stripes[i].mutex, NULL);
@@ -199,7 +200,7 @@ int rdmx_kv_open(struct rdmx_worker *worker, const char *name, const struct rdmx
 
 void rdmx_kv_close(struct rdmx_kv *kv)
 {
-    if (!kv)
+    if (!kv || kv_is_inherited(kv))
         return;
     for (unsigned node = 0; node < MAX_SITES; node++)
         rdmx_locks_close(kv->sites[node].locks);

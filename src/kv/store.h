@@ -21,6 +21,7 @@
 #include "kv/record.h"
 #include "rdmx_fiber.h"
 #include "rdmx_kv.h"
+#include "util/fd.h"
 
 #define MAX_SITES      500 /* as many as the job's record of the store can name */
 #define CHANGE_STRIPES 2048
@@ -62,7 +63,13 @@ struct rdmx_kv {
     _Atomic uint64_t random;
     pthread_mutex_t mutex; /* for opening sites */
     struct site sites[MAX_SITES];
+    unsigned fork_depth; /* of the process that opened it */
 };
+
+static inline bool kv_is_inherited(const struct rdmx_kv *kv)
+{
+    return kv->fork_depth != rdmxi_fork_depth();
+}
 
 static inline uint32_t table_count(uint64_t table)
 {

@@ -1,11 +1,13 @@
 /* Lock tables: the remote half of a lock, and the steps of taking and releasing one. */
 #include "sync/locks.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "util/opts.h"
 #include "worker/mending.h"
 
+#define SUSPICIOUS_US     10000 /* any queue for a lock may outlast a shorter wait */
 #define DEFAULT_HANDOVERS 8
 #define KNOWN_FLAGS       (RDMX_LOCKS_NO_HANDOVER | RDMX_LOCKS_NO_REVOKE)
 
@@ -418,6 +420,10 @@ static int outwaited(const struct rdmx_task *task)
                     "lock %u waits to be put right after a failure, which takes a new connection "
                     "to node %u; try again, and see RDMX_LOG=info if that goes on",
                     task->index, rdmx_gaddr_node(task->locks->words.start));
+    if (task->timeout_us < SUSPICIOUS_US)
+        return fail(ETIMEDOUT,
+                    "lock %u was in use within this process for the %" PRIu64 " us allowed",
+                    task->index, task->timeout_us);
     return fail(ETIMEDOUT,
                 "lock %u stayed with other callers in this process until the timeout; "
                 "does this thread hold it already?%s",

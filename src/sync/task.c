@@ -273,6 +273,8 @@ int rdmx_task_advance(struct rdmx_task *task, const struct rdmx_completion *done
         return fail_null();
     if (unlikely(!task->step))
         return fail(EINVAL, "the task has no operation to advance");
+    if (!done && keeper_is_inherited(task->keeper))
+        return fail_inherited("task");
     if (!done)
         return task->last_op ? RDMX_TASK_POSTED : rdmxi_task_go_on(task, TASK_CONTINUE);
     if (unlikely(done->tag != task->tag || !task->last_op))

@@ -18,6 +18,7 @@ static struct {
     unsigned guards;
     bool plugged[STANDARD_FDS];
     unsigned fork_depth;
+    LIST_HEAD(, fork_hook) hooks;
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void lock_table(void)
@@ -121,6 +122,9 @@ static void start_child(void)
     table.guards = 1; /* those who held them are not here */
     unplug();
     table.fork_depth++;
+    for (struct fork_hook *hook = LIST_FIRST(&table.hooks); hook; hook = LIST_NEXT(hook, link))
+        hook->in_child(hook);
+    LIST_INIT(&table.hooks);
     unlock_table();
     errno = error;
 }
@@ -208,4 +212,19 @@ FILE *rdmxi_fd_read_file(const char *path)
 unsigned rdmxi_fork_depth(void)
 {
     return table.fork_depth;
+}
+
+void rdmxi_fork_hook_add(struct fork_hook *hook, void (*in_child)(struct fork_hook *hook))
+{
+    hook->in_child = in_child;
+    lock_table();
+    LIST_INSERT_HEAD(&table.hooks, hook, link);
+    unlock_table();
+}
+
+void rdmxi_fork_hook_remove(struct fork_hook *hook)
+{
+    lock_table();
+    LIST_REMOVE(hook, link);
+    unlock_table();
 }

@@ -11,6 +11,7 @@
 #define RDMX_UTIL_FD_H
 
 #include <stdio.h>
+#include <sys/queue.h>
 
 #include "util/error.h"
 
@@ -48,6 +49,15 @@ FILE *rdmxi_fd_read_file(const char *path);
  * that may be held for ever.
  */
 unsigned rdmxi_fork_depth(void);
+
+/* For an object whose fast paths cannot afford to ask. Children do not inherit the hook. */
+struct fork_hook {
+    LIST_ENTRY(fork_hook) link;
+    void (*in_child)(struct fork_hook *hook); /* within fork(), so it must not lock or allocate */
+};
+
+void rdmxi_fork_hook_add(struct fork_hook *hook, void (*in_child)(struct fork_hook *hook));
+void rdmxi_fork_hook_remove(struct fork_hook *hook);
 
 #define fail_inherited(object)                                                                     \
     fail(EBADF, "this %s was opened before a fork(), and is the parent's; open another", object)

@@ -3,6 +3,7 @@ target_sources(rdmx_objects PRIVATE
     completions.c
     connections.c
     failover.c
+    fork.c
     gaddr.c
     groups.c
     lending.c

@@ -152,6 +152,8 @@ DEFINE_WORKER_CALL(rdmx_worker_write_many, RDMX_INLINE,
 int rdmx_worker_prepare(struct rdmx_worker *worker, const struct rdmx_step *steps, size_t count,
                         struct rdmx_prepared **out)
 {
+    if (worker && check_own(worker) < 0)
+        return -EBADF;
     return rdmxi_prepare(worker ? worker->lanes->qp : NULL, steps, count, true, out);
 }
 

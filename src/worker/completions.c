@@ -37,7 +37,7 @@ HOT_API int rdmx_worker_submit(struct rdmx_worker *worker)
 
 void rdmx_worker_discard(struct rdmx_worker *worker)
 {
-    if (!worker)
+    if (!worker || cluster_is_inherited(worker->cluster))
         return;
     for (uint32_t i = 0; i < worker->lane_count; i++) {
         struct rdmx_qp *qp = worker->lanes[i].qp;
@@ -167,6 +167,8 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
         return rdmx_cq_poll(worker->cq, max, NULL);
     if (likely(!worker->sifts))
         return glance(worker, out, rdmx_cq_poll(worker->cq, max, out));
+    if (worker->held_count && check_own(worker) < 0)
+        return -EBADF;
 
     int taken = 0, rc;
 
@@ -180,15 +182,21 @@ static NOINLINE int poll_any(struct rdmx_worker *worker, int max, struct rdmx_co
     return taken ? taken : rc;
 }
 
+static NOINLINE int take_held(struct rdmx_worker *worker, struct rdmx_completion *out)
+{
+    if (check_own(worker) < 0)
+        return -EBADF;
+    *out = worker->held[worker->held_first++];
+    worker->held_count--;
+    return 1;
+}
+
 static NOINLINE int poll_sifted(struct rdmx_worker *worker, struct rdmx_completion *out)
 {
     int rc;
 
-    if (worker->held_count) {
-        *out = worker->held[worker->held_first++];
-        worker->held_count--;
-        return 1;
-    }
+    if (worker->held_count)
+        return take_held(worker, out);
     if (unlikely(worker->ways))
         return poll_any(worker, 1, out);
     do

@@ -51,6 +51,8 @@ int rdmxi_refuse(struct rdmx_worker *worker, int rc)
 {
     if (!worker->linked)
         return rc;
+    if (check_own(worker) < 0)
+        return -EBADF;
     close_chain(worker);
     return rdmxi_queue_refuse(worker->last->qp, rc);
 }

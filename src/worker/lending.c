@@ -127,6 +127,9 @@ void rdmxi_chunks_close(struct rdmx_worker *worker)
 
 static COLD void *attach(struct rdmx_worker *worker, void (*close)(void *attachment), size_t len)
 {
+    if (worker && check_own(worker) < 0)
+        return NULL;
+
     struct attachment *attachment =
         worker && close && len <= INT32_MAX ? calloc(1, sizeof(*attachment) + len) : NULL;
 

@@ -25,6 +25,9 @@ int rdmxi_blocking_await(struct rdmx_worker *worker, struct rdmx_latch *latch, u
  * had turns. */
 bool rdmxi_may_retry(const struct rdmx_worker *worker);
 
+/* @rc, unless that is a flush behind a fiber's request to a dead node: then that one's error. */
+COLD int rdmxi_blame_dead_node(const struct rdmx_worker *worker, int rc);
+
 /* As rdmxi_waiter_pause(), but a fiber sleeps, for a part of the time that it has waited. */
 bool rdmxi_worker_pause(struct rdmx_worker *worker, struct waiter *waiter);
 

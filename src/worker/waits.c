@@ -45,6 +45,13 @@ static COLD int explain(const struct fibers *run, struct rdmx_completion *failur
     return fail(ECANCELED, "flushed behind an earlier failure: %s", rdmx_last_error());
 }
 
+int rdmxi_blame_dead_node(const struct rdmx_worker *worker, int rc)
+{
+    return rc == -ECANCELED && worker->fibers && worker->fibers->culprit.status == -EHOSTUNREACH
+               ? -EHOSTUNREACH
+               : rc;
+}
+
 int rdmxi_fiber_take_chain(struct rdmx_worker *worker)
 {
     struct rdmx_qp *qp = worker->last->qp;

@@ -396,6 +396,7 @@ static int create(struct rdmx_cluster *cluster, const struct rdmx_worker_opts *o
         destroy(worker);
         return rc;
     }
+    rdmxi_fork_hook_add(&worker->fork_hook, rdmxi_worker_spoil);
     *out = worker;
     return 0;
 }
@@ -420,6 +421,7 @@ void rdmx_worker_close(struct rdmx_worker *worker)
     rdmxi_attachments_close(worker);
     if (worker->allocator)
         worker->close_allocator(worker);
+    rdmxi_fork_hook_remove(&worker->fork_hook);
     destroy(worker);
 }
 

@@ -155,6 +155,9 @@ struct rdmx_worker {
         uint64_t open;
     } generations[2];
     unsigned young;
+
+    struct fork_hook fork_hook;
+    struct attachment *parents_attachments; /* in a child, where a leak checker would miss them */
 };
 
 static inline struct space_route *route_of(const struct rdmx_worker *worker, uint32_t node,
@@ -348,6 +351,15 @@ void rdmxi_worker_nudge(struct section_mark *mark);
 static inline int mind_port(struct rdmx_worker *worker)
 {
     return unlikely(worker->has_doubts) && !worker->linked ? rdmxi_fail_over(worker) : 0;
+}
+
+/* fork.c */
+
+void rdmxi_worker_spoil(struct fork_hook *hook);
+
+static inline int check_own(const struct rdmx_worker *worker)
+{
+    return unlikely(cluster_is_inherited(worker->cluster)) ? fail_inherited("worker") : 0;
 }
 
 /* completions.c */

@@ -1,4 +1,6 @@
 /* What goes wrong beside a call, and must not hold it up or fail it. */
+#include <stdatomic.h>
+
 #include "rig.h"
 
 enum {
@@ -86,6 +88,37 @@ static void writers_that_wait_for_a_lock_let_readers_pass(void **state UNUSED)
     set_all_locks(s.c.worker,
                   (uint16_t)cluster_info(rdmx_worker_cluster(join_store(&rig).worker)).id);
     assert_ok(rdmx_fibers_run(s.c.worker, WRITERS + 1, read_behind_writers, &s));
+}
+
+static atomic_uint accusations;
+
+static void count_accusations(uint32_t level UNUSED, const char *line)
+{
+    accusations += strstr(line, "hold it already") != NULL;
+}
+
+static int keep_writers_waiting(struct rdmx_fiber *fiber, void *arg)
+{
+    struct scene *s = arg;
+
+    if (rdmx_fiber_index(fiber) == WRITERS)
+        assert_ok(rdmx_worker_sleep(s->c.worker, 5000000));
+    return read_behind_writers(fiber, arg);
+}
+
+static void writers_that_wait_for_a_lock_are_not_blamed_in_the_log(void **state UNUSED)
+{
+    struct rig rig = {.opts.lock_bits = 16, .memory_nodes = 1, .chip_bytes = CHIP};
+    struct job job;
+    struct scene s = {.c = new_store(&rig, &job)};
+
+    assert_ok(set_value(s.c, SHORT_KEYS, 0, stamped(4)));
+    set_all_locks(s.c.worker,
+                  (uint16_t)cluster_info(rdmx_worker_cluster(join_store(&rig).worker)).id);
+    assert_ok(rdmx_log_set(count_accusations, RDMX_LOG_DEBUG));
+    assert_ok(rdmx_fibers_run(s.c.worker, WRITERS + 1, keep_writers_waiting, &s));
+    assert_ok(rdmx_log_set(NULL, 0));
+    assert_int_equal(accusations, 0);
 }
 
 /* ---- Workers that hold the thread, or are shallow ---- */
@@ -179,14 +212,42 @@ static void a_stale_cache_finds_keys_that_have_left_a_dead_node(void **state UNU
     }
 }
 
+static int reach_in_vain(struct rdmx_fiber *fiber, void *arg)
+{
+    struct scene *s = arg;
+    int rc = reach(s->c, rdmx_fiber_index(fiber), s->node);
+
+    if (rc != -EHOSTDOWN)
+        assert_returns(rc, -EHOSTUNREACH);
+    return 0;
+}
+
+/* The first fiber's failure flushes the requests of the others. */
+static void all_fibers_are_told_that_a_node_is_dead(void **state UNUSED)
+{
+    struct job job;
+    struct client c = new_store(&(struct rig){.opts.kind = RDMX_KV_TREE, .memory_nodes = 1}, &job);
+    struct scene scenes[4];
+
+    for (unsigned call = 0; call < COUNT_OF(scenes); call++) {
+        scenes[call] = (struct scene){.c = {c.kv, plain_worker(job.compute[0])}, .node = call};
+        assert_ok(set_value(scenes[call].c, SHORT_KEYS, call, stamped(4)));
+    }
+    release(job.memory[0]);
+    for (unsigned call = 0; call < COUNT_OF(scenes); call++)
+        assert_ok(rdmx_fibers_run(scenes[call].c.worker, 4, reach_in_vain, &scenes[call]));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_fibers_failed_request_leaves_no_lock_held),
         TEST(writers_that_wait_for_a_lock_let_readers_pass),
+        TEST(writers_that_wait_for_a_lock_are_not_blamed_in_the_log),
         TEST(a_call_that_holds_the_thread_backs_off_without_giving_way),
         TEST(a_worker_of_depth_two_splits_scans_and_merges),
         TEST(a_stale_cache_finds_keys_that_have_left_a_dead_node),
+        TEST(all_fibers_are_told_that_a_node_is_dead),
     };
 
     return run_job_tests(tests, argc, argv);
