@@ -41,8 +41,7 @@ static const char help[] =
     "  -h, --help             print this text\n"
     "  --version              print the version\n"
     "\n"
-    "ROLE is memory or compute. TIME, as in 2, 1.5s, 300ms or 1m30s, counts from when the\n"
-    "job has formed or, with --memory-nodes 0, from the start.\n"
+    "ROLE is memory or compute. TIME counts from the start, as in 2, 1.5s, 300ms or 1m30s.\n"
     "--kill and --add also take lists with commas.\n"
     "With --memory-nodes 0, each copy of CMD is expected to join in both roles.\n"
     "Each node gets RDMX_MEMCACHED, RDMX_JOB, RDMX_MEMORY_NODES, RDMX_COMPUTE_NODES,\n"
@@ -81,7 +80,7 @@ struct job {
     unsigned replicas;
     bool keep_going, has_kills, has_memcached;
     bool was_served;  /* a memory node has ended by itself, as it does with its job */
-    unsigned joining; /* memory nodes that the events wait for */
+    unsigned joining; /* memory nodes that have yet to see the job form */
     int status;       /* of the first node to fail */
 
     struct event events[MAX_EVENTS]; /* by time */
@@ -272,7 +271,7 @@ static void compose_serve(struct job *job)
         *word++ = "--on-chip";
         *word++ = job->on_chip;
     }
-    if (job->event_count) {
+    if (job->has_kills) {
         snprintf(job->notify, sizeof(job->notify), "--notify=%d", getpid());
         *word++ = job->notify;
         job->joining = job->roles[ROLE_MEMORY].count;
@@ -306,7 +305,6 @@ static bool note_end(struct job *job, enum role_id id, unsigned rank, int wait_s
     char end[96];
 
     node->pid = 0;
-    job->joining = 0; /* the job has formed, or never will */
     job->roles[id].unfinished--;
     job->was_served |= id == ROLE_MEMORY && wait_status == 0;
     if (wait_status == 0 || (node->killed && signal == SIGKILL))
@@ -373,6 +371,9 @@ static int carry_out(struct job *job, const struct event *event)
     }
     say("%s %s node %u (process %d) at %.3f s", event->kills ? "killed" : "added",
         role_names[event->role], rank, node->pid, (double)event->at_ms / 1000);
+    if (event->kills && job->joining)
+        say("that was before the job had formed, so the other nodes may wait for it until "
+            "RDMX_TIMEOUT; give --kill a later time");
     return RUNNING;
 }
 
@@ -383,8 +384,8 @@ static int watch_job(struct job *job)
 
     while (status == RUNNING) {
         const struct event *next = &job->events[job->events_done];
-        bool is_timed = !job->joining && job->events_done < job->event_count;
-        int64_t left_ms = is_timed ? start_ms + next->at_ms - now_ms() : INT_MAX;
+        int64_t left_ms =
+            job->events_done < job->event_count ? start_ms + next->at_ms - now_ms() : INT_MAX;
 
         if (left_ms <= 0) {
             job->events_done++;
@@ -394,8 +395,6 @@ static int watch_job(struct job *job)
 
         int number = await_signal(&job->signals, left_ms < INT_MAX ? (int)left_ms : INT_MAX);
 
-        if (job->joining)
-            start_ms = now_ms();
         if (number == SIGCHLD)
             status = reap(job);
         else if (number == JOINED_SIGNAL)

@@ -16,7 +16,7 @@ extern const char *const role_names[ROLES];
 
 struct event {
     const char *text;
-    int64_t at_ms; /* after the job has formed */
+    int64_t at_ms; /* after the first nodes have started */
     enum role_id role;
     unsigned rank; /* to kill */
     bool kills;    /* else it adds a node */

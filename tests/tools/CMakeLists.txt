@@ -58,7 +58,7 @@ tool_tests(serve ON shm ARGS $<TARGET_FILE:survivor> TESTS
     each_node_says_what_it_holds
     job_moves_to_an_added_memory_node
     added_nodes_wait_for_a_slow_founder
-    times_count_from_when_the_job_has_formed
+    a_kill_before_the_job_has_formed_is_told
     added_compute_node_takes_the_place_of_a_killed_one)
 
 tool_tests(report ON host TESTS

@@ -144,24 +144,16 @@ added_compute_node_takes_the_place_of_a_killed_one() {
 # The founder finds its rank free although the added nodes came long before.
 added_nodes_wait_for_a_slow_founder() {
     # shellcheck disable=SC2016 # the node's own shell expands these
-    RDMX_LATE=1 expect_status 0 rdmx launch --size 1M -- sh -c '
-        env -u RDMX_RANK RDMX_LATE=1 rdmx serve --quiet --size 1M &
-        env -u RDMX_RANK RDMX_LATE=1 "$0" wait &
-        sleep 1
-        "$0" wait && wait $!' "$counter"
+    RDMX_LATE=1 expect_status 0 rdmx launch --size 1M --add compute@0,memory@0 -- sh -c '
+        if [ -n "$RDMX_RANK" ]; then sleep 1; fi
+        exec "$0" wait' "$counter"
     sort -o "$scratch/out" "$scratch/out"
     expect_text out 'added: rank 1' 'founder: rank 0'
 }
 
-# No job forms while its compute node sleeps, and none ever will once that has ended.
-times_count_from_when_the_job_has_formed() {
-    # shellcheck disable=SC2016 # the node's own shell expands these
-    expect_status 0 rdmx launch --size 1M --add compute@0,memory@0 -- sh -c '
-        if [ -n "$RDMX_RANK" ]; then sleep 0.3; ! grep added "$1" || exit; fi
-        exec "$0" wait' "$counter" "$scratch/err"
-    expect_line out '^added: rank 1$'
-    expect_status 0 timeout 20 rdmx launch --size 1M --add compute@0 -- true
-    expect_line err 'added compute node 1'
+a_kill_before_the_job_has_formed_is_told() {
+    expect_status 0 timeout 20 rdmx launch --size 1M --kill compute:0@0 -- sleep 60
+    expect_line err 'before the job had formed'
 }
 
 launch_adds_no_node_to_a_job_that_has_ended() {

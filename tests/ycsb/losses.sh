@@ -90,8 +90,8 @@ END
 }
 
 # on_schedule STATUS RUN ARG...: runs workload A for RUN steps of time. In an ARG, "@2" is after two
-# steps. A host that has not loaded before the first step, or falls behind later, gets longer ones.
-# The job's timeout is 10 steps, and $steps is how many it took.
+# steps. A host that has not loaded before the first step gets longer ones. The job's timeout is 10
+# steps, and $steps is how many it took.
 on_schedule() {
     local ms status start argument arguments
     for ms in 300 1500 8000; do
@@ -106,8 +106,7 @@ on_schedule() {
             --json report.json --html report.html "${arguments[@]}" >"$scratch/out" \
             2>"$scratch/err" || status=$?
         steps=$((($(date +%s%3N) - start) / ms))
-        ((steps < 12)) || continue
-        [[ $(grep -oE 'loaded|killed|ended before' "$scratch/err" | xargs) != loaded*killed ]] || break
+        [[ $(grep -m 1 -oE 'loaded|killed' "$scratch/err") != loaded ]] || break
     done
     ((status == $1)) || fail "exit status $status, not $1"
 }

@@ -7,7 +7,7 @@ first_run() {
 }
 
 failover() {
-    run_block
+    run_block @2s @4s @1s @3s
     expect_line out '^\[VERIFY\], Return=OK'
     expect_line out '^\[REPLICAS\], Group0Copies, 2$'
 }
