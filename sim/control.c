@@ -202,7 +202,7 @@ static const char *understand(struct sim *sim, char *line, struct order *order)
     for (char *word = strtok_r(line, " \n", &rest); word && count <= MAX_WORDS;
          word = strtok_r(NULL, " \n", &rest))
         order->words[count++] = word;
-    for (size_t i = 0; i < COUNT_OF(forms); i++)
+    for (size_t i = 0; count && i < COUNT_OF(forms); i++)
         if (count == forms[i].words && strcmp(order->words[0], forms[i].name) == 0)
             order->form = &forms[i];
     if (!order->form)

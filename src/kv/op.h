@@ -21,8 +21,7 @@ static inline bool is_down(int rc)
     return rc == -EHOSTDOWN || rc == -EHOSTUNREACH;
 }
 
-/* Fibers share a connection, so only the first to meet a dead node hears of that from the worker.
- */
+/* Fibers share a connection, so the worker tells only the first that meets a dead node. */
 HOT_INLINE int with_cause(const struct rdmx_worker *worker, int rc)
 {
     return unlikely(rc == -ECANCELED) ? rdmxi_blame_dead_node(worker, rc) : rc;
