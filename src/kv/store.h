@@ -56,6 +56,7 @@ struct rdmx_kv {
     struct stripe stripes[CHANGE_STRIPES];
     struct child root;
     uint64_t seed;
+    unsigned fork_depth; /* of the process that opened it */
     bool is_hashed;
     char name[RDMX_MAX_NAME_BYTES + 1];
     uint64_t timeout_us;
@@ -63,7 +64,6 @@ struct rdmx_kv {
     _Atomic uint64_t random;
     pthread_mutex_t mutex; /* for opening sites */
     struct site sites[MAX_SITES];
-    unsigned fork_depth; /* of the process that opened it */
 };
 
 static inline bool kv_is_inherited(const struct rdmx_kv *kv)

@@ -55,6 +55,7 @@ static void note_once(_Atomic uint64_t *when_us)
 static void check(const struct node *node, int rc, const char *call)
 {
     if (rc < 0 && is_doomed(node->board)) {
+        fprintf(stderr, "node %u ends at %s: %s\n", node->seat->rank, call, rdmx_last_error());
         note_once(&node->board->doom_seen_us);
         _exit(1);
     }

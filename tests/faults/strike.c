@@ -64,11 +64,18 @@ void strike_prepare(struct node *node)
             give_up(node, "the victim never started");
 }
 
+/* First turns register memory, which a stopped simulator makes fail rather than time out. */
 static bool all_work(const struct board *board)
 {
-    for (unsigned seat = 0; seat < FOUNDERS; seat++)
-        if (board->seats[seat].stage != JOINED)
+    bool awaits_turns = board->fault.victim == SIMULATOR && board->fault.signal == SIGSTOP;
+
+    for (unsigned i = 0; i < FOUNDERS; i++) {
+        const struct seat *seat = &board->seats[i];
+
+        if (seat->stage != JOINED ||
+            (awaits_turns && seat->role == RDMX_COMPUTE && !seat->turns[0]))
             return false;
+    }
     return true;
 }
 
