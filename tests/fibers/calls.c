@@ -455,8 +455,8 @@ static void wait_in_vain(struct actor *self)
     for (uint32_t i = 0; i < 2; i++) {
         uint64_t since = clock_us();
 
-        assert_gives_way(self, rdmx_locks_acquire(task, self->shared, i, NULL, QUIET_US, RDMX_WAIT),
-                         -ETIMEDOUT);
+        assert_times_out_giving_way(
+            self, rdmx_locks_acquire(task, self->shared, i, NULL, QUIET_US, RDMX_WAIT));
         assert_true(clock_us() - since >= QUIET_US);
     }
     rdmx_task_close(task);

@@ -58,6 +58,19 @@ void stand_by(struct actor *self);
             fail_at(HERE, "%s held the thread", #call);                                            \
     } while (0)
 
+/* The same for a @call that times out. One that loses the CPU for all its time is made again. */
+#define assert_times_out_giving_way(self, call)                                                    \
+    do {                                                                                           \
+        uint64_t turns_ = (self)->crew->turns;                                                     \
+                                                                                                   \
+        for (unsigned tries_ = 0; tries_ == 0 || ((self)->fiber && (self)->crew->turns == turns_); \
+             tries_++) {                                                                           \
+            if (tries_ == 20)                                                                      \
+                fail_at(HERE, "%s held the thread", #call);                                        \
+            check_result((call), -ETIMEDOUT, #call, HERE);                                         \
+        }                                                                                          \
+    } while (0)
+
 static inline void take_turns(struct actor *self, unsigned count)
 {
     while (count--)

@@ -89,7 +89,7 @@ static void listen_for_a_completion(struct actor *self)
 {
     struct rdmx_completion done;
 
-    assert_gives_way(self, rdmx_worker_wait(self->worker, 1, QUIET_US, &done), -ETIMEDOUT);
+    assert_times_out_giving_way(self, rdmx_worker_wait(self->worker, 1, QUIET_US, &done));
     assert_ok(queue_add(self, 0, 1, USER_TAG, RDMX_SIGNAL));
     assert_gives_way(self, rdmx_worker_wait(self->worker, 1, PATIENCE_US, &done), 1);
     check_done(done, USER_TAG, RDMX_OP_FAA, HERE);
